@@ -1,0 +1,1 @@
+"""Users' meshes, textures and HDRIs, the built-in ones, and their cache."""

@@ -1,0 +1,1 @@
+"""Optics, sensor, image processing and depth noise of a camera."""

@@ -1,0 +1,1 @@
+"""Config sections, distributions, random streams, errors and compiled-kernel tools."""

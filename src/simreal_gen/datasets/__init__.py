@@ -1,0 +1,1 @@
+"""The shard format, its writer and loader, and readers of real sets."""

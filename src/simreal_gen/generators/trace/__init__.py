@@ -1,0 +1,1 @@
+"""The default back end: Embree ray packets driven from Numba."""

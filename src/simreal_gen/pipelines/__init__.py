@@ -1,0 +1,1 @@
+"""Whole jobs, one per command."""

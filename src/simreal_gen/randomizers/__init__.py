@@ -1,0 +1,1 @@
+"""One module per factor that draws its part of a scene."""

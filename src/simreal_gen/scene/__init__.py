@@ -1,0 +1,1 @@
+"""Frozen scene data. Metres, Z up, OpenCV camera axes, pixel centres at integers."""

@@ -1,0 +1,70 @@
+"""Cameras, with OpenCV's axes (x right, y down, z forward) and pixel centres at integers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.scene import lens
+
+
+@dataclass(frozen=True)
+class Intrinsics:
+    """Image size, focal lengths and principal point in pixels, and the lens's distortion."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    distortion: tuple[float, ...] = (0.0,) * 5  # OpenCV's k1, k2, p1, p2, k3[, k4, k5, k6]
+
+    @property
+    def matrix(self) -> Array:
+        """float64 (3, 3): K."""
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
+
+    @property
+    def is_pinhole(self) -> bool:
+        return not any(self.distortion)
+
+    @property
+    def lens(self) -> lens.Lens:
+        """The form that kernels take."""
+        return lens.make_lens(self.fx, self.fy, self.cx, self.cy, self.distortion)
+
+    def project(self, points: Array) -> Array:
+        """Camera-frame points (..., 3) to pixels (..., 2). NaN where the lens cannot see."""
+        return lens.project_points(self.lens, points)
+
+    def unproject(self, pixels: Array) -> Array:
+        """Pixels (..., 2) to rays (..., 3) with z = 1. NaN where the lens model has no ray."""
+        return lens.unproject_pixels(self.lens, pixels)
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """One view of a scene."""
+
+    intrinsics: Intrinsics
+    world_from_camera: Array  # float64 (4, 4), rigid, metres
+
+    @property
+    def camera_from_world(self) -> Array:
+        return np.linalg.inv(self.world_from_camera)
+
+
+def look_at(eye: Array, target: Array, roll_rad: float = 0.0) -> Array:
+    """`world_from_camera` of a camera at `eye`. With no roll, +Z is up in its image.
+
+    Looking straight down, +Y is up.
+    """
+    forward = np.asarray(target, np.float64) - eye
+    forward /= np.linalg.norm(forward)
+    right = np.cross(forward, (0, 0, 1) if abs(forward[2]) < 1 - 1e-12 else (0, 1, 0))
+    right /= np.linalg.norm(right)
+    right = np.cos(roll_rad) * right + np.sin(roll_rad) * np.cross(forward, right)
+    pose = np.eye(4)
+    pose[:3] = np.column_stack([right, np.cross(forward, right), forward, eye])
+    return pose

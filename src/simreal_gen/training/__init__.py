@@ -1,0 +1,1 @@
+"""Detectors, checkpoints and the training loop."""
