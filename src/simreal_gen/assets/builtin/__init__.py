@@ -1,0 +1,1 @@
+"""Procedural parts, totes and clutter shapes, so that a run needs no files."""

@@ -1,0 +1,171 @@
+"""Open containers of any size, drawn anew for each scene."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simreal_gen.assets.store import content_key
+from simreal_gen.core.arrays import Array
+from simreal_gen.scene.mesh import Mesh
+
+KINDS = ("klt", "tub", "cardboard", "tray")
+_SHARES = (0.4, 0.25, 0.2, 0.15)
+_CORNER_STEPS = 5
+_CUBE = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)], np.float64)
+_CUBE_QUADS = [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]]
+
+Box = tuple[Array, Array]  # world_from_box (4, 4) and half_size (3,), metres
+Profile = list[tuple[float, float]]  # (distance outside the inner floor's edge, height), metres
+
+
+@dataclass(frozen=True, eq=False)
+class Tote:
+    """A container that stands on z = 0, centred on the z axis."""
+
+    kind: str  # one of KINDS
+    mesh: Mesh
+    floor_z_m: float  # the height of the inner floor
+    boxes: list[Box]  # the floor, then four walls; their inner faces are the mesh's
+
+
+@dataclass(frozen=True)
+class _Shell:
+    half: Array  # (2,) of the inner floor
+    floor: float
+    top: float
+    wall: float
+    flare: float  # how much further out each wall is at the top
+    rim: float  # the width of the top edge
+
+
+def make_tote(
+    inner_size_m: Sequence[float] | Array, rng: np.random.Generator, kind: str | None = None
+) -> Tote:
+    """A tote with this inner floor and depth. Sloping walls lean outwards from that floor."""
+    drawn = str(rng.choice(KINDS, p=_SHARES))
+    kind = kind or drawn
+    size = np.asarray(inner_size_m, np.float64)
+    shell = _draw_shell(kind, size, rng)
+    quads = [_sweep(shell.half, _profile(kind, shell))]
+    if kind == "klt":
+        quads += [_box_quads(rib) for rib in _ribs(shell, rng)]
+    if kind == "cardboard":
+        quads += [_box_quads(flap) for flap in _flaps(shell, rng)]
+    return Tote(kind, _mesh(np.concatenate(quads)), shell.floor, _collision_boxes(shell))
+
+
+def _draw_shell(kind: str, size: Array, rng: np.random.Generator) -> _Shell:
+    span = float(np.sqrt(size[0] * size[1]))
+    wall = span * rng.uniform(0.007, 0.012)
+    slopes = {"klt": (0, 0.02), "tub": (0.08, 0.2), "cardboard": (0, 0), "tray": (0.0, 0.35)}
+    rims = {"klt": (4, 6), "tub": (3, 6), "cardboard": (1, 1), "tray": (1.5, 7)}
+    floor = wall * (2 if kind == "klt" else 1)
+    flare, rim = size[2] * rng.uniform(*slopes[kind]), wall * rng.uniform(*rims[kind])
+    return _Shell(size[:2] / 2, floor, floor + size[2], wall, flare, rim)
+
+
+def _profile(kind: str, shell: _Shell) -> Profile:
+    """A cut through the wall, from the inner floor's edge over the rim to the underside."""
+    wall, top, lip, out = shell.wall, shell.top, shell.flare, shell.flare + shell.rim
+    step = min(wall, (top - shell.floor) / 8)
+    if kind == "klt":  # a raised outer edge locates the next tote of a stack
+        ledge = lip + shell.rim / 2
+        rim = [(ledge, top), (ledge, top + step), (out - step / 3, top + step), (out, top)]
+        rim += [(out, top - 3 * step), (lip + wall, top - 3 * step), (wall, 2 * step)]
+        rim += [(out, 2 * step), (out, 0.0)]
+    elif kind == "tub":  # rolled over
+        turns = np.linspace(np.pi, 0, 7)[1:]
+        rim = [(lip + shell.rim * (1 + np.cos(a)) / 2, top + step * np.sin(a)) for a in turns]
+        rim += [(out, top - 2 * step), (lip + wall, top - step), (wall, 0.0)]
+    elif kind == "tray":
+        rim = [(out, top), (out, top - step), (lip + wall, top - step), (wall, 0.0)]
+    else:
+        rim = [(wall, top), (wall, 0.0)]
+    return [(0.0, shell.floor), (lip, top), *rim]
+
+
+def _sweep(half: Array, profile: Profile) -> Array:
+    """(Q, 4, 3) quads of the profile led round the floor. Corners are round outside the wall."""
+    offset, height = np.array(profile).T
+    # The inside keeps square corners, which four boxes match exactly.
+    square = np.minimum(offset, offset[1]) * (np.arange(len(offset)) < len(offset) - 1)
+    angle = (np.arange(4)[:, None] + np.linspace(0, 1, _CORNER_STEPS)).ravel() * np.pi / 2
+    signs = np.repeat([[1, 1], [-1, 1], [-1, -1], [1, -1]], _CORNER_STEPS, axis=0)
+    outward = np.column_stack([np.cos(angle), np.sin(angle)])
+    xy = signs * (half + square[:, None, None]) + outward * (offset - square)[:, None, None]
+    rings = np.dstack([xy, np.broadcast_to(height[:, None], xy.shape[:2])])
+    centred = np.array([0, 0, 1])
+    rings = np.concatenate([rings[:1] * centred, rings, rings[-1:] * centred])
+    ahead = np.roll(rings, -1, axis=1)
+    return np.stack([rings[:-1], rings[1:], ahead[1:], ahead[:-1]], axis=2).reshape(-1, 4, 3)
+
+
+def _side_box(shell: _Shell, side: int, base: Array, lean: float, size: Array) -> Box:
+    """A box on one of the four sides, leaning outwards about the middle of its inner lower edge.
+
+    `base` places that point and `size` is the box's: (outwards, along the side, upwards).
+    """
+    cos, sin = [(1, 0), (0, 1), (-1, 0), (0, -1)][side]
+    world_from_side = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+    tilt = np.array([[np.cos(lean), 0, np.sin(lean)], [0, 1, 0], [-np.sin(lean), 0, np.cos(lean)]])
+    centre = base + np.array([shell.half[side % 2], 0, 0]) + tilt @ (size * [0.5, 0, 0.5])
+    world_from_box = np.eye(4)
+    world_from_box[:3, :3] = world_from_side @ tilt
+    world_from_box[:3, 3] = world_from_side @ centre
+    return world_from_box, size / 2
+
+
+def _collision_boxes(shell: _Shell) -> list[Box]:
+    depth = shell.top - shell.floor
+    # The floor reaches below the ground, so that a fast thin part cannot pass through it.
+    thickness = max(shell.floor, 0.2 * float(shell.half.min()))
+    world_from_floor = np.eye(4)
+    world_from_floor[2, 3] = shell.floor - thickness / 2
+    boxes = [(world_from_floor, np.array([*(shell.half + shell.wall), thickness / 2]))]
+    lean, base = float(np.arctan2(shell.flare, depth)), np.array([0, 0, shell.floor])
+    for side in range(4):
+        length = 2 * (shell.half[1 - side % 2] + shell.flare + shell.rim)
+        size = np.array([shell.rim, length, np.hypot(depth, shell.flare)])
+        boxes.append(_side_box(shell, side, base, lean, size))
+    return boxes
+
+
+def _ribs(shell: _Shell, rng: np.random.Generator) -> list[Box]:
+    pitch = float(shell.half.max()) * rng.uniform(0.18, 0.4)
+    inner, proud = shell.flare + shell.wall / 2, shell.rim - shell.wall
+    ribs = []
+    for side in range(4):
+        reach = shell.half[1 - side % 2]
+        size = np.array([proud, shell.wall, shell.top - shell.floor])
+        for along in np.linspace(-0.95 * reach, 0.95 * reach, 2 + int(2 * reach / pitch)):
+            ribs.append(_side_box(shell, side, np.array([inner, along, shell.wall]), 0, size))
+        band = np.array([0.9 * proud, 1.9 * reach, min(shell.wall, shell.top / 8)])
+        ribs.append(_side_box(shell, side, np.array([inner, 0, 0.55 * shell.top]), 0, band))
+    return ribs
+
+
+def _flaps(shell: _Shell, rng: np.random.Generator) -> list[Box]:
+    """Folded outwards, so that they never hide the contents, and short of the ground."""
+    flaps, width = [], float(shell.half.min()) * rng.uniform(0.5, 1.0)
+    steepest = np.arccos(-min(0.95, max(shell.top - 2 * shell.wall, 0) / width))
+    for side in range(4):
+        lean, torn_off = rng.uniform(np.radians(60), steepest), rng.random() < 0.15
+        size = np.array([shell.wall, 1.98 * shell.half[1 - side % 2], width])
+        if not torn_off:
+            flaps.append(_side_box(shell, side, np.array([shell.wall, 0, shell.top]), lean, size))
+    return flaps
+
+
+def _box_quads(box: Box) -> Array:
+    world_from_box, half_size = box
+    return ((_CUBE * half_size) @ world_from_box[:3, :3].T + world_from_box[:3, 3])[_CUBE_QUADS]
+
+
+def _mesh(quads: Array) -> Mesh:
+    """Flat shading: a tote is planes, apart from corners a few pixels wide."""
+    corners = quads[:, [[0, 1, 2], [0, 2, 3]]].reshape(-1, 3, 3).astype(np.float32)
+    cross = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    vertices = corners[np.linalg.norm(cross, axis=1) > 1e-10 * np.ptp(quads) ** 2].reshape(-1, 3)
+    faces = np.arange(len(vertices), dtype=np.int32).reshape(-1, 3)
+    return Mesh(content_key(vertices)[:32], vertices, faces)

@@ -1,0 +1,95 @@
+"""The cache of prepared assets: named arrays, found by a key made from their source's content."""
+
+import hashlib
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.cache import cache_root
+from simreal_gen.core.errors import SimrealError
+
+FORMAT_VERSION = 1
+
+Arrays = dict[str, Array]
+
+
+def file_hash(path: str | Path) -> str:
+    """The SHA-256 of a file's bytes, in hexadecimal."""
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise SimrealError(
+            f"{path}: cannot be read ({error.strerror}). Check the path and its permissions."
+        ) from None
+
+
+def content_key(*items: object) -> str:
+    """A key that changes with any of these arrays, strings or numbers."""
+    digest = hashlib.sha256()
+    for item in items:
+        if isinstance(item, np.ndarray):
+            digest.update(f"{item.dtype}{item.shape}".encode())
+            digest.update(item.tobytes())
+        else:
+            digest.update(repr(item).encode())
+        digest.update(b"\0")
+    return digest.hexdigest()
+
+
+def read_cached(kind: str, key: str) -> Arrays | None:
+    """What is stored under the key, or None if it is absent or damaged."""
+    try:
+        with open(_entry(kind, key), "rb") as file, np.load(file, allow_pickle=False) as stored:
+            return {name: stored[name] for name in stored.files}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        return None
+
+
+def cached_arrays(kind: str, key: str, make: Callable[[], Arrays]) -> Arrays:
+    """The arrays stored under the key. Of all processes that miss them, one calls `make`."""
+    if (arrays := read_cached(kind, key)) is not None:
+        return arrays
+    path = _entry(kind, key)
+    lock = FileLock(path.with_suffix(".lock"))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise _unwritable(error) from None
+    try:
+        if (arrays := read_cached(kind, key)) is None:
+            arrays = {name: np.asarray(value) for name, value in make().items()}
+            _write(path, arrays)
+        return arrays
+    finally:
+        lock.release()
+
+
+def _entry(kind: str, key: str) -> Path:
+    # Hashed, so that any text is a safe key.
+    return cache_root() / f"assets-v{FORMAT_VERSION}" / kind / f"{content_key(key)[:40]}.npz"
+
+
+def _write(path: Path, arrays: Arrays) -> None:
+    partial = path.with_suffix(".partial")  # only the lock's holder writes it
+    try:
+        with open(partial, "wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+        os.replace(partial, path)
+    except OSError as error:
+        raise _unwritable(error) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _unwritable(error: OSError) -> SimrealError:
+    return SimrealError(
+        f"The cache in {cache_root()} cannot be written ({error.strerror}). "
+        "Free some space, or set SIMREAL_CACHE to a writable folder."
+    )
