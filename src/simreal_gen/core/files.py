@@ -1,0 +1,48 @@
+"""Files that appear whole or not at all."""
+
+import hashlib
+import os
+from pathlib import Path
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def partial_path(path: Path) -> Path:
+    """The hidden name of a file while it is being written."""
+    return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace `path`, so that a crash or a power cut leaves the old content or the new."""
+    partial = partial_path(path)
+    try:
+        with open(partial, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        publish(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def publish(path: Path) -> None:
+    """Give a finished partial file its name, durably."""
+    os.replace(partial_path(path), path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    except OSError:
+        pass  # Some network file systems cannot sync a folder; the rename stands.
+    finally:
+        os.close(folder)
+
+
+def sha256_of(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file manager or a file system made this entry by itself."""
+    litter = (".ds_store", "thumbs.db", "desktop.ini", "lost+found", "__macosx")
+    return name.startswith("._") or name.lower() in litter

@@ -1,0 +1,136 @@
+"""Users' text files: any usual encoding, stated limits, and errors that name the file."""
+
+import codecs
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from simreal_gen.core.errors import SimrealError
+
+MAX_TEXT_BYTES = 512 * 2**20
+MAX_YAML_BYTES = 4 * 2**20
+MAX_YAML_DEPTH = 32
+MAX_YAML_VALUES = 200_000  # with every alias written out
+
+_NULL, _MERGE, _STRING = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
+# UTF-32 comes first, as its little-endian mark starts with that of UTF-16.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """Read UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252. Lines end in LF."""
+    try:
+        with open(path, "rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > max_bytes
+            data = b"" if too_large else file.read(max_bytes + 1)
+    except FileNotFoundError:
+        raise SimrealError(f"{path}: no such file. Check the path.") from None
+    except IsADirectoryError:
+        raise SimrealError(f"{path} is a folder. Name a file.") from None
+    except OSError as error:
+        raise SimrealError(f"{path}: cannot be read ({error.strerror}).") from None
+    if too_large or len(data) > max_bytes:
+        raise SimrealError(f"{path} is over the limit of {max_bytes / 2**20:g} MB for such a file.")
+    text = _decode(data)
+    if text is None or "\0" in text:
+        raise SimrealError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(data: bytes) -> str | None:
+    marked = [encoding for marks, encoding in _MARKS if data.startswith(marks)]
+    for encoding in marked or ["utf-8-sig", "cp1252"]:
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+    return None
+
+
+def read_json(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> Any:
+    """Read a JSON file."""
+    try:
+        return json.loads(read_text(path, max_bytes))
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise SimrealError(f"{path}, {place}: not valid JSON ({error.msg}).") from None
+    except RecursionError:
+        raise SimrealError(f"{path}: the JSON is nested too deeply.") from None
+    except ValueError:
+        raise SimrealError(f"{path}: the JSON holds a number that is too long.") from None
+
+
+def read_yaml(path: str | os.PathLike[str], as_text: bool = False) -> Any:
+    """Read a YAML file. With `as_text`, scalars other than null stay as they were typed."""
+    return parse_yaml(read_text(Path(path), MAX_YAML_BYTES), str(path), as_text)
+
+
+def parse_yaml(text: str, source: str, as_text: bool = False) -> Any:
+    """Parse plain YAML within the limits above. `source` starts each error message."""
+    try:
+        _check_size(text)
+        loader = _Loader(text)
+        loader.as_text = as_text
+        return loader.get_single_data()
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        hint = " Indent with spaces, not tabs." if "'\\t'" in cause else ""
+        raise SimrealError(f"{source}{line}: not valid YAML ({cause}).{hint}") from None
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
+        raise SimrealError(f"{source}: not valid YAML ({str(error).splitlines()[0]}).") from None
+
+
+class _Loader(yaml.SafeLoader):
+    as_text = False
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        keep = self.as_text and kind is yaml.ScalarNode and tag not in (_NULL, _MERGE)
+        return _STRING if keep else tag
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
+                if key.value in seen:
+                    raise _refusal(f"the key {key.value!r} appears twice; keep one", key)
+                seen.add(key.value)
+        return node
+
+
+def _check_size(text: str) -> None:
+    """Measure the document as if aliases were written out, without building it."""
+    anchors: dict[str, tuple[int, int]] = {}  # values and levels
+    stack: list[list[Any]] = []  # anchor, values before it, deepest level
+    values = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        size, levels = 1, 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            stack.append([event.anchor, values, 0])
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, below = stack.pop()
+            size, levels = 0, below + 1
+            anchors[anchor] = (values - before, levels)
+        elif isinstance(event, yaml.AliasEvent):
+            if any(event.anchor == entry[0] for entry in stack):
+                raise _refusal("an alias stands inside its own anchor", event)
+            size, levels = anchors.get(event.anchor or "", (1, 0))
+        values += size
+        if stack:
+            stack[-1][2] = max(stack[-1][2], levels)
+        if len(stack) + levels > MAX_YAML_DEPTH:
+            raise _refusal(f"nested more than {MAX_YAML_DEPTH} levels deep", event)
+        if values > MAX_YAML_VALUES:
+            raise _refusal(f"more than {MAX_YAML_VALUES:,} values, counting aliases", event)
+
+
+def _refusal(problem: str, at: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=at.start_mark)

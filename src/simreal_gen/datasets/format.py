@@ -1,0 +1,23 @@
+"""Names in a data set's folder. `docs/format.md` describes the content."""
+
+from typing import Literal
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+
+Output = Literal["rgb", "depth", "masks"]
+ImageFormat = Literal["jpg", "png"]
+
+
+def shard_name(index: int) -> str:
+    return f"shard-{index:06d}.tar"
+
+
+def sample_key(scene: int, view: int) -> str:
+    return f"{scene:06d}_{view:06d}"
+
+
+def parse_key(key: str) -> tuple[int, int]:
+    """The scene and the view."""
+    scene, view = key.split("_")
+    return int(scene), int(view)

@@ -1,0 +1,93 @@
+"""`manifest.json`: what a data set holds, and what made it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import write_atomically
+from simreal_gen.core.text import read_json
+from simreal_gen.datasets.format import FORMAT_VERSION, MANIFEST_NAME
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ClassEntry(_Record):
+    id: int = Field(ge=1)
+    name: str
+
+
+class ShardEntry(_Record):
+    """A finished shard."""
+
+    name: str = Field(pattern=r"^shard-[0-9]{6,12}\.tar$")
+    count: int = Field(ge=1)
+    size_bytes: int
+    sha256: str
+    redrawn_scenes: int = 0
+
+    @property
+    def index(self) -> int:
+        return int(self.name.removeprefix("shard-").removesuffix(".tar"))
+
+
+class Manifest(_Record):
+    """Lists finished shards only, so it is valid at any moment of a run."""
+
+    format_version: int = FORMAT_VERSION
+    generator_version: str
+    n: int = Field(ge=1)  # the images asked for
+    views: int = Field(ge=1)
+    shard_size: int = Field(ge=1)
+    outputs: tuple[str, ...] = ("rgb", "depth", "masks")
+    classes: tuple[ClassEntry, ...]
+    assets: dict[str, str] = {}  # content hashes
+    config: dict[str, Any] = {}  # the dotted keys that decide the samples
+    shards: tuple[ShardEntry, ...] = ()
+
+    @property
+    def count(self) -> int:
+        """The images in finished shards."""
+        return sum(shard.count for shard in self.shards)
+
+    @property
+    def complete(self) -> bool:
+        return self.count == self.n
+
+    @property
+    def class_names(self) -> dict[int, str]:
+        return {entry.id: entry.name for entry in self.classes}
+
+
+def read_manifest(folder: str | os.PathLike[str]) -> Manifest:
+    """Read the manifest of a folder that `run` wrote."""
+    path = Path(folder) / MANIFEST_NAME
+    if not os.path.isfile(path):
+        cause = f"has no {MANIFEST_NAME}" if os.path.isdir(folder) else "is not a folder"
+        raise SimrealError(f"{folder} {cause}. Name a folder that `simreal-gen run` wrote.")
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise SimrealError(f"{path} is not a manifest of simreal-gen. Name another folder.")
+    if version != FORMAT_VERSION:
+        raise SimrealError(
+            f"{path} has format_version {version}, and this simreal-gen reads {FORMAT_VERSION}. "
+            "Upgrade simreal-gen."
+        )
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        raise SimrealError(
+            f"{path} is damaged ({place}: {problem['msg']}). Restore it, or generate the set again."
+        ) from None
+
+
+def write_manifest(folder: str | os.PathLike[str], manifest: Manifest) -> None:
+    text = manifest.model_dump_json(indent=1) + "\n"
+    write_atomically(Path(folder) / MANIFEST_NAME, text.encode())

@@ -1,0 +1,113 @@
+"""Samples from shards, in order or by offset. A shard that is cut short is an error."""
+
+import os
+import tarfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.format import parse_key
+from simreal_gen.datasets.images import decode_depth, decode_rgb
+from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.datasets.rle import decode_rle
+from simreal_gen.datasets.writer import END_OF_ARCHIVE
+
+
+class ShardError(SimrealError):
+    """A shard is missing or damaged."""
+
+    def __init__(self, path: Path | str, cause: str = "") -> None:
+        # Loader processes rebuild an exception from its message alone.
+        fix = "Run the command that made the set again, which rebuilds it."
+        super().__init__(f"{path}: {cause}. {fix}" if cause else path)
+        self.cause = cause
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """Where a sample lies in its shard. Small and picklable; members are read on demand."""
+
+    shard: Path
+    key: str
+    spans: dict[str, tuple[int, int]]  # offset and size by member name, such as "rgb.jpg"
+
+    @property
+    def scene_id(self) -> int:
+        return parse_key(self.key)[0]
+
+    @property
+    def view(self) -> int:
+        return parse_key(self.key)[1]
+
+    def read(self, member: str) -> bytes:
+        if member not in self.spans:
+            raise ShardError(self.shard, f"sample {self.key} has no {member}")
+        offset, size = self.spans[member]
+        try:
+            with open(self.shard, "rb") as file:
+                file.seek(offset)
+                return file.read(size)
+        except OSError as error:
+            raise ShardError(self.shard, f"cannot be read ({error.strerror})") from None
+
+    def json(self, name: str) -> Any:
+        """A JSON member, named without its extension: `camera`, `gt`, `gt_info`, ..."""
+        return self._decoded(f"{name}.json", orjson.loads)
+
+    def rgb(self) -> Array:
+        """uint8 (H, W, 3)."""
+        return self._decoded("rgb.png" if "rgb.png" in self.spans else "rgb.jpg", decode_rgb)
+
+    def depth(self) -> Array | None:
+        """uint16 (H, W), which times `depth_scale` is mm. None if the set has no depth."""
+        return self._decoded("depth.png", decode_depth) if "depth.png" in self.spans else None
+
+    def masks(self, name: str = "mask_visib") -> list[Array] | None:
+        """bool (H, W) per instance: visible, or amodal for "mask". None if the set has none."""
+        if f"{name}.json" not in self.spans:
+            return None
+        return self._decoded(
+            f"{name}.json", lambda data: [decode_rle(rle) for rle in orjson.loads(data).values()]
+        )
+
+    def _decoded(self, member: str, decode: Callable[[bytes], Any]) -> Any:
+        try:
+            return decode(self.read(member))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ShardError(self.shard, f"{self.key}.{member} is damaged ({error})") from None
+
+
+def read_shard(path: str | os.PathLike[str], count: int | None = None) -> list[Sample]:
+    """Index a shard from its tar headers. `count` is what the manifest promises."""
+    path = Path(path)
+    spans: dict[str, dict[str, tuple[int, int]]] = {}
+    try:
+        with open(path, "rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
+            for member in archive:
+                key, _, name = member.name.partition(".")
+                parse_key(key)
+                spans.setdefault(key, {})[name] = (member.offset_data, member.size)
+            # tarfile takes a missing or damaged header for the end.
+            file.seek(archive.offset)
+            if file.read(len(END_OF_ARCHIVE)) != END_OF_ARCHIVE:
+                raise tarfile.ReadError("it has no end mark")
+    except FileNotFoundError:
+        raise ShardError(path, "missing") from None
+    except OSError as error:
+        raise ShardError(path, f"cannot be read ({error.strerror})") from None
+    except (tarfile.TarError, ValueError) as error:
+        raise ShardError(path, f"truncated or damaged ({error})") from None
+    if count is not None and len(spans) != count:
+        raise ShardError(path, f"holds {len(spans)} samples, not {count}")
+    return [Sample(path, key, members) for key, members in spans.items()]
+
+
+def read_samples(folder: str | os.PathLike[str]) -> Iterator[Sample]:
+    """Every sample of the shards that the manifest lists, in order."""
+    for entry in read_manifest(folder).shards:
+        yield from read_shard(Path(folder) / entry.name, entry.count)

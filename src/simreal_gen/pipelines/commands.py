@@ -1,0 +1,55 @@
+"""The table of commands, which feeds the command line and `simreal_gen.<name>`.
+
+Command `name` is the function `name` and the section `NameConfig` of `pipelines/name.py`.
+"""
+
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from simreal_gen.core.errors import SimrealError
+
+if TYPE_CHECKING:
+    from simreal_gen.core.section import Section
+
+EXTRAS = {"train": ("torch", "torchvision", "timm", "safetensors", "pycocotools", "matplotlib")}
+
+
+class Command(NamedTuple):
+    summary: str
+    example: str  # keys only
+
+
+COMMANDS = {
+    "run": Command("Generate labelled images as WebDataset shards.", "scene=bin_pick n=1000"),
+    "preview": Command("Write a gallery with overlays and label statistics.", "data=out/bin_pick"),
+    "verify": Command("Check a set's counts, hashes and decoding.", "data=out/bin_pick"),
+}
+
+
+def command_config(name: str) -> "type[Section]":
+    return getattr(import_with_extras(f"simreal_gen.pipelines.{name}"), f"{name.title()}Config")
+
+
+def command_function(name: str) -> Callable[..., Any]:
+    return getattr(import_with_extras(f"simreal_gen.pipelines.{name}"), name)
+
+
+def import_with_extras(module: str) -> Any:
+    """Import a module, or say which extra it lacks."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise (missing_extra(error) or error) from None
+
+
+def missing_extra(error: ModuleNotFoundError) -> SimrealError | None:
+    """The error to show if the missing module belongs to an extra."""
+    package = (error.name or "").partition(".")[0]
+    for extra, packages in EXTRAS.items():
+        if package in packages:
+            return SimrealError(
+                f"this needs {package}, which comes with the `{extra}` extra. "
+                f'In the project\'s folder, run: pip install ".[{extra}]"'
+            )
+    return None

@@ -1,0 +1,61 @@
+"""Self-contained HTML pages. Templates lie in `templates/` and extend `base.html`."""
+
+import base64
+import os
+from pathlib import Path
+from typing import Any
+
+import cv2
+import jinja2
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import write_atomically
+
+GENERATOR_MARK = '<meta name="generator" content="simreal-gen">'
+
+
+def write_page(path: str | os.PathLike[str], template_name: str, **context: Any) -> None:
+    """Fill a template, escaping all text. Replaces only a page that simreal-gen wrote."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("simreal_gen.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template(template_name).render(**context)
+    path = Path(path)
+    try:
+        require_replaceable(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, page.encode(errors="replace"))
+    except OSError as error:
+        raise SimrealError(f"{path}: cannot be written ({error.strerror}).") from None
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse a path that holds anything but one of our pages, or an empty file."""
+    if path.is_file():
+        with open(path, "rb") as file:
+            start = file.read(512)
+        if not start or GENERATOR_MARK.encode() in start:
+            return
+    if path.exists():
+        raise SimrealError(
+            f"{path} exists and is not a page that simreal-gen wrote. Move it, or change out=."
+        )
+
+
+def image_uri(rgb: Array, quality: int = 85) -> str:
+    """A uint8 image as a `data:` URI: JPEG for mono and RGB, PNG for RGBA."""
+    pixels = np.ascontiguousarray(rgb)
+    if pixels.ndim == 3 and pixels.shape[2] == 4:
+        kind, options = "png", [cv2.IMWRITE_PNG_COMPRESSION, 6]
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGRA)
+    else:
+        kind, options = "jpeg", [cv2.IMWRITE_JPEG_QUALITY, quality]
+        pixels = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    data = cv2.imencode(f".{kind}", pixels, options)[1].tobytes()
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
