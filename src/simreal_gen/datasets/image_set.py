@@ -1,0 +1,39 @@
+"""Opens any set of images, real or generated, by looking at what the folder holds."""
+
+from pathlib import Path
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.real.bop import is_bop, read_bop
+from simreal_gen.datasets.real.coco import find_coco_files, read_coco
+from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, make_labels
+from simreal_gen.datasets.real.photos import read_photos
+from simreal_gen.datasets.real.shards import is_shards, read_shards
+from simreal_gen.datasets.real.yolo import find_yolo_pairs, is_yaml, read_yolo
+
+__all__ = ["ImageItem", "ImageSet", "Labels", "make_labels", "open_image_set"]
+
+
+def open_image_set(path: str | Path, labels: bool | None) -> ImageSet:
+    """Read shards, a BOP, COCO or YOLO set, a folder of images or one image.
+
+    With `labels=True` a set without labels is an error, with False they are not read, and with
+    None they are read where they exist. Ids of images are the same either way.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise SimrealError(f"{path} does not exist. Give a folder of images or a labelled set.")
+    if is_shards(path):
+        return read_shards(path, labels is not False)
+    if is_bop(path):
+        return read_bop(path, labels)
+    if files := find_coco_files(path):
+        return read_coco(path, files, labels)
+    if (path.is_dir() or is_yaml(path)) and (pairs := find_yolo_pairs(path)):
+        return read_yolo(path, pairs, labels)
+    photos = read_photos(path)
+    if labels:
+        raise SimrealError(
+            f"{path} has images but no labels. Expected BOP scene folders with scene_gt.json, a "
+            "COCO annotation file, YOLO text files beside the images or in labels/, or shards."
+        )
+    return photos

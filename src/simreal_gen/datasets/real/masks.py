@@ -1,0 +1,67 @@
+"""Masks in COCO's compressed run lengths, from the forms that label files use."""
+
+import re
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.datasets.real.fields import number, whole
+from simreal_gen.datasets.real.items import Rle
+from simreal_gen.datasets.real.photos import MAX_PIXELS
+
+# Each run is up to six characters that announce another, then one that ends it.
+_COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
+
+
+def _as_text(rle: Rle) -> Rle:
+    return {"size": [int(side) for side in rle["size"]], "counts": rle["counts"].decode("ascii")}
+
+
+def compress(rle: Rle) -> Rle:
+    """Checked run lengths with `counts` as a string. Raises ValueError on broken ones."""
+    height, width = (whole(side) for side in rle["size"])
+    if min(height, width) < 1 or height * width > MAX_PIXELS:
+        raise ValueError(f"a mask cannot be {width} x {height} pixels")
+    counts = rle["counts"]
+    if isinstance(counts, bytes | str):
+        text = counts.decode("ascii") if isinstance(counts, bytes) else counts
+        if not _COMPRESSED.fullmatch(text):
+            raise ValueError("a mask's counts are not COCO run lengths")
+        return {"size": [height, width], "counts": text}
+    runs = np.asarray(counts, np.int64)
+    if runs.ndim != 1 or runs.sum() != height * width or runs.min() < 0:
+        raise ValueError(f"a mask's run lengths do not add up to {width} x {height} pixels")
+    plain: Any = {"size": [height, width], "counts": runs.tolist()}
+    return _as_text(coco_mask.frPyObjects(plain, height, width))
+
+
+def from_pixels(mask: Array) -> Rle:
+    return _as_text(coco_mask.encode(np.asfortranarray(mask != 0, np.uint8)))
+
+
+def from_polygons(polygons: list[list[float]], width: int, height: int) -> Rle:
+    """The union of outlines given as x0, y0, x1, y1, ..., filled as COCO does."""
+    reach = 4 * max(width, height)  # filling takes memory in proportion to an outline's length
+    outlines: Any = [
+        [min(max(number(value), -reach), reach) for value in polygon]
+        for polygon in polygons
+        if len(polygon) >= 6
+    ]
+    if not outlines:
+        return compress({"size": [height, width], "counts": [width * height]})
+    return _as_text(coco_mask.merge(coco_mask.frPyObjects(outlines, height, width)))
+
+
+def mask_box(rle: Any) -> list[float]:
+    return coco_mask.toBbox(rle).tolist()
+
+
+def mask_ious(found: list[Rle], true: list[Rle], crowd: Array) -> Array:
+    """float64 (len(found), len(true)). Against a crowd, the share of the found mask inside it."""
+    if not found or not true:
+        return np.zeros((len(found), len(true)))
+    first: Any = [compress(mask) for mask in found]
+    second: Any = [compress(mask) for mask in true]
+    return np.asarray(coco_mask.iou(first, second, crowd.astype(np.uint8).tolist()))

@@ -1,0 +1,122 @@
+"""Finding and decoding image files as cameras and labelling tools leave them."""
+
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.real.items import ImageItem, ImageSet
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
+MAX_PIXELS = 150_000_000
+_EXIF_ORIENTATION = 0x0112
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def natural_order(path: Path) -> tuple[list[int | str], str]:
+    """A sort key that puts frame2 before frame10."""
+    pieces = re.split(r"([0-9]+)", path.as_posix().casefold())
+    return [int(p) if odd % 2 else p for odd, p in enumerate(pieces)], path.as_posix()
+
+
+def children(folder: Path) -> list[Path]:
+    """What a folder holds, without litter. Nothing if it is no folder."""
+    if not folder.is_dir():
+        return []
+    try:
+        return sorted((p for p in folder.iterdir() if not is_litter(p.name)), key=natural_order)
+    except OSError as error:
+        raise SimrealError(f"Cannot list {folder}: {error.strerror}.") from None
+
+
+def walk_files(folder: Path) -> list[Path]:
+    """Every file below a folder, without litter. A linked folder is entered once."""
+    found: list[Path] = []
+    seen = {folder.resolve()}
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        targets = {Path(parent, name).resolve(): name for name in sorted(folders)}
+        folders[:] = [n for target, n in targets.items() if target not in seen and not is_litter(n)]
+        seen.update(targets)
+        found += (Path(parent, name) for name in files if not is_litter(name))
+    return sorted(found, key=natural_order)
+
+
+@contextmanager
+def _opened(source: Path | bytes, name: object) -> Iterator[Image.Image]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # own limit below
+            image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+        with image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"it has more than {MAX_PIXELS // 10**6} megapixels")
+            yield image
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise SimrealError(f"Cannot read the image {name}: {error}. Replace it.") from None
+
+
+def image_size(path: Path, upright: bool = True) -> tuple[int, int]:
+    """Width and height from the file's header, after EXIF rotation if `upright`."""
+    with _opened(path, path) as image:
+        # Asking a PNG for EXIF data that its header lacks would decode all of it.
+        has_exif = image.format != "PNG" or "exif" in image.info
+        turned = upright and has_exif and image.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
+        # Pillow reports a TIFF's size as already turned.
+        return image.size[::-1] if turned and image.format != "TIFF" else image.size
+
+
+def load_rgb(source: Path | bytes, upright: bool = True, name: str | None = None) -> Array:
+    """uint8 (H, W, 3) from a colour, grey, 16-bit or transparent image."""
+    with _opened(source, name or source) as stored:
+        image = ImageOps.exif_transpose(stored) if upright else stored
+        if image.mode.startswith(("I", "F")):
+            return np.repeat(_to_8_bits(np.asarray(image))[..., None], 3, axis=2)
+        return np.array(image.convert("RGB"))
+
+
+def _to_8_bits(grey: Array) -> Array:
+    """Cameras store 10, 12 or 14 bits in a 16-bit file: take the least depth that fits."""
+    grey = np.nan_to_num(grey)
+    tops = (1, 255) if grey.dtype.kind == "f" else (255, 1023, 4095, 16383)
+    top = next((top for top in tops if grey.max() <= top), 65535)
+    return np.clip(grey * (255 / top) + 0.5, 0, 255).astype(np.uint8)
+
+
+def number_images(paths: list[Path]) -> list[int]:
+    """Image ids: the files' own numbers if all are named by distinct ones, else 0, 1, 2..."""
+    numbers = [int(path.stem) for path in paths if re.fullmatch(r"[0-9]{1,15}", path.stem)]
+    return numbers if len(set(numbers)) == len(paths) else list(range(len(paths)))
+
+
+def photo_item(path: Path, root: Path, image_id: int, scene_id: int = 0) -> ImageItem:
+    name = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
+    return ImageItem(scene_id, image_id, name, *image_size(path), partial(load_rgb, path))
+
+
+def read_photos(path: Path) -> ImageSet:
+    """One image, or all images below a folder."""
+    root = path if path.is_dir() else path.parent
+    files = [file for file in (walk_files(path) if path.is_dir() else [path]) if is_image(file)]
+    if not files:
+        raise SimrealError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}). Check the path.")
+    ids = number_images(files)
+    return ImageSet(
+        path, "images", [photo_item(f, root, i) for f, i in zip(files, ids, strict=True)]
+    )

@@ -1,0 +1,64 @@
+"""Our own shards, read as a set to score."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.format import MANIFEST_NAME
+from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.datasets.reader import Sample, read_shard
+from simreal_gen.datasets.real.bop import parse_camera, parse_instances
+from simreal_gen.datasets.real.fields import reading
+from simreal_gen.datasets.real.items import ImageItem, ImageSet, Rle
+from simreal_gen.datasets.real.masks import compress
+
+_EXPECTED = "a sample as `run` writes it; `simreal-gen verify` checks the set"
+
+
+def is_shards(path: Path) -> bool:
+    """Other tools also write a manifest.json, so the shards decide."""
+    return path.is_dir() and any(path.glob("shard-*.tar"))
+
+
+def read_shards(
+    path: Path,
+    labels: bool = True,
+    keep_scene: Callable[[int], bool] | None = None,
+    limit: int | None = None,
+) -> ImageSet:
+    """The first `limit` samples of the scenes that `keep_scene` accepts, which may be none."""
+    manifest = read_manifest(path)
+    if not manifest.shards:
+        raise SimrealError(f"{path / MANIFEST_NAME} lists no shard yet. Let `run` finish.")
+    items: list[ImageItem] = []
+    for entry in manifest.shards:
+        samples = read_shard(path / entry.name, entry.count)
+        samples = [s for s in samples if keep_scene is None or keep_scene(s.scene_id)]
+        room = None if limit is None else limit - len(items)
+        items += (_item(sample, labels) for sample in samples[:room])
+        if len(items) == limit:
+            break
+    notes = [] if manifest.complete else [f"The set has {manifest.count} of {manifest.n} images."]
+    models = path / "models" if (path / "models").is_dir() else None
+    return ImageSet(path, "shards", items, manifest.class_names, models, notes)
+
+
+def _item(sample: Sample, labelled: bool) -> ImageItem:
+    labels = load_masks = None
+    with reading(f"{sample.shard}, sample {sample.key}", _EXPECTED):
+        camera = sample.json("camera")
+        size = camera["width"], camera["height"]
+        intrinsics = parse_camera(camera, *size)
+        if labelled:
+            labels, kept = parse_instances(sample.json("gt"), sample.json("gt_info"), *size)
+            if "mask_visib.json" in sample.spans:
+                load_masks = partial(_load_masks, sample, kept)
+    ids = sample.scene_id, sample.view
+    return ImageItem(*ids, sample.key, *size, sample.rgb, labels, load_masks, intrinsics)
+
+
+def _load_masks(sample: Sample, kept: list[int]) -> list[Rle]:
+    with reading(f"{sample.shard}, sample {sample.key}", _EXPECTED):
+        stored = sample.json("mask_visib")
+        return [compress(stored[str(index)]) for index in kept]

@@ -1,0 +1,104 @@
+"""What a detector found, and BOP's file for it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.text import read_json
+from simreal_gen.datasets.real import masks as rle
+from simreal_gen.datasets.real.fields import box, number, reading, whole
+from simreal_gen.datasets.real.items import Rle
+
+ImageKey = tuple[int, int]  # scene_id, image_id
+_EXPECTED = "a list of {scene_id, image_id, category_id, score, bbox: [x, y, width, height]}"
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """What was found in one image."""
+
+    boxes: Array  # float (N, 4): x, y, width, height in pixels from the top-left corner
+    scores: Array  # float (N,)
+    obj_ids: Array  # int (N,)
+    masks: list[Rle] | None = None  # COCO run lengths, compressed or not
+    time_s: float = -1.0  # for the whole image; BOP's -1 means unknown
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @classmethod
+    def empty(cls) -> "Detections":
+        return cls(np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))
+
+    def select(self, which: Array) -> "Detections":
+        """The detections picked by a mask or by indices."""
+        picks = np.arange(len(self))[which]
+        masks = None if self.masks is None else [self.masks[index] for index in picks]
+        return Detections(
+            self.boxes[picks], self.scores[picks], self.obj_ids[picks], masks, self.time_s
+        )
+
+    def renumber(self, new_ids: Mapping[int, int]) -> "Detections":
+        """With other class ids. Classes that `new_ids` lacks are dropped."""
+        kept = self.select(np.isin(self.obj_ids, list(new_ids)))
+        return replace(
+            kept, obj_ids=np.array([new_ids[i] for i in kept.obj_ids.tolist()], np.int64)
+        )
+
+
+def write_detections(path: str | Path, found: Mapping[ImageKey, Detections]) -> None:
+    """Write BOP's list, whole or not at all. Values keep every digit, so scores repeat exactly."""
+    rows = [json.dumps(row) for key, one in found.items() for row in _rows(key, one)]
+    path = Path(path)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text("[" + ",\n".join(rows) + "]\n", encoding="utf-8")
+    partial.replace(path)
+
+
+def _rows(key: ImageKey, found: Detections) -> list[dict[str, Any]]:
+    return [
+        {
+            "scene_id": int(key[0]),
+            "image_id": int(key[1]),
+            "category_id": int(found.obj_ids[index]),
+            "score": float(found.scores[index]),
+            "bbox": found.boxes[index].tolist(),
+            "time": found.time_s,
+            **({} if found.masks is None else {"segmentation": rle.compress(found.masks[index])}),
+        }
+        for index in range(len(found))
+    ]
+
+
+def read_detections(path: str | Path) -> dict[ImageKey, Detections]:
+    """Read BOP's list, or COCO's, which has no `scene_id`: that counts as scene 0."""
+    entries = read_json(Path(path))
+    with reading(path, _EXPECTED):
+        if not isinstance(entries, list):
+            raise ValueError("the file does not hold a list")
+    by_image = defaultdict(list)
+    for position, entry in enumerate(entries, 1):
+        with reading(f"{path}, detection {position}", _EXPECTED):
+            key = whole(entry.get("scene_id", 0)), whole(entry["image_id"])
+            by_image[key].append(_parse(entry))
+    return {key: _gather(rows) for key, rows in by_image.items()}
+
+
+def _parse(entry: dict[str, Any]) -> tuple[Any, ...]:
+    outline = entry.get("segmentation")
+    mask = rle.compress(outline) if outline and isinstance(outline, dict) else None
+    xywh = rle.mask_box(mask) if mask and not entry.get("bbox") else box(entry["bbox"])
+    time_s = number(entry["time"]) if entry.get("time") is not None else -1.0
+    return xywh, number(entry["score"]), whole(entry["category_id"]), mask, time_s
+
+
+def _gather(rows: list[tuple[Any, ...]]) -> Detections:
+    boxes, scores, obj_ids, masks, times = zip(*rows, strict=True)
+    arrays = np.array(boxes), np.array(scores), np.array(obj_ids, np.int64)
+    return Detections(*arrays, list(masks) if all(masks) else None, times[0])
