@@ -1,0 +1,83 @@
+"""From a rendered frame to what a camera would have delivered."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from simreal_gen.augment.depth import measure_depth
+from simreal_gen.augment.isp import develop
+from simreal_gen.augment.metering import meter
+from simreal_gen.augment.photograph import photograph
+from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.stage import Augment, augment_image
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.draw import Draw, Streams
+from simreal_gen.core.timing import Stopwatch
+from simreal_gen.scene.camera import Camera, Intrinsics
+from simreal_gen.scene.frame import Frame, Labels
+
+__all__ = ["Capture", "capture", "develop", "warm_up"]
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    rgb: Array  # uint8 (H, W, 3), or (H, W) from a mono sensor
+    depth_m: Array | None  # float32 (H, W): z; 0 for no reading
+
+
+def capture(
+    frame: Frame,
+    sensor: Sensor,
+    augment: Augment,
+    streams: Streams,
+    view: int,
+    stopwatch: Stopwatch | None = None,
+    depth: bool = True,
+) -> Capture:
+    """Run the sensor model and the albumentations stage. The frame is left as it is."""
+    stopwatch = stopwatch or Stopwatch()
+    depth_m = frame.labels.depth_m if depth else None
+    with _one_opencv_thread():
+        with stopwatch("sensor"):
+            draw = streams.draw("sensor", sensor, view)
+            metered = meter(frame)
+            if sensor.enabled:
+                # All views of a scene show the same fixed pattern, as a burst would.
+                pattern_seed = streams.draw("sensor", sensor).seed("fixed pattern")
+                rgb = photograph(frame, sensor, draw, metered, pattern_seed)
+            else:
+                rgb = develop(frame.radiance, draw.note("exposure", metered.exposure))
+        if depth and sensor.enabled and sensor.depth.enabled:
+            with stopwatch("depth sensor"):
+                depth_draw = Draw(f"depth/{draw.quantile('depth')!r}", draw.strength)
+                draw.note("depth", depth_draw.record)
+                depth_m = measure_depth(frame, sensor.depth, depth_draw, metered)
+        if augment.enabled:
+            with stopwatch("augment"):
+                rgb = augment_image(rgb, augment, streams.draw("augment", augment, view))
+    return Capture(rgb, depth_m)
+
+
+def warm_up() -> None:
+    """Compile every kernel, or load it from the cache."""
+    size = 16
+    ones = np.ones((3, size, size), np.float32)
+    labels = Labels(np.zeros((size, size), np.int32), ones[0], ones, (), ())
+    camera = Camera(Intrinsics(size, size, size, size, size / 2, size / 2), np.eye(4))
+    sensor = Sensor.model_validate({"motion_blur_px": 2, "vignetting": 0.1, "sharpening": 1})
+    augment = Augment.model_validate({"enabled": False})
+    capture(Frame(camera, ones, labels), sensor, augment, Streams(0, 0), 0)
+
+
+@contextmanager
+def _one_opencv_thread() -> Iterator[None]:
+    """Each core has a worker of its own. The caller's setting comes back afterwards."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(threads)

@@ -1,0 +1,82 @@
+"""The albumentations stage: what happens to an image after it leaves the camera.
+
+It has a fixed set of steps, none of them geometric, so labels stay true.
+"""
+
+from typing import Any
+
+import cv2
+from pydantic import Field
+
+from simreal_gen.augment.albumentations_import import import_albumentations
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.distributions import Choice, Distribution, Normal
+from simreal_gen.core.draw import Draw
+from simreal_gen.core.section import Factor, ranged
+
+UNCOMPRESSED = 100
+# Below this, albumentations' Gaussian has a single tap.
+_LEAST_BLUR_PX = 0.3
+
+
+class Augment(Factor):
+    """Blur, exposure and compression on the 8-bit image."""
+
+    enabled: bool = Field(True, description="False skips this stage.")
+    blur_px: Distribution = ranged(
+        Normal(0, 0.45),
+        "Standard deviation of a Gaussian blur; none under 0.3.",
+        low=0,
+        high=20,
+    )
+    brightness: Distribution = ranged(
+        Normal(0, 0.02), "Added to every level, as a share of white.", low=-1, high=1
+    )
+    gain: Distribution = ranged(Normal(1, 0.05), "Multiplies every level.", low=0.1, high=2)
+    jpeg_quality: Distribution = ranged(
+        Choice([UNCOMPRESSED, 85, 75, 60, 40], weights=[75, 9, 8, 5, 3]),
+        "Quality of a JPEG round trip, apart from how the image is stored; 100 for none.",
+        low=1,
+        high=UNCOMPRESSED,
+        integer=True,
+    )
+
+
+def augment_image(image: Array, config: Augment, draw: Draw) -> Array:
+    """uint8 RGB (H, W, 3) or mono (H, W), to the same."""
+    steps = _draw_steps(config, draw)
+    if not steps:
+        return image
+    albumentations = import_albumentations()
+    # Without `strict`, albumentations swaps arguments that it rejects for its own defaults.
+    transforms = [
+        getattr(albumentations, name)(**arguments, p=1.0, strict=True)
+        for name, arguments in steps.items()
+    ]
+    pipeline = albumentations.Compose(transforms, seed=draw.seed("albumentations"), strict=True)
+    if image.ndim == 2 or "ImageCompression" not in steps:
+        return pipeline(image=image)["image"].reshape(image.shape)
+    # albumentations hands its array to OpenCV's encoder, which takes it for BGR.
+    compressed = pipeline(image=cv2.cvtColor(image, cv2.COLOR_RGB2BGR))["image"]
+    return cv2.cvtColor(compressed, cv2.COLOR_BGR2RGB)
+
+
+def _draw_steps(config: Augment, draw: Draw) -> dict[str, dict[str, Any]]:
+    """Arguments by transform. Each range is a single value, so the record says what was done."""
+    steps: dict[str, dict[str, Any]] = {}
+    if (sigma := draw.value(config, "blur_px")) >= _LEAST_BLUR_PX:
+        steps["GaussianBlur"] = {"sigma_limit": (sigma, sigma), "blur_limit": 0}
+    brightness, contrast = draw.value(config, "brightness"), draw.value(config, "gain") - 1
+    if brightness or contrast:
+        steps["RandomBrightnessContrast"] = {
+            "brightness_limit": (brightness, brightness),
+            "contrast_limit": (contrast, contrast),
+            "brightness_by_max": True,
+            "ensure_safe_range": False,
+        }
+    if (quality := draw.value(config, "jpeg_quality")) < UNCOMPRESSED:
+        steps["ImageCompression"] = {
+            "compression_type": "jpeg",
+            "quality_range": (quality, quality),
+        }
+    return steps
