@@ -79,7 +79,13 @@ def angle_bracket() -> Manifold:
 
 def _fitting_end(reach: float) -> tuple[Manifold, Manifold]:
     """The collar and the bore of a half-inch pipe socket that opens along +z."""
-    mouth = [(0, reach - 12), (9.5, reach - 12), (9.5, reach - 1.5), (12, reach + 1), (0, reach + 1)]
+    mouth = [
+        (0, reach - 12),
+        (9.5, reach - 12),
+        (9.5, reach - 1.5),
+        (12, reach + 1),
+        (0, reach + 1),
+    ]
     return rod(15.5, reach - 8, reach, 1.2), lathe(mouth, 36)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from manifold3d import CrossSection, FillRule, JoinType, Manifold, Mesh, OpType
+from manifold3d import CrossSection, JoinType, Manifold, Mesh, OpType
 
 from simreal_gen.core.arrays import Array
 
@@ -16,7 +16,7 @@ def union(solids: Iterable[Manifold]) -> Manifold:
 
 def outline(points: Points) -> CrossSection:
     """A polygon, in either winding."""
-    return CrossSection([np.array(points, np.float64)], FillRule.EvenOdd)
+    return CrossSection.even_odd([np.array(points, np.float64)])
 
 
 def rounded(section: CrossSection, radius: float) -> CrossSection:
@@ -67,7 +67,9 @@ def block(size: Sequence[float] | Array, radius: float = 0) -> Manifold:
     if not radius:
         return Manifold.cube(tuple(size), True)
     signs = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
-    return Manifold.batch_hull([ball(radius, at, 16) for at in signs * (np.divide(size, 2) - radius)])
+    return Manifold.batch_hull(
+        [ball(radius, at, 16) for at in signs * (np.divide(size, 2) - radius)]
+    )
 
 
 def hexagon(across_flats: float, low: float, high: float) -> Manifold:

@@ -1,0 +1,68 @@
+"""Class ids for parts, by their names."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.text import read_json
+
+
+def bop_number(name: str) -> int | None:
+    """The number in a name of the form obj_NNNNNN."""
+    match = re.fullmatch(r"(?i)obj_([0-9]{1,6})", name)
+    return int(match[1]) if match else None
+
+
+def assign_ids(
+    names: Sequence[str], manifest: str | None, report: Callable[[str], None]
+) -> dict[str, int]:
+    """Ids from an earlier manifest, else from BOP's file names, else in order from 1."""
+    earlier = _read_classes(manifest) if manifest is not None else {}
+    ids = {name: earlier[name] for name in names if name in earlier}
+    new = [name for name in names if name not in earlier]
+    numbers = {name: number for name in new if (number := bop_number(name)) is not None}
+    if all(bop_number(name) is not None for name in names):
+        _check_numbers(numbers, earlier)
+        ids |= numbers
+    else:
+        if numbers:
+            report("Warning: only some files are named obj_NNNNNN, so their numbers are no ids.")
+        ids |= {name: n for n, name in enumerate(new, max(earlier.values(), default=0) + 1)}
+    if earlier and new:
+        added = ", ".join(f"{name} ({ids[name]})" for name in new[:8]) + ", ..." * (len(new) > 8)
+        report(f"classes: {len(new)} of {len(names)} parts are not in {manifest}: {added}.")
+    return ids
+
+
+def _check_numbers(numbers: dict[str, int], earlier: dict[str, int]) -> None:
+    owners = {number: name for name, number in earlier.items()}
+    for name, number in numbers.items():
+        if number == 0:
+            raise SimrealError(f"objects: {name} would get id 0, the background's. Number from 1.")
+        if owners.setdefault(number, name) != name:
+            raise SimrealError(
+                f"objects: {name} and {owners[number]} would share id {number}. Rename one."
+            )
+
+
+def _read_classes(manifest: str) -> dict[str, int]:
+    path = Path(manifest).expanduser()
+    path = path / "manifest.json" if path.is_dir() else path
+    content = read_json(path)
+    entries = content.get("classes") if isinstance(content, dict) else None
+    if not isinstance(entries, list) or not entries or not all(map(_is_class, entries)):
+        raise SimrealError(
+            f'classes={manifest}: expected "classes": [{{"id": 1, "name": "bolt"}}, ...] with ids '
+            "from 1 to 999999. Name the manifest.json of an earlier run."
+        )
+    ids = {entry["name"]: entry["id"] for entry in entries}
+    if len(set(ids.values())) < len(entries):
+        raise SimrealError(f"classes={manifest}: an id or a name occurs twice. Make each unique.")
+    return ids
+
+
+def _is_class(entry: object) -> bool:
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
+        return False
+    return type(entry.get("id")) is int and 1 <= entry["id"] <= 999_999

@@ -1,0 +1,108 @@
+"""Find the meshes in a file or folder, and give each part a name."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from simreal_gen.assets.meshes import FORMAT_NAMES, SUFFIXES
+from simreal_gen.core.errors import SimrealError
+
+MAX_DEPTH = 8
+MAX_ENTRIES = 200_000
+_UNSUPPORTED = {".step", ".stp", ".iges", ".igs", ".sldprt", ".sldasm", ".ipt", ".iam", ".f3d"}
+_UNSUPPORTED |= {".catpart", ".prt", ".x_t", ".jt", ".fcstd", ".3mf", ".3dm", ".3ds", ".off"}
+_UNSUPPORTED |= {".fbx", ".dae", ".blend", ".usd", ".usda", ".usdc", ".usdz", ".wrl"}
+# Scanners and model libraries call every file by one of these, and name the folder instead.
+_GENERIC_STEMS = ("textured", "textured_simple", "model", "mesh", "scene", "nontextured")
+
+
+def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[str, Path]:
+    """Each part's file by its name, in sorted order. `key` is the config key that gave `source`."""
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    if not source.strip() or not path.exists():
+        raise SimrealError(f"{key}={source}: no such file or folder. Check the path.")
+    root, files = (path, list(_walk(path, key))) if path.is_dir() else (path.parent, [path])
+    versions: dict[tuple[Path, str], list[Path]] = {}
+    for file in sorted(files, key=_preference):
+        if file.suffix.lower() in SUFFIXES or file.suffix.lower() in _UNSUPPORTED:
+            stem = "" if file.stem.lower() in _GENERIC_STEMS else file.stem.casefold()
+            versions.setdefault((file.parent, stem), []).append(file)
+
+    chosen = [best for best, *_ in versions.values() if best.suffix.lower() in SUFFIXES]
+    unread = [best for best, *_ in versions.values() if best not in chosen]
+    if not chosen:
+        cause = f"{_some(unread or files, root)} is in a format that is not read"
+        raise SimrealError(
+            f"{key}={source}: {cause if unread or path.is_file() else 'holds no mesh'}. "
+            f"Export the parts as {FORMAT_NAMES}."
+        )
+    if unread:
+        report(
+            f"Warning: {key}: skipped {_some(unread, root)}. Export as {FORMAT_NAMES} to use it."
+        )
+    if twins := [best for best, *others in versions.values() if others and best in chosen]:
+        report(f"{key}: where a part comes in several formats, using {_some(twins, root)}.")
+    return dict(sorted(zip(_names(chosen, root), chosen, strict=True)))
+
+
+def _walk(root: Path, key: str) -> Iterator[Path]:
+    pending, seen, entries = [(root, 0)], {root.resolve()}, 0
+    while pending:
+        folder, depth = pending.pop(0)
+        try:
+            children = sorted(folder.iterdir())
+        except OSError as error:
+            raise SimrealError(
+                f"{folder}: cannot be listed ({error.strerror}). Check its permissions."
+            ) from None
+        entries += len(children)
+        if depth > MAX_DEPTH or entries > MAX_ENTRIES:
+            raise SimrealError(
+                f"{key}={root}: is over {MAX_DEPTH} folders deep or holds over {MAX_ENTRIES:,} "
+                "files. Name the folder of the meshes itself."
+            )
+        for child in children:
+            if child.name.startswith((".", "~$")) or child.name in ("__MACOSX", "@eaDir"):
+                continue
+            if not child.is_dir():
+                yield child
+            elif child.resolve() not in seen:  # links may form a loop
+                seen.add(child.resolve())
+                pending.append((child, depth + 1))
+
+
+def _preference(file: Path) -> tuple[bool, int, int, str]:
+    suffix, stem = file.suffix.lower(), file.stem.lower()
+    return (
+        suffix not in SUFFIXES,
+        _GENERIC_STEMS.index(stem) if stem in _GENERIC_STEMS else 0,
+        SUFFIXES.index(suffix) if suffix in SUFFIXES else 0,
+        str(file),
+    )
+
+
+def _names(files: list[Path], root: Path) -> list[str]:
+    """The stem, or for a generic stem the folder; the path within `root` where those clash."""
+
+    def short(file: Path) -> str:
+        if file.stem.lower() not in _GENERIC_STEMS:
+            return file.stem
+        return file.parent.relative_to(root).as_posix() if file.parent != root else root.name
+
+    def portable(name: str) -> str:
+        # macOS stores accents decomposed, and an old archive's names may not be UTF-8 at all.
+        return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+    names = [portable(short(file)) for file in files]
+    uses = Counter(names)
+    return [
+        name if uses[name] == 1 else portable(file.relative_to(root).with_suffix("").as_posix())
+        for name, file in zip(names, files, strict=True)
+    ]
+
+
+def _some(files: list[Path], root: Path) -> str:
+    shown = ", ".join(str(file.relative_to(root)) for file in files[:3])
+    return shown + (f" and {len(files) - 3} more" if len(files) > 3 else "")

@@ -1,0 +1,162 @@
+"""All that scenes are made from: prepared once on the driver, and loaded lazily by workers."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import overload
+
+from pydantic import Field
+
+from simreal_gen.assets.builtin.catalog import builtin_parts, builtin_shapes
+from simreal_gen.assets.classes import assign_ids
+from simreal_gen.assets.looks import LookIndex, LookLibrary, prepare_looks
+from simreal_gen.assets.objects import PartFile, open_distractors, open_objects
+from simreal_gen.assets.part import Part
+from simreal_gen.assets.store import content_key
+from simreal_gen.assets.units import Unit
+from simreal_gen.core.section import Section
+
+_HELD_BYTES = 192 * 2**20  # for the parts, and again for the distractors
+
+
+class AssetConfig(Section):
+    """The user's files. Each has a built-in stand-in."""
+
+    objects: str | None = Field(
+        None,
+        description="The parts to label: a PLY, OBJ, STL, GLB or glTF file, or a folder of them. "
+        "Default: built-in industrial parts.",
+    )
+    unit: Unit | None = Field(
+        None,
+        description="The unit of `objects`: mm, cm, m or in. glTF is always in metres. "
+        "Default: guessed if only one unit is plausible.",
+    )
+    classes: str | None = Field(
+        None, description="The manifest.json of an earlier run, whose class ids are kept."
+    )
+    distractors: str | None = Field(
+        None, description="Meshes to use as unlabelled clutter: a file or a folder."
+    )
+    distractors_unit: Unit | None = Field(
+        None, description="The unit of `distractors`. Default: guessed from their sizes."
+    )
+    textures: str | None = Field(
+        None, description="A folder of PBR texture sets or plain photos, for surfaces."
+    )
+    hdris: str | None = Field(None, description="An environment map, or a folder of them.")
+
+
+@dataclass(frozen=True)
+class AssetIndex:
+    """Where the prepared assets are. It holds no arrays."""
+
+    classes: dict[int, str]  # in the order of the ids
+    objects: dict[str, PartFile] | None  # by name; None for the built-in parts
+    distractors: tuple[PartFile, ...]
+    looks: LookIndex
+    hashes: dict[str, str]  # by role and name, so they stay when the files move
+
+
+def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetIndex:
+    """Check every asset and fill the cache. Notes and warnings go to `report`."""
+    objects = None
+    if config.objects is None:
+        hashes = {
+            part.name: content_key(part.mesh.key, part.symmetries) for part in builtin_parts()
+        }
+    else:
+        objects = {part.name: part for part in open_objects(config.objects, config.unit, report)}
+        hashes = {
+            name: content_key(p.file.key, p.unit, p.symmetries) for name, p in objects.items()
+        }
+    ids = assign_ids(list(hashes), config.classes, report)
+    hashes = {f"objects/{name}": content_key(value, ids[name]) for name, value in hashes.items()}
+
+    distractors = []
+    if config.distractors is not None:
+        found = open_distractors(config.distractors, config.distractors_unit, config.unit, report)
+        distractors = _without_objects(found, objects or {}, report)
+    hashes |= {
+        f"distractors/{part.name}": content_key(part.file.key, part.unit) for part in distractors
+    }
+    hashes["shapes"] = content_key([shape.mesh.key for shape in builtin_shapes()])
+    looks = prepare_looks(config.textures, config.hdris, report)
+    classes = dict(sorted((obj_id, name) for name, obj_id in ids.items()))
+    return AssetIndex(classes, objects, tuple(distractors), looks, hashes | looks.hashes)
+
+
+def _without_objects(
+    distractors: list[PartFile], objects: dict[str, PartFile], report: Callable[[str], None]
+) -> list[PartFile]:
+    """An unlabelled copy of a part would teach a detector to miss it."""
+    labelled = {part.file.key for part in objects.values()}
+    kept = [part for part in distractors if part.file.key not in labelled]
+    if len(kept) < len(distractors):
+        report(f"distractors: left out {len(distractors) - len(kept)} that are also objects.")
+    return kept
+
+
+class AssetLibrary:
+    """A worker's view of the assets. Nothing is read until it is asked for."""
+
+    def __init__(self, index: AssetIndex) -> None:
+        self.index = index
+
+    @cached_property
+    def parts(self) -> Sequence[Part]:
+        """The classes, in the order of their ids."""
+        classes, objects = self.index.classes, self.index.objects
+        if objects is not None:
+            return _LazyParts([(objects[name], obj_id) for obj_id, name in classes.items()])
+        named = {part.name: part for part in builtin_parts()}
+        return [replace(named[name], obj_id=obj_id) for obj_id, name in classes.items()]
+
+    @cached_property
+    def distractors(self) -> Sequence[Part]:
+        """The user's clutter, at true size."""
+        return _LazyParts([(file, 0) for file in self.index.distractors])
+
+    @cached_property
+    def shapes(self) -> Sequence[Part]:
+        """Built-in clutter of diameter 1 m, to be scaled."""
+        return builtin_shapes()
+
+    @cached_property
+    def looks(self) -> LookLibrary:
+        return LookLibrary(self.index.looks)
+
+
+class _LazyParts(Sequence[Part]):
+    """Holds the most recently used parts, up to a number of bytes."""
+
+    def __init__(self, files: list[tuple[PartFile, int]]) -> None:
+        self._files = files
+        self._held: OrderedDict[int, Part] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    @overload
+    def __getitem__(self, index: int) -> Part: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Part]: ...
+    def __getitem__(self, index: int | slice) -> Part | list[Part]:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        number = range(len(self))[index]
+        if number not in self._held:
+            file, obj_id = self._files[number]
+            self._held[number] = file.load(obj_id)
+            while len(self._held) > 1 and sum(map(_bytes, self._held.values())) > _HELD_BYTES:
+                self._held.popitem(last=False)
+        self._held.move_to_end(number)
+        return self._held[number]
+
+
+def _bytes(part: Part) -> int:
+    mesh = part.mesh
+    pixels = mesh.texture.pixels if mesh.texture else None
+    arrays = (mesh.vertices, mesh.faces, mesh.normals, mesh.colors, mesh.uv, pixels)
+    return sum(array.nbytes for array in arrays if array is not None)

@@ -1,0 +1,159 @@
+"""Users' mesh files, prepared once and then read from the cache."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from simreal_gen.assets.formats.companions import Companions, find_companions
+from simreal_gen.assets.normals import label_rows
+from simreal_gen.assets.prepared import linear_to_bytes, prepare, to_mesh
+from simreal_gen.assets.store import Arrays, cached_arrays, content_key, file_hash, read_cached
+from simreal_gen.assets.units import METRES_PER_UNIT, ask_for_unit, check_size, guess_unit
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.scene.mesh import Mesh
+
+# Raise it with any change to the arrays that a file gives.
+PREPARATION_VERSION = 1
+MAX_TRIANGLES = 2_000_000
+MAX_FILE_BYTES = 512 * 2**20
+# Richest first: that one is taken where a part comes in several formats.
+SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl")
+FORMAT_NAMES = "PLY, OBJ, STL, GLB or glTF"
+# The 8-bit greys that Blender and trimesh write for a mesh that nobody has painted.
+_PLACEHOLDER_GREYS = (102, 163, 204, 231)
+
+
+@dataclass(frozen=True)
+class MeshFile:
+    """A prepared file, without its arrays. Lengths are in the file's own unit."""
+
+    path: Path
+    key: str  # stands for the content of the file and its companions
+    size: tuple[float, ...]  # of the bounding box, along x, y and z
+    diameter: float
+    own_unit: str | None  # where the format has one
+    warnings: tuple[str, ...]
+
+    def load(self, unit: str) -> Mesh:
+        """The mesh in metres. A machine whose cache lacks it prepares the file again."""
+        arrays = read_cached("meshes", self.key)
+        if arrays is None:
+            again, arrays = _open(self.path)
+            if again.key != self.key:
+                raise SimrealError(
+                    f"{self.path}: has changed since the run began. Restore it or start a new run."
+                )
+        return to_mesh(arrays, self.key, METRES_PER_UNIT[unit])
+
+
+def open_mesh(path: str | Path) -> MeshFile:
+    """Check and prepare a file, unless the cache already has its content."""
+    return _open(Path(path).expanduser().absolute())[0]
+
+
+def load_mesh(path: str | Path, unit: str | None, unit_key: str = "unit") -> Mesh:
+    """One file as a mesh in metres, Z up. `unit_key` is the config key that errors point to."""
+    file = open_mesh(path)
+    unit = file.own_unit or unit or guess_unit([file.diameter])
+    if unit is None:
+        raise ask_for_unit(file.path, file.size, unit_key)
+    check_size(file.path, file.diameter, unit, None if file.own_unit else unit_key)
+    return file.load(unit)
+
+
+def _open(path: Path) -> tuple[MeshFile, Arrays]:
+    suffix = path.suffix.lower()
+    data, companions = _read(path)
+    others = [(name, found and file_hash(found)) for name, found in companions.files.items()]
+    key = content_key(PREPARATION_VERSION, suffix, hashlib.sha256(data).hexdigest(), others)
+    arrays = cached_arrays("meshes", key, lambda: _prepare(path, data, companions))
+    missing = [name for name, found in companions.files.items() if found is None]
+    notes = [f"{name} is missing, so its colours are left out" for name in missing]
+    file = MeshFile(
+        path,
+        key,
+        size=tuple(np.ptp(arrays["vertices"], axis=0).tolist()),
+        diameter=float(arrays["diameter"]),
+        own_unit="m" if suffix in (".glb", ".gltf") else None,
+        warnings=tuple(f"{path}: {note}." for note in [*notes, *arrays["warnings"]]),
+    )
+    return file, arrays
+
+
+def _read(path: Path) -> tuple[bytes, Companions]:
+    if not path.is_file():
+        raise SimrealError(f"{path}: no such file. Check the path.")
+    if path.suffix.lower() not in SUFFIXES:
+        raise SimrealError(f"{path}: this format is not read. Export it as {FORMAT_NAMES}.")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SimrealError(
+                f"{path}: is over the limit of {MAX_FILE_BYTES // 2**20} MB. "
+                "Export it with a coarser tolerance, or decimate it."
+            )
+        data = path.read_bytes()
+        if not data.strip():
+            raise SimrealError(f"{path}: the file is empty. Export or copy it again.")
+        if data.startswith(b"version https://git-lfs"):
+            raise SimrealError(f"{path}: is only a Git LFS pointer. Fetch it with `git lfs pull`.")
+        return data, find_companions(path, data)
+    except OSError as error:
+        raise SimrealError(
+            f"{error.filename or path}: cannot be read ({error.strerror}). Check its permissions."
+        ) from None
+
+
+def _prepare(path: Path, data: bytes, companions: Companions) -> Arrays:
+    from simreal_gen.assets.formats.pieces import join
+    from simreal_gen.assets.formats.readers import Source, read_pieces
+
+    source = Source(path, data, companions)
+    try:
+        pieces = [piece for piece in read_pieces(source) if len(piece.faces)]
+        _check_count(path, sum(len(piece.faces) for piece in pieces))
+        whole = join(pieces)
+        corners = whole.faces.ravel()
+        if not np.isfinite(whole.vertices[corners]).all():
+            raise ValueError("some vertices are NaN or infinite")
+    except (SimrealError, MemoryError):
+        raise
+    except Exception as error:  # trimesh raises whatever a damaged file happens to trip
+        raise SimrealError(
+            f"{path}: cannot be read as {path.suffix[1:].upper()}: "
+            f"{str(error)[:200] or 'it is damaged'}. Export or copy it again."
+        ) from None
+
+    colors = None if whole.image is None and _unpainted(whole.colors) else whole.colors
+    uv = None if whole.uv is None else np.nan_to_num(whole.uv, posinf=0, neginf=0)
+    # Equal vertices become one and unused ones go, whatever the format did with them.
+    rows = np.column_stack([a[corners] for a in (whole.vertices, colors, uv) if a is not None])
+    first, faces = label_rows(rows)
+    kept = corners[first]
+    colors, uv = (None if values is None else values[kept] for values in (colors, uv))
+    arrays = prepare(whole.vertices[kept], faces.reshape(-1, 3), colors, uv)
+    _check_count(path, len(arrays["faces"]))
+    if whole.image is not None:
+        arrays["texture"] = np.asarray(whole.image)
+    return {**arrays, "warnings": np.array(source.warnings, str)}
+
+
+def _check_count(path: Path, triangles: int) -> None:
+    if not triangles:
+        raise SimrealError(
+            f"{path}: has no triangles with any area. Export it as a surface, not as points."
+        )
+    if triangles > MAX_TRIANGLES:
+        raise SimrealError(
+            f"{path}: has {triangles:,} triangles; the limit is {MAX_TRIANGLES:,}. "
+            "Export it with a coarser tolerance, or decimate it."
+        )
+
+
+def _unpainted(colors: Array | None) -> bool:
+    if colors is None:
+        return True
+    low, high = linear_to_bytes(np.array([colors.min(), colors.max()]))
+    return low == high and low in _PLACEHOLDER_GREYS

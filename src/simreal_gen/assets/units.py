@@ -1,0 +1,59 @@
+"""Units of mesh files: guessing one, asking for one, and refusing sizes that betray a wrong one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Literal
+
+from simreal_gen.core.errors import SimrealError
+
+Unit = Literal["mm", "cm", "m", "in"]
+METRES_PER_UNIT = {"mm": 1e-3, "cm": 1e-2, "m": 1.0, "in": 0.0254}
+
+SMALLEST_M, LARGEST_M = 1e-3, 20.0
+# The diameters that a guess may give. A wrong size spoils a part's labels but only makes odd
+# clutter, so guesses for distractors are bolder: a narrower range leaves fewer rival units.
+PART_RANGE_M = (0.005, 1.0)
+CLUTTER_RANGE_M = (0.02, 0.6)
+
+
+def plausible_units(diameters: Sequence[float], range_m: tuple[float, float]) -> list[str]:
+    """The units under which the median diameter falls in the range."""
+    typical, (low, high) = median(diameters), range_m
+    return [unit for unit, metres in METRES_PER_UNIT.items() if low <= typical * metres <= high]
+
+
+def guess_unit(
+    diameters: Sequence[float], range_m: tuple[float, float] = PART_RANGE_M
+) -> str | None:
+    """The only plausible unit, or None if there are several or none."""
+    units = plausible_units(diameters, range_m)
+    return units[0] if len(units) == 1 else None
+
+
+def ask_for_unit(path: Path, size: Sequence[float], key: str) -> SimrealError:
+    """The error that shows a file's size under each unit."""
+    options = [
+        f"  {f'{key}={unit}':<{len(key) + 3}}  {' x '.join(_mm(side * metres) for side in size)} mm"
+        for unit, metres in METRES_PER_UNIT.items()
+    ]
+    question = f"{path}: the file does not state its unit. Add the one that gives its true size:"
+    return SimrealError("\n".join([question, *options]))
+
+
+def check_size(path: Path, diameter: float, unit: str, key: str | None) -> None:
+    """Refuse what no camera scene holds. `key` is None where the format fixes the unit."""
+    across_m = diameter * METRES_PER_UNIT[unit]
+    if SMALLEST_M <= across_m <= LARGEST_M:
+        return
+    limit = "under the limit of 1 mm" if across_m < SMALLEST_M else "over the limit of 20 m"
+    if key is None:
+        fix = "glTF is always in metres: export it again at that scale."
+    else:
+        others = (f"{key}={u} gives {_mm(diameter * m)} mm" for u, m in METRES_PER_UNIT.items())
+        fix = f"Check the unit: {', '.join(others)}."
+    raise SimrealError(f"{path}: read in {unit} it is {_mm(across_m)} mm across, {limit}. {fix}")
+
+
+def _mm(metres: float) -> str:
+    return f"{metres * 1000:,.0f}" if metres >= 0.1 else f"{metres * 1000:.3g}"
