@@ -1,0 +1,1 @@
+"""BlenderProc on Cycles, in its own process and environment."""

@@ -1,0 +1,1 @@
+"""Small scenes with known answers, which every back end must reproduce."""

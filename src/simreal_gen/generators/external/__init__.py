@@ -1,0 +1,1 @@
+"""What back ends that run in a child process share."""
