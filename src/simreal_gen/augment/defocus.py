@@ -4,8 +4,6 @@ Two pixels exchange light by the tent of the nearer one. So a blurred foreground
 sharp background, a sharp part leaves no halo on a blurred background, and no light is lost.
 """
 
-import math
-
 import numpy as np
 from numpy import float32
 
@@ -28,8 +26,8 @@ def defocus(
     _, height, width = light.shape
     tents = scratch("tents", (height, 3, width))
     settings = float32(focus_m), float32(defocus_px), float32(blur_px)
-    reaches = np.empty(height, np.int64)
-    _fit_tents(packed(depth_m), *settings, tents, reaches)
+    _fit_tents(packed(depth_m), *settings, tents)
+    reaches = np.ceil(1 / tents[:, _PEAK].min(axis=1)).astype(np.int64) - 1
     # A row exchanges light with the rows within its own reach, and with those that reach it.
     widest = int(reaches.max())
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(reaches, widest), 2 * widest + 1)
@@ -39,26 +37,22 @@ def defocus(
 
 @kernel
 def _fit_tents(
-    depth_m: Array, focus_m: float, defocus_px: float, blur_px: float, tents: Array, reaches: Array
+    depth_m: Array, focus_m: float, defocus_px: float, blur_px: float, tents: Array
 ) -> None:
     """A tent of half-width n has variance (n^2 - 1) / 6; a mix of two neighbours has any other."""
     one = float32(1)
     for y in range(depth_m.shape[0]):
-        reach = np.int32(0)
         for x in range(depth_m.shape[1]):
             nearness = focus_m / depth_m[y, x] if depth_m[y, x] > 0 else float32(0)
             spread = defocus_px * (nearness - one)
             variance = min(blur_px * blur_px + spread * spread, float32(MAX_SIGMA_PX**2))
             squared = one + float32(6) * variance
-            whole = np.int32(math.sqrt(squared))
-            n = float32(whole)
+            n = np.floor(np.sqrt(squared))
             mix = (squared - n * n) / (n + n + one)
             narrow, wide = one / n, one / (n + one)
             tents[y, _NEARNESS, x] = nearness
             tents[y, _PEAK, x] = (one - mix) * narrow + mix * wide
             tents[y, _SLOPE, x] = (one - mix) * narrow * narrow + mix * wide * wide
-            reach = max(reach, whole)
-        reaches[y] = reach
 
 
 @inline

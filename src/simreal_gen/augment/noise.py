@@ -11,7 +11,7 @@ from simreal_gen.core.jit import inline, kernel
 _FOUR_BYTES_MEAN = float32(4 * 127.5)
 _FOUR_BYTES_SCALE = float32((4 * (256**2 - 1) / 12) ** -0.5)
 # A sum of four bytes has an excess kurtosis of -0.3, which this much of z^3 - 3z takes away.
-_TAIL_STRETCH = float32(0.0143)
+_TAIL_STRETCH = float32(0.0185)
 
 
 @inline
