@@ -1,0 +1,92 @@
+"""Users' environment maps: cleaned, reduced and brought to one brightness."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from simreal_gen.assets.images import check_size, decoding, find_images, read_exr
+from simreal_gen.assets.store import cached_arrays, file_hash
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+
+MAX_HEIGHT = 512
+LUMINANCE = (0.2126, 0.7152, 0.0722)
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class HdriFile:
+    name: str
+    path: Path
+    hash: str
+
+
+def find_hdris(location: str) -> tuple[HdriFile, ...]:
+    found = []
+    for name, path in find_images("hdris", location, (".hdr", ".exr")).items():
+        with decoding(path):
+            found.append(HdriFile(name, path, file_hash(path)))
+    return tuple(found)
+
+
+def load_hdri(file: HdriFile) -> Array:
+    """float32 (H, 2H, 3): the radiance of a `Panorama`."""
+    key = f"{file.hash}-{_FORMAT}"
+    return cached_arrays("hdris", key, lambda: {"radiance": _prepare(file.path)})["radiance"]
+
+
+def normalised(radiance: Array) -> Array:
+    """Scale a panorama so that white, level ground renders with a luminance of 1.
+
+    One that is lit mostly from below or from the horizon is scaled by its mean instead, as it
+    would otherwise burn out everything upright.
+    """
+    height = len(radiance)
+    edges = np.arange(height + 1) / height * np.pi
+    rows = radiance.mean(axis=1, dtype=np.float64) @ LUMINANCE
+    from_above = rows @ np.diff(np.sin(np.minimum(edges, np.pi / 2)) ** 2)
+    mean = rows @ -np.diff(np.cos(edges)) / 2
+    return (radiance / max(from_above, mean / 2)).astype(np.float32)
+
+
+def _prepare(path: Path) -> Array:
+    import cv2
+
+    radiance = read_exr(path) if path.suffix.lower() == ".exr" else _read_hdr(path)
+    height, width = radiance.shape[:2]
+    if not 1.8 <= width / height <= 2.2:
+        raise SimrealError(
+            f"{path}: {width} x {height} pixels is no panorama. An HDRI must be in latitude and "
+            "longitude, twice as wide as high: convert it, or move it out of hdris=."
+        )
+    # Infinity is a lamp too bright for the file's numbers, so it stays the brightest value.
+    brightest = float(radiance.max(where=np.isfinite(radiance), initial=0))
+    np.nan_to_num(radiance, copy=False, nan=0, posinf=brightest, neginf=0)
+    if brightest > 0:
+        radiance = np.maximum(radiance, 0, out=radiance) / np.float32(brightest)
+    else:
+        raise SimrealError(f"{path}: this HDRI is black, so it gives no light. Remove it.")
+    rows = min(height, MAX_HEIGHT)
+    return normalised(cv2.resize(radiance, (2 * rows, rows), interpolation=cv2.INTER_AREA))
+
+
+def _read_hdr(path: Path) -> Array:
+    import cv2
+
+    with decoding(path):
+        data = path.read_bytes()
+        size = re.search(rb"\n-Y (\d+) \+X (\d+)", data[:65536])
+        if not data.startswith(b"#?") or not size:
+            raise ValueError("it is no Radiance picture with its top row first")
+        check_size(path, int(size[2]), int(size[1]))
+        # OpenCV would log its own complaint above ours.
+        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        try:
+            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        finally:
+            cv2.utils.logging.setLogLevel(level)
+        if pixels is None:
+            raise ValueError("it is cut short or damaged")
+        return pixels[..., ::-1]

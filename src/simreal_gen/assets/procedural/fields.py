@@ -1,0 +1,112 @@
+"""Square fields that tile, and the steps from fields to 8-bit maps."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from simreal_gen.core.arrays import Array
+
+Maps = dict[str, Array]  # "color", and perhaps "roughness" and "normal", as in `Surface`
+
+
+def noise(
+    rng: Generator, size: int, cycles: float, slope: float = 1.2, stretch: float = 1.0
+) -> Array:
+    """float32 (size, size) with mean 0 and deviation 1.
+
+    The largest features repeat about `cycles` times down the tile and are `stretch` times as
+    long across it. The amplitude of finer ones falls with the power `slope`.
+    """
+    down = np.fft.fftfreq(size, 1 / size).astype(np.float32)[:, None]
+    across = np.fft.rfftfreq(size, 1 / size).astype(np.float32) * np.float32(stretch)
+    amplitude = (1 + (down**2 + across**2) / np.float32(cycles**2)) ** np.float32(-slope / 2)
+    amplitude[0, 0] = 0
+    phases = rng.standard_normal((*amplitude.shape, 2), np.float32).view(np.complex64)[..., 0]
+    field = np.fft.irfft2(phases * amplitude, (size, size))
+    return (field / field.std()).astype(np.float32)
+
+
+def grid(size: int) -> tuple[Array, Array]:
+    """float32 (size, size) each: how far across and down the tile a texel lies, from 0 to 1."""
+    steps = (np.arange(size, dtype=np.float32) + 0.5) / size
+    across, down = np.meshgrid(steps, steps)
+    return across, down
+
+
+def step(field: Array, start: float, end: float) -> Array:
+    """A smooth ramp from 0 where the field is `start` to 1 where it is `end`."""
+    t = np.clip((field - start) / (end - start), 0, 1)
+    return t * t * (3 - 2 * t)
+
+
+def mix(first: Array, second: Array, amount: Array) -> Array:
+    """Blend two colours, or colour images, by a field."""
+    start = np.asarray(first, np.float32)
+    return start + (np.asarray(second, np.float32) - start) * amount[..., None]
+
+
+def hsv(hue: float, saturation: float, value: float) -> Array:
+    """float32 (3,) sRGB from 0 to 1. Hue is in turns."""
+    ramps = np.clip(np.abs((hue * 6 + np.array([0, 4, 2])) % 6 - 3) - 1, 0, 1)
+    return (value * (1 - saturation + saturation * ramps)).astype(np.float32)
+
+
+def any_color(rng: Generator) -> Array:
+    """An sRGB colour as things have them: a third white, grey or black, the rest of any hue."""
+    if rng.random() < 0.35:
+        return hsv(rng.random(), rng.uniform(0, 0.1), rng.choice([0.08, 0.2, 0.5, 0.85, 0.95]))
+    return hsv(rng.random(), rng.uniform(0.15, 0.95), rng.uniform(0.25, 0.95))
+
+
+def wrapped(points: Array, size: int) -> Iterator[Array]:
+    """The copies of an outline (N, 2) that touch the tile, as whole pixels."""
+    low, high = (points.min(axis=0) - 2) // size, (points.max(axis=0) + 2) // size
+    for shift in product(*(range(int(a), int(b) + 1) for a, b in zip(low, high, strict=True))):
+        yield (np.round(points) - np.array(shift) * size).astype(np.int32)
+
+
+def paste(canvas: Array, patch: Array, left: int, top: int, alpha: Array | None = None) -> None:
+    """Lay a patch on a tile. What passes one edge comes back in at the other."""
+    size = len(canvas)
+    where = np.ix_(
+        (top + np.arange(patch.shape[0])) % size, (left + np.arange(patch.shape[1])) % size
+    )
+    canvas[where] = patch if alpha is None else mix(canvas[where], patch, alpha)
+
+
+def scratch_marks(rng: Generator, size: int, count: int) -> Array:
+    """float32 (size, size) from 0 to 1: thin bent strokes, most of them along one direction."""
+    canvas = np.zeros((size, size), np.uint8)
+    usual = rng.uniform(0, np.pi)
+    for _ in range(count):
+        heading = usual + rng.normal(0, rng.choice([0.15, 2.0])) + rng.normal(0, 0.06, 5).cumsum()
+        strides = np.column_stack([np.cos(heading), np.sin(heading)]) * rng.exponential(size / 40)
+        depth = int(rng.integers(70, 256))
+        for line in wrapped(rng.uniform(0, size, 2) + strides.cumsum(axis=0), size):
+            cv2.polylines(canvas, [line], False, (depth,), 1, cv2.LINE_AA)
+    return canvas.astype(np.float32) / 255
+
+
+def to_bytes(field: Array) -> Array:
+    return (np.clip(field, 0, 1) * 255 + 0.5).astype(np.uint8)
+
+
+def normal_map(height: Array) -> Array:
+    """uint8 (H, W, 3), OpenGL style, from heights in texels."""
+    along_u = (np.roll(height, -1, 1) - np.roll(height, 1, 1)) / 2
+    along_v = (np.roll(height, 1, 0) - np.roll(height, -1, 0)) / 2  # v runs up the image
+    scale = 0.5 / np.sqrt(along_u**2 + along_v**2 + 1)
+    return to_bytes(np.dstack([-along_u * scale, -along_v * scale, scale]) + 0.5)
+
+
+def maps(color: Array, roughness: Array | None = None, height: Array | None = None) -> Maps:
+    """Pack fields. A colour of one channel is grey, for a material's own colour to tint."""
+    packed = {"color": to_bytes(color if color.ndim == 3 else np.dstack([color] * 3))}
+    if roughness is not None:
+        packed["roughness"] = to_bytes(roughness)
+    if height is not None:
+        packed["normal"] = normal_map(height)
+    return packed

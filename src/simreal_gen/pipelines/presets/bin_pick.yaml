@@ -1,0 +1,3 @@
+# Parts heaped in a bin, seen from above. Sizes and distances follow the parts'.
+layout:
+  kind: bin

@@ -1,0 +1,184 @@
+"""The camera factor: where each view is taken from."""
+
+import math
+from itertools import product
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.distributions import Uniform
+from simreal_gen.core.draw import Draw
+from simreal_gen.core.errors import SceneError
+from simreal_gen.randomizers.arrangement import Arrangement
+from simreal_gen.randomizers.camera_config import CameraConfig
+from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
+from simreal_gen.randomizers.obstacles import Obstacles
+from simreal_gen.randomizers.variation import brief, per_axis
+from simreal_gen.scene.camera import Camera, Intrinsics, look_at
+
+# A free camera keeps this share of its distance clear all round.
+CLEARANCE = 0.2
+# A close-up stops where a part would be wider than this share of the image.
+_CLOSEST_SPAN = 0.7
+_ELEVATION_DEG = {"bin": Uniform(62, 90), "table": Uniform(18, 88)}
+
+
+class CameraDrawer:
+    """Draws views of an arrangement, each from its own stream."""
+
+    def __init__(self, config: CameraConfig) -> None:
+        self._intrinsics = IntrinsicsDrawer(config)
+        self._configs = {
+            kind: config.model_copy(update={"elevation_deg": config.elevation_deg or usual})
+            for kind, usual in _ELEVATION_DEG.items()
+        }
+
+    def draw(self, arrangement: Arrangement, draws: list[Draw]) -> tuple[Camera, ...]:
+        obstacles = Obstacles(arrangement)
+        in_bin = "bin" in obstacles.roles
+        config = self._configs["bin" if in_bin else "table"]
+        cameras = []
+        for draw in draws:
+            intrinsics = self._intrinsics.draw(draw)
+            if config.mount.position_m is not None:
+                pose = _mounted(config, obstacles, draw)
+            else:
+                view = _View(config, intrinsics, arrangement, obstacles, draw)
+                pose = view.of_bin() if in_bin else view.of_table()
+            draw.record.update(brief(draw.record, 5))
+            cameras.append(Camera(intrinsics, pose))
+        return tuple(cameras)
+
+
+class _View:
+    """One free view: its direction is drawn, and its aim and distance follow the scene."""
+
+    def __init__(
+        self,
+        config: CameraConfig,
+        intrinsics: Intrinsics,
+        arrangement: Arrangement,
+        obstacles: Obstacles,
+        draw: Draw,
+    ) -> None:
+        self._config, self._arrangement = config, arrangement
+        self._obstacles, self._draw = obstacles, draw
+        # The image's width and height at a distance of 1.
+        self._frame = np.array(
+            [intrinsics.width / intrinsics.fx, intrinsics.height / intrinsics.fy]
+        )
+        principal = np.array([intrinsics.cx / intrinsics.fx, intrinsics.cy / intrinsics.fy])
+        self._middle = self._frame / 2 - principal - (0.5 / intrinsics.fx, 0.5 / intrinsics.fy)
+        self._elevation = math.radians(draw.value(config, "elevation_deg"))
+        self._azimuth = math.radians(draw.value(config, "azimuth_deg"))
+        self._roll = math.radians(draw.value(config, "roll_deg"))
+        self._offset = np.array(per_axis(draw, config, "aim_offset", 2))
+
+    def of_table(self) -> Array:
+        config, draw = self._config, self._draw
+        distance_m = draw.value(config, "distance_m")
+        if distance_m is None:
+            distance_m = self._distance_for_span(draw.value(config, "part_span"))
+        # From afar it takes in the whole group, and from near by one part of it.
+        low, high = self._arrangement.workspace
+        taken_in = distance_m * self._frame.max() / max((high - low).max(), 1e-9)
+        part, middle = self._some_part(), (low + high) / 2
+        middle[2] = part[2]
+        aim = part + (middle - part) * min(0.6 * taken_in, 0.85)
+        return self._placed(aim, distance_m, self._roll, self._offset)
+
+    def of_bin(self) -> Array:
+        config, draw = self._config, self._draw
+        low, high = self._arrangement.workspace
+        roll = self._roll + self._roll_along(high - low)
+        aim, offset = (low + high) / 2, self._offset / 4
+        distance_m = draw.value(config, "distance_m")
+        if distance_m is None:
+            distance_m = self._distance_to_fit(aim, roll, draw.value(config, "bin_span"))
+            if (nearer := draw.value(config, "close_up")) > 1:
+                closest_m = min(self._distance_for_span(_CLOSEST_SPAN), distance_m)
+                close_m = max(distance_m / nearer, closest_m)
+                # No further out than keeps most of the view inside the bin.
+                aim += (self._some_part() - aim) * (1 - close_m / distance_m)
+                distance_m = close_m
+        return self._placed(aim, distance_m, roll, offset)
+
+    def _some_part(self) -> Array:
+        centres = self._obstacles.centres[self._obstacles.roles == "part"]
+        if not len(centres):
+            return self._arrangement.workspace.mean(axis=0)
+        return centres[int(self._draw.quantile("part") * len(centres))]
+
+    def _distance_for_span(self, span: float) -> float:
+        return float(self._arrangement.part_size_m / (span * self._frame.max()))
+
+    def _backward(self, elevation: float) -> Array:
+        # Just short of straight down, the azimuth still says which way is up in the image.
+        level = max(math.cos(elevation), 1e-5)
+        return np.array(
+            [level * math.cos(self._azimuth), level * math.sin(self._azimuth), math.sin(elevation)]
+        )
+
+    def _roll_along(self, size: Array) -> float:
+        """The least roll that lays the bin's longer side along the image's."""
+        axes = look_at(self._backward(self._elevation), np.zeros(3))[:3, :2]
+        right, down = axes[int((size[0] >= size[1]) != (self._frame[0] >= self._frame[1]))]
+        return (math.atan2(down, right) + math.pi / 2) % math.pi - math.pi / 2
+
+    def _distance_to_fit(self, aim: Array, roll: float, span: float) -> float:
+        """The distance at which the bin's rim just fits an image `span` times as large."""
+        low, high = self._arrangement.workspace
+        rim = np.array(list(product((low[0], high[0]), (low[1], high[1]), [high[2]])))
+        rim = (rim - aim) @ look_at(self._backward(self._elevation), np.zeros(3), roll)[:3, :3]
+        return float((np.abs(rim[:, :2]) / (span * self._frame / 2) - rim[:, 2:]).max())
+
+    def _placed(self, aim: Array, distance_m: float, roll: float, offset: Array) -> Array:
+        """Where something is in the way, the camera first rises and then backs off."""
+        elevation, clear_m = self._elevation, CLEARANCE * distance_m
+        highest = min(elevation + math.radians(30), math.pi / 2)
+        while self._obstacles.clearance_m(aim + distance_m * self._backward(elevation)) < clear_m:
+            if elevation < highest:
+                elevation = min(elevation + math.radians(6), highest)
+                self._draw.note("elevation_deg", math.degrees(elevation))
+            else:
+                distance_m *= 1.1
+            self._draw.note("moved_clear", True)
+        self._draw.note("distance_m", distance_m)
+        self._draw.note("aim_m", aim)
+        pose = look_at(aim + distance_m * self._backward(elevation), aim, roll)
+        across, down = self._middle + offset * self._frame
+        pose[:3, :3] = pose[:3, :3] @ _turning(np.array([across, down, 1.0]))
+        return pose
+
+
+def _turning(ray: Array) -> Array:
+    """(3, 3): the least rotation that takes a ray to +Z."""
+    sine = math.hypot(ray[0], ray[1])
+    angle = math.atan2(sine, ray[2])
+    return _rotation(np.array([ray[1], -ray[0], 0.0]) * (angle / sine if sine else 0.0))
+
+
+def _rotation(vector_rad: Array) -> Array:
+    """(3, 3): Rodrigues' rotation about a vector, by its length."""
+    angle = float(np.linalg.norm(vector_rad))
+    x, y, z = vector_rad / (angle or 1.0)
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    return np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
+
+
+def _mounted(config: CameraConfig, obstacles: Obstacles, draw: Draw) -> Array:
+    mount = config.mount
+    position = np.array(mount.position_m)
+    room_m = min(obstacles.clearance_m(position), position[2])
+    if room_m < 0.05 * np.linalg.norm(position - mount.target_m):
+        raise SceneError(
+            f"camera.mount.position_m={list(position.tolist())} is inside or right against the "
+            "bin, a part or clutter. Raise it; it is in metres above the ground."
+        )
+    shift = np.array(per_axis(draw, mount, "jitter_m", 3))
+    if (length_m := np.linalg.norm(shift)) > room_m / 2:
+        shift = draw.note("jitter_m", shift * room_m / 2 / length_m)
+    pose = look_at(position, np.array(mount.target_m), math.radians(mount.roll_deg))
+    pose[:3, :3] = pose[:3, :3] @ _rotation(np.radians(per_axis(draw, mount, "jitter_deg", 3)))
+    pose[:3, 3] += shift
+    return pose

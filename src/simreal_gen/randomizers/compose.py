@@ -1,0 +1,80 @@
+"""Draws a whole scene: the arrangement, then its materials, light and views."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from simreal_gen.assets.store import file_hash
+from simreal_gen.core.draw import Streams
+from simreal_gen.core.section import Section
+from simreal_gen.core.timing import Stopwatch
+from simreal_gen.randomizers.arrange import Arranger
+from simreal_gen.randomizers.camera import CameraDrawer
+from simreal_gen.randomizers.camera_config import CameraConfig
+from simreal_gen.randomizers.clutter import Clutter
+from simreal_gen.randomizers.layout import Layout
+from simreal_gen.randomizers.lighting import Lighting, LightingDrawer
+from simreal_gen.randomizers.materials import MaterialDrawer, Materials
+from simreal_gen.randomizers.physics import Physics
+from simreal_gen.scene.scene import Instance, Scene
+
+if TYPE_CHECKING:
+    from simreal_gen.assets.library import AssetLibrary
+
+
+class SceneConfig(Section):
+    """The factors that make a scene."""
+
+    layout: Layout = Field(default_factory=Layout, description="The parts, and their bin or table.")
+    physics: Physics = Field(default_factory=Physics, description="How parts fall and settle.")
+    clutter: Clutter = Field(default_factory=Clutter, description="Unlabelled objects.")
+    materials: Materials = Field(default_factory=Materials, description="What things are made of.")
+    lighting: Lighting = Field(default_factory=Lighting, description="Environment and lamps.")
+    camera: CameraConfig = Field(default_factory=CameraConfig, description="Lens and viewpoints.")
+
+
+class SceneDrawer:
+    """Checks a config against the assets once, and then draws any number of scenes."""
+
+    def __init__(self, config: SceneConfig, library: "AssetLibrary") -> None:
+        self._config = config
+        self._cameras = CameraDrawer(config.camera)
+        self._lighting = LightingDrawer(config.lighting, library.looks)
+        self._materials = MaterialDrawer(config.materials, library.index.classes, library.looks)
+        self._arranger = Arranger(config.layout, config.physics, config.clutter, library)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """Of the files that the config names, for the manifest."""
+        hashes = dict(self._arranger.hashes)
+        if (calibration := self._config.camera.calibration) is not None:
+            hashes["camera.calibration"] = file_hash(Path(calibration).expanduser())
+        return hashes
+
+    def prepare(self, report: Callable[[str], None]) -> None:
+        """Fill the caches that workers will read."""
+        self._arranger.prepare(report)
+
+    def draw(self, streams: Streams, views: int, stopwatch: Stopwatch | None = None) -> Scene:
+        """Raises `SceneError` if this attempt at the scene cannot be built."""
+        config, stopwatch = self._config, stopwatch or Stopwatch()
+        with stopwatch("physics"):
+            arrangement = self._arranger.arrange(streams)
+        with stopwatch("randomizers"):
+            light = streams.draw("lighting", config.lighting)
+            environment, lamps = self._lighting.draw(arrangement, light)
+            materials = self._materials.draw(
+                arrangement, streams.draw("materials", config.materials)
+            )
+            cameras = self._cameras.draw(
+                arrangement, [streams.draw("camera", config.camera, view) for view in range(views)]
+            )
+            instances = tuple(
+                Instance(
+                    placed.mesh, placed.world_from_model, material, placed.obj_id, placed.scale
+                )
+                for placed, material in zip(arrangement.objects, materials, strict=True)
+            )
+        return Scene(instances, cameras, environment, lamps, light.seed("renderer"))

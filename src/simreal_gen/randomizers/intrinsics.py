@@ -1,0 +1,111 @@
+"""Each view's focal lengths, principal point and distortion."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from simreal_gen.core.distributions import Uniform
+from simreal_gen.core.draw import Draw
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.randomizers.calibration_file import read_calibration, resized
+from simreal_gen.randomizers.camera_config import MAX_SIDE, MIN_SIDE, CameraConfig
+from simreal_gen.randomizers.variation import per_axis
+from simreal_gen.scene.camera import Intrinsics
+
+_USUAL_FOV_DEG = Uniform(35, 70, nominal=55)
+_TERMS = ("k1", "k2", "p1", "p2")
+# Rays are also cast a little outside the image, for anti-aliasing.
+_MARGIN_PX = 2
+
+
+class IntrinsicsDrawer:
+    """Draws around a calibration if there is one, and else around an ideal camera."""
+
+    def __init__(self, config: CameraConfig) -> None:
+        self._config = config.model_copy(update={"fov_deg": config.fov_deg or _USUAL_FOV_DEG})
+        self._calibrated: Intrinsics | None = None
+        if config.calibration is None:
+            self._size = _image_size(config, 640, 480)
+        else:
+            size = (config.width, config.height) if config.width and config.height else None
+            given = read_calibration(config.calibration, size)
+            self._size = _image_size(config, given.width, given.height)
+            self._calibrated = resized(given, *self._size)
+        nominal = self._drawn(Draw("nominal", strength=0))
+        if not is_invertible(nominal):
+            raise SimrealError(
+                f"{config.calibration or 'camera.k1, k2, p1, p2'}: the distortion "
+                f"{list(nominal.distortion)} folds back inside the image, so its corners have no "
+                "rays. Use weaker terms, or calibrate with the board in the corners too."
+            )
+
+    def draw(self, draw: Draw) -> Intrinsics:
+        """Distortion that would fold back inside the image is weakened until it does not."""
+        drawn = intrinsics = self._drawn(draw)
+        kept = 1.0
+        while not is_invertible(intrinsics):
+            kept = draw.note("distortion_kept", round(kept - 0.05, 2))
+            intrinsics = replace(drawn, distortion=_scaled(drawn.distortion, kept))
+        return intrinsics
+
+    def _drawn(self, draw: Draw) -> Intrinsics:
+        config, (width, height) = self._config, self._size
+        base = self._calibrated
+        if base is None:
+            half_fov = math.radians(draw.value(config, "fov_deg")) / 2
+            focal = max(width, height) / 2 / math.tan(half_fov)
+            base = Intrinsics(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)
+        terms = list(base.distortion)
+        if not base.is_pinhole:
+            terms = list(_scaled(base.distortion, draw.value(config, "distortion_scale")))
+        for index, key in enumerate(_TERMS):
+            terms[index] += draw.value(config, key)
+        scale = draw.value(config, "focal_scale")
+        across, down = per_axis(draw, config, "principal_shift", 2)
+        return Intrinsics(
+            width,
+            height,
+            base.fx * scale,
+            base.fy * scale,
+            base.cx + across * width,
+            base.cy + down * height,
+            tuple(terms),
+        )
+
+
+def _scaled(terms: tuple[float, ...], scale: float) -> tuple[float, ...]:
+    """Scale how far the lens moves each point.
+
+    In the rational model, that is the difference between the terms above and below the line.
+    """
+    if scale == 1:
+        return terms
+    if scale == 0:
+        return (0.0,) * 5
+    k1, k2, p1, p2, k3, *below = terms
+    k1, k2, k3 = (b + scale * (a - b) for a, b in zip((k1, k2, k3), below or [0] * 3, strict=True))
+    return k1, k2, scale * p1, scale * p2, k3, *below
+
+
+def _image_size(config: CameraConfig, width: int, height: int) -> tuple[int, int]:
+    """With only one side set, the other keeps the shape."""
+    size = (
+        config.width or round(width * (config.height or height) / height),
+        config.height or round(height * (config.width or width) / width),
+    )
+    if min(size) < MIN_SIDE or max(size) > MAX_SIDE:
+        raise SimrealError(
+            f"Images would be {size[0]} x {size[1]} pixels, but each side must be from "
+            f"{MIN_SIDE} to {MAX_SIDE}. Set camera.width and camera.height."
+        )
+    return size
+
+
+def is_invertible(intrinsics: Intrinsics) -> bool:
+    """Whether every pixel has a ray. A lens fails from the edge inwards, so the edge decides."""
+    if intrinsics.is_pinhole:
+        return True
+    columns = np.linspace(-_MARGIN_PX, intrinsics.width - 1 + _MARGIN_PX, 9)
+    rows = np.linspace(-_MARGIN_PX, intrinsics.height - 1 + _MARGIN_PX, 9)
+    return bool(np.isfinite(intrinsics.unproject(np.dstack(np.meshgrid(columns, rows)))).all())

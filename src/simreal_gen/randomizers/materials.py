@@ -1,0 +1,310 @@
+"""The materials factor: what the parts, the bin, the ground and the clutter are made of."""
+
+import colorsys
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from simreal_gen.core.arrays import Rgb
+from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uniform
+from simreal_gen.core.draw import Draw
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.section import Bounds, Factor, ranged
+from simreal_gen.randomizers.arrangement import Arrangement, Placed
+from simreal_gen.randomizers.finishes import (
+    FINISHES,
+    OWN,
+    PART_COLOR,
+    TEXTURE,
+    Finish,
+    usual_spelling,
+)
+from simreal_gen.randomizers.usual_materials import usual_material
+from simreal_gen.randomizers.variation import as_columns, branch, brief, pick, spread
+from simreal_gen.scene.material import Material, Surface
+from simreal_gen.scene.mesh import Mesh
+
+if TYPE_CHECKING:
+    from simreal_gen.assets.looks import LookLibrary
+
+_NAMES = tuple(FINISHES)
+_MAX_ALBEDO = 0.95
+# Each of the user's textures costs a decode, so a scene's objects share a few.
+_TEXTURES_PER_SCENE = 3
+# Grease, grime, rust and dust.
+_DIRT_COLORS = ((0.03, 0.025, 0.02), (0.08, 0.06, 0.04), (0.16, 0.07, 0.03), (0.3, 0.27, 0.23))
+
+
+class Materials(Factor):
+    """What things are made of, and how worn they are."""
+
+    parts: Distribution | None = ranged(
+        None,
+        "The material of all parts. Unset: a mesh's own colours, or else metals and plastics.",
+        options=_NAMES,
+    )
+    classes: dict[str, Distribution] = Field(
+        default_factory=dict,
+        description="Materials by class name or id, as in {bolt: zinc}. They win over `parts`.",
+    )
+    bin: Distribution | None = ranged(
+        None, "The bin's material. Unset: plastics, cardboard and metal.", options=_NAMES
+    )
+    ground: Distribution | None = ranged(
+        None, "The material of the floor or table. Unset: from plain to busy.", options=_NAMES
+    )
+    clutter: Distribution | None = ranged(
+        None,
+        "The material of each piece of clutter. Unset: all kinds, at times a part's.",
+        options=(*_NAMES, PART_COLOR),
+    )
+    mismatch: Distribution = ranged(
+        Choice([False, True], [12, 1]),
+        "Whether a part draws its own material, rather than share its class's in this scene.",
+        options=(False, True),
+    )
+    brightness: Distribution = ranged(
+        LogUniform(0.7, 1.4, nominal=1), "Scales a material's colour.", low=0.05, high=20
+    )
+    tint: Distribution = ranged(
+        Uniform(0, 0.15, nominal=0),
+        "Shifts a colour towards a random hue: the largest relative change of a channel.",
+        low=0,
+        high=2,
+    )
+    dirt: Distribution = ranged(
+        Uniform(0, 0.4, nominal=0), "How fully dirt covers where it lies.", low=0, high=1
+    )
+    scratches: Distribution = ranged(
+        Uniform(0, 0.3, nominal=0), "How clearly scratches show.", low=0, high=1
+    )
+    texture_scale: Distribution = ranged(
+        LogUniform(0.5, 2, nominal=1),
+        "Scales textures, whose size otherwise follows the parts'.",
+        low=0.01,
+        high=100,
+    )
+
+    @field_validator("parts", "bin", "ground", "clutter", mode="before")
+    @classmethod
+    def _spelled(cls, value: Any) -> Any:
+        return usual_spelling(value) if isinstance(value, str) else value
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _ids_as_text(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
+        return {str(key): cls._spelled(material) for key, material in value.items()}
+
+    @field_validator("classes")
+    @classmethod
+    def _known(cls, value: dict[str, Distribution]) -> dict[str, Distribution]:
+        for material in value.values():
+            Bounds(options=_NAMES).check(material)
+        return value
+
+
+class MaterialDrawer:
+    """Gives each object of an arrangement its material."""
+
+    def __init__(self, config: Materials, classes: Mapping[int, str], looks: "LookLibrary") -> None:
+        self._config = config
+        self._looks = looks
+        self._by_class = {_class_id(key, classes): value for key, value in config.classes.items()}
+        self._mean_colors: dict[str, Rgb] = {}
+        named = {key: getattr(config, key) for key in ("parts", "bin", "ground", "clutter")}
+        named |= {f"classes.{key}": value for key, value in config.classes.items()}
+        for key, value in named.items():
+            if value is not None and TEXTURE in value.stated() and not looks.index.textures:
+                raise SimrealError(
+                    f"materials.{key}={TEXTURE} means your own textures. Give textures=FOLDER."
+                )
+
+    def draw(self, arrangement: Arrangement, draw: Draw) -> list[Material]:
+        """One material per object, in their order."""
+        objects = arrangement.objects
+        where = {
+            role: [index for index, placed in enumerate(objects) if placed.role == role]
+            for role in ("ground", "bin", "part", "clutter")
+        }
+        parts = self._draw_parts([objects[index] for index in where["part"]], draw)
+        materials = dict(zip(where["part"], parts, strict=True))
+        models = [(objects[index].mesh, materials[index]) for index in where["part"]]
+        # About what one view takes in, so that a texel is near a pixel in size.
+        view_m = max(4 * arrangement.part_size_m, 0.7 * np.ptp(arrangement.workspace, axis=0).max())
+        for role in ("ground", "bin", "clutter"):
+            records = []
+            for number, index in enumerate(where[role]):
+                own, placed = branch(draw, f"{role}/{number}"), objects[index]
+                name = self._draw_name(placed, role, own)
+                if name == PART_COLOR and models:
+                    materials[index] = self._like_part(models, own)
+                else:
+                    size_m = 1.3 * _size_m(placed) if role == "clutter" else float(view_m)
+                    materials[index] = self._make(name, size_m, own, draw)
+                records.append(own.record)
+            if records:
+                draw.note(role, as_columns(records) if role == "clutter" else brief(records[0]))
+        return [materials[index] for index in range(len(objects))]
+
+    def _draw_parts(self, parts: list[Placed], draw: Draw) -> list[Material]:
+        """Parts of a class come from one batch: one look, with small differences in wear."""
+        rows: dict[str, int] = {}
+        looks: list[Material] = []
+        look_records, part_records, materials = [], [], []
+        for number, placed in enumerate(parts):
+            own = branch(draw, f"part/{number}")
+            is_odd = own.value(self._config, "mismatch")
+            batch = f"odd/{number}" if is_odd else f"class/{placed.obj_id}"
+            if batch not in rows:
+                shared = branch(draw, batch)
+                shared.note("obj_id", placed.obj_id)
+                name = self._draw_name(placed, "parts", shared)
+                rows[batch] = len(looks)
+                looks.append(self._make(name, _size_m(placed), shared, draw))
+                look_records.append(shared.record)
+            materials.append(_vary(looks[own.note("look", rows[batch])], own))
+            part_records.append(own.record)
+        draw.note("part_looks", as_columns(look_records))
+        draw.note("parts", as_columns(part_records))
+        return materials
+
+    def _draw_name(self, placed: Placed, key: str, draw: Draw) -> str:
+        choices = self._by_class.get(placed.obj_id) or getattr(self._config, key)
+        if choices is None:
+            choices = usual_material(key, placed.mesh.has_color, len(self._looks.index.textures))
+        name = choices.sample(draw.quantile("material"), draw.strength, -math.inf, math.inf)
+        if name == OWN and not placed.mesh.has_color:
+            name = "grey_plastic"
+        return draw.note("material", name)
+
+    def _make(self, name: str, size_m: float, draw: Draw, scene: Draw) -> Material:
+        config = self._config
+        finish = FINISHES["colored_plastic" if name == PART_COLOR else name]
+        surface, metallic = self._surface(name, finish, draw, scene)
+        if name == TEXTURE and surface and surface.roughness:
+            finish = replace(finish, roughness=(0.8, 1.2))  # the map says how rough it is
+        smooth, rough = finish.roughness
+        roughness = (smooth + rough + spread(draw, "roughness") * (rough - smooth)) / 2
+        scale_m = size_m * draw.value(config, "texture_scale")
+        # Worn patches would hide the colours by which such a class is known.
+        wear = 0.5 if name == OWN else 1.0
+        dirt, scratches = wear * draw.value(config, "dirt"), wear * draw.value(config, "scratches")
+        wear_map = draw.note("wear", pick(draw, "wear", self._looks.variants("wear")))
+        return Material(
+            color=draw.note("color", self._jitter(_base_color(finish, draw), draw)),
+            roughness=draw.note("roughness", min(max(roughness, 0.05), 1.0)),
+            metallic=metallic,
+            specular=finish.specular,
+            mesh_color=name == OWN,
+            surface=surface,
+            tile_m=finish.tile * scale_m,
+            wear=self._looks.wear(wear_map) if dirt or scratches else None,
+            wear_tile_m=0.7 * scale_m,
+            dirt=dirt,
+            dirt_color=_DIRT_COLORS[draw.note("dirt_kind", pick(draw, "kind", len(_DIRT_COLORS)))],
+            scratches=scratches,
+            uv_offset=_uv_offset(draw),
+        )
+
+    def _surface(
+        self, name: str, finish: Finish, draw: Draw, scene: Draw
+    ) -> tuple[Surface | None, float]:
+        """A finish's maps, and how metallic it is."""
+        if name == TEXTURE:
+            textures = self._looks.index.textures
+            slot = pick(draw, "surface", _TEXTURES_PER_SCENE)
+            number = pick(scene, f"texture/{slot}", len(textures))
+            draw.note("surface", textures[number].name)
+            return self._looks.texture(number)
+        if finish.family is None:
+            return None, finish.metallic
+        variant = draw.note("surface", pick(draw, "surface", self._looks.variants(finish.family)))
+        return self._looks.surface(finish.family, variant), finish.metallic
+
+    def _jitter(self, color: Rgb, draw: Draw) -> Rgb:
+        brightness, tint = draw.value(self._config, "brightness"), draw.value(self._config, "tint")
+        hue = 2 * math.pi * draw.quantile("hue")
+        red, green, blue = (
+            value * math.exp(tint * math.cos(hue - channel * 2 * math.pi / 3))
+            for channel, value in enumerate(color)
+        )
+        if max(color) < 1 - 1e-9:  # a colour of 1 or more scales a map
+            brightness = min(brightness, _MAX_ALBEDO / max(red, green, blue))
+        return red * brightness, green * brightness, blue * brightness
+
+    def _like_part(self, models: list[tuple[Mesh, Material]], draw: Draw) -> Material:
+        """Only shape then tells this clutter from a part."""
+        mesh, material = models[draw.note("like_part", int(draw.quantile("like") * len(models)))]
+        if mesh.key not in self._mean_colors:
+            self._mean_colors[mesh.key] = _mean_color(mesh)
+        own = self._mean_colors[mesh.key] if material.mesh_color else (1.0, 1.0, 1.0)
+        red, green, blue = (a * b for a, b in zip(own, material.color, strict=True))
+        color = draw.note("color", self._jitter((red, green, blue), draw))
+        return replace(material, color=color, mesh_color=False, uv_offset=_uv_offset(draw))
+
+
+def _class_id(key: str, classes: Mapping[int, str]) -> int:
+    ids = {name.casefold(): obj_id for obj_id, name in classes.items()}
+    ids = {str(obj_id): obj_id for obj_id in classes} | ids
+    ids |= {name: obj_id for obj_id, name in classes.items()}
+    if (found := ids.get(key, ids.get(key.casefold()))) is not None:
+        return found
+    nearest = difflib.get_close_matches(key, list(classes.values()), 5, 0)
+    raise SimrealError(
+        f"materials.classes: no class has the name or id {key!r}. "
+        f"The nearest names are: {', '.join(nearest)}."
+    )
+
+
+def _size_m(placed: Placed) -> float:
+    low, high = placed.mesh.bounds
+    return float(((high - low) * placed.scale).max())
+
+
+def _uv_offset(draw: Draw) -> tuple[float, float]:
+    offset = round(spread(draw, "u") % 1, 2), round(spread(draw, "v") % 1, 2)
+    return draw.note("uv_offset", offset)
+
+
+def _vary(look: Material, draw: Draw) -> Material:
+    shade = draw.note("shade", math.exp(0.08 * spread(draw, "shade")))
+    wear = draw.note("wear", math.exp(0.5 * spread(draw, "wear")))
+    red, green, blue = look.color
+    return replace(
+        look,
+        color=(red * shade, green * shade, blue * shade),
+        dirt=min(look.dirt * wear, 1.0),
+        scratches=min(look.scratches * wear, 1.0),
+        uv_offset=_uv_offset(draw),
+    )
+
+
+def _base_color(finish: Finish, draw: Draw) -> Rgb:
+    if finish.colors is None:
+        saturation = min(max(0.55 + 0.42 * spread(draw, "saturation"), 0), 1)
+        value = min(max(0.62 + 0.33 * spread(draw, "value"), 0.05), 1)
+        shown = colorsys.hsv_to_rgb((0.6 + spread(draw, "any_hue") / 2) % 1, saturation, value)
+        red, green, blue = (0.01 + 0.9 * channel**2.2 for channel in shown)
+    else:
+        share = 0.5 + spread(draw, "shade") / 2
+        red, green, blue = (a * (b / a) ** share for a, b in zip(*finish.colors, strict=True))
+    return red, green, blue
+
+
+def _mean_color(mesh: Mesh) -> Rgb:
+    """Linear. A texture is read at the vertices, as much of an atlas is empty."""
+    color = np.ones((len(mesh.vertices), 3)) if mesh.colors is None else mesh.colors
+    if mesh.texture is not None and mesh.uv is not None:
+        pixels = mesh.texture.pixels
+        rows = (-mesh.uv[:, 1] % 1 * (pixels.shape[0] - 1)).astype(int)
+        columns = (mesh.uv[:, 0] % 1 * (pixels.shape[1] - 1)).astype(int)
+        color = color * (pixels[rows, columns] / 255) ** 2.2
+    red, green, blue = np.maximum(color.mean(axis=0), 1e-3).tolist()
+    return red, green, blue
