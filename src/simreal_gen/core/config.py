@@ -30,7 +30,11 @@ def load_config(model: type[S], *layers: Mapping[str, Any]) -> S:
     Keys are dotted or nested, and values typed or text. A layer's `config` names a YAML file
     that goes under its other keys. Sections merge key by key; any other value is replaced whole.
     """
-    settings = merge_layers(model, *layers)
+    return build_config(model, merge_layers(model, *layers))
+
+
+def build_config(model: type[S], settings: dict[Key, Setting]) -> S:
+    """Validate merged layers."""
     tree: dict[str, Any] = {}
     for key, setting in settings.items():
         _insert(model, tree, key, setting.value)

@@ -1,10 +1,28 @@
 """Files that appear whole or not at all."""
 
+import errno
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from simreal_gen.core.errors import SimrealError
+
 PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write `path` into an error that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cause = "the disk is full. Free some space, then run the same command again"
+        else:
+            cause = f"cannot be written ({error.strerror}). Choose another out="
+        raise SimrealError(f"{path}: {cause}.") from None
 
 
 def partial_path(path: Path) -> Path:

@@ -1,7 +1,7 @@
 """Labels drawn over images. Each function returns a new uint8 image."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -45,7 +45,7 @@ def _draw_label(image: Array, text: str, x: int, y: int, color: Color) -> None:
     cv2.putText(image, text, (x + 2, y - 3), _FONT, _FONT_SCALE, (0, 0, 0), 1, cv2.LINE_AA)
 
 
-def mask_layer(shape: Sequence[int], masks: Sequence[Array], colors: Sequence[Color]) -> Array:
+def mask_layer(shape: Sequence[int], masks: Iterable[Array], colors: Sequence[Color]) -> Array:
     """(H, W, 4) RGBA: each mask half transparent, inside an opaque outline."""
     ids = np.zeros(shape[:2], np.uint16)
     for index, mask in enumerate(masks):

@@ -11,7 +11,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import write_atomically
+from simreal_gen.core.files import write_atomically, writing
 
 GENERATOR_MARK = '<meta name="generator" content="simreal-gen">'
 
@@ -27,12 +27,10 @@ def write_page(path: str | os.PathLike[str], template_name: str, **context: Any)
     )
     page = environment.get_template(template_name).render(**context)
     path = Path(path)
-    try:
+    with writing(path):
         require_replaceable(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, page.encode(errors="replace"))
-    except OSError as error:
-        raise SimrealError(f"{path}: cannot be written ({error.strerror}).") from None
 
 
 def require_replaceable(path: Path) -> None:

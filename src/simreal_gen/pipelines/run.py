@@ -1,0 +1,165 @@
+"""`run`: from CAD files to a folder of shards."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from simreal_gen.assets.library import AssetIndex, AssetLibrary, prepare_assets
+from simreal_gen.assets.models_export import write_models
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.machine import usable_cores, usable_memory_bytes
+from simreal_gen.datasets.manifest import ClassEntry, Manifest
+from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
+from simreal_gen.pipelines.run_folder import RunFolder, earlier_set, open_folder, require_same
+from simreal_gen.pipelines.run_plan import MAX_JOB_VIEWS, Plan
+from simreal_gen.pipelines.run_progress import Progress, format_duration, format_size
+from simreal_gen.pipelines.run_schedule import Scheduler, jobs_under_way
+from simreal_gen.pipelines.run_signals import Interrupted, StopRequest, stop_request
+from simreal_gen.randomizers.compose import SceneDrawer
+
+WORKER_MEMORY_BYTES = 1.5e9
+SAMPLE_BYTES = 1e6  # generous for 640 x 480; what overflows the object store spills to disk
+SMALLEST_STORE_BYTES = 1e8
+# A back end in its own process retries a view that times out, which the worker must outlast.
+EXTERNAL_DEADLINE_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """The set as it stands, and how this call went."""
+
+    out: Path
+    images: int
+    shards: int
+    size_bytes: int
+    redrawn_scenes: int
+    seconds: float
+    first_images_s: float | None  # None if there was nothing to make
+    peak_worker_bytes: int
+
+    def __str__(self) -> str:
+        redrawn = f" Scenes drawn again: {self.redrawn_scenes:,}." if self.redrawn_scenes else ""
+        gallery = f"\nGallery: {self.out / 'preview.html'}" if self.images else ""
+        return (
+            f"{self.out} holds {self.images:,} images in {self.shards:,} shards "
+            f"({format_size(self.size_bytes)}), after {format_duration(self.seconds)}."
+            f"{redrawn}{gallery}"
+        )
+
+
+def run(**keys: Any) -> RunResult:
+    """Generate a set, or continue the one in `out`. `simreal-gen run --help` lists the keys.
+
+    On Ctrl-C or SIGTERM, finished shards are kept and `KeyboardInterrupt` is raised.
+    """
+    progress = Progress()
+    config = load_run_config(keys)
+    if earlier := earlier_set(config.folder):
+        require_same(config.folder, earlier.config, deciding_keys(config))
+    with stop_request() as stop, ExitStack() as stack:
+        with stop.at_once():
+            assets = prepare_assets(config, progress.say)
+            library = AssetLibrary(assets)
+            drawer = SceneDrawer(config, library)
+        folder = stack.enter_context(open_folder(config.folder, _describe(config, assets, drawer)))
+        progress.log_to(folder.log)
+        try:
+            with stop.at_once():
+                plan = folder.plan(progress.say)
+                folder.begin(config_yaml(config), partial(write_models, library.parts))
+            if plan.missing:
+                _generate(config, assets, drawer.prepare, plan, folder, progress, stop)
+        except SimrealError as error:
+            progress.log(f"Stopped: {error}")
+            raise
+        finally:
+            progress.close()
+        folder.close()
+        _write_gallery(folder, progress)
+        result = _result(folder, progress)
+        progress.log(str(result).splitlines()[0])
+    if stop.is_set():
+        raise Interrupted(f"Stopped. {result}\nThe same command goes on.", stop.signal_number)
+    return result
+
+
+def _describe(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> Manifest:
+    return Manifest(
+        generator_version=version("simreal-gen"),
+        n=config.n,
+        views=config.views,
+        shard_size=config.shard_size,
+        outputs=config.outputs,
+        classes=tuple(ClassEntry(id=i, name=name) for i, name in sorted(assets.classes.items())),
+        assets=dict(sorted({**assets.hashes, **drawer.hashes}.items())),
+        config=deciding_keys(config),
+    )
+
+
+def _generate(
+    config: RunConfig,
+    assets: AssetIndex,
+    prepare_scenes: Callable[[Callable[[str], None]], object],
+    plan: Plan,
+    folder: RunFolder,
+    progress: Progress,
+    stop: StopRequest,
+) -> None:
+    from simreal_gen.augment.capture import warm_up
+    from simreal_gen.generators.frames import preflight
+    from simreal_gen.pipelines.ray_pool import open_pool
+    from simreal_gen.pipelines.run_worker import Worker
+
+    workers = min(config.workers or default_workers(), plan.missing)
+    needs_gpu = config.backend == "replicator"
+    with open_pool(Worker, workers, _store_bytes(config, workers), needs_gpu) as pool:
+        with stop.at_once():
+            prepare_scenes(progress.say)
+            preflight(config.backend, config.render)
+            warm_up()
+        pool.start(config, assets)
+        progress.begin(plan.n, plan.missing, pool.size, folder.path)
+        factor = 1 if config.backend == "trace" else EXTERNAL_DEADLINE_FACTOR
+        deadline_s = factor * config.render.timeout_s
+        path = folder.path.absolute()
+        Scheduler(plan, pool, path, folder.commit, progress, deadline_s).run(stop.is_set)
+
+
+def default_workers() -> int:
+    """One a core, unless memory holds fewer."""
+    return max(1, min(usable_cores(), int(usable_memory_bytes() / WORKER_MEMORY_BYTES)))
+
+
+def _store_bytes(config: RunConfig, workers: int) -> int:
+    """Room for the jobs under way. Ray's own default is 30 % of the memory."""
+    needed = jobs_under_way(workers) * min(config.views, MAX_JOB_VIEWS) * SAMPLE_BYTES
+    return int(max(SMALLEST_STORE_BYTES, min(needed, usable_memory_bytes() / 10)))
+
+
+def _write_gallery(folder: RunFolder, progress: Progress) -> None:
+    from simreal_gen.reports.preview import write_preview
+
+    if folder.manifest.shards:
+        try:
+            write_preview(folder.path, folder.path / "preview.html")
+        except SimrealError as error:
+            progress.say(f"Warning: the images are safe, but there is no new gallery. {error}")
+
+
+def _result(folder: RunFolder, progress: Progress) -> RunResult:
+    manifest = folder.manifest
+    return RunResult(
+        out=folder.path,
+        images=manifest.count,
+        shards=len(manifest.shards),
+        size_bytes=sum(shard.size_bytes for shard in manifest.shards),
+        redrawn_scenes=sum(shard.redrawn_scenes for shard in manifest.shards),
+        seconds=time.monotonic() - progress.started_at,
+        first_images_s=progress.first_images_s,
+        peak_worker_bytes=progress.peak_worker_bytes,
+    )

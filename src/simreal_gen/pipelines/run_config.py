@@ -1,0 +1,120 @@
+"""The keys of `run`, its presets, and the forms in which a run stores them."""
+
+import os
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import yaml
+from pydantic import Field, field_validator
+
+from simreal_gen.assets.library import AssetConfig
+from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.stage import Augment
+from simreal_gen.core.config import (
+    CONFIG_FORMAT_VERSION,
+    build_config,
+    merge_layers,
+    read_config_file,
+)
+from simreal_gen.core.keys import is_text, walk_keys
+from simreal_gen.core.section import Count, Section
+from simreal_gen.datasets.format import ImageFormat, Output
+from simreal_gen.generators.renderer import Backend, RenderConfig
+from simreal_gen.randomizers.compose import SceneConfig
+
+Preset = Literal["bin_pick", "tabletop"]
+
+# A run may be continued with other values of these, as they do not change a sample.
+_OPERATIONAL = ("n", "out", "workers", "render.timeout_s", "render.restart_scenes", "render.python")
+_HEADER = "# Each run into this folder writes this file. Use it again as config=FILE.\n"
+
+
+class _JobKeys(Section):
+    scene: Preset = Field(
+        description="The preset that the other keys change: bin_pick or tabletop."
+    )
+    n: Count = Field(ge=1, le=10**10, description="How many images to make, such as 2000 or 1e6.")
+    out: str | None = Field(
+        None, description="A new or empty folder, or a set to continue. Default: out/<scene>."
+    )
+    seed: Count = Field(0, ge=0, lt=2**63, description="The same seed gives the same images.")
+    workers: Count | None = Field(
+        None, ge=1, le=4096, description="Default: one a core, as far as memory allows."
+    )
+    views: Count = Field(8, ge=1, le=1000, description="Images of each scene.")
+    shard_size: Count = Field(256, ge=1, le=100_000, description="Images in each tar file.")
+    outputs: tuple[Output, ...] = Field(
+        ("rgb", "depth", "masks"), description="What to store besides boxes and poses."
+    )
+    image_format: ImageFormat = Field("jpg", description="How colour is stored; png is lossless.")
+    strength: float = Field(
+        1.0, ge=0, le=10, description="Scales all ranges: 0 is nominal, 1 as stated, 2 wider."
+    )
+    backend: Backend = Field("trace", description="The renderer.")
+
+    @field_validator("outputs")
+    @classmethod
+    def _in_standard_order(cls, outputs: tuple[Output, ...]) -> tuple[Output, ...]:
+        if "rgb" not in outputs:
+            raise ValueError("every sample has an image, so the list needs rgb")
+        return tuple(output for output in get_args(Output) if output in outputs)
+
+
+class RunConfig(SceneConfig, AssetConfig, _JobKeys):
+    """Everything that decides a data set."""
+
+    sensor: Sensor = Sensor()
+    augment: Augment = Augment()
+    render: RenderConfig = RenderConfig()
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.out or f"out/{self.scene}")
+
+    @staticmethod
+    def presets() -> dict[str, dict[str, Any]]:
+        """The keys that each `scene` sets."""
+        folder = Path(__file__).with_name("presets")
+        return {name: read_config_file(folder / f"{name}.yaml") for name in get_args(Preset)}
+
+
+def load_run_config(keys: Mapping[str, Any]) -> RunConfig:
+    """The preset, then `config=FILE`, then the keys; with paths made absolute for the workers."""
+    settings = merge_layers(RunConfig, keys)
+    scene = settings[("scene",)].value if ("scene",) in settings else None
+    settings = merge_layers(RunConfig, RunConfig.presets().get(str(scene), {})) | settings
+    config = build_config(RunConfig, settings)
+    absolute = {key: os.path.abspath(path) for key, path in _input_paths(config).items()}
+    return build_config(RunConfig, settings | merge_layers(RunConfig, absolute))
+
+
+def _input_paths(config: RunConfig) -> dict[str, str]:
+    """The free-text keys that name a file or a folder. Their content is known by its hash."""
+    texts = (key for key, field in walk_keys(RunConfig) if is_text(field.annotation))
+    values = {key: _at(config, key) for key in texts if key != "out"}
+    return {
+        key: os.fspath(value)
+        for key, value in values.items()
+        if isinstance(value, str | os.PathLike) and os.path.exists(value)
+    }
+
+
+def _at(config: RunConfig, key: str) -> Any:
+    return reduce(getattr, key.split("."), config)
+
+
+def deciding_keys(config: RunConfig) -> dict[str, Any]:
+    """The dotted keys that must stay the same for a set to be continued."""
+    tree = config.model_dump(mode="json")
+    ignored = {*_OPERATIONAL, *_input_paths(config)}
+    keys = (key for key, _ in walk_keys(RunConfig) if key not in ignored)
+    return {key: reduce(dict.__getitem__, key.split("."), tree) for key in keys}
+
+
+def config_yaml(config: RunConfig) -> str:
+    """Every key with its value, less `workers`, which suits only this machine."""
+    tree = config.model_dump(mode="json", exclude={"workers"})
+    tree = {"format_version": CONFIG_FORMAT_VERSION, **tree, "out": os.path.abspath(config.folder)}
+    return _HEADER + yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=200)

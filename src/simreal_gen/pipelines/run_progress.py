@@ -1,0 +1,141 @@
+"""What a run tells its user: messages, an early estimate and progress, also kept in a log."""
+
+import shutil
+import statistics
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from tqdm import tqdm
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.pipelines.run_plan import Job
+
+if TYPE_CHECKING:
+    from simreal_gen.pipelines.run_samples import JobReport
+
+LINE_INTERVAL_S = 15
+# The run stops when at least this many draws, and this share of all draws, have failed.
+MANY_FAILED_DRAWS, MANY_FAILED_SHARE = 50, 0.75
+
+
+def format_size(size_bytes: float) -> str:
+    scale, unit = next(
+        ((s, u) for s, u in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB")) if size_bytes >= s),
+        (1e3, "kB"),
+    )
+    return f"{size_bytes / scale:,.1f} {unit}"
+
+
+def format_duration(seconds: float) -> str:
+    for scale, unit in ((86400, "days"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * scale:
+            return f"{seconds / scale:,.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+class Progress:
+    """Writes to standard error: a bar on a terminal, plain lines elsewhere."""
+
+    def __init__(self) -> None:
+        self.started_at = time.monotonic()
+        self.first_images_s: float | None = None
+        self.peak_worker_bytes = 0
+        self._log: BinaryIO | None = None
+        self._unlogged: list[str] = []
+        self._bar: Any = None
+        self._first_reports: list[JobReport] = []
+        self._failed_draws: Counter[str] = Counter()
+        self._scenes = self._made = 0
+
+    def say(self, message: str) -> None:
+        self.log(message)
+        # A closed terminal or pipe must not end a long run.
+        with suppress(OSError):
+            tqdm.write(message, file=sys.stderr)
+
+    def log(self, message: str) -> None:
+        if message:
+            now = datetime.now().astimezone().isoformat(timespec="seconds")
+            self._unlogged.append(f"{now} {message}\n")
+        if self._log is not None and not self._log.closed:
+            with suppress(OSError):
+                self._log.write("".join(self._unlogged).encode(errors="replace"))
+            self._unlogged.clear()
+
+    def log_to(self, file: BinaryIO) -> None:
+        """From now on, and for what has been said so far."""
+        self._log = file
+        self.log("")
+
+    def begin(self, total: int, missing: int, workers: int, folder: Path) -> None:
+        self._total, self._missing, self._workers, self._folder = total, missing, workers, folder
+        self._began_at = self._last_line_at = time.monotonic()
+        self.say(f"Making {missing:,} images in {folder} on {workers} worker{'s' * (workers > 1)}.")
+        if sys.stderr is not None and sys.stderr.isatty():
+            self._bar = tqdm(
+                total=total, initial=total - missing, unit="image", smoothing=0.05, leave=False
+            )
+
+    def made(self, job: Job, report: "JobReport") -> None:
+        if self.first_images_s is None:
+            self.first_images_s = time.monotonic() - self.started_at
+            self._began_at = time.monotonic() - report.wall_s
+            self.say(f"First images after {format_duration(self.first_images_s)}.")
+        self._made += report.images
+        self._scenes += job.views.start == 0
+        self.peak_worker_bytes = max(self.peak_worker_bytes, report.peak_memory_bytes)
+        if self._bar is not None:
+            self._bar.update(report.images)
+        self._count_failed_draws(job, report)
+        if len(self._first_reports) < 2 * self._workers:
+            self._first_reports.append(report)
+            if len(self._first_reports) == 2 * self._workers:
+                self._estimate()
+
+    def _count_failed_draws(self, job: Job, report: "JobReport") -> None:
+        for reason in report.failed_draws:
+            self.log(f"Scene {job.scene} is drawn again: {reason}")
+            self._failed_draws[reason] += 1
+        failed = self._failed_draws.total() if report.failed_draws else 0
+        if failed >= max(MANY_FAILED_DRAWS, MANY_FAILED_SHARE * (failed + self._scenes)):
+            raise SimrealError(
+                f"{failed} of {failed + self._scenes} scenes could not be built. "
+                f"Most often: {self._failed_draws.most_common(1)[0][0]}"
+            )
+
+    def _estimate(self) -> None:
+        reports = self._first_reports
+        # A worker's first job also loads kernels and assets, so only the later half is timed.
+        image_s = statistics.fmean(r.wall_s / r.images for r in reports[self._workers :])
+        time_s = image_s * (self._missing - self._made) / self._workers
+        needed = self._missing * sum(r.size_bytes for r in reports) / self._made
+        free = shutil.disk_usage(self._folder).free
+        self.say(
+            f"Expect about {format_duration(time_s)} more, and {format_size(needed)} of disk "
+            f"({format_size(free)} free)."
+        )
+        if needed > free:
+            self.say(
+                f"Warning: only about {int(self._missing * free / needed):,} images will fit. The "
+                "run then stops and keeps its finished shards. outputs=[rgb] needs far less room."
+            )
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        if now - self._last_line_at < LINE_INTERVAL_S:
+            return
+        self._last_line_at = now
+        done = self._total - self._missing + self._made
+        line = f"{done:,} of {self._total:,} images ({done / self._total:.1%})"
+        if rate := self._made / (now - self._began_at):
+            line += f", {rate:.3g} a second, {format_duration((self._total - done) / rate)} left"
+        (self.say if self._bar is None else self.log)(line)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

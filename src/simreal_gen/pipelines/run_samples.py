@@ -1,0 +1,90 @@
+"""From a scene's index to its samples: every stage in one process, without Ray."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from simreal_gen.assets.library import AssetIndex, AssetLibrary
+from simreal_gen.augment.capture import capture
+from simreal_gen.core.draw import Streams
+from simreal_gen.core.errors import SceneError, SimrealError
+from simreal_gen.core.machine import peak_memory_bytes
+from simreal_gen.core.timing import Stopwatch
+from simreal_gen.datasets.encode import encode_sample
+from simreal_gen.datasets.format import sample_key
+from simreal_gen.datasets.writer import pack_sample
+from simreal_gen.generators.frames import FrameMaker
+from simreal_gen.pipelines.run_config import RunConfig
+from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.scene.frame import Frame
+from simreal_gen.scene.scene import Scene
+
+# High enough that a config whose draws fail half the time still gets through a million images.
+MAX_DRAWS = 25
+
+
+@dataclass(frozen=True)
+class JobReport:
+    """What the driver learns of a job. The samples themselves never pass through it."""
+
+    images: int
+    size_bytes: int
+    wall_s: float
+    failed_draws: tuple[str, ...] = ()  # the reasons; only from the job that has view 0
+    peak_memory_bytes: int = 0
+
+
+class SampleMaker:
+    """Holds a worker's assets and renderer. A sample does not depend on what it made before."""
+
+    def __init__(self, config: RunConfig, assets: AssetIndex) -> None:
+        self.stopwatch = Stopwatch()
+        self._config = config
+        self._drawer = SceneDrawer(config, AssetLibrary(assets))
+        self._frames = FrameMaker(config.backend, config.render, self.stopwatch)
+
+    def make(self, scene_index: int, views: Sequence[int]) -> tuple[JobReport, bytes]:
+        """Some views of a scene, as tar records."""
+        start = time.monotonic()
+        scene, streams, failed = self.draw(scene_index)
+        records = []
+        for view, frame in zip(views, self._frames.frames(scene, views), strict=True):
+            members = self._members(frame, streams, view, len(failed))
+            with self.stopwatch("encode"):
+                records.append(pack_sample(sample_key(scene_index, view), members))
+        with self.stopwatch("encode"):
+            payload = b"".join(records)
+        wall_s, failed = time.monotonic() - start, failed if views[0] == 0 else ()
+        return JobReport(len(views), len(payload), wall_s, failed, peak_memory_bytes()), payload
+
+    def draw(self, scene_index: int) -> tuple[Scene, Streams, tuple[str, ...]]:
+        """The first draw of a scene that can be built, and why those before it could not."""
+        config, failed = self._config, list[str]()
+        for attempt in range(MAX_DRAWS):
+            streams = Streams(config.seed, scene_index, config.strength, attempt)
+            try:
+                scene = self._drawer.draw(streams, config.views, self.stopwatch)
+                return scene, streams, tuple(failed)
+            except SceneError as error:
+                failed.append(str(error))
+        raise SimrealError(
+            f"scene {scene_index} could not be built in {MAX_DRAWS} draws. The last: {failed[-1]}"
+        )
+
+    def _members(self, frame: Frame, streams: Streams, view: int, attempt: int) -> dict[str, bytes]:
+        config = self._config
+        depth = "depth" in config.outputs
+        image = capture(frame, config.sensor, config.augment, streams, view, self.stopwatch, depth)
+        with self.stopwatch("encode"):
+            return encode_sample(
+                frame.camera,
+                frame.labels.parts,
+                image.rgb,
+                image.depth_m,
+                {"seed": config.seed, "attempt": attempt, **streams.params(view)},
+                config.outputs,
+                config.image_format,
+            )
+
+    def close(self) -> None:
+        self._frames.close()

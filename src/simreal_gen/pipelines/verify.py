@@ -1,0 +1,58 @@
+"""`verify`: is a set whole?"""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from tqdm import tqdm
+
+from simreal_gen.core.config import load_config
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.machine import usable_cores
+from simreal_gen.core.section import Section
+
+
+class VerifyConfig(Section):
+    data: str = Field(description="A folder that `run` wrote.")
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    data: Path
+    images: int
+    shards: int
+
+    def __str__(self) -> str:
+        return f"{self.data} is whole: {self.images:,} images in {self.shards:,} shards."
+
+
+def verify(**keys: Any) -> VerifyResult:
+    """Check counts, hashes and decoding. Raises `SimrealError`, naming each bad shard."""
+    from simreal_gen.datasets.manifest import read_manifest
+    from simreal_gen.datasets.verify import shard_fault
+
+    folder = Path(load_config(VerifyConfig, keys).data)
+    manifest = read_manifest(folder)
+    # Hashing and image decoding release the interpreter's lock.
+    threads = ThreadPoolExecutor(usable_cores())
+    try:
+        checks = threads.map(partial(shard_fault, folder, manifest), manifest.shards)
+        found = list(tqdm(checks, total=len(manifest.shards), unit="shard", disable=None, delay=1))
+    finally:
+        threads.shutdown(cancel_futures=True)
+    faults = [f"{s.name}: {f}" for s, f in zip(manifest.shards, found, strict=True) if f]
+    listed = {shard.name for shard in manifest.shards}
+    strays = sorted(path.name for path in folder.glob("shard-*.tar") if path.name not in listed)
+    faults += [f"{name}: the manifest does not list it" for name in strays]
+    if manifest.shards and not (folder / "models" / "models_info.json").is_file():
+        faults.append("models/models_info.json: it is missing; remove what is left of models/")
+    if not manifest.complete:
+        sound = "" if faults else ", all sound"
+        faults.append(f"the run is unfinished: {manifest.count:,} of {manifest.n:,} images{sound}")
+    if faults:
+        fix = f"To make only what is missing or bad: simreal-gen run config={folder}/config.yaml"
+        raise SimrealError("\n  ".join([f"{folder} is not whole:", *faults]) + f"\n{fix}")
+    return VerifyResult(folder, manifest.count, len(manifest.shards))

@@ -1,0 +1,91 @@
+"""The gallery of a set: images with layers of labels, and statistics."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cv2
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.datasets.reader import Sample, read_shard
+from simreal_gen.datasets.rle import decode_rle
+from simreal_gen.reports.label_statistics import MIN_VISIBLE, label_statistics
+from simreal_gen.reports.overlays import class_color, color_depth, mask_layer
+from simreal_gen.reports.page import image_uri, write_page
+
+# Statistics come from about this many images, so that a huge set takes no longer.
+COUNTED_IMAGES = 2048
+LONGEST_SIDE_PX = 960
+
+T = TypeVar("T")
+
+
+def write_preview(folder: Path, path: Path, shown: int = 24) -> None:
+    """Show images spread evenly over the finished shards."""
+    manifest = read_manifest(folder)
+    if not manifest.shards:
+        raise SimrealError(f"{folder} has no finished shard yet. Let its run go on for longer.")
+    entries = _spread(manifest.shards, -(-COUNTED_IMAGES // manifest.shard_size))
+    samples = [s for entry in entries for s in read_shard(folder / entry.name, entry.count)]
+    samples = _spread(samples, COUNTED_IMAGES)
+    names = manifest.class_names
+    write_page(
+        path,
+        "preview.html",
+        name=folder.resolve().name,
+        manifest=manifest,
+        statistics=label_statistics(samples),
+        min_visible=MIN_VISIBLE,
+        colors={obj_id: _css_color(obj_id) for obj_id in names},
+        tiles=[_tile(sample, names) for sample in _spread(samples, shown)],
+    )
+
+
+def _spread(items: Sequence[T], count: int) -> list[T]:
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def _css_color(obj_id: int) -> str:
+    return "#{:02x}{:02x}{:02x}".format(*class_color(obj_id))
+
+
+def _tile(sample: Sample, names: dict[int, str]) -> dict[str, Any]:
+    rgb, depth = sample.rgb(), sample.depth()
+    ids = [pose["obj_id"] for pose in sample.json("gt")]
+    instances = [
+        {**info, "name": names.get(obj_id, obj_id), "color": _css_color(obj_id)}
+        for obj_id, info in zip(ids, sample.json("gt_info"), strict=True)
+    ]
+    return {
+        "key": sample.key,
+        "width": rgb.shape[1],
+        "height": rgb.shape[0],
+        "rgb": image_uri(_shrunk(rgb, cv2.INTER_AREA), quality=90),
+        "depth": None if depth is None else image_uri(color_depth(_shrunk(depth)), quality=70),
+        "masks": _mask_uri(sample, _shrunk(rgb).shape, ids),
+        "instances": instances,
+        "visible": sum(instance["visib_fract"] >= MIN_VISIBLE for instance in instances),
+        "params": json.dumps(sample.json("params"), ensure_ascii=False),
+    }
+
+
+def _mask_uri(sample: Sample, shape: Sequence[int], ids: list[int]) -> str | None:
+    if "mask_visib.json" not in sample.spans:
+        return None
+    # One at a time: hundreds of large masks would not fit in memory together.
+    runs = sample.json("mask_visib").values()
+    masks = (_shrunk(decode_rle(rle).view(np.uint8)) for rle in runs)
+    return image_uri(mask_layer(shape, masks, [class_color(obj_id) for obj_id in ids]))
+
+
+def _shrunk(image: Array, interpolation: int = cv2.INTER_NEAREST_EXACT) -> Array:
+    scale = LONGEST_SIDE_PX / max(image.shape[:2])
+    if scale >= 1:
+        return image
+    size = [max(round(side * scale), 1) for side in image.shape[1::-1]]
+    return cv2.resize(image, size, interpolation=interpolation)
