@@ -1,0 +1,36 @@
+"""CoACD as a program: a mesh on standard input, convex pieces into the file that is named.
+
+In a process of its own it can use one thread, which makes it repeatable, and neither its output
+nor a crash reaches the caller.
+"""
+
+import io
+import sys
+
+import numpy as np
+
+
+def main() -> None:
+    import coacd
+
+    mesh = np.load(io.BytesIO(sys.stdin.buffer.read()))
+    coacd.set_log_level("off")
+    # A coarse remesh and a shallow search: the pieces only say where to cut, and the caller
+    # fits them to the true surface and merges them.
+    pieces = coacd.run_coacd(
+        coacd.Mesh(mesh["vertices"], mesh["faces"]),
+        threshold=0.18,
+        preprocess_mode="on",
+        preprocess_resolution=20,
+        resolution=300,
+        mcts_nodes=5,
+        mcts_iterations=15,
+        mcts_max_depth=1,
+        merge=False,
+        seed=0,
+    )
+    np.savez(sys.argv[1], *[vertices for vertices, _ in pieces])
+
+
+if __name__ == "__main__":
+    main()

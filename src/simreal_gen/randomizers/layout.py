@@ -1,0 +1,98 @@
+"""The `layout` factor: which parts a scene has, and what they lie in or on."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from simreal_gen.assets.units import Unit
+from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uniform
+from simreal_gen.core.draw import Draw
+from simreal_gen.core.section import Factor, ranged
+
+MAX_COUNT = 1000
+_Length = Annotated[float, Field(ge=0.001, le=20)]
+
+
+class Layout(Factor):
+    kind: Literal["bin", "table"] = Field("bin", description="Parts in a bin, or on a surface.")
+    count: Distribution | None = ranged(
+        None,
+        "Parts in a scene. Automatic: 0 to 60 in a bin; on a table 3 to 24, by the classes.",
+        low=0,
+        high=MAX_COUNT,
+        integer=True,
+    )
+    mix: Distribution | None = ranged(
+        None,
+        "`mixed` classes or a `single` one. Automatic: single in 30 % of bins and 5 % of tables.",
+        options=("mixed", "single"),
+    )
+    coverage: Distribution | None = ranged(
+        None,
+        "The parts' summed outlines over the area they lie on, which sets that area. "
+        "Automatic: 0.4 to 1.8 in a bin (above 1 is a heap), 0.08 to 0.5 on a table.",
+        low=0.01,
+        high=10,
+    )
+    pose: Distribution = ranged(
+        Choice(["stable"]),
+        "On a table: `upright` (the model's +Z up), `stable` (any resting pose) or `dropped`.",
+        options=("upright", "stable", "dropped"),
+    )
+    tilt_deg: Distribution = ranged(
+        Uniform(0, 15, nominal=0),
+        "How far an upright part leans. One in four does.",
+        low=0,
+        high=90,
+    )
+    bin: str | None = Field(None, description="A mesh file of your own bin, open towards +Z.")
+    bin_unit: Unit | None = Field(None, description="The unit of `layout.bin`, as for `unit`.")
+    bin_size_m: tuple[_Length, _Length, _Length] | None = Field(
+        None, description="Inner length, width and depth of the random bin. Automatic: to fit."
+    )
+
+    @model_validator(mode="after")
+    def _one_bin(self) -> "Layout":
+        if self.bin is not None and self.bin_size_m is not None:
+            raise ValueError("layout.bin has its own size; leave out layout.bin_size_m")
+        if self.kind == "table" and (self.bin is not None or self.bin_size_m is not None):
+            raise ValueError("a table has no bin; leave out the bin, or set layout.kind=bin")
+        return self
+
+
+def with_defaults(layout: Layout, classes: int) -> Layout:
+    """The layout with its automatic ranges filled in."""
+    if layout.kind == "bin":
+        defaults = {
+            "count": Uniform(0, 60, nominal=25),
+            "mix": Choice(["mixed", "single"], weights=[7, 3]),
+            "coverage": LogUniform(0.4, 1.8),
+        }
+    else:
+        # Most classes in most scenes, but few enough that each part is large in the image.
+        fewest, most = np.clip([0.75 * classes, 1.75 * classes], (3, 8), (12, 24)).round().tolist()
+        defaults = {
+            "count": Uniform(fewest, most),
+            "mix": Choice(["mixed", "single"], weights=[19, 1]),
+            "coverage": LogUniform(0.08, 0.5, nominal=0.25),
+        }
+    return layout.model_copy(
+        update={key: value for key, value in defaults.items() if getattr(layout, key) is None}
+    )
+
+
+def draw_parts(layout: Layout, diameters_m: Sequence[float], draw: Draw) -> tuple[list[int], float]:
+    """The scene's parts as indices, and their typical diameter, which an empty scene has too."""
+    count, single = draw.value(layout, "count"), draw.value(layout, "mix") == "single"
+    order = draw.rng.permutation(len(diameters_m))[: max(count, 1)].tolist()
+    if single:
+        order = order[:1]
+    elif draw.quantile("alike") < 0.7:
+        # Beside much larger parts a small one covers a few pixels, so most scenes keep to a band.
+        first_m = diameters_m[order[0]]
+        alike = [index for index in order if 1 / 3 <= diameters_m[index] / first_m <= 3]
+        order = alike if len(alike) > 1 else order
+    chosen = [order[index] for index in draw.rng.permutation(count) % len(order)]
+    return chosen, float(np.median([diameters_m[index] for index in chosen or order]))

@@ -1,0 +1,64 @@
+"""Stands solids on the ground around the origin."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from simreal_gen.assets.collision import Solid
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.draw import Draw
+from simreal_gen.randomizers import rotations
+from simreal_gen.randomizers.heightmap import HeightMap
+from simreal_gen.randomizers.layout import Layout
+from simreal_gen.randomizers.simulation import Body
+
+_CELLS_PER_PART = 24
+_PLACES = 32
+_LEANING_SHARE = 0.25
+
+
+def place_on_table(
+    layout: Layout, pose: str, solids: Sequence[Solid], size_m: float, draw: Draw
+) -> list[Body]:
+    """Poses that do not overlap. Those of `dropped` may lie on each other, and must be settled."""
+    area_m2 = sum(solid.shadow_m2 for solid in solids) / draw.value(layout, "coverage")
+    radius_m = max(math.sqrt(area_m2 / math.pi), size_m / 2)
+    # Room for every solid side by side, however tight the wish.
+    room_m = radius_m + 1.5 * math.hypot(*(solid.diameter_m for solid in solids), size_m)
+    ground = HeightMap(np.full(2, room_m), size_m / _CELLS_PER_PART)
+    bodies = []
+    for solid in solids:
+        footprint = ground.footprint(solid, _draw_rotation(layout, pose, solid, draw))
+        reach_m = radius_m
+        while True:
+            places_m = ground.snap(in_ring(0, min(reach_m, room_m), _PLACES, draw.rng))
+            heights_m = ground.rest_heights(footprint, places_m)
+            allowed_m = size_m if pose == "dropped" else 1e-5 * size_m
+            free = np.flatnonzero(heights_m + footprint.lowest_m <= allowed_m)
+            if len(free):
+                break
+            reach_m *= 1.1
+        height_m = heights_m[free[0]] if pose == "dropped" else -footprint.lowest_m
+        bodies.append(Body(solid, footprint.rotation, np.append(places_m[free[0]], height_m)))
+        ground.add(footprint, bodies[-1].position_m)
+    return bodies
+
+
+def in_ring(inner_m: float, outer_m: float, count: int, rng: np.random.Generator) -> Array:
+    """(count, 2) points, even over a ring around the origin."""
+    radii_m = np.sqrt(rng.uniform(inner_m**2, outer_m**2, count))
+    angles = rng.uniform(0, 2 * math.pi, count)
+    return np.column_stack([radii_m * np.cos(angles), radii_m * np.sin(angles)])
+
+
+def _draw_rotation(layout: Layout, pose: str, solid: Solid, draw: Draw) -> Array:
+    if pose == "dropped":
+        return rotations.any_rotation(draw.rng)
+    if pose == "stable":
+        return rotations.any_resting(solid.downs, draw.rng)
+    item = draw.item("parts")
+    leans = item.quantile("leans") < _LEANING_SHARE
+    tilt_deg = item.value(layout, "tilt_deg") if leans else item.note("tilt_deg", 0.0)
+    upright = rotations.about_z(rotations.any_yaw(draw.rng))
+    return rotations.tilted(upright, math.radians(tilt_deg), draw.rng)
