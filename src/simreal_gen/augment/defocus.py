@@ -12,6 +12,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, kernel
 
 MAX_SIGMA_PX = 8.0
+_MARGIN = 32  # beyond the widest tent, and whole cache lines
 # The planes of a `tents` array. A tent's weight k pixels from its centre is peak - slope x k.
 _NEARNESS, _PEAK, _SLOPE = range(3)
 
@@ -24,15 +25,17 @@ def defocus(
     The spread's variance is blur_px^2 + (defocus_px x (focus_m / depth - 1))^2 along each axis.
     """
     _, height, width = light.shape
-    tents = scratch("tents", (height, 3, width))
+    tents = scratch("tents", (3, height, width))
     settings = float32(focus_m), float32(defocus_px), float32(blur_px)
     _fit_tents(packed(depth_m), *settings, tents)
-    reaches = np.ceil(1 / tents[:, _PEAK].min(axis=1)).astype(np.int64) - 1
+    reaches = np.ceil(1 / tents[_PEAK].min(axis=1)).astype(np.int64) - 1
     # A row exchanges light with the rows within its own reach, and with those that reach it.
     widest = int(reaches.max())
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(reaches, widest), 2 * widest + 1)
-    reaches = np.minimum(windows.max(axis=1), min(height, width) - 1)
-    _blur(light, tents, reaches, scratch("row", (3, width)), scratch("weights", (width,)), out)
+    reaches = windows.max(axis=1)
+    row, weights = (scratch(name, (3, width + 2 * _MARGIN)) for name in ("row", "weights"))
+    row[:], weights[:] = 0, 0
+    _blur(light, tents, reaches, row, weights, out)
 
 
 @kernel
@@ -50,53 +53,64 @@ def _fit_tents(
             n = np.floor(np.sqrt(squared))
             mix = (squared - n * n) / (n + n + one)
             narrow, wide = one / n, one / (n + one)
-            tents[y, _NEARNESS, x] = nearness
-            tents[y, _PEAK, x] = (one - mix) * narrow + mix * wide
-            tents[y, _SLOPE, x] = (one - mix) * narrow * narrow + mix * wide * wide
+            tents[_NEARNESS, y, x] = nearness
+            tents[_PEAK, y, x] = (one - mix) * narrow + mix * wide
+            tents[_SLOPE, y, x] = (one - mix) * narrow * narrow + mix * wide * wide
 
 
 @inline
-def _pair_weights(here: Array, there: Array, shift: int, distance: int, weights: Array) -> None:
-    """The weight between each pixel x of one row of tents and pixel x + shift of another."""
-    apart = float32(distance)
-    for x in range(here.shape[1] - shift):
-        other = np.uint64(x + shift)
-        own = here[_PEAK, x] - here[_SLOPE, x] * apart
-        others = there[_PEAK, other] - there[_SLOPE, other] * apart
-        weights[x] = max(
-            others if there[_NEARNESS, other] > here[_NEARNESS, x] else own, float32(0)
-        )
+def _pair_weights(tents: Array, y: int, other_y: int, shift: int, weights: Array) -> None:
+    """The weight between each pixel (x, y) and (x + shift, other_y); 0 past the right border."""
+    for x in range(max(tents.shape[2] - shift, 0), tents.shape[2]):
+        weights[x] = 0
+    apart = float32(shift + abs(other_y - y))
+    for x in range(tents.shape[2] - shift):
+        other_x = np.uint64(x + shift)
+        own = tents[_PEAK, y, x] - tents[_SLOPE, y, x] * apart
+        others = tents[_PEAK, other_y, other_x] - tents[_SLOPE, other_y, other_x] * apart
+        behind = tents[_NEARNESS, y, x] < tents[_NEARNESS, other_y, other_x]
+        weights[x] = max(others if behind else own, float32(0))
 
 
 @inline
-def _exchange(own: Array, other: Array, weights: Array, out: Array) -> None:
+def _exchange(
+    own: Array, before: Array, to_before: Array, after: Array, to_after: Array, out: Array
+) -> None:
     for x in range(len(out)):
-        out[x] += weights[x] * (other[x] - own[x])
+        out[x] += to_before[x] * (before[x] - own[x]) + to_after[x] * (after[x] - own[x])
 
 
 @inline
-def _copy_positive(source: Array, out: Array) -> None:
+def _copy(source: Array, out: Array) -> None:
     for x in range(len(out)):
-        out[x] = max(source[x], float32(0))
+        out[x] = source[x]
 
 
 @kernel
 def _blur(
     light: Array, tents: Array, reaches: Array, row: Array, weights: Array, out: Array
 ) -> None:
+    """Down into `row`, then across into `out`. `row` and `weights` have margins of zeros."""
     _, height, width = light.shape
+    start, end = _MARGIN, _MARGIN + width
+    first, second = weights[0, start:], weights[1, start:]
     for y in range(height):
         for c in range(3):
-            _copy_positive(light[c, y], row[c])
-        for other in range(max(y - reaches[y], 0), min(y + reaches[y] + 1, height)):
-            if other != y:
-                _pair_weights(tents[y], tents[other], 0, abs(other - y), weights)
-                for c in range(3):
-                    _exchange(light[c, y], light[c, other], weights, row[c])
-        for c in range(3):
-            _copy_positive(row[c], out[c, y])
+            _copy(light[c, y], row[c, start:end])
         for k in range(1, reaches[y] + 1):
-            _pair_weights(tents[y], tents[y], k, k, weights)
+            # Past the border a row meets itself, which changes nothing.
+            up, down = y - k if y >= k else y, y + k if y + k < height else y
+            _pair_weights(tents, y, up, 0, first)
+            _pair_weights(tents, y, down, 0, second)
             for c in range(3):
-                _exchange(row[c], row[c, k:], weights, out[c, y, : width - k])
-                _exchange(row[c, k:], row[c], weights, out[c, y, k:])
+                _exchange(
+                    light[c, y], light[c, up], first, light[c, down], second, row[c, start:end]
+                )
+        for c in range(3):
+            _copy(row[c, start:], out[c, y])
+        for k in range(1, reaches[y] + 1):
+            _pair_weights(tents, y, y, k, first)
+            to_left = weights[0, start - k :]
+            for c in range(3):
+                left, right = row[c, start - k :], row[c, start + k :]
+                _exchange(row[c, start:], left, to_left, right, first, out[c, y])

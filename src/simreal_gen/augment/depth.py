@@ -32,7 +32,9 @@ DARK_LEVEL = float32(0.02)  # of white, after auto-exposure
 class DepthSensor(Section):
     """The `sensor.depth` keys."""
 
-    enabled: bool = Field(True, description="False stores exact depth beside the camera's image.")
+    enabled: bool = Field(
+        default=True, description="False stores exact depth beside the camera's image."
+    )
     baseline_m: Distribution | None = ranged(
         None,
         "From the camera to its projector or twin. By default 4 to 15 % of the parts' distance.",

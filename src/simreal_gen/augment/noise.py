@@ -10,8 +10,8 @@ from simreal_gen.core.jit import inline, kernel
 
 _FOUR_BYTES_MEAN = float32(4 * 127.5)
 _FOUR_BYTES_SCALE = float32((4 * (256**2 - 1) / 12) ** -0.5)
-# A sum of four bytes has an excess kurtosis of -0.3, which this much of z^3 - 3z takes away.
-_TAIL_STRETCH = float32(0.0185)
+# A sum of four bytes has too thin tails. This odd polynomial is fitted to normal quantiles.
+_Z1, _Z3, _Z5 = float32(0.96775), float32(0.004), float32(0.0019)
 
 
 @inline
@@ -32,7 +32,7 @@ def fill_normal(row: Array, seed: int, row_index: int) -> None:
         pairs = uint32((bits & uint32(0x00FF00FF)) + ((bits >> uint32(8)) & uint32(0x00FF00FF)))
         total = int32((pairs & uint32(0xFFFF)) + (pairs >> uint32(16)))
         z = (float32(total) - _FOUR_BYTES_MEAN) * _FOUR_BYTES_SCALE
-        row[x] = z + _TAIL_STRETCH * z * (z * z - float32(3))
+        row[x] = z * (_Z1 + z * z * (_Z3 + z * z * _Z5))
 
 
 @kernel
