@@ -55,10 +55,12 @@ def hsv(hue: float, saturation: float, value: float) -> Array:
 
 
 def any_color(rng: Generator) -> Array:
-    """An sRGB colour as things have them: a third white, grey or black, the rest of any hue."""
+    """An sRGB colour as things have them: a third white, grey or black, the rest coloured."""
     if rng.random() < 0.35:
         return hsv(rng.random(), rng.uniform(0, 0.1), rng.choice([0.08, 0.2, 0.5, 0.85, 0.95]))
-    return hsv(rng.random(), rng.uniform(0.15, 0.95), rng.uniform(0.25, 0.95))
+    # Reds, browns, yellows and blues are far more common than greens and purples.
+    hue = rng.choice([rng.normal(0.06, 0.06), rng.normal(0.59, 0.04), rng.random()])
+    return hsv(hue, rng.uniform(0.1, 0.9), rng.uniform(0.25, 0.95))
 
 
 def wrapped(points: Array, size: int) -> Iterator[Array]:
@@ -70,11 +72,22 @@ def wrapped(points: Array, size: int) -> Iterator[Array]:
 
 def paste(canvas: Array, patch: Array, left: int, top: int, alpha: Array | None = None) -> None:
     """Lay a patch on a tile. What passes one edge comes back in at the other."""
-    size = len(canvas)
-    where = np.ix_(
-        (top + np.arange(patch.shape[0])) % size, (left + np.arange(patch.shape[1])) % size
-    )
-    canvas[where] = patch if alpha is None else mix(canvas[where], patch, alpha)
+    for rows, patch_rows in _spans(top, patch.shape[0], len(canvas)):
+        for columns, patch_columns in _spans(left, patch.shape[1], len(canvas)):
+            target, piece = canvas[rows, columns], patch[patch_rows, patch_columns]
+            if alpha is None:
+                target[:] = piece
+            else:
+                target[:] = mix(target, piece, alpha[patch_rows, patch_columns])
+
+
+def _spans(start: int, length: int, size: int) -> Iterator[tuple[slice, slice]]:
+    """Matching slices of the tile and the patch, before and after the tile's edge."""
+    start %= size
+    before = min(length, size - start)
+    yield slice(start, start + before), slice(0, before)
+    if before < length:
+        yield slice(0, length - before), slice(before, length)
 
 
 def scratch_marks(rng: Generator, size: int, count: int) -> Array:

@@ -124,7 +124,7 @@ def collage(rng: Generator) -> Maps:
     """Shaded and printed shapes that cast shadows on each other, like things on a desk."""
     grain = noise(rng, _SIZE, 10)
     canvas = any_color(rng) * (1 + 0.05 * grain)[..., None]
-    for radius in np.geomspace(rng.uniform(70, 130), 10, rng.integers(40, 110)):
+    for radius in np.geomspace(rng.uniform(70, 130), 12, rng.integers(30, 80)):
         side = int(2.9 * radius) + 8
         mask = np.zeros((side, side), np.uint8)
         outline = (_outline(rng, radius) + side / 2).astype(np.int32)

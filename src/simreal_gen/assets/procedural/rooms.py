@@ -27,7 +27,7 @@ def room(rng: Generator) -> Array:
         radiance[wall] = _wall(rng, points[1 - normal, wall], points[2, wall], high[2], daylight)
     for _ in range(rng.integers(10, 20)):
         _add_machine(rng, rays, distance, radiance, low, high)
-    uneven = np.exp(0.25 * noise(rng, 2 * _HEIGHT, 4, 1.7)[:_HEIGHT, :, None])
+    uneven = np.exp(0.22 * noise(rng, 2 * _HEIGHT, 3, 2.6)[:_HEIGHT, :, None])
     return radiance.reshape(_HEIGHT, 2 * _HEIGHT, 3) * uneven
 
 
@@ -96,7 +96,7 @@ def _add_machine(
     hit = (entry > 0) & (entry < np.minimum(np.maximum(first, second).min(axis=0), distance))
     distance[hit] = entry[hit]
     x, y, z = rays[:, hit] * entry[hit]
-    paint = any_color(rng) ** 2.2
+    paint = 0.04 + 0.8 * any_color(rng) ** 2.2
     panels = np.array([paint] * 5 + [0.1 * paint, any_color(rng) ** 2.2, any_color(rng) ** 2.2])
     layout = rng.integers(len(panels), size=(8, 8))
     column, row = np.floor((x + y) / rng.uniform(0.2, 0.7)), np.floor(z / rng.uniform(0.2, 0.6))

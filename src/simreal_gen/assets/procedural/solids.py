@@ -30,7 +30,7 @@ def wood(rng: Generator) -> Maps:
         for rows in np.split(np.arange(512), planks):
             darkness[rows] = np.roll(darkness[rows], rng.integers(512), 1) + rng.normal(0, 0.15)
             darkness[rows[:2]] = darkness[rows, rng.integers(512)] = 1.7
-    hue, value = rng.uniform(0.06, 0.11), rng.uniform(0.4, 0.9)
+    hue, value = rng.uniform(0.075, 0.1), rng.uniform(0.42, 0.92)
     saturation = rng.uniform(0.75, 0.95) - 0.6 * value
     pale, dark = hsv(hue, saturation, value), hsv(hue - 0.015, saturation + 0.18, value * 0.6)
     return maps(mix(pale, dark, darkness), 0.8 + 0.15 * darkness, -0.3 * darkness)
@@ -43,7 +43,7 @@ def concrete(rng: Generator) -> Maps:
     stains = step(noise(rng, 512, 3, 1.6), 0.9, 2.2)
     shade = 1 + rng.uniform(0.03, 0.09) * cloud + rng.uniform(0.02, 0.08) * grit
     shade -= 0.35 * pits + rng.uniform(0, 0.3) * stains
-    tint = hsv(rng.uniform(0.07, 0.16), rng.uniform(0, 0.14), rng.uniform(0.42, 0.72))
+    tint = hsv(rng.uniform(0.07, 0.13), rng.uniform(0, 0.1), rng.uniform(0.42, 0.72))
     return maps(shade[..., None] * tint, 0.9 - 0.25 * stains + 0.04 * cloud, 0.12 * grit - pits)
 
 
