@@ -8,6 +8,7 @@ from pathlib import Path
 
 from simreal_gen.assets.meshes import FORMAT_NAMES, SUFFIXES
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import is_litter
 
 MAX_DEPTH = 8
 MAX_ENTRIES = 200_000
@@ -31,7 +32,7 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
             versions.setdefault((file.parent, stem), []).append(file)
 
     chosen = [best for best, *_ in versions.values() if best.suffix.lower() in SUFFIXES]
-    unread = [best for best, *_ in versions.values() if best not in chosen]
+    unread = [best for best, *_ in versions.values() if best.suffix.lower() not in SUFFIXES]
     if not chosen:
         cause = f"{_some(unread or files, root)} is in a format that is not read"
         raise SimrealError(
@@ -42,7 +43,7 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
         report(
             f"Warning: {key}: skipped {_some(unread, root)}. Export as {FORMAT_NAMES} to use it."
         )
-    if twins := [best for best, *others in versions.values() if others and best in chosen]:
+    if twins := [best for best, *others in versions.values() if others and best not in unread]:
         report(f"{key}: where a part comes in several formats, using {_some(twins, root)}.")
     return dict(sorted(zip(_names(chosen, root), chosen, strict=True)))
 
@@ -64,7 +65,7 @@ def _walk(root: Path, key: str) -> Iterator[Path]:
                 "files. Name the folder of the meshes itself."
             )
         for child in children:
-            if child.name.startswith((".", "~$")) or child.name in ("__MACOSX", "@eaDir"):
+            if child.name.startswith((".", "~$")) or is_litter(child.name):
                 continue
             if not child.is_dir():
                 yield child

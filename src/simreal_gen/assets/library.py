@@ -1,6 +1,5 @@
 """All that scenes are made from: prepared once on the driver, and loaded lazily by workers."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from simreal_gen.assets.objects import PartFile, open_distractors, open_objects
 from simreal_gen.assets.part import Part
 from simreal_gen.assets.store import content_key
 from simreal_gen.assets.units import Unit
+from simreal_gen.core.lru import ByteLru
 from simreal_gen.core.section import Section
 
 _HELD_BYTES = 192 * 2**20  # for the parts, and again for the distractors
@@ -133,7 +133,7 @@ class _LazyParts(Sequence[Part]):
 
     def __init__(self, files: list[tuple[PartFile, int]]) -> None:
         self._files = files
-        self._held: OrderedDict[int, Part] = OrderedDict()
+        self._held: ByteLru[_Held] = ByteLru(_HELD_BYTES)
 
     def __len__(self) -> int:
         return len(self._files)
@@ -145,18 +145,17 @@ class _LazyParts(Sequence[Part]):
     def __getitem__(self, index: int | slice) -> Part | list[Part]:
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
-        number = range(len(self))[index]
-        if number not in self._held:
-            file, obj_id = self._files[number]
-            self._held[number] = file.load(obj_id)
-            while len(self._held) > 1 and sum(map(_bytes, self._held.values())) > _HELD_BYTES:
-                self._held.popitem(last=False)
-        self._held.move_to_end(number)
-        return self._held[number]
+        file, obj_id = self._files[index]
+        return self._held.get(file.name, lambda: _Held(file.load(obj_id))).part
 
 
-def _bytes(part: Part) -> int:
-    mesh = part.mesh
-    pixels = mesh.texture.pixels if mesh.texture else None
-    arrays = (mesh.vertices, mesh.faces, mesh.normals, mesh.colors, mesh.uv, pixels)
-    return sum(array.nbytes for array in arrays if array is not None)
+@dataclass(frozen=True)
+class _Held:
+    part: Part
+
+    @property
+    def nbytes(self) -> int:
+        mesh = self.part.mesh
+        pixels = mesh.texture.pixels if mesh.texture else None
+        arrays = (mesh.vertices, mesh.faces, mesh.normals, mesh.colors, mesh.uv, pixels)
+        return sum(array.nbytes for array in arrays if array is not None)

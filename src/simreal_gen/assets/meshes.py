@@ -116,7 +116,7 @@ def _prepare(path: Path, data: bytes, companions: Companions) -> Arrays:
         _check_count(path, sum(len(piece.faces) for piece in pieces))
         whole = join(pieces)
         corners = whole.faces.ravel()
-        if not np.isfinite(whole.vertices[corners]).all():
+        if not (np.abs(whole.vertices[corners]) < 1e30).all():
             raise ValueError("some vertices are NaN or infinite")
     except (SimrealError, MemoryError):
         raise

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from PIL import Image
 from simreal_gen.assets.part import Part
 from simreal_gen.assets.prepared import linear_to_bytes
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.files import write_atomically
 from simreal_gen.scene.mesh import Mesh
 
 
@@ -26,10 +26,10 @@ def write_models(parts: Iterable[Part], folder: str | Path) -> None:
         if part.mesh.texture is not None:
             png = io.BytesIO()
             Image.fromarray(part.mesh.texture.pixels).save(png, "PNG", compress_level=1)
-            _write(folder / f"{stem}.png", png.getvalue())
-        _write(folder / f"{stem}.ply", _ply(part.mesh, f"{stem}.png"))
+            write_atomically(folder / f"{stem}.png", png.getvalue())
+        write_atomically(folder / f"{stem}.ply", _ply(part.mesh, f"{stem}.png"))
         infos[str(part.obj_id)] = _info(part)
-    _write(folder / "models_info.json", json.dumps(infos, indent=2).encode() + b"\n")
+    write_atomically(folder / "models_info.json", json.dumps(infos, indent=2).encode() + b"\n")
 
 
 def _info(part: Part) -> dict[str, Any]:
@@ -64,12 +64,3 @@ def _ply(mesh: Mesh, texture_name: str) -> bytes:
     header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
     vertices = np.rec.fromarrays(list(columns.values()))
     return "\n".join([*header, "end_header\n"]).encode() + vertices.tobytes() + faces.tobytes()
-
-
-def _write(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(data)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from filelock import FileLock
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.cache import cache_root
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import sha256_of
 
 FORMAT_VERSION = 1
 
@@ -21,8 +22,7 @@ Arrays = dict[str, Array]
 def file_hash(path: str | Path) -> str:
     """The SHA-256 of a file's bytes, in hexadecimal."""
     try:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_of(Path(path))
     except OSError as error:
         raise SimrealError(
             f"{path}: cannot be read ({error.strerror}). Check the path and its permissions."

@@ -1,0 +1,146 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from simreal_gen.assets import library
+from simreal_gen.assets.library import AssetConfig, AssetLibrary, prepare_assets
+from simreal_gen.core.errors import SimrealError
+from tests.assets.mesh_files import write_box, write_textured_square
+
+
+def prepare(notes=None, **keys):
+    config = AssetConfig(**{key: str(value) for key, value in keys.items()})
+    return prepare_assets(config, ([] if notes is None else notes).append)
+
+
+def write_boxes(folder, *names):
+    for name in names:
+        write_box(folder / name)
+    return folder
+
+
+def test_row_26_dots_in_names_stay_out_of_ids_and_litter_is_ignored(tmp_path):
+    write_boxes(tmp_path, "m6.v2.stl", "m6.v1.STL", "e\u0301crou 1.ply", ".git/old.stl")
+    for litter in ("._m6.v2.stl", ".DS_Store", "Thumbs.db", "notes.txt"):
+        (tmp_path / litter).write_bytes(b"\0\5")
+    assert prepare(objects=tmp_path, unit="mm").classes == {1: "m6.v1", 2: "m6.v2", 3: "\xe9crou 1"}
+
+
+def test_nested_files_are_named_by_what_tells_them_apart(tmp_path):
+    write_boxes(tmp_path, "x/lid.stl", "y/lid.stl", "y/pin.stl", "mug/nontextured.stl")
+    mug = write_textured_square(tmp_path / "mug")
+    (tmp_path / "x/loop").symlink_to(tmp_path)
+    index = prepare(objects=tmp_path, unit="mm")
+    assert list(index.classes.values()) == ["mug", "pin", "x/lid", "y/lid"]
+    assert AssetLibrary(index).parts[0].mesh.texture is not None
+    assert prepare(objects=mug, unit="mm").classes == {1: "mug"}
+
+
+def test_a_part_in_two_formats_is_one_class_and_step_gets_a_note(tmp_path):
+    write_boxes(tmp_path, "a.stl", "A.ply")
+    (tmp_path / "a.step").touch()
+    (tmp_path / "b.STEP").touch()
+    assert prepare(notes := [], objects=tmp_path, unit="mm").classes == {1: "A"}
+    assert any("skipped b.STEP." in note for note in notes)
+    assert any("using A.ply" in note for note in notes)
+    with pytest.raises(SimrealError, match=r"b\.STEP is in a format that is not read.*STL"):
+        prepare(objects=tmp_path / "b.STEP")
+
+
+def test_a_missing_or_empty_folder_names_its_key(tmp_path):
+    with pytest.raises(SimrealError, match=r"objects=.*no such file or folder"):
+        prepare(objects=tmp_path / "absent")
+    with pytest.raises(SimrealError, match=r"distractors=.*holds no mesh"):
+        prepare(distractors=tmp_path)
+
+
+def test_bop_names_give_the_ids(tmp_path):
+    index = prepare(objects=write_boxes(tmp_path, "obj_000012.ply", "obj_000005.stl"), unit="mm")
+    assert [part.obj_id for part in AssetLibrary(index).parts] == [5, 12]
+    with pytest.raises(SimrealError, match="id 0"):
+        prepare(objects=write_boxes(tmp_path, "obj_000000.ply"), unit="mm")
+
+
+def test_an_earlier_manifest_keeps_its_ids_and_new_parts_follow(tmp_path):
+    classes = [{"id": 2, "name": "c"}, {"id": 7, "name": "gone"}, {"id": 4, "name": "washer"}]
+    (tmp_path / "manifest.json").write_text(json.dumps({"classes": classes}))
+    index = prepare(objects=write_boxes(tmp_path, "a.stl", "c.stl"), unit="mm", classes=tmp_path)
+    assert [(p.obj_id, p.name) for p in AssetLibrary(index).parts] == [(2, "c"), (8, "a")]
+    first, second, *_ = AssetLibrary(prepare(classes=tmp_path / "manifest.json")).parts
+    assert (first.obj_id, first.name, second.obj_id) == (4, "washer", 8)
+
+
+@pytest.mark.parametrize(
+    "classes", [None, [], ["a"], [{"id": 0, "name": "a"}], [{"id": 1, "name": n} for n in "ab"]]
+)
+def test_a_bad_manifest_is_an_error(tmp_path, classes):
+    (tmp_path / "manifest.json").write_text(json.dumps({"classes": classes}))
+    with pytest.raises(SimrealError, match="classes="):
+        prepare(classes=tmp_path)
+
+
+def test_distractors_in_metres_work_beside_objects_in_millimetres(tmp_path):
+    write_box(tmp_path / "clutter/can.obj", (0.02, 0.03, 0.06))
+    keys = {"objects": write_box(tmp_path / "a.stl"), "distractors": tmp_path / "clutter"}
+    (can,) = AssetLibrary(prepare(notes := [], unit="mm", **keys)).distractors
+    assert (can.obj_id, can.diameter_m) == (0, 0.07)
+    assert any("distractors: read in m," in note for note in notes)
+    (can,) = AssetLibrary(prepare(unit="mm", distractors_unit="in", **keys)).distractors
+    assert can.diameter_m == pytest.approx(0.07 * 0.0254)
+
+
+def test_unclear_distractors_take_the_objects_unit_or_ask(tmp_path):
+    path = write_box(tmp_path / "a.stl", (10, 15, 30))
+    assert AssetLibrary(prepare(distractors=path, unit="mm")).distractors[0].diameter_m == 0.035
+    with pytest.raises(SimrealError, match="distractors_unit=cm  100 x 150 x 300 mm"):
+        prepare(distractors=path)
+
+
+def test_a_part_is_never_also_a_distractor(tmp_path):
+    write_box(tmp_path / "b.stl", (50, 50, 50))
+    index = prepare(objects=write_box(tmp_path / "a.stl"), unit="mm", distractors=tmp_path)
+    assert [part.name for part in index.distractors] == ["b"]
+
+
+@pytest.mark.parametrize(
+    "entry", [[], {"symmetries_discrete": [[1, 0]]}, {"symmetries_continuous": [{}]}]
+)
+def test_a_bad_models_info_names_the_entry(tmp_path, entry):
+    (tmp_path / "models_info.json").write_text(json.dumps({"3": entry}))
+    with pytest.raises(SimrealError, match='the entry "3"'):
+        prepare(objects=write_boxes(tmp_path, "obj_000003.ply"), unit="mm")
+
+
+def test_hashes_follow_content_and_unit_but_not_place(tmp_path):
+    here, there = (write_boxes(tmp_path / name, "a.stl") for name in ("here", "there"))
+    hashes = prepare(objects=here, unit="mm").hashes
+    assert prepare(objects=there, unit="mm").hashes == hashes
+    assert prepare(objects=there, unit="cm").hashes != hashes
+
+
+def test_a_worker_gets_a_small_index_and_holds_bounded_memory(tmp_path, monkeypatch):
+    index = prepare(objects=write_boxes(tmp_path, "a.stl", "b.stl"), unit="mm")
+    assert len(sent := pickle.dumps(index)) < 50_000
+    parts = AssetLibrary(pickle.loads(sent)).parts
+    assert parts[0] is [*parts][0]
+    monkeypatch.setattr(library, "_HELD_BYTES", 1)
+    parts = AssetLibrary(index).parts
+    first, _ = parts[:]
+    assert parts[0] is not first
+    assert parts[0].mesh.key == first.mesh.key
+
+
+@pytest.mark.slow
+def test_real_folders_need_no_unit_and_match_their_published_diameters(real_data):
+    assets = AssetLibrary(prepare(objects=real_data / "tless", distractors=real_data / "ycb"))
+    published = json.loads((real_data / "tless/models_info.json").read_text())
+    assert (len(assets.parts), len(assets.distractors)) == (30, 16)
+    for part in assets.parts:
+        info = published[str(part.obj_id)]
+        assert part.diameter_m * 1000 == pytest.approx(info["diameter"], abs=0.01)
+        assert part.symmetries == {k: v for k, v in info.items() if k.startswith("symmetries")}
+    for scan in assets.distractors:
+        assert scan.mesh.texture is not None
+        assert np.allclose(np.linalg.norm(scan.mesh.normals, axis=1), 1, atol=1e-5)
