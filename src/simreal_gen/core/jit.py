@@ -29,12 +29,19 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """A function that Python calls, compiled on first use and cached on disk.
+    """A function that Python calls, compiled on first use and cached on disk."""
+    return _cached(function, counts_references=True)
 
-    Numba checks only a kernel's own file for changes. So the cache folder is named after the
-    sources of all modules that the kernel's module takes names from.
-    """
-    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+def lane_kernel(function: Callable[..., Any]) -> Any:
+    """A `kernel` that fills the arrays it is given and allocates none, as `inline` functions."""
+    return _cached(function, counts_references=False)
+
+
+def _cached(function: Callable[..., Any], counts_references: bool) -> Any:
+    # Numba checks only a kernel's own file for changes. So the cache folder is named after the
+    # sources of all modules that the kernel's module takes names from.
+    compiled = numba.njit(no_cfunc_wrapper=True, _nrt=counts_references, **_OPTIONS)(function)
     users_folder = numba.config.CACHE_DIR  # type: ignore[attr-defined]
     folder = cache_root() / "kernels" / _fingerprint(function.__module__)
     numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]

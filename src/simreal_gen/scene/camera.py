@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.scene import lens
+from simreal_gen.scene.lens import Lens, make_lens, project_points, unproject_pixels
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,17 @@ class Intrinsics:
         return not any(self.distortion)
 
     @property
-    def lens(self) -> lens.Lens:
+    def lens(self) -> Lens:
         """The form that kernels take."""
-        return lens.make_lens(self.fx, self.fy, self.cx, self.cy, self.distortion)
+        return make_lens(self.fx, self.fy, self.cx, self.cy, tuple(self.distortion))
 
     def project(self, points: Array) -> Array:
         """Camera-frame points (..., 3) to pixels (..., 2). NaN where the lens cannot see."""
-        return lens.project_points(self.lens, points)
+        return project_points(self.lens, points)
 
     def unproject(self, pixels: Array) -> Array:
         """Pixels (..., 2) to rays (..., 3) with z = 1. NaN where the lens model has no ray."""
-        return lens.unproject_pixels(self.lens, pixels)
+        return unproject_pixels(self.lens, pixels)
 
 
 @dataclass(frozen=True, eq=False)

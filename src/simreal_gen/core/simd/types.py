@@ -1,0 +1,293 @@
+"""Lane types and their operators. Scalars mix freely with lanes, and Floats with Vec3."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    make_attribute_wrapper,
+    models,
+    register_model,
+    type_callable,
+)
+
+LANES = 16
+
+# For annotations: the values exist only in compiled code.
+Floats: TypeAlias = Any  # 16 x float32
+Ints: TypeAlias = Any  # 16 x int32; >> shifts zeros in
+Mask: TypeAlias = Any  # 16 x bool
+Vec3: TypeAlias = Any  # Floats x, y and z
+
+F32, I32, I1 = ir.FloatType(), ir.IntType(32), ir.IntType(1)
+
+
+class LaneType(types.Type):
+    """A Numba type of 16 lanes."""
+
+
+class _VectorType(LaneType):
+    pass
+
+
+class _Vec3Type(LaneType):
+    pass
+
+
+FLOATS, INTS, MASK = _VectorType("Floats"), _VectorType("Ints"), _VectorType("Mask")
+VEC3 = _Vec3Type("Vec3")
+VECTORS = {
+    kind: ir.VectorType(item, LANES) for kind, item in ((FLOATS, F32), (INTS, I32), (MASK, I1))
+}
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, VECTORS[kind])
+
+
+@register_model(_Vec3Type)
+class _Vec3Model(models.StructModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, [(axis, FLOATS) for axis in "xyz"])
+
+
+for _axis in "xyz":
+    make_attribute_wrapper(_Vec3Type, _axis, _axis)
+
+
+def constant(values: Any, item: ir.Type = I32) -> ir.Constant:
+    """An LLVM vector of these values."""
+    values = list(values)
+    return ir.Constant(ir.VectorType(item, len(values)), values)
+
+
+def splat(builder: Any, value: Any) -> Any:
+    """An LLVM vector with a scalar in every lane."""
+    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    return builder.shuffle_vector(
+        builder.insert_element(empty, value, I32(0)), empty, constant([0] * LANES)
+    )
+
+
+def call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    """Call an LLVM intrinsic."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def widen(context: Any, builder: Any, value: Any, source: Any, target: Any) -> list[Any]:
+    """The LLVM vectors (three for Vec3, else one) of a value converted to a lane type."""
+    if source == VEC3:
+        return [builder.extract_value(value, axis) for axis in range(3)]
+    if target == VEC3:
+        return widen(context, builder, value, source, FLOATS) * 3
+    if not isinstance(source, LaneType):
+        item = {FLOATS: types.float32, INTS: types.int32, MASK: types.boolean}[target]
+        return [splat(builder, context.cast(builder, value, source, item))]
+    if source == target:
+        return [value]
+    conversion = {
+        (INTS, FLOATS): builder.sitofp,
+        (FLOATS, INTS): builder.fptosi,
+        (MASK, FLOATS): builder.uitofp,
+        (MASK, INTS): builder.zext,
+    }[source, target]
+    return [conversion(value, VECTORS[target])]
+
+
+def assemble(builder: Any, vectors: list[Any]) -> Any:
+    """The inverse of `widen`."""
+    return vectors[0] if len(vectors) == 1 else cgutils.make_anonymous_struct(builder, vectors)
+
+
+def _common(*kinds: Any) -> Any:
+    if VEC3 in kinds:
+        return VEC3
+    if any(kind == FLOATS or isinstance(kind, types.Float) for kind in kinds):
+        return FLOATS
+    return MASK if all(kind == MASK for kind in kinds) else INTS
+
+
+def _define(function: Any, arity: int, on_floats: Any, on_ints: Any, result: Any = None) -> None:
+    """Teach Numba a lane-wise function, given how to build it for float and integer vectors."""
+
+    def operands(kinds: Any) -> Any:
+        kind = _common(*kinds)
+        return FLOATS if on_ints is None and kind != VEC3 else kind
+
+    def infer(*kinds: Any) -> Any:
+        known = all(isinstance(kind, LaneType | types.Number) for kind in kinds)
+        if known and any(isinstance(kind, LaneType) for kind in kinds):
+            return result or operands(kinds)
+        return None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = operands(signature.args)
+        build = on_floats if kind in (FLOATS, VEC3) else on_ints
+        columns = [
+            widen(context, builder, value, source, kind)
+            for value, source in zip(values, signature.args, strict=True)
+        ]
+        return assemble(builder, [build(builder, *row) for row in zip(*columns, strict=True)])
+
+    if arity == 1:
+        type_callable(function)(lambda _: lambda a: infer(a))
+        lower_builtin(function, LaneType)(lower)
+        return
+    type_callable(function)(lambda _: lambda a, b: infer(a, b))
+    for pair in ((LaneType, LaneType), (LaneType, types.Number), (types.Number, LaneType)):
+        lower_builtin(function, *pair)(lower)
+
+
+def _instruction(name: str) -> Callable[..., Any]:
+    flags = {"flags": ("contract",)} if name.startswith("f") else {}
+    return lambda builder, *values: getattr(builder, name)(*values, **flags)
+
+
+def _comparisons(symbol: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    floats = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+    return (
+        lambda builder, a, b: getattr(builder, floats)(symbol, a, b),
+        lambda builder, a, b: builder.icmp_signed(symbol, a, b),
+    )
+
+
+def _picking(compare: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(compare(builder, a, b), a, b)
+
+
+def _float_function(name: str) -> Callable[..., Any]:
+    return lambda builder, a: call(builder, f"llvm.{name}.v{LANES}f32", a.type, a)
+
+
+def sqrt(value: Any) -> Any:
+    """Lane-wise square root."""
+    raise TypeError("sqrt of lanes exists only in kernels")
+
+
+def floor(value: Any) -> Any:
+    """Lane-wise floor, as Floats."""
+    raise TypeError("floor of lanes exists only in kernels")
+
+
+for _name, _floats, _ints in (
+    ("add", "fadd", "add"),
+    ("sub", "fsub", "sub"),
+    ("mul", "fmul", "mul"),
+    ("truediv", "fdiv", None),
+    ("and", None, "and_"),
+    ("or", None, "or_"),
+    ("xor", None, "xor"),
+    ("lshift", None, "shl"),
+    ("rshift", None, "lshr"),
+):
+    for _form in (f"__{_name}__", f"__i{_name}__"):
+        _builders = [name and _instruction(name) for name in (_floats, _ints)]
+        _define(getattr(operator, _form), 2, *_builders)
+for _name, _symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=").items():  # noqa: C408
+    _define(getattr(operator, _name), 2, *_comparisons(_symbol), MASK)
+# min and max give their second argument where the first is NaN.
+_define(min, 2, *map(_picking, _comparisons("<")))
+_define(max, 2, *map(_picking, _comparisons(">")))
+_define(operator.neg, 1, _instruction("fneg"), _instruction("neg"))
+_define(operator.invert, 1, None, _instruction("not_"))
+_define(abs, 1, _float_function("fabs"), None)
+_define(sqrt, 1, _float_function("sqrt"), None)
+_define(floor, 1, _float_function("floor"), None)
+
+
+def _converter(target: Any) -> Any:
+    @intrinsic
+    def convert(_: Any, value: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return assemble(builder, widen(context, builder, values[0], value, target))
+
+        return target(value), lower
+
+    return convert
+
+
+floats = _converter(FLOATS)
+ints = _converter(INTS)  # rounds towards zero
+grey = _converter(VEC3)  # the same value in x, y and z
+
+
+@intrinsic
+def vec3(_: Any, x: Any, y: Any, z: Any) -> Any:
+    """A Vec3 from scalars or lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return assemble(builder, [widen(context, builder, *pair, FLOATS)[0] for pair in pairs])
+
+    return VEC3(x, y, z), lower
+
+
+@intrinsic
+def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    """`chosen` in the lanes of a mask, `other` in the rest."""
+    kind = _common(chosen, other)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = widen(context, builder, values[1], chosen, kind)
+        second = widen(context, builder, values[2], other, kind)
+        pairs = zip(first, second, strict=True)
+        return assemble(builder, [builder.select(values[0], *pair) for pair in pairs])
+
+    return kind(mask, chosen, other), lower
+
+
+@intrinsic
+def reinterpret(_: Any, value: Any) -> Any:
+    """The bits of Floats as Ints, or of Ints as Floats."""
+    kind = INTS if value == FLOATS else FLOATS
+    return kind(value), lambda _c, builder, _s, values: builder.bitcast(values[0], VECTORS[kind])
+
+
+@intrinsic
+def lane_index(_: Any) -> Any:
+    """0 to 15."""
+    return INTS(), lambda *_: constant(range(LANES))
+
+
+@intrinsic
+def lane(_: Any, value: Any, index: Any) -> Any:
+    """One lane as a scalar."""
+    kind = types.float32 if value == FLOATS else types.int32
+    return kind(value, index), lambda _c, builder, _s, values: builder.extract_element(*values)
+
+
+@intrinsic
+def bits(_: Any, mask: Any) -> Any:
+    """A mask as an integer, lane 0 lowest. True if any lane is set."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(mask), lower
+
+
+@intrinsic
+def lowest_bit(_: Any, value: Any) -> Any:
+    """The position of an integer's lowest set bit."""
+    return types.int64(types.int64), lambda _c, builder, _s, values: builder.cttz(values[0], I1(0))
+
+
+@intrinsic(prefer_literal=True)
+def swap_lanes(_: Any, value: Any, flip: Any) -> Any:
+    """Lane i takes the value of lane i XOR `flip`, which is a literal."""
+    if not isinstance(flip, types.IntegerLiteral):
+        return None
+    order = constant(index ^ flip.literal_value for index in range(LANES))
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = widen(context, builder, values[0], value, value)
+        return assemble(builder, [builder.shuffle_vector(v, v, order) for v in vectors])
+
+    return value(value, flip), lower

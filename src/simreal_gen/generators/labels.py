@@ -1,0 +1,75 @@
+"""The label pass. It sees clean geometry only, and is the same for every back end."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.simd.memory import BLOCK
+from simreal_gen.generators.hits import Hits
+from simreal_gen.generators.silhouettes import (
+    Silhouettes,
+    cast_silhouettes,
+    measure,
+    run_lengths,
+    window_of,
+)
+from simreal_gen.scene.frame import UNLABELLED, Labels, PartLabel
+
+
+def label_view(hits: Hits) -> Labels:
+    instances = hits.geometry.scene.instances
+    camera_from_world = hits.camera.camera_from_world
+    found = (
+        _label_part(hits, index, camera_from_world)
+        for index, instance in enumerate(instances)
+        if instance.obj_id
+    )
+    parts = [part for part in found if part]
+    place = {part.instance: index for index, part in enumerate(parts)}
+    renumbered = (
+        replace(
+            part, occluded_by=tuple(sorted({place.get(i, UNLABELLED) for i in part.occluded_by}))
+        )
+        for part in parts
+    )
+    return Labels(
+        ids=hits.ids,
+        depth_m=hits.depth_m,
+        normals=hits.crop(hits.planes.normals),
+        materials=tuple(instance.material for instance in instances),
+        parts=tuple(renumbered),
+    )
+
+
+def _label_part(hits: Hits, index: int, camera_from_world: Array) -> PartLabel | None:
+    """A part's label, with `occluded_by` still as indices into the scene's instances."""
+    geometry, eye = hits.geometry, hits.eye
+    instance = geometry.scene.instances[index]
+    camera_from_mesh = camera_from_world @ geometry.world_from_mesh[index]
+    window = window_of(eye, camera_from_mesh, instance.mesh.bounds)
+    if window is None:
+        return None
+    shape = (window.right - window.left) // BLOCK, (window.bottom - window.top) // BLOCK
+    masks = Silhouettes(*np.zeros((3, *shape), np.uint16))
+    hides = np.zeros(len(geometry.scene.instances) + 1, np.bool_)
+    mesh_from_camera = geometry.mesh_from_world[index] @ hits.camera.world_from_camera
+    tracer = geometry.tracer._replace(scene=geometry.mesh_trees[index].handle)
+    if not cast_silhouettes(
+        tracer, index + 1, mesh_from_camera, eye, hits.planes, window, masks, hides
+    ):
+        return None
+    px_count_all, bbox_obj = measure(masks.whole, window)
+    px_count_visib, bbox_visib = measure(masks.visible, window)
+    return PartLabel(
+        instance=index,
+        obj_id=instance.obj_id,
+        camera_from_model=camera_from_world @ instance.world_from_model,
+        bbox_obj=bbox_obj,
+        bbox_visib=bbox_visib,
+        px_count_all=px_count_all,
+        px_count_visib=px_count_visib,
+        occluded_by=tuple(np.flatnonzero(hides[1:]).tolist()),
+        mask=run_lengths(masks.in_image, window, eye.width, eye.height),
+        mask_visib=run_lengths(masks.visible, window, eye.width, eye.height),
+    )

@@ -1,0 +1,192 @@
+"""One part's whole and visible silhouette, from rays cast at that part alone.
+
+A silhouette is kept as 16 bits for each 4 x 4 block of a window around the part.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.jit import inline, kernel, lane_kernel
+from simreal_gen.core.simd.maths import first_of, least, mix, rotate, transform, translation
+from simreal_gen.core.simd.memory import BLOCK, load_block
+from simreal_gen.core.simd.types import LANES, bits, floats, lane_index, vec3, where
+from simreal_gen.generators.embree import Tracer
+from simreal_gen.generators.hits import Eye, HitPlanes, block_rays
+from simreal_gen.generators.packets import COHERENT, occluded
+from simreal_gen.scene.lens import point_to_pixel
+
+_COLUMN = 0x1111  # the bits of a block's first column
+
+
+class Window(NamedTuple):
+    """Pixels from (left, top) up to (right, bottom), all multiples of the block size."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+class Silhouettes(NamedTuple):
+    """uint16 (columns, rows) of blocks in a window."""
+
+    whole: Array  # also outside the image
+    in_image: Array
+    visible: Array
+
+
+def window_of(eye: Eye, camera_from_mesh: Array, bounds: Array) -> Window | None:
+    """A window that holds a part's image; None if it misses the camera's.
+
+    As in BOP, silhouettes end one image's width and height beyond each border.
+    """
+    left, top, right, bottom = _project_box(eye, camera_from_mesh, bounds)
+    if right < 0 or bottom < 0 or left > eye.width or top > eye.height:
+        return None
+    low = (max(left, -eye.width), max(top, -eye.height))
+    high = (min(right, 2 * eye.width), min(bottom, 2 * eye.height))
+    return Window._make(
+        [math.floor(value / BLOCK) * BLOCK for value in low]
+        + [math.ceil(value / BLOCK) * BLOCK for value in high]
+    )
+
+
+@lane_kernel
+def _project_box(
+    eye: Eye, camera_from_mesh: Array, bounds: Array
+) -> tuple[float, float, float, float]:
+    """Left, top, right and bottom of a box's image. A lens bends its edges, so walk along them."""
+    along = floats(lane_index()) * (1 / (LANES - 1))
+    left = top = math.inf
+    right = bottom = -math.inf
+    in_front = unseen = 0
+    for edge in range(12):
+        a, b = floats(edge & 1), floats((edge >> 1) & 1)
+        share = vec3(along, a, b)
+        if edge >= 4:
+            share = vec3(a, along, b) if edge < 8 else vec3(a, b, along)
+        low = vec3(bounds[0, 0], bounds[0, 1], bounds[0, 2])
+        high = vec3(bounds[1, 0], bounds[1, 1], bounds[1, 2])
+        point = transform(camera_from_mesh, mix(low, high, share))
+        column, row, seen = point_to_pixel(eye.lens, point)
+        in_front |= bits(point.z > 0.0)
+        unseen |= bits(~seen)
+        left, right = min(left, least(column)), max(right, -least(-column))
+        top, bottom = min(top, least(row)), max(bottom, -least(-row))
+    if not in_front:
+        return math.inf, math.inf, -math.inf, -math.inf
+    if unseen:
+        return -math.inf, -math.inf, math.inf, math.inf
+    margin = 2 + (0.01 * max(right - left, bottom - top) if eye.lens.distorted else 0)
+    return left - margin, top - margin, right + margin, bottom + margin
+
+
+@lane_kernel
+def cast_silhouettes(
+    part: Tracer,
+    part_id: int,
+    mesh_from_camera: Array,
+    eye: Eye,
+    planes: HitPlanes,
+    window: Window,
+    out: Silhouettes,
+    hides: Array,
+) -> bool:
+    """Fill zeroed `out`, and set `hides[id]` for what is seen in the part's place.
+
+    False if no pixel of the image belongs to the part.
+    """
+    origin = translation(mesh_from_camera)
+    touches = 0
+    for y in range(max(window.top, 0), min(window.bottom, eye.height), BLOCK):
+        for x in range(max(window.left, 0), min(window.right, eye.width), BLOCK):
+            ids = load_block(planes.ids, (y, x))
+            visible = ids == part_id
+            hidden = (ids != 0) & ~visible
+            if bits(hidden):
+                ray = vec3(
+                    load_block(planes.rays, (0, y, x)), load_block(planes.rays, (1, y, x)), 1
+                )
+                # The part can only lie behind what the pixel shows.
+                near = load_block(planes.depth, (y, x)) * (1 - 1e-5)
+                direction = rotate(mesh_from_camera, ray)
+                hidden = occluded(part, origin, direction, near, math.inf, hidden, COHERENT)
+            at = (x - window.left) // BLOCK, (y - window.top) // BLOCK
+            out.visible[at] = bits(visible)
+            out.in_image[at] = out.whole[at] = bits(visible | hidden)
+            touches |= bits(visible | hidden)
+            while bits(hidden):
+                occluder = first_of(ids, hidden)
+                hides[occluder] = True
+                hidden &= ids != occluder
+    if touches:
+        _cast_beyond_image(part, mesh_from_camera, eye, window, out.whole)
+    return touches != 0
+
+
+@inline
+def _cast_beyond_image(
+    part: Tracer, mesh_from_camera: Array, eye: Eye, window: Window, whole: Array
+) -> None:
+    origin = translation(mesh_from_camera)
+    for y in range(window.top, window.bottom, BLOCK):
+        for x in range(window.left, window.right, BLOCK):
+            if 0 <= x <= eye.width - BLOCK and 0 <= y <= eye.height - BLOCK:
+                continue
+            ray, exists, inside = block_rays(eye, y, x)
+            direction = rotate(mesh_from_camera, where(exists, ray, 1.0))
+            met = occluded(part, origin, direction, 0.0, math.inf, exists & ~inside, COHERENT)
+            whole[(x - window.left) // BLOCK, (y - window.top) // BLOCK] |= bits(met)
+
+
+@kernel
+def measure(blocks: Array, window: Window) -> tuple[int, tuple[int, int, int, int]]:
+    """A silhouette's pixel count and box."""
+    count = 0
+    left = top = 1 << 30
+    right = bottom = -(1 << 30)
+    for across in range(blocks.shape[0]):
+        for down in range(blocks.shape[1]):
+            block = np.int64(blocks[across, down])
+            if block == 0:
+                continue
+            x, y = window.left + across * BLOCK, window.top + down * BLOCK
+            for step in range(BLOCK):
+                if block & (_COLUMN << step):
+                    left, right = min(left, x + step), max(right, x + step)
+                row = (block >> (BLOCK * step)) & 15
+                if row:
+                    top, bottom = min(top, y + step), max(bottom, y + step)
+                    count += (row & 1) + ((row >> 1) & 1) + ((row >> 2) & 1) + (row >> 3)
+    if count == 0:
+        return 0, (-1, -1, -1, -1)
+    return count, (left, top, right - left + 1, bottom - top + 1)
+
+
+@kernel
+def run_lengths(blocks: Array, window: Window, width: int, height: int) -> Array:
+    """COCO's column-major run lengths of a silhouette that lies within the image."""
+    runs = np.empty(blocks.size * LANES + blocks.shape[0] * BLOCK + 2, np.int32)
+    count = end = 0  # `end` is one past the last set pixel so far
+    for x in range(window.left, window.right):
+        across, step = divmod(x - window.left, BLOCK)
+        for down in range(blocks.shape[1]):
+            column = (np.int64(blocks[across, down]) >> step) & _COLUMN
+            at = x * height + window.top + down * BLOCK
+            while column:
+                length = BLOCK if column == _COLUMN else column & 1
+                if length:
+                    if count == 0 or at != end:
+                        runs[count], runs[count + 1] = at - end, 0
+                        count += 2
+                    runs[count - 1] += length
+                    end = at + length
+                column = 0 if length == BLOCK else column >> BLOCK
+                at += 1
+    if end < width * height:
+        runs[count] = width * height - end
+        count += 1
+    return runs[:count].copy()

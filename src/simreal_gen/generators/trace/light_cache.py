@@ -1,0 +1,300 @@
+"""Bounce light: how much light falls on each patch of a scene, solved once for all its views.
+
+Space is hashed into cells, apart for each of six ways a surface can face. Short random walks from
+the cameras find the cells that matter. Each cell then casts one packet, and light is passed along
+those rays until it settles, as in radiosity. A view's rays end in a cell, so one ray stands for a
+path of any length.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.jit import inline, kernel, lane_kernel
+from simreal_gen.core.simd.maths import (
+    broadcast,
+    clamp,
+    dot,
+    fraction,
+    gather3,
+    load3,
+    power_of_two,
+    rotate,
+    rough_log2,
+    scramble,
+    store3,
+    total,
+    translation,
+    unit_interval,
+)
+from simreal_gen.core.simd.memory import everywhere, gather, load, store
+from simreal_gen.core.simd.types import (
+    LANES,
+    Floats,
+    Ints,
+    Mask,
+    Vec3,
+    bits,
+    floats,
+    floor,
+    ints,
+    lane,
+    lane_index,
+    where,
+)
+from simreal_gen.generators.embree import Tracer
+from simreal_gen.generators.geometry import facing_normal
+from simreal_gen.generators.hits import Eye
+from simreal_gen.generators.packets import SCATTERED, intersect
+from simreal_gen.generators.trace.ggx import GOLDEN
+from simreal_gen.generators.trace.lamps import shadow_ray
+from simreal_gen.generators.trace.sky import Sky, sample_diffuse
+from simreal_gen.scene.lens import pixel_to_ray
+
+_WALKS = 4096  # in a scene
+_WALK_STEPS = 4
+_CELLS_ACROSS_VIEW = 24
+_FINE_RADIUS_CELLS = 12  # from the middle of the action; cells double with each doubling beyond
+_COARSE = 2  # where no walk met a cell, one that is 2^this times larger stands in
+_SLOTS = 1 << 16
+_SWEEPS = 10
+_OFFSET = 2e-5  # lifts a ray off its surface, relative to the size of the coordinates
+
+
+class World(NamedTuple):
+    """What rays need of a scene."""
+
+    tracer: Tracer
+    normal_matrices: Array
+    reflectance: Array  # float32 (instances, 3)
+    lamps: Array  # LAMP
+    sky: Sky
+    seed: int
+
+
+class LightCache(NamedTuple):
+    centre: Array  # float32 (3,)
+    cell_m: float
+    slots: Array  # int32 (_SLOTS + 1, 2): a cell's key and index; a key lies in one of two slots
+    light: Array  # float32 (cells + 1, 3): mean incoming radiance; row 0 is for unknown places
+
+
+class Bounce(NamedTuple):
+    """Where 16 scattered rays end."""
+
+    instance: Ints  # -1 for the sky
+    position: Vec3
+    normal: Vec3
+
+
+def build_light_cache(world: World, eyes: list[Eye], samples: int) -> LightCache:
+    packets = -(-_WALKS * min(samples, 16) // (LANES * len(eyes)))
+    walked = np.zeros((len(eyes), 6, _WALK_STEPS, packets * LANES), np.float32)
+    for view, eye in enumerate(eyes):
+        _walk(world, eye, view, walked[view])
+    met = walked[:, 3:].any(axis=1)
+    cache = LightCache(
+        np.zeros(3, np.float32),
+        1.0,
+        np.zeros((_SLOTS + 1, 2), np.int32),
+        np.zeros((1, 3), np.float32),
+    )
+    if not met.any():
+        return cache
+    points = np.moveaxis(walked, 1, 0)[:, met]  # (6, N): position and normal
+    seen = [walked[view, :3, 0][:, met[view, 0]] for view in range(len(eyes))]
+    view_widths = np.concatenate(
+        [
+            np.linalg.norm(positions.T - eye.world_from_camera[:3, 3], axis=1)
+            * eye.width
+            / eye.lens.fx
+            for positions, eye in zip(seen, eyes, strict=True)
+        ]
+    )
+    cache = cache._replace(
+        centre=np.median(np.hstack(seen), axis=1),
+        cell_m=float(np.median(view_widths)) / _CELLS_ACROSS_VIEW / min(samples, 16) ** 0.25,
+    )
+    return _solve(world, cache, points)
+
+
+def _solve(world: World, cache: LightCache, points: Array) -> LightCache:
+    count = points.shape[1]
+    points = np.ascontiguousarray(np.pad(points, ((0, 0), (0, -count % LANES)))[:, None])
+    keys = np.empty((2, points.shape[2]), np.int32)
+    _key_points(cache, points, keys)
+    flat = keys[:, :count].ravel()
+    order = np.argsort(flat, kind="stable")
+    starts = np.flatnonzero(np.r_[True, np.diff(flat[order]) != 0, True])
+    # Cells that many walks met come first, and so win where two want one slot.
+    cells = np.argsort(-np.diff(starts), kind="stable")[: _SLOTS // 2]
+    _fill_slots(flat[order[starts[cells]]], cache.slots)
+    members = np.column_stack([starts[cells], np.diff(starts)[cells]])
+    cache = cache._replace(light=np.zeros((len(cells) + 1, 3), np.float32))
+    sources = np.empty((len(cells), LANES), np.int32)
+    passed = np.empty((3, len(cells), LANES), np.float32)
+    _cast_cells(world, cache, points, (order % count).astype(np.int32), members, sources, passed)
+    _settle(cache.light.copy(), sources, passed, cache.light)
+    return cache
+
+
+@inline
+def lifted(position: Vec3, normal: Vec3, distance: Floats) -> Vec3:
+    """A start for rays that will not hit their own surface, given how far the last ray went."""
+    return position + normal * (
+        _OFFSET * (abs(position.x) + abs(position.y) + abs(position.z) + distance)
+    )
+
+
+@inline
+def scatter(world: World, origin: Vec3, direction: Vec3, mask: Mask) -> Bounce:
+    hit = intersect(world.tracer, origin, direction, 0.0, math.inf, mask, SCATTERED)
+    normal = facing_normal(world.normal_matrices, hit, direction)
+    distance = where(hit.instance >= 0, hit.distance, 0.0)
+    return Bounce(hit.instance, lifted(origin + direction * distance, normal, distance), normal)
+
+
+@inline
+def _key(cache: LightCache, position: Vec3, normal: Vec3, coarser: int) -> Ints:
+    cells = (position - broadcast(cache.centre)) * (1 / cache.cell_m)
+    reach = dot(cells, cells) * (2 / _FINE_RADIUS_CELLS) ** 2
+    level = ints(clamp(0.5 * rough_log2(reach), 0.0, 30.0)) + coarser
+    # The odd shift keeps cell borders off the plane through the centre, often the ground.
+    corner = floor(cells * power_of_two(-level) + 0.43)
+    size = abs(normal)
+    along_z = (size.z >= size.x) & (size.z >= size.y)
+    along_y = size.y > size.x
+    axis = where(along_z, 2, ints(along_y))
+    backwards = where(along_z, normal.z, where(along_y, normal.y, normal.x)) < 0.0
+    place = (ints(corner.x) & 127) | ((ints(corner.y) & 127) << 7) | ((ints(corner.z) & 127) << 14)
+    return scramble(place | (level << 21) | (ints(backwards) << 27) | ((axis + 1) << 28))
+
+
+@inline
+def _find(cache: LightCache, key: Ints, mask: Mask) -> Ints:
+    at = (key & (_SLOTS - 1)) * 2
+    at = where(gather(cache.slots, at, mask) == key, at, at + 2)
+    return gather(cache.slots, at + 1, mask & (gather(cache.slots, at, mask) == key))
+
+
+@inline
+def _cell_of(cache: LightCache, position: Vec3, normal: Vec3, mask: Mask) -> Ints:
+    cell = _find(cache, _key(cache, position, normal, 0), mask)
+    unknown = mask & (cell == 0)
+    if bits(unknown):
+        cell |= _find(cache, _key(cache, position, normal, _COARSE), unknown)
+    return cell
+
+
+@inline
+def bounced_light(world: World, cache: LightCache, bounce: Bounce) -> Vec3:
+    """The radiance that comes back along scattered rays from the surfaces they met."""
+    found = bounce.instance >= 0
+    cell = _cell_of(cache, bounce.position, bounce.normal, found)
+    reflectance = gather3(world.reflectance, bounce.instance * 3, 1, found)
+    return gather3(cache.light, cell * 3, 1, found) * reflectance
+
+
+@lane_kernel
+def _walk(world: World, eye: Eye, view: int, out: Array) -> None:
+    """Fill (6, steps, walks) with positions and normals; a walk that has ended leaves zeros."""
+    for at in range(0, out.shape[2], LANES):
+        index = lane_index() + at
+        column = fraction(floats(index) * GOLDEN) * eye.width - 0.5
+        ray, alive = pixel_to_ray(
+            eye.lens, column, (index + 0.5) * (eye.height / out.shape[2]) - 0.5
+        )
+        origin, direction = translation(eye.world_from_camera), rotate(eye.world_from_camera, ray)
+        noise = scramble(scramble(index + world.seed) + view)
+        for step in range(out.shape[1]):
+            bounce = scatter(world, origin, direction, alive)
+            alive = bounce.instance >= 0
+            store3(out, 0, step, at, bounce.position)
+            store3(out, 3, step, at, bounce.normal)
+            u = unit_interval(noise) * (1 - world.sky.peak_share) + world.sky.peak_share
+            noise = scramble(noise + 1)
+            origin = bounce.position
+            direction = sample_diffuse(world.sky, bounce.normal, u, unit_interval(noise))[0]
+            noise = scramble(noise + 1)
+
+
+@lane_kernel
+def _key_points(cache: LightCache, points: Array, keys: Array) -> None:
+    for at in range(0, points.shape[2], LANES):
+        for row in range(2):
+            position, normal = load3(points, 0, 0, at), load3(points, 3, 0, at)
+            store(keys, (row, at), _key(cache, position, normal, row * _COARSE))
+
+
+@kernel
+def _fill_slots(keys: Array, slots: Array) -> None:
+    for index in range(len(keys)):
+        at = keys[index] & (_SLOTS - 1)
+        at += slots[at, 1] != 0
+        if slots[at, 1] == 0:
+            slots[at, 0], slots[at, 1] = keys[index], index + 1
+
+
+@lane_kernel
+def _cast_cells(
+    world: World,
+    cache: LightCache,
+    points: Array,
+    order: Array,
+    members: Array,
+    sources: Array,
+    passed: Array,
+) -> None:
+    """Put direct light in the cache; note each ray's cell and the share it passes on from there."""
+    stride, lanes = points.shape[2], everywhere()
+    for cell in range(len(members)):
+        start, count = members[cell, 0], members[cell, 1]
+        noise = scramble(ints(cell + world.seed))
+        # A lattice of 16 points, shifted for each cell, with a third axis to pick the origin.
+        u = (lane_index() + unit_interval(noise)) * (1 / LANES)
+        v = fraction(lane_index() * (7 / LANES) + unit_interval(scramble(noise)))
+        pick = ints((((lane_index() * 5) & 15) + 0.5) * (count / LANES))
+        point = gather(order, start + pick, lanes)
+        origin = gather3(points, point, stride, lanes)
+        normal = gather3(points, point + 3 * stride, stride, lanes)
+        direction, weight, sky = sample_diffuse(world.sky, normal, u, v)
+        bounce = scatter(world, origin, direction, weight > 0.0)
+        found = bounce.instance >= 0
+        weight /= max(total(weight), 1e-9)
+        light = where(found, 0.0, sky * weight)
+        for index in range(len(world.lamps)):
+            lamp = world.lamps[index]
+            share, lit = shadow_ray(
+                world.tracer, lamp, origin, normal, u, v, (lane_index() & 1) == 0
+            )
+            light += where(lit, broadcast(lamp["radiance"]) * share * (2 / LANES), 0.0)
+        _put(cache.light, cell + 1, total(light))
+        store(sources, (cell, 0), _cell_of(cache, bounce.position, bounce.normal, found))
+        store3(
+            passed, 0, cell, 0, gather3(world.reflectance, bounce.instance * 3, 1, found) * weight
+        )
+
+
+@inline
+def _put(light: Array, row: int, value: Vec3) -> None:
+    light[row, 0], light[row, 1], light[row, 2] = (
+        lane(value.x, 0),
+        lane(value.y, 0),
+        lane(value.z, 0),
+    )
+
+
+@lane_kernel
+def _settle(direct: Array, sources: Array, passed: Array, light: Array) -> None:
+    for _ in range(_SWEEPS):
+        for channel in range(3):
+            mean = 0.0
+            for cell in range(1, len(light)):
+                mean += light[cell, channel] / (len(light) - 1)
+            light[0, channel] = mean
+        for cell in range(len(sources)):
+            arriving = gather3(light, load(sources, (cell, 0)) * 3, 1, everywhere())
+            bounced = total(arriving * load3(passed, 0, cell, 0))
+            _put(light, cell + 1, broadcast(direct[cell + 1]) + bounced)

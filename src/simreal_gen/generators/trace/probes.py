@@ -1,0 +1,210 @@
+"""Shadow, bounce and reflection rays, from one pixel (a probe) of every 2 x 2.
+
+Probes do not measure light itself, but the share of sky and lamp light that gets through, and
+the light bounced from elsewhere. The shading pass works out unshadowed light at every pixel and
+scales it, so that filtering the probes blurs neither textures nor highlights (Heitz et al. 2018).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.jit import inline, lane_kernel
+from simreal_gen.core.simd.maths import (
+    block_pixels,
+    dot,
+    fraction,
+    gather3,
+    normalize,
+    rotate,
+    tangents,
+    transform,
+)
+from simreal_gen.core.simd.memory import BLOCK, everywhere, gather, load_block, store_block
+from simreal_gen.core.simd.types import (
+    Floats,
+    Ints,
+    Mask,
+    Vec3,
+    bits,
+    ints,
+    lane_index,
+    vec3,
+    where,
+)
+from simreal_gen.generators.hits import Eye, HitPlanes
+from simreal_gen.generators.trace.ggx import sample_reflection
+from simreal_gen.generators.trace.lamps import Basis, shadow_ray, to_local
+from simreal_gen.generators.trace.light_cache import (
+    LightCache,
+    World,
+    bounced_light,
+    lifted,
+    scatter,
+)
+from simreal_gen.generators.trace.sky import sample_diffuse, sky_along
+from simreal_gen.generators.trace.surface import COLOR, FINISH, NORMAL, Surface, unpack_surface
+
+MARGIN = 8  # empty probes around the planes, so that filters need no bounds checks
+
+# Planes of `Probes.guides`.
+POSITION, FACE_NORMAL, SHADING_NORMAL, SPACING, ROUGHNESS = 0, 3, 6, 9, 10
+# Planes of a lobe: weighted sums of the sky that rays reach, the sky that they aim at, the light
+# from surfaces that they meet, and the weights.
+SKY_SEEN, SKY_ALL, BOUNCED, WEIGHT = 0, 3, 6, 9
+LOBE_PLANES = 10
+
+_METAL = 0.5
+_POLISHED = 0.3  # rougher coats reflect so diffusely that the diffuse lobe's rays will do
+# Steps of the R2 sequence, which spreads points evenly over any stretch (Roberts 2018).
+_STEP_U, _STEP_V = 0.7548776662, 0.5698402910
+
+
+class Probes(NamedTuple):
+    """float32 (planes, rows, columns), with a margin."""
+
+    guides: Array
+    diffuse: Array
+    glossy: Array
+    shadows: Array  # for each lamp, weighted sums of the rays that reach it and of all
+
+
+class _Probe(NamedTuple):
+    origin: Vec3
+    face_normal: Vec3
+    outgoing: Vec3
+    surface: Surface
+    mask: Mask
+
+
+def empty_probes(padded_shape: tuple[int, ...], lamps: int) -> Probes:
+    # The odd row keeps planes from lying a multiple of 4 KB apart, where caches hold few.
+    shape = padded_shape[0] // 2 + 2 * MARGIN + 1, padded_shape[1] // 2 + 2 * MARGIN
+    counts = (ROUGHNESS + 1, LOBE_PLANES, LOBE_PLANES, 2 * lamps)
+    return Probes(*(np.zeros((count, *shape), np.float32) for count in counts))
+
+
+@inline
+def _put(planes: Array, plane: int, y: int, x: int, value: Floats, add: bool) -> None:
+    at = plane, y + MARGIN, x + MARGIN
+    store_block(planes, at, load_block(planes, at) + value if add else value)
+
+
+@inline
+def _put3(planes: Array, plane: int, y: int, x: int, value: Vec3, add: bool) -> None:
+    _put(planes, plane, y, x, value.x, add)
+    _put(planes, plane + 1, y, x, value.y, add)
+    _put(planes, plane + 2, y, x, value.z, add)
+
+
+@inline
+def _read_probe(
+    eye: Eye, planes: HitPlanes, surfaces: Array, y: int, x: int, guides: Array
+) -> _Probe:
+    """The pixels behind a block of probes. Also writes their guides."""
+    row, column = block_pixels(y, x)
+    size, lanes = planes.ids.size, everywhere()
+    at: Ints = 2 * (row * planes.ids.shape[1] + column)
+    depth = gather(planes.depth, at, lanes)
+    ray = vec3(gather(planes.rays, at, lanes), gather(planes.rays, at + size, lanes), 1.0)
+    position = transform(eye.world_from_camera, ray * depth)
+    face = rotate(eye.world_from_camera, gather3(planes.normals, at, size, lanes))
+    surface = unpack_surface(
+        gather(surfaces, at + NORMAL * size, lanes),
+        gather(surfaces, at + COLOR * size, lanes),
+        gather(surfaces, at + FINISH * size, lanes),
+    )
+    _put3(guides, POSITION, y, x, position, False)
+    _put3(guides, FACE_NORMAL, y, x, face, False)
+    _put3(guides, SHADING_NORMAL, y, x, surface.normal, False)
+    _put(guides, SPACING, y, x, depth * (2 / eye.lens.fx), False)
+    _put(guides, ROUGHNESS, y, x, surface.roughness, False)
+    outgoing = -normalize(rotate(eye.world_from_camera, ray))
+    return _Probe(lifted(position, face, depth), face, outgoing, surface, depth > 0.0)
+
+
+@inline
+def _sample_square(y: int, x: int, turn: int) -> tuple[Floats, Floats]:
+    """A point of the unit square for each probe of a block.
+
+    Any 4 x 4 probes have one in each of 16 strata, and any 2 x 2 one in each quarter. Within a
+    stratum, neighbouring blocks are far apart. A filter thus averages well-spread rays.
+    """
+    across, down = lane_index() & 3, lane_index() >> 2
+    stratum_u = ((across & 1) << 1) | (((across >> 1) ^ down) & 1)
+    stratum_v = ((down & 1) << 1) | (((down >> 1) ^ across) & 1)
+    step = x // BLOCK + 7 * (y // BLOCK) + turn
+    u = fraction(lane_index() * 0.381966 + step * _STEP_U % 1)
+    v = fraction(lane_index() * 0.414214 + step * _STEP_V % 1)
+    return (stratum_u + u) * 0.25, (stratum_v + v) * 0.25
+
+
+@inline
+def _diffuse_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec3, Floats, Vec3]:
+    direction, weight, sky = sample_diffuse(world.sky, probe.surface.normal, u, v)
+    return direction, where(probe.surface.metallic < _METAL, weight, 0.0), sky
+
+
+@inline
+def _glossy_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec3, Floats, Vec3]:
+    surface = probe.surface
+    tangent, bitangent = tangents(surface.normal)
+    outgoing = to_local(Basis(tangent, bitangent, surface.normal), probe.outgoing)
+    local, weight = sample_reflection(outgoing, surface.roughness * surface.roughness, u, v)
+    direction = tangent * local.x + bitangent * local.y + surface.normal * local.z
+    # A sky blurred by half the roughness tames the rare ray that would find a bright peak.
+    sky = sky_along(world.sky, direction, ints(surface.roughness * 4.0 + 0.5))[0]
+    coated = (surface.roughness < _POLISHED) & (surface.specular > 0.0)
+    return direction, where((surface.metallic >= _METAL) | coated, weight, 0.0), sky
+
+
+@lane_kernel
+def cast_probes(
+    world: World,
+    cache: LightCache,
+    eye: Eye,
+    planes: HitPlanes,
+    surfaces: Array,
+    first_turn: int,
+    samples: int,
+    out: Probes,
+) -> None:
+    for y in range(0, planes.ids.shape[0] // 2, BLOCK):
+        for x in range(0, planes.ids.shape[1] // 2, BLOCK):
+            probe = _read_probe(eye, planes, surfaces, y, x, out.guides)
+            for sample in range(samples):
+                u, v = _sample_square(y, x, first_turn + 29 * sample)
+                add = sample > 0
+                for glossy in range(2):
+                    direction, weight, sky = (
+                        _glossy_ray(world, probe, u, v)
+                        if glossy
+                        else _diffuse_ray(world, probe, u, v)
+                    )
+                    weight = where(probe.mask, weight, 0.0)
+                    # A smooth or bumped normal can send a ray into its own triangle: mirror it.
+                    sinking = min(dot(direction, probe.face_normal), 0.0)
+                    direction -= probe.face_normal * (2.0 * sinking)
+                    seen, bounced = sky * weight, sky * 0.0
+                    if bits(weight > 0.0):
+                        bounce = scatter(world, probe.origin, direction, weight > 0.0)
+                        seen = where(bounce.instance < 0, seen, 0.0)
+                        bounced = bounced_light(world, cache, bounce) * weight
+                    lobe = out.glossy if glossy else out.diffuse
+                    _put3(lobe, SKY_SEEN, y, x, seen, add)
+                    _put3(lobe, SKY_ALL, y, x, sky * weight, add)
+                    _put3(lobe, BOUNCED, y, x, bounced, add)
+                    _put(lobe, WEIGHT, y, x, weight, add)
+                for index in range(len(world.lamps)):
+                    share, lit = shadow_ray(
+                        world.tracer,
+                        world.lamps[index],
+                        probe.origin,
+                        probe.face_normal,
+                        u,
+                        v,
+                        probe.mask,
+                    )
+                    _put(out.shadows, 2 * index, y, x, where(lit, share, 0.0), add)
+                    _put(out.shadows, 2 * index + 1, y, x, share, add)

@@ -1,0 +1,224 @@
+"""The surface pass: each pixel's shading normal, colour and finish."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.jit import inline, lane_kernel
+from simreal_gen.core.simd.maths import (
+    broadcast,
+    clamp,
+    cross,
+    dot,
+    first_of,
+    mix,
+    normalize,
+    pack3,
+    rotate,
+    transform,
+    unpack3,
+)
+from simreal_gen.core.simd.memory import BLOCK, gather, load_block, store_block
+from simreal_gen.core.simd.types import (
+    Floats,
+    Ints,
+    Mask,
+    Vec3,
+    bits,
+    floats,
+    grey,
+    ints,
+    reinterpret,
+    sqrt,
+    swap_lanes,
+    vec3,
+    where,
+)
+from simreal_gen.generators.hits import Eye, HitPlanes
+from simreal_gen.generators.trace.tables import COLORS, NORMALS, RECORD_WORDS, US, UV_PER_METRE, VS
+from simreal_gen.generators.trace.textures import read_color, read_data
+from simreal_gen.scene.material import DIRT_ROUGHNESS, SCRATCH_COLOR, SCRATCH_ROUGHNESS
+
+# The planes that the pass fills, three values to a word.
+NORMAL, COLOR, FINISH = range(3)
+SURFACE_PLANES = 3
+
+_MIN_ROUGHNESS = 0.04
+_MIN_FACING = 0.03
+_FILTER_WIDTH_PX = 1.1
+
+
+class Surface(NamedTuple):
+    normal: Vec3  # world frame
+    color: Vec3
+    roughness: Floats
+    metallic: Floats
+    specular: Floats
+
+
+class _Point(NamedTuple):
+    position: Vec3  # world frame
+    face_normal: Vec3
+    record: Ints  # the first word of the triangle's record
+    weights: Vec3  # of its corners
+    footprint_m: Floats
+
+
+@inline
+def unpack_surface(normal: Ints, color: Ints, finish: Ints) -> Surface:
+    root, numbers = unpack3(color), unpack3(finish)
+    return Surface(normalize(unpack3(normal) - 0.5), root * root, numbers.x, numbers.y, numbers.z)
+
+
+@inline
+def _packed_corners(records: int, field: int, point: _Point, mask: Mask) -> tuple[Vec3, Vec3, Vec3]:
+    at = point.record + field
+    return (
+        unpack3(gather(records, at, mask)),
+        unpack3(gather(records, at + 1, mask)),
+        unpack3(gather(records, at + 2, mask)),
+    )
+
+
+@inline
+def _blended_number(records: int, field: int, point: _Point, mask: Mask) -> Floats:
+    at = point.record + field
+    a, b, c = (
+        gather(records, at, mask),
+        gather(records, at + 1, mask),
+        gather(records, at + 2, mask),
+    )
+    return dot(vec3(reinterpret(a), reinterpret(b), reinterpret(c)), point.weights)
+
+
+@inline
+def _smooth_normal(row: np.void, point: _Point, mask: Mask) -> Vec3:
+    a, b, c = _packed_corners(row["records"], NORMALS, point, mask)
+    w = point.weights
+    normal = normalize(rotate(row["normal_matrix"], a * w.x + b * w.y + c * w.z - 0.5))
+    agreement = dot(normal, point.face_normal)
+    normal = where(agreement < 0.0, -normal, normal)
+    return where(abs(agreement) > 0.05, normal, point.face_normal)
+
+
+@inline
+def _mesh_color(row: np.void, point: _Point, mask: Mask) -> Vec3:
+    color, records, w = grey(1.0), row["records"], point.weights
+    if row["vertex_colors"]:
+        a, b, c = _packed_corners(records, COLORS, point, mask)
+        color = a * a * w.x + b * b * w.y + c * c * w.z
+    if row["mesh_texture"]["address"]:
+        u, v = _blended_number(records, US, point, mask), _blended_number(records, VS, point, mask)
+        uv_per_metre = reinterpret(gather(records, point.record + UV_PER_METRE, mask)) / row["size"]
+        color *= read_color(row["mesh_texture"], u, v, point.footprint_m * uv_per_metre, mask)[0]
+    return color
+
+
+@inline
+def _box_axes(row: np.void, point: _Point) -> tuple[Vec3, Vec3]:
+    """The model-frame axes of u and v, as in `scene.material.box_uv`."""
+    facing = abs(rotate(row["model_from_world"], point.face_normal))
+    # The margin settles 45-degree chamfers, where rounding would pick either axis.
+    along_x = (facing.x + 1e-4 >= facing.y) & (facing.x + 1e-4 >= facing.z)
+    along_z = ~along_x & (facing.z > facing.y + 1e-4)
+    return vec3(~along_x, along_x, 0.0), vec3(0.0, along_z, ~along_z)
+
+
+@inline
+def _bumped(row: np.void, normal: Vec3, u_axis: Vec3, v_axis: Vec3, texel: Vec3) -> Vec3:
+    u_axis, v_axis = (
+        rotate(row["world_from_model"], u_axis),
+        rotate(row["world_from_model"], v_axis),
+    )
+    # Along the surface, the direction in which u grows and v does not.
+    tangent = normalize(cross(v_axis, normal))
+    tangent = where(dot(tangent, u_axis) < 0.0, -tangent, tangent)
+    bitangent = cross(normal, tangent)
+    bitangent = where(dot(bitangent, v_axis) < 0.0, -bitangent, bitangent)
+    local = texel * 2.0 - 1.0
+    slope = (tangent * local.x + bitangent * local.y) * row["bump"]
+    return normalize(slope + normal * max(local.z, 0.05))
+
+
+@inline
+def _evaluate(row: np.void, point: _Point, mask: Mask) -> Surface:
+    """The formula of `scene.material.Material`, for the lanes of one instance."""
+    normal = _smooth_normal(row, point, mask) if row["smooth"] else point.face_normal
+    color = broadcast(row["color"]) * _mesh_color(row, point, mask)
+    roughness, metallic = floats(row["roughness"]), floats(row["metallic"])
+    u_axis, v_axis = _box_axes(row, point)
+    local = transform(row["model_from_world"], point.position)
+    u_m, v_m, offset = dot(local, u_axis), dot(local, v_axis), row["uv_offset"]
+    if row["color_map"]["address"]:
+        repeats = 1 / row["tile_m"]
+        u, v = u_m * repeats + offset[0], v_m * repeats + offset[1]
+        footprint = point.footprint_m * repeats
+        tint, rough = read_color(row["color_map"], u, v, footprint, mask)
+        color, roughness = color * tint, roughness * rough
+        if row["normal_map"]["address"]:
+            texel = read_data(row["normal_map"], u, v, footprint, mask)
+            normal = _bumped(row, normal, u_axis, v_axis, texel)
+    color, roughness = min(color, 1.0), min(roughness, 1.0)
+    if row["wear_map"]["address"]:
+        repeats = 1 / row["wear_tile_m"]
+        u, v = u_m * repeats + offset[0], v_m * repeats + offset[1]
+        wear = read_data(row["wear_map"], u, v, point.footprint_m * repeats, mask)
+        scratched, dirty = min(wear.y * row["scratches"], 1.0), min(wear.x * row["dirt"], 1.0)
+        color = mix(mix(color, SCRATCH_COLOR, scratched), broadcast(row["dirt_color"]), dirty)
+        roughness = mix(mix(roughness, SCRATCH_ROUGHNESS, scratched), DIRT_ROUGHNESS, dirty)
+        metallic *= 1.0 - dirty
+    return Surface(normal, color, roughness, metallic, floats(row["specular"]))
+
+
+@inline
+def _antialiased_roughness(roughness: Floats, normal: Vec3, ids: Ints) -> Floats:
+    """Widen highlights by how far the normal turns within a pixel, or they would sparkle."""
+    across, down = normal - swap_lanes(normal, 1), normal - swap_lanes(normal, 4)
+    turn_across, turn_down = dot(across, across), dot(down, down)
+    # Larger turns are creases, which the edge pass smooths.
+    turn = where((ids == swap_lanes(ids, 1)) & (turn_across < 0.4), turn_across, 0.0)
+    turn += where((ids == swap_lanes(ids, 4)) & (turn_down < 0.4), turn_down, 0.0)
+    alpha = roughness * roughness
+    return clamp(sqrt(sqrt(alpha * alpha + 0.15 * turn)), _MIN_ROUGHNESS, 1.0)
+
+
+@lane_kernel
+def evaluate_surfaces(rows: Array, eye: Eye, planes: HitPlanes, out: Array) -> None:
+    """Fill int32 (SURFACE_PLANES, H, W)."""
+    pixel_angle = _FILTER_WIDTH_PX / np.sqrt(eye.lens.fx * eye.lens.fy)
+    for y in range(0, planes.ids.shape[0], BLOCK):
+        for x in range(0, planes.ids.shape[1], BLOCK):
+            ids, depth = load_block(planes.ids, (y, x)), load_block(planes.depth, (y, x))
+            ray = vec3(load_block(planes.rays, (0, y, x)), load_block(planes.rays, (1, y, x)), 1.0)
+            face = vec3(
+                load_block(planes.normals, (0, y, x)),
+                load_block(planes.normals, (1, y, x)),
+                load_block(planes.normals, (2, y, x)),
+            )
+            corners = load_block(planes.corners, (y, x))
+            second, third = (corners & 65535) * (1 / 65535), (corners >> 16) * (1 / 65535)
+            point = _Point(
+                transform(eye.world_from_camera, ray * depth),
+                rotate(eye.world_from_camera, face),
+                load_block(planes.triangles, (y, x)) * RECORD_WORDS,
+                vec3(1.0 - second - third, second, third),
+                depth * pixel_angle / sqrt(max(-dot(face, ray), 0.01)),
+            )
+            normal, color, finish = grey(0.0), ints(0), grey(0.0)
+            waiting = ids != 0
+            while bits(waiting):
+                current = first_of(ids, waiting)
+                mask = ids == current
+                waiting &= ~mask
+                found = _evaluate(rows[current - 1], point, mask)
+                normal = where(mask, found.normal, normal)
+                color = where(mask, pack3(sqrt(max(found.color, 0.0))), color)
+                finish = where(mask, vec3(found.roughness, found.metallic, found.specular), finish)
+            # Smooth and bumped normals can face away from the eye: turn those back.
+            outgoing = -normalize(rotate(eye.world_from_camera, ray))
+            normal = normalize(normal + outgoing * max(_MIN_FACING - dot(normal, outgoing), 0.0))
+            finish = vec3(_antialiased_roughness(finish.x, normal, ids), finish.y, finish.z)
+            store_block(out, (NORMAL, y, x), pack3(normal * 0.5 + 0.5))
+            store_block(out, (COLOR, y, x), color)
+            store_block(out, (FINISH, y, x), pack3(finish))

@@ -1,0 +1,140 @@
+"""A scene's meshes and materials as the tables that kernels read."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.lru import ByteLru
+from simreal_gen.generators.geometry import Geometry
+from simreal_gen.generators.trace.textures import MAP, MipMap, color_map, data_map
+from simreal_gen.scene.material import SCRATCH_COLOR
+from simreal_gen.scene.mesh import Mesh
+from simreal_gen.scene.scene import Instance
+
+# A triangle's record is one cache line of 16 words, with a value for each corner from:
+NORMALS = 0  # packed, as 0.5 + n / 2
+COLORS = 3  # packed square roots
+US, VS = 6, 9  # float32
+UV_PER_METRE = 12  # float32, one value
+RECORD_WORDS = 16
+
+_RGB, _FLOAT = (np.float32, 3), np.float32
+INSTANCE = np.dtype(
+    [
+        ("records", np.int64),  # the address of its triangles' records
+        ("mesh_texture", MAP),
+        ("color_map", MAP),
+        ("normal_map", MAP),
+        ("wear_map", MAP),
+        ("model_from_world", np.float32, (3, 4)),  # rigid: the scaled model frame of `box_uv`
+        ("world_from_model", np.float32, (3, 4)),
+        ("normal_matrix", np.float32, (3, 3)),
+        ("color", *_RGB),
+        ("dirt_color", *_RGB),
+        ("uv_offset", np.float32, 2),
+        *((name, _FLOAT) for name in ("roughness", "metallic", "specular", "bump", "size")),
+        *((name, _FLOAT) for name in ("tile_m", "wear_tile_m", "dirt", "scratches")),
+        ("smooth", np.bool_),
+        ("vertex_colors", np.bool_),
+    ],
+    align=True,
+)
+
+
+@dataclass(frozen=True)
+class _Records:
+    words: Array  # int32 (F, RECORD_WORDS)
+    mean_color: Array  # (3,), by area, with the texture
+
+    @property
+    def nbytes(self) -> int:
+        return self.words.nbytes
+
+
+_RECORDS: ByteLru[_Records] = ByteLru(100 * 2**20)
+
+
+class InstanceTable:
+    """One INSTANCE row and one mean reflectance per instance."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        instances = geometry.scene.instances
+        self.rows = np.zeros(len(instances), INSTANCE)
+        # float32 (N, 3): the share of light that an instance passes on in a bounce.
+        self.reflectance = np.zeros((len(instances), 3), np.float32)
+        self._held: list[object] = []  # rows hold addresses, so their targets must outlive caches
+        poses = np.reshape([instance.world_from_model for instance in instances], (-1, 4, 4))
+        self.rows["world_from_model"] = poses[:, :3]
+        self.rows["model_from_world"] = np.linalg.inv(poses)[:, :3]
+        self.rows["normal_matrix"] = geometry.normal_matrices
+        for index, instance in enumerate(instances):
+            self.reflectance[index] = self._fill(self.rows[index], instance)
+
+    def _link(self, row: np.void, field: str, mip_map: MipMap) -> Array:
+        self._held.append(mip_map)
+        row[field] = mip_map.reference
+        return mip_map.mean
+
+    def _fill(self, row: np.void, instance: Instance) -> Array:
+        mesh, material = instance.mesh, instance.material
+        for name in (
+            *("color", "dirt_color", "uv_offset", "roughness", "metallic", "specular", "bump"),
+            *("tile_m", "wear_tile_m", "dirt", "scratches"),
+        ):
+            row[name] = getattr(material, name)
+        row["size"] = abs(instance.scale[0] * instance.scale[1] * instance.scale[2]) ** (1 / 3)
+        row["smooth"] = mesh.normals is not None
+        color = np.array(material.color)
+        if mesh.normals is not None or mesh.has_color:
+            records = _RECORDS.get(mesh.key, partial(_make_records, mesh))
+            self._held.append(records)
+            row["records"] = records.words.ctypes.data
+            if material.mesh_color:
+                color = color * records.mean_color
+                row["vertex_colors"] = mesh.colors is not None
+                if mesh.texture and mesh.uv is not None:
+                    self._link(row, "mesh_texture", color_map(mesh.texture))
+        if surface := material.surface:
+            maps = color_map(surface.color, surface.roughness)
+            color = color * self._link(row, "color_map", maps)[:3]
+            if surface.normal and material.bump:
+                self._link(row, "normal_map", data_map(surface.normal))
+        color = np.minimum(color, 1)
+        if material.wear and (material.dirt or material.scratches):
+            dirt, scratches = self._link(row, "wear_map", data_map(material.wear))[:2]
+            color += (SCRATCH_COLOR - color) * min(scratches * material.scratches, 1)
+            color += (material.dirt_color - color) * min(dirt * material.dirt, 1)
+        # Averaged over all angles, a coat reflects about twice what it does head-on.
+        coat = 0.16 * material.specular * (1 - material.metallic)
+        return color + (1 - color) * coat
+
+
+def _pack(values: Array) -> Array:
+    steps = np.rint(np.clip(values, 0, 1) * 1022).astype(np.int32)
+    return steps[:, 0] | (steps[:, 1] << 10) | (steps[:, 2] << 20)
+
+
+def _make_records(mesh: Mesh) -> _Records:
+    words = np.zeros((len(mesh.faces), RECORD_WORDS), np.int32)
+    if mesh.normals is not None:
+        words[:, NORMALS : NORMALS + 3] = _pack(np.nan_to_num(mesh.normals) / 2 + 0.5)[mesh.faces]
+    if not mesh.has_color:
+        return _Records(words, np.ones(3))
+    a, b, c = mesh.vertices[mesh.faces.T].astype(np.float64)
+    areas = np.linalg.norm(np.cross(b - a, c - a), axis=1) + 1e-30
+    colors = np.ones((len(mesh.faces), 3))
+    if mesh.colors is not None:
+        words[:, COLORS : COLORS + 3] = _pack(np.sqrt(mesh.colors))[mesh.faces]
+        colors = mesh.colors[mesh.faces].mean(axis=1)
+    if mesh.texture and mesh.uv is not None:
+        uv = mesh.uv[mesh.faces]
+        first, second = uv[:, 1] - uv[:, 0], uv[:, 2] - uv[:, 0]
+        uv_areas = np.abs(first[:, 0] * second[:, 1] - first[:, 1] * second[:, 0])
+        numbers = words.view(np.float32)
+        numbers[:, US : US + 3], numbers[:, VS : VS + 3] = uv[..., 0], uv[..., 1]
+        numbers[:, UV_PER_METRE] = np.sqrt(uv_areas / areas)
+        # An atlas has unused areas, so its own mean would be wrong.
+        colors = colors * color_map(mesh.texture).colors_at(uv.mean(axis=1))
+    return _Records(words, np.average(colors, axis=0, weights=areas))

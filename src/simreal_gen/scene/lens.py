@@ -1,0 +1,141 @@
+"""The one pixel-to-ray function and its inverse, which rendering and labels share."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.jit import inline, lane_kernel
+from simreal_gen.core.simd.memory import everywhere, load, store
+from simreal_gen.core.simd.types import LANES, Floats, Mask, Vec3, bits, sqrt, vec3, where
+
+_NEWTON_STEPS = 30
+_TOLERANCE = 1e-6  # in focal lengths: a thousandth of a pixel at f = 1000
+
+
+class Lens(NamedTuple):
+    """OpenCV's radial-tangential and rational models."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    k1: float
+    k2: float
+    p1: float
+    p2: float
+    k3: float
+    k4: float
+    k5: float
+    k6: float
+    reach: float  # the radius at z = 1 where the polynomial folds back; nothing is seen beyond it
+    distorted: bool
+
+
+@lru_cache(maxsize=64)
+def make_lens(fx: float, fy: float, cx: float, cy: float, distortion: Sequence[float]) -> Lens:
+    k1, k2, p1, p2, k3, k4, k5, k6 = (*distortion, *[0.0] * (8 - len(distortion)))
+    reach = math.inf
+    if any(distortion):
+        radius = np.tan(np.linspace(0, math.radians(88), 4096))
+        with np.errstate(all="ignore"):
+            bent = radius * np.polyval([k3, k2, k1, 1], radius**2)
+            bent /= np.polyval([k6, k5, k4, 1], radius**2)
+        rising = np.append(np.diff(bent) > 0, False)
+        reach = radius[rising.argmin()]
+    numbers: Any = np.array([fx, fy, cx, cy, k1, k2, p1, p2, k3, k4, k5, k6, reach], np.float32)
+    return Lens._make([*numbers, any(distortion)])
+
+
+@inline
+def _distort(lens: Lens, x: Floats, y: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """The distorted point, and the derivatives xx, xy (= yx) and yy."""
+    s = x * x + y * y
+    below = 1.0 / (1.0 + s * (lens.k4 + s * (lens.k5 + s * lens.k6)))
+    radial = (1.0 + s * (lens.k1 + s * (lens.k2 + s * lens.k3))) * below
+    above_slope = lens.k1 + s * (2 * lens.k2 + s * (3 * lens.k3))
+    below_slope = lens.k4 + s * (2 * lens.k5 + s * (3 * lens.k6))
+    slope = 2.0 * (above_slope - radial * below_slope) * below
+    return (
+        x * radial + 2 * lens.p1 * x * y + lens.p2 * (s + 2.0 * x * x),
+        y * radial + 2 * lens.p2 * x * y + lens.p1 * (s + 2.0 * y * y),
+        radial + slope * x * x + 2 * lens.p1 * y + 6 * lens.p2 * x,
+        slope * x * y + 2 * lens.p1 * x + 2 * lens.p2 * y,
+        radial + slope * y * y + 6 * lens.p1 * y + 2 * lens.p2 * x,
+    )
+
+
+@inline
+def point_to_pixel(lens: Lens, point: Vec3) -> tuple[Floats, Floats, Mask]:
+    """Column and row of a camera-frame point, and whether the lens can see it."""
+    x, y = point.x / point.z, point.y / point.z
+    seen = (point.z > 0.0) & (sqrt(x * x + y * y) <= lens.reach)
+    if lens.distorted:
+        x, y, _, _, _ = _distort(lens, x, y)
+    return x * lens.fx + lens.cx, y * lens.fy + lens.cy, seen
+
+
+@inline
+def pixel_to_ray(lens: Lens, column: Any, row: Any) -> tuple[Vec3, Mask]:
+    """The camera-frame ray with z = 1, and whether there is one."""
+    goal_x, goal_y = (column - lens.cx) / lens.fx, (row - lens.cy) / lens.fy
+    x, y, found = goal_x, goal_y, everywhere()
+    if lens.distorted:
+        tolerance = _TOLERANCE * max(abs(goal_x) + abs(goal_y), 1.0)
+        radius = sqrt(x * x + y * y)
+        inside = min(0.7 * lens.reach / radius, 1.0)
+        x, y = x * inside, y * inside
+        for _ in range(_NEWTON_STEPS):
+            bent_x, bent_y, xx, xy, yy = _distort(lens, x, y)
+            error_x, error_y = bent_x - goal_x, bent_y - goal_y
+            found = abs(error_x) + abs(error_y) < tolerance
+            if not bits(~found):
+                break
+            step = 1.0 / (xx * yy - xy * xy)
+            next_x = x - (yy * error_x - xy * error_y) * step
+            next_y = y - (xx * error_y - xy * error_x) * step
+            # A step past the fold would find a false second solution: go halfway to it instead.
+            limit = 0.5 * (sqrt(x * x + y * y) + lens.reach)
+            inside = min(limit / sqrt(next_x * next_x + next_y * next_y), 1.0)
+            x, y = where(found, x, next_x * inside), where(found, y, next_y * inside)
+        x, y = where(found, x, 0.0), where(found, y, 0.0)
+    return vec3(x, y, 1.0), found
+
+
+@lane_kernel
+def _project(lens: Lens, points: Array, pixels: Array) -> None:
+    for at in range(0, points.shape[1], LANES):
+        point = vec3(load(points, (0, at)), load(points, (1, at)), load(points, (2, at)))
+        column, row, seen = point_to_pixel(lens, point)
+        store(pixels, (0, at), where(seen, column, math.nan))
+        store(pixels, (1, at), where(seen, row, math.nan))
+
+
+@lane_kernel
+def _unproject(lens: Lens, pixels: Array, rays: Array) -> None:
+    for at in range(0, pixels.shape[1], LANES):
+        ray, found = pixel_to_ray(lens, load(pixels, (0, at)), load(pixels, (1, at)))
+        ray = where(found, ray, math.nan)
+        store(rays, (0, at), ray.x)
+        store(rays, (1, at), ray.y)
+        store(rays, (2, at), ray.z)
+
+
+def project_points(lens: Lens, points: Array) -> Array:
+    return _apply(_project, lens, np.asarray(points), 2)
+
+
+def unproject_pixels(lens: Lens, pixels: Array) -> Array:
+    return _apply(_unproject, lens, np.asarray(pixels), 3)
+
+
+def _apply(function: Any, lens: Lens, values: Array, size: int) -> Array:
+    rows = values.reshape(-1, values.shape[-1])
+    given = np.zeros((rows.shape[1], -(-len(rows) // LANES) * LANES), np.float32)
+    given[:, : len(rows)] = rows.T
+    result = np.empty((size, given.shape[1]), np.float32)
+    function(lens, given, result)
+    return result[:, : len(rows)].T.astype(np.float64).reshape(*values.shape[:-1], size)
