@@ -1,0 +1,71 @@
+"""Batches made in worker processes, in order, and their way into torch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import cv2
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from simreal_gen.core.errors import SimrealError
+
+T = TypeVar("T")
+
+
+def map_in_workers(
+    make: Callable[[int], T], numbers: Sequence[int], workers: int, ahead: int = 0
+) -> Iterator[T]:
+    """`make(number)` for each number. At least `ahead` results are prepared in advance.
+
+    Results hold NumPy arrays, which travel through pipes. Tensors would need shared memory, of
+    which a container has 64 MB by default.
+    """
+    if not workers:
+        yield from map(make, numbers)
+        return
+    loader = DataLoader(
+        _Calls(make),
+        batch_size=None,
+        sampler=numbers,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        worker_init_fn=_use_one_thread,
+        prefetch_factor=max(2, -(-ahead // workers)),
+        generator=torch.Generator(),  # or each pass would advance the caller's random state
+    )
+    for result in loader:
+        if isinstance(result, SimrealError):
+            raise result
+        yield result
+
+
+def to_tensors(value: Any, device: torch.device | None = None) -> Any:
+    """Turn the arrays in nested lists and dicts into tensors."""
+    if isinstance(value, dict):
+        return {key: to_tensors(item, device) for key, item in value.items()}
+    if isinstance(value, list):
+        return [to_tensors(item, device) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return torch.as_tensor(np.asarray(value), device=device)
+    return value
+
+
+class _Calls(Dataset[Any]):
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self._make = make
+
+    def __getitem__(self, number: int) -> Any:
+        try:
+            return self._make(number)
+        except SimrealError as error:
+            # If it were raised here, torch would put a traceback into its message.
+            return SimrealError(str(error))
+
+
+def _unchanged(value: T) -> T:
+    return value
+
+
+def _use_one_thread(worker: int) -> None:
+    cv2.setNumThreads(0)

@@ -1,0 +1,157 @@
+"""`predict`: a trained model's detections on photos, with pictures of them."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+from tqdm import tqdm
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.config import load_config
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import write_atomically
+from simreal_gen.core.section import Count, Section
+from simreal_gen.core.text import read_json
+
+if TYPE_CHECKING:
+    from simreal_gen.datasets.image_set import ImageItem, ImageSet
+    from simreal_gen.evaluation.detections import Detections
+    from simreal_gen.training.predictor import Predictor
+
+_RECORD_VERSION = 1
+_RECORD_NAME = "images.json"
+_DETECTIONS_NAME = "detections.json"
+_OVERLAYS_NAME = "overlays"
+
+
+class PredictConfig(Section):
+    model: str = Field(description="The `out` folder of `train`.")
+    images: str = Field(description="An image, a folder of images, a labelled set, or shards.")
+    out: str = Field(description="The folder for detections.json and the overlays.")
+    min_score: float = Field(0.02, gt=0, le=1, description="Weaker detections are left out.")
+    max_detections: Count = Field(300, ge=1, le=10_000, description="The most for one image.")
+    overlay_score: float = Field(0.3, ge=0, le=1, description="Weaker ones are not drawn.")
+    overlays: Count = Field(200, ge=0, description="How many of the images get a picture.")
+    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+
+
+@dataclass(frozen=True)
+class PredictResult:
+    out: Path
+    images: int
+    detections: int
+    confident: int  # those at `overlay_score` or above
+
+    def __str__(self) -> str:
+        return (
+            f"{self.confident} confident detections ({self.detections} in all) in {self.images} "
+            f"image(s): {self.out / _DETECTIONS_NAME}"
+        )
+
+
+def predict(**keys: Any) -> PredictResult:
+    """Find parts in images."""
+    config = load_config(PredictConfig, keys)
+    from simreal_gen.datasets.image_set import open_image_set
+    from simreal_gen.training.predictor import Predictor
+
+    out = Path(config.out)
+    images = open_image_set(config.images, labels=False)
+    _check_out(out, Path(config.images))
+    predictor = Predictor(config.model, config.device, config.min_score, config.max_detections)
+    try:
+        return _predict_all(predictor, images, config, out)
+    except OSError as error:
+        raise SimrealError(f"out={out} cannot be written ({error.strerror}).") from None
+
+
+def _check_out(out: Path, images: Path) -> None:
+    if images.is_dir() and out.resolve().is_relative_to(images.resolve()):
+        raise SimrealError(
+            f"out={out} lies in images={images}, where overlays would be taken for photos. "
+            "Choose a folder outside it."
+        )
+    taken = [n for n in (_DETECTIONS_NAME, _RECORD_NAME, _OVERLAYS_NAME) if (out / n).exists()]
+    if taken and _earlier_overlays(out) is None:
+        raise SimrealError(f"{out / taken[0]} is not from `predict`. Choose another `out`.")
+
+
+def _earlier_overlays(out: Path) -> list[str] | None:
+    """The names of the pictures of an earlier `predict`, or None if the folder holds none."""
+    try:
+        record = read_json(out / _RECORD_NAME)
+        if record["command"] == "predict":
+            return [Path(row["overlay"]).name for row in record["images"] if row["overlay"]]
+    except (SimrealError, KeyError, TypeError):
+        pass
+    return None
+
+
+def _predict_all(
+    predictor: "Predictor", images: "ImageSet", config: PredictConfig, out: Path
+) -> PredictResult:
+    from simreal_gen.evaluation.detections import write_detections
+
+    drawn = {item.key: _overlay_name(item) for item in images.spread(config.overlays)}
+    out.mkdir(parents=True, exist_ok=True)
+    for name in _earlier_overlays(out) or ():
+        (out / _OVERLAYS_NAME / name).unlink(missing_ok=True)
+    (out / _DETECTIONS_NAME).unlink(missing_ok=True)
+    _write_record(out, images, drawn, predictor.classes)
+    found, confident = {}, 0
+    for item in tqdm(images, unit="image", disable=None):
+        rgb = item.load()
+        found[item.key] = detections = predictor(rgb)
+        shown = detections.select(detections.scores >= config.overlay_score)
+        confident += len(shown)
+        if item.key in drawn:
+            (out / _OVERLAYS_NAME).mkdir(exist_ok=True)
+            picture = _overlay(rgb, shown, predictor.classes)
+            (out / _OVERLAYS_NAME / drawn[item.key]).write_bytes(picture)
+    write_detections(out / _DETECTIONS_NAME, found)
+    return PredictResult(out, len(images), sum(map(len, found.values())), confident)
+
+
+def _write_record(
+    out: Path, images: "ImageSet", drawn: dict[tuple[int, int], str], classes: dict[int, str]
+) -> None:
+    """`detections.json` has only ids; this says which file and which class each one means."""
+    rows = [
+        {
+            "scene_id": i.scene_id,
+            "image_id": i.image_id,
+            "name": i.name,
+            "overlay": drawn.get(i.key),
+        }
+        for i in images
+    ]
+    record = {
+        "format_version": _RECORD_VERSION,
+        "command": "predict",
+        "classes": [{"id": obj_id, "name": name} for obj_id, name in classes.items()],
+        "images": rows,
+    }
+    write_atomically(out / _RECORD_NAME, json.dumps(record, indent=1).encode())
+
+
+def _overlay_name(item: "ImageItem") -> str:
+    stem = re.sub(r"[^\w-]+", "_", PurePosixPath(item.name).stem)[:50]
+    return f"{item.scene_id:06d}_{item.image_id:06d}_{stem}.jpg"
+
+
+def _overlay(rgb: Array, found: "Detections", classes: dict[int, str]) -> bytes:
+    from pycocotools.mask import decode
+
+    from simreal_gen.datasets.images import encode_rgb
+    from simreal_gen.reports.overlays import class_color, draw_boxes, draw_masks
+
+    obj_ids = found.obj_ids.tolist()
+    colors = [class_color(obj_id) for obj_id in obj_ids]
+    labels = [f"{classes[i]} {score:.2f}" for i, score in zip(obj_ids, found.scores, strict=True)]
+    if found.masks:
+        masks: list[Any] = found.masks
+        rgb = draw_masks(rgb, [decode(mask) for mask in masks], colors)
+    return encode_rgb(draw_boxes(rgb, found.boxes, labels, colors), "jpg")

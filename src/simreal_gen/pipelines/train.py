@@ -1,0 +1,51 @@
+"""`train`: a detector from generated shards."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from simreal_gen.core.config import load_config
+from simreal_gen.core.text import read_json
+from simreal_gen.reports.curves import plot_curves
+from simreal_gen.training.settings import Training
+
+
+class TrainConfig(Training):
+    data: str = Field(description="A folder that `run` wrote.")
+    out: str = Field(description="The folder for the model. The same command resumes there.")
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """`info` is the content of `model.json`. Under torchrun only the first rank has it."""
+
+    out: Path
+    info: dict[str, Any] | None
+
+    def __str__(self) -> str:
+        if self.info is None:
+            return ""
+        score = "No held-out scene showed a part, so it has no score."
+        if scores := self.info["validation"]:
+            score = (
+                f"On {scores['images']} held-out synthetic images: AP {100 * scores['ap']:.1f}, "
+                f"AP50 {100 * scores['ap50']:.1f}. `simreal-gen eval` scores it on real photos."
+            )
+        return f"The model is in {self.out}. {score}"
+
+
+def train(**keys: Any) -> TrainResult:
+    """Train a detector, or go on with a training that was stopped."""
+    config = load_config(TrainConfig, keys)
+    from simreal_gen.training.fit import fit
+    from simreal_gen.training.folder import CURVES_NAME, PLOT_NAME
+
+    out = Path(config.out)
+    info = fit(config, Path(config.data), out)
+    if info is None:
+        return TrainResult(out, None)
+    if (out / CURVES_NAME).exists() and not (out / PLOT_NAME).exists():
+        plot_curves(read_json(out / CURVES_NAME), out / PLOT_NAME)
+    return TrainResult(out, info.model_dump(mode="json"))

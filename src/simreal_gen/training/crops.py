@@ -1,0 +1,160 @@
+"""Square training crops, most of them near a part, with labels that follow."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.datasets.targets import BoxKind, tight_boxes
+from simreal_gen.training.photometric import vary_look
+from simreal_gen.training.scales import Pyramid
+
+PAD_RGB = (124, 116, 104)  # ImageNet's mean, which the backbone sees as zero
+_NEAR_A_PART = 0.88
+_SCALE_JITTER = 1.35
+_MIN_PIXELS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One labelled image, from any source. Pixel i spans the coordinates from i to i + 1."""
+
+    rgb: Array  # uint8 (H, W, 3)
+    ids: Array  # uint16 (H, W): 1 + the instance that a pixel shows, or 0
+    boxes: Array  # float32 (N, 4): x0, y0, x1, y1, not clipped
+    labels: Array  # int64 (N,): class indices from 0
+    visib_fract: Array  # float64 (N,)
+
+    @cached_property
+    def pixel_counts(self) -> Array:
+        flat = self.ids.ravel("K")
+        return np.bincount(flat[flat > 0], minlength=len(self.labels) + 1)[1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """Lists the instances that show in it, and no others."""
+
+    rgb: Array  # uint8 (S, S, 3)
+    ids: Array  # uint16 (S, S)
+    boxes: Array  # float32 (N, 4), clipped to the crop and to the image
+    cut: Array  # bool (N, 4): the sides that clipping moved
+    labels: Array  # int64 (N,)
+    wanted: Array  # bool (N,): False where so little shows that it is neither part nor background
+    seed: int  # for draws that a detector makes about this crop
+
+
+@dataclass(frozen=True)
+class Cropper:
+    size_px: int
+    pyramid: Pyramid
+    boxes: BoxKind = "amodal"
+    min_visible: float = 0.1
+    augment: bool = True
+
+    def __call__(self, example: Example, rng: np.random.Generator) -> Crop:
+        scale, centre = self._aim(example, rng)
+        if self.augment and rng.random() < 0.85:
+            scale *= _SCALE_JITTER ** rng.uniform(-1, 1)
+        origin, extent = self._window(example, scale, centre)
+        size = np.clip(np.rint(extent * scale), 1, self.size_px).astype(int)
+        rgb, ids = _resample(example, origin, extent, size, rng if self.augment else None)
+        zoom = size / extent
+        boxes = (example.boxes - np.tile(origin, 2)) * np.tile(zoom, 2)
+        if self.augment:
+            if rng.random() < 0.3:
+                _occlude(rgb, ids, boxes, rng)
+            rgb = vary_look(rgb, rng)
+        return self._labelled(example, rgb, ids, boxes, float(zoom.prod()), rng)
+
+    def _aim(self, example: Example, rng: np.random.Generator) -> tuple[float, Array]:
+        """A scale, and a centre in the image's pixels."""
+        height, width = example.ids.shape
+        fit = np.flatnonzero((example.visib_fract >= self.min_visible) & (example.pixel_counts > 0))
+        if not len(fit) or rng.random() >= _NEAR_A_PART:
+            scales = (self.pyramid.working,) * 2 + self.pyramid.scales
+            return scales[rng.integers(len(scales))], rng.random(2) * (width, height)
+        focus = rng.choice(fit)
+        box = example.boxes[focus].clip(0, (width, height) * 2)
+        sides = box[2:] - box[:2]
+        scale = self.pyramid.scale_for(float(sides.max()))
+        # The part may lie anywhere in the crop, but whole.
+        slack = np.maximum(self.size_px / scale - sides, 0) * 0.42
+        return scale, (box[:2] + box[2:]) / 2 + rng.uniform(-slack, slack)
+
+    def _window(self, example: Example, scale: float, centre: Array) -> tuple[Array, Array]:
+        """Origin and extent as whole (x, y) pixels, inside the image."""
+        image = np.array(example.ids.shape[::-1])
+        extent = np.minimum(max(round(self.size_px / scale), 1), image)
+        return np.clip(np.rint(centre - extent / 2), 0, image - extent).astype(int), extent
+
+    def _labelled(
+        self,
+        example: Example,
+        rgb: Array,
+        ids: Array,
+        boxes: Array,
+        area_zoom: float,
+        rng: np.random.Generator,
+    ) -> Crop:
+        count = len(example.labels)
+        pixels = np.bincount(ids[ids > 0], minlength=count + 1)[1:]
+        shown = np.flatnonzero(pixels)
+        boxes = (tight_boxes(ids, count) if self.boxes == "visible" else boxes)[shown]
+        clipped = boxes.clip(0, ids.shape[::-1] * 2)
+        share = np.minimum(pixels[shown] / area_zoom / example.pixel_counts[shown], 1)
+        wanted = example.visib_fract[shown] * share >= self.min_visible
+        wanted &= (pixels[shown] >= _MIN_PIXELS) & (clipped[:, 2:] > clipped[:, :2] + 0.5).all(1)
+        renumbered = np.zeros(count + 1, np.uint16)
+        renumbered[shown + 1] = 1 + np.arange(len(shown))
+        padding = (0, self.size_px - ids.shape[0], 0, self.size_px - ids.shape[1])
+        return Crop(
+            cv2.copyMakeBorder(rgb, *padding, cv2.BORDER_CONSTANT, value=PAD_RGB),
+            cv2.copyMakeBorder(renumbered.take(ids), *padding, cv2.BORDER_CONSTANT, value=0),
+            clipped.astype(np.float32),
+            clipped != boxes,
+            example.labels[shown],
+            wanted,
+            int(rng.integers(2**32)),
+        )
+
+
+def resize(rgb: Array, size: tuple[int, int]) -> Array:
+    """To (width, height), without aliasing. Borders stay borders, so boxes scale by the ratio."""
+    shrinks = size[0] < rgb.shape[1]
+    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+
+
+def _resample(
+    example: Example, origin: Array, extent: Array, size: Array, rng: np.random.Generator | None
+) -> tuple[Array, Array]:
+    (x, y), (width, height) = origin, extent
+    rgb, target = example.rgb[y : y + height, x : x + width], (int(size[0]), int(size[1]))
+    # Cubic stays as crisp as a photo that was never resized; the other filters soften.
+    crisp = rng is not None and rng.random() < 0.6 and size[0] > 0.7 * width
+    rgb = cv2.resize(rgb, target, interpolation=cv2.INTER_CUBIC) if crisp else resize(rgb, target)
+    columns = x + ((np.arange(size[0]) + 0.5) * width / size[0]).astype(int)
+    rows = y + ((np.arange(size[1]) + 0.5) * height / size[1]).astype(int)
+    return rgb, np.ascontiguousarray(example.ids.T[columns].take(rows, axis=1).T)
+
+
+def _occlude(rgb: Array, ids: Array, boxes: Array, rng: np.random.Generator) -> None:
+    """Cover one side of a part, in place, with background from elsewhere in the crop."""
+    shown = ids[ids > 0]
+    if not len(shown):
+        return
+    box = boxes[shown[rng.integers(len(shown))] - 1]
+    sides = box[2:] - box[:2]
+    centre = box[:2] + sides * rng.beta(0.5, 0.5, 2)
+    corners = centre + sides * rng.uniform(-0.65, 0.65, (6, 2))
+    cover = np.zeros(ids.shape, np.uint8)
+    cv2.fillConvexPoly(cover, cv2.convexHull(corners.astype(np.int32)), 1)
+    y, x = np.divmod(np.flatnonzero(cover > 0), ids.shape[1])
+    down, across = rng.integers(ids.shape)
+    source = (y + down) % ids.shape[0], (x + across) % ids.shape[1]
+    # A piece of another part would be a part without a label.
+    free = ids[source] == 0
+    rgb[y[free], x[free]] = rgb[source][free]
+    ids[y[free], x[free]] = 0

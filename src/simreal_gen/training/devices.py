@@ -1,0 +1,95 @@
+"""Where training runs: the device, its number format, and this process's place under torchrun."""
+
+import ctypes
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import distributed
+
+from simreal_gen.core.errors import SimrealError
+
+Precision = Literal["auto", "float32"]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype
+    rank: int = 0
+    ranks: int = 1
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    @property
+    def default_workers(self) -> int:
+        """On a few cores, a loader process only makes torch's threads wait for each other."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        share = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return min(max(share - 1, 0), 12) if self.device.type == "cuda" else min(share // 6, 4)
+
+    def __str__(self) -> str:
+        each = f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
+        return each if self.ranks == 1 else f"{self.ranks} ranks of {each}"
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto`, `cpu`, `cuda` or `cuda:N`. Under torchrun each rank takes its own GPU."""
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", name):
+        raise SimrealError(f"device={name}: expected auto, cpu, cuda or cuda:N.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    if index >= torch.cuda.device_count():
+        raise SimrealError(
+            f"device={name} needs GPU {index}, but torch sees {torch.cuda.device_count()}. "
+            "Use device=cpu, or check the driver and the number of ranks."
+        )
+    return torch.device("cuda", index)
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """Half precision only where the hardware has it; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    features = torch.cpu.get_capabilities()
+    native = features.get("avx512_bf16") or features.get("amx_bf16")
+    return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def open_runtime(device_name: str, precision: Precision) -> Iterator[Runtime]:
+    """Joins the other ranks if torchrun started this process."""
+    device = choose_device(device_name)
+    dtype = fastest_dtype(device) if precision == "auto" else torch.float32
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    else:
+        _keep_freed_memory()
+    if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Runtime(device, dtype)
+        return
+    ours = not distributed.is_initialized()
+    if ours:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Runtime(device, dtype, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        if ours:
+            distributed.destroy_process_group()
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc hands large blocks back at once, and each step faults them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)

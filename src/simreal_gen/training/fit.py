@@ -1,0 +1,144 @@
+"""One training from shards: started or resumed, validated and saved."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import torch
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.shard_index import ShardIndex
+from simreal_gen.training.crops import Cropper
+from simreal_gen.training.detector import Detector
+from simreal_gen.training.devices import Runtime, open_runtime
+from simreal_gen.training.folder import RunFolder, claim
+from simreal_gen.training.loop import Trainer
+from simreal_gen.training.model_files import ModelInfo, save_model
+from simreal_gen.training.plan import describe, first_detector, resolve
+from simreal_gen.training.progress import Progress, deferred_stop, say
+from simreal_gen.training.settings import Training
+from simreal_gen.training.stream import BatchStream, ShardExamples
+from simreal_gen.training.validation import validate
+
+_CHECKPOINT_EVERY_S = 120
+_VALIDATIONS = 4
+_MIN_STEPS_TO_VALIDATE = 100
+_INTERIM_IMAGES = 48
+_FINAL_IMAGES = 200
+
+
+def fit(settings: Training, data: Path, out: Path) -> ModelInfo | None:
+    """Train, or go on training, into `out`. Under torchrun, only the first rank gets the result."""
+    settings = resolve(settings)
+    index = ShardIndex(data, "train", settings.holdout_every)
+    with open_runtime(settings.device, settings.precision) as runtime, ExitStack() as stack:
+        info = describe(settings, index, runtime.ranks)
+        if runtime.rank == 0:
+            stack.enter_context(claim(out))
+        folder = RunFolder(out, info)
+        if folder.finished:
+            return folder.finished if runtime.rank == 0 else None
+        gpus = [runtime.device] if runtime.device.type == "cuda" else []
+        stack.enter_context(torch.random.fork_rng(gpus))
+        trainer = make_trainer(settings, info, runtime, resuming=folder.step > 0)
+        if folder.step:
+            folder.restore(trainer)
+        stream = make_stream(settings, info, index, trainer.detector, runtime)
+        workers = runtime.default_workers if settings.workers is None else settings.workers
+        steps = trainer.run(stream.batches(trainer.step, settings.steps, workers))
+        if runtime.rank:
+            for _ in steps:
+                pass
+            return None
+        say(_announcement(settings, info, runtime, trainer.step))
+        held_out = ShardIndex(data, "validation", settings.holdout_every)
+        try:
+            return _lead(steps, trainer, info, folder, held_out)
+        except OSError as error:
+            raise SimrealError(
+                f"out={out} cannot be written ({error.strerror or error}). Once that is mended, "
+                "the same command goes on from the last checkpoint."
+            ) from None
+
+
+def make_trainer(
+    settings: Training, info: ModelInfo, runtime: Runtime, resuming: bool = False
+) -> Trainer:
+    assert settings.learning_rate
+    torch.manual_seed(settings.seed)
+    detector = first_detector(settings, info, resuming)
+    return Trainer(detector, runtime, settings.steps, settings.learning_rate, settings.seed)
+
+
+def make_stream(
+    settings: Training, info: ModelInfo, index: ShardIndex, detector: Detector, runtime: Runtime
+) -> BatchStream:
+    assert settings.crop_size
+    return BatchStream(
+        ShardExamples(index, settings.boxes, settings.seed, runtime.rank, runtime.ranks),
+        Cropper(
+            settings.crop_size, info.pyramid, settings.boxes, settings.min_visible, settings.augment
+        ),
+        detector.collate,
+        settings.batch_size,
+        (settings.seed, runtime.rank),
+    )
+
+
+def _lead(
+    steps: Iterator[dict[str, float]],
+    trainer: Trainer,
+    info: ModelInfo,
+    folder: RunFolder,
+    held_out: ShardIndex,
+) -> ModelInfo:
+    """The first rank's part: besides stepping, it reports, validates and saves."""
+    total = info.training["steps"]
+    crops_per_step = info.training["batch_size"] * info.training["ranks"]
+    interval = max(-(-total // _VALIDATIONS), _MIN_STEPS_TO_VALIDATE)
+    saved_at = time.monotonic()
+    progress = Progress(folder.curves, trainer.step, total, crops_per_step)
+    with closing(progress), deferred_stop() as stop:
+        for losses in steps:
+            progress.record(trainer.step, losses)
+            if stop.is_set():
+                folder.save(trainer)
+                say(f"Stopped after step {trainer.step}. The same command goes on from there.")
+                raise KeyboardInterrupt
+            if trainer.step % interval == 0 and trainer.step < total:
+                _validate(trainer, info, folder, held_out, _INTERIM_IMAGES)
+            if time.monotonic() - saved_at >= _CHECKPOINT_EVERY_S or trainer.step == total:
+                folder.save(trainer)
+                saved_at = time.monotonic()
+    scores = _validate(trainer, info, folder, held_out, _FINAL_IMAGES)
+    folder.save_curves()
+    info = info.model_copy(update={"validation": scores})
+    save_model(folder.path, info, trainer.average)
+    folder.drop_checkpoint()
+    return info
+
+
+def _validate(
+    trainer: Trainer, info: ModelInfo, folder: RunFolder, held_out: ShardIndex, images: int
+) -> dict[str, object] | None:
+    scores = validate(trainer.average, info, held_out, images)
+    if scores:
+        folder.curves.validation.append({"step": trainer.step, **scores})
+        say(
+            f"step {trainer.step}: AP {100 * scores['ap']:.1f}, AP50 {100 * scores['ap50']:.1f} "
+            f"on {scores['images']} held-out synthetic images"
+        )
+    return scores
+
+
+def _announcement(settings: Training, info: ModelInfo, runtime: Runtime, step: int) -> str:
+    scales = ", ".join(f"{scale:g}" for scale in info.pyramid.scales)
+    text = (
+        f"Training {info.arch} on {info.backbone} ({runtime}): {info.data['training_images']} "
+        f"images, {len(info.classes)} classes, {settings.steps} steps of {settings.batch_size} "
+        f"crops. The median box is {info.box_size_px['median']:.0f} px; scales: {scales}."
+    )
+    if info.arch != "compact" and runtime.device.type == "cpu":
+        text += f"\nOn a CPU, {info.arch} is far slower than arch=compact."
+    return f"{text}\nResuming after step {step}." if step else text

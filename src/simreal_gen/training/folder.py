@@ -1,0 +1,129 @@
+"""A training's `out` folder: its checkpoint, its curves, and whose run it holds."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import write_atomically
+from simreal_gen.training.loop import Trainer
+from simreal_gen.training.model_files import (
+    FORMAT_VERSION,
+    INFO_NAME,
+    WEIGHTS_NAME,
+    ModelInfo,
+    parse_info,
+    read_info,
+    write_tensors,
+)
+
+CHECKPOINT_NAME = "checkpoint.safetensors"
+CURVES_NAME = "curves.json"
+PLOT_NAME = "curves.png"
+
+
+@dataclass
+class Curves:
+    losses: list[dict[str, float]] = field(default_factory=list)  # each with its `step`
+    validation: list[dict[str, Any]] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+class RunFolder:
+    """Refuses a folder that holds another run, or files that training would overwrite."""
+
+    def __init__(self, path: Path, info: ModelInfo) -> None:
+        self.path, self._info = path, info
+        self._checkpoint = path / CHECKPOINT_NAME
+        self.finished: ModelInfo | None = None
+        self.step, self.curves = 0, Curves()
+        if (path / INFO_NAME).exists():
+            self.finished = read_info(path)
+            self._check_same_run(self.finished)
+        elif self._checkpoint.exists():
+            self._read_header()
+        else:
+            for name in (WEIGHTS_NAME, CURVES_NAME, PLOT_NAME):
+                if (path / name).exists():
+                    raise SimrealError(f"{path / name} would be overwritten. Choose another `out`.")
+
+    def restore(self, trainer: Trainer) -> None:
+        try:
+            trainer.restore(load_file(self._checkpoint), self.step)
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise self._damaged(error) from None
+
+    def save(self, trainer: Trainer) -> None:
+        header = {
+            "format_version": FORMAT_VERSION,
+            "step": trainer.step,
+            "model": self._info.model_dump(mode="json"),
+            "curves": asdict(self.curves),
+        }
+        write_tensors(self._checkpoint, trainer.tensors(), header)
+        self.save_curves()
+
+    def save_curves(self) -> None:
+        content = {"format_version": FORMAT_VERSION, **asdict(self.curves)}
+        write_atomically(self.path / CURVES_NAME, json.dumps(content).encode())
+
+    def drop_checkpoint(self) -> None:
+        self._checkpoint.unlink(missing_ok=True)
+
+    def _read_header(self) -> None:
+        try:
+            with safe_open(self._checkpoint, "pt") as file:
+                header = json.loads(file.metadata()["simreal_gen"])
+            self._check_same_run(parse_info(header["model"], self._checkpoint))
+            self.step, self.curves = int(header["step"]), Curves(**header["curves"])
+        except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> SimrealError:
+        cause = str(error).partition("\n")[0]
+        return SimrealError(
+            f"{self._checkpoint} is damaged or not from `simreal-gen train` ({cause}). "
+            "Choose another `out`, or remove that file and the curves to start again."
+        )
+
+    def _check_same_run(self, stored: ModelInfo) -> None:
+        old, new = _deciding_keys(stored), _deciding_keys(self._info)
+        changes = [
+            f"{key}: {old.get(key)} -> {new[key]}" for key in new if old.get(key) != new[key]
+        ]
+        if changes:
+            raise SimrealError(
+                f"{self.path} holds another training ({'; '.join(changes)}). Choose another "
+                "`out`; with init= a finished model trains on from there."
+            )
+
+
+def _deciding_keys(info: ModelInfo) -> dict[str, Any]:
+    data = f"{info.data.get('images')} images, hash {str(info.data.get('sha256'))[:12]}"
+    return info.training | {"backbone": info.backbone, "data": data}
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[None]:
+    """Keep a second training out of the folder. The lock ends with the process."""
+    lock = FileLock(path / ".train.lock", timeout=0)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise SimrealError(
+            f"Another training is writing to {path}. Choose another `out`."
+        ) from None
+    except OSError as error:
+        raise SimrealError(f"out={path} cannot be written ({error.strerror}).") from None
+    try:
+        yield
+    finally:
+        lock.release()

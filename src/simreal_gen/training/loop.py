@@ -1,0 +1,123 @@
+"""The optimisation: AdamW over any iterable of batches, with an average of the weights."""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.workers import to_tensors
+from simreal_gen.training.detector import Batch, Detector
+from simreal_gen.training.devices import Runtime
+
+_BACKBONE_SHARE = 0.2
+_WEIGHT_DECAY = 0.05
+_MAX_GRADIENT_NORM = 10.0
+
+
+def rate_share(step: int, steps: int) -> float:
+    """One cycle: a linear warm-up, then a cosine down to a fiftieth."""
+    warm_up = min(math.ceil(0.08 * steps), 500)
+    if step < warm_up:
+        return (step + 1) / warm_up
+    return 0.02 + 0.49 * (1 + math.cos(math.pi * (step - warm_up) / max(steps - warm_up, 1)))
+
+
+class Trainer:
+    """Holds all that a checkpoint must. `average` is the model to score and to keep."""
+
+    def __init__(
+        self, detector: Detector, runtime: Runtime, steps: int, learning_rate: float, seed: int
+    ) -> None:
+        self.detector = detector.to(runtime.device).train()
+        self.average = copy.deepcopy(detector).eval()
+        self.step = 0
+        self._runtime, self._steps, self._seed = runtime, steps, seed
+        self._trained = {n: p for n, p in detector.named_parameters() if p.requires_grad}
+        self._optimizer = torch.optim.AdamW(
+            _parameter_groups(detector, learning_rate), betas=(0.9, 0.99), fused=True
+        )
+        self._scaler = torch.amp.GradScaler("cuda", enabled=runtime.dtype == torch.float16)
+
+    def run(self, batches: Iterable[Batch]) -> Iterator[dict[str, float]]:
+        """Take one step for each batch, and yield its losses."""
+        network: nn.Module = self.detector
+        if self._runtime.ranks > 1:
+            # Each rank keeps its own BatchNorm statistics, and the first rank's are saved.
+            network = DistributedDataParallel(network, broadcast_buffers=False)
+        for batch in batches:
+            losses = self._descend(network, to_tensors(batch, self._runtime.device))
+            self.step += 1
+            self._update_average()
+            yield losses
+
+    def _descend(self, network: nn.Module, batch: Batch) -> dict[str, float]:
+        # torchvision samples anchors from the global state; seeded by step, a resume repeats it.
+        torch.manual_seed(hash((self._seed, self.step, self._runtime.rank)) % 2**32)
+        for group in self._optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * rate_share(self.step, self._steps)
+        with self._runtime.autocast():
+            losses = network(batch)
+        self._optimizer.zero_grad()
+        self._scaler.scale(torch.stack([loss.float() for loss in losses.values()]).sum()).backward()
+        self._scaler.unscale_(self._optimizer)
+        norm = nn.utils.clip_grad_norm_(self._trained.values(), _MAX_GRADIENT_NORM, foreach=True)
+        # In float16 an overflow is routine: the scaler skips that step and scales down.
+        if not norm.isfinite() and self._scaler.get_scale() <= 1:
+            raise SimrealError(
+                f"Training diverged at step {self.step + 1}. Start again in another `out`, with a "
+                "lower learning_rate or precision=float32."
+            )
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        return {name.removeprefix("loss_"): loss.item() for name, loss in losses.items()}
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        """It spans about the last tenth of the steps so far, whatever the length of the run."""
+        share = 9 / (8 + self.step)
+        current = self.detector.state_dict()
+        for name, mean in self.average.state_dict().items():
+            if mean.is_floating_point():
+                mean.lerp_(current[name], share)
+
+    def tensors(self) -> dict[str, Tensor]:
+        state = {f"weights/{name}": value for name, value in self.detector.state_dict().items()}
+        state |= {f"average/{name}": value for name, value in self.average.state_dict().items()}
+        for name, parameter in self._trained.items():
+            moments = self._optimizer.state.get(parameter, {})
+            state |= {f"optimizer/{name}/{key}": value for key, value in moments.items()}
+        return state
+
+    def restore(self, tensors: Mapping[str, Tensor], step: int) -> None:
+        self.step = step
+        self.detector.load_state_dict(_under("weights/", tensors))
+        self.average.load_state_dict(_under("average/", tensors))
+        for name, parameter in self._trained.items():
+            for key, value in _under(f"optimizer/{name}/", tensors).items():
+                # The fused optimizer needs its moments laid out in memory as their parameter is.
+                like = parameter.new_empty(()) if key == "step" else torch.empty_like(parameter)
+                self._optimizer.state[parameter][key] = like.copy_(value)
+
+
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def _parameter_groups(detector: Detector, learning_rate: float) -> list[dict[str, Any]]:
+    """The pretrained backbone learns more slowly. Norms and biases do not decay."""
+    pretrained = set(detector.backbone.parameters())
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for parameter in detector.parameters():
+        if parameter.requires_grad:
+            rate = learning_rate * (_BACKBONE_SHARE if parameter in pretrained else 1)
+            decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
+            groups.setdefault((rate, decay), []).append(parameter)
+    return [
+        {"params": parameters, "peak_lr": rate, "weight_decay": decay}
+        for (rate, decay), parameters in groups.items()
+    ]

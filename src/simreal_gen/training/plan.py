@@ -1,0 +1,128 @@
+"""From keys and data to a description of the model to train, and its first weights."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import sha256_of
+from simreal_gen.datasets.shard_index import ShardIndex
+from simreal_gen.datasets.targets import read_instances
+from simreal_gen.training.architectures import build_detector
+from simreal_gen.training.backbone import Backbone, backbone_name, load_backbone
+from simreal_gen.training.detector import Detector
+from simreal_gen.training.model_files import WEIGHTS_NAME, ModelInfo, load_detector, read_info
+from simreal_gen.training.scales import choose_pyramid
+from simreal_gen.training.settings import Training, recipe_for
+
+_SURVEYED_IMAGES = 400
+_SURVEYED_SHARDS = 16
+_FREE_KEYS = {"device", "precision", "workers"}  # they may change when a run is resumed
+
+
+def resolve(settings: Training) -> Training:
+    """Fill in the keys that follow from `init` or from the architecture."""
+    chosen: dict[str, Any] = {}
+    if settings.init:
+        start = read_info(Path(settings.init))
+        chosen = {key: getattr(start, key) for key in ("arch", "backbone", "masks", "boxes")}
+        chosen["crop_size"] = start.training.get("crop_size")
+    chosen |= {
+        key: value
+        for key in settings.model_fields_set
+        if (value := getattr(settings, key)) is not None
+    }
+    arch = chosen.get("arch", settings.arch)
+    if arch in ("faster_rcnn", "fcos") and chosen.get("masks"):
+        raise SimrealError(f"arch={arch} has no masks. Use arch=compact or arch=mask_rcnn.")
+    if arch == "mask_rcnn":
+        chosen["masks"] = True
+    return settings.model_copy(update=recipe_for(arch)._asdict() | chosen)
+
+
+def describe(settings: Training, index: ShardIndex, ranks: int) -> ModelInfo:
+    """`model.json` before validation, for resolved settings."""
+    assert settings.backbone and settings.crop_size
+    manifest = index.manifest
+    if len(index) < ranks:
+        raise SimrealError(
+            f"{index.folder} has {len(index)} images to train on, too few for {ranks} rank(s). "
+            "Let `simreal-gen run` finish more shards."
+        )
+    if settings.masks and "masks" not in manifest.outputs:
+        raise SimrealError(f"{index.folder} has no masks. Generate it with outputs=[rgb,masks].")
+    sizes_px, camera = _survey(settings, index)
+    keys = settings.model_dump(include=set(Training.model_fields) - _FREE_KEYS - {"backbone"})
+    if settings.init:
+        keys["init"] = sha256_of(Path(settings.init) / WEIGHTS_NAME)
+    quantiles = np.quantile(sizes_px, (0.05, 0.5, 0.95)).tolist()
+    return ModelInfo(
+        generator_version=version("simreal-gen"),
+        arch=settings.arch,
+        backbone=backbone_name(settings.backbone, recipe_for(settings.arch).backbone),
+        masks=settings.masks,
+        classes=tuple(sorted(manifest.classes, key=lambda entry: entry.id)),
+        boxes=settings.boxes,
+        pyramid=choose_pyramid(sizes_px, settings.crop_size, settings.scale),
+        camera=camera,
+        box_size_px=dict(zip(("p5", "median", "p95"), quantiles, strict=True)),
+        data={
+            "path": str(index.folder.resolve()),
+            "sha256": index.identity,
+            "images": manifest.count,
+            "training_images": len(index),
+            "holdout_every": settings.holdout_every,
+        },
+        training=keys | {"ranks": ranks},
+    )
+
+
+def _survey(settings: Training, index: ShardIndex) -> tuple[Array, dict[str, Any]]:
+    """The longer sides of the boxes, and the median camera, in a sample of the images."""
+    head = index.numbers[: _SURVEYED_SHARDS * max(index.manifest.shard_size, _SURVEYED_IMAGES)]
+    picks = np.random.default_rng(0).permutation(head)[:_SURVEYED_IMAGES]
+    sizes, cameras = [], []
+    for sample in map(index.sample, np.sort(picks)):
+        camera, parts = sample.json("camera"), read_instances(sample, settings.boxes)
+        boxes = parts.boxes[parts.visib_fract >= settings.min_visible]
+        boxes = boxes.clip(0, (camera["width"], camera["height"]) * 2)
+        sizes += (boxes[:, 2:] - boxes[:, :2]).max(axis=1).clip(1).tolist()
+        cameras.append([camera["width"], camera["height"], *camera["cam_K"]])
+    if not sizes:
+        raise SimrealError(
+            f"None of {len(picks)} images of {index.folder} shows a part with min_visible="
+            f"{settings.min_visible}. Look at them with `simreal-gen preview`."
+        )
+    width, height, *matrix = np.median(cameras, axis=0).tolist()
+    return np.array(sizes), {"width": round(width), "height": round(height), "cam_K": matrix}
+
+
+def first_detector(settings: Training, info: ModelInfo, resuming: bool) -> Detector:
+    """On a pretrained backbone or from `init`. A checkpoint needs neither."""
+    assert settings.backbone
+    if resuming or settings.init:
+        backbone = Backbone(info.backbone)
+    else:
+        backbone = load_backbone(settings.backbone, info.backbone)
+    detector = build_detector(info.arch, backbone, len(info.classes), info.masks)
+    if settings.init and not resuming:
+        _inherit(detector, info, Path(settings.init))
+    return detector
+
+
+def _inherit(detector: Detector, info: ModelInfo, folder: Path) -> None:
+    """Take every layer that fits. With another number of classes, the class layers start anew."""
+    start = read_info(folder)
+    for key in ("arch", "backbone"):
+        if getattr(start, key) != getattr(info, key):
+            raise SimrealError(
+                f"init={folder} has {key}={getattr(start, key)}, not {getattr(info, key)}. "
+                f"Leave `{key}` out."
+            )
+    own = detector.state_dict()
+    given = load_detector(folder, start).state_dict()
+    fitting = {k: v for k, v in given.items() if k in own and own[k].shape == v.shape}
+    detector.load_state_dict(own | fitting)

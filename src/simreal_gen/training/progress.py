@@ -1,0 +1,74 @@
+"""Shows how training goes, and lets Ctrl-C wait for the end of a step."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from simreal_gen.training.folder import Curves
+
+_CURVE_POINTS = 200
+_LOG_EVERY_S = 30
+
+
+class Progress:
+    """Feeds the curves, and a bar in a terminal or plain lines in a log."""
+
+    def __init__(self, curves: Curves, start: int, steps: int, crops_per_step: int) -> None:
+        self._curves, self._start, self._steps, self._crops = curves, start, steps, crops_per_step
+        self._pending: list[dict[str, float]] = []
+        self._began = self._logged = time.monotonic()
+        self._earlier_s = curves.seconds
+        self._bar = tqdm(total=steps, initial=start, unit="step", disable=None, smoothing=0.02)
+
+    def record(self, step: int, losses: dict[str, float]) -> None:
+        now = time.monotonic()
+        self._curves.seconds = self._earlier_s + now - self._began
+        self._pending.append(losses)
+        self._bar.update()
+        if step % max(self._steps // _CURVE_POINTS, 1) and step < self._steps:
+            return
+        means = {key: sum(row[key] for row in self._pending) / len(self._pending) for key in losses}
+        self._pending.clear()
+        self._curves.losses.append({"step": step, **means})
+        text = ", ".join(f"{name} {value:.3f}" for name, value in means.items())
+        self._bar.set_postfix_str(text, refresh=False)
+        if self._bar.disable and now - self._logged >= _LOG_EVERY_S:
+            self._logged, rate = now, (step - self._start) / (now - self._began)
+            left = tqdm.format_interval((self._steps - step) / rate)
+            say(f"step {step}/{self._steps}: {text}; {rate * self._crops:.1f} crops/s, {left} left")
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def say(text: str) -> None:
+    tqdm.write(text, file=sys.stderr)
+    sys.stderr.flush()
+
+
+@contextmanager
+def deferred_stop() -> Iterator[threading.Event]:
+    """The event is set by the first SIGINT or SIGTERM. A second one acts as usual."""
+    asked = threading.Event()
+    on_main = threading.current_thread() is threading.main_thread()
+    usual = {s: signal.getsignal(s) for s in (signal.SIGINT, signal.SIGTERM) if on_main}
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def ask(*_: object) -> None:
+        asked.set()
+        restore()
+
+    for number in usual:
+        signal.signal(number, ask)
+    try:
+        yield asked
+    finally:
+        restore()

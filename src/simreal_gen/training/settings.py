@@ -1,0 +1,87 @@
+"""The keys of training. Importing them does not import torch."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import Field, field_validator
+
+from simreal_gen.core.section import Count, Section
+from simreal_gen.datasets.split import HOLDOUT_EVERY
+from simreal_gen.datasets.targets import BoxKind
+
+Arch = Literal["compact", "faster_rcnn", "mask_rcnn", "fcos"]
+
+
+class Recipe(NamedTuple):
+    backbone: str
+    crop_size: int
+    learning_rate: float
+
+
+def recipe_for(arch: Arch) -> Recipe:
+    if arch == "compact":
+        return Recipe("resnet18.a1_in1k", 256, 3e-3)
+    # torchvision's R-CNN heads have no normalisation, and diverge at the compact one's rate.
+    return Recipe("resnet50.a1_in1k", 512, 4e-4)
+
+
+class Training(Section):
+    """How to train, whatever the data and the folder."""
+
+    arch: Arch = Field("compact", description="The detector. All but `compact` need a GPU.")
+    backbone: str | None = Field(
+        None,
+        description="A timm model's name, or its .safetensors file. By default resnet18.a1_in1k "
+        "for `compact`, else resnet50.a1_in1k.",
+    )
+    init: str | None = Field(None, description="The folder of a trained model to start from.")
+    masks: bool = Field(False, description="Give `compact` a head for visible masks.")
+    boxes: BoxKind = Field("amodal", description="Around the whole part, or what shows of it.")
+    min_visible: float = Field(0.1, gt=0, le=1, description="Parts that show less are ignored.")
+    steps: Count = Field(4000, ge=1, le=10**8, description="Optimizer steps.")
+    batch_size: Count = Field(16, ge=2, le=4096, description="Crops in a step, on each rank.")
+    crop_size: int | None = Field(
+        None,
+        ge=96,
+        le=2048,
+        description="A crop's side in pixels, a multiple of 32. By default 256 for `compact`, "
+        "else 512.",
+    )
+    scale: float | None = Field(
+        None,
+        ge=0.01,
+        le=4,
+        description="The factor by which the model resizes images. By default from box sizes.",
+    )
+    learning_rate: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="The heads' peak rate; the backbone gets a fifth. By default 3e-3 for "
+        "`compact`, else 4e-4.",
+    )
+    augment: bool = Field(True, description="Vary scale, colour, sharpness, noise and occlusion.")
+    holdout_every: int = Field(
+        HOLDOUT_EVERY, ge=0, description="Hold out one scene in this many; 0 for none."
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="Decides first weights, order and crops.")
+    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+    precision: Literal["auto", "float32"] = Field(
+        "auto", description="`auto` uses 16 bits where the hardware has them."
+    )
+    workers: int | None = Field(
+        None, ge=0, le=256, description="Loader processes for each rank. By default from the cores."
+    )
+
+    @field_validator("crop_size")
+    @classmethod
+    def _whole_cells(cls, value: int | None) -> int | None:
+        if value and value % 32:
+            raise ValueError("expected a multiple of 32")
+        return value
+
+    @field_validator("holdout_every")
+    @classmethod
+    def _leaves_some(cls, value: int) -> int:
+        if value == 1:
+            raise ValueError("that would leave nothing to train on; use 2 or more, or 0 for none")
+        return value
