@@ -73,6 +73,7 @@ class _View:
         self._azimuth = math.radians(draw.value(config, "azimuth_deg"))
         self._roll = math.radians(draw.value(config, "roll_deg"))
         self._offset = np.array(per_axis(draw, config, "aim_offset", 2))
+        self._part, self._part_size_m = self._some_part()
 
     def of_table(self) -> Array:
         config, draw = self._config, self._draw
@@ -82,7 +83,7 @@ class _View:
         # From afar it takes in the whole group, and from near by one part of it.
         low, high = self._arrangement.workspace
         taken_in = distance_m * self._frame.max() / max((high - low).max(), 1e-9)
-        part, middle = self._some_part(), (low + high) / 2
+        part, middle = self._part, (low + high) / 2
         middle[2] = part[2]
         aim = part + (middle - part) * min(0.6 * taken_in, 0.85)
         return self._placed(aim, distance_m, self._roll, self._offset)
@@ -99,18 +100,29 @@ class _View:
                 closest_m = min(self._distance_for_span(_CLOSEST_SPAN), distance_m)
                 close_m = max(distance_m / nearer, closest_m)
                 # No further out than keeps most of the view inside the bin.
-                aim += (self._some_part() - aim) * (1 - close_m / distance_m)
+                aim += (self._part - aim) * (1 - close_m / distance_m)
                 distance_m = close_m
         return self._placed(aim, distance_m, roll, offset)
 
-    def _some_part(self) -> Array:
-        centres = self._obstacles.centres[self._obstacles.roles == "part"]
-        if not len(centres):
-            return self._arrangement.workspace.mean(axis=0)
-        return centres[int(self._draw.quantile("part") * len(centres))]
+    def _some_part(self) -> tuple[Array, float]:
+        """The centre of a part to look at, and the size that sets the distance from it.
+
+        That is the scene's typical size, unless this part is far from it: a nut beside a long
+        tool needs views of its own.
+        """
+        parts, size_m = (
+            np.flatnonzero(self._obstacles.roles == "part"),
+            self._arrangement.part_size_m,
+        )
+        if not len(parts):
+            return self._arrangement.workspace.mean(axis=0), size_m
+        part = parts[int(self._draw.quantile("part") * len(parts))]
+        sides = 2 * self._obstacles.half_sizes[part]
+        size_m = min(max(size_m, sides.max() / 1.3), 1.3 * math.hypot(*sides))
+        return self._obstacles.centres[part], float(size_m)
 
     def _distance_for_span(self, span: float) -> float:
-        return float(self._arrangement.part_size_m / (span * self._frame.max()))
+        return float(self._part_size_m / (span * self._frame.max()))
 
     def _backward(self, elevation: float) -> Array:
         # Just short of straight down, the azimuth still says which way is up in the image.
