@@ -122,9 +122,10 @@ def test_hashes_follow_content_and_unit_but_not_place(tmp_path):
 
 def test_a_worker_gets_a_small_index_and_holds_bounded_memory(tmp_path, monkeypatch):
     index = prepare(objects=write_boxes(tmp_path, "a.stl", "b.stl"), unit="mm")
-    assert len(sent := pickle.dumps(index)) < 50_000
+    sent = pickle.dumps(index)
+    assert len(sent) < 50_000
     parts = AssetLibrary(pickle.loads(sent)).parts
-    assert parts[0] is [*parts][0]
+    assert parts[0] is parts[-2]
     monkeypatch.setattr(library, "_HELD_BYTES", 1)
     parts = AssetLibrary(index).parts
     first, _ = parts[:]

@@ -16,7 +16,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.scene.mesh import Mesh
 
 # Raise it with any change to the arrays that a file gives.
-PREPARATION_VERSION = 1
+PREPARATION_VERSION = 2
 MAX_TRIANGLES = 2_000_000
 MAX_FILE_BYTES = 512 * 2**20
 # Richest first: that one is taken where a part comes in several formats.

@@ -12,9 +12,7 @@ CAD_CREASE_DEG = 28.0  # just under the common 30 degree chamfer
 SCAN_CREASE_DEG = 70.0
 _COPLANAR_COS = np.cos(np.radians(0.05))
 _WELD = 1e-6  # of the mesh's longest side
-# A vertex's faces are compared in pairs. Beyond this it is the hub of a fan, and stays flat.
-_MAX_VALENCE = 256
-_PAIRS_AT_ONCE = 1_000_000
+_MAX_TILT_COS = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,11 @@ def shade(vertices: Array, faces: Array, crease_deg: float | None = None) -> Sha
     if not len(faces):
         return Shaded(np.zeros(0, int), np.zeros((0, 3), np.int32), np.zeros((0, 3), np.float32))
     facing = cross[kept] / area[:, None]
-    points = point_of[faces]
+    left, right = _shared_edges(point_of[faces])
+    bend_cos = np.einsum("ij,ij->i", facing[left // 3], facing[right // 3])
 
-    plane_of = _planes(points, facing)
+    flat = bend_cos > _COPLANAR_COS
+    plane_of = _groups(len(faces), left[flat] // 3, right[flat] // 3)
     if crease_deg is None:
         in_planes = np.mean(np.bincount(plane_of)[plane_of] > 1)
         crease_deg = SCAN_CREASE_DEG if in_planes < 0.1 and len(faces) > 500 else CAD_CREASE_DEG
@@ -51,7 +51,8 @@ def shade(vertices: Array, faces: Array, crease_deg: float | None = None) -> Sha
     plane_area = np.bincount(plane_of, area)[plane_of] / area.sum()
     power = 2 if crease_deg < SCAN_CREASE_DEG else 1
     weight = (plane_area[:, None] ** power * _corner_angles(corners, area)).ravel()
-    normals = _corner_normals(points.ravel(), np.repeat(facing, 3, axis=0), weight, crease_deg)
+    smooth = bend_cos > np.cos(np.radians(crease_deg))
+    normals = _corner_normals(np.repeat(facing, 3, axis=0), weight, left[smooth], right[smooth])
 
     rows = np.column_stack([faces.ravel(), np.rint(normals * 2000).astype(np.int64)])
     first, new_index = label_rows(rows)
@@ -72,15 +73,19 @@ def label_rows(rows: Array) -> tuple[Array, Array]:
     return order[starts], labels
 
 
-def _planes(points: Array, facing: Array) -> Array:
-    """Label each face with the flat patch that it is part of."""
-    ends = np.roll(points, -1, axis=1)
-    edge = (np.minimum(points, ends) * (points.max() + 1) + np.maximum(points, ends)).ravel()
+def _shared_edges(points: Array) -> tuple[Array, Array]:
+    """For each edge between two faces that are wound alike, the corner of each where it starts."""
+    starts, ends = points.ravel(), np.roll(points, -1, axis=1).ravel()
+    edge = np.minimum(starts, ends) * (points.max() + 1) + np.maximum(starts, ends)
     order = np.argsort(edge, kind="stable")
-    shared = edge[order[1:]] == edge[order[:-1]]
-    left, right = order[1:][shared] // 3, order[:-1][shared] // 3
-    flat = np.einsum("ij,ij->i", facing[left], facing[right]) > _COPLANAR_COS
-    links = coo_matrix((np.ones(flat.sum()), (left[flat], right[flat])), (len(points),) * 2)
+    left, right = order[1:], order[:-1]
+    shared = (edge[left] == edge[right]) & (starts[left] == ends[right])
+    return left[shared], right[shared]
+
+
+def _groups(count: int, left: Array, right: Array) -> Array:
+    """Label `count` items so that linked ones share a label."""
+    links = coo_matrix((np.ones(len(left), bool), (left, right)), (count, count))
     return connected_components(links, directed=False)[1]
 
 
@@ -89,17 +94,14 @@ def _corner_angles(corners: Array, double_area: Array) -> Array:
     return np.arctan2(double_area[:, None], np.einsum("fij,fij->fi", ahead, behind))
 
 
-def _corner_normals(point: Array, facing: Array, weight: Array, crease_deg: float) -> Array:
-    """For each corner, the weighted mean of the faces at its point that lie within the crease."""
-    order = np.argsort(point, kind="stable")
-    valence = np.bincount(point)
-    start = np.cumsum(valence) - valence
-    normals = facing.copy()
-    for count in np.unique(valence[(valence > 1) & (valence <= _MAX_VALENCE)]):
-        groups = order[start[valence == count, None] + np.arange(count)]
-        for batch in np.array_split(groups, 1 + groups.size * count // _PAIRS_AT_ONCE):
-            around = facing[batch]
-            near = around @ around.transpose(0, 2, 1) > np.cos(np.radians(crease_deg))
-            total = (near * weight[batch][:, None, :]) @ around
-            normals[batch] = total / np.linalg.norm(total, axis=2, keepdims=True)
+def _corner_normals(facing: Array, weight: Array, left: Array, right: Array) -> Array:
+    """For each corner, the weighted mean of the corners that smooth edges join it to."""
+    # Two faces run along their shared edge in opposite directions.
+    following = np.roll(np.arange(len(facing)).reshape(-1, 3), -1, axis=1).ravel()
+    fan_of = _groups(len(facing), np.r_[left, right], np.r_[following[right], following[left]])
+    total = np.column_stack([np.bincount(fan_of, weight * axis) for axis in facing.T])
+    normals = (total / np.maximum(np.linalg.norm(total, axis=1, keepdims=True), 1e-300))[fan_of]
+    # At a spike, or where a fillet runs out, the mean says nothing about this face.
+    astray = np.einsum("ij,ij->i", normals, facing) < _MAX_TILT_COS
+    normals[astray] = facing[astray]
     return normals

@@ -59,7 +59,7 @@ def _stl(source: Source) -> Iterator[Piece]:
     data = source.data
     binary_size = 84 + 50 * int.from_bytes(data[80:84], "little")
     # Many binary files also begin with "solid", so the size decides.
-    if len(data) >= binary_size and b"\0" in data[:84] and data[:2] != codecs.BOM_UTF16_LE:
+    if len(data) == binary_size or (len(data) > binary_size and data[:2] != codecs.BOM_UTF16_LE):
         loaded = load_stl_binary(io.BytesIO(data[:binary_size]))
     else:
         text = decode(data).strip().lower()
@@ -75,7 +75,12 @@ def _stl(source: Source) -> Iterator[Piece]:
 
 
 def _ply(source: Source) -> Iterator[Piece]:
-    loaded = load_ply(io.BytesIO(_plain_ply(source.data)), skip_materials=True, fix_texture=False)
+    data = _plain_ply(source.data)
+    try:
+        loaded = load_ply(io.BytesIO(data), skip_materials=True, fix_texture=False)
+    except (ValueError, IndexError, KeyError):
+        mixed = "" if b"format ascii" in data[:64] else ", or mixes triangles with other polygons"
+        raise ValueError(f"it is cut short or does not match its header{mixed}") from None
     raw = loaded["metadata"]["_ply_raw"]
     if loaded.get("faces") is None:
         return
@@ -171,10 +176,19 @@ def _gltf(source: Source) -> Iterator[Piece]:
         resolver={uri: path.read_bytes() for uri, path in files.items() if path},
         process=False,
     )
+    _warn_of_gltf_gaps(source, header)
     for node in sorted(scene.graph.nodes_geometry):
         world_from_node, name = scene.graph[node]
         if isinstance(mesh := scene.geometry[name], trimesh.Trimesh):
             yield _gltf_piece(source, mesh, _Z_UP_FROM_Y_UP @ world_from_node)
+
+
+def _warn_of_gltf_gaps(source: Source, header: dict[str, Any]) -> None:
+    for material in header.get("materials", []):
+        texture = material.get("pbrMetallicRoughness", {}).get("baseColorTexture", {})
+        if texture.get("texCoord") or "KHR_texture_transform" in texture.get("extensions", {}):
+            source.warnings.append("texture transforms and second UV sets are not applied")
+            return
 
 
 def _gltf_piece(source: Source, mesh: Any, model_from_node: Array) -> Piece:
