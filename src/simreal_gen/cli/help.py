@@ -67,7 +67,7 @@ def _options(field: "FieldInfo") -> str:
     options = [option for kind in kinds if get_origin(kind) is Literal for option in get_args(kind)]
     options += [option for item in field.metadata for option in getattr(item, "options", 0) or ()]
     names = [_text(option) for option in options]
-    if all(name in (field.description or "") for name in names):
+    if all(name in ("true", "false") or name in (field.description or "") for name in names):
         return ""
     return f"Values: {', '.join(names)}."
 

@@ -26,6 +26,8 @@ COMMANDS = {
     "verify": Command("Check a set's counts, hashes and decoding.", "data=out/bin_pick"),
     "train": Command("Train a detector on generated shards.", "data=out/bin_pick out=out/model"),
     "predict": Command("Find parts in photos.", "model=out/model images=photos out=out/found"),
+    "setup": Command("Build a back end's environment.", "backend=blenderproc"),
+    "doctor": Command("Check a back end against scenes with known answers.", "backend=trace"),
 }
 
 

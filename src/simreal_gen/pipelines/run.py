@@ -16,6 +16,7 @@ from simreal_gen.core.machine import usable_cores, usable_memory_bytes
 from simreal_gen.datasets.manifest import ClassEntry, Manifest
 from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.run_folder import RunFolder, earlier_set, open_folder, require_same
+from simreal_gen.pipelines.run_kernels import compile_kernels
 from simreal_gen.pipelines.run_plan import MAX_JOB_VIEWS, Plan
 from simreal_gen.pipelines.run_progress import Progress, format_duration, format_size
 from simreal_gen.pipelines.run_schedule import Scheduler, jobs_under_way
@@ -60,9 +61,14 @@ def run(**keys: Any) -> RunResult:
     progress = Progress()
     config = load_run_config(keys)
     if earlier := earlier_set(config.folder):
-        require_same(config.folder, earlier.config, deciding_keys(config))
+        # Before any slow step. The full comparison has to wait for the assets' hashes.
+        here = {key: value for key, value in deciding_keys(config).items() if key in earlier.config}
+        require_same(config.folder, {key: earlier.config[key] for key in here}, here)
     with stop_request() as stop, ExitStack() as stack:
         with stop.at_once():
+            if config.backend != "trace":
+                # A back end that is not installed is refused before anything is written.
+                compile_kernels(config, progress.say)
             assets = prepare_assets(config, progress.say)
             library = AssetLibrary(assets)
             drawer = SceneDrawer(config, library)
@@ -110,8 +116,6 @@ def _generate(
     progress: Progress,
     stop: StopRequest,
 ) -> None:
-    from simreal_gen.augment.capture import warm_up
-    from simreal_gen.generators.frames import preflight
     from simreal_gen.pipelines.ray_pool import open_pool
     from simreal_gen.pipelines.run_worker import Worker
 
@@ -120,8 +124,8 @@ def _generate(
     with open_pool(Worker, workers, _store_bytes(config, workers), needs_gpu) as pool:
         with stop.at_once():
             prepare_scenes(progress.say)
-            preflight(config.backend, config.render)
-            warm_up()
+            if config.backend == "trace":
+                compile_kernels(config, progress.say)
         pool.start(config, assets)
         progress.begin(plan.n, plan.missing, pool.size, folder.path)
         factor = 1 if config.backend == "trace" else EXTERNAL_DEADLINE_FACTOR

@@ -54,6 +54,13 @@ class _JobKeys(Section):
     )
     backend: Backend = Field("trace", description="The renderer.")
 
+    @field_validator("out")
+    @classmethod
+    def _local(cls, out: str | None) -> str | None:
+        if out and "://" in out:
+            raise ValueError("only local folders can be written")
+        return out
+
     @field_validator("outputs")
     @classmethod
     def _in_standard_order(cls, outputs: tuple[Output, ...]) -> tuple[Output, ...]:
@@ -84,7 +91,7 @@ def load_run_config(keys: Mapping[str, Any]) -> RunConfig:
     """The preset, then `config=FILE`, then the keys; with paths made absolute for the workers."""
     settings = merge_layers(RunConfig, keys)
     scene = settings[("scene",)].value if ("scene",) in settings else None
-    settings = merge_layers(RunConfig, RunConfig.presets().get(str(scene), {})) | settings
+    settings = merge_layers(RunConfig, RunConfig.presets().get(str(scene).lower(), {})) | settings
     config = build_config(RunConfig, settings)
     absolute = {key: os.path.abspath(path) for key, path in _input_paths(config).items()}
     return build_config(RunConfig, settings | merge_layers(RunConfig, absolute))

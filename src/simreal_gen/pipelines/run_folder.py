@@ -26,8 +26,6 @@ _SHOWN_DIFFERENCES = 12
 
 def earlier_set(path: Path) -> Manifest | None:
     """The set in a folder, if it holds any images. Refuses a place that is the user's."""
-    if "://" in str(path) or ":/" in str(path)[:8]:
-        raise SimrealError(f"out={path}: only local folders can be written. Name one.")
     with writing(path):
         if not path.exists():
             return None

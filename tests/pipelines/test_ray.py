@@ -1,0 +1,96 @@
+"""The private Ray, and the pool's handling of workers, with real Ray."""
+
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.pipelines import runs
+
+pytestmark = pytest.mark.slow
+# A second interface with the default route, so that Ray could pick it, though it leads nowhere.
+NETWORK = (
+    "ip link set lo up && ip link add near type veth peer name far && "
+    "ip address add 192.0.2.1/24 dev near && ip link set near up && ip link set far up && "
+    "ip route add default dev near"
+)
+
+
+def test_a_run_listens_and_connects_on_loopback_only(reference, tmp_path):
+    prefix = runs.in_namespace("--net", NETWORK)
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
+    calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
+    strace = ["strace", "-f", "--seccomp-bpf", "-s", "0", "-e", calls, "-o", tmp_path / "calls"]
+    runs.finish([*prefix, *strace, *runs.again(reference, tmp_path / "set", n=4, workers=1)])
+    pattern = r'inet_addr\("([^"]*)"|inet_pton\(AF_INET6, "([^"]*)"'
+    addresses = {"".join(hit) for hit in re.findall(pattern, (tmp_path / "calls").read_text())}
+    assert addresses
+    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+TOKEN_AND_LEFTOVERS = """
+import os, subprocess, sys
+import psutil, ray
+from simreal_gen.pipelines.ray_local import local_ray
+
+ASK = "import sys, ray; ray._raylet.GcsClient(address=sys.argv[1]).internal_kv_get(b'k', None)"
+with local_ray(cpus=1, store_bytes=10**8):
+    ask = [sys.executable, "-c", ASK, ray.get_runtime_context().gcs_address]
+    subprocess.run(ask, check=True)
+    other = subprocess.run(ask, env=os.environ | {"RAY_AUTH_TOKEN": "0" * 64}, capture_output=True)
+    assert other.returncode and b"token" in other.stderr.lower(), other.stderr
+    folder = ray._private.worker._global_node.get_session_dir_path()
+    family = psutil.Process().children(recursive=True)
+assert not os.path.exists(folder) and not os.listdir(os.environ["HOME"])
+print(*(process.pid for process in family))
+"""
+
+
+def test_ray_needs_the_runs_token_and_leaves_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    pids = runs.finish([sys.executable, "-c", TOKEN_AND_LEFTOVERS]).stdout.split()
+    assert pids
+    runs.wait_for(lambda: all(map(runs.is_gone, map(int, pids))))
+
+
+FAULTS = """
+import os, signal
+import pytest, ray
+from simreal_gen import SimrealError
+from simreal_gen.pipelines.ray_pool import open_pool
+from simreal_gen.pipelines.run_schedule import Call
+from tests.pipelines import runs
+
+class Worker:
+    def pid(self): return os.getpid()
+    def start(self, word): self.word = word
+    def say(self): return self.word
+    def hang(self): os.kill(os.getpid(), signal.SIGSTOP)
+    def slip(self): return 1 / 0
+    def refuse(self): raise SimrealError("no such part")
+    def close(self): pass
+
+def ask(method, deadline_s=runs.PATIENCE_S):
+    while not pool.idle:
+        pool.poll(1)
+    pool.submit(Call(method, (), deadline_s))
+    return runs.wait_for(lambda: pool.poll(1))[0]
+
+with open_pool(Worker, 1, 10**8, gpus=False) as pool:
+    pool.start("ready")
+    pid = ask("pid").value
+    assert "no answer" in ask("hang", deadline_s=1).fault
+    runs.wait_for(lambda: runs.is_gone(pid))
+    assert ask("say").value == "ready"
+    with pytest.raises(SimrealError, match="needs a CPU"), open_pool(Worker, 1, 10**8, False):
+        pass
+    assert "ZeroDivisionError" in ask("slip").fault
+    with pytest.raises(SimrealError, match="^no such part$"):
+        ask("refuse")
+"""
+
+
+def test_rows_22_and_25_a_hung_worker_is_replaced_and_no_request_waits_for_ever(pytestconfig):
+    runs.finish([sys.executable, "-c", FAULTS], cwd=pytestconfig.rootpath)

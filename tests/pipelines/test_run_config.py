@@ -1,0 +1,24 @@
+import pytest
+
+from simreal_gen.core.keys import walk_keys
+from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
+
+
+@pytest.mark.parametrize(("scene", "kind"), [("bin_pick", "bin"), ("TableTop", "table")])
+def test_the_written_config_loads_as_the_same_config_anywhere(tmp_path, monkeypatch, scene, kind):
+    (tmp_path / "null: [1]").mkdir()
+    monkeypatch.chdir(tmp_path)
+    keys = {"scene": scene, "n": "1e6", "objects": "null: [1]", "out": str(tmp_path / "1e3")}
+    keys |= {"materials.classes.m6.v2": "zinc", "sensor.haze": "log_uniform(1e-5, 0.1)"}
+    config = load_run_config(keys | {"camera.mount.position_m": "[0, 0, 1]"})
+    assert config.layout.kind == kind
+    assert config.objects == str(tmp_path / "null: [1]")
+    (tmp_path / "config.yaml").write_text(config_yaml(config))
+    monkeypatch.chdir("/")
+    again = load_run_config({"config": tmp_path / "config.yaml"})
+    assert config_yaml(again) == config_yaml(config)
+    assert deciding_keys(again) == deciding_keys(config)
+
+
+def test_every_key_is_described():
+    assert [key for key, field in walk_keys(RunConfig) if not field.description] == []

@@ -1,0 +1,26 @@
+import numpy as np
+
+from simreal_gen.reports.overlays import color_depth, draw_boxes, mask_layer
+
+RED = (255, 0, 0)
+
+
+def test_a_box_covers_exactly_its_pixels_and_empty_ones_are_skipped():
+    image = np.zeros((10, 12, 3), np.uint8)
+    drawn = draw_boxes(image, [(2, 3, 4, 5), (-1, -1, -1, -1)], colors=[RED, RED], thickness=1)
+    rows, columns = np.nonzero(drawn[..., 0])
+    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (2, 3, 5, 7)
+    assert not image.any()
+
+
+def test_a_mask_layer_is_clear_outside_the_masks():
+    mask = np.zeros((9, 9), bool)
+    mask[2:7, 3:8] = True
+    layer = mask_layer(mask.shape, [mask], [RED])
+    assert np.array_equal(layer[..., 3] > 0, mask)
+    assert layer[2, 3].tolist() == [*RED, 255] and layer[4, 5, 3] < 255
+
+
+def test_depth_is_red_near_blue_far_and_black_without_a_reading():
+    none, near, far = color_depth(np.array([[0, 500, 900]], np.uint16))[0]
+    assert not none.any() and near.argmax() == 0 and far.argmax() == 2
