@@ -95,7 +95,7 @@ def _repeats(uv: Array) -> tuple[Array, Array]:
 def _cell(image: Image.Image, count: Array, size: Array) -> Array:
     across, down = np.minimum(count, _MAX_REPEATS).astype(int)
     one = image.resize((-(-size[0] // across), -(-size[1] // down)), Image.Resampling.BOX)
-    tiled = Image.fromarray(np.tile(one, (down, across, 1)))
+    tiled = Image.fromarray(np.tile(np.asarray(one), (down, across, 1)))
     pixels = np.asarray(tiled.resize(tuple(size), Image.Resampling.BILINEAR))
     return np.pad(pixels, ((_GUTTER_PX,) * 2, (_GUTTER_PX,) * 2, (0, 0)), mode="edge")
 

@@ -114,7 +114,9 @@ def _ply(source: Source) -> Iterator[Piece]:
         image = source.image(names[number]) if names else None
         # Beside a texture, vertex colours are a coarse copy of it and not a factor.
         linear = None if image or colors is None else srgb_to_linear(colors)
-        yield Piece(corners, faces[numbers[polygon_of] == number], linear, image and uv, image)
+        yield Piece(
+            corners, faces[numbers[polygon_of] == number], linear, uv if image else None, image
+        )
 
 
 def _plain_ply(data: bytes) -> bytes:
@@ -156,7 +158,7 @@ def _obj(source: Source) -> Iterator[Piece]:
         elif not image and material.color:
             tint = srgb_to_linear(_unit_range(np.array([material.color]))[0])
         vertices, faces = np.asarray(mesh["vertices"], np.float64), np.asarray(mesh["faces"])
-        yield Piece(vertices, faces, colors, image and uv[:, :2], image, tint)
+        yield Piece(vertices, faces, colors, uv if image else None, image, tint)
 
 
 def _gltf(source: Source) -> Iterator[Piece]:
@@ -204,7 +206,7 @@ def _gltf_piece(source: Source, mesh: Any, model_from_node: Array) -> Piece:
     image = source.image(visual.material.baseColorTexture) if visual.uv is not None else None
     colors = None if painted is None else _unit_range(painted)
     tint = None if factor is None else factor[:3] / 255
-    return Piece(vertices, faces, colors, image and np.asarray(visual.uv), image, tint)
+    return Piece(vertices, faces, colors, np.asarray(visual.uv) if image else None, image, tint)
 
 
 def _unit_range(colors: Array) -> Array:
