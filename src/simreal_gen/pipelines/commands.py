@@ -28,6 +28,8 @@ COMMANDS = {
     "predict": Command("Find parts in photos.", "model=out/model images=photos out=out/found"),
     "setup": Command("Build a back end's environment.", "backend=blenderproc"),
     "doctor": Command("Check a back end against scenes with known answers.", "backend=trace"),
+    "eval": Command("Score a model or detections on labelled photos.", "model=out/model real=DIR"),
+    "gap": Command("Report the gap to real photos, with advice.", "data=out/bin_pick real=DIR"),
 }
 
 

@@ -32,6 +32,7 @@ class ExternalRenderer(ABC):
     name: str
     centred = False  # whether the renderer needs the principal point in the middle
     startup_s = 300.0
+    advice = ""  # ends the error message
 
     def __init__(self, config: RenderConfig, launch: Launch) -> None:
         self.config = config
@@ -40,6 +41,7 @@ class ExternalRenderer(ABC):
         self._scene: Scene | None = None
         self._child_has_scene = False
         self._scenes_served = 0
+        self._starting = False
 
     @abstractmethod
     def start_child(self) -> None:
@@ -69,10 +71,11 @@ class ExternalRenderer(ABC):
             except BaseException:
                 self.close()  # its late reply would be taken for that of the next request
                 raise
-        raise SimrealError(
+        message = (
             f"backend={self.name} failed {ATTEMPTS} times, each in a new process. The last time, "
-            f"{cause}. Its log ends:\n{log or '(it printed nothing)'}"
+            f"{cause}. Its log ends:\n{log or '(it printed nothing)'}\n{self.advice}"
         )
+        raise SimrealError(message.rstrip())
 
     def close(self) -> None:
         if self.child is not None:
@@ -83,7 +86,7 @@ class ExternalRenderer(ABC):
         """One request, under its deadline."""
         assert self.child is not None
         timeout_s = self.config.timeout_s
-        if method == "start":
+        if self._starting:
             timeout_s = max(timeout_s, self.startup_s)
         return self.child.call(method, arguments, timeout_s)
 
@@ -92,7 +95,9 @@ class ExternalRenderer(ABC):
         if self.child is None:
             self.child = ChildProcess(self._launch)
             self.shelf = Shelf(self.child.folder)
+            self._starting = True
             self.start_child()
+            self._starting = False
         if not self._child_has_scene:
             self.send_scene(scene)
             self._child_has_scene = True

@@ -1,0 +1,1 @@
+"""Isaac Sim Replicator, in its own process and environment."""
