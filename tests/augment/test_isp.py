@@ -87,6 +87,11 @@ def test_white_balance_removes_its_share_of_a_lamps_cast(share):
     assert np.log(red / blue) == pytest.approx((1 - share) * np.log(1.3 / 0.7), abs=0.05)
 
 
+def test_white_balance_copes_with_a_tungsten_lamp():
+    grey = shoot(make_frame(flat((1.0, 0.48, 0.17))), ideal(white_balance=1))[0].rgb[9, 9]
+    assert np.ptp(grey) < 15
+
+
 @pytest.mark.parametrize("bin_colour", [(0.02, 0.1, 0.5), (0.5, 0.03, 0.02), (0.05, 0.4, 0.1)])
 def test_a_grey_part_stays_grey_in_a_coloured_bin(bin_colour):
     light = flat(bin_colour)

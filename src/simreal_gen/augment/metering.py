@@ -13,11 +13,11 @@ LUMA = np.array([0.2126, 0.7152, 0.0722], np.float32)
 MID_GREY = 0.18
 _THUMBNAIL_SIDE = 80
 _HIGHLIGHT_QUANTILE = 0.97
-_HIGHLIGHT_LEVEL = 0.85
+_HIGHLIGHT_LEVEL = 0.92
 # A window in view is allowed to burn out, rather than to leave all else dark.
-_MOST_HIGHLIGHT_PROTECTION = 4.0
+_MOST_HIGHLIGHT_PROTECTION = 2**1.5
 # ln(red / blue) of the bluest and the reddest light that auto white balance undoes in full.
-_CAST_LIMITS = (-0.4, 0.8)
+_CAST_LIMITS = (-0.4, 1.8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +86,12 @@ def colour_cast(exposed: Array) -> float:
     """
     red, green, blue = np.log(np.clip(exposed[:, ::2, ::2], 1e-4, 1e4))
     warmth, tint = red - blue, green - (red + blue) / 2
-    greyness = np.exp(-(((warmth - 0.2) / 0.8) ** 2) - ((tint - 0.07 * warmth) / 0.15) ** 2)
-    votes = greyness * np.minimum(exposed[1, ::2, ::2], 1.0)
+    greyness = np.exp(-(((warmth - 0.3) / 1.2) ** 2) - ((tint - 0.07 * warmth) / 0.15) ** 2)
+    votes = (
+        greyness * np.minimum(exposed[1, ::2, ::2], 1.0) ** 2
+    )  # a bright surface is more often white
     # With next to no votes the answer falls back to neutral.
-    cast = (votes * warmth).mean() / (votes.mean() + 0.005 * MID_GREY)
+    cast = (votes * warmth).mean() / (votes.mean() + 0.005 * MID_GREY**2)
     return float(np.clip(cast, *_CAST_LIMITS))
 
 

@@ -67,7 +67,10 @@ class Sensor(Factor):
     )
 
     exposure_error_ev: Distribution = ranged(
-        Normal(0, 0.5), "Stops above what auto-exposure would choose.", low=-10, high=10
+        Normal(0.15, 0.45, nominal=0),
+        "Stops above what auto-exposure would choose.",
+        low=-10,
+        high=10,
     )
     color: Distribution = ranged(
         Constant("bayer"),
@@ -81,7 +84,7 @@ class Sensor(Factor):
         Uniform(1.5, 1.9), "How much less sensitive blue sites are than green ones.", low=1, high=8
     )
     shot_noise: Distribution = ranged(
-        LogUniform(2e-5, 1.5e-3, nominal=1e-4),
+        LogUniform(2e-5, 1e-3, nominal=1e-4),
         "Variance per unit of raw signal, where white is 1: one over the electrons at white.",
         low=0,
         high=0.1,
@@ -103,7 +106,7 @@ class Sensor(Factor):
     )
 
     white_balance: Distribution = ranged(
-        Uniform(0.3, 0.9, nominal=0.6),
+        Uniform(0.5, 1.0, nominal=0.8),
         "Share of the light's colour cast that auto white balance removes.",
         low=0,
         high=1,
@@ -118,7 +121,7 @@ class Sensor(Factor):
         Normal(0.97, 0.12, nominal=1), "1 keeps colours as they are; 0 is grey.", low=0, high=2
     )
     gamma: Distribution = ranged(
-        Uniform(1.9, 2.6, nominal=SRGB_GAMMA),
+        Uniform(2.0, 2.8, nominal=SRGB_GAMMA),
         "Exponent of the tone curve: 2.4 is sRGB and 1 is linear.",
         low=1,
         high=4,
