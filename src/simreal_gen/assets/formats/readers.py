@@ -78,7 +78,7 @@ def _ply(source: Source) -> Iterator[Piece]:
     data = _plain_ply(source.data)
     try:
         loaded = load_ply(io.BytesIO(data), skip_materials=True, fix_texture=False)
-    except (ValueError, IndexError, KeyError):
+    except (ValueError, LookupError, UnboundLocalError):  # the last for unknown face properties
         mixed = "" if b"format ascii" in data[:64] else ", or mixes triangles with other polygons"
         raise ValueError(f"it is cut short or does not match its header{mixed}") from None
     raw = loaded["metadata"]["_ply_raw"]
