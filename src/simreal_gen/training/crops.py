@@ -58,8 +58,9 @@ class Cropper:
         scale, centre = self._aim(example, rng)
         if self.augment and rng.random() < 0.85:
             scale *= _SCALE_JITTER ** rng.uniform(-1, 1)
-        origin, extent = self._window(example, scale, centre)
-        size = np.clip(np.rint(extent * scale), 1, self.size_px).astype(int)
+        side = max(round(self.size_px / scale), 1)
+        origin, extent = _window(example, side, centre)
+        size = np.maximum(np.rint(extent * self.size_px / side), 1).astype(int)
         rgb, ids = _resample(example, origin, extent, size, rng if self.augment else None)
         zoom = size / extent
         boxes = (example.boxes - np.tile(origin, 2)) * np.tile(zoom, 2)
@@ -83,12 +84,6 @@ class Cropper:
         # The part may lie anywhere in the crop, but whole.
         slack = np.maximum(self.size_px / scale - sides, 0) * 0.42
         return scale, (box[:2] + box[2:]) / 2 + rng.uniform(-slack, slack)
-
-    def _window(self, example: Example, scale: float, centre: Array) -> tuple[Array, Array]:
-        """Origin and extent as whole (x, y) pixels, inside the image."""
-        image = np.array(example.ids.shape[::-1])
-        extent = np.minimum(max(round(self.size_px / scale), 1), image)
-        return np.clip(np.rint(centre - extent / 2), 0, image - extent).astype(int), extent
 
     def _labelled(
         self,
@@ -125,6 +120,13 @@ def resize(rgb: Array, size: tuple[int, int]) -> Array:
     """To (width, height), without aliasing. Borders stay borders, so boxes scale by the ratio."""
     shrinks = size[0] < rgb.shape[1]
     return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+
+
+def _window(example: Example, side: int, centre: Array) -> tuple[Array, Array]:
+    """Origin and extent as whole (x, y) pixels, inside the image."""
+    image = np.array(example.ids.shape[::-1])
+    extent = np.minimum(side, image)
+    return np.clip(np.rint(centre - extent / 2), 0, image - extent).astype(int), extent
 
 
 def _resample(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -10,6 +11,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from timm.layers import resample_abs_pos_embed
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
@@ -17,6 +19,7 @@ from simreal_gen.core.errors import SimrealError
 _ARCHITECTURES = {384: "small", 768: "base", 1024: "large"}
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _BATCH = 16
+_PATCH = 14
 # From the names of Meta's files on the Hugging Face hub to timm's, applied in order.
 _RENAMES = (
     ("embeddings.cls_token", "cls_token"),
@@ -41,7 +44,9 @@ class FeatureExtractor:
             weights = _timm_names(load_file(path))
             size = _ARCHITECTURES[weights["cls_token"].shape[-1]]
             with torch.device("meta"):  # spares the random start, which is slow
-                self.model = timm.create_model(f"vit_{size}_patch14_dinov2", dynamic_img_size=True)
+                self.model: Any = timm.create_model(
+                    f"vit_{size}_patch14_dinov2", dynamic_img_size=True
+                )
             self.model.load_state_dict(weights, assign=True)
         except (SafetensorError, KeyError, RuntimeError, OSError):
             raise SimrealError(
@@ -49,16 +54,25 @@ class FeatureExtractor:
                 "Use model.safetensors of facebook/dinov2-small, -base or -large."
             ) from None
         self.model.float().eval().to(self.device)
+        self.positions = self.model.pos_embed.detach()
 
     @torch.inference_mode()
     def __call__(self, images: Sequence[Array]) -> Array:
         """float32 (N, dimensions) for uint8 RGB images of one size, in multiples of 14 px."""
         mean, std = (torch.tensor(v, device=self.device)[:, None, None] for v in (_MEAN, _STD))
+        self._fit_positions(*images[0].shape[:2])
         vectors = []
         for start in range(0, len(images), _BATCH):
             batch = torch.from_numpy(np.stack(images[start : start + _BATCH])).to(self.device)
             vectors.append(self.model((batch.permute(0, 3, 1, 2) / 255 - mean) / std).cpu())
         return torch.cat(vectors).numpy()
+
+    def _fit_positions(self, height: int, width: int) -> None:
+        """timm would resample with anti-aliasing. DINOv2 was trained without, and it shows."""
+        grid = [height // _PATCH, width // _PATCH]
+        positions = resample_abs_pos_embed(self.positions, grid, antialias=False)
+        self.model.pos_embed = torch.nn.Parameter(positions, requires_grad=False)
+        self.model.patch_embed.grid_size = tuple(grid)
 
 
 def _weights_file(source: str) -> Path:

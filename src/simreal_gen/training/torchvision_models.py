@@ -63,6 +63,9 @@ class TorchvisionDetector(Detector):
         }[arch]
         self.model = build(_Pyramid(backbone, self._one_stage), class_count + self._first_label)
         self.model.transform = _PadOnly()
+        if self._one_stage:
+            # From torchvision's 0, half of the distances start in the dead half of their ReLU.
+            nn.init.ones_(self.model.head.regression_head.bbox_reg.bias)
         self.collate = partial(_collate, first_label=self._first_label, masks=arch == "mask_rcnn")
 
     @property

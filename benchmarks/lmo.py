@@ -1,0 +1,174 @@
+"""Zero-shot box AP on LM-O's real photos: generate, train with the defaults, score.
+
+    SIMREAL_DATA=DIR python benchmarks/lmo.py [budget=short|full] [out=DIR] [data=DIR] [seed=0]
+
+SIMREAL_DATA holds lmo/, ycb/, hdri/ and textures/. Generation sees LM-O's models and camera
+only. The model scored is the last one of the training, so no photo takes part in any choice.
+
+Each stage's result and cost stay in `out`, and the same command goes on where it stopped.
+`data=` names a set that exists already. Keys under `run.` and `train.` go to those commands,
+and are listed in the result. Exits with 1 if a full run misses the target.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from simreal_gen import SimrealError
+from simreal_gen.core.config import load_config
+from simreal_gen.core.files import write_atomically
+from simreal_gen.core.section import Section
+from simreal_gen.core.text import read_json
+from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.evaluation.ap import box_ap
+from simreal_gen.evaluation.detections import Detections, read_detections
+
+TARGET_AP = 0.50
+IMAGES = {"short": 1500, "full": 6000}
+STEPS = {"short": 750, "full": 4000}  # of 16 crops
+# The photos are frames of one video. Tuning may look at the first 60; the last 120 lie apart.
+LAST_TUNING_ID, FIRST_UNSEEN_ID = 365, 494
+
+
+class Keys(Section):
+    budget: Literal["short", "full"] = Field("full", description="Images and training steps.")
+    out: str | None = Field(None, description="By default out/lmo-<budget>-<seed>.")
+    data: str | None = Field(None, description="A generated set to use instead of a new one.")
+    seed: int = Field(0, ge=0, description="Of generation and of training.")
+
+
+class Stages:
+    """Runs commands once each, and keeps their cost, also that of interrupted tries."""
+
+    def __init__(self, path):
+        self._path = path
+        self.records = read_json(path)["stages"] if path.exists() else {}
+
+    def run(self, command, **keys):
+        arguments = [f"{key}={value}" for key, value in keys.items()]
+        blank = {"arguments": arguments, "done": False, "wall_s": 0.0}
+        record = self.records.setdefault(command, blank)
+        if record["done"] and record["arguments"] != arguments:
+            raise SimrealError(
+                f"{self._path} holds `{command}` with other keys. Choose another out=."
+            )
+        if record["done"] and Path(keys["out"]).exists():
+            return
+        print("simreal-gen", command, *arguments, file=sys.stderr, flush=True)
+        start = time.perf_counter()
+        status = run_to_its_end([sys.executable, "-m", "simreal_gen", command, *arguments])
+        record["wall_s"] += time.perf_counter() - start
+        record.update(arguments=arguments, done=status == 0)
+        write_json(self._path, {"stages": self.records})
+        if status:
+            raise SimrealError(f"`{command}` ended with status {status}. Run this again to resume.")
+
+
+def run_to_its_end(command):
+    """Ctrl-C reaches the child too, which needs a moment to save its work."""
+    with subprocess.Popen(command) as child:
+        usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            return child.wait()
+        finally:
+            signal.signal(signal.SIGINT, usual)
+
+
+def write_json(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, json.dumps({"format_version": 1, **content}, indent=1).encode())
+
+
+def generation_keys(root, keys):
+    return {
+        "scene": "tabletop",
+        "n": IMAGES[keys.budget],
+        "seed": keys.seed,
+        "objects": root / "lmo" / "models",
+        "unit": "mm",
+        "layout.pose": "upright",
+        "camera.calibration": root / "lmo" / "camera.json",
+        "distractors": root / "ycb",
+        "hdris": root / "hdri",
+        "textures": root / "textures",
+    }
+
+
+def scores_by_part(real, detections_path):
+    found = read_detections(detections_path)
+    items = list(open_image_set(real, labels=True))
+
+    def score(part):
+        scores = box_ap(
+            [i.labels for i in part], [found.get(i.key, Detections.empty()) for i in part]
+        )
+        return {"photos": len(part), "ap": scores.ap, "ap50": scores.ap50}
+
+    return {
+        "tuning_photos": score([item for item in items if item.image_id <= LAST_TUNING_ID]),
+        "unseen_photos": score([item for item in items if item.image_id >= FIRST_UNSEEN_ID]),
+    }
+
+
+def benchmark(keys, changes, root):
+    out = Path(keys.out or f"out/lmo-{keys.budget}-{keys.seed}").resolve()
+    data = Path(keys.data).resolve() if keys.data else out / "data"
+    stages = Stages(out / "stages.json")
+    if not keys.data:
+        stages.run("run", **generation_keys(root, keys) | changes["run"], out=data)
+    manifest = read_manifest(data)
+    if not manifest.complete:
+        raise SimrealError(f"{data} has {manifest.count} of {manifest.n} images. Finish it first.")
+    training = {"steps": STEPS[keys.budget], "seed": keys.seed} | changes["train"]
+    stages.run("train", data=data, **training, out=out / "model")
+    stages.run("eval", model=out / "model", real=root / "lmo", out=out / "eval")
+    metrics, model = (
+        read_json(out / "eval" / "metrics.json"),
+        read_json(out / "model" / "model.json"),
+    )
+    result = {
+        "budget": keys.budget,
+        "seed": keys.seed,
+        "changed_keys": changes,
+        "images": manifest.count,
+        "crops": model["training"]["steps"] * model["training"]["batch_size"],
+        "ap": metrics["ap"],
+        "ap50": metrics["ap50"],
+        **scores_by_part(root / "lmo", out / "eval" / "detections.json"),
+        "synthetic": model["validation"],
+        "cores": os.cpu_count(),
+        "wall_s": {name: round(record["wall_s"]) for name, record in stages.records.items()},
+    }
+    write_json(out / "result.json", result)
+    return result
+
+
+def main(arguments):
+    given = dict(argument.partition("=")[::2] for argument in arguments)
+    changes = {"run": {}, "train": {}}
+    for key in list(given):
+        command, _, rest = key.partition(".")
+        if command in changes and rest:
+            changes[command][rest] = given.pop(key)
+    try:
+        keys = load_config(Keys, given)
+        root = Path(os.environ.get("SIMREAL_DATA", "")).resolve()
+        if not (root / "lmo").is_dir():
+            raise SimrealError("set SIMREAL_DATA to the folder that holds lmo/.")
+        result = benchmark(keys, changes, root)
+    except SimrealError as error:
+        sys.exit(f"{Path(__file__).name}: {error}")
+    print(json.dumps(result, indent=1))
+    sys.exit(keys.budget == "full" and result["ap"] < TARGET_AP)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
