@@ -92,7 +92,7 @@ def test_the_deadline_tightens_once_jobs_have_been_timed(tmp_path):
     pool = UnreliablePool(1)
     schedule(Plan(80, 8, 80), pool, tmp_path)
     deadlines_s = [call.deadline_s for call in pool.submitted if call.has_payload]
-    assert (deadlines_s[0], deadlines_s[-1]) == (9000, 120)
+    assert (deadlines_s[0], deadlines_s[-1]) == (9000, 300)
 
 
 def test_a_scene_that_always_fails_stops_the_run(tmp_path):

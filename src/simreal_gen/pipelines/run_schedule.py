@@ -14,12 +14,13 @@ from simreal_gen.pipelines.run_progress import Progress
 
 MAX_TRIES = 4
 JOBS_A_WRITE = 8
-JOBS_AHEAD_A_WORKER = 4
+# Some piles take many times longer to settle than most, and later jobs wait behind them.
+JOBS_AHEAD_A_WORKER = 8
 WRITE_DEADLINE_S = 600
 # Once this many jobs have been timed, one that takes far longer than the slowest has hung.
 JOBS_TO_LEARN_FROM = 4
 HUNG_FACTOR = 30
-SHORTEST_LEARNT_DEADLINE_S = 120
+SHORTEST_LEARNT_DEADLINE_S = 300
 POLL_S = 0.2
 
 
