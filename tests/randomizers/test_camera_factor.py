@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from simreal_gen.assets.builtin.totes import make_tote
 from simreal_gen.core.draw import Streams
 from simreal_gen.core.errors import SceneError, SimrealError
+from simreal_gen.randomizers.arrangement import Arrangement, Placed
 from simreal_gen.randomizers.calibration_file import read_calibration
 from simreal_gen.randomizers.camera import CameraDrawer
 from simreal_gen.randomizers.camera_config import CameraConfig
@@ -131,6 +133,16 @@ def test_the_bin_just_fills_the_frame_lengthwise(size):
         corners = pixels(camera, rim)
         assert np.abs((corners + 0.5) / size * 2 - 1).max() == pytest.approx(1, abs=1e-3)
         assert cv2.contourArea(np.float32(corners[[0, 1, 3, 2]])) > 0.45 * 640 * 480
+
+
+def test_a_cartons_flaps_do_not_push_the_camera_away():
+    tote = make_tote((0.6, 0.4, 0.2), np.random.default_rng(1), "cardboard")
+    carton = Placed("bin", tote.kind, tote.mesh, np.eye(4))
+    assert tote.mesh.bounds[1, 1] > 0.25
+    arrangement = Arrangement((carton,), tote.mesh.bounds, 0.1)
+    for camera in views(arrangement, count=3, strength=0, elevation_deg=90)[0]:
+        left, right = pixels(camera, [(-0.3, 0, 0.2), (0.3, 0, 0.2)])
+        assert 0.8 * 640 < np.linalg.norm(left - right) < 640
 
 
 def test_some_bin_views_are_close_ups():

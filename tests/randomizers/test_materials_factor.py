@@ -11,7 +11,8 @@ from simreal_gen.assets.textures import find_textures
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.randomizers.finishes import FINISHES, TEXTURE
-from simreal_gen.randomizers.materials import MaterialDrawer, Materials
+from simreal_gen.randomizers.materials import MaterialDrawer
+from simreal_gen.randomizers.materials_config import Materials
 from tests.randomizers.heaps import heap
 
 CLASSES = {1: "Hex bolt.v2", 2: "nut"}

@@ -13,6 +13,7 @@ from simreal_gen.randomizers.arrangement import Arrangement
 from simreal_gen.randomizers.camera_config import CameraConfig
 from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
 from simreal_gen.randomizers.obstacles import Obstacles
+from simreal_gen.randomizers.usual_materials import CARTON
 from simreal_gen.randomizers.variation import brief, per_axis
 from simreal_gen.scene.camera import Camera, Intrinsics, look_at
 
@@ -90,12 +91,12 @@ class _View:
 
     def of_bin(self) -> Array:
         config, draw = self._config, self._draw
-        low, high = self._arrangement.workspace
+        low, high = bounds = _bin_bounds(self._arrangement)
         roll = self._roll + self._roll_along(high - low)
         aim, offset = (low + high) / 2, self._offset / 4
         distance_m = draw.value(config, "distance_m")
         if distance_m is None:
-            distance_m = self._distance_to_fit(aim, roll, draw.value(config, "bin_span"))
+            distance_m = self._distance_to_fit(bounds, roll, draw.value(config, "bin_span"))
             if (nearer := draw.value(config, "close_up")) > 1:
                 closest_m = min(self._distance_for_span(_CLOSEST_SPAN), distance_m)
                 close_m = max(distance_m / nearer, closest_m)
@@ -137,9 +138,9 @@ class _View:
         right, down = axes[int((size[0] >= size[1]) != (self._frame[0] >= self._frame[1]))]
         return (math.atan2(down, right) + math.pi / 2) % math.pi - math.pi / 2
 
-    def _distance_to_fit(self, aim: Array, roll: float, span: float) -> float:
+    def _distance_to_fit(self, bounds: Array, roll: float, span: float) -> float:
         """The distance at which the bin's rim just fits an image `span` times as large."""
-        low, high = self._arrangement.workspace
+        (low, high), aim = bounds, bounds.mean(axis=0)
         rim = np.array(list(product((low[0], high[0]), (low[1], high[1]), [high[2]])))
         rim = (rim - aim) @ look_at(self._backward(self._elevation), np.zeros(3), roll)[:3, :3]
         return float((np.abs(rim[:, :2]) / (span * self._frame / 2) - rim[:, 2:]).max())
@@ -161,6 +162,18 @@ class _View:
         across, down = self._middle + offset * self._frame
         pose[:3, :3] = pose[:3, :3] @ _turning(np.array([across, down, 1.0]))
         return pose
+
+
+def _bin_bounds(arrangement: Arrangement) -> Array:
+    """(2, 3): the corners of what a view should fit. A carton's open flaps are no part of it."""
+    bounds = arrangement.workspace.copy()
+    for placed in arrangement.objects:
+        if (placed.role, placed.name) == ("bin", CARTON):
+            points = placed.mesh.vertices @ placed.world_from_model[:3, :3].T
+            points += placed.world_from_model[:3, 3]
+            base = points[points[:, 2] < 1e-3 * bounds[1, 2], :2]
+            bounds[:, :2] = base.min(axis=0), base.max(axis=0)
+    return bounds
 
 
 def _turning(ray: Array) -> Array:

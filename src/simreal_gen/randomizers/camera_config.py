@@ -126,7 +126,9 @@ class CameraConfig(Factor):
         low=1,
         high=20,
     )
-    mount: Mount = Field(default_factory=Mount, description="A fixed camera, not a moving one.")
+    mount: Mount = Field(
+        default_factory=Mount.model_construct, description="A fixed camera, not a moving one."
+    )
 
     @model_validator(mode="after")
     def _no_key_is_ignored(self) -> "CameraConfig":

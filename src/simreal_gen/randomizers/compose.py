@@ -16,7 +16,8 @@ from simreal_gen.randomizers.camera_config import CameraConfig
 from simreal_gen.randomizers.clutter import Clutter
 from simreal_gen.randomizers.layout import Layout
 from simreal_gen.randomizers.lighting import Lighting, LightingDrawer
-from simreal_gen.randomizers.materials import MaterialDrawer, Materials
+from simreal_gen.randomizers.materials import MaterialDrawer
+from simreal_gen.randomizers.materials_config import Materials
 from simreal_gen.randomizers.physics import Physics
 from simreal_gen.scene.scene import Instance, Scene
 
@@ -27,12 +28,24 @@ if TYPE_CHECKING:
 class SceneConfig(Section):
     """The factors that make a scene."""
 
-    layout: Layout = Field(default_factory=Layout, description="The parts, and their bin or table.")
-    physics: Physics = Field(default_factory=Physics, description="How parts fall and settle.")
-    clutter: Clutter = Field(default_factory=Clutter, description="Unlabelled objects.")
-    materials: Materials = Field(default_factory=Materials, description="What things are made of.")
-    lighting: Lighting = Field(default_factory=Lighting, description="Environment and lamps.")
-    camera: CameraConfig = Field(default_factory=CameraConfig, description="Lens and viewpoints.")
+    layout: Layout = Field(
+        default_factory=Layout.model_construct, description="The parts, and their bin or table."
+    )
+    physics: Physics = Field(
+        default_factory=Physics.model_construct, description="How parts fall and settle."
+    )
+    clutter: Clutter = Field(
+        default_factory=Clutter.model_construct, description="Unlabelled objects."
+    )
+    materials: Materials = Field(
+        default_factory=Materials.model_construct, description="What things are made of."
+    )
+    lighting: Lighting = Field(
+        default_factory=Lighting.model_construct, description="Environment and lamps."
+    )
+    camera: CameraConfig = Field(
+        default_factory=CameraConfig.model_construct, description="Lens and viewpoints."
+    )
 
 
 class SceneDrawer:

@@ -15,6 +15,8 @@ class Finish:
     family: str | None = None  # of built-in surfaces
     tile: float = 1.0  # the size of one repeat, in sizes of the thing that it covers
     specular: float = 0.5
+    wear: float = 1.0  # scales dirt and scratches
+    tint: float = 0.4  # scales `materials.tint`: no steel is pink
 
 
 def _greys(dark: float, pale: float) -> tuple[Rgb, Rgb]:
@@ -30,7 +32,7 @@ def _plastic(colors: tuple[Rgb, Rgb] | None) -> Finish:
 
 
 def _mapped(family: str, roughness: tuple[float, float], tile: float = 1.0) -> Finish:
-    return Finish(_greys(0.7, 1.15), roughness, 0.0, family, tile)
+    return Finish(_greys(0.7, 1.15), roughness, 0.0, family, tile, wear=0.5)
 
 
 OWN = "own"  # the mesh's colours
@@ -70,8 +72,9 @@ FINISHES: dict[str, Finish] = {
     "packaging": _mapped("packaging", (0.25, 0.75), 1.3),
     "collage": _mapped("collage", (0.4, 0.9), 1.3),
     "dead_leaves": _mapped("dead_leaves", (0.4, 0.9), 1.2),
-    OWN: Finish(_greys(1.0, 1.0), (0.3, 0.85), specular=0.4),
-    TEXTURE: Finish(_greys(0.75, 1.2), (0.4, 0.9)),
+    # Heavy wear would hide the colours by which such a class is known.
+    OWN: Finish(_greys(1.0, 1.0), (0.3, 0.85), specular=0.4, wear=0.5, tint=1.0),
+    TEXTURE: Finish(_greys(0.75, 1.2), (0.4, 0.9), wear=0.5, tint=1.0),
 }
 
 _SPELLINGS = {"aluminum": "aluminium", "gray": "grey", "colour": "color"}

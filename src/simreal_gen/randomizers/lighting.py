@@ -36,7 +36,7 @@ class Lighting(Factor):
         options=("room", "hdri", "even"),
     )
     temperature_k: Distribution = ranged(
-        LogUniform(3600, 8000, nominal=6500),
+        LogUniform(3900, 8000, nominal=6500),
         "Colour temperature of the scene's light. 6500 is white.",
         low=_KELVIN[0],
         high=_KELVIN[1],

@@ -5,16 +5,13 @@ import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import Field, field_validator
 
 from simreal_gen.core.arrays import Rgb
-from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uniform
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.section import Bounds, Factor, ranged
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
 from simreal_gen.randomizers.finishes import (
     FINISHES,
@@ -22,9 +19,9 @@ from simreal_gen.randomizers.finishes import (
     PART_COLOR,
     TEXTURE,
     Finish,
-    usual_spelling,
 )
-from simreal_gen.randomizers.usual_materials import usual_material
+from simreal_gen.randomizers.materials_config import Materials
+from simreal_gen.randomizers.usual_materials import kind_of, usual_material
 from simreal_gen.randomizers.variation import as_columns, branch, brief, pick, spread
 from simreal_gen.scene.material import Material, Surface
 from simreal_gen.scene.mesh import Mesh
@@ -32,82 +29,13 @@ from simreal_gen.scene.mesh import Mesh
 if TYPE_CHECKING:
     from simreal_gen.assets.looks import LookLibrary
 
-_NAMES = tuple(FINISHES)
 _MAX_ALBEDO = 0.95
 # Each of the user's textures costs a decode, so a scene's objects share a few.
 _TEXTURES_PER_SCENE = 3
 # Grease, grime, rust and dust.
 _DIRT_COLORS = ((0.03, 0.025, 0.02), (0.08, 0.06, 0.04), (0.16, 0.07, 0.03), (0.3, 0.27, 0.23))
-
-
-class Materials(Factor):
-    """What things are made of, and how worn they are."""
-
-    parts: Distribution | None = ranged(
-        None,
-        "The material of all parts. Unset: a mesh's own colours, or else metals and plastics.",
-        options=_NAMES,
-    )
-    classes: dict[str, Distribution] = Field(
-        default_factory=dict,
-        description="Materials by class name or id, as in {bolt: zinc}. They win over `parts`.",
-    )
-    bin: Distribution | None = ranged(
-        None, "The bin's material. Unset: plastics, cardboard and metal.", options=_NAMES
-    )
-    ground: Distribution | None = ranged(
-        None, "The material of the floor or table. Unset: from plain to busy.", options=_NAMES
-    )
-    clutter: Distribution | None = ranged(
-        None,
-        "The material of each piece of clutter. Unset: all kinds, at times a part's.",
-        options=(*_NAMES, PART_COLOR),
-    )
-    mismatch: Distribution = ranged(
-        Choice([False, True], [12, 1]),
-        "Whether a part draws its own material, rather than share its class's in this scene.",
-        options=(False, True),
-    )
-    brightness: Distribution = ranged(
-        LogUniform(0.7, 1.4, nominal=1), "Scales a material's colour.", low=0.05, high=20
-    )
-    tint: Distribution = ranged(
-        Uniform(0, 0.15, nominal=0),
-        "Shifts a colour towards a random hue: the largest relative change of a channel.",
-        low=0,
-        high=2,
-    )
-    dirt: Distribution = ranged(
-        Uniform(0, 0.4, nominal=0), "How fully dirt covers where it lies.", low=0, high=1
-    )
-    scratches: Distribution = ranged(
-        Uniform(0, 0.3, nominal=0), "How clearly scratches show.", low=0, high=1
-    )
-    texture_scale: Distribution = ranged(
-        LogUniform(0.5, 2, nominal=1),
-        "Scales textures, whose size otherwise follows the parts'.",
-        low=0.01,
-        high=100,
-    )
-
-    @field_validator("parts", "bin", "ground", "clutter", mode="before")
-    @classmethod
-    def _spelled(cls, value: Any) -> Any:
-        return usual_spelling(value) if isinstance(value, str) else value
-
-    @field_validator("classes", mode="before")
-    @classmethod
-    def _ids_as_text(cls, value: Any) -> Any:
-        if not isinstance(value, Mapping):
-            return value
-        return {str(key): cls._spelled(material) for key, material in value.items()}
-
-    @field_validator("classes")
-    @classmethod
-    def _known(cls, value: dict[str, Distribution]) -> dict[str, Distribution]:
-        for material in value.values():
-            Bounds(options=_NAMES).check(material)
-        return value
+# Shares of coloured things up to each hue: reds, yellows and blues are commoner than purples.
+_HUES = (0, 0.4, 0.58, 0.85, 0.92, 1), (0, 0.16, 0.53, 0.66, 0.94, 1)
 
 
 class MaterialDrawer:
@@ -142,12 +70,12 @@ class MaterialDrawer:
             records = []
             for number, index in enumerate(where[role]):
                 own, placed = branch(draw, f"{role}/{number}"), objects[index]
-                name = self._draw_name(placed, role, own)
+                name = self._draw_name(placed, role, kind_of(placed, bool(where["bin"])), own)
                 if name == PART_COLOR and models:
                     materials[index] = self._like_part(models, own)
                 else:
-                    size_m = 1.3 * _size_m(placed) if role == "clutter" else float(view_m)
-                    materials[index] = self._make(name, size_m, own, draw)
+                    size_m = min(1.3 * _size_m(placed), view_m) if role == "clutter" else view_m
+                    materials[index] = self._make(name, float(size_m), own, draw)
                 records.append(own.record)
             if records:
                 draw.note(role, as_columns(records) if role == "clutter" else brief(records[0]))
@@ -165,7 +93,7 @@ class MaterialDrawer:
             if batch not in rows:
                 shared = branch(draw, batch)
                 shared.note("obj_id", placed.obj_id)
-                name = self._draw_name(placed, "parts", shared)
+                name = self._draw_name(placed, "parts", "part", shared)
                 rows[batch] = len(looks)
                 looks.append(self._make(name, _size_m(placed), shared, draw))
                 look_records.append(shared.record)
@@ -175,10 +103,10 @@ class MaterialDrawer:
         draw.note("parts", as_columns(part_records))
         return materials
 
-    def _draw_name(self, placed: Placed, key: str, draw: Draw) -> str:
+    def _draw_name(self, placed: Placed, key: str, kind: str, draw: Draw) -> str:
         choices = self._by_class.get(placed.obj_id) or getattr(self._config, key)
         if choices is None:
-            choices = usual_material(key, placed.mesh.has_color, len(self._looks.index.textures))
+            choices = usual_material(kind, placed.mesh.has_color, len(self._looks.index.textures))
         name = choices.sample(draw.quantile("material"), draw.strength, -math.inf, math.inf)
         if name == OWN and not placed.mesh.has_color:
             name = "grey_plastic"
@@ -193,12 +121,10 @@ class MaterialDrawer:
         smooth, rough = finish.roughness
         roughness = (smooth + rough + spread(draw, "roughness") * (rough - smooth)) / 2
         scale_m = size_m * draw.value(config, "texture_scale")
-        # Worn patches would hide the colours by which such a class is known.
-        wear = 0.5 if name == OWN else 1.0
-        dirt, scratches = wear * draw.value(config, "dirt"), wear * draw.value(config, "scratches")
+        dirt, scratches = (finish.wear * draw.value(config, key) for key in ("dirt", "scratches"))
         wear_map = draw.note("wear", pick(draw, "wear", self._looks.variants("wear")))
         return Material(
-            color=draw.note("color", self._jitter(_base_color(finish, draw), draw)),
+            color=draw.note("color", self._jitter(_base_color(finish, draw), draw, finish.tint)),
             roughness=draw.note("roughness", min(max(roughness, 0.05), 1.0)),
             metallic=metallic,
             specular=finish.specular,
@@ -228,8 +154,9 @@ class MaterialDrawer:
         variant = draw.note("surface", pick(draw, "surface", self._looks.variants(finish.family)))
         return self._looks.surface(finish.family, variant), finish.metallic
 
-    def _jitter(self, color: Rgb, draw: Draw) -> Rgb:
-        brightness, tint = draw.value(self._config, "brightness"), draw.value(self._config, "tint")
+    def _jitter(self, color: Rgb, draw: Draw, tint_scale: float = 1.0) -> Rgb:
+        brightness = draw.value(self._config, "brightness")
+        tint = tint_scale * draw.value(self._config, "tint")
         hue = 2 * math.pi * draw.quantile("hue")
         red, green, blue = (
             value * math.exp(tint * math.cos(hue - channel * 2 * math.pi / 3))
@@ -290,7 +217,8 @@ def _base_color(finish: Finish, draw: Draw) -> Rgb:
     if finish.colors is None:
         saturation = min(max(0.55 + 0.42 * spread(draw, "saturation"), 0), 1)
         value = min(max(0.62 + 0.33 * spread(draw, "value"), 0.05), 1)
-        shown = colorsys.hsv_to_rgb((0.6 + spread(draw, "any_hue") / 2) % 1, saturation, value)
+        rank = (0.7 + spread(draw, "any_hue") / 2) % 1
+        shown = colorsys.hsv_to_rgb(float(np.interp(rank, *_HUES)), saturation, value)
         red, green, blue = (0.01 + 0.9 * channel**2.2 for channel in shown)
     else:
         share = 0.5 + spread(draw, "shade") / 2

@@ -38,7 +38,7 @@ def brief(value: Any, digits: int = 3) -> Any:
     """Round the numbers in a record, which is stored with every sample."""
     if isinstance(value, float):
         return float(f"{value:.{digits}g}")
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [brief(item, digits) for item in value]
     if isinstance(value, dict):
         return {key: brief(item, digits) for key, item in value.items()}

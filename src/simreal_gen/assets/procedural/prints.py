@@ -133,7 +133,7 @@ def collage(rng: Generator) -> Maps:
         soft = cv2.blur(alpha, (side // 10 + 1,) * 2)
         left, top = rng.integers(_SIZE, size=2)
         paste(canvas, np.zeros((side, side, 3), np.float32), left + 2, top + side // 30, 0.6 * soft)
-        piece = np.rot90(_pattern(rng, side, grain), rng.integers(4))
+        piece = np.rot90(_pattern(rng, side, grain), int(rng.integers(4)))
         paste(canvas, piece * (0.55 + 0.45 * soft)[..., None], left, top, alpha)
     return maps(canvas)
 

@@ -1,0 +1,84 @@
+"""The keys of the materials factor."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Normal, Uniform
+from simreal_gen.core.section import Bounds, Factor, ranged
+from simreal_gen.randomizers.finishes import (
+    FINISHES,
+    PART_COLOR,
+    usual_spelling,
+)
+
+_NAMES = tuple(FINISHES)
+
+
+class Materials(Factor):
+    """What things are made of, and how worn they are."""
+
+    parts: Distribution | None = ranged(
+        None,
+        "The material of all parts. Unset: a mesh's own colours, or else metals and plastics.",
+        options=_NAMES,
+    )
+    classes: dict[str, Distribution] = Field(
+        default_factory=dict,
+        description="Materials by class name or id, as in {bolt: zinc}. They win over `parts`.",
+    )
+    bin: Distribution | None = ranged(
+        None, "The bin's material. Unset: plastics, cardboard and metal.", options=_NAMES
+    )
+    ground: Distribution | None = ranged(
+        None, "The material of the floor or table. Unset: from plain to busy.", options=_NAMES
+    )
+    clutter: Distribution | None = ranged(
+        None,
+        "The material of each piece of clutter. Unset: all kinds, at times a part's.",
+        options=(*_NAMES, PART_COLOR),
+    )
+    mismatch: Distribution = ranged(
+        Choice([False, True], [12, 1]),
+        "Whether a part draws its own material, rather than share its class's in this scene.",
+        options=(False, True),
+    )
+    brightness: Distribution = ranged(
+        LogUniform(0.7, 1.4, nominal=1), "Scales a material's colour.", low=0.05, high=20
+    )
+    tint: Distribution = ranged(
+        Uniform(0, 0.15, nominal=0),
+        "Shifts a colour towards a random hue: the largest relative change of a channel.",
+        low=0,
+        high=2,
+    )
+    dirt: Distribution = ranged(
+        Normal(0.05, 0.2, nominal=0), "How fully dirt covers where it lies.", low=0, high=1
+    )
+    scratches: Distribution = ranged(Normal(0, 0.15), "How clearly scratches show.", low=0, high=1)
+    texture_scale: Distribution = ranged(
+        LogUniform(0.5, 2, nominal=1),
+        "Scales textures, whose size otherwise follows the parts'.",
+        low=0.01,
+        high=100,
+    )
+
+    @field_validator("parts", "bin", "ground", "clutter", mode="before")
+    @classmethod
+    def _spelled(cls, value: Any) -> Any:
+        return usual_spelling(value) if isinstance(value, str) else value
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _ids_as_text(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
+        return {str(key): cls._spelled(material) for key, material in value.items()}
+
+    @field_validator("classes")
+    @classmethod
+    def _known(cls, value: dict[str, Distribution]) -> dict[str, Distribution]:
+        for material in value.values():
+            Bounds(options=_NAMES).check(material)
+        return value
