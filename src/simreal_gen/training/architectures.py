@@ -15,4 +15,4 @@ def build_detector(arch: Arch, backbone: Backbone, class_count: int, masks: bool
         detector = Compact(backbone, class_count, masks)
     else:
         detector = TorchvisionDetector(arch, backbone, class_count)
-    return detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return detector.to(memory_format=torch.channels_last)

@@ -108,7 +108,7 @@ def _create(name: str, pretrained: bool) -> Any:
         hint = f" Did you mean {near[0]}?" if near else ""
         raise SimrealError(f"backbone: {name} is neither a timm model nor a file.{hint}")
     try:
-        body = timm.create_model(name, features_only=True)
+        body: Any = timm.create_model(name, features_only=True)
     except RuntimeError as error:
         raise SimrealError(f"backbone: timm cannot build {name}: {error}") from None
     if not pretrained:

@@ -20,6 +20,7 @@ _WIDTH = 96
 _MASK_WIDTH = 32
 _PRIOR = 0.01  # the first score of every cell; at 0.5 the background would swamp the first steps
 _CANDIDATES = 20_000
+_MAX_LOG_DISTANCE = 7.0
 
 
 def _block(inputs: int, outputs: int, dilation: int = 1) -> nn.Sequential:
@@ -58,22 +59,27 @@ class MaskHead(nn.Module):
         super().__init__()
         self.fine = _lateral(fine_channels, _MASK_WIDTH)
         self.coarse = _lateral(_WIDTH, _MASK_WIDTH)
-        # Two more channels give the place in the box, which tells like parts in a heap apart.
         self.tower = nn.Sequential(
-            _block(_MASK_WIDTH + 2, _MASK_WIDTH),
+            _block(_MASK_WIDTH + 4, _MASK_WIDTH),
             *(_block(_MASK_WIDTH, _MASK_WIDTH, dilation) for dilation in (2, 4, 1)),
         )
-        self.logits = _output(_MASK_WIDTH, 1, 0.0)
+        self.logits = nn.Conv2d(_MASK_WIDTH, 1, 1)
 
-    def features(self, fine: Tensor, merged: Tensor) -> Tensor:
-        return functional.relu(self.fine(fine) + _doubled(self.coarse(merged))).float()
+    def features(self, fine: Tensor, merged: Tensor, log_distances: Tensor) -> Tensor:
+        """At stride 4: learnt features, then the pixels from each cell's centre to its box."""
+        learnt = functional.relu(self.fine(fine) + _doubled(self.coarse(merged))).float()
+        reach_px = (log_distances.detach().clamp(max=_MAX_LOG_DISTANCE).exp() - 0.5) * STRIDE
+        return torch.cat([learnt, _doubled(reach_px)], dim=1)
 
     def forward(self, features: Tensor, regions: Tensor) -> Tensor:
         """Logits (N, M, M) for regions (N, 5): the index in the batch, then the box."""
         patches = roi_align(features, regions, MASK_PX, 1 / STRIDES[0], 1, aligned=True)
-        ramp = torch.linspace(-1, 1, MASK_PX, device=patches.device)
-        place = torch.stack(torch.meshgrid(ramp, ramp, indexing="ij"))
-        patches = torch.cat([patches, place.expand(len(patches), -1, -1, -1)], dim=1)
+        ramp = (torch.arange(MASK_PX, device=patches.device) + 0.5) / MASK_PX
+        y, x = torch.meshgrid(ramp, ramp, indexing="ij")
+        sides = (regions[:, 3:] - regions[:, 1:3]).clamp(min=1).repeat(1, 2)[..., None, None]
+        # Like parts in a heap look the same, but each one's cells predict its own box.
+        mismatch = patches[:, -4:] / sides - torch.stack([x, y, 1 - x, 1 - y])
+        patches = torch.cat([patches[:, :-4], (8 * mismatch).abs().clamp(max=3)], dim=1)
         return _in_float32(self.logits, self.tower(patches))[:, 0]
 
 
@@ -107,7 +113,9 @@ class Compact(Detector):
             _in_float32(self.logits, self.class_tower(merged)),
             _in_float32(self.distances, self.box_tower(merged)),
         ]
-        return [*maps, self.mask_head.features(fine, merged)] if self.mask_head else maps
+        if self.mask_head:
+            maps.append(self.mask_head.features(fine, merged, maps[1]))
+        return maps
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         logits, distances, *features = self.maps(batch["images"])
@@ -140,7 +148,7 @@ def decode_boxes(log_distances: Tensor) -> Tensor:
     height, width = log_distances.shape[2:]
     x = torch.arange(width, device=log_distances.device)
     y = torch.arange(height, device=log_distances.device)[:, None]
-    left, top, right, bottom = log_distances.clamp(max=7).exp().unbind(1)
+    left, top, right, bottom = log_distances.clamp(max=_MAX_LOG_DISTANCE).exp().unbind(1)
     sides = [x + 1 - left, y + 1 - top, x + right, y + bottom]
     return torch.stack(sides, dim=-1).reshape(-1, 4) * STRIDE
 

@@ -51,7 +51,7 @@ def _cell_targets(crop: Crop, class_count: int) -> dict[str, Array]:
 
 def _mask_targets(crops: Sequence[Crop]) -> dict[str, Array]:
     """A fixed number of regions, so that every rank and step runs the same kernels."""
-    regions, masks = [], []
+    regions = []
     for index, crop in enumerate(crops):
         rng = np.random.default_rng(crop.seed)
         for instance in rng.permutation(np.flatnonzero(crop.wanted)):
@@ -62,8 +62,7 @@ def _mask_targets(crops: Sequence[Crop]) -> dict[str, Array]:
     regions.sort(key=lambda region: region[0])
     count = _MASKS_PER_CROP * len(crops)
     regions = regions[:count]
-    for _, (index, *box), instance in regions:
-        masks.append(_sample_mask(crops[index].ids, instance + 1, box))
+    masks = [_sample_mask(crops[row[0]].ids, instance + 1, row[1:]) for _, row, instance in regions]
     boxes = [region[1] for region in regions] or [[0, 0, 0, MASK_PX, MASK_PX]]
     return {
         "regions": np.resize(np.array(boxes, np.float32), (count, 5)),

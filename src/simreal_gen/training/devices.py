@@ -45,7 +45,7 @@ def choose_device(name: str) -> torch.device:
         raise SimrealError(f"device={name}: expected auto, cpu, cuda or cuda:N.")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise SimrealError(
             f"device={name} needs GPU {index}, but torch sees {torch.cuda.device_count()}. "
