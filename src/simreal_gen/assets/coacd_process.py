@@ -14,14 +14,15 @@ def main() -> None:
     import coacd
 
     mesh = np.load(io.BytesIO(sys.stdin.buffer.read()))
+    threshold = float(mesh["threshold"])
     coacd.set_log_level("off")
     # A coarse remesh and a shallow search: the pieces only say where to cut, and the caller
     # fits them to the true surface and merges them.
     pieces = coacd.run_coacd(
         coacd.Mesh(mesh["vertices"], mesh["faces"]),
-        threshold=0.18,
+        threshold=threshold,
         preprocess_mode="on",
-        preprocess_resolution=20,
+        preprocess_resolution=min(round(3.2 / threshold), 48),
         resolution=300,
         mcts_nodes=5,
         mcts_iterations=15,

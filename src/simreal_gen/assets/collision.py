@@ -13,7 +13,7 @@ from simreal_gen.assets.part import Part
 from simreal_gen.assets.store import cached_arrays
 from simreal_gen.core.arrays import Array
 
-_FORMAT = 1
+_FORMAT = 2
 _MOST_PIECE_VERTICES = 64
 _MOST_HULL_VERTICES = 1000
 

@@ -1,6 +1,7 @@
 """Splits a concave mesh into a few convex pieces."""
 
 import io
+import math
 import os
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from simreal_gen.core.errors import SimrealError
 MAX_PIECES = 6
 # As shares of the hull's volume: a mesh this full is left whole, and so is a hollow this small.
 _NEARLY_CONVEX = 0.8
-_SMALL_HOLLOW = 0.06
+_SMALL_HOLLOW = 0.04
 # The rest are shares of the diameter.
 LEAST_THICKNESS = 0.004
 _OVERLAP = 0.01
@@ -31,8 +32,10 @@ def convex_pieces(vertices: Array, faces: Array, name: str) -> list[Array]:
     if _NEARLY_CONVEX < _closed_volume(vertices[faces]) / hull_volume < 1.001:
         return [whole]
     surface = np.vstack([vertices, _sample_surface(vertices[faces])])
-    pieces = _merge(_fit(_run_coacd(vertices, faces, name), surface), hull_volume)
-    if sum(convex_hull(piece).volume for piece in pieces) > _NEARLY_CONVEX * hull_volume:
+    # CoACD measures hollows against a part's length, which would leave slender ones whole.
+    threshold = float(np.clip(0.7 * math.sqrt(hull_volume) - 0.06, 0.06, 0.18))
+    pieces = _merge(_fit(_run_coacd(vertices, faces, threshold, name), surface), hull_volume)
+    if sum(convex_hull(piece).volume for piece in pieces) > (1 - 2 * _SMALL_HOLLOW) * hull_volume:
         return [whole]
     return pieces
 
@@ -54,9 +57,9 @@ def _sample_surface(triangles: Array) -> Array:
     return np.einsum("nk,nki->ni", rng.dirichlet((1, 1, 1), len(picks)), triangles[picks])
 
 
-def _run_coacd(vertices: Array, faces: Array, name: str) -> list[Array]:
+def _run_coacd(vertices: Array, faces: Array, threshold: float, name: str) -> list[Array]:
     mesh = io.BytesIO()
-    np.savez(mesh, vertices=vertices, faces=faces)
+    np.savez(mesh, vertices=vertices, faces=faces, threshold=threshold)
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "pieces.npz"
         process = subprocess.run(

@@ -74,7 +74,9 @@ class Arranger:
         layout.note("obj_ids", [part.obj_id for part in parts])
         physics = streams.draw("physics", self._physics)
         job = _Job(parts, size_m, layout, physics, clutter, self._stock(clutter))
-        objects, workspace = self._in_bin(job) if self._layout.kind == "bin" else self._on_table(job)
+        objects, workspace = (
+            self._in_bin(job) if self._layout.kind == "bin" else self._on_table(job)
+        )
         half_m = 1.5 * far_reach_m(workspace, size_m) * 3 ** layout.quantile("ground")
         ground = flats.draw_ground(layout.note("ground_half_m", half_m), layout)
         return Arrangement((ground, *objects), workspace, size_m)
@@ -110,7 +112,7 @@ class Arranger:
         if job.stock is None:
             return []
         found = []
-        largest_m = min(2 * job.size_m, 0.6 * container.inner_size_m[:2].min())
+        largest_m = min(1.5 * job.size_m, 0.45 * container.inner_size_m[:2].min())
         for _ in range(job.clutter.value(self._clutter, "foreign")):
             item = job.clutter.item("foreign_draws")
             thing = job.stock.draw(item, job.size_m, largest_m)

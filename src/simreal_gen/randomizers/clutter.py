@@ -26,10 +26,10 @@ def _count(default: Distribution, description: str, high: int) -> Distribution:
 class Clutter(Factor):
     enabled: bool = Field(True, description="If false, scenes have only parts, bin and ground.")
     count: Distribution = _count(
-        Uniform(10, 50), "Things between and around the parts; half as many around a bin.", 500
+        Uniform(15, 65), "Things between and around the parts; half as many around a bin.", 500
     )
     background: Distribution = _count(
-        Uniform(10, 30), "Larger things further out, which low views see.", 500
+        Uniform(15, 40), "Larger things further out, which low views see.", 500
     )
     sheets: Distribution = _count(
         Uniform(0, 10), "Sheets, mats and boards that lie under everything else.", 50
@@ -41,7 +41,7 @@ class Clutter(Factor):
         Choice([0, 1, 2, 4], weights=[13, 4, 2, 1]), "Things dropped into a bin with the parts.", 50
     )
     size: Distribution = ranged(
-        LogUniform(0.3, 2.5, nominal=1),
+        LogUniform(0.35, 2.5, nominal=1),
         "A built-in shape's size, as a multiple of the parts' diameter.",
         low=0.02,
         high=20,

@@ -21,7 +21,7 @@ _STACKED_SHARE = 0.25
 _TAKEN_M = 1e6
 # Clutter stays under a cone of this slope around the workspace, so cameras are seldom inside it.
 _SKYLINE_SLOPE = 0.35
-_BACKGROUND_REACH = 3.5  # times the reach of near clutter
+_BACKGROUND_REACH = 3.0  # times the reach of near clutter
 
 
 class Surroundings:
@@ -87,9 +87,9 @@ class Surroundings:
         self._map.take_over(near, _TAKEN_M)
         for _ in range(count):
             item = self._draw.item("background_draws")
-            thing = self._stock.draw(item, 0.5 * self._reach_m, far_m / 2)
-            first_m = self._reach_m + (far_m - self._reach_m) * item.quantile("reach")
-            rings = [(self._reach_m, first_m), (self._reach_m, far_m)]
+            thing = self._stock.draw(item, 0.6 * self._reach_m, far_m / 2)
+            first_m = self._reach_m + (far_m - self._reach_m) * item.quantile("reach") ** 2
+            rings = [(0.7 * self._reach_m, first_m), (self._reach_m, far_m)]
             self._stand(thing, self._standing(thing, item), item, rings)
 
     def _standing(self, thing: Thing, item: Draw) -> Footprint:

@@ -32,7 +32,7 @@ class Layout(Factor):
     coverage: Distribution | None = ranged(
         None,
         "The parts' summed outlines over the area they lie on, which sets that area. "
-        "Automatic: 0.4 to 1.8 in a bin (above 1 is a heap), 0.08 to 0.5 on a table.",
+        "Automatic: 0.5 to 2 in a bin (above 1 is a heap), 0.12 to 0.6 on a table.",
         low=0.01,
         high=10,
     )
@@ -68,7 +68,7 @@ def with_defaults(layout: Layout, classes: int) -> Layout:
         defaults = {
             "count": Uniform(0, 60, nominal=25),
             "mix": Choice(["mixed", "single"], weights=[7, 3]),
-            "coverage": LogUniform(0.4, 1.8),
+            "coverage": LogUniform(0.5, 2.0),
         }
     else:
         # Most classes in most scenes, but few enough that each part is large in the image.
@@ -76,7 +76,7 @@ def with_defaults(layout: Layout, classes: int) -> Layout:
         defaults = {
             "count": Uniform(fewest, most),
             "mix": Choice(["mixed", "single"], weights=[19, 1]),
-            "coverage": LogUniform(0.08, 0.5, nominal=0.25),
+            "coverage": LogUniform(0.12, 0.6),
         }
     return layout.model_copy(
         update={key: value for key, value in defaults.items() if getattr(layout, key) is None}

@@ -18,14 +18,16 @@ from simreal_gen.randomizers.simulation import Body, Simulation
 
 REST_S = 0.5
 _LOOKS_PER_REST = 16
-_MOST_STEPS = 3000
+# In fall times: when a pile is taken to tremble rather than to settle, and when to give it up.
+_PATIENCE, _MOST_TIME = 25, 70
+_MOST_STEPS = 20_000
 _MOST_STIFFENINGS = 3
 _MARGIN = 0.9  # of each tolerance
 
 
 class Physics(Factor):
     friction: Distribution = ranged(
-        Uniform(0.35, 0.65), "Each part's coefficient of sliding friction.", low=0.05, high=2
+        Uniform(0.35, 0.65), "Each part's coefficient of static friction.", low=0.05, high=2
     )
     mass_scale: Distribution = ranged(
         Uniform(0.8, 1.2), "Scales each part's mass.", low=0.2, high=5
@@ -53,6 +55,8 @@ def settle(bodies: Sequence[Body], container: Bin | None, draw: Draw) -> dict[in
     opening = container.opening_lines() if container else np.empty((0, 3))
     while remaining:
         simulation = Simulation(list(remaining.values()), floor_z_m, walls)
+        if len(remaining) == len(bodies):
+            simulation.tumble()
         state, escaped = _run(simulation, opening)
         simulated_s += simulation.elapsed_s
         moved = zip(remaining, simulation.bodies_at(state), escaped, strict=True)
@@ -69,7 +73,11 @@ def _run(simulation: Simulation, opening: Array) -> tuple[Array, Array]:
     states: deque[Array] = deque(maxlen=_LOOKS_PER_REST + 1)
     steps_left, stiffenings = _MOST_STEPS, 0
     limits_m = _MARGIN * simulation.tolerances_m
-    while steps_left > 0:
+    while steps_left > 0 and _waited(simulation) < _MOST_TIME:
+        if not stiffenings and _waited(simulation) > _PATIENCE:
+            simulation.stiffen()
+            stiffenings += 1
+            states.clear()
         steps = math.ceil(REST_S / _LOOKS_PER_REST / simulation.step_s)
         window = math.ceil(REST_S / (steps * simulation.step_s))
         simulation.advance(steps)
@@ -91,3 +99,8 @@ def _run(simulation: Simulation, opening: Array) -> tuple[Array, Array]:
         stiffenings += 1
         states.clear()
     raise SceneError(f"the parts were still moving after {simulation.elapsed_s:.1f} s")
+
+
+def _waited(simulation: Simulation) -> float:
+    """Fall times so far, without those that the check for rest takes."""
+    return (simulation.elapsed_s - REST_S) / simulation.fall_time_s

@@ -14,7 +14,14 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SceneError
 
 GRAVITY_M_S2 = 9.81
-T = dict(dt=.08, lin=1.5, ang=1.5, imp=.95, cone=1, impratio=3, solver=2, it=50, tol=1e-7, en=16, dis=0, roll=.004, sleep=5e-4, arm=0.002, ccd=1e-6, integ=4, ls=30)
+# These are in the simulation's own units. Longer steps make piles tremble and never rest.
+_TIMESTEP = 0.08
+_TOLERANCE_OF_TIMESTEP = 0.0125  # contacts give by the square of the step
+_TUMBLE_TIME = 3.0
+_SLEEP_SPEED = 5e-4
+_LINEAR_DAMPING, _ANGULAR_DAMPING = 0.3, 0.5
+_ROLLING_RESISTANCE = 0.04  # the torque that turns a body, over its weight times its radius
+_SLIDING_FRICTION = 0.6  # as a share of static friction
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +71,8 @@ class Simulation:
         self._bodies = bodies
         diameters_m = np.array([body.solid.diameter_m for body in bodies])
         self._length_m = float(np.median(diameters_m))
-        self._time_s = math.sqrt(self._length_m / GRAVITY_M_S2)
+        # About how long the typical part takes to fall by its own size.
+        self.fall_time_s = math.sqrt(self._length_m / GRAVITY_M_S2)
         self.tolerances_m = np.array([contact_tolerance_m(d) for d in diameters_m])
         self._reach_m = np.array([np.linalg.norm(b.solid.hull, axis=1).max() for b in bodies])
         self._mujoco = _mujoco()
@@ -78,20 +86,28 @@ class Simulation:
         except ValueError as error:
             raise SceneError(f"MuJoCo cannot build this scene: {error}") from None
         self._set_options()
+        self._set_losses()
         self._data = self._mujoco.MjData(self._model)
 
     @property
     def step_s(self) -> float:
-        return float(self._model.opt.timestep) * self._time_s
+        return float(self._model.opt.timestep) * self.fall_time_s
 
     @property
     def elapsed_s(self) -> float:
-        return float(self._data.time) * self._time_s
+        return float(self._data.time) * self.fall_time_s
 
     def advance(self, steps: int) -> None:
         self._mujoco.mj_step(self._model, self._data, steps)
         if self._data.warning.number.any():
             raise SceneError("the simulation became unstable or ran out of room for contacts")
+
+    def tumble(self) -> None:
+        """The first fall, under sliding friction. What it stops, static friction then holds."""
+        static = self._model.geom_friction[:, 0].copy()
+        self._model.geom_friction[:, 0] = _SLIDING_FRICTION * static
+        self.advance(math.ceil(_TUMBLE_TIME / self._model.opt.timestep))
+        self._model.geom_friction[:, 0] = static
 
     def stiffen(self) -> None:
         """Halve the time step, which quarters how far contacts give."""
@@ -124,7 +140,8 @@ class Simulation:
         self._mujoco.mj_kinematics(self._model, probe)
         self._mujoco.mj_collision(self._model, probe)
         depths = np.zeros(len(state) + 1)  # the world comes first
-        np.maximum.at(depths, self._model.geom_bodyid[probe.contact.geom], -probe.contact.dist[:, None])
+        touching = self._model.geom_bodyid[probe.contact.geom]
+        np.maximum.at(depths, touching, -probe.contact.dist[:, None])
         return depths[1:] * self._length_m
 
     def _add_fixed(self, spec: Any, floor_z_m: float, walls: Sequence[Array]) -> None:
@@ -173,23 +190,29 @@ class Simulation:
         geom.friction[0] = friction
 
     def _set_options(self) -> None:
-        model, options = self._model, self._model.opt
+        mujoco, options = self._mujoco, self._model.opt
         options.gravity = (0, 0, -1)
-        options.cone, options.impratio, options.solver = T['cone'], T['impratio'], T['solver']
-        options.iterations, options.tolerance, options.ls_iterations = T['it'], T['tol'], T['ls']
-        options.enableflags, options.disableflags = T['en'], T['dis']
-        options.ccd_tolerance, options.integrator = T['ccd'], T['integ']
-        options.sleep_tolerance = T['sleep']
-        options.jacobian = 1
-        options.noslip_iterations = T.get('noslip', 0)
-        model.geom_solimp[:, :3] = T['imp'], 0.99, 0.005
-        masses, inertias = model.body_mass[1:, None], model.body_inertia[1:]
-        model.dof_damping.reshape(-1, 6)[:, :3] = T['lin'] * masses
-        model.dof_damping.reshape(-1, 6)[:, 3:] = T['ang'] * inertias
-        model.dof_frictionloss.reshape(-1, 6)[:, 3:] = T['roll'] * masses * self._reach_m[:, None] / self._length_m
-        model.dof_solimp[:, :2] = .99
-        tolerance = self.tolerances_m.min() / self._length_m
-        self._set_timestep(T['dt'] * math.sqrt(tolerance / 0.0125))
+        # Of MuJoCo's integrators only this one solves damping and contacts together, and with
+        # the others piles keep trembling at so long a step.
+        options.integrator = mujoco.mjtIntegrator.mjINT_DISCRETE
+        # Soft contacts creep. Elliptic cones with stiff friction keep that within tolerance.
+        options.cone, options.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10
+        options.jacobian = mujoco.mjtJacobian.mjJAC_SPARSE
+        options.iterations, options.ls_iterations, options.tolerance = 50, 30, 1e-6
+        self._model.geom_solimp[:, :3] = 0.9, 0.99, 0.005
+        tolerance = min(self.tolerances_m.min() / self._length_m / _TOLERANCE_OF_TIMESTEP, 1)
+        self._set_timestep(_TIMESTEP * math.sqrt(tolerance))
+        options.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
+        options.sleep_tolerance = _SLEEP_SPEED * tolerance
+
+    def _set_losses(self) -> None:
+        """Without these, round parts would roll and rock for many seconds."""
+        model = self._model
+        masses, radii = model.body_mass[1:, None], self._reach_m[:, None] / self._length_m
+        model.dof_damping.reshape(-1, 6)[:, :3] = _LINEAR_DAMPING * masses
+        model.dof_damping.reshape(-1, 6)[:, 3:] = _ANGULAR_DAMPING * model.body_inertia[1:]
+        model.dof_frictionloss.reshape(-1, 6)[:, 3:] = _ROLLING_RESISTANCE * masses * radii
+        model.dof_solimp[:, :2] = 0.99
 
     def _set_timestep(self, timestep: float) -> None:
         self._model.opt.timestep = timestep
