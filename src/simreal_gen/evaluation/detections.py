@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.files import write_atomically
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.real import masks as rle
 from simreal_gen.datasets.real.fields import box, number, reading, whole
@@ -53,12 +54,14 @@ class Detections:
 
 
 def write_detections(path: str | Path, found: Mapping[ImageKey, Detections]) -> None:
-    """Write BOP's list, whole or not at all. Values keep every digit, so scores repeat exactly."""
+    """Write BOP's list, whole or not at all."""
+    write_atomically(Path(path), encode_detections(found))
+
+
+def encode_detections(found: Mapping[ImageKey, Detections]) -> bytes:
+    """Values keep every digit, so that the file scores exactly as the detections did."""
     rows = [json.dumps(row) for key, one in found.items() for row in _rows(key, one)]
-    path = Path(path)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text("[" + ",\n".join(rows) + "]\n", encoding="utf-8")
-    partial.replace(path)
+    return ("[" + ",\n".join(rows) + "]\n").encode()
 
 
 def _rows(key: ImageKey, found: Detections) -> list[dict[str, Any]]:

@@ -190,6 +190,7 @@ def parse_instances(poses: Any, infos: Any, width: int, height: int) -> tuple[La
     labels = make_labels(
         boxes("bbox_obj"),
         [whole(pose["obj_id"]) for pose in poses],
+        stored_boxes=np.reshape([numbers(info["bbox_obj"], 4) for info in infos], (-1, 4)),
         areas=column("px_count_visib"),
         visib_fract=column("visib_fract"),
         visible_boxes=boxes("bbox_visib") if all("bbox_visib" in i for i in infos) else None,

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.real import masks
@@ -171,6 +173,7 @@ def _labels(entries: list[Any], width: int, height: int) -> tuple[Labels, list[A
         boxes,
         [whole(entry["category_id"]) for entry in entries],
         areas=[number(e.get("area") or b[2] * b[3]) for e, b in zip(entries, boxes, strict=True)],
+        stored_boxes=np.reshape(drawn, (-1, 4)),
         crowd=[_flag(entry.get("iscrowd")) for entry in entries],
         ignore=[_flag(entry.get("ignore")) for entry in entries],
         visib_fract=[number(entry["visib_fract"]) for entry in entries] if has_visibility else None,

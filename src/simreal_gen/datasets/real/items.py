@@ -25,6 +25,7 @@ class Labels:
     areas: Array  # float64 (N,): visible pixels where known, else the box's; sorts parts by size
     ignore: Array  # bool (N,): under `MIN_VISIBLE`, or marked as a crowd or to be ignored
     crowd: Array  # bool (N,): COCO's regions that may absorb any number of detections
+    stored_boxes: Array | None = None  # float64 (N, 4), before clipping: shows a wrong format
     visible_boxes: Array | None = None  # float64 (N, 4)
     visib_fract: Array | None = None  # float64 (N,)
     camera_from_model: Array | None = None  # float64 (N, 4, 4), mm

@@ -61,15 +61,18 @@ def walk_files(folder: Path) -> list[Path]:
 @contextmanager
 def _opened(source: Path | bytes, name: object) -> Iterator[Image.Image]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # own limit below
-            image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
-        with image:
+        # Given a path, Pillow maps the file, and then scrambles a rotated TIFF.
+        stream = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+        with stream:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # own limit below
+                image = Image.open(stream)
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it has more than {MAX_PIXELS // 10**6} megapixels")
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise SimrealError(f"Cannot read the image {name}: {error}. Replace it.") from None
+        cause = "not an image file" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise SimrealError(f"Cannot read the image {name}: {cause}. Replace it.") from None
 
 
 def image_size(path: Path, upright: bool = True) -> tuple[int, int]:

@@ -127,7 +127,8 @@ def _labelled(item: ImageItem, rows: list[Row], with_masks: bool) -> ImageItem:
         else [*points.min(axis=0), *np.ptp(points, axis=0)]
         for points in outlines
     ]
-    labels = make_labels(clip_boxes(drawn, *size), [obj_id for obj_id, _ in rows])
+    obj_ids, stored = [obj_id for obj_id, _ in rows], np.reshape(drawn, (-1, 4))
+    labels = make_labels(clip_boxes(stored, *size), obj_ids, stored_boxes=stored)
     kept = np.flatnonzero(labels.boxes[:, 2:].min(axis=1) > 0)
     polygons = [outlines[index].ravel().tolist() for index in kept]
     load_masks = partial(_load_masks, polygons, *size) if with_masks else None

@@ -1,0 +1,162 @@
+"""Which of a detector's classes is which of a labelled set's."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.real.items import Labels
+from simreal_gen.evaluation.detections import Detections
+from simreal_gen.evaluation.matching import box_ious
+
+Names = Mapping[int, str]
+_NUMBERED = re.compile(r"(?:obj|object|class)?([0-9]{1,9})")
+_MIN_VOTES = 4
+_MIN_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class ClassMatch:
+    own: Names  # the detector's or the generated set's
+    real: Names
+    ids: dict[int, int]  # real id by own id
+    is_guess: bool = False  # names differ or are missing, so ids or their order decided
+
+    @property
+    def only_own(self) -> list[int]:
+        return [obj_id for obj_id in self.own if obj_id not in self.ids]
+
+    @property
+    def only_real(self) -> list[int]:
+        return [obj_id for obj_id in self.real if obj_id not in self.ids.values()]
+
+    def as_key(self) -> str:
+        """The `class_map` key that states this match."""
+        pairs = ", ".join(f"{own}: {real}" for own, real in sorted(self.ids.items()))
+        return f"class_map='{{{pairs}}}'"
+
+    def describe(self) -> str:
+        return listing(f"{self.own[own]} = {self.real[real]}" for own, real in self.ids.items())
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def match_classes(
+    own: Names, real: Names, from_zero: bool = False, given: Mapping[str, str] | None = None
+) -> ClassMatch:
+    """Match what is `given`, then equal names, then numbers where a name is only a number.
+
+    If that matches nothing, ids decide. `from_zero` says that the real ids are places in a list,
+    as YOLO's are: they then follow the order of the own ids.
+    """
+    ids = given_pairs(own, real, given or {})
+    nameless = from_zero and all(name == str(obj_id) for obj_id, name in real.items())
+    if not nameless:
+        _pair_names(ids, own, real)
+        _pair_numbers(ids, own, real, from_zero)
+    if ids:
+        return ClassMatch(own, real, ids)
+    if from_zero:
+        in_order = {obj_id: place for place, obj_id in enumerate(sorted(own)) if place in real}
+        fits = nameless or len(own) == len(real)
+        return ClassMatch(own, real, in_order if fits else {}, is_guess=True)
+    return ClassMatch(own, real, {i: i for i in own if i in real}, is_guess=True)
+
+
+def given_pairs(own: Names, real: Names, given: Mapping[str, str]) -> dict[int, int]:
+    """The `class_map` key, whose classes are names or ids, as ids."""
+    return {_look_up(first, own): _look_up(second, real) for first, second in given.items()}
+
+
+def _plain(name: str) -> str:
+    """`Hex Nut`, `hex_nut` and `hex-nut.stl` are one name; `M2.5` and `M25` are two."""
+    name = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_-]+", "", re.sub(r"\.(stl|obj|ply|glb|gltf|step|stp)$", "", name))
+
+
+def _number(name: str) -> int | None:
+    match = _NUMBERED.fullmatch(_plain(name))
+    return int(match[1]) if match else None
+
+
+def _pair_names(ids: dict[int, int], own: Names, real: Names) -> None:
+    """Exact names go first, in case two differ only in case or spacing."""
+    for spelling in (str, _plain):
+        # Of equal names the last wins: Roboflow lists an unused parent class first.
+        free = {spelling(name): i for i, name in real.items() if i not in ids.values()}
+        for own_id, name in own.items():
+            if own_id not in ids and spelling(name) in free:
+                ids[own_id] = free.pop(spelling(name))
+
+
+def _pair_numbers(ids: dict[int, int], own: Names, real: Names, from_zero: bool) -> None:
+    """`obj_000005` matches `5`, and any class whose id is 5."""
+    real_numbers = {real_id: _number(name) for real_id, name in real.items()}
+    for own_id, own_name in own.items():
+        first = _number(own_name)
+        for real_id, second in real_numbers.items():
+            if second is None and (first is None or from_zero):
+                continue
+            same = (own_id if first is None else first) == (real_id if second is None else second)
+            if same and own_id not in ids and real_id not in ids.values():
+                ids[own_id] = real_id
+
+
+def _look_up(word: str, names: Names) -> int:
+    if re.fullmatch("[0-9]{1,18}", word) and int(word) in names:
+        return int(word)
+    for obj_id, name in names.items():
+        if _plain(name) == _plain(word):
+            return obj_id
+    known = listing(f"{obj_id} ({name})" for obj_id, name in names.items())
+    raise SimrealError(f"class_map: {word!r} is not one of the classes {known}.")
+
+
+def infer_match(
+    current: ClassMatch, labels: Sequence[Labels], detections: Sequence[Detections]
+) -> ClassMatch | None:
+    """Another match, if the detector finds the parts but steadily calls them something else.
+
+    `detections` carry the detector's own ids. One confused class is no proof, since parts can
+    look alike, unless that class has no partner at all.
+    """
+    votes = _votes(labels, detections)
+    by_own: Counter[int] = Counter()
+    by_real: Counter[int] = Counter()
+    for (own, real), count in votes.items():
+        by_own[own] += count
+        by_real[real] += count
+    steady = {
+        own: real
+        for (own, real), count in sorted(votes.items())
+        if count >= max(_MIN_VOTES, _MIN_SHARE * by_own[own], _MIN_SHARE * by_real[real])
+    }
+    moved = [own for own, real in steady.items() if current.ids.get(own) != real]
+    unpaired = [own for own in moved if not by_real[current.ids.get(own, -1)]]
+    if len(moved) < 2 and not (unpaired and len(moved) == len(steady)):
+        return None
+    offsets = {real - own for own, real in steady.items()}
+    if len(offsets) == 1:
+        (offset,) = offsets
+        ids = {own: own + offset for own in current.own if own + offset in current.real}
+    else:
+        ids = {own: real for own, real in current.ids.items() if real not in steady.values()}
+    return ClassMatch(current.own, current.real, dict(sorted((ids | steady).items())))
+
+
+def _votes(labels: Sequence[Labels], detections: Sequence[Detections]) -> Counter[tuple[int, int]]:
+    """For each part, the class of the best-scoring detection that fits its box."""
+    votes: Counter[tuple[int, int]] = Counter()
+    for truth, found in zip(labels, detections, strict=True):
+        fits = box_ious(found.boxes, truth.boxes) >= 0.5
+        for part in np.flatnonzero(fits.any(axis=0) & ~truth.ignore):
+            best = np.where(fits[:, part], found.scores, -np.inf).argmax()
+            votes[int(found.obj_ids[best]), int(truth.obj_ids[part])] += 1
+    return votes

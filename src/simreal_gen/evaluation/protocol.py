@@ -1,0 +1,182 @@
+"""BOP's protocol applied to a whole set: which images, classes and boxes count."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.section import Count, Section
+from simreal_gen.datasets.real.items import MIN_VISIBLE, ImageSet, Labels, Rle
+from simreal_gen.evaluation.ap import Scores, mask_ap, summarize
+from simreal_gen.evaluation.classes import ClassMatch, listing
+from simreal_gen.evaluation.detections import Detections, ImageKey
+from simreal_gen.evaluation.matching import DEFAULT_CAP, Matches, match
+
+
+class Protocol(Section):
+    """The keys that `eval` and `gap` share."""
+
+    max_detections: Count = Field(
+        DEFAULT_CAP,
+        ge=1,
+        le=10_000,
+        description="The cap on detections in an image. Raise it for fuller bins.",
+    )
+    boxes: Literal["amodal", "visible"] = Field(
+        "amodal",
+        description="Score against the whole part's box, as BOP does, or that of its visible "
+        "pixels. COCO and YOLO sets have one kind, which is used as it is.",
+    )
+    class_map: dict[str, str] = Field(
+        {},
+        description="The real class for a detector's class, by name or id, where they do not "
+        "match by themselves: class_map='{bolt: Schraube, 2: 7}'.",
+    )
+
+    def describe(self, images: ImageSet) -> dict[str, Any]:
+        return {
+            "boxes": self.boxes if images.has_amodal_boxes else "as labelled",
+            "max_detections": self.max_detections,
+            "min_visible": MIN_VISIBLE,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """Labels and detections of the matched classes, in the set's ids, and their scores."""
+
+    images: ImageSet
+    labels: list[Labels]
+    detections: list[Detections]
+    matches: Matches
+    boxes: Scores
+    masks: Scores | None
+    warnings: list[str]
+
+    def metrics(self) -> dict[str, Any]:
+        names = self.images.classes
+        masks = _as_json(self.masks, names) if self.masks else None
+        return {**_as_json(self.boxes, names), "images": len(self.images), "masks": masks}
+
+
+def _as_json(scores: Scores, names: Mapping[int, str]) -> dict[str, Any]:
+    per_class = [{"id": i, "name": names[i], **asdict(one)} for i, one in scores.per_class.items()]
+    return {**asdict(scores), "per_class": per_class}
+
+
+def protocol_labels(images: ImageSet, boxes: str) -> list[Labels]:
+    """The set's labels, with the kind of box that is asked for if the set has both."""
+    return [
+        replace(truth, boxes=truth.visible_boxes, stored_boxes=None)
+        if boxes == "visible" and truth.visible_boxes is not None
+        else truth
+        for truth in images.labels
+    ]
+
+
+def evaluate(
+    images: ImageSet, found: Sequence[Detections], classes: ClassMatch, protocol: Protocol
+) -> Evaluation:
+    """Score `found`, which has the detector's own ids, on the classes that both sides know."""
+    require_shared_classes(classes, images)
+    everything = protocol_labels(images, protocol.boxes)
+    known = [np.isin(truth.obj_ids, list(classes.ids.values())) for truth in everything]
+    labels = [truth.select(keep) for truth, keep in zip(everything, known, strict=True)]
+    detections = [one.renumber(classes.ids) for one in found]
+    matches = match(labels, detections, protocol.max_detections)
+    warnings = class_warnings(classes, everything) + _cap_warnings(labels, protocol.max_detections)
+
+    def load_masks(index: int) -> list[Rle]:
+        load = images[index].load_masks
+        return [m for m, keep in zip(load() if load else [], known[index], strict=True) if keep]
+
+    with_masks = [one.masks is not None for one in detections if len(one)]
+    masks = None
+    if images.has_masks and with_masks and all(with_masks):
+        _check_mask_sizes(images, detections)
+        masks = mask_ap(labels, detections, load_masks, protocol.max_detections)
+    elif images.has_masks and any(with_masks):
+        warnings.append("Masks are not scored, as only some detections have one.")
+    return Evaluation(images, labels, detections, matches, summarize(matches), masks, warnings)
+
+
+def shares_classes(classes: ClassMatch, labels: Sequence[Labels]) -> bool:
+    return bool(set(labelled_classes(labels)) & set(classes.ids.values()))
+
+
+def require_shared_classes(classes: ClassMatch, images: ImageSet) -> None:
+    labelled = labelled_classes(images.labels)
+    if not labelled:
+        raise SimrealError(f"{images.path} labels no visible part, so there is nothing to score.")
+    if not shares_classes(classes, images.labels):
+        raise SimrealError(
+            f"None of the detector's classes ({_named(classes.own, classes.own)}) is labelled in "
+            f"{images.path} ({_named(labelled, classes.real)}). "
+            "Pair them by name or id, as in class_map='{1: 0, 2: 1}'."
+        )
+
+
+def labelled_classes(labels: Sequence[Labels]) -> list[int]:
+    return sorted({i for truth in labels for i in truth.obj_ids[~truth.ignore].tolist()})
+
+
+def _named(ids: Collection[int], names: Mapping[int, str]) -> str:
+    return listing(str(i) if names[i] == str(i) else f"{i}: {names[i]}" for i in ids)
+
+
+def class_warnings(classes: ClassMatch, labels: Sequence[Labels]) -> list[str]:
+    warnings = []
+    if classes.is_guess and classes.ids:
+        warnings.append(f"No class names agree, so ids decided: {classes.describe()}.")
+    if unknown := [i for i in labelled_classes(labels) if i in classes.only_real]:
+        names = _named(unknown, classes.real)
+        warnings.append(f"Labelled classes that the detector lacks are not scored: {names}.")
+    if classes.only_own:
+        names = _named(classes.only_own, classes.own)
+        warnings.append(f"The detector's classes that the labels lack are not scored: {names}.")
+    return warnings
+
+
+def _cap_warnings(labels: Sequence[Labels], cap: int) -> list[str]:
+    most = max(int((~truth.ignore).sum()) for truth in labels)
+    warning = f"An image has {most} parts, but the cap is {cap} detections: raise max_detections."
+    return [warning] if most > cap else []
+
+
+def _check_mask_sizes(images: ImageSet, detections: Sequence[Detections]) -> None:
+    for item, found in zip(images, detections, strict=True):
+        for mask in found.masks or ():
+            if list(mask["size"]) != [item.height, item.width]:
+                raise SimrealError(
+                    f"A detected mask in {item.name} has the size {mask['size']}, not the image's "
+                    f"[{item.height}, {item.width}]. Scale masks back to the stored image."
+                )
+
+
+def align(
+    found: Mapping[ImageKey, Detections], images: ImageSet, source: object
+) -> tuple[list[Detections], list[str]]:
+    """A file's detections in the order of the set's images, and warnings about the rest."""
+    keys = [item.key for item in images]
+    scenes, found_scenes = {key[0] for key in keys}, {key[0] for key in found}
+    # Outside BOP there are no scenes, so a file and a set need not agree on a number for none.
+    if len(scenes) == len(found_scenes) == 1 and 0 in scenes | found_scenes:
+        found = {(keys[0][0], image_id): one for (_, image_id), one in found.items()}
+    strays = sorted(set(found) - set(keys))
+    if found and len(strays) == len(found):
+        raise SimrealError(
+            f"{source} is about other images than {images.path}: its (scene_id, image_id) start "
+            f"at {strays[0]}, and the set's run from {min(keys)} to {max(keys)}."
+        )
+    warnings = (
+        [
+            f"Left out the detections of {len(strays)} images that the set lacks, such as "
+            f"{strays[0]}."
+        ]
+        if strays
+        else []
+    )
+    return [found.get(key) or Detections.empty() for key in keys], warnings

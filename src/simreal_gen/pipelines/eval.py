@@ -1,0 +1,184 @@
+"""`eval`: BOP's detection scores for a model, or for anyone's detections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from simreal_gen.core.config import load_config
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.text import read_json
+from simreal_gen.datasets.format import MANIFEST_NAME
+from simreal_gen.datasets.image_set import ImageSet, open_image_set
+from simreal_gen.datasets.real.fields import reading, whole
+from simreal_gen.evaluation.classes import ClassMatch, given_pairs, infer_match, match_classes
+from simreal_gen.evaluation.detections import Detections, encode_detections, read_detections
+from simreal_gen.evaluation.detector import detect_all
+from simreal_gen.evaluation.interface.boxes import find_format, likeliest_boxes, stored_boxes
+from simreal_gen.evaluation.interface.names import describe_shift
+from simreal_gen.evaluation.protocol import Protocol, align, evaluate, require_shared_classes
+from simreal_gen.pipelines.eval_outputs import EvalFolder
+
+
+class EvalConfig(Protocol):
+    real: str = Field(description="Labelled images: a BOP, COCO or YOLO set, or shards.")
+    out: str = Field("out/eval", description="The folder for metrics.json and detections.json.")
+    model: str | None = Field(None, description="A folder that `train` wrote.")
+    detections: str | None = Field(None, description="BOP's or COCO's list, in place of a model.")
+    classes: str | None = Field(
+        None,
+        description="The model or generated set whose class ids `detections` uses. By default "
+        "they are the real set's.",
+    )
+    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.model is None) == (self.detections is None):
+            raise ValueError("give either model=DIR or detections=FILE")
+        if self.model and self.classes:
+            raise ValueError("classes= goes with detections=; a model knows its own")
+        return self
+
+
+@dataclass(frozen=True)
+class EvalResult:
+    """`metrics` is the content of `metrics.json`."""
+
+    out: Path
+    metrics: dict[str, Any]
+
+    @property
+    def ap(self) -> float:
+        return self.metrics["ap"]
+
+    @property
+    def ap50(self) -> float:
+        return self.metrics["ap50"]
+
+    def __str__(self) -> str:
+        metrics, protocol = self.metrics, self.metrics["protocol"]
+        width = max(len("class"), *(len(row["name"]) for row in metrics["per_class"]))
+        lines = [
+            f"Box {_scores(metrics)} on {metrics['images']} images with {metrics['instances']} "
+            "parts."
+        ]
+        if metrics["masks"]:
+            lines.append(f"Mask {_scores(metrics['masks'])}.")
+        lines.append(
+            f"Boxes: {protocol['boxes']}. Cap: {protocol['max_detections']} detections. "
+            "Parts under 10 % visible are ignored.\n"
+        )
+        lines.append(f"{'class':{width}}     AP   AP50  parts")
+        for row in metrics["per_class"]:
+            lines.append(
+                f"{row['name']:{width}} {100 * row['ap']:6.1f} {100 * row['ap50']:6.1f} "
+                f"{row['instances']:6}"
+            )
+        lines += ["", *(f"Note: {note}" for note in metrics["notes"])]
+        lines += [f"Warning: {warning}" for warning in metrics["warnings"]]
+        return "\n".join([*lines, f"The results are in {self.out}."])
+
+
+def _scores(scores: dict[str, Any]) -> str:
+    return ", ".join(f"{name.upper()} {100 * scores[name]:.1f}" for name in ("ap", "ap50", "ap75"))
+
+
+def eval(**keys: Any) -> EvalResult:
+    """Score a model or a file of detections on labelled images."""
+    config = load_config(EvalConfig, keys)
+    folder = EvalFolder(Path(config.out), Path(config.detections) if config.detections else None)
+    real = open_image_set(config.real, labels=True)
+    found, classes, warnings = (
+        _from_model(config, real) if config.model else _from_file(config, real)
+    )
+    warnings += _convention_warnings(config, real, found, classes)
+    result = evaluate(real, found, classes, config)
+    metrics = {
+        **result.metrics(),
+        "protocol": config.describe(real),
+        "inputs": {
+            "real": config.real,
+            "layout": real.layout,
+            "model": config.model,
+            "detections": config.detections,
+        },
+        "class_map": classes.ids,
+        "notes": list(real.notes),
+        "warnings": warnings + result.warnings,
+    }
+    scored = {item.key: one for item, one in zip(real, result.detections, strict=True)}
+    return EvalResult(Path(config.out), folder.write(metrics, encode_detections(scored)))
+
+
+Source = tuple[list[Detections], ClassMatch, list[str]]
+
+
+def _from_model(config: EvalConfig, real: ImageSet) -> Source:
+    from simreal_gen.training.predictor import Predictor
+
+    assert config.model
+    predictor = Predictor(config.model, config.device, max_detections=config.max_detections)
+    classes = match_classes(
+        predictor.classes, real.classes, real.layout == "yolo", config.class_map
+    )
+    require_shared_classes(classes, real)
+    warnings = []
+    if real.has_amodal_boxes and (learnt := predictor.info["boxes"]) != config.boxes:
+        warnings.append(f"The model learnt {learnt} boxes: boxes={learnt} scores it on those.")
+    if real.layout == "shards" and str(real.path.resolve()) == predictor.info["data"]["path"]:
+        warnings.append("The model was trained on these images. `gap` scores held-out scenes only.")
+    return detect_all(predictor, real, "Detecting"), classes, warnings
+
+
+def _from_file(config: EvalConfig, real: ImageSet) -> Source:
+    assert config.detections
+    found, warnings = align(read_detections(config.detections), real, config.detections)
+    used = {i: str(i) for i in sorted({i for one in found for i in one.obj_ids.tolist()})}
+    if config.classes:
+        own = used | _read_classes(Path(config.classes))
+        return (
+            found,
+            match_classes(own, real.classes, real.layout == "yolo", config.class_map),
+            warnings,
+        )
+    # A class that the file never mentions was not found; it still counts.
+    own = dict(sorted((used | real.classes).items()))
+    ids = {obj_id: obj_id for obj_id in real.classes}
+    if config.class_map:
+        given = given_pairs(own, real.classes, config.class_map)
+        ids = {obj_id: obj_id for obj_id in real.classes if obj_id not in given.values()} | given
+        own = {i: name for i, name in own.items() if i in ids or i in used}
+    elif used and not set(used) & set(real.classes):
+        own, ids = used, {}
+    return found, ClassMatch(own, real.classes, ids), warnings
+
+
+def _read_classes(path: Path) -> dict[int, str]:
+    files = [path / name for name in ("model.json", MANIFEST_NAME) if (path / name).is_file()]
+    file = files[0] if files else path
+    with reading(f"classes={path}", "the folder of a model or of a generated set"):
+        return {whole(entry["id"]): str(entry["name"]) for entry in read_json(file)["classes"]}
+
+
+def _convention_warnings(
+    config: EvalConfig, real: ImageSet, found: Sequence[Detections], classes: ClassMatch
+) -> list[str]:
+    """Slips that would pass for a poor detector. Ids that are plainly shifted are not scored."""
+    warnings = []
+    if inferred := infer_match(classes, real.labels, found):
+        problem = f"{describe_shift(classes, inferred)} To pair them so, add {inferred.as_key()}."
+        if not config.class_map and any(own not in classes.ids for own in inferred.ids):
+            raise SimrealError(problem)
+        warnings.append(problem)
+    best = likeliest_boxes(real.labels, found)
+    sides = {
+        "labels'": ([stored_boxes(truth) for truth in real.labels], best),
+        "detections'": (best, [truth.boxes for truth in real.labels]),
+    }
+    for whose, (boxes, reference) in sides.items():
+        if name := find_format(real, boxes, reference)[0]:
+            warnings.append(f"The {whose} boxes seem to hold {name}, so the score is too low.")
+    return warnings

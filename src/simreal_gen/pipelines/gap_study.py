@@ -1,0 +1,216 @@
+"""The measurements of `gap`, from two image sets and, if there is one, a detector."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.datasets.real.shards import read_shards
+from simreal_gen.datasets.split import HOLDOUT_EVERY, is_validation
+from simreal_gen.evaluation.advice import gather_advice
+from simreal_gen.evaluation.classes import ClassMatch, listing, match_classes
+from simreal_gen.evaluation.detections import Detections
+from simreal_gen.evaluation.detector import Detector, detect_all
+from simreal_gen.evaluation.distribution import Distribution, Embed, compare_distributions, survey
+from simreal_gen.evaluation.failures import Case, Failures
+from simreal_gen.evaluation.interface.suite import TITLES, Interface, check_interface
+from simreal_gen.evaluation.performance import VERDICTS, compare_performance
+from simreal_gen.evaluation.protocol import Evaluation, evaluate, labelled_classes, shares_classes
+from simreal_gen.pipelines.gap_config import GapConfig
+from simreal_gen.reports.gap_pictures import GapPictures
+
+_SURVEYED = 2000  # generated images that the checks and the distribution gap draw from
+_WORST_CASES = 8
+
+
+@dataclass(frozen=True)
+class _InSetIds:
+    """A detector that answers in the generated set's class ids."""
+
+    detector: Detector
+    ids: dict[int, int]
+    classes: dict[int, str]
+    info: dict[str, Any]
+
+    def __call__(self, rgb: Array) -> Detections:
+        return self.detector(rgb).renumber(self.ids)
+
+
+class Study:
+    """Opening one reads and checks the inputs; `measure` does the work."""
+
+    def __init__(self, config: GapConfig) -> None:
+        self.config = config
+        self.unit = read_manifest(config.data).config.get("unit")
+        self.synthetic = read_shards(Path(config.data), limit=_SURVEYED)
+        everything = open_image_set(config.real, labels=None)
+        self.real = everything.spread(config.real_images)
+        self.notes = [*everything.notes, *self.synthetic.notes]
+        if len(self.real) < len(everything):
+            self.notes.append(
+                f"Used {len(self.real)} of {len(everything)} photos, evenly spaced. "
+                "Raise real_images, or run `eval`, for the score on all."
+            )
+        if self.real.is_labelled and not labelled_classes(self.real.labels):
+            self.notes.append("The real set labels no visible part, so it counts as unlabelled.")
+            self.real = replace(self.real, items=[replace(i, labels=None) for i in self.real])
+        self._match(self.synthetic.classes)  # a slip in class_map shows before any training
+
+    def _match(self, own: dict[int, str]) -> ClassMatch:
+        if not self.real.is_labelled:
+            return ClassMatch(own, own, {obj_id: obj_id for obj_id in own})
+        from_zero = self.real.layout == "yolo"
+        return match_classes(own, self.real.classes, from_zero, self.config.class_map)
+
+    def measure(
+        self, detector: Detector | None, embed: Embed | None
+    ) -> tuple[dict[str, Any], GapPictures]:
+        """The content of `report.json`, and what the page's pictures are made from."""
+        config, rng = self.config, np.random.default_rng(self.config.seed)
+        adapted = self._adapt(detector) if detector else None
+        found = detect_all(adapted, self.real, "Real photos") if adapted else None
+        stated = self._match(adapted.classes if adapted else self.synthetic.classes)
+        interface = check_interface(self.real, self.synthetic, stated, adapted, found, self.unit)
+
+        performance = failures = None
+        cases: dict[str, list[Case]] = {}
+        if adapted and found is not None:
+            real = None
+            if shares_classes(interface.classes, interface.real.labels):
+                real = evaluate(interface.real, found, interface.classes, config)
+                self.notes += [
+                    w for w in real.warnings if w not in interface.checks["classes"].finding
+                ]
+                analysis = Failures(real.matches, real.labels)
+                failures, cases = analysis.summary(), analysis.worst(_WORST_CASES)
+                failures["worst"] = {
+                    kind: [self._describe(c) for c in some] for kind, some in cases.items()
+                }
+            performance = compare_performance(real, self._held_out(adapted, interface, real), rng)
+            performance["protocol"] = config.describe(self.real)
+
+        distribution = self._distribution(interface, embed, rng)
+        report = {
+            **_lead(interface, performance),
+            "inputs": self._inputs(),
+            "notes": self.notes,
+            "classes": interface.classes.real,
+            "class_map": interface.classes.ids,
+            "interface": {
+                name: {
+                    "title": TITLES[name],
+                    "status": check.status,
+                    "finding": check.finding,
+                    "values": check.values,
+                }
+                for name, check in interface.checks.items()
+            },
+            "performance": performance,
+            "failures": failures,
+            "distribution": distribution.summary,
+            "advice": gather_advice(interface.checks, performance, failures, distribution.summary),
+        }
+        return report, GapPictures(interface, self.synthetic, cases, distribution.neighbours)
+
+    def _adapt(self, detector: Detector) -> _InSetIds:
+        classes = match_classes(detector.classes, self.synthetic.classes)
+        if not classes.ids or classes.is_guess:
+            raise SimrealError(
+                f"The model's classes ({listing(detector.classes.values())}) are not those of "
+                f"{self.config.data} ({listing(self.synthetic.classes.values())}). "
+                "Give the set that it was trained on, or leave model= out."
+            )
+        left = [classes.own[i] for i in classes.only_own] + [
+            classes.real[i] for i in classes.only_real
+        ]
+        if left:
+            self.notes.append(
+                f"Left out, as only the model or the generated set has them: {listing(left)}."
+            )
+        names = {obj_id: classes.real[obj_id] for obj_id in sorted(classes.ids.values())}
+        return _InSetIds(detector, classes.ids, names, dict(detector.info))
+
+    def _held_out(
+        self, detector: _InSetIds, interface: Interface, real: Evaluation | None
+    ) -> Evaluation | None:
+        """Score the scenes that training left out, on the classes that the real score covers."""
+        trained_on, data = detector.info["data"], Path(self.config.data)
+        every = trained_on["holdout_every"]
+        if not every and trained_on["path"] == str(data.resolve()):
+            self.notes.append("The model was trained on every scene (holdout_every=0).")
+            return None
+        images = read_shards(
+            data,
+            keep_scene=lambda scene_id: is_validation(scene_id, every or HOLDOUT_EVERY),
+            limit=self.config.synthetic_images,
+        )
+        scored = [
+            own
+            for own in detector.classes
+            if not real or interface.classes.ids.get(own) in real.boxes.per_class
+        ]
+        classes = ClassMatch(detector.classes, images.classes, {own: own for own in scored})
+        if not shares_classes(classes, images.labels):
+            return None
+        if absent := [classes.own[i] for i in scored if i not in labelled_classes(images.labels)]:
+            self.notes.append(
+                f"The synthetic score lacks {listing(absent)}: no held-out image shows them."
+            )
+        return evaluate(images, detect_all(detector, images, "Synthetic"), classes, self.config)
+
+    def _distribution(
+        self, interface: Interface, embed: Embed | None, rng: np.random.Generator
+    ) -> Distribution:
+        count = self.config.feature_images
+        real = survey(interface.real, interface.real_parts, count, 3 * count, rng)
+        synthetic = survey(self.synthetic, interface.synthetic_parts, count, 6 * count, rng)
+        result = compare_distributions(real, synthetic, embed, rng)
+        source = "labels" if self.real.is_labelled else "detections"
+        result.summary["crops_from"] = source if interface.real_parts else None
+        result.summary["features"] = self.config.features if embed else None
+        if not interface.classes.ids:
+            result.summary["same_class"] = None
+        return result
+
+    def _describe(self, case: Case) -> dict[str, Any]:
+        plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(case).items()}
+        return plain | {"image": self.real[case.image].name}
+
+    def _inputs(self) -> dict[str, Any]:
+        return {
+            "data": self.config.data,
+            "real": self.config.real,
+            "model": self.config.model_folder,
+            "layout": self.real.layout,
+            "real_images": len(self.real),
+            "labelled": self.real.is_labelled,
+        }
+
+
+def _lead(interface: Interface, performance: dict[str, Any] | None) -> dict[str, str]:
+    """The real score, then what it means. A fault takes the place of any verdict."""
+    real = performance and performance["real"]
+    headline = "No real score."
+    if real:
+        interval = real["ap_interval"]
+        span = f" ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})" if interval else ""
+        headline = f"Real AP {100 * real['ap']:.1f}{span} on {real['images']} photos."
+    summary = (
+        VERDICTS[performance["verdict"]]
+        if performance
+        else "No detector was used, so this report has the interface checks and the distribution "
+        "gap."
+    )
+    if faults := [
+        TITLES[name].lower() for name, c in interface.checks.items() if c.status == "fault"
+    ]:
+        summary = (
+            f"Mend the interface first ({', '.join(faults)}): no randomization repairs that, and "
+            "until then the scores say little about the images."
+        )
+    return {"headline": headline, "summary": summary}
