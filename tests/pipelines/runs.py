@@ -65,7 +65,8 @@ def finish(command, status=0, **options):
 def without_torch(folder):
     """An environment in which importing torch fails as if it were not installed."""
     (folder / "torch.py").write_text("raise ModuleNotFoundError('no torch', name='torch')")
-    return os.environ | {"PYTHONPATH": str(folder)}
+    paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 @contextmanager

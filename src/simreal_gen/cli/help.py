@@ -65,7 +65,7 @@ def _options(field: "FieldInfo") -> str:
     kinds = alternatives(field.annotation)
     kinds += [inner for kind in kinds if get_origin(kind) is tuple for inner in get_args(kind)]
     options = [option for kind in kinds if get_origin(kind) is Literal for option in get_args(kind)]
-    options += [option for item in field.metadata for option in getattr(item, "options", 0) or ()]
+    options += [option for item in field.metadata for option in getattr(item, "options", ()) or ()]
     names = [_text(option) for option in options]
     if all(name in ("true", "false") or name in (field.description or "") for name in names):
         return ""

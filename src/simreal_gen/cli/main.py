@@ -1,6 +1,7 @@
 """`simreal-gen COMMAND key=value ...`"""
 
 import difflib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ HELP_WORDS = ("--help", "-h", "help")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0, 1 after an error message, or 128 plus the signal that stopped it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         print(_answer(list(sys.argv[1:] if arguments is None else arguments)), flush=True)
     except BrokenPipeError:

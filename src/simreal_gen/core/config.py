@@ -151,7 +151,7 @@ def _insert(model: type[BaseModel] | None, tree: dict[str, Any], key: Key, value
     field = model.model_fields[name]
     if not isinstance(tree.get(name), dict):
         # A section's default may differ from its class's, and must survive a change of one key.
-        default = field.default
+        default = field.get_default(call_default_factory=True)
         given = default.model_fields_set if isinstance(default, BaseModel) else ()
         tree[name] = {inner: getattr(default, inner) for inner in given}
     _insert(section_of(field.annotation), tree[name], key[1:], value)

@@ -82,6 +82,8 @@ def parse_yaml(text: str, source: str, as_text: bool = False) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = ", ".join(filter(None, (error.context, error.problem)))
         hint = " Indent with spaces, not tabs." if "'\\t'" in cause else ""
+        if "\N{NO-BREAK SPACE}" in text:
+            hint += " It has no-break spaces, as text from a web page may; make them plain spaces."
         raise SimrealError(f"{source}{line}: not valid YAML ({cause}).{hint}") from None
     except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
         raise SimrealError(f"{source}: not valid YAML ({str(error).splitlines()[0]}).") from None

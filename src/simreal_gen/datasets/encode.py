@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import orjson
 
@@ -80,7 +81,8 @@ def _gt_info(part: PartLabel) -> dict[str, Any]:
 
 def _valid_counts(parts: Sequence[PartLabel], depth: Array) -> list[int]:
     """Per part, the pixels of its amodal mask that have a depth reading."""
-    holes = np.flatnonzero((depth == 0).T)
+    # Runs go column by column. OpenCV transposes several times faster than NumPy.
+    holes = np.flatnonzero(cv2.transpose((depth == 0).view(np.uint8)).view(bool))
     counts = []
     for part in parts:
         ends = np.cumsum(part.mask)

@@ -3,8 +3,8 @@
 import struct
 
 import cv2
+import deflate
 import numpy as np
-from isal import isal_zlib
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.format import ImageFormat
@@ -49,7 +49,8 @@ def _depth_scale_mm(depth_m: Array) -> float:
 def encode_png(pixels: Array) -> bytes:
     """uint8 or uint16, (H, W) or RGB.
 
-    One fixed filter and ISA-L's deflate take a fraction of libpng's time, for a like size.
+    One fixed filter and libdeflate are quicker than libpng. ISA-L is quicker still, but now and
+    then gives other bytes for the same pixels in another process.
     """
     height, width = pixels.shape[:2]
     big_endian = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
@@ -60,13 +61,13 @@ def encode_png(pixels: Array) -> bytes:
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     color_type = 0 if pixels.ndim == 2 else 2
     header = struct.pack(">IIBBBBB", width, height, 8 * pixels.itemsize, color_type, 0, 0, 0)
-    data = isal_zlib.compress(filtered.data, 1)
+    data = deflate.zlib_compress(filtered.data, 1)
     chunks = _chunk(b"IHDR", header), _chunk(b"IDAT", data), _chunk(b"IEND", b"")
     return b"".join((b"\x89PNG\r\n\x1a\n", *chunks))
 
 
 def _chunk(kind: bytes, data: bytes) -> bytes:
-    checksum = isal_zlib.crc32(data, isal_zlib.crc32(kind))
+    checksum = deflate.crc32(data, deflate.crc32(kind))
     return b"".join((struct.pack(">I", len(data)), kind, data, struct.pack(">I", checksum)))
 
 

@@ -3,6 +3,7 @@
 All use of Ray's private API is here, which is why its version is bounded.
 """
 
+import importlib
 import logging
 import os
 import secrets
@@ -78,10 +79,10 @@ def _settings() -> dict[str, str]:
 
 def _reload_authentication() -> None:
     """Ray caches the mode and the token for the life of the process."""
-    from ray._raylet import AuthenticationTokenLoader, Config
+    raylet = importlib.import_module("ray._raylet")
 
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
+    raylet.Config.initialize("")
+    raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

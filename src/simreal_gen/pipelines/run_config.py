@@ -72,9 +72,9 @@ class _JobKeys(Section):
 class RunConfig(SceneConfig, AssetConfig, _JobKeys):
     """Everything that decides a data set."""
 
-    sensor: Sensor = Sensor()
-    augment: Augment = Augment()
-    render: RenderConfig = RenderConfig()
+    sensor: Sensor = Sensor.model_validate({})
+    augment: Augment = Augment.model_validate({})
+    render: RenderConfig = RenderConfig.model_validate({})
 
     @property
     def folder(self) -> Path:
