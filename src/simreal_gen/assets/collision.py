@@ -1,8 +1,8 @@
 """The convex shapes that stand in for meshes when they are placed and simulated."""
 
-import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from simreal_gen.assets.decompose import LEAST_THICKNESS, convex_pieces
 from simreal_gen.assets.part import Part
 from simreal_gen.assets.store import cached_arrays
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.machine import usable_cores
 
 _FORMAT = 2
 _MOST_PIECE_VERTICES = 64
@@ -96,16 +97,23 @@ def load_solid(part: Part, concave: bool) -> Solid:
 
 def prepare_solids(parts: Sequence[Part], concave: bool, report: Callable[[str], None]) -> None:
     """Fill the cache, on all cores. It reports only when there is slow work to do."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    pool = ThreadPoolExecutor(cores if concave else 1)
+    reading = threading.Lock()  # `parts` may load and drop its meshes as it is read
+
+    def prepare(index: int) -> None:
+        with reading:
+            part = parts[index]
+        load_solid(part, concave)
+
+    pool = ThreadPoolExecutor(usable_cores() if concave else 1)
     try:
-        jobs = [pool.submit(lambda i: load_solid(parts[i], concave), i) for i in range(len(parts))]
-        for done, job in enumerate(jobs):
-            try:
-                job.result(timeout=0.5)
-            except TimeoutError:
-                report(f"Making collision shapes, once only: {done + 1} of {len(parts)}")
-                job.result()
+        jobs, patience_s = [pool.submit(prepare, index) for index in range(len(parts))], 2.0
+        while waiting := wait(jobs, patience_s, FIRST_EXCEPTION).not_done:
+            if any(job.done() and job.exception() for job in jobs):
+                break
+            report(f"Making collision shapes, once only: {len(waiting)} of {len(parts)} to go")
+            patience_s = 10.0
+        for job in jobs:
+            job.result()
     finally:
         pool.shutdown(cancel_futures=True)
 

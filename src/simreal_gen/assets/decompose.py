@@ -17,10 +17,11 @@ from simreal_gen.core.errors import SimrealError
 
 MAX_PIECES = 6
 # As shares of the hull's volume: a mesh this full is left whole, and so is a hollow this small.
-_NEARLY_CONVEX = 0.8
+_NEARLY_CONVEX, _NEARLY_CONVEX_FLAT = 0.8, 0.65
 _SMALL_HOLLOW = 0.04
 # The rest are shares of the diameter.
 LEAST_THICKNESS = 0.004
+_FLAT = 0.15
 _OVERLAP = 0.01
 _SURFACE_SAMPLES = 20_000
 
@@ -29,7 +30,7 @@ def convex_pieces(vertices: Array, faces: Array, name: str) -> list[Array]:
     """The corners of convex pieces that together hold a mesh of diameter 1 near the origin."""
     whole = hull_points(vertices, LEAST_THICKNESS)
     hull_volume = convex_hull(whole).volume
-    if _NEARLY_CONVEX < _closed_volume(vertices[faces]) / hull_volume < 1.001:
+    if _is_nearly_convex(vertices[faces], whole, hull_volume):
         return [whole]
     surface = np.vstack([vertices, _sample_surface(vertices[faces])])
     # CoACD measures hollows against a part's length, which would leave slender ones whole.
@@ -38,6 +39,14 @@ def convex_pieces(vertices: Array, faces: Array, name: str) -> list[Array]:
     if sum(convex_hull(piece).volume for piece in pieces) > (1 - 2 * _SMALL_HOLLOW) * hull_volume:
         return [whole]
     return pieces
+
+
+def _is_nearly_convex(triangles: Array, whole: Array, hull_volume: float) -> bool:
+    normals = convex_hull(simplify(whole, _OVERLAP, 48)).equations[:, :3]
+    # The thin pieces of two washers slip into each other and jam, and their holes matter little.
+    is_flat = np.ptp(whole @ normals.T, axis=0).min() < _FLAT
+    least = _NEARLY_CONVEX_FLAT if is_flat else _NEARLY_CONVEX
+    return least < _closed_volume(triangles) / hull_volume < 1.001
 
 
 def _closed_volume(triangles: Array) -> float:

@@ -84,7 +84,7 @@ class Arranger:
     def _in_bin(self, job: _Job) -> tuple[list[Placed], Array]:
         solids = [self._solid(part, self._physics.concave) for part in job.parts]
         container = self._bin or draw_tote(self._layout, solids, job.size_m, job.layout)
-        heap = Heap(container, job.size_m)
+        heap = Heap(container, job.size_m, fitted=not (self._bin or self._layout.bin_size_m))
         contents: list[tuple[Part | Thing, Body]] = []
         for part, solid in zip(job.parts, solids, strict=True):
             if body := heap.add(solid, job.layout.rng):

@@ -68,7 +68,7 @@ class Surroundings:
         """Rods and strips that lie on a part, or lean against it."""
         for _ in range(count if parts else 0):
             item = self._draw.item("occluder_draws")
-            part = parts[item.rng.integers(len(parts))]
+            part = parts[int(item.rng.integers(len(parts)))]
             size_m = part.solid.diameter_m
             thing = self._stock.draw(item, 1.5 * size_m, 2.5 * size_m, "long")
             place_m = self._map.snap(part.position_m[:2] + in_ring(0, 0.3 * size_m, 1, item.rng))

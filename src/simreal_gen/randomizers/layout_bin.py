@@ -70,7 +70,8 @@ def _millimetres(size_m: Array) -> str:
 class Heap:
     """Start poses. Each solid takes the lowest of a few tries, which saves most of its fall."""
 
-    def __init__(self, container: Bin, size_m: float) -> None:
+    def __init__(self, container: Bin, size_m: float, fitted: bool = False) -> None:
+        """A bin that was `fitted` to the parts takes them all; any other may run full."""
         self._half_m = np.abs(container.floor_edges).max(axis=(0, 1))
         cell_m = min(size_m / _CELLS_PER_PART, self._half_m.min() / _CELLS_PER_PART)
         self._map = HeightMap(self._half_m, cell_m, container.floor_z_m)
@@ -79,8 +80,7 @@ class Heap:
         self._map.heights[~floor] = _WALL_M
         self._places_m = centres[floor]
         # The heap is loose, so it may stand above the rim and still sink below it.
-        self._highest_m = container.floor_z_m + 1.5 * container.inner_size_m[2]
-        self._floor_z_m = container.floor_z_m
+        self._highest_m = container.floor_z_m + (10 if fitted else 1.5) * container.inner_size_m[2]
 
     def add(self, solid: Solid, rng: np.random.Generator) -> Body | None:
         """The solid on the heap, or None if the bin has no room for it."""

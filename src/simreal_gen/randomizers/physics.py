@@ -22,7 +22,8 @@ _LOOKS_PER_REST = 16
 _PATIENCE, _MOST_TIME = 25, 70
 _MOST_STEPS = 20_000
 _MOST_STIFFENINGS = 3
-_MARGIN = 0.9  # of each tolerance
+# As shares of the tolerance. Started again from rest, a pile moves a little differently.
+_MOVED_SHARE, _SUNK_SHARE = 0.7, 0.9
 
 
 class Physics(Factor):
@@ -72,7 +73,7 @@ def _run(simulation: Simulation, opening: Array) -> tuple[Array, Array]:
     """A state that stayed still for REST_S, or one in which some bodies have escaped, and which."""
     states: deque[Array] = deque(maxlen=_LOOKS_PER_REST + 1)
     steps_left, stiffenings = _MOST_STEPS, 0
-    limits_m = _MARGIN * simulation.tolerances_m
+    tolerances_m = simulation.tolerances_m
     while steps_left > 0 and _waited(simulation) < _MOST_TIME:
         if not stiffenings and _waited(simulation) > _PATIENCE:
             simulation.stiffen()
@@ -89,9 +90,9 @@ def _run(simulation: Simulation, opening: Array) -> tuple[Array, Array]:
         if len(states) <= window:
             continue
         recent = np.array(states)[-window - 1 :]
-        if (simulation.moved_m(recent[0], recent[1:]) > limits_m).any():
+        if (simulation.moved_m(recent[0], recent[1:]) > _MOVED_SHARE * tolerances_m).any():
             continue
-        if (simulation.sunk_m(recent[0]) <= limits_m).all():
+        if (simulation.sunk_m(recent[0]) <= _SUNK_SHARE * tolerances_m).all():
             return recent[0], escaped
         if stiffenings == _MOST_STIFFENINGS:
             raise SceneError("parts are wedged into each other or into the bin")
