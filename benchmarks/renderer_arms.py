@@ -117,7 +117,8 @@ def time_blenderproc(job, samples, scenes):
     stock = partial(blenderproc.BlenderProcRenderer, stock=True)
     with mock.patch.object(blenderproc, "open_renderer", stock), job.open() as maker:
         drawn = tuple(maker.draw(index)[0] for index in scenes)
-        path = job.out / "cycles" / f"{digest(drawn, samples, install.VERSION, cpu_name())}.json"
+        name = digest(drawn, samples, install.VERSION, cpu_name(), child_source())
+        path = job.out / "cycles" / f"{name}.json"
         if not path.exists():
             cameras = (camera.intrinsics for scene in drawn for camera in scene.cameras)
             assert all(make_canvas(c, False).lookup is None for c in cameras), (
@@ -212,6 +213,12 @@ def digest(*values):
 
     add(values)
     return hasher.hexdigest()[:24]
+
+
+def child_source():
+    """A change to the scripts that drive Blender can change its time."""
+    scripts = Path(blenderproc.__file__).with_name("child").glob("*.py")
+    return tuple(path.read_text() for path in sorted(scripts))
 
 
 def cpu_name():

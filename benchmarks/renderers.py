@@ -117,7 +117,7 @@ def quality(pool, job, keys, references):
         rows.append({"psnr_db": psnr, "ssim": ssim, "brightness": level, "case": case})
         pairs.append(np.hstack([titled(pair[0], "trace"), titled(pair[1], "Cycles")]))
         Image.fromarray(np.hstack([pairs[-1], cv2.absdiff(*pair)])).save(job.out / f"{scene}.png")
-    Image.fromarray(np.vstack(pairs[:4])).save(job.out / "side_by_side.jpg", quality=92)
+    Image.fromarray(np.vstack(pairs[:4])).save(job.out / "side_by_side.png")
     psnr, ssim = (float(np.median([row[name] for row in rows])) for name in ("psnr_db", "ssim"))
     print(f"  median {psnr:.2f} dB, SSIM {ssim:.3f}; pictures are in {job.out}")
     met = psnr >= PSNR_TARGET_DB and ssim >= SSIM_TARGET

@@ -1,5 +1,6 @@
 from contextlib import closing
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -8,6 +9,7 @@ import pytest
 from simreal_gen.generators.blenderproc import install
 from simreal_gen.generators.blenderproc.renderer import BlenderProcRenderer
 from simreal_gen.generators.conformance import light, maps, props
+from simreal_gen.generators.external import process
 from simreal_gen.generators.external.shelf import Shelf
 from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.scene.frame import Frame
@@ -23,7 +25,8 @@ pytestmark = [support.needs_blenderproc, pytest.mark.slow]
 
 @pytest.fixture(scope="module")
 def renderer():
-    with closing(BlenderProcRenderer(RenderConfig(samples=4))) as renderer:
+    renderer = BlenderProcRenderer(RenderConfig(samples=4))
+    with mock.patch.object(process, "LOG_LINES", 10**5), closing(renderer):
         yield renderer
 
 
@@ -50,6 +53,14 @@ def test_a_view_is_the_same_after_other_work_and_after_a_crash(renderer):
     after = renderer.render(1, hits_of(scene, 1))
     assert renderer.child.pid != crashed.pid
     assert np.array_equal(before, after) and not np.array_equal(before, other_view)
+
+
+def test_the_views_of_a_scene_share_one_bvh(renderer):
+    scene = rich_scene(5)
+    render(renderer, scene)
+    builds = renderer.child.log.count("Building BVH")
+    renderer.render(1, hits_of(scene, 1))
+    assert renderer.child.log.count("Building BVH") == builds > 0
 
 
 def test_shared_meshes_and_images_are_sent_once(renderer):

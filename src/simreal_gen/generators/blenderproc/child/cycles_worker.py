@@ -59,9 +59,9 @@ class CyclesWorker:
     def render(
         self, matrix: Any, size: list[int], clip_m: list[float], pose: Any, seed: int
     ) -> dict[str, Any]:
-        bproc.utility.reset_keyframes()
         bproc.camera.set_intrinsics_from_K_matrix(np.array(matrix), *size, *clip_m)
-        bproc.camera.add_camera_pose(np.array(pose))
+        # Overwrites the one keyframe: deleting it would make Cycles build its BVH again.
+        bproc.camera.add_camera_pose(np.array(pose), frame=0)
         bpy.context.scene.cycles.seed = seed
         # Verbose, as the progress bar closes one descriptor twice and hides the log.
         data = bproc.renderer.render(
