@@ -145,7 +145,7 @@ def bootstrap_ap(
         rows = [
             curve_area(r.hits * weights[r.images], r.false * weights[r.images], positives)
             for r in rankings
-            if (positives := r.positives @ weights)
+            if (positives := float(r.positives @ weights))
         ]
         if rows:
             results.append((np.mean(rows), np.mean(rows, axis=0)[_AT_50]))

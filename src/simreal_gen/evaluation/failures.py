@@ -203,7 +203,7 @@ class Failures:
         plainness = np.nan_to_num(self._visibility(), nan=1) ** 2 * self.part_boxes[:, 2:].prod(
             axis=1
         )
-        parts = sorted(np.flatnonzero(missed), key=lambda part: -plainness[part])
+        parts = sorted(np.flatnonzero(missed).tolist(), key=lambda part: -plainness[part])
         cases = {
             TYPES[MISSED]: [
                 Case(int(matches.part_images[p]), *self._part(p), None, None, None) for p in parts

@@ -34,7 +34,7 @@ class GapConfig(Protocol):
     )
     seed: Count = Field(0, ge=0, lt=2**32, description="Decides the crops and the bootstrap.")
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
-    train: Training = Field(default_factory=Training, description="Used if no model is given.")
+    train: Training = Field(Training.model_validate({}), description="Used if no model is given.")
 
     @model_validator(mode="after")
     def _no_idle_keys(self) -> Self:

@@ -44,16 +44,14 @@ class FeatureExtractor:
             weights = _timm_names(load_file(path))
             size = _ARCHITECTURES[weights["cls_token"].shape[-1]]
             with torch.device("meta"):  # spares the random start, which is slow
-                self.model: Any = timm.create_model(
-                    f"vit_{size}_patch14_dinov2", dynamic_img_size=True
-                )
-            self.model.load_state_dict(weights, assign=True)
+                model = timm.create_model(f"vit_{size}_patch14_dinov2", dynamic_img_size=True)
+            model.load_state_dict(weights, assign=True)
         except (SafetensorError, KeyError, RuntimeError, OSError):
             raise SimrealError(
                 f"features={source}: these are not DINOv2 weights in safetensors form. "
                 "Use model.safetensors of facebook/dinov2-small, -base or -large."
             ) from None
-        self.model.float().eval().to(self.device)
+        self.model: Any = model.float().eval().to(self.device)
         self.positions = self.model.pos_embed.detach()
 
     @torch.inference_mode()
