@@ -92,10 +92,13 @@ def test_row_09_start_poses_do_not_overlap(seed):
 def test_row_09_half_a_second_more_moves_no_part(seed):
     container = tote(0.2, 0.15, 0.15)
     start = heap_of(some_parts() * 5, container, seed)
-    settled = list(settle(start, container, Draw("test")).values())
+    draw = Draw("test")
+    settled = list(settle(start, container, draw).values())
 
     def furthest_move(bodies):
         again = Simulation(bodies, container.floor_z_m, container.walls)
+        while again.step_s > draw.record["step_s"]:  # soft contacts creep by the step's length
+            again.stiffen()
         again.advance(int(0.5 / again.step_s) + 1)
         pairs = zip(bodies, again.bodies_at(again.state()), strict=True)
         return max(np.linalg.norm(a.corners() - b.corners(), axis=1).max() for a, b in pairs)

@@ -19,7 +19,7 @@ from simreal_gen.randomizers.simulation import Body, Simulation
 REST_S = 0.5
 _LOOKS_PER_REST = 16
 # In fall times: when a pile is taken to tremble rather than to settle, and when to give it up.
-_PATIENCE, _MOST_TIME = 25, 70
+_PATIENCE, _MOST_TIME = 14, 60
 _MOST_STEPS = 20_000
 _MOST_STIFFENINGS = 3
 # As shares of the tolerance. Started again from rest, a pile moves a little differently.
@@ -60,6 +60,7 @@ def settle(bodies: Sequence[Body], container: Bin | None, draw: Draw) -> dict[in
             simulation.tumble()
         state, escaped = _run(simulation, opening)
         simulated_s += simulation.elapsed_s
+        draw.note("step_s", simulation.step_s)
         moved = zip(remaining, simulation.bodies_at(state), escaped, strict=True)
         remaining = {index: body for index, body, gone in moved if not gone}
         if not escaped.any():
