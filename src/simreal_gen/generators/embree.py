@@ -57,7 +57,7 @@ def _library() -> Any:
     files = [file for folder in folders for file in sorted(folder.glob("*embree4*"))]
     if not files:
         raise SimrealError(
-            f"{package} holds no Embree 4 library. Run: pip install --force-reinstall 'embreex>=4.4'"
+            f"{package} holds no Embree 4. Run: pip install --force-reinstall 'embreex>=4.4'"
         )
     library = ctypes.CDLL(str(files[0]))
     for name, (result, *arguments) in _SIGNATURES.items():

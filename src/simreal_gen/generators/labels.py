@@ -9,6 +9,7 @@ from simreal_gen.core.simd.memory import BLOCK
 from simreal_gen.generators.hits import Hits
 from simreal_gen.generators.silhouettes import (
     Silhouettes,
+    Target,
     cast_silhouettes,
     measure,
     run_lengths,
@@ -55,8 +56,9 @@ def _label_part(hits: Hits, index: int, camera_from_world: Array) -> PartLabel |
     hides = np.zeros(len(geometry.scene.instances) + 1, np.bool_)
     mesh_from_camera = geometry.mesh_from_world[index] @ hits.camera.world_from_camera
     tracer = geometry.tracer._replace(scene=geometry.mesh_trees[index].handle)
+    target = Target(tracer, instance.mesh.bounds)
     if not cast_silhouettes(
-        tracer, index + 1, mesh_from_camera, eye, hits.planes, window, masks, hides
+        target, index + 1, mesh_from_camera, eye, hits.planes, window, masks, hides
     ):
         return None
     px_count_all, bbox_obj = measure(masks.whole, window)

@@ -10,9 +10,27 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, kernel, lane_kernel
-from simreal_gen.core.simd.maths import first_of, least, mix, rotate, transform, translation
+from simreal_gen.core.simd.maths import (
+    broadcast,
+    first_of,
+    least,
+    mix,
+    rotate,
+    transform,
+    translation,
+)
 from simreal_gen.core.simd.memory import BLOCK, load_block
-from simreal_gen.core.simd.types import LANES, bits, floats, lane_index, vec3, where
+from simreal_gen.core.simd.types import (
+    LANES,
+    Floats,
+    Mask,
+    Vec3,
+    bits,
+    floats,
+    lane_index,
+    vec3,
+    where,
+)
 from simreal_gen.generators.embree import Tracer
 from simreal_gen.generators.hits import Eye, HitPlanes, block_rays
 from simreal_gen.generators.packets import COHERENT, occluded
@@ -28,6 +46,13 @@ class Window(NamedTuple):
     top: int
     right: int
     bottom: int
+
+
+class Target(NamedTuple):
+    """One mesh, in its own frame."""
+
+    tracer: Tracer
+    bounds: Array  # (2, 3)
 
 
 class Silhouettes(NamedTuple):
@@ -68,9 +93,7 @@ def _project_box(
         share = vec3(along, a, b)
         if edge >= 4:
             share = vec3(a, along, b) if edge < 8 else vec3(a, b, along)
-        low = vec3(bounds[0, 0], bounds[0, 1], bounds[0, 2])
-        high = vec3(bounds[1, 0], bounds[1, 1], bounds[1, 2])
-        point = transform(camera_from_mesh, mix(low, high, share))
+        point = transform(camera_from_mesh, mix(broadcast(bounds[0]), broadcast(bounds[1]), share))
         column, row, seen = point_to_pixel(eye.lens, point)
         in_front |= bits(point.z > 0.0)
         unseen |= bits(~seen)
@@ -84,9 +107,23 @@ def _project_box(
     return left - margin, top - margin, right + margin, bottom + margin
 
 
+@inline
+def _meets(part: Target, origin: Vec3, direction: Vec3, near: Floats, mask: Mask) -> Mask:
+    # Most rays miss the box, and testing that here is far cheaper than a call to Embree.
+    low, high = broadcast(part.bounds[0]), broadcast(part.bounds[1])
+    margin = 1e-4 * (abs(origin) + high - low) + 1e-9
+    first, second = (low - margin - origin) / direction, (high + margin - origin) / direction
+    entries, exits = min(first, second), max(first, second)
+    entry = max(max(entries.x, entries.y), max(entries.z, near))
+    mask &= ~(entry > min(min(exits.x, exits.y), exits.z))
+    if bits(mask):
+        mask = occluded(part.tracer, origin, direction, near, math.inf, mask, COHERENT)
+    return mask
+
+
 @lane_kernel
 def cast_silhouettes(
-    part: Tracer,
+    part: Target,
     part_id: int,
     mesh_from_camera: Array,
     eye: Eye,
@@ -106,14 +143,10 @@ def cast_silhouettes(
             ids = load_block(planes.ids, (y, x))
             visible = ids == part_id
             hidden = (ids != 0) & ~visible
-            if bits(hidden):
-                ray = vec3(
-                    load_block(planes.rays, (0, y, x)), load_block(planes.rays, (1, y, x)), 1
-                )
-                # The part can only lie behind what the pixel shows.
-                near = load_block(planes.depth, (y, x)) * (1 - 1e-5)
-                direction = rotate(mesh_from_camera, ray)
-                hidden = occluded(part, origin, direction, near, math.inf, hidden, COHERENT)
+            ray = vec3(load_block(planes.rays, (0, y, x)), load_block(planes.rays, (1, y, x)), 1.0)
+            # The part can only lie behind what the pixel shows.
+            near = load_block(planes.depth, (y, x)) * (1 - 1e-5)
+            hidden = _meets(part, origin, rotate(mesh_from_camera, ray), near, hidden)
             at = (x - window.left) // BLOCK, (y - window.top) // BLOCK
             out.visible[at] = bits(visible)
             out.in_image[at] = out.whole[at] = bits(visible | hidden)
@@ -129,7 +162,7 @@ def cast_silhouettes(
 
 @inline
 def _cast_beyond_image(
-    part: Tracer, mesh_from_camera: Array, eye: Eye, window: Window, whole: Array
+    part: Target, mesh_from_camera: Array, eye: Eye, window: Window, whole: Array
 ) -> None:
     origin = translation(mesh_from_camera)
     for y in range(window.top, window.bottom, BLOCK):
@@ -138,7 +171,7 @@ def _cast_beyond_image(
                 continue
             ray, exists, inside = block_rays(eye, y, x)
             direction = rotate(mesh_from_camera, where(exists, ray, 1.0))
-            met = occluded(part, origin, direction, 0.0, math.inf, exists & ~inside, COHERENT)
+            met = _meets(part, origin, direction, floats(0.0), exists & ~inside)
             whole[(x - window.left) // BLOCK, (y - window.top) // BLOCK] |= bits(met)
 
 

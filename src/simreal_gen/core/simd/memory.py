@@ -104,12 +104,14 @@ def gather(_: Any, source: Any, index: Any, mask: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = VECTORS[kind]
-        base = values[0]
         if isinstance(source, types.Array):
-            base = builder.ptrtoint(context.make_array(source)(context, builder, base).data, _I64)
-        wide = builder.sext(values[1], ir.VectorType(_I64, LANES))
-        addresses = builder.add(splat(builder, base), builder.shl(wide, splat(builder, _I64(2))))
-        pointers = builder.inttoptr(addresses, ir.VectorType(vector.element.as_pointer(), LANES))
+            base = context.make_array(source)(context, builder, values[0]).data
+        else:
+            base = builder.inttoptr(values[0], I32.as_pointer())
+        # One base with 32-bit offsets becomes a single instruction. LLVM allows a vector as an
+        # index but llvmlite's check does not, so it is put in afterwards.
+        pointers = builder.gep(base, [I32(0)])
+        pointers.indices, pointers.type = [values[1]], ir.VectorType(base.type, LANES)
         name = f"llvm.masked.gather.v{LANES}{'f32' if kind == FLOATS else 'i32'}.v{LANES}p0"
         return call(builder, name, vector, pointers, I32(4), values[2], ir.Constant(vector, None))
 

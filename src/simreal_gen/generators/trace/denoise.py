@@ -28,33 +28,39 @@ OPENNESS, BOUNCE_LIGHT = SKY_SEEN, SKY_ALL
 
 
 class _Filter(NamedTuple):
-    """Taps give each of four neighbouring strata the same weight, so their pattern vanishes."""
+    """A separable filter, near to a Gaussian."""
 
-    taps: tuple[float, ...]
+    taps: Array  # float32
     tightness: float  # weight reaches 0 where 1 - cos(angle between normals) is its inverse
-    by_roughness: bool
+    by_roughness: bool = False
+    stride: int = 1
+    contrast: float = 0.0  # if set, neighbours whose openness differs by this much do not count
 
 
-_DIFFUSE = _Filter((1, 4, 8, 12, 14, 12, 8, 4, 1), 2.0, False)
-_GLOSSY = _Filter((1, 4, 7, 8, 7, 4, 1), 4.0, True)
-_SHADOWS = _Filter((1, 2, 2, 2, 1), 1.0, False)
+_DIFFUSE = _Filter(np.array([3, 7, 12, 16, 18, 16, 12, 7, 3], np.float32) / 18, 2.0)
+_GLOSSY = _Filter(np.array([3, 7, 11, 13, 11, 7, 3], np.float32) / 13, 4.0, by_roughness=True)
+_SHADOWS = _Filter(np.array([2, 5, 8, 10, 8, 5, 2], np.float32) / 10, 1.0)
+# What is left after those is soft blotches, which show on plain walls. A wider pass takes them
+# out, but stops at real shadows.
+_WIDE_TAPS = np.array([3, 5, 6, 5, 3], np.float32) / 6
+_RESOLVED_PLANES = 6
 
 
 def denoise(probes: Probes, scratch: Array) -> None:
     """Filter in place, and turn sums into shares. `scratch` has the shape of the largest group."""
-    for planes, (taps, tightness, by_roughness) in (
-        (probes.diffuse, _DIFFUSE),
-        (probes.glossy, _GLOSSY),
-        (probes.shadows, _SHADOWS),
-    ):
-        if not len(planes):
-            continue
-        spatial = np.array(taps, np.float32) / np.float32(max(taps))
-        weights = np.empty((len(taps), LANES), np.float32)
-        between = scratch[: len(planes)]
-        _filter(probes.guides, planes, spatial, tightness, by_roughness, 0, weights, between)
-        _filter(probes.guides, between, spatial, tightness, by_roughness, 1, weights, planes)
+
+    def smooth(planes: Array, how: _Filter) -> None:
+        weights = np.empty((len(how.taps), LANES), np.float32)
+        _filter(probes.guides, planes, how, 0, weights, scratch[: len(planes)])
+        _filter(probes.guides, scratch[: len(planes)], how, 1, weights, planes)
+
+    smooth(probes.diffuse, _DIFFUSE)
+    smooth(probes.glossy, _GLOSSY)
+    if len(probes.shadows):
+        smooth(probes.shadows, _SHADOWS)
     _resolve(probes)
+    for lobe, narrow in ((probes.diffuse, _DIFFUSE), (probes.glossy, _GLOSSY)):
+        smooth(lobe[:_RESOLVED_PLANES], narrow._replace(taps=_WIDE_TAPS, stride=3, contrast=0.4))
 
 
 @inline
@@ -67,53 +73,65 @@ def same_surface(
     return in_plane * aligned * aligned
 
 
+@inline
+def _weigh_taps(
+    guides: Array, source: Array, how: _Filter, y: int, x: int, down: int, across: int, out: Array
+) -> Floats:
+    """Fill a row of `out` for each tap, and return their sum."""
+    normals = SHADING_NORMAL if how.by_roughness else FACE_NORMAL
+    position, face = load3(guides, POSITION, y, x), load3(guides, FACE_NORMAL, y, x)
+    normal, spacing = load3(guides, normals, y, x), load(guides, (SPACING, y, x))
+    # A polished surface keeps its reflections sharp.
+    roughness = load(guides, (ROUGHNESS, y, x)) if how.by_roughness else floats(1.0)
+    falloff = how.stride / (1.2 + 70.0 * roughness * roughness)
+    tightness = how.tightness / clamp(roughness * 2.5, 0.2, 1.0)
+    radius, summed = len(how.taps) // 2, floats(0.0)
+    for tap in range(-radius, radius + 1):
+        row, column = y + tap * down, x + tap * across
+        weight = how.taps[tap + radius] * same_surface(
+            load3(guides, POSITION, row, column) - position,
+            face,
+            spacing * (1.5 + 0.6 * abs(tap) * how.stride),
+            dot(load3(guides, normals, row, column), normal),
+            tightness,
+        )
+        weight *= max(1.0 - (tap * falloff) * (tap * falloff), 0.0)
+        if how.contrast:
+            step = load(source, (OPENNESS + 1, row, column)) - load(source, (OPENNESS + 1, y, x))
+            weight *= max(1.0 - step * step * how.contrast**-2, 0.0)
+        store(out, (tap + radius, 0), weight)
+        summed += weight
+    return summed
+
+
 @lane_kernel
 def _filter(
-    guides: Array,
-    source: Array,
-    spatial: Array,
-    tightness: float,
-    by_roughness: bool,
-    vertical: int,
-    weights: Array,
-    out: Array,
+    guides: Array, source: Array, how: _Filter, vertical: int, weights: Array, out: Array
 ) -> None:
-    radius = len(spatial) // 2
-    normals = SHADING_NORMAL if by_roughness else FACE_NORMAL
+    radius = len(how.taps) // 2
+    down, across = vertical * how.stride, (1 - vertical) * how.stride
     for y in range(MARGIN, guides.shape[1] - MARGIN - 1):
         for x in range(MARGIN, guides.shape[2] - MARGIN, LANES):
-            position, face = load3(guides, POSITION, y, x), load3(guides, FACE_NORMAL, y, x)
-            normal, spacing = load3(guides, normals, y, x), load(guides, (SPACING, y, x))
-            # A polished surface keeps its reflections sharp.
-            roughness = load(guides, (ROUGHNESS, y, x)) if by_roughness else floats(1.0)
-            reach = 1.2 + 50.0 * roughness * roughness
-            strictness = tightness / clamp(roughness * 2.0, 0.2, 1.0)
-            for tap in range(-radius, radius + 1):
-                row, column = y + tap * vertical, x + tap * (1 - vertical)
-                weight = same_surface(
-                    load3(guides, POSITION, row, column) - position,
-                    face,
-                    spacing * (1.5 + 0.6 * abs(tap)),
-                    dot(load3(guides, normals, row, column), normal),
-                    strictness,
-                )
-                nearness = max(1.0 - (tap * tap) / (reach * reach), 0.0)
-                store(weights, (tap + radius, 0), weight * nearness * spatial[tap + radius])
+            summed = _weigh_taps(guides, source, how, y, x, down, across, weights)
             for plane in range(0, len(source), 2):
                 first = second = floats(0.0)
                 for tap in range(-radius, radius + 1):
-                    row, column = y + tap * vertical, x + tap * (1 - vertical)
+                    row, column = y + tap * down, x + tap * across
                     weight = load(weights, (tap + radius, 0))
                     first += load(source, (plane, row, column)) * weight
                     second += load(source, (plane + 1, row, column)) * weight
+                if how.contrast:
+                    # Shares need a mean; sums carry their own weights. A probe on nothing stays.
+                    alone = summed == 0.0
+                    first = where(alone, load(source, (plane, y, x)), first / summed)
+                    second = where(alone, load(source, (plane + 1, y, x)), second / summed)
                 store(out, (plane, y, x), first)
                 store(out, (plane + 1, y, x), second)
 
 
 @inline
-def _resolve_lobe(own: Array, other: Array, y: int, x: int) -> tuple[Vec3, Vec3]:
-    """Where a lobe cast no rays, the other's stand in."""
-    borrowed = 1e-3
+def _resolve_lobe(own: Array, other: Array, borrowed: float, y: int, x: int) -> tuple[Vec3, Vec3]:
+    """Openness and bounce light. Where a lobe cast few rays, the other's stand in."""
     seen = load3(own, SKY_SEEN, y, x) + load3(other, SKY_SEEN, y, x) * borrowed
     aimed = load3(own, SKY_ALL, y, x) + load3(other, SKY_ALL, y, x) * borrowed
     bounced = load3(own, BOUNCED, y, x) + load3(other, BOUNCED, y, x) * borrowed
@@ -125,8 +143,8 @@ def _resolve_lobe(own: Array, other: Array, y: int, x: int) -> tuple[Vec3, Vec3]
 def _resolve(probes: Probes) -> None:
     for y in range(MARGIN, probes.guides.shape[1] - MARGIN - 1):
         for x in range(MARGIN, probes.guides.shape[2] - MARGIN, LANES):
-            diffuse_open, diffuse_bounce = _resolve_lobe(probes.diffuse, probes.glossy, y, x)
-            glossy_open, glossy_bounce = _resolve_lobe(probes.glossy, probes.diffuse, y, x)
+            diffuse_open, diffuse_bounce = _resolve_lobe(probes.diffuse, probes.glossy, 0.05, y, x)
+            glossy_open, glossy_bounce = _resolve_lobe(probes.glossy, probes.diffuse, 0.2, y, x)
             store3(probes.diffuse, OPENNESS, y, x, diffuse_open)
             store3(probes.diffuse, BOUNCE_LIGHT, y, x, diffuse_bounce)
             store3(probes.glossy, OPENNESS, y, x, glossy_open)

@@ -59,6 +59,10 @@ _METAL = 0.5
 _POLISHED = 0.3  # rougher coats reflect so diffusely that the diffuse lobe's rays will do
 # Steps of the R2 sequence, which spreads points evenly over any stretch (Roberts 2018).
 _STEP_U, _STEP_V = 0.7548776662, 0.5698402910
+# A probe's random numbers are (a x + b y, c x + d y) modulo 1. These (a, b, c, d) came from a
+# search for the least error after a Gaussian filter of 1 to 3 probes, for integrands with edges.
+_LATTICE = (0.2996, 0.601, 0.7505, 0.7009)
+_CHESSBOARD_LATTICE = (0.9718, 0.6998, 0.2813, 0.9912)
 
 
 class Probes(NamedTuple):
@@ -125,25 +129,23 @@ def _read_probe(
 
 
 @inline
-def _sample_square(y: int, x: int, turn: int) -> tuple[Floats, Floats]:
-    """A point of the unit square for each probe of a block.
-
-    Any 4 x 4 probes have one in each of 16 strata, and any 2 x 2 one in each quarter. Within a
-    stratum, neighbouring blocks are far apart. A filter thus averages well-spread rays.
-    """
-    across, down = lane_index() & 3, lane_index() >> 2
-    stratum_u = ((across & 1) << 1) | (((across >> 1) ^ down) & 1)
-    stratum_v = ((down & 1) << 1) | (((down >> 1) ^ across) & 1)
-    step = x // BLOCK + 7 * (y // BLOCK) + turn
-    u = fraction(lane_index() * 0.381966 + step * _STEP_U % 1)
-    v = fraction(lane_index() * 0.414214 + step * _STEP_V % 1)
-    return (stratum_u + u) * 0.25, (stratum_v + v) * 0.25
+def _sample_square(y: int, x: int, turn: int, lattice: tuple[float, ...]) -> tuple[Floats, Floats]:
+    """A point of the unit square for each probe of a block. `turn` shifts the whole lattice."""
+    down, across = block_pixels(0, 0)
+    u = (x * lattice[0] + y * lattice[1] + turn * _STEP_U) % 1
+    v = (x * lattice[2] + y * lattice[3] + turn * _STEP_V) % 1
+    return (
+        fraction(across * lattice[0] + down * lattice[1] + u),
+        fraction(across * lattice[2] + down * lattice[3] + v),
+    )
 
 
 @inline
 def _diffuse_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec3, Floats, Vec3]:
+    # Diffuse rays cost most and vary least, so only a chessboard's white probes cast one.
+    white = ((lane_index() ^ (lane_index() >> 2)) & 1) == 0
     direction, weight, sky = sample_diffuse(world.sky, probe.surface.normal, u, v)
-    return direction, where(probe.surface.metallic < _METAL, weight, 0.0), sky
+    return direction, where(white & (probe.surface.metallic < _METAL), weight, 0.0), sky
 
 
 @inline
@@ -153,8 +155,8 @@ def _glossy_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec3
     outgoing = to_local(Basis(tangent, bitangent, surface.normal), probe.outgoing)
     local, weight = sample_reflection(outgoing, surface.roughness * surface.roughness, u, v)
     direction = tangent * local.x + bitangent * local.y + surface.normal * local.z
-    # A sky blurred by half the roughness tames the rare ray that would find a bright peak.
-    sky = sky_along(world.sky, direction, ints(surface.roughness * 4.0 + 0.5))[0]
+    # A sky blurred as the lobe is tames the rare ray that would find a bright peak.
+    sky = sky_along(world.sky, direction, ints(surface.roughness * 7.0 + 0.5))[0]
     coated = (surface.roughness < _POLISHED) & (surface.specular > 0.0)
     return direction, where((surface.metallic >= _METAL) | coated, weight, 0.0), sky
 
@@ -174,13 +176,14 @@ def cast_probes(
         for x in range(0, planes.ids.shape[1] // 2, BLOCK):
             probe = _read_probe(eye, planes, surfaces, y, x, out.guides)
             for sample in range(samples):
-                u, v = _sample_square(y, x, first_turn + 29 * sample)
+                u, v = _sample_square(y, x, first_turn + sample, _LATTICE)
+                s, t = _sample_square(y, x, first_turn + sample, _CHESSBOARD_LATTICE)
                 add = sample > 0
                 for glossy in range(2):
                     direction, weight, sky = (
                         _glossy_ray(world, probe, u, v)
                         if glossy
-                        else _diffuse_ray(world, probe, u, v)
+                        else _diffuse_ray(world, probe, s, t)
                     )
                     weight = where(probe.mask, weight, 0.0)
                     # A smooth or bumped normal can send a ray into its own triangle: mirror it.

@@ -125,7 +125,10 @@ def _blur(plain: Array, alpha: float) -> Array:
     blurred = np.empty((width // 2, width, 3), np.float32)
     _convolve(np.ascontiguousarray(source, np.float32), alpha, blurred)
     wrapped = np.hstack([blurred[:, -1:], blurred, blurred[:, :1]])
-    return cv2.resize(wrapped, None, fx=2, fy=2)[:, 2:-2]
+    blurred = cv2.resize(wrapped, None, fx=2, fy=2)[:, 2:-2]
+    # A level floor looks straight at the pole, which has no azimuth.
+    blurred[[0, -1]] = blurred[[0, -1]].mean(axis=1, keepdims=True)
+    return blurred
 
 
 @lane_kernel

@@ -86,7 +86,7 @@ class InstanceTable:
             row[name] = getattr(material, name)
         row["size"] = abs(instance.scale[0] * instance.scale[1] * instance.scale[2]) ** (1 / 3)
         row["smooth"] = mesh.normals is not None
-        color = np.array(material.color)
+        color = np.array(material.color, float)
         if mesh.normals is not None or mesh.has_color:
             records = _RECORDS.get(mesh.key, partial(_make_records, mesh))
             self._held.append(records)

@@ -124,7 +124,9 @@ def read_color(
 ) -> tuple[Vec3, Floats]:
     """Linear colour and roughness over a footprint in repeats, blended between two levels."""
     level = clamp(-rough_log2(footprint), 0.0, texture["levels"])
-    coarse, share = ints(level), fraction(level)
+    # Blending only over the middle half between two levels saves half the second reads.
+    coarse = ints(level + 0.25)
+    share = max((level - coarse - 0.25) * 2.0, 0.0)
     color, roughness = _bilinear(texture["address"], coarse, u, v, mask)
     between = mask & (share > 0.0)
     if bits(between):
