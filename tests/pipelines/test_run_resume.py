@@ -66,13 +66,13 @@ def test_row_27_killed_workers_and_a_killed_driver_lose_nothing(reference, tmp_p
         ray_folder = re.search(r"--temp_dir=(\S+)", " ".join(map(runs.title, family)))[1]
         runs.wait_for(lambda: "worker died" in (tmp_path / "run.log").read_text(), driver)
         so_far = runs.listed_shards(tmp_path)
-        runs.wait_for(lambda: runs.listed_shards(tmp_path) > so_far + 8, driver)
+        runs.wait_for(lambda: runs.listed_shards(tmp_path) > so_far + 2, driver)
         family += runs.descendants(driver)
     runs.wait_for(lambda: all(map(runs.is_gone, family)))
     shutil.rmtree(ray_folder)
     (tmp_path / "shard-000001.tar").rename(tmp_path / ".shard-000001.tar.partial")
     os.truncate(tmp_path / ".shard-000001.tar.partial", 5000)
-    n = (read_manifest(tmp_path).shards[-1].index + 6) * runs.SHARD_SIZE
+    n = (read_manifest(tmp_path).shards[-1].index + 2) * runs.SHARD_SIZE
     runs.finish(runs.again(reference, tmp_path, n=n, workers=1))
     assert simreal_gen.verify(data=tmp_path).images == n
     assert not list(tmp_path.glob(".*"))

@@ -41,7 +41,9 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
         stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
         for name in _UNWANTED_PROCESSES:
             stack.enter_context(_replaced(node.Node, name, lambda *_, **__: None))
+        # Ray has two handlers for SIGTERM. One exits at once; the other aborts after 3 seconds.
         stack.enter_context(_replaced(utils, "set_sigterm_handler", lambda _: None))
+        stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
         logger = logging.getLogger("ray")
         stack.callback(logger.setLevel, logger.level)
         stack.callback(ray.shutdown, wait_for_processes=True)

@@ -1,13 +1,12 @@
 """`run`: from CAD files to a folder of shards."""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simreal_gen.assets.library import AssetIndex, AssetLibrary, prepare_assets
 from simreal_gen.assets.models_export import write_models
@@ -19,9 +18,12 @@ from simreal_gen.pipelines.run_folder import RunFolder, earlier_set, open_folder
 from simreal_gen.pipelines.run_kernels import compile_kernels
 from simreal_gen.pipelines.run_plan import MAX_JOB_VIEWS, Plan
 from simreal_gen.pipelines.run_progress import Progress, format_duration, format_size
-from simreal_gen.pipelines.run_schedule import Scheduler, jobs_under_way
+from simreal_gen.pipelines.run_schedule import Pool, Scheduler, jobs_under_way
 from simreal_gen.pipelines.run_signals import Interrupted, StopRequest, stop_request
 from simreal_gen.randomizers.compose import SceneDrawer
+
+if TYPE_CHECKING:
+    from simreal_gen.pipelines.ray_pool import RayPool
 
 WORKER_MEMORY_BYTES = 1.5e9
 SAMPLE_BYTES = 1e6  # generous for 640 x 480; what overflows the object store spills to disk
@@ -79,12 +81,19 @@ def run(**keys: Any) -> RunResult:
                 plan = folder.plan(progress.say)
                 folder.begin(config_yaml(config), partial(write_models, library.parts))
             if plan.missing:
-                _generate(config, assets, drawer.prepare, plan, folder, progress, stop)
+                pool = stack.enter_context(_open_workers(config, plan))
+                with stop.at_once():
+                    drawer.prepare(progress.say)
+                    if config.backend == "trace":
+                        compile_kernels(config, progress.say)
+                pool.start(config, assets)
+                _generate(config, plan, pool, folder, progress, stop)
         except SimrealError as error:
             progress.log(f"Stopped: {error}")
             raise
         finally:
             progress.close()
+        # Before Ray stops, which is slow if a signal has reached its processes too.
         folder.close()
         _write_gallery(folder, progress)
         result = _result(folder, progress)
@@ -107,31 +116,28 @@ def _describe(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> Man
     )
 
 
-def _generate(
-    config: RunConfig,
-    assets: AssetIndex,
-    prepare_scenes: Callable[[Callable[[str], None]], object],
-    plan: Plan,
-    folder: RunFolder,
-    progress: Progress,
-    stop: StopRequest,
-) -> None:
+def _open_workers(config: RunConfig, plan: Plan) -> "AbstractContextManager[RayPool]":
     from simreal_gen.pipelines.ray_pool import open_pool
     from simreal_gen.pipelines.run_worker import Worker
 
     workers = min(config.workers or default_workers(), plan.missing)
     needs_gpu = config.backend == "replicator"
-    with open_pool(Worker, workers, _store_bytes(config, workers), needs_gpu) as pool:
-        with stop.at_once():
-            prepare_scenes(progress.say)
-            if config.backend == "trace":
-                compile_kernels(config, progress.say)
-        pool.start(config, assets)
-        progress.begin(plan.n, plan.missing, pool.size, folder.path)
-        factor = 1 if config.backend == "trace" else EXTERNAL_DEADLINE_FACTOR
-        deadline_s = factor * config.render.timeout_s
-        path = folder.path.absolute()
-        Scheduler(plan, pool, path, folder.commit, progress, deadline_s).run(stop.is_set)
+    return open_pool(Worker, workers, _store_bytes(config, workers), needs_gpu)
+
+
+def _generate(
+    config: RunConfig,
+    plan: Plan,
+    pool: Pool,
+    folder: RunFolder,
+    progress: Progress,
+    stop: StopRequest,
+) -> None:
+    progress.begin(plan.n, plan.missing, pool.size, folder.path)
+    factor = 1 if config.backend == "trace" else EXTERNAL_DEADLINE_FACTOR
+    deadline_s = factor * config.render.timeout_s
+    path = folder.path.absolute()
+    Scheduler(plan, pool, path, folder.commit, progress, deadline_s).run(stop.is_set)
 
 
 def default_workers() -> int:
