@@ -7,7 +7,7 @@ from simreal_gen.core.keys import walk_keys
 from simreal_gen.datasets.image_set import make_labels, open_image_set
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.findings import KEYS
-from simreal_gen.evaluation.interface.boxes import check_extent
+from simreal_gen.evaluation.interface.boxes import check_extent, infer_extent
 from simreal_gen.evaluation.interface.camera import check_image_size, check_intrinsics
 from simreal_gen.evaluation.interface.projection import check_projection, load_shape
 from simreal_gen.evaluation.performance import judge
@@ -45,8 +45,9 @@ def test_labels_around_visible_pixels_are_told_from_amodal_ones(learnt, drawn):
     boxes = {"amodal": amodal, "visible": amodal.copy()}
     boxes["visible"][::3, 2] *= rng.uniform(0.3, 0.9, 40)
     found = Detections(boxes[learnt] + rng.normal(0, 3, (120, 4)), rng.random(120), np.ones(120))
-    check = check_extent([make_labels(boxes[drawn], [1] * 120)], [found], learnt, None)
-    assert (check.status, check.values["labels"]) == ("ok" if learnt == drawn else "warning", drawn)
+    verdict = infer_extent([make_labels(boxes[drawn], [1] * 120)], [found], learnt, "detections")
+    assert verdict[0] == drawn
+    assert check_extent(learnt, *verdict).status == ("ok" if learnt == drawn else "warning")
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,17 @@ def test_a_wrong_box_convention_is_named(report, tmp_path, shots, write, detecto
     assert f"the labels hold {named}" in result["interface"]["box_convention"]["finding"]
 
 
+@pytest.mark.parametrize(
+    ("write", "detector"), [(plates.write_bop, None), (plates.write_coco, DETECTOR)]
+)
+def test_boxes_around_visible_pixels_lead_to_the_training_key(report, tmp_path, write, detector):
+    shots = shoot(30, 2)
+    for index, shot in enumerate(shots):
+        shot.boxes[index % 3][2] *= 0.55
+    result = report(write(tmp_path / "real", shots), detector)
+    assert alarms(result) == {"box_convention": "warning"} and advised(result)[0] == "boxes"
+
+
 def test_parts_that_appear_smaller_lead_to_the_camera_distance(report, tmp_path):
     result = report(plates.write_coco(tmp_path / "real", shoot(12, 2, distance_mm=(600, 750))))
     assert alarms(result) == {"object_scale": "fault"} and advised(result) == ["camera.distance_m"]

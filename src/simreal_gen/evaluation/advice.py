@@ -42,7 +42,7 @@ _FAILURES = {
     "loose_box": (
         "architecture",
         "Loose boxes",
-        "Train for longer, or with a larger detector: boxes are what tightens last.",
+        "Train for longer or with a larger detector, to tighten the boxes.",
     ),
     "duplicate": ("longer", "Duplicates", "Train for longer."),
     "background": (

@@ -21,7 +21,7 @@ VERDICTS = {
         "The model works on synthetic images but is poor on the photos: the gap is large."
     ),
     "large_gap": (
-        "The model loses clearly on real photos: closer images or a wider variety should help."
+        "The model loses clearly on real photos: more realistic or more varied images should help."
     ),
     "modest_on_both": (
         "The model is only middling on synthetic images too, so training and the task limit it "

@@ -22,7 +22,7 @@ MEASURES = {
     "saturation": ("Saturation", "0 is grey, 1 is pure colour", 0.03),
     "warmth": ("Colour cast", "log2 of red over blue", 0.05),
     "noise": ("Noise", "grey levels in flat areas", 0.2),
-    "blur": ("Sharpness", "edge blur in pixels; less is sharper", 0.1),
+    "blur": ("Sharpness", "blur of edges, in pixels", 0.03),
     "box_size": ("Box size", "pixels, root of the area", 2.0),
     "box_aspect": ("Box shape", "log2 of width over height", 0.1),
     "visibility": ("Visibility", "visible share of a part", 0.05),

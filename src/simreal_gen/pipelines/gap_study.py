@@ -54,7 +54,7 @@ class Study:
         if len(self.real) < len(everything):
             self.notes.append(
                 f"Used {len(self.real)} of {len(everything)} photos, evenly spaced. "
-                "Raise real_images, or run `eval`, for the score on all."
+                "Raise real_images, or run simreal-gen eval, for the score on all."
             )
         if self.real.is_labelled and not labelled_classes(self.real.labels):
             self.notes.append("The real set labels no visible part, so it counts as unlabelled.")
@@ -75,7 +75,9 @@ class Study:
         adapted = self._adapt(detector) if detector else None
         found = detect_all(adapted, self.real, "Real photos") if adapted else None
         stated = self._match(adapted.classes if adapted else self.synthetic.classes)
-        interface = check_interface(self.real, self.synthetic, stated, adapted, found, self.unit)
+        interface = check_interface(
+            self.real, self.synthetic, stated, adapted, found, config.boxes, self.unit
+        )
 
         performance = failures = None
         cases: dict[str, list[Case]] = {}

@@ -12,10 +12,10 @@ from simreal_gen.evaluation.distribution import Cutout, Neighbours
 from simreal_gen.evaluation.failures import Case
 from simreal_gen.evaluation.interface.projection import silhouettes
 from simreal_gen.evaluation.interface.suite import Interface
-from simreal_gen.reports.overlays import class_color, draw_boxes, draw_masks
+from simreal_gen.reports.overlays import Color, class_color, draw_boxes, draw_masks
 from simreal_gen.reports.page import image_uri
 
-_WIDE_PX, _CASE_PX = 560, 200
+_WIDE_PX, _PROJECTION_PX, _CASE_PX = 560, 480, 200
 _EXAMPLES = 4
 LABEL_COLOR, FOUND_COLOR = (60, 230, 120), (255, 70, 190)
 
@@ -50,18 +50,27 @@ class GapPictures:
         rgb = item.load()
         for obj_id, mask in silhouettes(item, self.interface.shapes):
             rgb = draw_masks(rgb, [mask], [class_color(obj_id)])
-        return _wide(rgb, item, item.labels, plain=True)
+        truth = item.labels
+        boxes = np.zeros((0, 4)) if truth is None else truth.boxes[~truth.ignore]
+        shown = boxes if len(boxes) else np.array([[0, 0, item.width, item.height]])
+        crop = _close_up(rgb, shown, [(255, 255, 255)] * len(shown), 0.1, _PROJECTION_PX)
+        return {"uri": image_uri(crop), "name": item.name}
 
     def _case(self, case: Case) -> dict[str, Any]:
         item = self.interface.real[case.image]
         pairs = (case.part_box, LABEL_COLOR), (case.found_box, FOUND_COLOR)
         boxes = np.array([box for box, _ in pairs if box is not None])
-        low, high = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
-        left, top, side = square = square_around(np.array([*low, *np.maximum(high - low, 32)]), 0.7)
-        shown = (boxes - (left, top, 0, 0)) * _CASE_PX / side
         colors = [color for box, color in pairs if box is not None]
-        crop = draw_boxes(cut_square(item.load(), square, _CASE_PX), shown, colors=colors)
+        crop = _close_up(item.load(), boxes, colors, 0.7, _CASE_PX)
         return {"uri": image_uri(crop), "name": item.name, "case": case}
+
+
+def _close_up(rgb: Array, boxes: Array, colors: list[Color], margin: float, size: int) -> Array:
+    """A square around all the boxes, with them drawn on it."""
+    low, high = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
+    left, top, side = square = square_around(np.array([*low, *np.maximum(high - low, 32)]), margin)
+    shown = (boxes - (left, top, 0, 0)) * size / side
+    return draw_boxes(cut_square(rgb, square, size), shown, colors=colors)
 
 
 def _examples(images: ImageSet, parts: list[Labels] | None) -> list[dict[str, str]]:
@@ -69,13 +78,13 @@ def _examples(images: ImageSet, parts: list[Labels] | None) -> list[dict[str, st
     return [_wide(images[i].load(), images[i], parts[i] if parts else None) for i in picks]
 
 
-def _wide(rgb: Array, item: ImageItem, truth: Labels | None, plain: bool = False) -> dict[str, str]:
+def _wide(rgb: Array, item: ImageItem, truth: Labels | None) -> dict[str, str]:
     scale = _WIDE_PX / max(item.width, item.height)
     small = resize(rgb, max(round(item.width * scale), 1), max(round(item.height * scale), 1))
     if truth is not None:
         truth = truth.select(~truth.ignore)
-        colors = [(255, 255, 255) if plain else class_color(i) for i in truth.obj_ids.tolist()]
-        small = draw_boxes(small, truth.boxes * scale, colors=colors, thickness=1 if plain else 2)
+        colors = [class_color(i) for i in truth.obj_ids.tolist()]
+        small = draw_boxes(small, truth.boxes * scale, colors=colors)
     return {"uri": image_uri(small, 80), "name": item.name}
 
 

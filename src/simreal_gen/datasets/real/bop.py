@@ -1,5 +1,6 @@
 """BOP's scene folders, given as the data set's root, a split or one scene."""
 
+import os
 import re
 from dataclasses import replace
 from functools import partial
@@ -51,7 +52,7 @@ def is_bop(path: Path) -> bool:
 
 def read_bop(path: Path, labels: bool | None) -> ImageSet:
     """`labels`: True needs them, False skips them, None takes them if they are there."""
-    path, notes = path.absolute(), []
+    path, notes = Path(os.path.abspath(path)), []
     if _is_scene(path):
         split, scenes = path.parent, [path]
     elif scenes := _scenes(path):

@@ -101,45 +101,38 @@ def format_fault(name: str, layout: str) -> Check:
     return Check("fault", finding, fix, {"format": name})
 
 
-def check_extent(
-    labels: Sequence[Labels], found: Sequence[Detections], learnt: str, stated: str | None
-) -> Check:
-    """Whether labels and detector agree on the hidden portions of parts.
+def infer_extent(
+    labels: Sequence[Labels], found: Sequence[Detections], kind: str, source: str
+) -> tuple[str, str] | None:
+    """Whether labels are amodal or visible, and the evidence, from boxes of a known `kind`.
 
-    `learnt` is the detector's kind of box and `stated` the labels', if their layout says.
+    Loose boxes err both ways; only a surplus in one direction speaks of another convention.
     """
-    values: dict[str, object] = {"detector": learnt, "labels": stated}
-    if stated is None:
-        growth = _area_ratios(labels, found)
-        if len(growth) < 20:
-            return Check("unchecked", "Too few parts were found to compare their boxes.")
-        larger, smaller = int((growth > 1.4).sum()), int((growth < 1 / 1.4).sum())
-        excess = larger - smaller if learnt == "amodal" else smaller - larger
-        differs = excess > max(0.1 * len(growth), 3 * np.sqrt(larger + smaller))
-        other = "visible" if learnt == "amodal" else "amodal"
-        values |= {
-            "labels": other if differs else learnt,
-            "larger": larger,
-            "smaller": smaller,
-            "pairs": len(growth),
-        }
-        evidence = (
-            f"of {len(growth)} found boxes, {larger} are much larger than their label and "
-            f"{smaller} much smaller"
-        )
-    else:
-        evidence = "the layout says so"
-    if values["labels"] == learnt:
-        finding = f"Boxes are well formed, and {learnt} in labels and detector alike ({evidence})."
+    growth = _area_ratios(labels, found)
+    if len(growth) < 20:
+        return None
+    larger, smaller = int((growth > 1.4).sum()), int((growth < 1 / 1.4).sum())
+    surplus = larger - smaller if kind == "amodal" else smaller - larger
+    differs = surplus > max(0.1 * len(growth), 3 * np.sqrt(larger + smaller))
+    other = "visible" if kind == "amodal" else "amodal"
+    evidence = (
+        f"of {len(growth)} {source}, {larger} are much larger than their label "
+        f"and {smaller} much smaller"
+    )
+    return other if differs else kind, evidence
+
+
+def check_extent(learnt: str, labelled: str, evidence: str) -> Check:
+    """Whether labels and training agree on the hidden portions of parts."""
+    values = {"training": learnt, "labels": labelled}
+    if labelled == learnt:
+        finding = f"Boxes are {learnt} in the labels and in training alike ({evidence})."
         return Check("ok", finding, values=values)
     finding = (
-        f"Different box conventions: the detector learnt {learnt} boxes, but the labels "
-        f"{'are' if stated else 'look'} {values['labels']} ({evidence}). An amodal box includes "
-        "what is hidden."
+        f"Different box conventions: training uses {learnt} boxes, but the labels are {labelled} "
+        f"({evidence}). An amodal box includes what is hidden."
     )
-    fix = advise(
-        "training_boxes", f"Train on {values['labels']} boxes, as the photos are labelled."
-    )
+    fix = advise("training_boxes", f"Train on {labelled} boxes, as the photos are labelled.")
     return Check("warning", finding, fix, values)
 
 

@@ -11,6 +11,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, clip_boxes
 from simreal_gen.evaluation.classes import listing
+from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.findings import Advice, Check, advise
 from simreal_gen.evaluation.matching import box_ious
 
@@ -71,9 +72,11 @@ def has_poses(images: ImageSet) -> bool:
     return any(True for item in images for _ in _posed(item))
 
 
-def projected_boxes(item: ImageItem, shapes: Mapping[int, Shape]) -> Array:
-    boxes = [_box(item, pose, shapes[i].corners) for i, pose, _ in _posed(item) if i in shapes]
-    return np.reshape(boxes, (-1, 4))
+def project_parts(item: ImageItem, shapes: Mapping[int, Shape]) -> Detections:
+    """The amodal boxes that the poses imply."""
+    posed = [(obj_id, pose) for obj_id, pose, _ in _posed(item) if obj_id in shapes]
+    boxes = np.reshape([_box(item, pose, shapes[i].corners) for i, pose in posed], (-1, 4))
+    return Detections(boxes, np.ones(len(posed)), np.array([i for i, _ in posed], np.int64))
 
 
 def silhouettes(item: ImageItem, shapes: Mapping[int, Shape]) -> Iterator[tuple[int, Array]]:

@@ -48,7 +48,8 @@ def check_interface(
     stated: ClassMatch,
     detector: Detector | None,
     found: Sequence[Detections] | None,
-    unit: str | None = None,
+    scored_boxes: str,
+    unit: str | None,
 ) -> Interface:
     """`found` is what `detector` finds in `real`, in the ids of `stated.own`."""
     shapes = _load_shapes(real, synthetic)
@@ -65,20 +66,25 @@ def check_interface(
     classes = inferred or stated
     swap = probe.verdict(classes) if probe and inferred else swap
 
-    kind = detector.info["boxes"] if detector else "amodal"
+    kind = detector.info["boxes"] if detector else scored_boxes
     real_parts, synthetic_parts = _common_parts(real, synthetic, classes, found, kind)
     shapes = _by_real_id(shapes, classes)
     shared = real_parts if classes.ids else None
+    fit = projection.check_projection(real, shapes, unit)
+    if box_check is None:
+        in_real_ids = None if found is None else [one.renumber(classes.ids) for one in found]
+        trusted = shapes if fit.status == "ok" else {}
+        box_check = _check_extent(real, in_real_ids, trusted, kind, scored_boxes)
     checks = {
         "image_size": camera.check_image_size(real, synthetic),
         "intrinsics": camera.check_intrinsics(real, synthetic),
         "classes": names.check_classes(stated, inferred, real.labels if real.is_labelled else None),
-        "box_convention": box_check or _check_extent(real, classes, found, kind),
+        "box_convention": box_check,
         "channel_order": channels.check_grey(_saturations(real), _saturations(synthetic))
         or swap
         or channels.check_by_color(_tints(real, shared), _tints(synthetic, synthetic_parts)),
         "object_scale": camera.check_scale(shared, synthetic_parts),
-        "projection": projection.check_projection(real, shapes, unit),
+        "projection": fit,
     }
     if not real.is_labelled and (scale := checks["object_scale"]).status != "unchecked":
         caveat = " This rests on detections, which favour the sizes that the detector knows."
@@ -104,7 +110,7 @@ def _mend_boxes(
 ) -> tuple[ImageSet, Check | None]:
     """Judge the boxes' format by projected models, else by detections, else by their numbers."""
     stored = [boxes.stored_boxes(truth) for truth in real.labels]
-    references = [[projection.projected_boxes(item, shapes) for item in real]] if shapes else []
+    references = [[projection.project_parts(item, shapes).boxes for item in real]] if shapes else []
     if found is not None:
         references.append(boxes.likeliest_boxes(real.labels, found))
     verdicts = (boxes.find_format(real, stored, reference) for reference in (*references, None))
@@ -115,17 +121,26 @@ def _mend_boxes(
 
 
 def _check_extent(
-    real: ImageSet, classes: ClassMatch, found: Sequence[Detections] | None, learnt: str
+    real: ImageSet,
+    found: Sequence[Detections] | None,
+    shapes: Mapping[int, projection.Shape],
+    learnt: str,
+    scored: str,
 ) -> Check:
+    """`found` carries real class ids, and `shapes` is empty unless the models fit the photos."""
     if not real.is_labelled:
         return Check("unchecked", "The real set has no labels.")
+    verdict = None
     if real.has_amodal_boxes:
-        return boxes.check_extent([], [], learnt, "amodal")
-    if found is None:
-        return Check("unchecked", "The boxes' numbers look plausible; a detector would tell more.")
-    return boxes.check_extent(
-        real.labels, [one.renumber(classes.ids) for one in found], learnt, None
-    )
+        if shapes and scored == "amodal":
+            projected = [projection.project_parts(item, shapes) for item in real]
+            verdict = boxes.infer_extent(real.labels, projected, "amodal", "projected boxes")
+        verdict = verdict or (scored, "as the layout states")
+    elif found is not None:
+        verdict = boxes.infer_extent(real.labels, found, learnt, "detections")
+    if verdict is None:
+        return Check("unchecked", "The numbers look plausible; telling more takes detections.")
+    return boxes.check_extent(learnt, *verdict)
 
 
 class _SwapProbe:
