@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -160,3 +161,13 @@ def test_a_cut_shard_is_an_error_without_a_workers_traceback(one_shard, tmp_path
     shard.write_bytes(shard.read_bytes()[:20_000])
     with pytest.raises(SimrealError, match=r"^\S+shard-000000.tar: truncated"):
         items(ShardLoader(shard.parent, workers=1))
+
+
+def test_the_example_in_the_docs_runs(one_shard, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "loader.md").read_text(encoding="utf-8")
+    example = page.split("```python\n")[1].split("```")[0]
+    import_albumentations()
+    names = {}
+    exec(example.replace('"out/bin_pick"', repr(str(one_shard))), names)
+    assert len(names["boxes"]) == len(names["labels"]) > 0
+    assert "disc" in capsys.readouterr().out

@@ -1,5 +1,6 @@
 """Batches made in worker processes, in order, and their way into torch."""
 
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -30,7 +31,7 @@ def map_in_workers(
         sampler=numbers,
         num_workers=workers,
         collate_fn=_unchanged,
-        worker_init_fn=_use_one_thread,
+        worker_init_fn=_prepare_worker,
         prefetch_factor=max(2, -(-ahead // workers)),
         generator=torch.Generator(),  # or each pass would advance the caller's random state
     )
@@ -67,5 +68,7 @@ def _unchanged(value: T) -> T:
     return value
 
 
-def _use_one_thread(worker: int) -> None:
+def _prepare_worker(worker: int) -> None:
     cv2.setNumThreads(0)
+    # Ctrl-C reaches the whole process group, and the parent decides when work ends.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

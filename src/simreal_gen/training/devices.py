@@ -27,6 +27,14 @@ class Runtime:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
+    def any_rank(self, flag: bool) -> bool:
+        """Whether the flag is set on some rank. All ranks must ask."""
+        if self.ranks == 1:
+            return flag
+        votes = torch.tensor([int(flag)], device=self.device)
+        distributed.all_reduce(votes)
+        return bool(votes.item())
+
     @property
     def default_workers(self) -> int:
         """On a few cores, a loader process only makes torch's threads wait for each other."""

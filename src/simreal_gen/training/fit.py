@@ -1,7 +1,8 @@
 """One training from shards: started or resumed, validated and saved."""
 
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -46,10 +47,10 @@ def fit(settings: Training, data: Path, out: Path) -> ModelInfo | None:
             folder.restore(trainer)
         stream = make_stream(settings, info, index, trainer.detector, runtime)
         workers = runtime.default_workers if settings.workers is None else settings.workers
-        steps = trainer.run(stream.batches(trainer.step, settings.steps, workers))
+        batches = stream.batches(trainer.step, settings.steps, workers)
+        steps = stack.enter_context(closing(_until_stopped(trainer.run(batches), runtime)))
         if runtime.rank:
-            for _ in steps:
-                pass
+            deque(steps, maxlen=0)
             return None
         say(_announcement(settings, info, runtime, trainer.step))
         held_out = ShardIndex(data, "validation", settings.holdout_every)
@@ -86,6 +87,17 @@ def make_stream(
     )
 
 
+def _until_stopped(
+    steps: Iterator[dict[str, float]], runtime: Runtime
+) -> Generator[dict[str, float], None, None]:
+    """After a signal to any rank, all ranks end at the same step."""
+    with deferred_stop() as stop:
+        for losses in steps:
+            yield losses
+            if runtime.any_rank(stop.is_set()):
+                return
+
+
 def _lead(
     steps: Iterator[dict[str, float]],
     trainer: Trainer,
@@ -99,18 +111,18 @@ def _lead(
     interval = max(-(-total // _VALIDATIONS), _MIN_STEPS_TO_VALIDATE)
     saved_at = time.monotonic()
     progress = Progress(folder.curves, trainer.step, total, crops_per_step)
-    with closing(progress), deferred_stop() as stop:
+    with closing(progress):
         for losses in steps:
             progress.record(trainer.step, losses)
-            if stop.is_set():
-                folder.save(trainer)
-                say(f"Stopped after step {trainer.step}. The same command goes on from there.")
-                raise KeyboardInterrupt
             if trainer.step % interval == 0 and trainer.step < total:
                 _validate(trainer, info, folder, held_out, _INTERIM_IMAGES)
-            if time.monotonic() - saved_at >= _CHECKPOINT_EVERY_S or trainer.step == total:
+            if time.monotonic() - saved_at >= _CHECKPOINT_EVERY_S:
                 folder.save(trainer)
                 saved_at = time.monotonic()
+    folder.save(trainer)
+    if trainer.step < total:
+        say(f"Stopped after step {trainer.step}. The same command goes on from there.")
+        raise KeyboardInterrupt
     scores = _validate(trainer, info, folder, held_out, _FINAL_IMAGES)
     folder.save_curves()
     info = info.model_copy(update={"validation": scores})

@@ -66,6 +66,9 @@ class TorchvisionDetector(Detector):
         if self._one_stage:
             # From torchvision's 0, half of the distances start in the dead half of their ReLU.
             nn.init.ones_(self.model.head.regression_head.bbox_reg.bias)
+        # torchvision decodes boxes in its heads' number format; bfloat16 would step by 2 px.
+        for name in ["head"] if self._one_stage else ["rpn.head", "roi_heads.box_predictor"]:
+            self.model.get_submodule(name).register_forward_hook(_to_float32)
         self.collate = partial(_collate, first_label=self._first_label, masks=arch == "mask_rcnn")
 
     @property
@@ -88,6 +91,14 @@ class TorchvisionDetector(Detector):
         found = self.model(list(to_input(image[None])))[0]
         masks = found["masks"][:, 0] if "masks" in found else None
         return Found(found["boxes"], found["scores"], found["labels"] - self._first_label, masks)
+
+
+def _to_float32(module: nn.Module, inputs: Any, output: Any) -> Any:
+    if isinstance(output, Tensor):
+        return output.float()
+    if isinstance(output, dict):
+        return {key: value.float() for key, value in output.items()}
+    return type(output)(_to_float32(module, inputs, item) for item in output)
 
 
 def _collate(crops: Sequence[Crop], first_label: int, masks: bool) -> Batch:
