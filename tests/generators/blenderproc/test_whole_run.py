@@ -37,7 +37,7 @@ def test_rows_22_and_24_a_run_outlives_a_hang_and_resumes_after_a_kill(tmp_path)
         "shard_size": 2,
         "workers": 1,
         "render.samples": 2,
-        "render.timeout_s": 12,
+        "render.timeout_s": 10,
     }
     command = [sys.executable, "-m", "simreal_gen", "run", "backend=blenderproc", f"out={out}"]
     command += [f"{key}={value}" for key, value in keys.items()]
@@ -69,6 +69,6 @@ def test_rows_22_and_24_a_run_outlives_a_hang_and_resumes_after_a_kill(tmp_path)
     assert [name for name, _ in made if name.endswith(".gt.json")] == expected
 
     simreal_gen.run(**keys, n=count, out=tmp_path / "traced")
-    traced, labels = dict(members(tmp_path / "traced")), ("gt.json", "gt_info.json", "mask.json")
+    traced, labels = dict(members(tmp_path / "traced")), ("gt.json", "mask.json", "mask_visib.json")
     assert all(data == traced[name] for name, data in made if name.endswith(labels))
     assert all(data != traced[name] for name, data in made if name.endswith("rgb.jpg"))

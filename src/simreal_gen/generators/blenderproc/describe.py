@@ -66,15 +66,15 @@ def _material(instance: Instance, shelf: Shelf) -> dict[str, Any]:
     is_worn = material.dirt > 0 or material.scratches > 0
 
     def image(texture: Texture | None, space: str) -> str | None:
-        return texture and _image(f"{space} {texture.key}", texture.pixels, shelf)
+        return _image(f"{space} {texture.key}", texture.pixels, shelf) if texture else None
 
     return {
         **{name: _plain(getattr(material, name)) for name in _MATERIAL_NUMBERS},
         "vertex_colors": bool(material.mesh_color) and mesh.colors is not None,
         "mesh_map": image(mesh.texture if material.mesh_color else None, "srgb"),
-        "color_map": image(surface and surface.color, "srgb"),
-        "roughness_map": image(surface and surface.roughness, "linear"),
-        "normal_map": image(surface and surface.normal, "linear"),
+        "color_map": image(surface.color if surface else None, "srgb"),
+        "roughness_map": image(surface.roughness if surface else None, "linear"),
+        "normal_map": image(surface.normal if surface else None, "linear"),
         "wear_map": image(material.wear if is_worn else None, "linear"),
         "dirt_roughness": DIRT_ROUGHNESS,
         "scratch_color": SCRATCH_COLOR,

@@ -53,7 +53,7 @@ def _disc(radius_m: float, sides: int = 32) -> Mesh:
 
 
 def _centroid(weights: Array, near: Array) -> Array:
-    rows, columns = np.indices(weights.shape)
+    rows, columns = np.mgrid[: weights.shape[0], : weights.shape[1]]
     window = np.hypot(columns - near[0], rows - near[1]) <= _WINDOW_PX
     total = weights[window].sum()
     if not total > 1:  # no marker here

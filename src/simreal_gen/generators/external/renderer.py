@@ -17,7 +17,9 @@ from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.scene.scene import Scene
 
 ATTEMPTS = 3
-LEAST_ID_AGREEMENT = 0.9
+# Parts are judged apart, as a table can fill nearly all of the image. The rest is judged leniently,
+# as renderers may differ on which of two sheets in one plane is on top.
+LEAST_ID_AGREEMENT = {"image": 0.5, "parts": 0.9}
 # Fewer pixels than this can differ between two honest samplings of one view.
 LEAST_JUDGED_PX = 16
 
@@ -117,10 +119,12 @@ def check_ids(rendered: Array, labelled: Array, scene: Scene) -> None:
     as_float, window = labelled.astype(np.float32), np.ones((3, 3), np.uint8)
     interior = cv2.erode(as_float, window) == cv2.dilate(as_float, window)
     is_part = np.array([False, *(instance.obj_id > 0 for instance in scene.instances)])
-    # Parts are judged apart, as a table can fill nearly all of the image.
     for what, judged in (("image", interior), ("parts", interior & is_part[labelled])):
         agrees = rendered[judged] == labelled[judged]
-        if np.count_nonzero(~agrees) >= LEAST_JUDGED_PX and agrees.mean() < LEAST_ID_AGREEMENT:
+        if (
+            np.count_nonzero(~agrees) >= LEAST_JUDGED_PX
+            and agrees.mean() < LEAST_ID_AGREEMENT[what]
+        ):
             raise ChildFailure(
                 f"its id map matched the labels on only {agrees.mean():.0%} of the {what}"
             )

@@ -5,8 +5,8 @@ import math
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
-from PIL import Image
 from pxr import Gf, Sdf, UsdGeom, UsdShade, Vt
 
 from simreal_gen.core.arrays import Array
@@ -77,7 +77,8 @@ class _Network:
         key = f"image {pixels.shape} {hashlib.sha256(pixels.tobytes()).hexdigest()}"
 
         def write(path: Path) -> None:
-            Image.fromarray(pixels).save(path, compress_level=1)
+            stored = pixels if pixels.ndim == 2 else pixels[..., ::-1]
+            path.write_bytes(cv2.imencode(".png", stored)[1].tobytes())
 
         shader = self._shader(name, "UsdUVTexture")
         shader.CreateInput("file", _TYPES.Asset).Set("./" + self._shelf.put(key, ".png", write))

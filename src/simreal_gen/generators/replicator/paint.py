@@ -12,6 +12,7 @@ from simreal_gen.scene.material import DIRT_ROUGHNESS, SCRATCH_COLOR, SCRATCH_RO
 from simreal_gen.scene.mesh import Mesh, Texture
 
 MAX_SIZE_PX = 2048
+_ROW = 1024
 _LEVELS = np.arange(256, dtype=np.float32) / 255
 _LINEAR = np.where(_LEVELS > 0.04045, ((_LEVELS + 0.055) / 1.055) ** 2.4, _LEVELS / 12.92)
 
@@ -60,7 +61,7 @@ def paint(material: Material, mesh_color: Array, box_uv_m: Array) -> Paint:
         dirt, scratches = material.dirt * wear[..., :1], material.scratches * wear[..., 1:2]
         color += scratches * (SCRATCH_COLOR - color)
         roughness += scratches * (SCRATCH_ROUGHNESS - roughness)
-        color += dirt * (material.dirt_color - color)
+        color += dirt * (np.array(material.dirt_color, np.float32) - color)
         roughness += dirt * (DIRT_ROUGHNESS - roughness)
         metallic *= 1 - dirt
     return Paint(color, roughness[..., 0], metallic[..., 0])
@@ -110,13 +111,17 @@ def sample(texture: Texture, uv: Array, srgb: bool = False) -> Array:
     """(..., channels), linear: a bilinear look-up that repeats."""
     height, width = texture.pixels.shape[:2]
     values = (_LINEAR if srgb else _LEVELS)[texture.pixels].reshape(height, width, -1)
-    at = np.stack([(1 - uv[..., 1]) * height - 0.5, uv[..., 0] * width - 0.5])
-    planes = values.transpose(2, 0, 1)
-    return np.stack([ndimage.map_coordinates(p, at, order=1, mode="grid-wrap") for p in planes], -1)
+    # OpenCV takes no map with a side over 32766, so the points are laid out in rows.
+    count = uv.size // 2
+    at = np.zeros((2, -(-count // _ROW), _ROW), np.float32)
+    for plane, turns, size in zip(at, (uv[..., 0], -uv[..., 1]), (width, height), strict=True):
+        plane.reshape(-1)[:count] = ((turns - np.floor(turns)) * size - 0.5).ravel()
+    found = cv2.remap(values, at[0], at[1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+    return found.reshape(-1, values.shape[2])[:count].reshape(*uv.shape[:-1], -1)
 
 
 def to_bytes(values: Array, srgb: bool = False) -> Array:
-    values = values.clip(0, 1)
+    values = values.clip(0, 1).astype(np.float32, copy=False)
     if srgb:
         values = np.where(values > 0.0031308, 1.055 * values ** (1 / 2.4) - 0.055, 12.92 * values)
     return np.rint(values * 255).astype(np.uint8)

@@ -24,7 +24,7 @@ Isaac Sim needs an NVIDIA RTX card, Linux, and an environment of its own:
   1. python3.12 -m venv ~/isaac
   2. ~/isaac/bin/pip install "isaacsim[all,extscache]" with NVIDIA's package index, as shown at
      https://docs.isaacsim.omniverse.nvidia.com/latest/installation/install_python.html
-  3. Run ~/isaac/bin/isaacsim once, read NVIDIA's licence, and accept it if you agree.
+  3. ~/isaac/bin/python -c "import isaacsim" asks once for consent to NVIDIA's licence.
   4. In simreal-gen's own environment and folder: pip install ".[replicator]"
   5. simreal-gen doctor backend=replicator render.python=~/isaac/bin/python
 For a binary installation, render.python is its python.sh."""

@@ -35,6 +35,8 @@ class IsaacWorker:
         self._names_used = 0
         self._root: str | None = None
         self._product: Any = None
+        self._color: Any = None
+        self._segments: Any = None
         self._size: list[int] | None = None
 
     def start(self, samples: int, bounces: int) -> None:
