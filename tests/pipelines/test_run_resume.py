@@ -88,7 +88,7 @@ def test_a_signal_keeps_finished_shards_a_manifest_and_a_gallery(reference, tmp_
         family = runs.descendants(driver)
         os.killpg(driver.pid, number)
         said = driver.communicate(timeout=runs.PATIENCE_S)[1]
-    assert driver.returncode == 128 + number
+    assert driver.returncode == 128 + number, said
     assert "The same command goes on" in said and "Traceback" not in said
     runs.wait_for(lambda: all(map(runs.is_gone, family)))
     with pytest.raises(SimrealError, match=r"unfinished: \d+ of 10,000,000 images, all sound"):

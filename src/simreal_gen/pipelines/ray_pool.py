@@ -32,6 +32,7 @@ class _Slot:
     results: Any = ()  # object references; the driver reads only the first
     waited_s: float = 0.0
     failed_starts: int = 0
+    failure: Outcome | None = None
 
 
 @contextmanager
@@ -112,12 +113,16 @@ class RayPool:
 
     def poll(self, timeout_s: float) -> list[Outcome]:
         """The calls that ended. A worker's `SimrealError` is raised here."""
+        # Not when they fail: if a signal ended them, it ended Ray too, and no poll follows.
+        for index, slot in enumerate(self._slots):
+            if slot.failure:
+                self._replace(index, slot.failure)
         waiting = [slot.results[0] for slot in self._slots if slot.call]
         ray.wait(waiting, timeout=timeout_s)
         ready = set(ray.wait(waiting, num_returns=len(waiting), timeout=0)[0]) if waiting else ()
         before, self._polled_at = self._polled_at, time.monotonic()
         outcomes = []
-        for index, slot in enumerate(self._slots):
+        for slot in self._slots:
             if slot.call is None:
                 continue
             slot.waited_s += min(self._polled_at - before, _LONGEST_TICK_S)
@@ -128,9 +133,10 @@ class RayPool:
                 outcome = Outcome(slot.call, fault=f"no answer in {slot.call.deadline_s:.0f} s")
             else:
                 continue
-            slot.call, slot.results = None, ()
             if outcome.fault:
-                self._replace(index, outcome)
+                slot.failure = outcome
+            else:
+                slot.call, slot.results = None, ()
             if outcome.call is not self._start:
                 outcomes.append(outcome)
         return outcomes
@@ -141,7 +147,7 @@ class RayPool:
         except RayTaskError as error:
             if isinstance(error.cause, SimrealError):
                 raise SimrealError(str(error.cause)) from None
-            return Outcome(call, fault=repr(error.cause), details=error.traceback_str)
+            return Outcome(call, fault=repr(error.cause), details=str(error))
         except RayError as error:
             fault = "its worker died, perhaps for lack of memory"
             return Outcome(call, fault=fault, details=str(error))

@@ -17,7 +17,7 @@ from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_ke
 from simreal_gen.pipelines.run_folder import RunFolder, earlier_set, open_folder, require_same
 from simreal_gen.pipelines.run_kernels import compile_kernels
 from simreal_gen.pipelines.run_plan import MAX_JOB_VIEWS, Plan
-from simreal_gen.pipelines.run_progress import Progress, format_duration, format_size
+from simreal_gen.pipelines.run_progress import Progress, counted, format_duration, format_size
 from simreal_gen.pipelines.run_schedule import Pool, Scheduler, jobs_under_way
 from simreal_gen.pipelines.run_signals import Interrupted, StopRequest, stop_request
 from simreal_gen.randomizers.compose import SceneDrawer
@@ -49,7 +49,7 @@ class RunResult:
         redrawn = f" Scenes drawn again: {self.redrawn_scenes:,}." if self.redrawn_scenes else ""
         gallery = f"\nGallery: {self.out / 'preview.html'}" if self.images else ""
         return (
-            f"{self.out} holds {self.images:,} images in {self.shards:,} shards "
+            f"{self.out} holds {counted(self.images, 'image')} in {counted(self.shards, 'shard')} "
             f"({format_size(self.size_bytes)}), after {format_duration(self.seconds)}."
             f"{redrawn}{gallery}"
         )

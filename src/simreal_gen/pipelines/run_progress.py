@@ -31,6 +31,10 @@ def format_size(size_bytes: float) -> str:
     return f"{size_bytes / scale:,.1f} {unit}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def format_duration(seconds: float) -> str:
     for scale, unit in ((86400, "days"), (3600, "h"), (60, "min")):
         if seconds >= 2 * scale:
@@ -75,7 +79,7 @@ class Progress:
     def begin(self, total: int, missing: int, workers: int, folder: Path) -> None:
         self._total, self._missing, self._workers, self._folder = total, missing, workers, folder
         self._began_at = self._last_line_at = time.monotonic()
-        self.say(f"Making {missing:,} images in {folder} on {workers} worker{'s' * (workers > 1)}.")
+        self.say(f"Making {counted(missing, 'image')} in {folder} on {counted(workers, 'worker')}.")
         if sys.stderr is not None and sys.stderr.isatty():
             self._bar = tqdm(
                 total=total, initial=total - missing, unit="image", smoothing=0.05, leave=False

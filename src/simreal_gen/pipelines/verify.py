@@ -13,6 +13,7 @@ from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import usable_cores
 from simreal_gen.core.section import Section
+from simreal_gen.pipelines.run_progress import counted
 
 
 class VerifyConfig(Section):
@@ -26,7 +27,8 @@ class VerifyResult:
     shards: int
 
     def __str__(self) -> str:
-        return f"{self.data} is whole: {self.images:,} images in {self.shards:,} shards."
+        images, shards = counted(self.images, "image"), counted(self.shards, "shard")
+        return f"{self.data} is whole: {images} in {shards}."
 
 
 def verify(**keys: Any) -> VerifyResult:
