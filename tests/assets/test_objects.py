@@ -7,7 +7,8 @@ import pytest
 from simreal_gen.assets import library
 from simreal_gen.assets.library import AssetConfig, AssetLibrary, prepare_assets
 from simreal_gen.core.errors import SimrealError
-from tests.assets.mesh_files import write_box, write_textured_square
+from simreal_gen.datasets.manifest import Manifest, write_manifest
+from tests.assets.mesh_files import quadrants, write_box, write_textured_square
 
 
 def prepare(notes=None, **keys):
@@ -47,6 +48,37 @@ def test_a_part_in_two_formats_is_one_class_and_step_gets_a_note(tmp_path):
     assert any("using A.ply" in note for note in notes)
     with pytest.raises(SimrealError, match=r"b\.STEP is in a format that is not read.*STL"):
         prepare(objects=tmp_path / "b.STEP")
+
+
+def test_a_set_written_among_the_users_files_adds_no_assets(tmp_path):
+    write_boxes(tmp_path, "lid.stl", "vendor/pin.stl", "$RECYCLE.BIN/old.stl")
+    (tmp_path / "vendor/manifest.json").write_text('{"name": "pins"}')
+    quadrants().save(tmp_path / "bench.png")
+    keys = {"objects": tmp_path, "unit": "mm", "textures": tmp_path}
+    before = prepare(**keys)
+    assert before.classes == {1: "lid", 2: "pin"}
+    models = write_boxes(tmp_path / "out/bin_pick/models", "obj_000001.ply")
+    quadrants().save(models / "obj_000001.png")
+    manifest = Manifest(generator_version="1", n=1, views=1, shard_size=1, classes=())
+    write_manifest(models.parent, manifest)
+    assert prepare(**keys).hashes == before.hashes
+    for named in (models, models.parent):
+        assert prepare(objects=named, unit="mm").classes == {1: "obj_000001"}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "size", "warns"),
+    [
+        ("backup/lid", "cap", (20, 30, 60), True),
+        ("models/obj_000001", "models_eval/obj_000001", (20, 30, 61), True),
+        ("a/lid", "b/lid", (20, 30, 61), False),
+    ],
+)
+def test_one_part_under_two_names_gets_a_warning(tmp_path, first, second, size, warns):
+    write_box(tmp_path / f"{first}.ply", (20, 30, 60))
+    write_box(tmp_path / f"{second}.ply", size)
+    assert len(prepare(notes := [], objects=tmp_path, unit="mm").classes) == 2
+    assert any("seem to be one part" in note for note in notes) == warns
 
 
 def test_a_missing_or_empty_folder_names_its_key(tmp_path):

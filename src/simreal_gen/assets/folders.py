@@ -8,7 +8,7 @@ from pathlib import Path
 
 from simreal_gen.assets.meshes import FORMAT_NAMES, SUFFIXES
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import is_litter
+from simreal_gen.core.files import is_generated_set, is_litter
 
 MAX_DEPTH = 8
 MAX_ENTRIES = 200_000
@@ -69,8 +69,8 @@ def _walk(root: Path, key: str) -> Iterator[Path]:
                 continue
             if not child.is_dir():
                 yield child
-            elif child.resolve() not in seen:  # links may form a loop
-                seen.add(child.resolve())
+            elif child.resolve() not in seen and not is_generated_set(child):
+                seen.add(child.resolve())  # links may form a loop
                 pending.append((child, depth + 1))
 
 

@@ -12,9 +12,9 @@ from PIL import Image, ImageOps
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import is_generated_set, is_litter
 
 MAX_PIXELS = 16384 * 8192
-_LITTER = ("__macosx", "@eadir", "$recycle.bin")
 
 
 def find_images(key: str, location: str, suffixes: Collection[str]) -> dict[str, Path]:
@@ -42,11 +42,11 @@ def find_images(key: str, location: str, suffixes: Collection[str]) -> dict[str,
 def _walk(folder: Path, seen: set[str]) -> Iterator[Path]:
     seen.add(os.path.realpath(folder))  # links may form a loop
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name.lower() in _LITTER:
+        if path.name.startswith(".") or is_litter(path.name):
             continue
         if path.is_file():
             yield path
-        elif path.is_dir() and os.path.realpath(path) not in seen:
+        elif path.is_dir() and os.path.realpath(path) not in seen and not is_generated_set(path):
             yield from _walk(path, seen)
 
 

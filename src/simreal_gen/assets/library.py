@@ -8,7 +8,7 @@ from typing import overload
 from pydantic import Field
 
 from simreal_gen.assets.builtin.catalog import builtin_parts, builtin_shapes
-from simreal_gen.assets.classes import assign_ids
+from simreal_gen.assets.classes import assign_ids, bop_number
 from simreal_gen.assets.looks import LookIndex, LookLibrary, prepare_looks
 from simreal_gen.assets.objects import PartFile, open_distractors, open_objects
 from simreal_gen.assets.part import Part
@@ -68,6 +68,7 @@ def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetI
         }
     else:
         objects = {part.name: part for part in open_objects(config.objects, config.unit, report)}
+        _warn_of_twins(objects, report)
         hashes = {
             name: content_key(p.file.key, p.unit, p.symmetries) for name, p in objects.items()
         }
@@ -85,6 +86,22 @@ def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetI
     looks = prepare_looks(config.textures, config.hdris, report)
     classes = dict(sorted((obj_id, name) for name, obj_id in ids.items()))
     return AssetIndex(classes, objects, tuple(distractors), looks, hashes | looks.hashes)
+
+
+def _warn_of_twins(objects: dict[str, PartFile], report: Callable[[str], None]) -> None:
+    """A backup folder, or BOP's models_eval beside models, gives one part two classes."""
+    first_names: dict[str | int, str] = {}
+    twins = []
+    for name, part in objects.items():
+        marks = filter(None, (part.file.key, bop_number(part.file.path.stem)))
+        if earlier := {first_names.setdefault(mark, name) for mark in marks} - {name}:
+            twins.append(f"{min(earlier)} and {name}")
+    if twins:
+        more = f", as do {len(twins) - 1} more pairs" if len(twins) > 1 else ""
+        report(
+            f"Warning: objects: {twins[0]} seem to be one part but get two classes{more}. "
+            "Name a folder that holds each part once."
+        )
 
 
 def _without_objects(

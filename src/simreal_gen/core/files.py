@@ -62,5 +62,15 @@ def sha256_of(path: Path) -> str:
 
 def is_litter(name: str) -> bool:
     """Whether a file manager or a file system made this entry by itself."""
-    litter = (".ds_store", "thumbs.db", "desktop.ini", "lost+found", "__macosx")
+    litter: tuple[str, ...] = (".ds_store", "thumbs.db", "desktop.ini", "lost+found", "__macosx")
+    litter += ("@eadir", "$recycle.bin")
     return name.startswith("._") or name.lower() in litter
+
+
+def is_generated_set(folder: Path) -> bool:
+    """Whether `run` wrote this folder. Its copies of the parts must not be read as more assets."""
+    try:
+        with open(folder / "manifest.json", "rb") as file:
+            return b'"generator_version"' in file.read(256)
+    except OSError:
+        return False
