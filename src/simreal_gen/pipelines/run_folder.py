@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -56,8 +57,13 @@ def require_same(path: Path, there: Mapping[str, Any], here: Mapping[str, Any]) 
     ]
     if len(keys) > len(lines):
         lines.append(f"  and {len(keys) - len(lines)} more")
-    fix = f"Choose another out=, or continue that set with config={path / CONFIG_NAME}"
+    fix = f"Choose another out=, or continue that set with {keys_to_continue(path)}"
     raise SimrealError("\n".join([f"{path} holds a set that was made differently:", *lines, fix]))
+
+
+def keys_to_continue(path: Path) -> str:
+    """For a shell. The stored config names the folder as it was, and the set may have moved."""
+    return shlex.join([f"config={path / CONFIG_NAME}", f"out={path}"])
 
 
 def _recipe(manifest: Manifest) -> dict[str, Any]:

@@ -35,6 +35,7 @@ def verify(**keys: Any) -> VerifyResult:
     """Check counts, hashes and decoding. Raises `SimrealError`, naming each bad shard."""
     from simreal_gen.datasets.manifest import read_manifest
     from simreal_gen.datasets.verify import shard_fault
+    from simreal_gen.pipelines.run_folder import MODELS_NAME, keys_to_continue
 
     folder = Path(load_config(VerifyConfig, keys).data)
     manifest = read_manifest(folder)
@@ -49,12 +50,14 @@ def verify(**keys: Any) -> VerifyResult:
     listed = {shard.name for shard in manifest.shards}
     strays = sorted(path.name for path in folder.glob("shard-*.tar") if path.name not in listed)
     faults += [f"{name}: the manifest does not list it" for name in strays]
-    if manifest.shards and not (folder / "models" / "models_info.json").is_file():
-        faults.append("models/models_info.json: it is missing; remove what is left of models/")
+    models = ["models_info.json", *(f"obj_{entry.id:06d}.ply" for entry in manifest.classes)]
+    lost = [name for name in models if not (folder / MODELS_NAME / name).is_file()]
+    if manifest.shards and lost:
+        faults.append(f"models/{lost[0]}: it is missing; remove what is left of models/")
     if not manifest.complete:
         sound = "" if faults else ", all sound"
         faults.append(f"the run is unfinished: {manifest.count:,} of {manifest.n:,} images{sound}")
     if faults:
-        fix = f"To make only what is missing or bad: simreal-gen run config={folder}/config.yaml"
+        fix = f"To make only what is missing or bad: simreal-gen run {keys_to_continue(folder)}"
         raise SimrealError("\n  ".join([f"{folder} is not whole:", *faults]) + f"\n{fix}")
     return VerifyResult(folder, manifest.count, len(manifest.shards))
