@@ -11,6 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
@@ -27,7 +28,7 @@ _UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
 def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]:
     """Start Ray, and on leaving stop it and put this process back as it was."""
     import ray
-    from ray._private import node, ray_constants, utils
+    from ray._private import node, ray_constants, services, utils
 
     with ExitStack() as stack:
         root = tempfile.gettempdir()
@@ -44,6 +45,10 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
         # Ray has two handlers for SIGTERM. One exits at once; the other aborts after 3 seconds.
         stack.enter_context(_replaced(utils, "set_sigterm_handler", lambda _: None))
         stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
+        # `timeout` signals a whole process group, and Ray ends a driver whose node has gone. The
+        # kernel still ends these processes when the driver dies.
+        apart = partial(services.ConsolePopen, process_group=0)
+        stack.enter_context(_replaced(services, "ConsolePopen", apart))
         logger = logging.getLogger("ray")
         stack.callback(logger.setLevel, logger.level)
         stack.callback(ray.shutdown, wait_for_processes=True)

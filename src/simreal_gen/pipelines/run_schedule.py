@@ -100,7 +100,7 @@ class Scheduler:
                 self._pool.submit(call)
             for outcome in self._pool.poll(POLL_S):
                 if outcome.fault:
-                    # A signal to the whole process group ends the workers too.
+                    # A service manager's signal reaches the workers too.
                     if not stopping():
                         self._retry(outcome)
                 elif outcome.call.has_payload:
