@@ -40,7 +40,7 @@ _PIP_ADVICE = (
 )
 _LIBRARY_ADVICE = (
     "Blender needs a few system libraries even without a display. On Debian or Ubuntu: apt-get "
-    "install libxrender1 libxxf86vm1 libxfixes3 libxi6 libxkbcommon0 libsm6 libgl1"
+    "install libxrender1 libxxf86vm1 libxfixes3 libxi6 libxkbcommon0 libsm6 libgl1 libgomp1"
 )
 
 
