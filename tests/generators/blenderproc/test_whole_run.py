@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -58,9 +59,10 @@ def test_rows_22_and_24_a_run_outlives_a_hang_and_resumes_after_a_kill(tmp_path)
             before = shards()
             assert wait_for(lambda: shards() > before, 300)
             replacement = blender()
+            folder = Path(replacement.cwd())
         finally:
             driver.kill()
-    assert wait_for(lambda: not is_running(replacement), 10)
+    assert wait_for(lambda: not is_running(replacement) and not folder.exists(), 10)
 
     count = 2 * shards() + 2
     subprocess.run([*command, f"n={count}"], check=True, timeout=600)

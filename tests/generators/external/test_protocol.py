@@ -104,7 +104,8 @@ def test_row_21_a_leaking_child_is_replaced_every_n_scenes(scripted):
 
 
 @pytest.mark.slow
-def test_row_24_nothing_outlives_a_killed_parent(tmp_path):
+@pytest.mark.parametrize("children_too", [False, True], ids=["alone", "as Ray ends a worker"])
+def test_row_24_nothing_outlives_a_killed_parent(tmp_path, children_too):
     code = (
         "import sys, pathlib;"
         "from tests.generators.external.scripted.renderer import ScriptedRenderer;"
@@ -116,9 +117,13 @@ def test_row_24_nothing_outlives_a_killed_parent(tmp_path):
         try:
             assert wait_for(lambda: hung.exists() and hung.read_text(), 180)
             family = psutil.Process(parent.pid).children(recursive=True)
+            if children_too:
+                psutil.Process(parent.pid).suspend()
+                for child in psutil.Process(parent.pid).children():
+                    child.kill()
         finally:
             parent.kill()
-    assert len(family) == 3  # the guard, the child and its own child
+    assert len(family) == 4  # the guard, its deputy, the child and its own child
     assert wait_for(lambda: not any(map(is_running, family)), 10)
     assert not Path(hung.read_text()).exists()
 

@@ -139,7 +139,10 @@ def _read_output(output: IO[bytes], log: deque[str], replies: "queue.SimpleQueue
 def _end_group(owner_pid: int, group: "list[subprocess.Popen[bytes]]", folder: Path) -> None:
     if os.getpid() != owner_pid:  # a fork of the owner is exiting
         return
-    # The guard has not been waited for, so the group's id cannot have been reused.
+    group[0].terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        group[0].wait(10)
+    # The guard has ended the group, unless it was itself killed or had not started yet.
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group[0].pid, signal.SIGKILL)
     for process in group:

@@ -14,10 +14,22 @@ import time
 def main(owner_pid: int, folder: str) -> None:
     # The kernel sends SIGHUP to an orphaned group that has a stopped member.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    while os.getppid() == owner_pid:
+    # An exiting Ray worker kills its direct children, so a deputy watches the guard in turn.
+    guard_pid = os.getpid()
+    deputy_pid = os.fork()
+
+    def end_all(*_: object) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        if deputy_pid:  # reaped here, as a container may have no init to do it
+            os.kill(deputy_pid, signal.SIGKILL)
+            os.waitpid(deputy_pid, 0)
+        os.killpg(0, signal.SIGKILL)
+
+    signal.signal(signal.SIGTERM, end_all)
+    while os.getppid() == (owner_pid if deputy_pid else guard_pid):
         time.sleep(0.25)
-    shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    end_all()
 
 
 if __name__ == "__main__":
