@@ -90,7 +90,7 @@ def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetI
 
 def _warn_of_twins(objects: dict[str, PartFile], report: Callable[[str], None]) -> None:
     """A backup folder, or BOP's models_eval beside models, gives one part two classes."""
-    first_names: dict[str | int, str] = {}
+    first_names: dict[object, str] = {}
     twins = []
     for name, part in objects.items():
         marks = filter(None, (part.file.key, bop_number(part.file.path.stem)))

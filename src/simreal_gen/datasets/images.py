@@ -66,7 +66,7 @@ def encode_png(pixels: Array) -> bytes:
     return b"".join((b"\x89PNG\r\n\x1a\n", *chunks))
 
 
-def _chunk(kind: bytes, data: bytes) -> bytes:
+def _chunk(kind: bytes, data: bytes | bytearray) -> bytes:
     checksum = deflate.crc32(data, deflate.crc32(kind))
     return b"".join((struct.pack(">I", len(data)), kind, data, struct.pack(">I", checksum)))
 
