@@ -48,6 +48,13 @@ def test_a_box_that_passes_at_iou_50_still_costs_ap_as_loose():
     assert types["loose_box"]["ap50_cost"] == 0 and types["loose_box"]["ap_cost"] > 0.2
 
 
+def test_mending_a_wrong_class_gains_what_relabelling_the_detection_gains():
+    failures, before = analyse([([0, 0, 20, 12.5], 0.4, 2), *OTHERS])
+    _, after = analyse([([0, 0, 20, 12.5], 0.4, 1), *OTHERS])
+    cost = failures.summary()["types"]["wrong_class"]["ap_cost"]
+    assert cost == pytest.approx(after.ap - before.ap) and cost > 0
+
+
 def test_without_visibility_overlap_of_boxes_stands_in():
     labels = make_labels([[0, 0, 20, 20], [5, 0, 20, 20], BOXES[1]], [1, 1, 1])
     rows = analyse(OTHERS[:1], labels)[0].summary()["by_occlusion"]

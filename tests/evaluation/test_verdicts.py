@@ -44,10 +44,12 @@ def test_labels_around_visible_pixels_are_told_from_amodal_ones(learnt, drawn):
     amodal = np.array([[100.0 * k, 0, 50, 50] for k in range(120)])
     boxes = {"amodal": amodal, "visible": amodal.copy()}
     boxes["visible"][::3, 2] *= rng.uniform(0.3, 0.9, 40)
-    found = Detections(boxes[learnt] + rng.normal(0, 3, (120, 4)), rng.random(120), np.ones(120))
+    found = Detections(boxes[learnt] + rng.normal(0, 1.5, (120, 4)), rng.random(120), np.ones(120))
     verdict = infer_extent([make_labels(boxes[drawn], [1] * 120)], [found], learnt, "detections")
     assert verdict[0] == drawn
     assert check_extent(learnt, *verdict).status == ("ok" if learnt == drawn else "warning")
+    loose = replace(found, boxes=found.boxes * (1, 1, 0.8, 0.8))
+    assert infer_extent([make_labels(boxes[drawn], [1] * 120)], [loose], learnt, "boxes") is None
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,14 @@ def test_boxes_around_visible_pixels_lead_to_the_training_key(report, tmp_path, 
     assert alarms(result) == {"box_convention": "warning"} and advised(result)[0] == "boxes"
 
 
+def test_poses_show_shifted_class_ids_without_a_detector(report, tmp_path, shots):
+    for shot in shots:
+        shot.ids = [obj_id + 1 for obj_id in shot.ids]
+    result = report(plates.write_bop(tmp_path / "real", shots), None)
+    assert alarms(result) == {"classes": "fault"}
+    assert result["class_map"] == {"1": 2, "2": 3, "3": 4}
+
+
 def test_parts_that_appear_smaller_lead_to_the_camera_distance(report, tmp_path):
     result = report(plates.write_coco(tmp_path / "real", shoot(12, 2, distance_mm=(600, 750))))
     assert alarms(result) == {"object_scale": "fault"} and advised(result) == ["camera.distance_m"]

@@ -45,15 +45,19 @@ class Failures:
         self.hits, self.false, self.counted = matches.hits[0], matches.false[0], matches.counted[0]
         self.classes = np.unique(matches.part_ids[self.counted])
         self.part_boxes = np.concatenate([truth.boxes for truth in labels])
-        self.types, self.targets = self._sort()  # int (T, D); -1 for no mistake, or no part
+        ious, parts = self._nearest_parts()
+        self.other_iou = ious[1]
+        self.types, self.targets = self._sort(
+            ious, parts
+        )  # int (T, D); -1 for no mistake, or no part
         self.found = self._per_part(self.hits, matches.parts)  # bool (T, P)
         near_miss = np.isin(self.types, (WRONG_CLASS, LOOSE_BOX))
         self.missed = self.counted & ~self.found & ~self._per_part(near_miss, self.targets)
         self.baseline = self._class_aps(self.hits, self.false)
         self.threshold = self._best_threshold()
 
-    def _sort(self) -> tuple[Array, Array]:
-        (same_iou, other_iou), (same_part, other_part) = self._nearest_parts()
+    def _sort(self, ious: Array, parts: Array) -> tuple[Array, Array]:
+        (same_iou, other_iou), (same_part, other_part) = ious, parts
         confused = (other_iou >= _FITS) & (other_iou > same_iou)
         rules = [confused, same_iou >= IOU_THRESHOLDS[:, None], same_iou >= _TOUCHES]
         types = np.select(rules, [WRONG_CLASS, DUPLICATE, LOOSE_BOX], BACKGROUND)
@@ -102,7 +106,9 @@ class Failures:
         hits, obj_ids = self.hits.copy(), np.tile(self.matches.obj_ids, (len(mended), 1))
         for t in range(len(mended)) if kind in (WRONG_CLASS, LOOSE_BOX) else ():
             # The best attempt at a part that is still wanted becomes a hit; the others vanish.
-            tries = np.flatnonzero(mended[t] & ~self.found[t, self.targets[t]])
+            # Mending a class does not tighten a box.
+            passes = (self.other_iou >= IOU_THRESHOLDS[t]) | (kind == LOOSE_BOX)
+            tries = np.flatnonzero(mended[t] & passes & ~self.found[t, self.targets[t]])
             best = tries[np.unique(self.targets[t, tries], return_index=True)[1]]
             hits[t, best], obj_ids[t, best] = True, self.matches.part_ids[self.targets[t, best]]
         return self._class_aps(hits, self.false & ~mended, obj_ids) - self.baseline

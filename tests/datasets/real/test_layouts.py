@@ -135,9 +135,10 @@ def test_broken_coco_files_are_explained(tmp_path, change, message):
         open_image_set(tmp_path, labels=True)
 
 
-def test_a_truncated_coco_file_is_an_error_not_an_unlabelled_folder(tmp_path):
+@pytest.mark.parametrize("length", [0, 120])
+def test_a_truncated_coco_file_is_an_error_not_an_unlabelled_folder(tmp_path, length):
     file = WRITERS["coco"](tmp_path) / "annotations.json"
-    file.write_text(file.read_text()[:120])
+    file.write_text(file.read_text()[:length])
     with pytest.raises(SimrealError, match="not valid JSON"):
         open_image_set(tmp_path, labels=None)
 

@@ -30,6 +30,8 @@ def _looks_like_coco(file: Path) -> bool:
     """Tells label files from other JSON without parsing, so that a broken one is reported."""
     if file.suffix.lower() != ".json" or not file.is_file():
         return False
+    if not file.stat().st_size:  # a failed export
+        return any(word in file.name.lower() for word in ("annotations", "instances", "coco"))
     with file.open("rb") as stream:
         head = stream.read(1 << 20).replace(b"\0", b"")  # UTF-16 has a zero beside each letter
     marks = (b'"images"', b'"annotations"', b'"categories"', b'"file_name"')
@@ -57,9 +59,7 @@ def read_coco(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
         notes.append(f"Took {files[0]} of {len(files)} annotation files; name a file for another.")
     content = read_json(file)
     with reading(file, _EXPECTED):
-        classes = {
-            whole(c["id"]): str(c.get("name", c["id"])) for c in content.get("categories", [])
-        }
+        classes = {whole(c["id"]): _class_name(c) for c in content.get("categories", [])}
         images = {whole(image["id"]): image for image in content["images"]}
         if len(images) != len(content["images"]) or not images:
             raise ValueError("image ids repeat" if images else "it lists no images")
@@ -83,6 +83,11 @@ def read_coco(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
     used = {int(i) for item in items if item.labels is not None for i in item.labels.obj_ids}
     classes = {obj_id: str(obj_id) for obj_id in used} | classes
     return ImageSet(path, "coco", items, dict(sorted(classes.items())), notes=notes)
+
+
+def _class_name(category: dict[str, Any]) -> str:
+    name = category.get("name")
+    return ("" if name is None else str(name).strip()) or str(category["id"])
 
 
 def _group(entries: Any, images: dict[int, Any], notes: list[str]) -> dict[int, list[Any]]:

@@ -106,10 +106,11 @@ def infer_extent(
 ) -> tuple[str, str] | None:
     """Whether labels are amodal or visible, and the evidence, from boxes of a known `kind`.
 
-    Loose boxes err both ways; only a surplus in one direction speaks of another convention.
+    Only a surplus of errors in one direction speaks of another convention. None if boxes are
+    too few or too loose to tell.
     """
-    growth = _area_ratios(labels, found)
-    if len(growth) < 20:
+    growth, ious = _paired_boxes(labels, found)
+    if len(growth) < 20 or (ious >= 0.85).mean() < 0.2:
         return None
     larger, smaller = int((growth > 1.4).sum()), int((growth < 1 / 1.4).sum())
     surplus = larger - smaller if kind == "amodal" else smaller - larger
@@ -136,17 +137,16 @@ def check_extent(learnt: str, labelled: str, evidence: str) -> Check:
     return Check("warning", finding, fix, values)
 
 
-def _area_ratios(labels: Sequence[Labels], found: Sequence[Detections]) -> Array:
-    """For each part, the area of its best-scoring detection over its own."""
-    ratios = []
+def _paired_boxes(labels: Sequence[Labels], found: Sequence[Detections]) -> tuple[Array, Array]:
+    """For each part and its best-scoring detection: the ratio of their areas, and their IoU."""
+    ratios, ious = [], []
     for truth, one in zip(labels, found, strict=True):
-        fits = (box_ious(one.boxes, truth.boxes) >= 0.25) & (one.obj_ids[:, None] == truth.obj_ids)
+        overlap = box_ious(one.boxes, truth.boxes)
         # A neighbour's detection says nothing about this part.
-        if fits.size:
-            fits &= box_ious(one.boxes, truth.boxes).argmax(axis=1)[:, None] == np.arange(
-                len(truth)
-            )
+        is_nearest = overlap == overlap.max(axis=1, initial=0, keepdims=True)
+        fits = is_nearest & (overlap >= 0.25) & (one.obj_ids[:, None] == truth.obj_ids)
         for part in np.flatnonzero(fits.any(axis=0) & ~truth.ignore):
             best = np.where(fits[:, part], one.scores, -np.inf).argmax()
             ratios.append(one.boxes[best, 2:].prod() / truth.boxes[part, 2:].prod())
-    return np.array(ratios)
+            ious.append(overlap[best, part])
+    return np.array(ratios), np.array(ious)

@@ -85,8 +85,8 @@ def check_scale(real: Sequence[Labels] | None, synthetic: Sequence[Labels]) -> C
     outside = float(((theirs < low / _SIZE_TOLERANCE) | (theirs > high * _SIZE_TOLERANCE)).mean())
     values = {"ratio": ratio, "outside": outside}
     finding = (
-        f"Real parts appear {ratio:.2f} times as large as generated ones ({np.median(theirs):.0f} "
-        f"px against {np.median(middle):.0f}); {outside:.0%} are outside the generated range."
+        f"Real parts appear {ratio:.2f} times as large as generated ones of their class, "
+        f"and {outside:.0%} are outside the generated range."
     )
     if outside <= 0.2 and 1 / 1.5 < ratio < 1.5:
         return Check("ok", finding, values=values)

@@ -19,7 +19,7 @@ def describe_shift(stated: ClassMatch, inferred: ClassMatch) -> str:
     pairs = (
         f"{stated.own[own]} where the labels say {stated.real[real]}" for own, real in moved.items()
     )
-    return f"{kind}: the detector steadily finds {listing(pairs, 3)}."
+    return f"{kind}: the photos steadily show {listing(pairs, 3)}."
 
 
 def check_classes(

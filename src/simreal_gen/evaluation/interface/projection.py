@@ -1,5 +1,6 @@
 """The generated set's models, placed by the real set's poses: wrong units and frames show here."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +11,14 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, clip_boxes
-from simreal_gen.evaluation.classes import listing
+from simreal_gen.evaluation.classes import ClassMatch, listing
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.findings import Advice, Check, advise
 from simreal_gen.evaluation.matching import box_ious
 
 _UNITS_MM = {"mm": 1.0, "cm": 10.0, "in": 25.4, "m": 1000.0}
 _FITS = 0.7  # median IoU of projected and labelled boxes
+_FITS_WELL = 0.88  # beyond what another part of a similar size reaches
 _INSTANCES = 16  # for each class
 _SURFACE_POINTS = 20_000
 
@@ -93,14 +95,54 @@ def silhouettes(item: ImageItem, shapes: Mapping[int, Shape]) -> Iterator[tuple[
         yield obj_id, cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8)) > 0
 
 
-def _fit_class(instances: list[tuple[ImageItem, Array, Array]], shape: Shape) -> dict[str, float]:
+Instances = list[tuple[ImageItem, Array, Array]]  # image, pose, labelled box
+
+
+def _instances_by_class(real: ImageSet) -> dict[int, Instances]:
+    """A few of each class, evenly spaced."""
+    by_class: dict[int, Instances] = {}
+    for item in real:
+        for obj_id, pose, box in _posed(item):
+            by_class.setdefault(obj_id, []).append((item, pose, box))
+    return {i: own[:: math.ceil(len(own) / _INSTANCES)] for i, own in sorted(by_class.items())}
+
+
+def _median_iou(instances: Instances, points: Array) -> float:
+    ious = [box_ious(_box(item, pose, points), box[None]) for item, pose, box in instances]
+    return float(np.median(ious))
+
+
+def infer_match(
+    current: ClassMatch, real: ImageSet, shapes: Mapping[int, Shape]
+) -> ClassMatch | None:
+    """Another match, if several classes plainly fit other models than their own.
+
+    `shapes` are by the generated set's ids.
+    """
+    ids, partners = {}, {real_id: own for own, real_id in current.ids.items() if own in shapes}
+    for real_id, instances in _instances_by_class(real).items():
+        own = partners.get(real_id)
+        if own is None or _median_iou(instances, shapes[own].corners) < _FITS_WELL:
+            fits = {
+                i: _median_iou(instances, shapes[i].corners) for i in current.own if i in shapes
+            }
+            close = [i for i, iou in fits.items() if iou >= _FITS_WELL]
+            own = close[0] if len(close) == 1 else None
+        if own in ids:
+            return None
+        if own is not None:
+            ids[own] = real_id
+    if sum(current.ids.get(own) != real_id for own, real_id in ids.items()) < 2:
+        return None
+    kept = {own: real_id for own, real_id in current.ids.items() if real_id not in ids.values()}
+    return ClassMatch(current.own, current.real, dict(sorted((kept | ids).items())))
+
+
+def _fit_class(instances: Instances, shape: Shape) -> dict[str, float]:
     """How well the model fits as it is, and how many times too large it is if a scale mends it."""
 
     def iou(too_large: float) -> float:
-        points = shape.corners / too_large
-        return float(
-            np.median([box_ious(_box(i, pose, points), box[None]) for i, pose, box in instances])
-        )
+        return _median_iou(instances, shape.corners / too_large)
 
     fit = {"iou": iou(1), "too_large": 1.0}
     if fit["iou"] < _FITS:
@@ -108,21 +150,18 @@ def _fit_class(instances: list[tuple[ImageItem, Array, Array]], shape: Shape) ->
         best = max(slips, key=iou)
         if iou(best) < _FITS:
             best = max(np.geomspace(1 / 8, 8, 61).tolist(), key=iou)
-        fit["too_large"] = best if iou(best) >= _FITS else 1.0
+        fit["too_large"] = best if iou(best) >= max(_FITS, fit["iou"] + 0.15) else 1.0
     return fit
 
 
 def check_projection(real: ImageSet, shapes: Mapping[int, Shape], unit: str | None) -> Check:
     """`shapes` are by real class id. `unit` is the key that the set was generated with."""
-    by_class: dict[int, list[tuple[ImageItem, Array, Array]]] = {}
-    for item in real:
-        for obj_id, pose, box in _posed(item):
-            by_class.setdefault(obj_id, []).append((item, pose, box))
+    by_class = _instances_by_class(real)
     if not by_class:
         return Check("unchecked", "The real set has no poses, so a wrong unit cannot be seen.")
     fits = {
-        obj_id: _fit_class(instances[:: -(-len(instances) // _INSTANCES)], shapes[obj_id])
-        for obj_id, instances in sorted(by_class.items())
+        obj_id: _fit_class(instances, shapes[obj_id])
+        for obj_id, instances in by_class.items()
         if obj_id in shapes
     }
     if not fits:

@@ -63,6 +63,8 @@ def check_interface(
     inferred = None
     if real.is_labelled and found is not None and not (swap and swap.status == "fault"):
         inferred = infer_match(stated, real.labels, found)
+    if shapes and not inferred:
+        inferred = projection.infer_match(stated, real, shapes)
     classes = inferred or stated
     swap = probe.verdict(classes) if probe and inferred else swap
 
@@ -139,7 +141,11 @@ def _check_extent(
     elif found is not None:
         verdict = boxes.infer_extent(real.labels, found, learnt, "detections")
     if verdict is None:
-        return Check("unchecked", "The numbers look plausible; telling more takes detections.")
+        return Check(
+            "unchecked",
+            "The numbers are plausible. Telling amodal from visible boxes takes poses, or a "
+            "detector with tight boxes.",
+        )
     return boxes.check_extent(learnt, *verdict)
 
 
