@@ -1,5 +1,6 @@
 """What a run tells its user: messages, an early estimate and progress, also kept in a log."""
 
+import os
 import shutil
 import statistics
 import sys
@@ -42,6 +43,14 @@ def format_duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def _has_room_for_a_bar() -> bool:
+    """A terminal that states no size, as in some containers, would show none."""
+    try:
+        return os.get_terminal_size(sys.stderr.fileno()).columns > 0
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
 class Progress:
     """Writes to standard error: a bar on a terminal, plain lines elsewhere."""
 
@@ -80,7 +89,7 @@ class Progress:
         self._total, self._missing, self._workers, self._folder = total, missing, workers, folder
         self._began_at = self._last_line_at = time.monotonic()
         self.say(f"Making {counted(missing, 'image')} in {folder} on {counted(workers, 'worker')}.")
-        if sys.stderr is not None and sys.stderr.isatty():
+        if _has_room_for_a_bar():
             self._bar = tqdm(
                 total=total, initial=total - missing, unit="image", smoothing=0.05, leave=False
             )
