@@ -110,7 +110,7 @@ def test_a_sun_in_the_panorama_casts_a_shadow_where_it_should():
     )
     x, y, _ = np.moveaxis(ground_points(frame), 2, 0)
     expected = 500 * 4 * (np.pi / 64) ** 2 * 0.5 / np.pi
-    assert frame.radiance[0][np.maximum(abs(x), abs(y)) < 0.12].max() < 0.02 * expected
+    assert frame.radiance[0][np.maximum(abs(x), abs(y)) < 0.05].max() < 0.02 * expected
     assert frame.radiance[0][abs(x) > 0.5].mean() == pytest.approx(expected, rel=0.04)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline
-from simreal_gen.core.simd.maths import broadcast, dot, mix, normalize
+from simreal_gen.core.simd.maths import broadcast, clamp, dot, mix, normalize
 from simreal_gen.core.simd.types import Floats, Mask, Vec3, sqrt, vec3, where
 from simreal_gen.generators.embree import Tracer
 from simreal_gen.generators.packets import SCATTERED, occluded
@@ -84,7 +84,15 @@ def _above_horizon(corner: Vec3) -> Vec3:
 
 @inline
 def _facet(incoming: Vec3, outgoing: Vec3, alpha: Floats) -> Vec3:
+    """The facet that mirrors one direction into the other, with its slope divided by alpha."""
     half = incoming + outgoing
+    # The half vector bends a lamp's straight edges, which shows in a mirror seen at a low angle.
+    # So polished surfaces take its linear form about the mirror direction, which bends none.
+    along = max(2.0 * incoming.z * outgoing.z - dot(incoming, outgoing), 0.0)
+    linear = vec3(
+        incoming.x + outgoing.x * along, incoming.y + outgoing.y * along, 2.0 * outgoing.z * along
+    )
+    half = mix(linear, half, clamp((alpha - 0.01) / 0.03, 0.0, 1.0))
     return normalize(vec3(half.x, half.y, half.z * alpha))
 
 
