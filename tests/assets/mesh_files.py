@@ -4,7 +4,7 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from simreal_gen.assets.prepared import linear_to_bytes, srgb_to_linear
+from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 
 SQUARE = "v 0 0 0\nv 10 0 0\nv 10 10 0\nv 0 10 0\n"
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)

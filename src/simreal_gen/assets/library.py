@@ -63,6 +63,8 @@ def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetI
     """Check every asset and fill the cache. Notes and warnings go to `report`."""
     objects = None
     if config.objects is None:
+        if config.unit is not None:
+            report("Warning: unit= is set but objects= is not, so the built-in parts are used.")
         hashes = {
             part.name: content_key(part.mesh.key, part.symmetries) for part in builtin_parts()
         }

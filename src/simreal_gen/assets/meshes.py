@@ -8,10 +8,11 @@ import numpy as np
 
 from simreal_gen.assets.formats.companions import Companions, find_companions
 from simreal_gen.assets.normals import label_rows
-from simreal_gen.assets.prepared import linear_to_bytes, prepare, to_mesh
+from simreal_gen.assets.prepared import prepare, to_mesh
 from simreal_gen.assets.store import Arrays, cached_arrays, content_key, file_hash, read_cached
 from simreal_gen.assets.units import METRES_PER_UNIT, ask_for_unit, check_size, guess_unit
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.scene.mesh import Mesh
 

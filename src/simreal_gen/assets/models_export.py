@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from simreal_gen.assets.part import Part
-from simreal_gen.assets.prepared import linear_to_bytes
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.files import write_atomically
 from simreal_gen.scene.mesh import Mesh
 

@@ -66,7 +66,7 @@ def _open(source: str, role: _Role, unit: str | None, report: Report) -> list[Pa
     paths = find_meshes(source, role.key, report)
     infos = read_model_infos(paths, Path(source).expanduser())
     if len(paths) > _MANY_FILES:
-        report(f"{role.key}: reading {len(paths)} meshes, which is slower the first time.")
+        report(f"{role.key}: reading {len(paths)} meshes.")
     files = {name: open_mesh(path) for name, path in paths.items()}
     unitless = {name: file for name, file in files.items() if file.own_unit is None}
     if unit not in (None, "m") and len(unitless) < len(files):

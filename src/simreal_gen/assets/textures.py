@@ -12,6 +12,7 @@ import numpy as np
 from simreal_gen.assets.images import check_image, decoding, find_images, read_exr, read_image
 from simreal_gen.assets.store import cached_arrays, file_hash
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
 
 MAX_SIDE = 1024
@@ -160,9 +161,7 @@ def _read_map(path: Path, role: str) -> Array:
     if path.suffix.lower() != ".exr":
         return read_image(path, MAX_SIDE)
     values = np.nan_to_num(read_exr(path)).clip(0, 1)
-    if role == "color":
-        values = np.where(values < 0.0031308, 12.92 * values, 1.055 * values ** (1 / 2.4) - 0.055)
-    return (values * 255 + 0.5).astype(np.uint8)
+    return linear_to_bytes(values) if role == "color" else (values * 255 + 0.5).astype(np.uint8)
 
 
 def _square(pixels: Array, crop: bool) -> Array:

@@ -63,7 +63,7 @@ def ranged(
     `low` and `high` are physical bounds. `options` lists the values of a key that is no number.
     With `scaled=False` the key keeps its stated range at any strength.
     """
-    field = Field(default, description=description)
+    field: Any = Field(default, description=description)
     field.metadata.append(Bounds(low, high, integer, tuple(options) if options else None, scaled))
     return field
 

@@ -113,7 +113,7 @@ def mesh_bvh(vertices: Array, faces: Array) -> Bvh:
         ctypes.memmove(buffer, rows.ctypes.data, rows.nbytes)
     # About 150 bytes a triangle. Splitting CAD's long thin triangles pays off, except on huge
     # meshes, where it would take seconds.
-    return Bvh([geometry], 150 * len(faces) + 4096, high_quality=len(faces) < 200_000)
+    return Bvh([geometry], 150 * len(faces) + 4096, high_quality=len(faces) < 100_000)
 
 
 def instanced_bvh(meshes: Sequence[Bvh], world_from_mesh: Array) -> Bvh:

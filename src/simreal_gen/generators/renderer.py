@@ -22,7 +22,7 @@ class RenderConfig(Section):
         description="Light samples: more is cleaner and slower. Default: the back end's own.",
     )
     timeout_s: float = Field(
-        1800, gt=0, description="Deadline for one view from BlenderProc or Replicator."
+        1800, gt=0, description="Deadline for one view. A job that passes it is tried again."
     )
     restart_scenes: Count = Field(
         50, ge=1, description="BlenderProc and Replicator start afresh after this many scenes."

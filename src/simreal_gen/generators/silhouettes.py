@@ -4,7 +4,7 @@ A silhouette is kept as 16 bits for each 4 x 4 block of a window around the part
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -183,7 +183,7 @@ def measure(blocks: Array, window: Window) -> tuple[int, tuple[int, int, int, in
     right = bottom = -(1 << 30)
     for across in range(blocks.shape[0]):
         for down in range(blocks.shape[1]):
-            block = np.int64(blocks[across, down])
+            block: Any = np.int64(blocks[across, down])
             if block == 0:
                 continue
             x, y = window.left + across * BLOCK, window.top + down * BLOCK
@@ -207,7 +207,7 @@ def run_lengths(blocks: Array, window: Window, width: int, height: int) -> Array
     for x in range(window.left, window.right):
         across, step = divmod(x - window.left, BLOCK)
         for down in range(blocks.shape[1]):
-            column = (np.int64(blocks[across, down]) >> step) & _COLUMN
+            column: Any = (np.int64(blocks[across, down]) >> step) & _COLUMN
             at = x * height + window.top + down * BLOCK
             while column:
                 length = BLOCK if column == _COLUMN else column & 1

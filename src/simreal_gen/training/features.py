@@ -52,7 +52,7 @@ class FeatureExtractor:
                 "Use model.safetensors of facebook/dinov2-small, -base or -large."
             ) from None
         self.model: Any = model.float().eval().to(self.device)
-        self.positions = self.model.pos_embed.detach()
+        self.positions = self.model.get_parameter("pos_embed").detach()
 
     @torch.inference_mode()
     def __call__(self, images: Sequence[Array]) -> Array:

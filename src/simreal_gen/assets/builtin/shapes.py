@@ -10,9 +10,10 @@ from simreal_gen.assets.builtin import goods, organic
 from simreal_gen.assets.builtin.labels import label, palette
 from simreal_gen.assets.builtin.solids import triangles
 from simreal_gen.assets.normals import SCAN_CREASE_DEG
-from simreal_gen.assets.prepared import prepare, srgb_to_linear
+from simreal_gen.assets.prepared import prepare
 from simreal_gen.assets.store import Arrays
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import srgb_to_linear
 
 # Each family with its number of shapes.
 _PRINTED = {goods.carton: 8, goods.can: 5, goods.bottle: 6}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from simreal_gen.assets.prepared import linear_to_bytes, srgb_to_linear
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 
 MAX_TEXTURE_PX = 2048
 _GUTTER_PX = 8  # keeps filtering from mixing neighbours in an atlas

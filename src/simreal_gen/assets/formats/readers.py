@@ -19,8 +19,8 @@ from simreal_gen.assets.formats.companions import Companions, MtlMaterial, decod
 from simreal_gen.assets.formats.obj_text import plain_obj
 from simreal_gen.assets.formats.pieces import MAX_TEXTURE_PX, Piece
 from simreal_gen.assets.formats.polygons import triangulate
-from simreal_gen.assets.prepared import srgb_to_linear
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import srgb_to_linear
 
 _Z_UP_FROM_Y_UP = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
 _COMPRESSIONS = ("KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression")

@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import is_litter
 from simreal_gen.datasets.real.items import ImageItem, ImageSet
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
@@ -22,8 +23,8 @@ _EXIF_ORIENTATION = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 
-def is_litter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or is_litter(name)
 
 
 def is_image(path: Path) -> bool:
@@ -41,7 +42,7 @@ def children(folder: Path) -> list[Path]:
     if not folder.is_dir():
         return []
     try:
-        return sorted((p for p in folder.iterdir() if not is_litter(p.name)), key=natural_order)
+        return sorted((p for p in folder.iterdir() if not _hidden(p.name)), key=natural_order)
     except OSError as error:
         raise SimrealError(f"Cannot list {folder}: {error.strerror}.") from None
 
@@ -52,9 +53,9 @@ def walk_files(folder: Path) -> list[Path]:
     seen = {folder.resolve()}
     for parent, folders, files in os.walk(folder, followlinks=True):
         targets = {Path(parent, name).resolve(): name for name in sorted(folders)}
-        folders[:] = [n for target, n in targets.items() if target not in seen and not is_litter(n)]
+        folders[:] = [n for target, n in targets.items() if target not in seen and not _hidden(n)]
         seen.update(targets)
-        found += (Path(parent, name) for name in files if not is_litter(name))
+        found += (Path(parent, name) for name in files if not _hidden(name))
     return sorted(found, key=natural_order)
 
 

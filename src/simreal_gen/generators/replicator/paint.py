@@ -8,13 +8,14 @@ import numpy as np
 from scipy import ndimage
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 from simreal_gen.scene.material import DIRT_ROUGHNESS, SCRATCH_COLOR, SCRATCH_ROUGHNESS, Material
 from simreal_gen.scene.mesh import Mesh, Texture
 
 MAX_SIZE_PX = 2048
 _ROW = 1024
 _LEVELS = np.arange(256, dtype=np.float32) / 255
-_LINEAR = np.where(_LEVELS > 0.04045, ((_LEVELS + 0.055) / 1.055) ** 2.4, _LEVELS / 12.92)
+_LINEAR = srgb_to_linear(_LEVELS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +123,7 @@ def sample(texture: Texture, uv: Array, srgb: bool = False) -> Array:
 
 def to_bytes(values: Array, srgb: bool = False) -> Array:
     values = values.clip(0, 1).astype(np.float32, copy=False)
-    if srgb:
-        values = np.where(values > 0.0031308, 1.055 * values ** (1 / 2.4) - 0.055, 12.92 * values)
-    return np.rint(values * 255).astype(np.uint8)
+    return linear_to_bytes(values) if srgb else np.rint(values * 255).astype(np.uint8)
 
 
 def _rasterise(uv: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:

@@ -94,7 +94,7 @@ def build_light_cache(world: World, eyes: list[Eye], samples: int) -> LightCache
     walked = np.zeros((len(eyes), 6, _WALK_STEPS, packets * LANES), np.float32)
     for view, eye in enumerate(eyes):
         _walk(world, eye, view, walked[view])
-    met = walked[:, 3:].any(axis=1)
+    met = np.asarray(walked[:, 3:].any(axis=1))
     cache = LightCache(
         np.zeros(3, np.float32),
         1.0,

@@ -122,7 +122,7 @@ def _blur(plain: Array, alpha: float) -> Array:
     width = _WIDTH // 2
     directions, solid_angles = _grid(width)
     source = np.concatenate([directions, _resize(plain, width).transpose(2, 0, 1), [solid_angles]])
-    blurred = np.empty((width // 2, width, 3), np.float32)
+    blurred: Array = np.empty((width // 2, width, 3), np.float32)
     _convolve(np.ascontiguousarray(source, np.float32), alpha, blurred)
     wrapped = np.hstack([blurred[:, -1:], blurred, blurred[:, :1]])
     blurred = cv2.resize(wrapped, None, fx=2, fy=2)[:, 2:-2]

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import srgb_to_linear
 from simreal_gen.core.jit import inline
 from simreal_gen.core.lru import ByteLru
 from simreal_gen.core.simd.maths import clamp, fraction, mix, rough_log2
@@ -61,8 +62,7 @@ def data_map(texture: Texture) -> MipMap:
 
 @cache
 def _linear_from_srgb() -> Array:
-    code = np.arange(256, dtype=np.float32) / 255
-    return np.where(code <= 0.04045, code / 12.92, ((code + 0.055) / 1.055) ** 2.4)
+    return srgb_to_linear(np.arange(256, dtype=np.float32) / 255)
 
 
 def _build(texture: Texture, fourth: Texture | None, is_color: bool) -> MipMap:
