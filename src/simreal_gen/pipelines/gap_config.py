@@ -24,9 +24,9 @@ class GapConfig(Protocol):
         "the feature distances.",
     )
     real_images: Count = Field(500, ge=1, description="The most photos to score, evenly spaced.")
-    synthetic_images: Count = Field(250, ge=1, description="The most held-out images to score.")
+    synthetic_images: Count = Field(200, ge=1, description="The most held-out images to score.")
     feature_images: Count = Field(
-        100,
+        60,
         ge=4,
         le=500,
         description="Images on each side of the distribution gap, with 3 real and 6 synthetic "

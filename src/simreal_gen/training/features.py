@@ -44,7 +44,7 @@ class FeatureExtractor:
             weights = _timm_names(load_file(path))
             size = _ARCHITECTURES[weights["cls_token"].shape[-1]]
             with torch.device("meta"):  # spares the random start, which is slow
-                model = timm.create_model(f"vit_{size}_patch14_dinov2", dynamic_img_size=True)
+                model: Any = timm.create_model(f"vit_{size}_patch14_dinov2", dynamic_img_size=True)
             model.load_state_dict(weights, assign=True)
         except (SafetensorError, KeyError, RuntimeError, OSError):
             raise SimrealError(
