@@ -58,7 +58,7 @@ class Keys(Section):
     speed_scenes: int = Field(1, ge=1, description="Scenes that both sides are timed on.")
     other_scenes: int = Field(12, ge=1, description="Further scenes that `trace` is timed on.")
     quality_scenes: int = Field(10, ge=1, description="One view of each is compared.")
-    reference_samples: int = Field(16, ge=1, description="Of the denoised Cycles references.")
+    reference_samples: int = Field(50, ge=1, description="Of the denoised Cycles references.")
     scaling_scenes: int = Field(2, ge=1, description="Scenes for each point of `scaling`.")
     processes: int = Field(2, ge=1, description="Single-threaded processes at a time.")
 
