@@ -65,6 +65,8 @@ def read_bop(path: Path, labels: bool | None) -> ImageSet:
     unlabelled = [scene for scene in scenes if not (scene / "scene_gt.json").is_file()]
     if labels and unlabelled:
         raise _no_labels(unlabelled[0], split)
+    if labels is None and unlabelled:
+        notes.append(str(_no_labels(unlabelled[0], split)))
     labelled = labels is not False and not unlabelled
     ids = [int(scene.name) for scene in scenes if re.fullmatch("[0-9]+", scene.name)]
     ids = ids if len(set(ids)) == len(scenes) else list(range(len(scenes)))

@@ -24,6 +24,7 @@ from simreal_gen.datasets.real.photos import children, image_size, is_image, loa
 from simreal_gen.datasets.real.splits import split_rank
 
 _EXPECTED = "COCO's images, annotations and categories"
+_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
 
 
 def _looks_like_coco(file: Path) -> bool:
@@ -46,9 +47,7 @@ def find_coco_files(path: Path) -> list[Path]:
         return [path] if path.suffix.lower() == ".json" else []
     files = [file for file in children(path) if _looks_like_coco(file)]
     files = files or [f for sub in children(path) for f in children(sub) if _looks_like_coco(f)]
-    files = [
-        file for file in files if not file.name.startswith(("captions_", "person_keypoints_"))
-    ] or files
+    files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
     return sorted(files, key=lambda file: split_rank(file.relative_to(path).as_posix()))
 
 
@@ -66,7 +65,7 @@ def read_coco(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
         labelled = bool(labels or (labels is None and content.get("annotations")))
         by_image = _group(content["annotations"], images, notes) if labelled else {}
         with_masks = bool(by_image) and all(
-            entry.get("segmentation") for entries in by_image.values() for entry in entries
+            _has_outline(entry) for entries in by_image.values() for entry in entries
         )
     finder = _ImageFinder(file)
     items = []
@@ -150,6 +149,11 @@ def _labelled_size(source: Path, image: dict[str, Any]) -> tuple[tuple[int, int]
     return stated, stated == size
 
 
+def _has_outline(entry: dict[str, Any]) -> bool:
+    """For a plain box, tools write null, [] or [[]]."""
+    return any(entry.get("segmentation") or ())
+
+
 def _mask(outline: Any, width: int, height: int) -> Rle:
     if not isinstance(outline, dict):
         polygons = outline if isinstance(outline[0], list) else [outline]
@@ -168,7 +172,7 @@ def _load_masks(file: Path, outlines: list[Any], width: int, height: int) -> lis
 def _labels(entries: list[Any], width: int, height: int) -> tuple[Labels, list[Any]]:
     drawn = [
         box(e["bbox"])
-        if e.get("bbox") or not e.get("segmentation")
+        if e.get("bbox") or not _has_outline(e)
         else masks.mask_box(_mask(e["segmentation"], width, height))
         for e in entries
     ]

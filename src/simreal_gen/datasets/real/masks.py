@@ -29,12 +29,30 @@ def compress(rle: Rle) -> Rle:
         text = counts.decode("ascii") if isinstance(counts, bytes) else counts
         if not _COMPRESSED.fullmatch(text):
             raise ValueError("a mask's counts are not COCO run lengths")
+        _check_runs(_expand(text), width, height)
         return {"size": [height, width], "counts": text}
     runs = np.asarray(counts, np.int64)
-    if runs.ndim != 1 or runs.sum() != height * width or runs.min() < 0:
-        raise ValueError(f"a mask's run lengths do not add up to {width} x {height} pixels")
+    _check_runs(runs, width, height)
     plain: Any = {"size": [height, width], "counts": runs.tolist()}
     return _as_text(coco_mask.frPyObjects(plain, height, width))
+
+
+def _check_runs(runs: Array, width: int, height: int) -> None:
+    """pycocotools never returns from comparing two masks whose runs have different sums."""
+    if runs.ndim != 1 or runs.sum() != height * width or runs.min() < 0:
+        raise ValueError(f"a mask's run lengths do not add up to {width} x {height} pixels")
+
+
+def _expand(text: str) -> Array:
+    """Each run is signed, five bits a character; from the fourth on, less the last but one."""
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - ord("0")
+    ends = np.flatnonzero(codes < 32)
+    sizes = np.diff(ends, prepend=-1)
+    starts = ends - sizes + 1
+    shifts = 5 * (np.arange(len(codes)) - np.repeat(starts, sizes))
+    runs = np.add.reduceat((codes & 31) << shifts, starts) - ((codes[ends] >> 4) << 5 * sizes)
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs
 
 
 def from_pixels(mask: Array) -> Rle:
