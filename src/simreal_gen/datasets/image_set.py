@@ -8,7 +8,7 @@ from simreal_gen.datasets.real.coco import find_coco_files, read_coco
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, make_labels
 from simreal_gen.datasets.real.photos import read_photos
 from simreal_gen.datasets.real.shards import is_shards, read_shards
-from simreal_gen.datasets.real.yolo import find_yolo_pairs, is_yaml, read_yolo
+from simreal_gen.datasets.real.yolo import find_yolo_split, is_yaml, read_yolo
 
 __all__ = ["ImageItem", "ImageSet", "Labels", "make_labels", "open_image_set"]
 
@@ -28,8 +28,8 @@ def open_image_set(path: str | Path, labels: bool | None) -> ImageSet:
         return read_bop(path, labels)
     if files := find_coco_files(path):
         return read_coco(path, files, labels)
-    if (path.is_dir() or is_yaml(path)) and (pairs := find_yolo_pairs(path)):
-        return read_yolo(path, pairs, labels)
+    if (path.is_dir() or is_yaml(path)) and (split := find_yolo_split(path)):
+        return read_yolo(path, split, labels)
     photos = read_photos(path)
     if labels:
         raise SimrealError(

@@ -11,6 +11,7 @@ from pycocotools import mask as coco_mask
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.real.items import clip_boxes
+from simreal_gen.datasets.real.masks import compress, from_pixels
 from simreal_gen.datasets.real.shards import read_shards
 from tests.evaluation import plates
 from tests.evaluation.plates import edit_json, save_image, save_json
@@ -72,7 +73,8 @@ def test_row_38_a_split_without_labels_points_to_the_validation_split(tmp_path):
     (tmp_path / "test/000002/scene_gt.json").unlink()
     with pytest.raises(SimrealError, match=r"no scene_gt\.json.*validation split \(real=.*val\)"):
         open_image_set(tmp_path / "test", labels=True)
-    assert not open_image_set(tmp_path, labels=None).is_labelled
+    photos = open_image_set(tmp_path, labels=None)
+    assert not photos.is_labelled and "use the validation split" in " ".join(photos.notes)
 
 
 def test_bop_target_list_picks_images_but_not_instances(tmp_path):
@@ -135,6 +137,23 @@ def test_broken_coco_files_are_explained(tmp_path, change, message):
         open_image_set(tmp_path, labels=True)
 
 
+def test_coco_boxes_with_an_empty_polygon_have_no_masks(tmp_path):
+    def change(content):
+        for entry in content["annotations"]:
+            entry["segmentation"] = [[]]
+
+    file = edit_json(WRITERS["coco"](tmp_path) / "annotations.json", change)
+    assert not open_image_set(file, labels=True).has_masks
+
+
+@pytest.mark.parametrize("share", [0, 0.0001, 0.01, 0.5, 0.999, 1])
+def test_compressed_run_lengths_must_fill_their_size(share):
+    mask = from_pixels(np.random.default_rng(0).random((300, 400)) < share)
+    assert compress(mask) == mask
+    with pytest.raises(ValueError, match="do not add up to 401 x 300"):
+        compress(mask | {"size": [300, 401]})
+
+
 @pytest.mark.parametrize("length", [0, 120])
 def test_a_truncated_coco_file_is_an_error_not_an_unlabelled_folder(tmp_path, length):
     file = WRITERS["coco"](tmp_path) / "annotations.json"
@@ -157,6 +176,82 @@ def test_yolo_beside_the_images_with_polygons_and_an_image_without_parts(tmp_pat
 def test_yolo_scores_the_validation_split_not_the_training_one(tmp_path):
     plates.write_yolo(WRITERS["yolo"](tmp_path), plates.shoot(2, 1), split="train")
     assert_holds_the_shots(open_image_set(tmp_path, labels=True))
+
+
+def write_data_yaml(file, paths):
+    file.write_text(f"{paths}\nnames: [bolt, nut, washer]\n")
+    return file
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "path: ../datasets/parts\nval: images/val\ntest:",
+        "path: {root}\nval: [images/val]\ntest: images/test",
+        "train: {root}/images/train\nval: {root}/images/val",
+        "path: ../datasets/parts\nval: val.txt",
+    ],
+)
+def test_a_data_yaml_leads_to_its_own_images_not_to_those_beside_it(tmp_path, paths):
+    root = WRITERS["yolo"](tmp_path / "datasets/parts")
+    (root / "val.txt").write_text("".join(f"./images/val/photo{k}.png\n" for k in (2, 0, 1)))
+    project = plates.write_yolo(tmp_path / "project", plates.shoot(2, 1))
+    file = write_data_yaml(project / "parts.yaml", paths.format(root=root))
+    assert_holds_the_shots(open_image_set(file, labels=True))
+
+
+@pytest.mark.parametrize("entry", ["", "data.yaml"])
+@pytest.mark.parametrize("above", ["../", "/content/Parts-1/", "C:\\sets\\"])
+def test_a_roboflow_export_is_read_without_the_pictures_of_a_training(tmp_path, entry, above):
+    plates.write_yolo(tmp_path / "valid", SHOTS, names=None, split="")
+    plates.write_yolo(tmp_path / "train", plates.shoot(2, 1), names=None, split="")
+    save_image(tmp_path / "runs/detect/val/val_batch0_pred.jpg", SHOTS[0].rgb)
+    splits = {"train": "train", "val": "valid", "test": "test"}
+    paths = "\n".join(f"{key}: {above}{folder}/images" for key, folder in splits.items())
+    write_data_yaml(tmp_path / "data.yaml", paths)
+    assert_holds_the_shots(open_image_set(tmp_path / entry, labels=True))
+
+
+def test_a_list_of_images_keeps_the_training_images_out(tmp_path):
+    plates.write_yolo(tmp_path, SHOTS + plates.shoot(2, 1), split="")
+    (tmp_path / "val.txt").write_text("".join(f"data/images/photo{k}.png\n" for k in range(3)))
+    write_data_yaml(tmp_path / "data.yaml", "val: val.txt")
+    assert_holds_the_shots(open_image_set(tmp_path, labels=True))
+    (tmp_path / "images/photo1.png").unlink()
+    with pytest.raises(SimrealError, match=r"val\.txt lists 1 images .*photo1\.png"):
+        open_image_set(tmp_path, labels=True)
+
+
+def test_a_copied_yolo_folder_is_read_in_place_of_the_original_that_it_names(tmp_path):
+    original = plates.write_yolo(tmp_path / "original", plates.shoot(2, 1))
+    copy = WRITERS["yolo"](tmp_path / "copy")
+    write_data_yaml(copy / "data.yaml", f"path: {original}\nval: images/val")
+    assert_holds_the_shots(open_image_set(copy, labels=True))
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [("val: gone/val", "no images with label files at its val"), ("val: {a: b}", "a folder")],
+)
+def test_a_data_yaml_that_leads_nowhere_is_explained(tmp_path, paths, message):
+    file = write_data_yaml(WRITERS["yolo"](tmp_path) / "data.yaml", paths)
+    with pytest.raises(SimrealError, match=rf"data\.yaml.*{message}"):
+        open_image_set(file, labels=True)
+
+
+def test_yolo_names_stay_as_typed_and_keypoints_are_no_polygon(tmp_path):
+    for file in WRITERS["yolo"](tmp_path).glob("labels/val/*.txt"):
+        file.write_text(file.read_text().replace("\n", " .1 .2 2 .3 .4 1\n"))
+    (tmp_path / "data.yaml").write_text("kpt_shape: [2, 3]\nnames: {0: 0123, 1: 2.50, 2: no}\n")
+    images = open_image_set(tmp_path, labels=True)
+    assert images.classes == {0: "0123", 1: "2.50", 2: "no"} and not images.has_masks
+    assert_holds_the_shots(images)
+
+
+def test_yolo_names_are_found_where_labelimg_leaves_them(tmp_path):
+    plates.write_yolo(tmp_path, SHOTS, names=None)
+    (tmp_path / "labels/val/classes.txt").write_text("bolt\nnut\nwasher\n")
+    assert open_image_set(tmp_path, labels=True).classes[1] == "nut"
 
 
 @pytest.mark.parametrize(

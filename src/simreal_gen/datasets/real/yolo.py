@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,19 +22,75 @@ from simreal_gen.datasets.real.photos import (
     walk_files,
 )
 from simreal_gen.datasets.real.splits import split_rank
+from simreal_gen.datasets.real.yolo_splits import SPLITS, split_images
 
 _LINE = "a class id from 0, then centre x, centre y, width and height (or a polygon) from 0 to 1"
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 Row = tuple[int, list[float]]
+Pairs = list[tuple[Path, Path | None]]  # each image with its label file
+
+
+class YoloSplit(NamedTuple):
+    pairs: Pairs
+    notes: list[str]
 
 
 def is_yaml(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
 
-def find_yolo_pairs(path: Path) -> list[tuple[Path, Path | None]]:
-    """Each image below `path` with its label file. Empty if no image has one."""
-    root = Path(os.path.abspath(path if path.is_dir() else path.parent))
+def find_yolo_split(path: Path) -> YoloSplit | None:
+    """The labelled split that comes first: test, validation, then the rest."""
+    file = path if path.is_file() else next(filter(_is_data_yaml, children(path)), None)
+    return (file and _stated_split(file, is_given=file == path)) or _split_by_folders(_root(path))
+
+
+def _root(path: Path) -> Path:
+    return Path(os.path.abspath(path if path.is_dir() else path.parent))
+
+
+def _is_data_yaml(file: Path) -> bool:
+    names = r"""(?m)(^|[{,])\s*["']?names["']?\s*:"""
+    return is_yaml(file) and file.is_file() and bool(re.search(names, read_text(file)))
+
+
+def _read_data_yaml(file: Path) -> dict[str, Any]:
+    """As text, since YAML would read the part number 0123 as 83."""
+    content = read_yaml(file, as_text=True)
+    if not isinstance(content, dict):
+        raise SimrealError(f"{file}: expected YOLO's keys, such as `val:` and `names:`.")
+    return content
+
+
+def _stated_split(file: Path, is_given: bool) -> YoloSplit | None:
+    """Where the user named the folder, the names of its subfolders go before `train`."""
+    content = _read_data_yaml(file)
+    stated = [split for split in (SPLITS if is_given else SPLITS[:2]) if content.get(split)]
+    for split in stated:
+        if pairs := _with_labels(split_images(file, content, split, stay_inside=not is_given)):
+            place = f"{split} split of {file.name}, in {pairs[0][0].parent}"
+            return YoloSplit(pairs, [f"Took the {place}; name a folder for another."])
+    if stated and is_given:
+        raise SimrealError(
+            f"{file}: found no images with label files at its {', '.join(stated)}. Correct these "
+            "or `path`, or name the folder of the images."
+        )
+    return None
+
+
+def _split_by_folders(root: Path) -> YoloSplit | None:
+    pairs = _with_labels([file for file in walk_files(root) if is_image(file)])
+    if not pairs:
+        return None
+    ranks = [split_rank(image.parent.relative_to(root).as_posix()) for image, _ in pairs]
+    best = min(rank for rank, (_, label) in zip(ranks, pairs, strict=True) if label)
+    pairs = [pair for pair, rank in zip(pairs, ranks, strict=True) if rank == best]
+    note = f"Took the split in {pairs[0][0].parent}; name a folder for another."
+    return YoloSplit(pairs, [note] if len(pairs) < len(ranks) else [])
+
+
+def _with_labels(files: list[Path]) -> Pairs:
+    """Empty if no image has a label file."""
     listings: dict[Path, dict[str, Path]] = {}
 
     def entry(folder: Path, name: str) -> Path | None:
@@ -48,24 +104,18 @@ def find_yolo_pairs(path: Path) -> list[tuple[Path, Path | None]]:
         mirrored = labels and entry(labels / image.parent.relative_to(images), name)
         return mirrored or entry(image.parent, name)
 
-    pairs = [(image, label_file(image)) for image in walk_files(root) if is_image(image)]
+    pairs = [(image, label_file(image)) for image in files]
     return pairs if any(label for _, label in pairs) else []
 
 
-def read_yolo(path: Path, pairs: list[tuple[Path, Path | None]], labels: bool | None) -> ImageSet:
-    """Read the labelled split that comes first: test, validation, then the rest."""
-    root, notes = Path(os.path.abspath(path if path.is_dir() else path.parent)), []
-    ranks = [split_rank(image.parent.relative_to(root).as_posix()) for image, _ in pairs]
-    best = min(rank for rank, (_, label) in zip(ranks, pairs, strict=True) if label)
-    pairs = [pair for pair, rank in zip(pairs, ranks, strict=True) if rank == best]
-    if len(pairs) < len(ranks):
-        notes.append(f"Took the split in {pairs[0][0].parent}; name a folder for another.")
+def read_yolo(path: Path, split: YoloSplit, labels: bool | None) -> ImageSet:
+    root, pairs, notes = _root(path), split.pairs, list(split.notes)
     ids = number_images([image for image, _ in pairs])
     items = [photo_item(image, root, i) for (image, _), i in zip(pairs, ids, strict=True)]
-    classes = _class_names(path, root, pairs[0][0].parent)
+    classes, keypoints = _description(path, pairs)
     if labels is False:
         return ImageSet(path, "yolo", items, classes, notes=notes)
-    rows = [_read_rows(label, classes) if label else [] for _, label in pairs]
+    rows = [_read_rows(label, classes, keypoints) if label else [] for _, label in pairs]
     if bare := sum(label is None for _, label in pairs):
         notes.append(f"{bare} images have no label file and count as showing no parts.")
     with_masks = any(rows) and all(len(values) > 4 for lines in rows for _, values in lines)
@@ -74,29 +124,34 @@ def read_yolo(path: Path, pairs: list[tuple[Path, Path | None]], labels: bool | 
     return ImageSet(path, "yolo", items, classes, notes=notes)
 
 
-def _class_names(path: Path, root: Path, images: Path) -> dict[int, str]:
-    """From the given YAML file, or the nearest list of names at most two folders up."""
-    folders = [root, root / "labels", images, *root.parents[:2]]
+def _description(path: Path, pairs: Pairs) -> tuple[dict[int, str], bool]:
+    """The class names, and whether keypoints follow each box.
+
+    They come from the given YAML file, or the nearest list of names at most two folders up.
+    """
+    root, beside = _root(path), next((image, label) for image, label in pairs if label)
+    folders = [root, root / "labels", *(file.parent for file in beside), *root.parents[:2]]
     files = [path] if path.is_file() else [file for folder in folders for file in children(folder)]
     for file in files:
         if file.name.lower() in _NAME_LISTS:
             lines = (line.strip() for line in read_text(file).splitlines())
-            return dict(enumerate(line for line in lines if line))
-        if is_yaml(file) and re.search(r"""(?m)(^|[{,])\s*["']?names["']?\s*:""", read_text(file)):
+            return dict(enumerate(line for line in lines if line)), False
+        if _is_data_yaml(file):
+            content = _read_data_yaml(file)
             with reading(file, "names as a list, or as a mapping from id to name"):
-                return _names(read_yaml(file)["names"])
-    return {}
+                return _names(content["names"]), bool(content.get("kpt_shape"))
+    return {}, False
 
 
 def _names(names: Any) -> dict[int, str]:
     pairs = enumerate(names) if isinstance(names, list) else names.items()
-    return {whole(obj_id): str(name) for obj_id, name in pairs}
+    return {whole(obj_id): str(name or obj_id) for obj_id, name in pairs}
 
 
-def _read_rows(file: Path, classes: dict[int, str]) -> list[Row]:
+def _read_rows(file: Path, classes: dict[int, str], keypoints: bool) -> list[Row]:
     rows = []
     for line_number, line in enumerate(read_text(file).splitlines(), 1):
-        words = line.split("#")[0].split()
+        words = line.split("#")[0].split()[: 5 if keypoints else None]
         if not words:
             continue
         with reading(f"{file}, line {line_number}", _LINE):
