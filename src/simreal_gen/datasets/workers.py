@@ -1,6 +1,9 @@
 """Batches made in worker processes, in order, and their way into torch."""
 
+import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -70,5 +73,18 @@ def _unchanged(value: T) -> T:
 
 def _prepare_worker(worker: int) -> None:
     cv2.setNumThreads(0)
-    # Ctrl-C reaches the whole process group, and the parent decides when work ends.
+    # Ctrl-C, torchrun and job schedulers signal every process. The owner decides when work ends,
+    # as it may have a checkpoint to write first.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "sigtimedwait") and (owner := multiprocessing.parent_process()):
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=_end_with, args=(owner.pid, os.getppid()), daemon=True).start()
+
+
+def _end_with(owner_pid: int, parent_pid: int) -> None:
+    """Exit on the owner's SIGTERM, or its death: an orphan would wait at its full pipe for ever."""
+    while os.getppid() == parent_pid:
+        received = signal.sigtimedwait({signal.SIGTERM}, 1)
+        if received and received.si_pid == owner_pid:
+            break
+    os._exit(0)
