@@ -165,6 +165,15 @@ def test_a_set_without_parts_is_refused(tiny, tmp_path):
         train(**tiny | {"data": write_shapes(tmp_path / "set", parts=0)}, out=tmp_path / "model")
 
 
+def test_a_full_gpu_names_the_keys_to_lower(tiny, tmp_path, monkeypatch):
+    def full(*_):
+        raise torch.cuda.OutOfMemoryError
+
+    monkeypatch.setattr("simreal_gen.training.compact.Compact.forward", full)
+    with pytest.raises(SimrealError, match=r"out of memory.*lower batch_size"):
+        train(**tiny, out=tmp_path)
+
+
 def test_the_rate_warms_up_once_and_then_only_falls():
     shares = [rate_share(step, 1000) for step in range(1000)]
     assert shares[:80] == sorted(shares[:80]) and shares[79:] == sorted(shares[79:], reverse=True)

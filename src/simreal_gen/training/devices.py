@@ -13,6 +13,7 @@ import torch
 from torch import distributed
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.machine import usable_cores
 
 Precision = Literal["auto", "float32"]
 
@@ -38,8 +39,7 @@ class Runtime:
     @property
     def default_workers(self) -> int:
         """On a few cores, a loader process only makes torch's threads wait for each other."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        share = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        share = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return min(max(share - 1, 0), 12) if self.device.type == "cuda" else min(share // 6, 4)
 
     def __str__(self) -> str:

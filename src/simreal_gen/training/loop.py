@@ -50,7 +50,13 @@ class Trainer:
             # Each rank keeps its own BatchNorm statistics, and the first rank's are saved.
             network = DistributedDataParallel(network, broadcast_buffers=False)
         for batch in batches:
-            losses = self._descend(network, to_tensors(batch, self._runtime.device))
+            try:
+                losses = self._descend(network, to_tensors(batch, self._runtime.device))
+            except torch.cuda.OutOfMemoryError:
+                raise SimrealError(
+                    f"{self._runtime.device} ran out of memory at step {self.step + 1}. Free it "
+                    "of other work, or lower batch_size or crop_size."
+                ) from None
             self.step += 1
             self._update_average()
             yield losses
