@@ -10,6 +10,7 @@ import pytest
 
 import simreal_gen
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.gap import write_report
 from simreal_gen.pipelines.gap_config import GapConfig
@@ -211,6 +212,13 @@ def test_one_photo_and_one_scene_give_a_report(report, tmp_path, write, detector
 def test_a_limit_on_photos_is_stated(report, tmp_path, shots):
     result = report(plates.write_bop(tmp_path / "real", shots), real_images=5)
     assert result["performance"]["real"]["images"] == 5 and "5 of 12 photos" in result["notes"][0]
+
+
+def test_training_images_do_not_pass_for_held_out_once_moved(report, data, tmp_path, shots):
+    detector = ColorDetector()
+    detector.info["data"] |= {"holdout_every": 0, "sha256": ShardIndex(data, "all").identity}
+    result = report(plates.write_bop(tmp_path / "real", shots[:2]), detector)
+    assert result["performance"]["synthetic"] is None and "every scene" in result["notes"][0]
 
 
 def test_a_model_of_other_parts_is_refused(report, tmp_path, shots):

@@ -15,7 +15,7 @@ from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.datasets.real.fields import reading, whole
 from simreal_gen.evaluation.classes import ClassMatch, given_pairs, infer_match, match_classes
 from simreal_gen.evaluation.detections import Detections, encode_detections, read_detections
-from simreal_gen.evaluation.detector import detect_all
+from simreal_gen.evaluation.detector import detect_all, has_learnt, size_warnings
 from simreal_gen.evaluation.interface.boxes import find_format, likeliest_boxes, stored_boxes
 from simreal_gen.evaluation.interface.names import describe_shift
 from simreal_gen.evaluation.protocol import Protocol, align, evaluate, require_shared_classes
@@ -125,10 +125,10 @@ def _from_model(config: EvalConfig, real: ImageSet) -> Source:
         predictor.classes, real.classes, real.layout == "yolo", config.class_map
     )
     require_shared_classes(classes, real)
-    warnings = []
+    warnings = size_warnings(predictor, real)
     if real.has_amodal_boxes and (learnt := predictor.info["boxes"]) != config.boxes:
         warnings.append(f"The model learnt {learnt} boxes: boxes={learnt} scores it on those.")
-    if real.layout == "shards" and str(real.path.resolve()) == predictor.info["data"]["path"]:
+    if real.layout == "shards" and has_learnt(predictor, real.path):
         warnings.append("The model was trained on these images. `gap` scores held-out scenes only.")
     return detect_all(predictor, real, "Detecting"), classes, warnings
 

@@ -15,7 +15,7 @@ from simreal_gen.datasets.split import HOLDOUT_EVERY, is_validation
 from simreal_gen.evaluation.advice import gather_advice
 from simreal_gen.evaluation.classes import ClassMatch, listing, match_classes
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.evaluation.detector import Detector, detect_all
+from simreal_gen.evaluation.detector import Detector, detect_all, has_learnt
 from simreal_gen.evaluation.distribution import Distribution, Embed, compare_distributions, survey
 from simreal_gen.evaluation.failures import Case, Failures
 from simreal_gen.evaluation.interface.suite import TITLES, Interface, check_interface
@@ -141,9 +141,8 @@ class Study:
         self, detector: _InSetIds, interface: Interface, real: Evaluation | None
     ) -> Evaluation | None:
         """Score the scenes that training left out, on the classes that the real score covers."""
-        trained_on, data = detector.info["data"], Path(self.config.data)
-        every = trained_on["holdout_every"]
-        if not every and trained_on["path"] == str(data.resolve()):
+        every, data = detector.info["data"]["holdout_every"], Path(self.config.data)
+        if not every and has_learnt(detector, data):
             self.notes.append("The model was trained on every scene (holdout_every=0).")
             return None
         images = read_shards(

@@ -44,9 +44,10 @@ class PredictResult:
     images: int
     detections: int
     confident: int  # those at `overlay_score` or above
+    notes: tuple[str, ...]  # which images were taken, and what looks wrong
 
     def __str__(self) -> str:
-        return (
+        return "".join(f"Note: {note}\n" for note in self.notes) + (
             f"{self.confident} confident detections ({self.detections} in all) in {self.images} "
             f"image(s): {self.out / _DETECTIONS_NAME}"
         )
@@ -94,6 +95,7 @@ def _predict_all(
     predictor: "Predictor", images: "ImageSet", config: PredictConfig, out: Path
 ) -> PredictResult:
     from simreal_gen.evaluation.detections import write_detections
+    from simreal_gen.evaluation.detector import size_warnings
 
     drawn = {item.key: _overlay_name(item) for item in images.spread(config.overlays)}
     out.mkdir(parents=True, exist_ok=True)
@@ -112,7 +114,8 @@ def _predict_all(
             picture = _overlay(rgb, shown, predictor.classes)
             (out / _OVERLAYS_NAME / drawn[item.key]).write_bytes(picture)
     write_detections(out / _DETECTIONS_NAME, found)
-    return PredictResult(out, len(images), sum(map(len, found.values())), confident)
+    notes = (*images.notes, *size_warnings(predictor, images))
+    return PredictResult(out, len(images), sum(map(len, found.values())), confident, notes)
 
 
 def _write_record(

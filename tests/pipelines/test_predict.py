@@ -1,0 +1,22 @@
+import pytest
+
+import simreal_gen
+from tests.evaluation import plates
+from tests.training.shapes import write_backbone
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_split_taken_and_photos_of_another_size_are_pointed_out(tmp_path):
+    shots, model = plates.shoot(2, 0), tmp_path / "model"
+    keys = {"steps": 1, "batch_size": 2, "crop_size": 96, "workers": 0, "device": "cpu"}
+    data = plates.write_shards(tmp_path / "data", shots)
+    simreal_gen.train(data=data, out=model, backbone=write_backbone(tmp_path), **keys)
+    real = plates.write_yolo(plates.write_yolo(tmp_path / "real", shots), shots, split="train")
+    found = simreal_gen.predict(model=model, images=real, out=tmp_path / "found")
+    assert len(found.notes) == 1 and "Took the split" in str(found)
+
+    plates.save_image(real / "images/val/photo0.png", shots[0].rgb.repeat(2, 0).repeat(2, 1))
+    warning = "1 of 2 images have a size such as 384 x 256, but the model learnt 192 x 128"
+    assert warning in str(simreal_gen.predict(model=model, images=real, out=found.out))
+    assert warning in str(simreal_gen.eval(model=model, real=real, out=tmp_path / "eval"))
