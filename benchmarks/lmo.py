@@ -1,13 +1,13 @@
 """Zero-shot box AP on LM-O's real photos: generate, train with the defaults, score.
 
-    SIMREAL_DATA=DIR python benchmarks/lmo.py [budget=short|full] [out=DIR] [data=DIR] [seed=0]
+    SIMREAL_DATA=DIR python benchmarks/lmo.py [budget=short|default|full] [out=DIR] [data=DIR] [seed=0]
 
 SIMREAL_DATA holds lmo/, ycb/, hdri/ and textures/. Generation sees LM-O's models and camera
 only. The model scored is the last one of the training, so no photo takes part in any choice.
 
 Each stage's result and cost stay in `out`, and the same command goes on where it stopped.
 `data=` names a set that exists already. Keys under `run.` and `train.` go to those commands,
-and are listed in the result. Exits with 1 if a full run misses the target.
+and are listed in the result. Exits with 1 if a run other than a short one misses the target.
 """
 
 import json
@@ -30,16 +30,19 @@ from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.evaluation.ap import box_ap
 from simreal_gen.evaluation.detections import Detections, read_detections
+from simreal_gen.training.settings import Training
 
 TARGET_AP = 0.50
-IMAGES = {"short": 1500, "full": 6000}
-STEPS = {"short": 750, "full": 4000}  # of 16 crops
+IMAGES = {"short": 1500, "default": 6000, "full": 6000}
+STEPS = {"short": 750, "default": Training().steps, "full": 4000}  # of 16 crops
 # The photos are frames of one video. Tuning may look at the first 60; the last 120 lie apart.
 LAST_TUNING_ID, FIRST_UNSEEN_ID = 365, 494
 
 
 class Keys(Section):
-    budget: Literal["short", "full"] = Field("full", description="Images and training steps.")
+    budget: Literal["short", "default", "full"] = Field(
+        "default", description="Images and training steps."
+    )
     out: str | None = Field(None, description="By default out/lmo-<budget>-<seed>.")
     data: str | None = Field(None, description="A generated set to use instead of a new one.")
     seed: int = Field(0, ge=0, description="Of generation and of training.")
@@ -167,7 +170,7 @@ def main(arguments):
     except SimrealError as error:
         sys.exit(f"{Path(__file__).name}: {error}")
     print(json.dumps(result, indent=1))
-    sys.exit(keys.budget == "full" and result["ap"] < TARGET_AP)
+    sys.exit(keys.budget != "short" and result["ap"] < TARGET_AP)
 
 
 if __name__ == "__main__":

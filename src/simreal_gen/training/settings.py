@@ -37,7 +37,7 @@ class Training(Section):
     masks: bool = Field(False, description="Give `compact` a head for visible masks.")
     boxes: BoxKind = Field("amodal", description="Around the whole part, or what shows of it.")
     min_visible: float = Field(0.1, gt=0, le=1, description="Parts that show less are ignored.")
-    steps: Count = Field(4000, ge=1, le=10**8, description="Optimizer steps.")
+    steps: Count = Field(2500, ge=1, le=10**8, description="Optimizer steps.")
     batch_size: Count = Field(16, ge=2, le=4096, description="Crops in a step, on each rank.")
     crop_size: int | None = Field(
         None,
