@@ -139,6 +139,7 @@ def reference(job, index, samples):
     """The file of a scene's first view from the `blenderproc` back end."""
     with job.open() as maker:
         scene = maker.draw(index)[0]
+        scene = replace(scene, cameras=scene.cameras[:1])
         render = maker.config.render.model_copy(update={"samples": samples})
     name = digest(scene, samples, install.VERSION, blenderproc.BOUNCES)
     path = job.out / "cycles" / f"{name}.npy"

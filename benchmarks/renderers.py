@@ -77,7 +77,7 @@ def start_references(pool, job, keys):
 
 def quality_jobs(job, keys):
     cases = (QUALITY_CASES[scene % len(QUALITY_CASES)] for scene in range(keys.quality_scenes))
-    return [job.changed({"views": 1, **case}) for case in cases]
+    return [job.changed(case) for case in cases]
 
 
 def speed(pool, job, keys, timings):

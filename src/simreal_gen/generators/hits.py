@@ -9,7 +9,7 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
 from simreal_gen.core.simd.maths import block_pixels, rotate, translation
-from simreal_gen.core.simd.memory import BLOCK, store_block
+from simreal_gen.core.simd.memory import BLOCK, aligned_empty, store_block
 from simreal_gen.core.simd.types import Mask, Vec3, floats, ints, where
 from simreal_gen.generators.embree import Tracer
 from simreal_gen.generators.geometry import Geometry, facing_normal
@@ -74,12 +74,12 @@ def cast_view(geometry: Geometry, camera: Camera) -> Hits:
     eye = make_eye(camera)
     shape = _padded_shape(eye)
     planes = HitPlanes(
-        ids=np.empty(shape, np.int32),
-        depth=np.empty(shape, np.float32),
-        normals=np.empty((3, *shape), np.float32),
-        rays=np.empty((2, *shape), np.float32),
-        triangles=np.empty(shape, np.int32),
-        corners=np.empty(shape, np.int32),
+        ids=aligned_empty(shape, np.int32),
+        depth=aligned_empty(shape, np.float32),
+        normals=aligned_empty((3, *shape), np.float32),
+        rays=aligned_empty((2, *shape), np.float32),
+        triangles=aligned_empty(shape, np.int32),
+        corners=aligned_empty(shape, np.int32),
     )
     _cast_view(geometry.tracer, geometry.normal_matrices, eye, planes)
     return Hits(geometry, camera, eye, planes)

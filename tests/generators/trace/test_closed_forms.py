@@ -144,3 +144,16 @@ def test_polished_steel_mirrors_its_surroundings():
     assert red[36, 48] < 0.02
     assert green[36, 48] == pytest.approx(0.6 * 0.9 * 0.65, rel=0.25)
     assert red[60, 10] == pytest.approx(0.6, abs=0.02)
+
+
+def test_two_mirrors_at_a_right_angle_show_what_is_behind_the_camera():
+    steel = Material((0.6, 0.6, 0.6), 0.05, 1)
+    sky = np.zeros((64, 128, 3), np.float32)
+    sky[:14] = 1  # a cap around the zenith, which a matt surface at 45 degrees would half miss
+    mirrors = tuple(
+        card(3, 3, at(rotation=Rotation.from_euler("y", angle, True).as_matrix()), steel)
+        for angle in (-45, 45)
+    )
+    camera = camera_at((0, 0, 5), intrinsics=pinhole(focal=600))
+    frame = render(Scene(mirrors, (camera,), Environment(Panorama("test/cap", sky))))
+    assert np.median(frame.radiance) == pytest.approx(0.6 * 0.6, rel=0.06)

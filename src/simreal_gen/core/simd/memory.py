@@ -1,11 +1,14 @@
 """Loads and stores of lanes, on C-ordered float32 or int32 arrays. Nothing checks bounds."""
 
+import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from simreal_gen.core.arrays import Array
 from simreal_gen.core.simd.types import (
     FLOATS,
     I32,
@@ -21,6 +24,20 @@ from simreal_gen.core.simd.types import (
 
 BLOCK = 4  # a block is 4 x 4 pixels, row by row in its lanes
 _I64 = ir.IntType(64)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Like `np.empty`, but on a cache line's border, so that 16 lanes need one line, not two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    array = aligned_empty(shape, dtype)
+    array.fill(0)
+    return array
 
 
 def _lanes_of(array: Any) -> Any:

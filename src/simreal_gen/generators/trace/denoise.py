@@ -7,7 +7,7 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
 from simreal_gen.core.simd.maths import clamp, dot, load3, store3
-from simreal_gen.core.simd.memory import load, store
+from simreal_gen.core.simd.memory import aligned_empty, load, store
 from simreal_gen.core.simd.types import LANES, Floats, Vec3, floats, where
 from simreal_gen.generators.trace.probes import (
     BOUNCED,
@@ -34,23 +34,32 @@ class _Filter(NamedTuple):
     tightness: float  # weight reaches 0 where 1 - cos(angle between normals) is its inverse
     by_roughness: bool = False
     stride: int = 1
-    contrast: float = 0.0  # if set, neighbours whose openness differs by this much do not count
+    # If set, the planes hold shares, not sums, and a neighbour whose light differs by this
+    # fraction does not count.
+    contrast: float = 0.0
+    sky: float = 0.0  # the sky's mean radiance, to weigh openness against bounce light
 
 
-_DIFFUSE = _Filter(np.array([3, 7, 12, 16, 18, 16, 12, 7, 3], np.float32) / 18, 2.0)
-_GLOSSY = _Filter(np.array([3, 7, 11, 13, 11, 7, 3], np.float32) / 13, 4.0, by_roughness=True)
-_SHADOWS = _Filter(np.array([2, 5, 8, 10, 8, 5, 2], np.float32) / 10, 1.0)
-# What is left after those is soft blotches, which show on plain walls. A wider pass takes them
-# out, but stops at real shadows.
-_WIDE_TAPS = np.array([3, 5, 6, 5, 3], np.float32) / 6
+def _taps(*weights: int) -> Array:
+    return np.array(weights, np.float32) / np.float32(max(weights))
+
+
+# Each kind of ray is filtered twice. The narrow pass leaves soft blotches, which show on plain
+# walls. The wide pass takes them out, but stops at real shadows.
+_DIFFUSE = _Filter(_taps(3, 7, 11, 13, 11, 7, 3), 2.0)
+_GLOSSY = _Filter(_taps(3, 6, 7, 6, 3), 4.0, by_roughness=True)
+_SHADOWS = _Filter(_taps(1, 2, 1), 1.0)
+_WIDE_DIFFUSE = _Filter(_taps(3, 5, 6, 5, 3), 1.0, stride=3, contrast=1.2)
+_WIDE_GLOSSY = _Filter(_taps(1, 1, 1), 4.0, by_roughness=True, stride=3, contrast=0.7)
+_WIDE_SHADOW = _Filter(_taps(2, 3, 4, 4, 4, 3, 2), 1.0, contrast=0.25)
 _RESOLVED_PLANES = 6
 
 
-def denoise(probes: Probes, scratch: Array) -> None:
+def denoise(probes: Probes, sky: float, scratch: Array) -> None:
     """Filter in place, and turn sums into shares. `scratch` has the shape of the largest group."""
 
     def smooth(planes: Array, how: _Filter) -> None:
-        weights = np.empty((len(how.taps), LANES), np.float32)
+        weights = aligned_empty((len(how.taps), LANES), np.float32)
         _filter(probes.guides, planes, how, 0, weights, scratch[: len(planes)])
         _filter(probes.guides, scratch[: len(planes)], how, 1, weights, planes)
 
@@ -59,16 +68,33 @@ def denoise(probes: Probes, scratch: Array) -> None:
     if len(probes.shadows):
         smooth(probes.shadows, _SHADOWS)
     _resolve(probes)
-    for lobe, narrow in ((probes.diffuse, _DIFFUSE), (probes.glossy, _GLOSSY)):
-        smooth(lobe[:_RESOLVED_PLANES], narrow._replace(taps=_WIDE_TAPS, stride=3, contrast=0.4))
+    smooth(probes.diffuse[:_RESOLVED_PLANES], _WIDE_DIFFUSE._replace(sky=sky))
+    smooth(probes.glossy[:_RESOLVED_PLANES], _WIDE_GLOSSY._replace(sky=sky))
+    for plane in range(0, len(probes.shadows), 2):
+        smooth(probes.shadows[plane : plane + 2], _WIDE_SHADOW)
+
+
+@inline
+def _light(planes: Array, how: _Filter, y: int, x: int) -> Floats:
+    """The brightness that the wide pass compares. Its floor keeps noise from looking like edges."""
+    if len(planes) == _RESOLVED_PLANES:
+        openness = load(planes, (OPENNESS + 1, y, x)) + 0.1
+        return openness * how.sky + load(planes, (BOUNCE_LIGHT + 1, y, x)) + 1e-20
+    return load(planes, (0, y, x)) + 0.3
 
 
 @inline
 def same_surface(
-    offset: Vec3, face: Vec3, tolerance_m: Floats, cosine: Floats, tightness: Floats
+    offset: Vec3,
+    face: Vec3,
+    other_face: Vec3,
+    tolerance_m: Floats,
+    cosine: Floats,
+    tightness: Floats,
 ) -> Floats:
     """From 1 for a neighbour in the same plane with the same normal, down to 0."""
-    in_plane = clamp(1.0 - abs(dot(offset, face)) / tolerance_m, 0.0, 1.0)
+    # Two points of a round surface lie level with the mean of their normals.
+    in_plane = max(1.0 - 0.5 * abs(dot(offset, face + other_face)) / tolerance_m, 0.0)
     aligned = clamp(1.0 - (1.0 - cosine) * tightness, 0.0, 1.0)
     return in_plane * aligned * aligned
 
@@ -86,19 +112,24 @@ def _weigh_taps(
     falloff = how.stride / (1.2 + 70.0 * roughness * roughness)
     tightness = how.tightness / clamp(roughness * 2.5, 0.2, 1.0)
     radius, summed = len(how.taps) // 2, floats(0.0)
+    own = _light(source, how, y, x) if how.contrast else summed
     for tap in range(-radius, radius + 1):
         row, column = y + tap * down, x + tap * across
-        weight = how.taps[tap + radius] * same_surface(
-            load3(guides, POSITION, row, column) - position,
-            face,
-            spacing * (1.5 + 0.6 * abs(tap) * how.stride),
-            dot(load3(guides, normals, row, column), normal),
-            tightness,
-        )
+        other_face = load3(guides, FACE_NORMAL, row, column)
+        other = load3(guides, normals, row, column) if how.by_roughness else other_face
+        offset = load3(guides, POSITION, row, column) - position
+        tolerance_m = spacing * (0.4 * (2 + abs(tap) * how.stride))
+        weight = same_surface(offset, face, other_face, tolerance_m, dot(other, normal), tightness)
         weight *= max(1.0 - (tap * falloff) * (tap * falloff), 0.0)
+        # A sliver with no ray of its own takes those of its neighbours.
+        near = dot(offset, offset) < 64.0 * tolerance_m * tolerance_m
+        weight = (weight + where(near, 0.04, 0.002) * dot(other_face, other_face)) * how.taps[
+            tap + radius
+        ]
         if how.contrast:
-            step = load(source, (OPENNESS + 1, row, column)) - load(source, (OPENNESS + 1, y, x))
-            weight *= max(1.0 - step * step * how.contrast**-2, 0.0)
+            theirs = _light(source, how, row, column)
+            step = (theirs - own) / (max(own, theirs) * how.contrast)
+            weight *= max(1.0 - step * step, 0.0)
         store(out, (tap + radius, 0), weight)
         summed += weight
     return summed
@@ -136,7 +167,7 @@ def _resolve_lobe(own: Array, other: Array, borrowed: float, y: int, x: int) -> 
     aimed = load3(own, SKY_ALL, y, x) + load3(other, SKY_ALL, y, x) * borrowed
     bounced = load3(own, BOUNCED, y, x) + load3(other, BOUNCED, y, x) * borrowed
     weight = load(own, (WEIGHT, y, x)) + load(other, (WEIGHT, y, x)) * borrowed
-    return (seen + 1e-20) / (aimed + 1e-20), bounced / (weight + 1e-20)
+    return (seen + 0.5e-20) / (aimed + 1e-20), bounced / (weight + 1e-20)
 
 
 @lane_kernel

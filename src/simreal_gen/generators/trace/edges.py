@@ -6,6 +6,7 @@ surface, and counts towards all four.
 
 import math
 
+import cv2
 import numpy as np
 
 from simreal_gen.core.arrays import Array
@@ -34,7 +35,8 @@ from simreal_gen.scene.lens import pixel_to_ray
 
 _CREASE_COSINE = 0.8
 _STEP_PX = 3.0  # a neighbour this many pixels' widths off the surface's plane is an outline
-_CORNER_WEIGHT = 0.16  # makes the pixel filter as wide as a Gaussian of 0.4 pixels
+_CORNER_WEIGHT = 0.13
+_PIXEL_FILTER = np.array([0.075, 0.85, 0.075], np.float32)
 _TILE = 8  # corners are listed tile by tile, so that a packet's rays lie close together
 
 
@@ -45,6 +47,15 @@ def smooth_edges(world: World, eye: Eye, planes: HitPlanes, radiance: Array) -> 
     count = _find_corners(eye, planes, marks, corners)
     changes = np.empty((3, 4, count + LANES), np.float32)
     _resample(world, eye, planes, corners, count, radiance, changes)
+
+
+def filter_pixels(radiance: Array) -> Array:
+    """Let each pixel overlap its neighbours a little, as a path tracer's pixel filter does."""
+    for plane in radiance:
+        cv2.sepFilter2D(
+            plane, -1, _PIXEL_FILTER, _PIXEL_FILTER, plane, borderType=cv2.BORDER_REPLICATE
+        )
+    return radiance
 
 
 @inline

@@ -43,6 +43,11 @@ def to_local(basis: Basis, a: Vec3) -> Vec3:
 
 
 @inline
+def from_local(basis: Basis, a: Vec3) -> Vec3:
+    return basis.tangent * a.x + basis.bitangent * a.y + basis.normal * a.z
+
+
+@inline
 def shadow_ray(
     tracer: Tracer, lamp: np.void, origin: Vec3, normal: Vec3, u: Floats, v: Floats, mask: Mask
 ) -> tuple[Floats, Mask]:

@@ -1,9 +1,9 @@
 """Bounce light: how much light falls on each patch of a scene, solved once for all its views.
 
-Space is hashed into cells, apart for each of six ways a surface can face. Short random walks from
-the cameras find the cells that matter. Each cell then casts one packet, and light is passed along
-those rays until it settles, as in radiosity. A view's rays end in a cell, so one ray stands for a
-path of any length.
+Space is hashed into cells, apart for each object and each of six ways a surface can face. Short
+random walks from the cameras find the cells that matter. Each cell then casts one packet, and
+light is passed along those rays until it settles, as in radiosity. A view's rays end in a cell, so
+one ray stands for a path of any length.
 """
 
 import math
@@ -53,13 +53,14 @@ from simreal_gen.generators.trace.lamps import shadow_ray
 from simreal_gen.generators.trace.sky import Sky, sample_diffuse
 from simreal_gen.scene.lens import pixel_to_ray
 
-_WALKS = 4096  # in a scene
+_WALKS = 5120  # in a scene
 _WALK_STEPS = 4
-_CELLS_ACROSS_VIEW = 24
+_CELLS_ACROSS_VIEW = 28
 _FINE_RADIUS_CELLS = 12  # from the middle of the action; cells double with each doubling beyond
-_COARSE = 2  # where no walk met a cell, one that is 2^this times larger stands in
+_COARSE = 1  # where no walk met a cell, one that is 2^this times larger stands in
 _SLOTS = 1 << 16
 _SWEEPS = 10
+_UNKNOWN_LIGHT = 0.3  # of the mean: where no walk went, little light goes
 _OFFSET = 2e-5  # lifts a ray off its surface, relative to the size of the coordinates
 
 
@@ -69,6 +70,7 @@ class World(NamedTuple):
     tracer: Tracer
     normal_matrices: Array
     reflectance: Array  # float32 (instances, 3)
+    metal_roughness: Array  # float32 (instances,): 0 for what is not metal
     lamps: Array  # LAMP
     sky: Sky
     seed: int
@@ -87,14 +89,15 @@ class Bounce(NamedTuple):
     instance: Ints  # -1 for the sky
     position: Vec3
     normal: Vec3
+    distance: Floats
 
 
 def build_light_cache(world: World, eyes: list[Eye], samples: int) -> LightCache:
     packets = -(-_WALKS * min(samples, 16) // (LANES * len(eyes)))
-    walked = np.zeros((len(eyes), 6, _WALK_STEPS, packets * LANES), np.float32)
+    walked = np.zeros((len(eyes), 8, _WALK_STEPS, packets * LANES), np.float32)
     for view, eye in enumerate(eyes):
         _walk(world, eye, view, walked[view])
-    met = np.asarray(walked[:, 3:].any(axis=1))
+    met = np.asarray(walked[:, 3:6].any(axis=1))
     cache = LightCache(
         np.zeros(3, np.float32),
         1.0,
@@ -103,7 +106,7 @@ def build_light_cache(world: World, eyes: list[Eye], samples: int) -> LightCache
     )
     if not met.any():
         return cache
-    points = np.moveaxis(walked, 1, 0)[:, met]  # (6, N): position and normal
+    points = np.moveaxis(walked, 1, 0)[:, met]  # (8, N): position, normal, distance, instance
     seen = [walked[view, :3, 0][:, met[view, 0]] for view in range(len(eyes))]
     view_widths = np.concatenate(
         [
@@ -153,12 +156,14 @@ def scatter(world: World, origin: Vec3, direction: Vec3, mask: Mask) -> Bounce:
     hit = intersect(world.tracer, origin, direction, 0.0, math.inf, mask, SCATTERED)
     normal = facing_normal(world.normal_matrices, hit, direction)
     distance = where(hit.instance >= 0, hit.distance, 0.0)
-    return Bounce(hit.instance, lifted(origin + direction * distance, normal, distance), normal)
+    position = lifted(origin + direction * distance, normal, distance)
+    return Bounce(hit.instance, position, normal, distance)
 
 
 @inline
-def _key(cache: LightCache, position: Vec3, normal: Vec3, coarser: int) -> Ints:
-    cells = (position - broadcast(cache.centre)) * (1 / cache.cell_m)
+def _key(cache: LightCache, bounce: Bounce, coarser: int) -> Ints:
+    normal = bounce.normal
+    cells = (bounce.position - broadcast(cache.centre)) * (1 / cache.cell_m)
     reach = dot(cells, cells) * (2 / _FINE_RADIUS_CELLS) ** 2
     level = ints(clamp(0.5 * rough_log2(reach), 0.0, 30.0)) + coarser
     # The odd shift keeps cell borders off the plane through the centre, often the ground.
@@ -169,7 +174,12 @@ def _key(cache: LightCache, position: Vec3, normal: Vec3, coarser: int) -> Ints:
     axis = where(along_z, 2, ints(along_y))
     backwards = where(along_z, normal.z, where(along_y, normal.y, normal.x)) < 0.0
     place = (ints(corner.x) & 127) | ((ints(corner.y) & 127) << 7) | ((ints(corner.z) & 127) << 14)
-    return scramble(place | (level << 21) | (ints(backwards) << 27) | ((axis + 1) << 28))
+    # A short ray ends in a crevice, which is darker than the open parts of the same cell.
+    travel = bounce.distance * (1 / cache.cell_m)
+    width = ints(travel > 0.3) + ints(travel > 1.2)
+    key = place | level << 21 | ints(backwards) << 27 | (axis + 1) << 28 | width << 30
+    # Objects are kept apart too: the sunny ground lies a wall's width from the floor of a bin.
+    return scramble(scramble(key) + bounce.instance)
 
 
 @inline
@@ -180,26 +190,31 @@ def _find(cache: LightCache, key: Ints, mask: Mask) -> Ints:
 
 
 @inline
-def _cell_of(cache: LightCache, position: Vec3, normal: Vec3, mask: Mask) -> Ints:
-    cell = _find(cache, _key(cache, position, normal, 0), mask)
+def _cell_of(cache: LightCache, bounce: Bounce, mask: Mask) -> Ints:
+    cell = _find(cache, _key(cache, bounce, 0), mask)
     unknown = mask & (cell == 0)
     if bits(unknown):
-        cell |= _find(cache, _key(cache, position, normal, _COARSE), unknown)
+        cell |= _find(cache, _key(cache, bounce, _COARSE), unknown)
     return cell
+
+
+@inline
+def mean_light(cache: LightCache) -> float:
+    return (cache.light[0, 0] + cache.light[0, 1] + cache.light[0, 2]) / (3 * _UNKNOWN_LIGHT)
 
 
 @inline
 def bounced_light(world: World, cache: LightCache, bounce: Bounce) -> Vec3:
     """The radiance that comes back along scattered rays from the surfaces they met."""
     found = bounce.instance >= 0
-    cell = _cell_of(cache, bounce.position, bounce.normal, found)
+    cell = _cell_of(cache, bounce, found)
     reflectance = gather3(world.reflectance, bounce.instance * 3, 1, found)
     return gather3(cache.light, cell * 3, 1, found) * reflectance
 
 
 @lane_kernel
 def _walk(world: World, eye: Eye, view: int, out: Array) -> None:
-    """Fill (6, steps, walks) with positions and normals; a walk that has ended leaves zeros."""
+    """Fill (8, steps, walks) with each `Bounce`; a walk that has ended leaves a zero normal."""
     for at in range(0, out.shape[2], LANES):
         index = lane_index() + at
         column = fraction(floats(index) * GOLDEN) * eye.width - 0.5
@@ -213,6 +228,8 @@ def _walk(world: World, eye: Eye, view: int, out: Array) -> None:
             alive = bounce.instance >= 0
             store3(out, 0, step, at, bounce.position)
             store3(out, 3, step, at, bounce.normal)
+            store(out, (6, step, at), bounce.distance)
+            store(out, (7, step, at), bounce.instance)
             u = unit_interval(noise) * (1 - world.sky.peak_share) + world.sky.peak_share
             noise = scramble(noise + 1)
             origin = bounce.position
@@ -225,7 +242,10 @@ def _key_points(cache: LightCache, points: Array, keys: Array) -> None:
     for at in range(0, points.shape[2], LANES):
         for row in range(2):
             position, normal = load3(points, 0, 0, at), load3(points, 3, 0, at)
-            store(keys, (row, at), _key(cache, position, normal, row * _COARSE))
+            bounce = Bounce(
+                ints(load(points, (7, 0, at))), position, normal, load(points, (6, 0, at))
+            )
+            store(keys, (row, at), _key(cache, bounce, row * _COARSE))
 
 
 @kernel
@@ -271,7 +291,7 @@ def _cast_cells(
             )
             light += where(lit, broadcast(lamp["radiance"]) * share * (2 / LANES), 0.0)
         _put(cache.light, cell + 1, total(light))
-        store(sources, (cell, 0), _cell_of(cache, bounce.position, bounce.normal, found))
+        store(sources, (cell, 0), _cell_of(cache, bounce, found))
         store3(
             passed, 0, cell, 0, gather3(world.reflectance, bounce.instance * 3, 1, found) * weight
         )
@@ -293,7 +313,7 @@ def _settle(direct: Array, sources: Array, passed: Array, light: Array) -> None:
             mean = 0.0
             for cell in range(1, len(light)):
                 mean += light[cell, channel] / (len(light) - 1)
-            light[0, channel] = mean
+            light[0, channel] = mean * _UNKNOWN_LIGHT
         for cell in range(len(sources)):
             arriving = gather3(light, load(sources, (cell, 0)) * 3, 1, everywhere())
             bounced = total(arriving * load3(passed, 0, cell, 0))

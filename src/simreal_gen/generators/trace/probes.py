@@ -21,7 +21,14 @@ from simreal_gen.core.simd.maths import (
     tangents,
     transform,
 )
-from simreal_gen.core.simd.memory import BLOCK, everywhere, gather, load_block, store_block
+from simreal_gen.core.simd.memory import (
+    BLOCK,
+    aligned_zeros,
+    everywhere,
+    gather,
+    load_block,
+    store_block,
+)
 from simreal_gen.core.simd.types import (
     Floats,
     Ints,
@@ -34,8 +41,8 @@ from simreal_gen.core.simd.types import (
     where,
 )
 from simreal_gen.generators.hits import Eye, HitPlanes
-from simreal_gen.generators.trace.ggx import sample_reflection
-from simreal_gen.generators.trace.lamps import Basis, shadow_ray, to_local
+from simreal_gen.generators.trace.ggx import sample_reflection, schlick_weight
+from simreal_gen.generators.trace.lamps import Basis, from_local, shadow_ray, to_local
 from simreal_gen.generators.trace.light_cache import (
     LightCache,
     World,
@@ -43,10 +50,11 @@ from simreal_gen.generators.trace.light_cache import (
     lifted,
     scatter,
 )
+from simreal_gen.generators.trace.reflections import reflected_light
 from simreal_gen.generators.trace.sky import sample_diffuse, sky_along
 from simreal_gen.generators.trace.surface import COLOR, FINISH, NORMAL, Surface, unpack_surface
 
-MARGIN = 8  # empty probes around the planes, so that filters need no bounds checks
+MARGIN = 16  # empty probes around the planes, so that filters need no bounds checks
 
 # Planes of `Probes.guides`.
 POSITION, FACE_NORMAL, SHADING_NORMAL, SPACING, ROUGHNESS = 0, 3, 6, 9, 10
@@ -56,7 +64,8 @@ SKY_SEEN, SKY_ALL, BOUNCED, WEIGHT = 0, 3, 6, 9
 LOBE_PLANES = 10
 
 _METAL = 0.5
-_POLISHED = 0.3  # rougher coats reflect so diffusely that the diffuse lobe's rays will do
+_COAT_SHARE = 0.1
+_MATT = 0.55  # rougher coats reflect so diffusely that the diffuse rays will do
 # Steps of the R2 sequence, which spreads points evenly over any stretch (Roberts 2018).
 _STEP_U, _STEP_V = 0.7548776662, 0.5698402910
 # A probe's random numbers are (a x + b y, c x + d y) modulo 1. These (a, b, c, d) came from a
@@ -86,7 +95,7 @@ def empty_probes(padded_shape: tuple[int, ...], lamps: int) -> Probes:
     # The odd row keeps planes from lying a multiple of 4 KB apart, where caches hold few.
     shape = padded_shape[0] // 2 + 2 * MARGIN + 1, padded_shape[1] // 2 + 2 * MARGIN
     counts = (ROUGHNESS + 1, LOBE_PLANES, LOBE_PLANES, 2 * lamps)
-    return Probes(*(np.zeros((count, *shape), np.float32) for count in counts))
+    return Probes(*(aligned_zeros((count, *shape), np.float32) for count in counts))
 
 
 @inline
@@ -141,9 +150,14 @@ def _sample_square(y: int, x: int, turn: int, lattice: tuple[float, ...]) -> tup
 
 
 @inline
+def _white_squares() -> Mask:
+    return ((lane_index() ^ (lane_index() >> 2)) & 1) == 0
+
+
+@inline
 def _diffuse_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec3, Floats, Vec3]:
     # Diffuse rays cost most and vary least, so only a chessboard's white probes cast one.
-    white = ((lane_index() ^ (lane_index() >> 2)) & 1) == 0
+    white = _white_squares()
     direction, weight, sky = sample_diffuse(world.sky, probe.surface.normal, u, v)
     return direction, where(white & (probe.surface.metallic < _METAL), weight, 0.0), sky
 
@@ -152,12 +166,16 @@ def _diffuse_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec
 def _glossy_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec3, Floats, Vec3]:
     surface = probe.surface
     tangent, bitangent = tangents(surface.normal)
-    outgoing = to_local(Basis(tangent, bitangent, surface.normal), probe.outgoing)
+    basis = Basis(tangent, bitangent, surface.normal)
+    outgoing = to_local(basis, probe.outgoing)
     local, weight = sample_reflection(outgoing, surface.roughness * surface.roughness, u, v)
-    direction = tangent * local.x + bitangent * local.y + surface.normal * local.z
+    direction = from_local(basis, local)
     # A sky blurred as the lobe is tames the rare ray that would find a bright peak.
     sky = sky_along(world.sky, direction, ints(surface.roughness * 7.0 + 0.5))[0]
-    coated = (surface.roughness < _POLISHED) & (surface.specular > 0.0)
+    # A coat gets rays where it is a fair share of what shows: on dark paint, or at a low angle.
+    coat = surface.specular * (0.08 + schlick_weight(outgoing.z) * (1.0 - surface.roughness))
+    base = min(surface.color.x, min(surface.color.y, surface.color.z)) + surface.color.y
+    coated = (coat > _COAT_SHARE * base) & (surface.roughness < _MATT) & ~_white_squares()
     return direction, where((surface.metallic >= _METAL) | coated, weight, 0.0), sky
 
 
@@ -193,7 +211,12 @@ def cast_probes(
                     if bits(weight > 0.0):
                         bounce = scatter(world, probe.origin, direction, weight > 0.0)
                         seen = where(bounce.instance < 0, seen, 0.0)
-                        bounced = bounced_light(world, cache, bounce) * weight
+                        if glossy:
+                            bounced = (
+                                reflected_light(world, cache, bounce, direction, s, t) * weight
+                            )
+                        else:
+                            bounced = bounced_light(world, cache, bounce) * weight
                     lobe = out.glossy if glossy else out.diffuse
                     _put3(lobe, SKY_SEEN, y, x, seen, add)
                     _put3(lobe, SKY_ALL, y, x, sky * weight, add)

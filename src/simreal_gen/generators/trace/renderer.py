@@ -3,11 +3,12 @@
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.simd.memory import aligned_empty, aligned_zeros
 from simreal_gen.generators.geometry import Geometry
 from simreal_gen.generators.hits import Hits, make_eye
 from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.generators.trace.denoise import denoise
-from simreal_gen.generators.trace.edges import smooth_edges
+from simreal_gen.generators.trace.edges import filter_pixels, smooth_edges
 from simreal_gen.generators.trace.ggx import albedo_table
 from simreal_gen.generators.trace.lamps import lamp_table
 from simreal_gen.generators.trace.light_cache import World, build_light_cache
@@ -31,6 +32,7 @@ class _Lighting:
             geometry.tracer,
             geometry.normal_matrices,
             self.instances.reflectance,
+            self.instances.metal_roughness,
             lamp_table(scene.lamps),
             make_sky(scene.environment),
             int(scene.seed) % 2**30,
@@ -44,10 +46,10 @@ class _Buffers:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape = shape
-        self.surfaces = np.empty((SURFACE_PLANES, *shape), np.int32)
+        self.surfaces = aligned_empty((SURFACE_PLANES, *shape), np.int32)
         self.probes = empty_probes(shape, MAX_LAMPS)
         planes = max(LOBE_PLANES, 2 * MAX_LAMPS)
-        self.scratch = np.zeros((planes, *self.probes.guides.shape[1:]), np.float32)
+        self.scratch = aligned_zeros((planes, *self.probes.guides.shape[1:]), np.float32)
 
 
 class TraceRenderer:
@@ -71,15 +73,15 @@ class TraceRenderer:
         lighting, buffers = self._lighting, self._buffers
         world, surfaces = lighting.world, buffers.surfaces
         probes = buffers.probes._replace(shadows=buffers.probes.shadows[: 2 * len(world.lamps)])
-        radiance = np.empty((3, *planes.ids.shape), np.float32)
+        radiance = aligned_empty((3, *planes.ids.shape), np.float32)
 
         evaluate_surfaces(lighting.instances.rows, eye, planes, surfaces)
         turn = world.seed % 4096 + 61 * view
         cast_probes(world, lighting.cache, eye, planes, surfaces, turn, self._samples, probes)
-        denoise(probes, buffers.scratch)
+        denoise(probes, float(world.sky.gain[1]), buffers.scratch)
         shade(world, albedo_table(), eye, planes, surfaces, probes, radiance)
         smooth_edges(world, eye, planes, radiance)
-        return hits.crop(radiance)
+        return filter_pixels(hits.crop(radiance))
 
     def close(self) -> None:
         self._lighting = self._buffers = None

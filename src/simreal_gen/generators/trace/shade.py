@@ -75,7 +75,7 @@ def _likeness(guides: Array, y: int, x: int, position: Vec3, face: Vec3, spacing
         _doubled3(guides, POSITION, y, x) - position,
         _doubled3(guides, FACE_NORMAL, y, x),
     )
-    alike = same_surface(offset, face, spacing * 2.0, dot(normal, face), floats(1.5))
+    alike = same_surface(offset, face, normal, spacing * 0.8, dot(normal, face), floats(1.5))
     # A sliver that no probe lies on takes the probes nearest in space.
     return alike + 0.01 * dot(normal, normal) * spacing / (spacing + sqrt(dot(offset, offset)))
 

@@ -31,12 +31,19 @@ from simreal_gen.core.simd.types import (
     ints,
     reinterpret,
     sqrt,
-    swap_lanes,
     vec3,
     where,
 )
 from simreal_gen.generators.hits import Eye, HitPlanes
-from simreal_gen.generators.trace.tables import COLORS, NORMALS, RECORD_WORDS, US, UV_PER_METRE, VS
+from simreal_gen.generators.trace.tables import (
+    COLORS,
+    CURVATURE,
+    NORMALS,
+    RECORD_WORDS,
+    US,
+    UV_PER_METRE,
+    VS,
+)
 from simreal_gen.generators.trace.textures import read_color, read_data
 from simreal_gen.scene.material import DIRT_ROUGHNESS, SCRATCH_COLOR, SCRATCH_ROUGHNESS
 
@@ -46,7 +53,7 @@ SURFACE_PLANES = 3
 
 _MIN_ROUGHNESS = 0.04
 _MIN_FACING = 0.03
-_FILTER_WIDTH_PX = 1.1
+_FILTER_WIDTH_PX = 0.9
 
 
 class Surface(NamedTuple):
@@ -144,7 +151,12 @@ def _bumped(row: np.void, normal: Vec3, u_axis: Vec3, v_axis: Vec3, texel: Vec3)
 @inline
 def _evaluate(row: np.void, point: _Point, mask: Mask) -> Surface:
     """The formula of `scene.material.Material`, for the lanes of one instance."""
-    normal = _smooth_normal(row, point, mask) if row["smooth"] else point.face_normal
+    normal, spread = point.face_normal, floats(0.0)  # the variance of normals within a pixel
+    if row["smooth"]:
+        normal = _smooth_normal(row, point, mask)
+        curvature = reinterpret(gather(row["records"], point.record + CURVATURE, mask))
+        turn = curvature * point.footprint_m / row["size"]
+        spread = min(0.03 * turn * turn, 0.02)
     color = broadcast(row["color"]) * _mesh_color(row, point, mask)
     roughness, metallic = floats(row["roughness"]), floats(row["metallic"])
     u_axis, v_axis = _box_axes(row, point)
@@ -157,30 +169,23 @@ def _evaluate(row: np.void, point: _Point, mask: Mask) -> Surface:
         tint, rough = read_color(row["color_map"], u, v, footprint, mask)
         color, roughness = color * tint, roughness * rough
         if row["normal_map"]["address"]:
-            texel = read_data(row["normal_map"], u, v, footprint, mask)
+            texel, lost = read_data(row["normal_map"], u, v, footprint * 1.3, mask)
             normal = _bumped(row, normal, u_axis, v_axis, texel)
+            spread += lost * lost * (row["bump"] ** 2 * 0.35)
     color, roughness = min(color, 1.0), min(roughness, 1.0)
     if row["wear_map"]["address"]:
         repeats = 1 / row["wear_tile_m"]
         u, v = u_m * repeats + offset[0], v_m * repeats + offset[1]
-        wear = read_data(row["wear_map"], u, v, point.footprint_m * repeats, mask)
+        wear = read_data(row["wear_map"], u, v, point.footprint_m * repeats, mask)[0]
         scratched, dirty = min(wear.y * row["scratches"], 1.0), min(wear.x * row["dirt"], 1.0)
         color = mix(mix(color, SCRATCH_COLOR, scratched), broadcast(row["dirt_color"]), dirty)
         roughness = mix(mix(roughness, SCRATCH_ROUGHNESS, scratched), DIRT_ROUGHNESS, dirty)
         metallic *= 1.0 - dirty
-    return Surface(normal, color, roughness, metallic, floats(row["specular"]))
-
-
-@inline
-def _antialiased_roughness(roughness: Floats, normal: Vec3, ids: Ints) -> Floats:
-    """Widen highlights by how far the normal turns within a pixel, or they would sparkle."""
-    across, down = normal - swap_lanes(normal, 1), normal - swap_lanes(normal, 4)
-    turn_across, turn_down = dot(across, across), dot(down, down)
-    # Larger turns are creases, which the edge pass smooths.
-    turn = where((ids == swap_lanes(ids, 1)) & (turn_across < 0.4), turn_across, 0.0)
-    turn += where((ids == swap_lanes(ids, 4)) & (turn_down < 0.4), turn_down, 0.0)
+    # Detail below a pixel's size widens highlights, which would otherwise sparkle. Its weights
+    # above are fitted to path-traced images.
     alpha = roughness * roughness
-    return clamp(sqrt(sqrt(alpha * alpha + 0.15 * turn)), _MIN_ROUGHNESS, 1.0)
+    roughness = clamp(sqrt(sqrt(alpha * alpha + spread)), _MIN_ROUGHNESS, 1.0)
+    return Surface(normal, color, roughness, metallic, floats(row["specular"]))
 
 
 @lane_kernel
@@ -218,7 +223,6 @@ def evaluate_surfaces(rows: Array, eye: Eye, planes: HitPlanes, out: Array) -> N
             # Smooth and bumped normals can face away from the eye: turn those back.
             outgoing = -normalize(rotate(eye.world_from_camera, ray))
             normal = normalize(normal + outgoing * max(_MIN_FACING - dot(normal, outgoing), 0.0))
-            finish = vec3(_antialiased_roughness(finish.x, normal, ids), finish.y, finish.z)
             store_block(out, (NORMAL, y, x), pack3(normal * 0.5 + 0.5))
             store_block(out, (COLOR, y, x), color)
             store_block(out, (FINISH, y, x), pack3(finish))

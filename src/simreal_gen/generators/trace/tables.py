@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.jit import kernel
 from simreal_gen.core.lru import ByteLru
 from simreal_gen.generators.geometry import Geometry
 from simreal_gen.generators.trace.textures import MAP, MipMap, color_map, data_map
@@ -18,6 +19,7 @@ NORMALS = 0  # packed, as 0.5 + n / 2
 COLORS = 3  # packed square roots
 US, VS = 6, 9  # float32
 UV_PER_METRE = 12  # float32, one value
+CURVATURE = 13  # float32, one value: how fast the normal turns, per metre
 RECORD_WORDS = 16
 
 _RGB, _FLOAT = (np.float32, 3), np.float32
@@ -64,21 +66,23 @@ class InstanceTable:
         self.rows = np.zeros(len(instances), INSTANCE)
         # float32 (N, 3): the share of light that an instance passes on in a bounce.
         self.reflectance = np.zeros((len(instances), 3), np.float32)
+        # float32 (N,): the mean roughness of metals; 0 for the rest.
+        self.metal_roughness = np.zeros(len(instances), np.float32)
         self._held: list[object] = []  # rows hold addresses, so their targets must outlive caches
         poses = np.reshape([instance.world_from_model for instance in instances], (-1, 4, 4))
         self.rows["world_from_model"] = poses[:, :3]
         self.rows["model_from_world"] = np.linalg.inv(poses)[:, :3]
         self.rows["normal_matrix"] = geometry.normal_matrices
         for index, instance in enumerate(instances):
-            self.reflectance[index] = self._fill(self.rows[index], instance)
+            self._fill(index, instance)
 
     def _link(self, row: np.void, field: str, mip_map: MipMap) -> Array:
         self._held.append(mip_map)
         row[field] = mip_map.reference
         return mip_map.mean
 
-    def _fill(self, row: np.void, instance: Instance) -> Array:
-        mesh, material = instance.mesh, instance.material
+    def _fill(self, index: int, instance: Instance) -> None:
+        row, mesh, material = self.rows[index], instance.mesh, instance.material
         for name in (
             *("color", "dirt_color", "uv_offset", "roughness", "metallic", "specular", "bump"),
             *("tile_m", "wear_tile_m", "dirt", "scratches"),
@@ -86,7 +90,7 @@ class InstanceTable:
             row[name] = getattr(material, name)
         row["size"] = abs(instance.scale[0] * instance.scale[1] * instance.scale[2]) ** (1 / 3)
         row["smooth"] = mesh.normals is not None
-        color = np.array(material.color, float)
+        color, roughness = np.array(material.color, float), material.roughness
         if mesh.normals is not None or mesh.has_color:
             records = _RECORDS.get(mesh.key, partial(_make_records, mesh))
             self._held.append(records)
@@ -97,8 +101,8 @@ class InstanceTable:
                 if mesh.texture and mesh.uv is not None:
                     self._link(row, "mesh_texture", color_map(mesh.texture))
         if surface := material.surface:
-            maps = color_map(surface.color, surface.roughness)
-            color = color * self._link(row, "color_map", maps)[:3]
+            mean = self._link(row, "color_map", color_map(surface.color, surface.roughness))
+            color, roughness = color * mean[:3], roughness * mean[3]
             if surface.normal and material.bump:
                 self._link(row, "normal_map", data_map(surface.normal))
         color = np.minimum(color, 1)
@@ -106,9 +110,11 @@ class InstanceTable:
             dirt, scratches = self._link(row, "wear_map", data_map(material.wear))[:2]
             color += (SCRATCH_COLOR - color) * min(scratches * material.scratches, 1)
             color += (material.dirt_color - color) * min(dirt * material.dirt, 1)
-        # Averaged over all angles, a coat reflects about twice what it does head-on.
-        coat = 0.16 * material.specular * (1 - material.metallic)
-        return color + (1 - color) * coat
+        # Averaged over all angles, a coat reflects more than head-on, above all a smooth one.
+        coat = (0.17 - 0.11 * min(roughness, 1)) * material.specular * (1 - material.metallic)
+        self.reflectance[index] = color + (1 - color) * coat
+        if material.metallic >= 0.5:
+            self.metal_roughness[index] = min(max(roughness, 0.01), 1)
 
 
 def _pack(values: Array) -> Array:
@@ -116,10 +122,33 @@ def _pack(values: Array) -> Array:
     return steps[:, 0] | (steps[:, 1] << 10) | (steps[:, 2] << 20)
 
 
+@kernel
+def _curvatures(vertices: Array, normals: Array, faces: Array, out: Array) -> None:
+    """The length of the gradient of each triangle's blended normal."""
+    for face in range(len(faces)):
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        uu = uv = vv = nuu = nuv = nvv = 0.0
+        for axis in range(3):
+            u, v = vertices[b, axis] - vertices[a, axis], vertices[c, axis] - vertices[a, axis]
+            nu, nv = normals[b, axis] - normals[a, axis], normals[c, axis] - normals[a, axis]
+            uu, uv, vv = uu + u * u, uv + u * v, vv + v * v
+            nuu, nuv, nvv = nuu + nu * nu, nuv + nu * nv, nvv + nv * nv
+        squared = (nuu * vv - 2 * nuv * uv + nvv * uu) / max(uu * vv - uv * uv, 1e-40)
+        out[face] = np.sqrt(min(max(squared, 0.0), 1e16))
+
+
 def _make_records(mesh: Mesh) -> _Records:
     words = np.zeros((len(mesh.faces), RECORD_WORDS), np.int32)
     if mesh.normals is not None:
-        words[:, NORMALS : NORMALS + 3] = _pack(np.nan_to_num(mesh.normals) / 2 + 0.5)[mesh.faces]
+        normals = np.nan_to_num(mesh.normals)
+        words[:, NORMALS : NORMALS + 3] = _pack(normals / 2 + 0.5)[mesh.faces]
+        curvatures = words.view(np.float32)[:, CURVATURE]
+        _curvatures(
+            np.array(mesh.vertices, np.float32),
+            np.array(normals, np.float32),
+            np.array(mesh.faces, np.int32),
+            curvatures,
+        )
     if not mesh.has_color:
         return _Records(words, np.ones(3))
     a, b, c = mesh.vertices[mesh.faces.T].astype(np.float64)

@@ -77,13 +77,21 @@ def _build(texture: Texture, fourth: Texture | None, is_color: bool) -> MipMap:
     level[..., :3] = _resize(values, size)
     if fourth is not None:
         level[..., 3] = _resize(np.atleast_3d(fourth.pixels)[::-1, :, 0] / np.float32(255), size)
+    if not is_color:
+        level[..., 3] = level[..., 0] ** 2 + level[..., 1] ** 2
     chain = []
     while True:
-        coded = cv2.sqrt(level) if is_color else level
+        coded = cv2.sqrt(level) if is_color else _with_deviation(level)
         chain.append(cv2.convertScaleAbs(coded, alpha=255).view(np.int32).ravel())
         if len(level) == 1:
             return MipMap(np.concatenate(chain[::-1]), levels, level.reshape(4))
         level = _resize(level, len(level) // 2)
+
+
+def _with_deviation(level: Array) -> Array:
+    """Turn the mean square in the fourth channel into a deviation, on a scale of -1 to 1."""
+    variance = level[..., 3] - level[..., 0] ** 2 - level[..., 1] ** 2
+    return np.dstack([level[..., :3], 2 * np.sqrt(np.maximum(variance, 0))])
 
 
 def _resize(image: Array, size: int) -> Array:
@@ -136,7 +144,9 @@ def read_color(
 
 
 @inline
-def read_data(texture: np.void, u: Floats, v: Floats, footprint: Floats, mask: Mask) -> Vec3:
-    """Three channels from the nearest level."""
+def read_data(
+    texture: np.void, u: Floats, v: Floats, footprint: Floats, mask: Mask
+) -> tuple[Vec3, Floats]:
+    """Three channels from the nearest level, and how much the first two vary within its texels."""
     level = clamp(0.5 - rough_log2(footprint), 0.0, texture["levels"])
-    return _bilinear(texture["address"], ints(level), u, v, mask)[0]
+    return _bilinear(texture["address"], ints(level), u, v, mask)
