@@ -1,6 +1,6 @@
 """Zero-shot box AP on LM-O's real photos: generate, train with the defaults, score.
 
-    SIMREAL_DATA=DIR python benchmarks/lmo.py [budget=short|default|full] [out=DIR] [data=DIR] [seed=0]
+    SIMREAL_DATA=DIR python benchmarks/lmo.py [budget=short|default|full] [out=DIR] [KEY=VALUE]
 
 SIMREAL_DATA holds lmo/, ycb/, hdri/ and textures/. Generation sees LM-O's models and camera
 only. The model scored is the last one of the training, so no photo takes part in any choice.

@@ -51,7 +51,7 @@ _GLOSSY = _Filter(_taps(3, 6, 7, 6, 3), 4.0, by_roughness=True)
 _SHADOWS = _Filter(_taps(1, 2, 1), 1.0)
 _WIDE_DIFFUSE = _Filter(_taps(3, 5, 6, 5, 3), 1.0, stride=3, contrast=1.2)
 _WIDE_GLOSSY = _Filter(_taps(1, 1, 1), 4.0, by_roughness=True, stride=3, contrast=0.7)
-_WIDE_SHADOW = _Filter(_taps(2, 3, 4, 4, 4, 3, 2), 1.0, contrast=0.25)
+_WIDE_SHADOW = _Filter(_taps(2, 3, 4, 4, 4, 3, 2), 1.0, contrast=0.28)
 _RESOLVED_PLANES = 6
 
 
