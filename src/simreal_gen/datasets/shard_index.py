@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.reader import Sample, ShardError, read_shard
 from simreal_gen.datasets.split import HOLDOUT_EVERY, is_validation
@@ -58,7 +59,7 @@ class ShardIndex:
 
     def spread(self, count: int) -> Array:
         """The numbers of at most `count` samples, evenly spaced."""
-        return self.numbers[np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)]
+        return self.numbers[evenly_spaced(len(self), count)]
 
     def epoch(self, seed: int | None, epoch: int, rank: int = 0, ranks: int = 1) -> Array:
         """A rank's sample numbers for one epoch; in stored order if `seed` is None.

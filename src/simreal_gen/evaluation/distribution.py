@@ -9,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.real.items import ImageSet, Labels
 from simreal_gen.evaluation.crops import cut_square, pick_parts, resize, square_around
 from simreal_gen.evaluation.distances import Features, kernel_distance, nearest
@@ -60,7 +61,7 @@ def survey(
     rng: np.random.Generator,
 ) -> Survey:
     """Measure evenly spaced images, and cut out some of their parts. Each is read once."""
-    picks = np.unique(np.linspace(0, len(images) - 1, image_count).round().astype(int)).tolist()
+    picks = evenly_spaced(len(images), image_count)
     chosen = pick_parts([parts[index] for index in picks], crop_count, rng) if parts else None
     result = Survey()
     for place, index in enumerate(picks):

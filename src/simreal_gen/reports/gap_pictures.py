@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels
 from simreal_gen.evaluation.crops import cut_square, resize, square_around
 from simreal_gen.evaluation.distribution import Cutout, Neighbours
@@ -74,7 +75,7 @@ def _close_up(rgb: Array, boxes: Array, colors: list[Color], margin: float, size
 
 
 def _examples(images: ImageSet, parts: list[Labels] | None) -> list[dict[str, str]]:
-    picks = np.unique(np.linspace(0, len(images) - 1, _EXAMPLES).round().astype(int))
+    picks = evenly_spaced(len(images), _EXAMPLES)
     return [_wide(images[i].load(), images[i], parts[i] if parts else None) for i in picks]
 
 

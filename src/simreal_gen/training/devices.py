@@ -53,6 +53,11 @@ def choose_device(name: str) -> torch.device:
         raise SimrealError(f"device={name}: expected auto, cpu, cuda or cuda:N.")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
+    if ":" in name and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
+        raise SimrealError(
+            f"device={name} would put every rank on one GPU. Use device=cuda, and choose the "
+            "GPUs with CUDA_VISIBLE_DEVICES."
+        )
     index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise SimrealError(

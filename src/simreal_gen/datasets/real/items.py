@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.scene.camera import Intrinsics
 
 Rle = dict[str, Any]  # COCO run lengths: {"size": [H, W], "counts": list or string}
@@ -121,5 +122,5 @@ class ImageSet:
         """At most `count` images, evenly spaced."""
         if len(self) <= count:
             return self
-        picks = np.linspace(0, len(self) - 1, count).round().astype(int)
+        picks = evenly_spaced(len(self), count)
         return replace(self, items=[self.items[index] for index in picks])

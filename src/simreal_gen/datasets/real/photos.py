@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -92,15 +93,24 @@ def load_rgb(source: Path | bytes, upright: bool = True, name: str | None = None
         image = ImageOps.exif_transpose(stored) if upright else stored
         if image.mode.startswith(("I", "F")):
             return np.repeat(_to_8_bits(np.asarray(image))[..., None], 3, axis=2)
-        return np.array(image.convert("RGB"))
+        rgb = np.array(image.convert("RGB"))
+        if stored.format in ("PNG", "TIFF") and rgb.max() < 64:
+            # Pillow keeps only the high byte of deep colour, which leaves 12 bits nearly black.
+            data = source if isinstance(source, bytes) else source.read_bytes()
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH
+            flags |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
+            deep = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+            if deep is not None and deep.dtype == np.uint16 and deep.shape == rgb.shape:
+                return _to_8_bits(deep)
+        return rgb
 
 
-def _to_8_bits(grey: Array) -> Array:
+def _to_8_bits(values: Array) -> Array:
     """Cameras store 10, 12 or 14 bits in a 16-bit file: take the least depth that fits."""
-    grey = np.nan_to_num(grey)
-    tops = (1, 255) if grey.dtype.kind == "f" else (255, 1023, 4095, 16383)
-    top = next((top for top in tops if grey.max() <= top), 65535)
-    return np.clip(grey * (255 / top) + 0.5, 0, 255).astype(np.uint8)
+    values = np.nan_to_num(values)
+    tops = (1, 255) if values.dtype.kind == "f" else (255, 1023, 4095, 16383)
+    top = next((top for top in tops if values.max() <= top), 65535)
+    return np.clip(values * (255 / top) + 0.5, 0, 255).astype(np.uint8)
 
 
 def number_images(paths: list[Path]) -> list[int]:

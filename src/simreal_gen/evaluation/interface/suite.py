@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.real.items import ImageSet, Labels, make_labels
 from simreal_gen.evaluation.classes import ClassMatch, infer_match
 from simreal_gen.evaluation.crops import cut_square, plain_parts, square_around
@@ -153,7 +154,7 @@ class _SwapProbe:
     """The detector's view of a few photos as stored, and with red and blue exchanged."""
 
     def __init__(self, real: ImageSet, detector: Detector, found: Sequence[Detections]) -> None:
-        picks = _spread(len(real), _SWAPPED_IMAGES)
+        picks = evenly_spaced(len(real), _SWAPPED_IMAGES)
         self.stored = [found[index] for index in picks]
         self.swapped = [detector(real[index].load()[..., ::-1].copy()) for index in picks]
         self.labels = [real.labels[index] for index in picks] if real.is_labelled else None
@@ -165,10 +166,6 @@ class _SwapProbe:
             [one.renumber(classes.ids) for one in side] for side in (self.stored, self.swapped)
         )
         return channels.check_by_detector(stored, swapped, _keep(self.labels, classes))
-
-
-def _spread(total: int, count: int) -> list[int]:
-    return np.unique(np.linspace(0, total - 1, count).round().astype(int)).tolist()
 
 
 def _keep(labels: Sequence[Labels], classes: ClassMatch) -> list[Labels]:
@@ -204,7 +201,7 @@ def _tints(images: ImageSet, parts: Sequence[Labels] | None) -> dict[int, list[f
     tints: dict[int, list[float]] = defaultdict(list)
     if parts is None:
         return tints
-    for index in _spread(len(images), _COLOR_IMAGES):
+    for index in evenly_spaced(len(images), _COLOR_IMAGES):
         rgb, truth = images[index].load(), parts[index]
         for part in plain_parts(truth):
             crop = cut_square(rgb, square_around(truth.boxes[part], 0), 24)
