@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.keys import accepts, alternatives, is_table, is_text, nearest_keys, section_of
+from simreal_gen.core.storage import StorePath, is_url, locate
 from simreal_gen.core.text import parse_yaml, read_yaml
 
 CONFIG_FORMAT_VERSION = 1
@@ -57,9 +58,10 @@ def merge_layers(model: type[BaseModel], *layers: Mapping[str, Any]) -> dict[Key
 
 def read_config_file(path: Any) -> dict[str, Any]:
     """The keys of a YAML config, with its scalars still text."""
+    path = str(path) if isinstance(path, StorePath) else path
     if not isinstance(path, str | os.PathLike) or path == "":
         raise SimrealError("config: expected the path of a YAML file, as in config=my.yaml.")
-    keys = read_yaml(os.path.expanduser(path), as_text=True)
+    keys = read_yaml(locate(os.path.expanduser(path)), as_text=True)
     if not isinstance(keys, dict | None):
         raise SimrealError(f"{path}: expected lines of `key: value`, such as `seed: 1`.")
     keys = keys or {}
@@ -117,6 +119,8 @@ def _unknown(model: type[BaseModel], key: str) -> str:
 
 def _typed(key: str, annotation: Any, value: Any) -> Any:
     """Read text as far as the key's type asks for. Pydantic converts numbers and booleans."""
+    if is_url(value) and is_text(annotation):
+        value = str(locate(value))  # Credentials in it are refused before anything shows them.
     if isinstance(value, os.PathLike) and is_text(annotation):
         value = os.fspath(value)
     if type(value) is int and is_text(annotation) and not accepts(annotation, int, float):

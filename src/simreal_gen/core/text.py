@@ -3,12 +3,12 @@
 import codecs
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import AnyPath, StorePath, file_size
 
 MAX_TEXT_BYTES = 512 * 2**20
 MAX_YAML_BYTES = 4 * 2**20
@@ -23,12 +23,16 @@ _MARKS = (
 )
 
 
-def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: AnyPath, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """Read UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252. Lines end in LF."""
     try:
-        with open(path, "rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > max_bytes
-            data = b"" if too_large else file.read(max_bytes + 1)
+        if isinstance(path, StorePath):
+            too_large = file_size(path) > max_bytes
+            data = b"" if too_large else path.read_bytes()
+        else:
+            with open(path, "rb") as file:
+                too_large = os.fstat(file.fileno()).st_size > max_bytes
+                data = b"" if too_large else file.read(max_bytes + 1)
     except FileNotFoundError:
         raise SimrealError(f"{path}: no such file. Check the path.") from None
     except IsADirectoryError:
@@ -53,7 +57,7 @@ def _decode(data: bytes) -> str | None:
     return None
 
 
-def read_json(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> Any:
+def read_json(path: AnyPath, max_bytes: int = MAX_TEXT_BYTES) -> Any:
     """Read a JSON file."""
     try:
         return json.loads(read_text(path, max_bytes))
@@ -66,9 +70,9 @@ def read_json(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> 
         raise SimrealError(f"{path}: the JSON holds a number that is too long.") from None
 
 
-def read_yaml(path: str | os.PathLike[str], as_text: bool = False) -> Any:
+def read_yaml(path: AnyPath, as_text: bool = False) -> Any:
     """Read a YAML file. With `as_text`, scalars other than null stay as they were typed."""
-    return parse_yaml(read_text(Path(path), MAX_YAML_BYTES), str(path), as_text)
+    return parse_yaml(read_text(path, MAX_YAML_BYTES), str(path), as_text)
 
 
 def parse_yaml(text: str, source: str, as_text: bool = False) -> Any:

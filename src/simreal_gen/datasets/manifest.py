@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import write_atomically
+from simreal_gen.core.records import parse_record
+from simreal_gen.core.storage import AnyPath, locate, write_file
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.format import FORMAT_VERSION, MANIFEST_NAME
 
@@ -63,31 +64,18 @@ class Manifest(_Record):
         return {entry.id: entry.name for entry in self.classes}
 
 
-def read_manifest(folder: str | os.PathLike[str]) -> Manifest:
+def read_manifest(folder: AnyPath) -> Manifest:
     """Read the manifest of a folder that `run` wrote."""
-    path = Path(folder) / MANIFEST_NAME
-    if not os.path.isfile(path):
-        cause = f"has no {MANIFEST_NAME}" if os.path.isdir(folder) else "is not a folder"
+    place = locate(folder)
+    path = place / MANIFEST_NAME
+    if not (os.path.isfile(path) if isinstance(path, Path) else path.is_file()):
+        local = isinstance(place, Path) and not os.path.isdir(place)
+        cause = "is not a folder" if local else f"has no {MANIFEST_NAME}"
         raise SimrealError(f"{folder} {cause}. Name a folder that `simreal-gen run` wrote.")
-    content = read_json(path)
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise SimrealError(f"{path} is not a manifest of simreal-gen. Name another folder.")
-    if version != FORMAT_VERSION:
-        raise SimrealError(
-            f"{path} has format_version {version}, and this simreal-gen reads {FORMAT_VERSION}. "
-            "Upgrade simreal-gen."
-        )
-    try:
-        return Manifest.model_validate(content)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
-        raise SimrealError(
-            f"{path} is damaged ({place}: {problem['msg']}). Restore it, or generate the set again."
-        ) from None
+    kind, remedy = "a manifest of simreal-gen", "generate the set again"
+    return parse_record(Manifest, read_json(path), path, FORMAT_VERSION, kind=kind, remedy=remedy)
 
 
-def write_manifest(folder: str | os.PathLike[str], manifest: Manifest) -> None:
+def write_manifest(folder: AnyPath, manifest: Manifest) -> None:
     text = manifest.model_dump_json(indent=1) + "\n"
-    write_atomically(Path(folder) / MANIFEST_NAME, text.encode())
+    write_file(locate(folder) / MANIFEST_NAME, text.encode())

@@ -1,27 +1,27 @@
 """Samples from shards, in order or by offset. A shard that is cut short is an error."""
 
-import os
 import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import orjson
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import AnyPath, Location, StorePath, locate, read_range
+from simreal_gen.datasets import read_ahead
 from simreal_gen.datasets.format import parse_key
 from simreal_gen.datasets.images import decode_depth, decode_rgb
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.rle import decode_rle
-from simreal_gen.datasets.writer import END_OF_ARCHIVE
+from simreal_gen.datasets.shard_table import read_table
 
 
 class ShardError(SimrealError):
     """A shard is missing or damaged."""
 
-    def __init__(self, path: Path | str, cause: str = "") -> None:
+    def __init__(self, path: Location | str, cause: str = "") -> None:
         # Loader processes rebuild an exception from its message alone.
         fix = "Run the command that made the set again, which rebuilds it."
         super().__init__(f"{path}: {cause}. {fix}" if cause else path)
@@ -32,7 +32,7 @@ class ShardError(SimrealError):
 class Sample:
     """Where a sample lies in its shard. Small and picklable; members are read on demand."""
 
-    shard: Path
+    shard: Location
     key: str
     spans: dict[str, tuple[int, int]]  # offset and size by member name, such as "rgb.jpg"
 
@@ -47,13 +47,21 @@ class Sample:
     def read(self, member: str) -> bytes:
         if member not in self.spans:
             raise ShardError(self.shard, f"sample {self.key} has no {member}")
-        offset, size = self.spans[member]
         try:
-            with open(self.shard, "rb") as file:
-                file.seek(offset)
-                return file.read(size)
+            if isinstance(self.shard, StorePath):
+                return self._fetch(self.shard, member)
+            return read_range(self.shard, *self.spans[member])
         except OSError as error:
             raise ShardError(self.shard, f"cannot be read ({error.strerror})") from None
+
+    def _fetch(self, shard: StorePath, member: str) -> bytes:
+        """With its tar header, which shows whether the stored table fits the shard."""
+        header, (offset, size) = tarfile.BLOCKSIZE, self.spans[member]
+        start, stop = min(self.spans.values())[0] - header, sum(max(self.spans.values()))
+        data = read_ahead.read_part(shard, start, stop, (offset - header, offset + size))
+        if len(data) != header + size or not data.startswith(f"{self.key}.{member}\0".encode()):
+            raise ShardError(shard, f"{self.key}.{member} is not where its index says")
+        return data[header:]
 
     def json(self, name: str) -> Any:
         """A JSON member, named without its extension: `camera`, `gt`, `gt_info`, ..."""
@@ -82,20 +90,12 @@ class Sample:
             raise ShardError(self.shard, f"{self.key}.{member} is damaged ({error})") from None
 
 
-def read_shard(path: str | os.PathLike[str], count: int | None = None) -> list[Sample]:
-    """Index a shard from its tar headers. `count` is what the manifest promises."""
-    path = Path(path)
-    spans: dict[str, dict[str, tuple[int, int]]] = {}
+def read_shard(path: AnyPath, count: int | None = None) -> list[Sample]:
+    """Index a shard, in a folder or a store. `count` is what the manifest promises."""
+    path = locate(path)
+    read_ahead.forget()
     try:
-        with open(path, "rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
-            for member in archive:
-                key, _, name = member.name.partition(".")
-                parse_key(key)
-                spans.setdefault(key, {})[name] = (member.offset_data, member.size)
-            # tarfile takes a missing or damaged header for the end.
-            file.seek(archive.offset)
-            if file.read(len(END_OF_ARCHIVE)) != END_OF_ARCHIVE:
-                raise tarfile.ReadError("it has no end mark")
+        spans = read_table(path)
     except FileNotFoundError:
         raise ShardError(path, "missing") from None
     except OSError as error:
@@ -107,7 +107,7 @@ def read_shard(path: str | os.PathLike[str], count: int | None = None) -> list[S
     return [Sample(path, key, members) for key, members in spans.items()]
 
 
-def read_samples(folder: str | os.PathLike[str]) -> Iterator[Sample]:
+def read_samples(folder: AnyPath) -> Iterator[Sample]:
     """Every sample of the shards that the manifest lists, in order."""
     for entry in read_manifest(folder).shards:
-        yield from read_shard(Path(folder) / entry.name, entry.count)
+        yield from read_shard(locate(folder) / entry.name, entry.count)

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically
+from simreal_gen.core.records import parse_record
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.manifest import ClassEntry
 from simreal_gen.datasets.targets import BoxKind
@@ -61,22 +62,8 @@ def read_info(folder: Path) -> ModelInfo:
 
 
 def parse_info(content: Any, path: Path) -> ModelInfo:
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise SimrealError(f"{path} is not from `simreal-gen train`. Name another folder.")
-    if version != FORMAT_VERSION:
-        raise SimrealError(
-            f"{path} has format_version {version}, and this simreal-gen reads {FORMAT_VERSION}. "
-            "Upgrade simreal-gen."
-        )
-    try:
-        return ModelInfo.model_validate(content)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
-        raise SimrealError(
-            f"{path} is damaged ({place}: {problem['msg']}). Restore it, or train again."
-        ) from None
+    kind = "from `simreal-gen train`"
+    return parse_record(ModelInfo, content, path, FORMAT_VERSION, kind=kind, remedy="train again")
 
 
 def load_detector(folder: Path, info: ModelInfo) -> Detector:

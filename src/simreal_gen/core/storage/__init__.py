@@ -1,0 +1,35 @@
+"""Places that are local paths or URLs of an object store, such as s3://bucket/prefix.
+
+`locate` turns a user's text into a `Location`: a `Path`, or a `StorePath`, which has the common
+methods of one (`/`, `name`, `exists`, `glob`, `open`, `read_bytes`, `mkdir`, `unlink`, ...). The
+functions here take either. A missing file is a `FileNotFoundError` in both; any other failure of
+a store is retried and then becomes a `StoreError`.
+"""
+
+from simreal_gen.core.storage.client import StoreError
+from simreal_gen.core.storage.location import AnyPath, Location, StorePath, is_url, locate
+from simreal_gen.core.storage.operations import (
+    copy_file,
+    file_size,
+    free_bytes,
+    list_folder,
+    local_copy,
+    read_range,
+    write_file,
+)
+
+__all__ = [
+    "AnyPath",
+    "Location",
+    "StoreError",
+    "StorePath",
+    "copy_file",
+    "file_size",
+    "free_bytes",
+    "is_url",
+    "list_folder",
+    "local_copy",
+    "locate",
+    "read_range",
+    "write_file",
+]

@@ -1,0 +1,190 @@
+"""The URL of an object or a prefix, with the methods of `Path` that make sense for it."""
+
+import fnmatch
+import io
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, Literal, TypeAlias
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage.client import request
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]+)://(.*)", re.DOTALL)
+_BLOCK_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True, order=True)
+class StorePath:
+    """Holds no connection and no credentials, so it can be pickled, forked and printed.
+
+    It is no `os.PathLike`: handing it to `open` fails, and does not make a folder named `s3:`.
+    """
+
+    url: str
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str | PurePosixPath | Path) -> "StorePath":
+        return StorePath(f"{self.url}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def parent(self) -> "StorePath":
+        """A bucket is its own parent."""
+        return StorePath(self.url.rpartition("/")[0]) if self.url.count("/") > 2 else self
+
+    def with_name(self, name: str) -> "StorePath":
+        return self.parent / name
+
+    def absolute(self) -> "StorePath":
+        return self
+
+    resolve = expanduser = absolute
+
+    def info(self) -> dict[str, Any]:
+        """What fsspec knows of it: `type`, `size`, and more that depends on the store."""
+        return request(self.url, lambda store: dict(store.info(self.url)))
+
+    def _kind(self) -> str | None:
+        try:
+            return str(self.info()["type"])
+        except FileNotFoundError:
+            return None
+
+    def exists(self) -> bool:
+        return self._kind() is not None
+
+    def is_file(self) -> bool:
+        return self._kind() == "file"
+
+    def is_dir(self) -> bool:
+        return self._kind() == "directory"
+
+    def sizes(self) -> dict[str, int | None]:
+        """The entries right below this prefix, with None for a folder. Empty if there is none."""
+        try:
+            entries = request(self.url, lambda store: store.ls(self.url, detail=True))
+        except FileNotFoundError:
+            return {}
+        # A console's "new folder" is an object with the name of the prefix itself.
+        own = self.url.partition("://")[2]
+        return {
+            path.rpartition("/")[2]: entry["size"] if entry["type"] == "file" else None
+            for entry in entries
+            if (path := entry["name"].strip("/")) != own
+        }
+
+    def iterdir(self) -> list["StorePath"]:
+        return [self / name for name in sorted(self.sizes())]
+
+    def glob(self, pattern: str) -> list["StorePath"]:
+        """One level only."""
+        return [path for path in self.iterdir() if fnmatch.fnmatchcase(path.name, pattern)]
+
+    def read_bytes(self) -> bytes:
+        return request(self.url, lambda store: bytes(store.cat_file(self.url)))
+
+    def read_range(self, offset: int, size: int) -> bytes:
+        """One request. The range must start inside the object, and may end beyond it."""
+        if size <= 0:
+            return b""
+        return request(self.url, lambda s: s.cat_file(self.url, start=offset, end=offset + size))
+
+    def open(self, mode: Literal["rb"] = "rb") -> BinaryIO:
+        """For reading, in large blocks."""
+        if mode != "rb":
+            raise ValueError("an object is written whole, by write_bytes")
+        return io.BufferedReader(_Ranges(self), _BLOCK_BYTES)
+
+    def write_bytes(self, data: bytes) -> None:
+        """An object store shows the old content or the new, never a part."""
+        request(self.url, lambda store: store.pipe_file(self.url, data), writes=True)
+
+    def upload(self, source: Path) -> None:
+        """As `write_bytes`, without holding a large file in memory."""
+        request(self.url, lambda store: store.put_file(str(source), self.url), writes=True)
+
+    def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
+        """A prefix needs no making, and a bucket is the user's to create."""
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        try:
+            request(self.url, lambda store: store.rm_file(self.url), writes=True)
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
+
+
+class _Ranges(io.RawIOBase):
+    """Each block is a request of its own, and so is retried alone."""
+
+    def __init__(self, path: StorePath) -> None:
+        info = path.info()
+        if info["type"] != "file":
+            raise IsADirectoryError(21, "Is a directory", path.url)
+        self._path, self._size, self._at = path, int(info["size"]), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, size: int) -> bytes:
+        data = self._path.read_range(self._at, min(size, self._size - self._at))
+        self._at += len(data)
+        return data
+
+
+Location: TypeAlias = Path | StorePath
+AnyPath: TypeAlias = str | os.PathLike[str] | StorePath
+
+
+def is_url(place: object) -> bool:
+    return isinstance(place, StorePath) or (isinstance(place, str) and bool(_URL.match(place)))
+
+
+def locate(place: AnyPath) -> Location:
+    """A `StorePath` for a URL, else a `Path`. Makes no request."""
+    if isinstance(place, StorePath):
+        return place
+    text = os.fspath(place)
+    if not (match := _URL.match(text)):
+        if re.match(r"(s3a?|gc?s|az|abfss?):/", text) and not os.path.exists(text):
+            raise SimrealError("A URL needs two slashes, as in s3://bucket. Path() drops one.")
+        return Path(text)
+    protocol, rest = match[1].lower(), match[2]
+    if protocol == "file":
+        return Path(rest)
+    # The text is not repeated, as it would then stand in logs.
+    if re.match(r"[^/]*:.*@", rest) or "?" in rest:
+        raise SimrealError(
+            f"The {protocol}:// URL holds credentials or a query, which would be stored with the "
+            "set. Name only bucket and prefix, and give credentials in the environment."
+        )
+    parts = [part for part in rest.split("/") if part]
+    if ":" in protocol or not parts or {".", ".."} & set(parts):
+        raise SimrealError(f"{text}: expected a plain URL, such as s3://bucket/prefix.")
+    return StorePath(f"{protocol}://{'/'.join(parts)}")

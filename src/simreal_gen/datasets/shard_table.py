@@ -1,0 +1,88 @@
+"""Where each member lies in a shard: read from the tar headers, or from a stored table."""
+
+import hashlib
+import tarfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import orjson
+from filelock import FileLock
+
+from simreal_gen.core.cache import cache_root
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import Location, StorePath, write_file
+from simreal_gen.datasets.format import parse_key
+
+END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
+TABLE_FORMAT_VERSION = 1
+
+Table = dict[str, dict[str, tuple[int, int]]]  # offset and size, by key and member
+
+
+def scan_headers(file: IO[bytes]) -> Table:
+    """Raises `tarfile.TarError` or `ValueError` if the shard is cut short or damaged."""
+    table: Table = {}
+    with tarfile.open(fileobj=file, mode="r:") as archive:
+        for member in archive:
+            key, _, name = member.name.partition(".")
+            parse_key(key)
+            table.setdefault(key, {})[name] = (member.offset_data, member.size)
+        # tarfile takes a missing or damaged header for the end.
+        file.seek(archive.offset)
+        if file.read(len(END_OF_ARCHIVE)) != END_OF_ARCHIVE:
+            raise tarfile.ReadError("it has no end mark")
+    return table
+
+
+def table_path(shard: StorePath) -> StorePath:
+    return shard.parent / "index" / f"{shard.name.removesuffix('.tar')}.json"
+
+
+def write_table(path: Location, table: Table, size_bytes: int) -> None:
+    content = {"format_version": TABLE_FORMAT_VERSION, "size_bytes": size_bytes, "samples": table}
+    write_file(path, orjson.dumps(content))
+
+
+def read_table(shard: Location) -> Table:
+    """In a store, each header would cost a request, so `run` puts the table beside the shard.
+
+    A shard that was copied there has none. It is read through once, and this machine keeps its
+    table.
+    """
+    if isinstance(shard, Path):
+        return _scan(shard)
+    info = shard.info()
+    if table := _stored(table_path(shard), info["size"]):
+        return table
+    edition = f"{shard} {info.get('ETag') or sorted(info.items())}"
+    kept = cache_root() / "tables" / f"{hashlib.sha256(edition.encode()).hexdigest()[:32]}.json"
+    lock = FileLock(kept.with_suffix(".lock"))
+    with suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()  # All loader processes want the same shard at the same time.
+    try:
+        if not (table := _stored(kept, info["size"])):
+            table = _scan(shard)
+            with suppress(SimrealError):
+                write_table(kept, table, info["size"])
+        return table
+    finally:
+        lock.release()
+
+
+def _scan(shard: Location) -> Table:
+    with shard.open("rb") as file:
+        return scan_headers(file)
+
+
+def _stored(path: Location, size_bytes: int) -> Table | None:
+    """A table is only a short cut, so one that is missing, damaged or outdated is passed over."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        content = orjson.loads(path.read_bytes())
+        if (content["format_version"], content["size_bytes"]) == (TABLE_FORMAT_VERSION, size_bytes):
+            return {
+                key: {name: (int(offset), int(size)) for name, (offset, size) in members.items()}
+                for key, members in content["samples"].items()
+            }
+    return None
