@@ -8,7 +8,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd.maths import block_pixels, rotate, translation
+from simreal_gen.core.simd.maths import block_pixels, broadcast, clamp, rotate, translation
 from simreal_gen.core.simd.memory import BLOCK, aligned_empty, store_block
 from simreal_gen.core.simd.types import Mask, Vec3, floats, ints, where
 from simreal_gen.generators.embree import Tracer
@@ -50,6 +50,7 @@ class Hits:
     camera: Camera
     eye: Eye
     planes: HitPlanes
+    skewed: bool = False  # whether each row shows another instant
 
     def crop(self, padded: Array) -> Array:
         return np.ascontiguousarray(padded[..., : self.eye.height, : self.eye.width])
@@ -72,8 +73,14 @@ def make_eye(camera: Camera) -> Eye:
 
 def cast_view(geometry: Geometry, camera: Camera) -> Hits:
     eye = make_eye(camera)
+    planes = empty_planes(eye)
+    _cast_view(geometry.tracer, geometry.normal_matrices, eye, planes)
+    return Hits(geometry, camera, eye, planes)
+
+
+def empty_planes(eye: Eye) -> HitPlanes:
     shape = _padded_shape(eye)
-    planes = HitPlanes(
+    return HitPlanes(
         ids=aligned_empty(shape, np.int32),
         depth=aligned_empty(shape, np.float32),
         normals=aligned_empty((3, *shape), np.float32),
@@ -81,8 +88,6 @@ def cast_view(geometry: Geometry, camera: Camera) -> Hits:
         triangles=aligned_empty(shape, np.int32),
         corners=aligned_empty(shape, np.int32),
     )
-    _cast_view(geometry.tracer, geometry.normal_matrices, eye, planes)
-    return Hits(geometry, camera, eye, planes)
 
 
 def cast_primary_only(geometry: Geometry, camera: Camera, width: int = 8) -> Array:
@@ -108,6 +113,16 @@ def block_rays(eye: Eye, y: int, x: int) -> tuple[Vec3, Mask, Mask]:
     row, column = block_pixels(y, x)
     ray, exists = pixel_to_ray(eye.lens, floats(column), floats(row))
     return ray, exists, in_image(eye, row, column)
+
+
+@inline
+def drifted(eye: Eye, origin: Vec3, drift: Array, y: int) -> Vec3:
+    """Where a block's rays start under a rolling shutter, which moves them by `drift` a row.
+
+    Rows beyond the image share the instant of its nearest row.
+    """
+    row = clamp(floats(block_pixels(y, 0)[0]), 0.0, eye.height - 1.0)
+    return origin + broadcast(drift) * (row - (eye.height - 1) / 2)
 
 
 @lane_kernel

@@ -17,6 +17,8 @@ from simreal_gen.generators.silhouettes import (
 )
 from simreal_gen.scene.frame import UNLABELLED, Labels, PartLabel
 
+_NO_DRIFT = np.zeros(3)
+
 
 def label_view(hits: Hits) -> Labels:
     instances = hits.geometry.scene.instances
@@ -48,7 +50,13 @@ def _label_part(hits: Hits, index: int, camera_from_world: Array) -> PartLabel |
     geometry, eye = hits.geometry, hits.eye
     instance = geometry.scene.instances[index]
     camera_from_mesh = camera_from_world @ geometry.world_from_mesh[index]
-    window = window_of(eye, camera_from_mesh, instance.mesh.bounds)
+    swept, drift, velocity = instance.mesh.bounds, _NO_DRIFT, None
+    if shutter := hits.camera.shutter:
+        velocity = np.subtract(instance.velocity_m_s, hits.camera.velocity_m_s, dtype=float)
+        drift = geometry.mesh_from_world[index, :3, :3] @ velocity * -shutter.readout_s / eye.height
+        swept = swept + np.outer((-1, 1), np.abs(drift) * eye.height / 2)
+        velocity = camera_from_world[:3, :3] @ velocity
+    window = window_of(eye, camera_from_mesh, swept)
     if window is None:
         return None
     shape = (window.right - window.left) // BLOCK, (window.bottom - window.top) // BLOCK
@@ -56,7 +64,7 @@ def _label_part(hits: Hits, index: int, camera_from_world: Array) -> PartLabel |
     hides = np.zeros(len(geometry.scene.instances) + 1, np.bool_)
     mesh_from_camera = geometry.mesh_from_world[index] @ hits.camera.world_from_camera
     tracer = geometry.tracer._replace(scene=geometry.mesh_trees[index].handle)
-    target = Target(tracer, instance.mesh.bounds)
+    target = Target(tracer, instance.mesh.bounds, drift)
     if not cast_silhouettes(
         target, index + 1, mesh_from_camera, eye, hits.planes, window, masks, hides
     ):
@@ -74,4 +82,5 @@ def _label_part(hits: Hits, index: int, camera_from_world: Array) -> PartLabel |
         occluded_by=tuple(np.flatnonzero(hides[1:]).tolist()),
         mask=run_lengths(masks.in_image, window, eye.width, eye.height),
         mask_visib=run_lengths(masks.visible, window, eye.width, eye.height),
+        velocity_m_s=velocity,
     )

@@ -32,7 +32,7 @@ from simreal_gen.core.simd.types import (
     where,
 )
 from simreal_gen.generators.embree import Tracer
-from simreal_gen.generators.hits import Eye, HitPlanes, block_rays
+from simreal_gen.generators.hits import Eye, HitPlanes, block_rays, drifted
 from simreal_gen.generators.packets import COHERENT, occluded
 from simreal_gen.scene.lens import point_to_pixel
 
@@ -53,6 +53,7 @@ class Target(NamedTuple):
 
     tracer: Tracer
     bounds: Array  # (2, 3)
+    drift: Array  # (3,): how far the camera moves from one row's instant to the next's
 
 
 class Silhouettes(NamedTuple):
@@ -103,7 +104,8 @@ def _project_box(
         return math.inf, math.inf, -math.inf, -math.inf
     if unseen:
         return -math.inf, -math.inf, math.inf, math.inf
-    margin = 2 + (0.01 * max(right - left, bottom - top) if eye.lens.distorted else 0)
+    bulge = 0.08 if eye.lens.fisheye else 0.01
+    margin = 2 + (bulge * max(right - left, bottom - top) if eye.lens.distorted else 0)
     return left - margin, top - margin, right + margin, bottom + margin
 
 
@@ -136,9 +138,9 @@ def cast_silhouettes(
 
     False if no pixel of the image belongs to the part.
     """
-    origin = translation(mesh_from_camera)
     touches = 0
     for y in range(max(window.top, 0), min(window.bottom, eye.height), BLOCK):
+        origin = drifted(eye, translation(mesh_from_camera), part.drift, y)
         for x in range(max(window.left, 0), min(window.right, eye.width), BLOCK):
             ids = load_block(planes.ids, (y, x))
             visible = ids == part_id
@@ -164,8 +166,8 @@ def cast_silhouettes(
 def _cast_beyond_image(
     part: Target, mesh_from_camera: Array, eye: Eye, window: Window, whole: Array
 ) -> None:
-    origin = translation(mesh_from_camera)
     for y in range(window.top, window.bottom, BLOCK):
+        origin = drifted(eye, translation(mesh_from_camera), part.drift, y)
         for x in range(window.left, window.right, BLOCK):
             if 0 <= x <= eye.width - BLOCK and 0 <= y <= eye.height - BLOCK:
                 continue

@@ -1,11 +1,16 @@
 """Cameras, with OpenCV's axes (x right, y down, z forward) and pixel centres at integers."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.scene.lens import Lens, make_lens, project_points, unproject_pixels
+from simreal_gen.scene.lens import Lens, make_fisheye, make_lens, project_points, unproject_pixels
+
+LensModel = Literal["opencv", "fisheye"]
+Velocity = tuple[float, float, float]  # world frame, metres a second
+AT_REST: Velocity = (0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Intrinsics:
     cx: float
     cy: float
     distortion: tuple[float, ...] = (0.0,) * 5  # OpenCV's k1, k2, p1, p2, k3[, k4, k5, k6]
+    model: LensModel = "opencv"  # a fisheye's `distortion` is cv2.fisheye's k1 to k4
 
     @property
     def matrix(self) -> Array:
@@ -27,12 +33,13 @@ class Intrinsics:
 
     @property
     def is_pinhole(self) -> bool:
-        return not any(self.distortion)
+        return self.model == "opencv" and not any(self.distortion)
 
     @property
     def lens(self) -> Lens:
         """The form that kernels take."""
-        return make_lens(self.fx, self.fy, self.cx, self.cy, tuple(self.distortion))
+        make = make_fisheye if self.model == "fisheye" else make_lens
+        return make(self.fx, self.fy, self.cx, self.cy, tuple(self.distortion))
 
     def project(self, points: Array) -> Array:
         """Camera-frame points (..., 3) to pixels (..., 2). NaN where the lens cannot see."""
@@ -43,12 +50,22 @@ class Intrinsics:
         return unproject_pixels(self.lens, pixels)
 
 
+@dataclass(frozen=True)
+class Shutter:
+    """When each row is exposed. Poses hold at the middle of the middle row's exposure."""
+
+    exposure_s: float = 0.0
+    readout_s: float = 0.0  # each row is this over the height later than the row above it
+
+
 @dataclass(frozen=True, eq=False)
 class Camera:
     """One view of a scene."""
 
     intrinsics: Intrinsics
     world_from_camera: Array  # float64 (4, 4), rigid, metres
+    shutter: Shutter | None = None  # None freezes all motion
+    velocity_m_s: Velocity = AT_REST
 
     @property
     def camera_from_world(self) -> Array:

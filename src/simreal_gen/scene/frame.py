@@ -25,6 +25,7 @@ class PartLabel:
     occluded_by: tuple[int, ...]  # indices in `Labels.parts`, sorted; UNLABELLED for the rest
     mask: Array  # int32 COCO run lengths of the amodal mask: column-major, zeros first
     mask_visib: Array
+    velocity_m_s: Array | None = None  # (3,), against the camera and in its frame; with a shutter
 
     @property
     def visib_fract(self) -> float:

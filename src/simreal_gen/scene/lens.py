@@ -10,14 +10,16 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
 from simreal_gen.core.simd.memory import everywhere, load, store
-from simreal_gen.core.simd.types import LANES, Floats, Mask, Vec3, bits, sqrt, vec3, where
+from simreal_gen.core.simd.types import LANES, Floats, Mask, Vec3, bits, floats, sqrt, vec3, where
 
 _NEWTON_STEPS = 30
 _TOLERANCE = 1e-6  # in focal lengths: a thousandth of a pixel at f = 1000
+# Rays have z = 1 and depth is z, so no lens sees as far as a right angle from its axis.
+WIDEST_DEG = 88
 
 
 class Lens(NamedTuple):
-    """OpenCV's radial-tangential and rational models."""
+    """OpenCV's radial-tangential, rational and fisheye models. A fisheye has k1 to k4."""
 
     fx: float
     fy: float
@@ -32,7 +34,9 @@ class Lens(NamedTuple):
     k5: float
     k6: float
     reach: float  # the radius at z = 1 where the polynomial folds back; nothing is seen beyond it
+    reach_rad: float  # of a fisheye: that radius as an angle from the axis
     distorted: bool
+    fisheye: bool
 
 
 @lru_cache(maxsize=64)
@@ -40,14 +44,73 @@ def make_lens(fx: float, fy: float, cx: float, cy: float, distortion: Sequence[f
     k1, k2, p1, p2, k3, k4, k5, k6 = (*distortion, *[0.0] * (8 - len(distortion)))
     reach = math.inf
     if any(distortion):
-        radius = np.tan(np.linspace(0, math.radians(88), 4096))
+        radius = np.tan(np.linspace(0, math.radians(WIDEST_DEG), 4096))
         with np.errstate(all="ignore"):
             bent = radius * np.polyval([k3, k2, k1, 1], radius**2)
             bent /= np.polyval([k6, k5, k4, 1], radius**2)
         rising = np.append(np.diff(bent) > 0, False)
         reach = radius[rising.argmin()]
-    numbers: Any = np.array([fx, fy, cx, cy, k1, k2, p1, p2, k3, k4, k5, k6, reach], np.float32)
-    return Lens._make([*numbers, any(distortion)])
+    numbers: Any = np.array([fx, fy, cx, cy, k1, k2, p1, p2, k3, k4, k5, k6, reach, 0], np.float32)
+    return Lens._make([*numbers, any(distortion), False])
+
+
+@lru_cache(maxsize=64)
+def make_fisheye(fx: float, fy: float, cx: float, cy: float, distortion: Sequence[float]) -> Lens:
+    """The equidistant model: a ray at the angle t lands at t (1 + k1 t^2 + ... + k4 t^8)."""
+    k1, k2, k3, k4 = distortion
+    angles = np.linspace(0, math.radians(WIDEST_DEG), 4096)
+    bent = angles * np.polyval([k4, k3, k2, k1, 1], angles**2)
+    widest = angles[np.append(np.diff(bent) > 0, False).argmin()]
+    terms = [k1, k2, 0, 0, k3, k4, 0, 0]
+    numbers: Any = np.array([fx, fy, cx, cy, *terms, math.tan(widest), widest], np.float32)
+    return Lens._make([*numbers, True, True])
+
+
+@inline
+def _stretch(lens: Lens, s: Floats) -> Floats:
+    """A fisheye's image radius over the ray's angle, given that angle's square."""
+    return 1.0 + s * (lens.k1 + s * (lens.k2 + s * (lens.k3 + s * lens.k4)))
+
+
+@inline
+def _bend_fisheye(lens: Lens, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    # Halving the angle three times leaves a tangent under 0.2, where the series is exact.
+    squared = x * x + y * y
+    shrink = floats(1.0)
+    for _ in range(3):
+        shrink = shrink / (1.0 + sqrt(1.0 + squared * shrink * shrink))
+    s = squared * shrink * shrink
+    angle_per_radius = 8.0 * shrink * (1.0 + s * (-1 / 3 + s * (1 / 5 + s * (-1 / 7 + s / 9))))
+    scale = angle_per_radius * _stretch(lens, squared * angle_per_radius * angle_per_radius)
+    return x * scale, y * scale
+
+
+@inline
+def _unbend_fisheye(lens: Lens, x: Floats, y: Floats) -> tuple[Floats, Floats, Mask]:
+    low, high = floats(0.0), floats(lens.reach_rad)
+    goal = sqrt(x * x + y * y)
+    found = goal <= high * _stretch(lens, high * high)
+    goal = where(found, goal, 0.0)
+    angle = min(goal, high)
+    for _ in range(_NEWTON_STEPS):
+        s = angle * angle
+        error = angle * _stretch(lens, s) - goal
+        unsettled = abs(error) > _TOLERANCE
+        if not bits(unsettled):
+            break
+        low, high = where(error < 0.0, angle, low), where(error < 0.0, high, angle)
+        slope = 1.0 + s * (3 * lens.k1 + s * (5 * lens.k2 + s * (7 * lens.k3 + s * (9 * lens.k4))))
+        newton = angle - error / slope
+        bracketed = where((newton > low) & (newton < high), newton, 0.5 * (low + high))
+        angle = where(unsettled, bracketed, angle)
+    # Taylor's series of sin(t) / t and cos(t), to t^12.
+    s = angle * angle
+    sinc, cosine = floats(1.0), floats(1.0)
+    for power in range(12, 0, -2):
+        sinc = 1.0 - sinc * s * (1 / (power * (power + 1)))
+        cosine = 1.0 - cosine * s * (1 / (power * (power - 1)))
+    scale = where(found, sinc / (cosine * _stretch(lens, s)), 0.0)
+    return x * scale, y * scale, found
 
 
 @inline
@@ -73,7 +136,9 @@ def point_to_pixel(lens: Lens, point: Vec3) -> tuple[Floats, Floats, Mask]:
     """Column and row of a camera-frame point, and whether the lens can see it."""
     x, y = point.x / point.z, point.y / point.z
     seen = (point.z > 0.0) & (sqrt(x * x + y * y) <= lens.reach)
-    if lens.distorted:
+    if lens.fisheye:
+        x, y = _bend_fisheye(lens, x, y)
+    elif lens.distorted:
         x, y, _, _, _ = _distort(lens, x, y)
     return x * lens.fx + lens.cx, y * lens.fy + lens.cy, seen
 
@@ -83,7 +148,9 @@ def pixel_to_ray(lens: Lens, column: Any, row: Any) -> tuple[Vec3, Mask]:
     """The camera-frame ray with z = 1, and whether there is one."""
     goal_x, goal_y = (column - lens.cx) / lens.fx, (row - lens.cy) / lens.fy
     x, y, found = goal_x, goal_y, everywhere()
-    if lens.distorted:
+    if lens.fisheye:
+        x, y, found = _unbend_fisheye(lens, x, y)
+    elif lens.distorted:
         tolerance = _TOLERANCE * max(abs(goal_x) + abs(goal_y), 1.0)
         radius = sqrt(x * x + y * y)
         inside = min(0.7 * lens.reach / radius, 1.0)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.scene.camera import Camera
+from simreal_gen.scene.camera import AT_REST, Camera, Velocity
 from simreal_gen.scene.light import AreaLight, Environment
 from simreal_gen.scene.material import Material
 from simreal_gen.scene.mesh import Mesh
@@ -18,6 +18,7 @@ class Instance:
     material: Material = field(default_factory=Material)
     obj_id: int = 0  # the class, from 1; 0 is unlabelled (bin, table, clutter)
     scale: tuple[float, float, float] = (1.0, 1.0, 1.0)  # before the pose; 1 for labelled parts
+    velocity_m_s: Velocity = AT_REST  # shows only in a view that has a shutter
 
     @property
     def world_from_mesh(self) -> Array:
