@@ -31,8 +31,9 @@ def read_text(path: AnyPath, max_bytes: int = MAX_TEXT_BYTES) -> str:
             data = b"" if too_large else path.read_bytes()
         else:
             with open(path, "rb") as file:
-                too_large = os.fstat(file.fileno()).st_size > max_bytes
-                data = b"" if too_large else file.read(max_bytes + 1)
+                size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+                too_large = size > max_bytes
+                data = b"" if too_large else file.read(size or max_bytes + 1)
     except FileNotFoundError:
         raise SimrealError(f"{path}: no such file. Check the path.") from None
     except IsADirectoryError:
@@ -59,8 +60,13 @@ def _decode(data: bytes) -> str | None:
 
 def read_json(path: AnyPath, max_bytes: int = MAX_TEXT_BYTES) -> Any:
     """Read a JSON file."""
+    return parse_json(read_text(path, max_bytes), path)
+
+
+def parse_json(text: str, path: object) -> Any:
+    """`path` starts each error message."""
     try:
-        return json.loads(read_text(path, max_bytes))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise SimrealError(f"{path}, {place}: not valid JSON ({error.msg}).") from None

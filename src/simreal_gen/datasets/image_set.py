@@ -1,25 +1,32 @@
 """Opens any set of images, real or generated, by looking at what the folder holds."""
 
-from pathlib import Path
-
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import AnyPath, StorePath, locate
 from simreal_gen.datasets.real.bop import is_bop, read_bop
 from simreal_gen.datasets.real.coco import find_coco_files, read_coco
+from simreal_gen.datasets.real.cvat import is_cvat, read_cvat
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, make_labels
+from simreal_gen.datasets.real.label_studio import is_label_studio, read_label_studio
 from simreal_gen.datasets.real.photos import read_photos
 from simreal_gen.datasets.real.shards import is_shards, read_shards
+from simreal_gen.datasets.real.splits import choice_notes, label_files
+from simreal_gen.datasets.real.voc import find_voc_files, read_voc
 from simreal_gen.datasets.real.yolo import find_yolo_split, is_yaml, read_yolo
 
 __all__ = ["ImageItem", "ImageSet", "Labels", "make_labels", "open_image_set"]
 
 
-def open_image_set(path: str | Path, labels: bool | None) -> ImageSet:
-    """Read shards, a BOP, COCO or YOLO set, a folder of images or one image.
+def open_image_set(path: AnyPath, labels: bool | None) -> ImageSet:
+    """Read shards, a labelled set in any known layout, a folder of images or one image.
 
     With `labels=True` a set without labels is an error, with False they are not read, and with
     None they are read where they exist. Ids of images are the same either way.
     """
-    path = Path(path).expanduser()
+    path = locate(path).expanduser()
+    if isinstance(path, StorePath):
+        if not is_shards(path):
+            raise SimrealError(f"{path} holds no shards. Other sets must be in a local folder.")
+        return read_shards(path, labels is not False)
     if not path.exists():
         raise SimrealError(f"{path} does not exist. Give a folder of images or a labelled set.")
     if is_shards(path):
@@ -30,10 +37,15 @@ def open_image_set(path: str | Path, labels: bool | None) -> ImageSet:
         return read_coco(path, files, labels)
     if (path.is_dir() or is_yaml(path)) and (split := find_yolo_split(path)):
         return read_yolo(path, split, labels)
+    for is_label, read in ((is_cvat, read_cvat), (is_label_studio, read_label_studio)):
+        if files := label_files(path, is_label):
+            return read(path, files[0], labels, choice_notes(files))
+    if files := find_voc_files(path):
+        return read_voc(path, files, labels)
     photos = read_photos(path)
     if labels:
         raise SimrealError(
             f"{path} has images but no labels. Expected BOP scene folders with scene_gt.json, a "
-            "COCO annotation file, YOLO text files beside the images or in labels/, or shards."
+            "COCO, CVAT or Label Studio file, YOLO text files or Pascal VOC XML files, or shards."
         )
     return photos

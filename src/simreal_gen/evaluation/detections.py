@@ -2,10 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from simreal_gen.datasets.real.fields import box, number, reading, whole
 from simreal_gen.datasets.real.items import Rle
 
 ImageKey = tuple[int, int]  # scene_id, image_id
+Key = TypeVar("Key")
 _EXPECTED = "a list of {scene_id, image_id, category_id, score, bbox: [x, y, width, height]}"
 
 
@@ -81,15 +82,24 @@ def _rows(key: ImageKey, found: Detections) -> list[dict[str, Any]]:
 
 def read_detections(path: str | Path) -> dict[ImageKey, Detections]:
     """Read BOP's list, or COCO's, which has no `scene_id`: that counts as scene 0."""
-    entries = read_json(Path(path))
+    return group_detections(read_json(Path(path)), path, image_key)
+
+
+def image_key(entry: dict[str, Any]) -> ImageKey:
+    return whole(entry.get("scene_id", 0)), whole(entry["image_id"])
+
+
+def group_detections(
+    entries: Any, path: object, key_of: Callable[[dict[str, Any]], Key]
+) -> dict[Key, Detections]:
+    """The content of a file of detections, by image."""
     with reading(path, _EXPECTED):
         if not isinstance(entries, list):
             raise ValueError("the file does not hold a list")
     by_image = defaultdict(list)
     for position, entry in enumerate(entries, 1):
         with reading(f"{path}, detection {position}", _EXPECTED):
-            key = whole(entry.get("scene_id", 0)), whole(entry["image_id"])
-            by_image[key].append(_parse(entry))
+            by_image[key_of(entry)].append(_parse(entry))
     return {key: _gather(rows) for key, rows in by_image.items()}
 
 

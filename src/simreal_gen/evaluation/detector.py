@@ -1,12 +1,12 @@
 """All that evaluation knows of a detector: its classes, and a call from image to detections."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Protocol
 
 from tqdm import tqdm
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.storage import Location
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.evaluation.detections import Detections
@@ -49,7 +49,7 @@ def size_warnings(detector: Detector, images: ImageSet) -> list[str]:
     ]
 
 
-def has_learnt(detector: Detector, folder: Path) -> bool:
+def has_learnt(detector: Detector, folder: Location) -> bool:
     """Whether this generated set is the detector's training set, which may have grown or moved."""
     data = detector.info["data"]
     same_place = data["path"] == str(folder.resolve())

@@ -9,12 +9,19 @@ from pydantic import Field, model_validator
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import Location, local_folder, locate
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.datasets.real.fields import reading, whole
+from simreal_gen.evaluation import ultralytics
 from simreal_gen.evaluation.classes import ClassMatch, given_pairs, infer_match, match_classes
-from simreal_gen.evaluation.detections import Detections, encode_detections, read_detections
+from simreal_gen.evaluation.detections import (
+    Detections,
+    encode_detections,
+    group_detections,
+    image_key,
+)
 from simreal_gen.evaluation.detector import detect_all, has_learnt, size_warnings
 from simreal_gen.evaluation.interface.boxes import find_format, likeliest_boxes, stored_boxes
 from simreal_gen.evaluation.interface.names import describe_shift
@@ -23,10 +30,14 @@ from simreal_gen.pipelines.eval_outputs import EvalFolder
 
 
 class EvalConfig(Protocol):
-    real: str = Field(description="Labelled images: a BOP, COCO or YOLO set, or shards.")
+    real: str = Field(
+        description="Labelled images: a BOP, COCO, YOLO, VOC, CVAT or Label Studio set, or shards."
+    )
     out: str = Field("out/eval", description="The folder for metrics.json and detections.json.")
     model: str | None = Field(None, description="A folder that `train` wrote.")
-    detections: str | None = Field(None, description="BOP's or COCO's list, in place of a model.")
+    detections: str | None = Field(
+        None, description="BOP's, COCO's or Ultralytics' list, in place of a model."
+    )
     classes: str | None = Field(
         None,
         description="The model or generated set whose class ids `detections` uses. By default "
@@ -89,7 +100,7 @@ def _scores(scores: dict[str, Any]) -> str:
 def eval(**keys: Any) -> EvalResult:
     """Score a model or a file of detections on labelled images."""
     config = load_config(EvalConfig, keys)
-    folder = EvalFolder(Path(config.out), Path(config.detections) if config.detections else None)
+    folder = EvalFolder(local_folder("out", config.out), Path(config.detections) if config.detections else None)
     real = open_image_set(config.real, labels=True)
     found, classes, warnings = (
         _from_model(config, real) if config.model else _from_file(config, real)
@@ -121,9 +132,7 @@ def _from_model(config: EvalConfig, real: ImageSet) -> Source:
 
     assert config.model
     predictor = Predictor(config.model, config.device, max_detections=config.max_detections)
-    classes = match_classes(
-        predictor.classes, real.classes, real.layout == "yolo", config.class_map
-    )
+    classes = match_classes(predictor.classes, real.classes, real.ids_are_places, config.class_map)
     require_shared_classes(classes, real)
     warnings = size_warnings(predictor, real)
     if real.has_amodal_boxes and (learnt := predictor.info["boxes"]) != config.boxes:
@@ -134,29 +143,39 @@ def _from_model(config: EvalConfig, real: ImageSet) -> Source:
 
 
 def _from_file(config: EvalConfig, real: ImageSet) -> Source:
-    assert config.detections
-    found, warnings = align(read_detections(config.detections), real, config.detections)
+    source = config.detections
+    assert source
+    entries = read_json(source)
+    if by_name := ultralytics.names_images(entries):
+        found, warnings = ultralytics.align_by_name(entries, real, source)
+    else:
+        found, warnings = align(group_detections(entries, source, image_key), real, source)
     used = {i: str(i) for i in sorted({i for one in found for i in one.obj_ids.tolist()})}
+    known = _read_classes(locate(config.classes)) if config.classes else real.classes
+    ids = {obj_id: obj_id for obj_id in known}
+    if by_name:
+        are_places = real.ids_are_places and not config.classes
+        ids, doubts = ultralytics.file_ids(entries, used, known, are_places)
+        warnings += [] if config.class_map else doubts
+    # A class that the file never mentions was not found; it still counts.
+    own = used | {own_id: known[obj_id] for own_id, obj_id in ids.items()}
     if config.classes:
-        own = used | _read_classes(Path(config.classes))
         return (
             found,
-            match_classes(own, real.classes, real.layout == "yolo", config.class_map),
+            match_classes(own, real.classes, real.ids_are_places, config.class_map),
             warnings,
         )
-    # A class that the file never mentions was not found; it still counts.
-    own = dict(sorted((used | real.classes).items()))
-    ids = {obj_id: obj_id for obj_id in real.classes}
+    own = dict(sorted(own.items()))
     if config.class_map:
         given = given_pairs(own, real.classes, config.class_map)
-        ids = {obj_id: obj_id for obj_id in real.classes if obj_id not in given.values()} | given
+        ids = {i: obj_id for i, obj_id in ids.items() if obj_id not in given.values()} | given
         own = {i: name for i, name in own.items() if i in ids or i in used}
-    elif used and not set(used) & set(real.classes):
+    elif used and not set(used) & set(ids):
         own, ids = used, {}
     return found, ClassMatch(own, real.classes, ids), warnings
 
 
-def _read_classes(path: Path) -> dict[int, str]:
+def _read_classes(path: Location) -> dict[int, str]:
     files = [path / name for name in ("model.json", MANIFEST_NAME) if (path / name).is_file()]
     file = files[0] if files else path
     with reading(f"classes={path}", "the folder of a model or of a generated set"):

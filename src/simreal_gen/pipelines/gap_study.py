@@ -8,6 +8,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import locate
 from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.real.shards import read_shards
@@ -47,7 +48,7 @@ class Study:
     def __init__(self, config: GapConfig) -> None:
         self.config = config
         self.unit = read_manifest(config.data).config.get("unit")
-        self.synthetic = read_shards(Path(config.data), limit=_SURVEYED)
+        self.synthetic = read_shards(locate(config.data), limit=_SURVEYED)
         everything = open_image_set(config.real, labels=None)
         self.real = everything.spread(config.real_images)
         self.notes = [*everything.notes, *self.synthetic.notes]
@@ -64,7 +65,7 @@ class Study:
     def _match(self, own: dict[int, str]) -> ClassMatch:
         if not self.real.is_labelled:
             return ClassMatch(own, own, {obj_id: obj_id for obj_id in own})
-        from_zero = self.real.layout == "yolo"
+        from_zero = self.real.ids_are_places
         return match_classes(own, self.real.classes, from_zero, self.config.class_map)
 
     def measure(
@@ -141,7 +142,7 @@ class Study:
         self, detector: _InSetIds, interface: Interface, real: Evaluation | None
     ) -> Evaluation | None:
         """Score the scenes that training left out, on the classes that the real score covers."""
-        every, data = detector.info["data"]["holdout_every"], Path(self.config.data)
+        every, data = detector.info["data"]["holdout_every"], locate(self.config.data)
         if not every and has_learnt(detector, data):
             self.notes.append("The model was trained on every scene (holdout_every=0).")
             return None

@@ -1,6 +1,5 @@
 """COCO's annotation file, given itself or by a folder that holds it."""
 
-import unicodedata
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -8,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import read_json
-from simreal_gen.datasets.real import masks
-from simreal_gen.datasets.real.fields import box, number, reading, whole
+from simreal_gen.datasets.real import coco_dialects, masks
+from simreal_gen.datasets.real.fields import box, flag, number, reading, whole
+from simreal_gen.datasets.real.finder import ImageFinder, labelled_size
 from simreal_gen.datasets.real.items import (
     ImageItem,
     ImageSet,
@@ -20,21 +19,19 @@ from simreal_gen.datasets.real.items import (
     clip_boxes,
     make_labels,
 )
-from simreal_gen.datasets.real.photos import children, image_size, is_image, load_rgb, walk_files
-from simreal_gen.datasets.real.splits import split_rank
+from simreal_gen.datasets.real.label_studio import is_label_studio
+from simreal_gen.datasets.real.photos import head_of, load_rgb
+from simreal_gen.datasets.real.splits import choice_notes, label_files
 
 _EXPECTED = "COCO's images, annotations and categories"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
 
 
 def _looks_like_coco(file: Path) -> bool:
-    """Tells label files from other JSON without parsing, so that a broken one is reported."""
-    if file.suffix.lower() != ".json" or not file.is_file():
+    if file.suffix.lower() != ".json" or not file.is_file() or is_label_studio(file):
         return False
-    if not file.stat().st_size:  # a failed export
+    if not (head := head_of(file)):  # a failed export
         return any(word in file.name.lower() for word in ("annotations", "instances", "coco"))
-    with file.open("rb") as stream:
-        head = stream.read(1 << 20).replace(b"\0", b"")  # UTF-16 has a zero beside each letter
     marks = (b'"images"', b'"annotations"', b'"categories"', b'"file_name"')
     return sum(mark in head for mark in marks) >= 2 or (
         b'"category_id"' in head and marks[1] in head
@@ -44,20 +41,19 @@ def _looks_like_coco(file: Path) -> bool:
 def find_coco_files(path: Path) -> list[Path]:
     """Annotation files in a folder or one level down, the one to score first."""
     if path.is_file():
-        return [path] if path.suffix.lower() == ".json" else []
-    files = [file for file in children(path) if _looks_like_coco(file)]
-    files = files or [f for sub in children(path) for f in children(sub) if _looks_like_coco(f)]
-    files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
-    return sorted(files, key=lambda file: split_rank(file.relative_to(path).as_posix()))
+        return [path] if path.suffix.lower() == ".json" and not is_label_studio(path) else []
+    files = label_files(path, _looks_like_coco)
+    return [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
 
 
 def read_coco(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
     """Read the first of `files`."""
-    file, notes = files[0].absolute(), []
-    if len(files) > 1:
-        notes.append(f"Took {files[0]} of {len(files)} annotation files; name a file for another.")
+    file, notes = files[0].absolute(), choice_notes(files)
     content = read_json(file)
     with reading(file, _EXPECTED):
+        if not isinstance(content, dict):
+            raise ValueError("the file does not hold an object")
+        notes += coco_dialects.mend(content)
         classes = {whole(c["id"]): _class_name(c) for c in content.get("categories", [])}
         images = {whole(image["id"]): image for image in content["images"]}
         if len(images) != len(content["images"]) or not images:
@@ -67,13 +63,15 @@ def read_coco(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
         with_masks = bool(by_image) and all(
             _has_outline(entry) for entries in by_image.values() for entry in entries
         )
-    finder = _ImageFinder(file)
+    finder = _finder(file)
     items = []
     for image_id, image in sorted(images.items()):
         with reading(f"{file}, image {image_id}", _EXPECTED):
-            source = finder.find(str(image["file_name"]))
-            size, upright = _labelled_size(source, image)
+            source = finder.find(str(image["file_name"]), file)
+            size, upright = labelled_size(source, image.get("width"), image.get("height"))
             entries = by_image.get(image_id, [])
+            if not upright and coco_dialects.is_from_label_studio(content):
+                size, upright = coco_dialects.turn_upright(entries, size), True
             found, outlines = _labels(entries, *size) if labelled else (None, [])
             scene_id = whole(image.get("scene_id", 0))
         load_masks = partial(_load_masks, file, outlines, *size) if with_masks else None
@@ -98,55 +96,12 @@ def _group(entries: Any, images: dict[int, Any], notes: list[str]) -> dict[int, 
     return {image_id: group for image_id, group in groups.items() if image_id in images}
 
 
-class _ImageFinder:
-    """Labelling tools write paths of the machine they ran on: fall back on the path's tail."""
-
-    def __init__(self, file: Path) -> None:
-        self.file = file
-        here = file.parent
-        self.root = here.parent if here.name.lower() in ("annotations", "labels") else here
-        split = file.stem.removeprefix("instances_")
-        bases = dict.fromkeys([here, self.root])
-        self.folders = [b / sub for b in bases for sub in (split, f"images/{split}", "", "images")]
-        self.by_name: dict[str, list[Path]] | None = None
-
-    def find(self, written: str) -> Path:
-        relative = written.replace("\\", "/")
-        for folder in self.folders:
-            if is_image(folder / relative) and (folder / relative).is_file():
-                return folder / relative
-        if self.by_name is None:
-            self.by_name = defaultdict(list)
-            for path in filter(is_image, walk_files(self.root)):
-                self.by_name[_folded(path.name)].append(path)
-        tail = _folded(relative).split("/")
-        matches = self.by_name.get(tail[-1], [])
-        for depth in range(2, len(tail) + 1):
-            ending = "/" + "/".join(tail[-depth:])
-            matches = [m for m in matches if _folded(m.as_posix()).endswith(ending)] or matches
-        if len(matches) != 1:
-            problem = f"{len(matches)} files match it" if matches else "it is not"
-            raise SimrealError(
-                f"{self.file} lists the image {written!r}, but {problem} below {self.root}. "
-                "Put the images there, or correct file_name."
-            )
-        return matches[0]
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _labelled_size(source: Path, image: dict[str, Any]) -> tuple[tuple[int, int], bool]:
-    """The size that the labels refer to, and whether they follow the EXIF rotation."""
-    size = image_size(source)
-    stated = whole(image.get("width") or size[0]), whole(image.get("height") or size[1])
-    if stated not in (size, image_size(source, upright=False)):
-        raise SimrealError(
-            f"{source} is {size[0]} x {size[1]} pixels, but was labelled at {stated[0]} x "
-            f"{stated[1]}. Use the images that were labelled, or export the labels again."
-        )
-    return stated, stated == size
+def _finder(file: Path) -> ImageFinder:
+    here = file.parent
+    root = here.parent if here.name.lower() in ("annotations", "labels") else here
+    split = file.stem.removeprefix("instances_")
+    subs = split, f"images/{split}", "", "images"
+    return ImageFinder(root, [base / sub for base in dict.fromkeys([here, root]) for sub in subs])
 
 
 def _has_outline(entry: dict[str, Any]) -> bool:
@@ -183,14 +138,10 @@ def _labels(entries: list[Any], width: int, height: int) -> tuple[Labels, list[A
         [whole(entry["category_id"]) for entry in entries],
         areas=[number(e.get("area") or b[2] * b[3]) for e, b in zip(entries, boxes, strict=True)],
         stored_boxes=np.reshape(drawn, (-1, 4)),
-        crowd=[_flag(entry.get("iscrowd")) for entry in entries],
-        ignore=[_flag(entry.get("ignore")) for entry in entries],
+        crowd=[flag(entry.get("iscrowd")) for entry in entries],
+        ignore=[flag(entry.get("ignore")) for entry in entries],
         visib_fract=[number(entry["visib_fract"]) for entry in entries] if has_visibility else None,
     )
     kept = boxes[:, 2:].min(axis=1) > 0
     outlines = [e.get("segmentation") for e, keep in zip(entries, kept, strict=True) if keep]
     return labels.select(kept), outlines
-
-
-def _flag(value: Any) -> bool:
-    return str(value).lower() in ("1", "1.0", "true")

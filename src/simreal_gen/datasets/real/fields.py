@@ -43,6 +43,10 @@ def whole(value: Any) -> int:
     return value if isinstance(value, int) else int(result)
 
 
+def flag(value: Any) -> bool:
+    return str(value).lower() in ("1", "1.0", "true")
+
+
 def box(values: Any) -> list[float]:
     """x, y, width, height."""
     result = numbers(values, 4)

@@ -8,11 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.storage import Location
 from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.scene.camera import Intrinsics
 
 Rle = dict[str, Any]  # COCO run lengths: {"size": [H, W], "counts": list or string}
-Layout = Literal["bop", "coco", "yolo", "shards", "images"]
+Layout = Literal["bop", "coco", "yolo", "voc", "cvat", "label-studio", "shards", "images"]
 
 MIN_VISIBLE = 0.1  # BOP: finding or missing a part that shows less does not count
 
@@ -84,11 +85,11 @@ class ImageItem:
 class ImageSet:
     """Images in a fixed order. Either all carry labels or none does."""
 
-    path: Path
+    path: Location
     layout: Layout
     items: Sequence[ImageItem]
     classes: dict[int, str] = field(default_factory=dict)
-    models: Path | None = None  # the set's own `obj_NNNNNN.ply`, in mm
+    models: Location | None = None  # the set's own `obj_NNNNNN.ply`, in mm
     notes: Sequence[str] = ()  # what the reader chose or left out
 
     def __len__(self) -> int:
@@ -115,8 +116,13 @@ class ImageSet:
 
     @property
     def has_amodal_boxes(self) -> bool:
-        """Whether the layout says so. COCO and YOLO files don't tell how boxes were drawn."""
+        """Whether the layout says so. Other files don't tell how boxes were drawn."""
         return self.layout in ("bop", "shards")
+
+    @property
+    def ids_are_places(self) -> bool:
+        """Whether class ids are only places in a list of names, from 0."""
+        return self.layout in ("yolo", "voc", "cvat", "label-studio")
 
     def spread(self, count: int) -> "ImageSet":
         """At most `count` images, evenly spaced."""

@@ -69,7 +69,11 @@ def from_polygons(polygons: list[list[float]], width: int, height: int) -> Rle:
     ]
     if not outlines:
         return compress({"size": [height, width], "counts": [width * height]})
-    return _as_text(coco_mask.merge(coco_mask.frPyObjects(outlines, height, width)))
+    return union(coco_mask.frPyObjects(outlines, height, width))
+
+
+def union(masks: Any) -> Rle:
+    return _as_text(coco_mask.merge(masks))
 
 
 def mask_box(rle: Any) -> list[float]:

@@ -60,6 +60,17 @@ def walk_files(folder: Path) -> list[Path]:
     return sorted(found, key=natural_order)
 
 
+def head_of(file: Path, size: int = 1 << 20) -> bytes:
+    """A file's start, to tell its kind without parsing, so that a broken one is reported."""
+    if not file.is_file():
+        return b""
+    try:
+        with file.open("rb") as stream:
+            return stream.read(size).replace(b"\0", b"")  # UTF-16 has a zero beside each letter
+    except OSError as error:
+        raise SimrealError(f"{file}: cannot be read ({error.strerror}).") from None
+
+
 @contextmanager
 def _opened(source: Path | bytes, name: object) -> Iterator[Image.Image]:
     try:
@@ -127,9 +138,17 @@ def photo_item(path: Path, root: Path, image_id: int, scene_id: int = 0) -> Imag
 def read_photos(path: Path) -> ImageSet:
     """One image, or all images below a folder."""
     root = path if path.is_dir() else path.parent
-    files = [file for file in (walk_files(path) if path.is_dir() else [path]) if is_image(file)]
+    everything = walk_files(path) if path.is_dir() else [path]
+    files = list(filter(is_image, everything))
     if not files:
-        raise SimrealError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}). Check the path.")
+        fixes = {
+            ".zip": "Unpack the archive first",
+            ".heic": "Convert the HEIC photos to JPEG",
+            ".txt": "If labels were exported without their images, put these in images/",
+        }
+        suffixes = {file.suffix.lower() for file in everything}
+        fix = next((fix for suffix, fix in fixes.items() if suffix in suffixes), "Check the path")
+        raise SimrealError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}). {fix}.")
     ids = number_images(files)
     return ImageSet(
         path, "images", [photo_item(f, root, i) for f, i in zip(files, ids, strict=True)]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import Location
 from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.reader import Sample, read_shard
@@ -16,13 +16,13 @@ from simreal_gen.datasets.real.masks import compress
 _EXPECTED = "a sample as `run` writes it; `simreal-gen verify` checks the set"
 
 
-def is_shards(path: Path) -> bool:
+def is_shards(path: Location) -> bool:
     """Other tools also write a manifest.json, so the shards decide."""
     return path.is_dir() and any(path.glob("shard-*.tar"))
 
 
 def read_shards(
-    path: Path,
+    path: Location,
     labels: bool = True,
     keep_scene: Callable[[int], bool] | None = None,
     limit: int | None = None,

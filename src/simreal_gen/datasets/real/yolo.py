@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import read_text, read_yaml
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import box, number, reading, whole
+from simreal_gen.datasets.real.finder import before_upload, is_upload
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Rle, clip_boxes, make_labels
 from simreal_gen.datasets.real.photos import (
     children,
@@ -59,7 +61,10 @@ def _read_data_yaml(file: Path) -> dict[str, Any]:
     content = read_yaml(file, as_text=True)
     if not isinstance(content, dict):
         raise SimrealError(f"{file}: expected YOLO's keys, such as `val:` and `names:`.")
-    return content
+    # CVAT names the keys after its subsets, such as `Validation`.
+    aliases = {0: "test", 1: "val", 3: "train"}
+    words = {key: value for key, value in content.items() if str(key).isalpha()}
+    return {aliases.get(split_rank(key), key): value for key, value in words.items()} | content
 
 
 def _stated_split(file: Path, is_given: bool) -> YoloSplit | None:
@@ -92,16 +97,25 @@ def _split_by_folders(root: Path) -> YoloSplit | None:
 def _with_labels(files: list[Path]) -> Pairs:
     """Empty if no image has a label file."""
     listings: dict[Path, dict[str, Path]] = {}
+    uploads: dict[Path, dict[str, Path]] = {}
 
     def entry(folder: Path, name: str) -> Path | None:
         if folder not in listings:
             listings[folder] = {child.name.casefold(): child for child in children(folder)}
         return listings[folder].get(name.casefold())
 
+    def named(folder: Path, name: str) -> Path | None:
+        """Label Studio names a label file after its own copy of the image."""
+        if (found := entry(folder, name)) is None and folder not in uploads:
+            copies = [f for f in listings[folder].values() if is_upload(f.name)]
+            counts = Counter(before_upload(copy.name) for copy in copies)
+            uploads[folder] = {n: c for c in copies if counts[n := before_upload(c.name)] == 1}
+        return found or (None if is_upload(name) else uploads[folder].get(before_upload(name)))
+
     def label_file(image: Path) -> Path | None:
         images = next((up for up in image.parents if up.name.lower() == "images"), image.parent)
         labels, name = entry(images.parent, "labels"), image.stem + ".txt"
-        mirrored = labels and entry(labels / image.parent.relative_to(images), name)
+        mirrored = labels and named(labels / image.parent.relative_to(images), name)
         return mirrored or entry(image.parent, name)
 
     pairs = [(image, label_file(image)) for image in files]

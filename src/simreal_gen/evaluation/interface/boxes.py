@@ -92,7 +92,9 @@ def reread_boxes(images: ImageSet, name: str) -> ImageSet:
 
 
 def format_fault(name: str, layout: str) -> Check:
-    expected = "a centre and a size" if layout == "yolo" else "x, y, width and height in pixels"
+    corners = "two corners in pixels"
+    kinds = {"yolo": "a centre and a size", "voc": corners, "cvat": corners}
+    expected = kinds.get(layout, "x, y, width and height in pixels")
     finding = (
         f"Wrong box convention: the labels hold {name}, but {layout.upper()} expects {expected}. "
         "The rest of this report reads them as they were meant."

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simreal_gen.core.picks import evenly_spaced
+from simreal_gen.core.storage import local_copy
 from simreal_gen.datasets.real.items import ImageSet, Labels, make_labels
 from simreal_gen.evaluation.classes import ClassMatch, infer_match
 from simreal_gen.evaluation.crops import cut_square, plain_parts, square_around
@@ -99,7 +100,12 @@ def _load_shapes(real: ImageSet, synthetic: ImageSet) -> dict[int, projection.Sh
     if synthetic.models is None or not projection.has_poses(real):
         return {}
     files = {obj_id: synthetic.models / f"obj_{obj_id:06d}.ply" for obj_id in synthetic.classes}
-    return {obj_id: projection.load_shape(file) for obj_id, file in files.items() if file.is_file()}
+    shapes = {}
+    for obj_id, file in files.items():
+        if file.is_file():
+            with local_copy(file) as copy:
+                shapes[obj_id] = projection.load_shape(copy)
+    return shapes
 
 
 def _by_real_id(

@@ -1,0 +1,109 @@
+"""CVAT's own format, "CVAT for images": one XML file for a job, a task or a project."""
+
+import re
+from collections import Counter, defaultdict
+from functools import partial
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.real import masks
+from simreal_gen.datasets.real.fields import box, number, reading, whole
+from simreal_gen.datasets.real.finder import ImageFinder, labelled_size
+from simreal_gen.datasets.real.items import ImageSet, Rle
+from simreal_gen.datasets.real.photos import head_of
+from simreal_gen.datasets.real.shapes import (
+    Drawing,
+    Shape,
+    Size,
+    ellipse,
+    joined,
+    named_set,
+    polygon,
+    turned_box,
+)
+from simreal_gen.datasets.real.splits import split_rank
+from simreal_gen.datasets.real.xml_files import read_xml, text_of
+
+_EXPECTED = "the boxes, polygons, ellipses or masks of CVAT for images"
+
+
+def is_cvat(file: Path) -> bool:
+    is_xml = file.suffix.lower() == ".xml"
+    return is_xml and bool(re.search(rb"(?i)<annotations[\s>]", head_of(file, 4096)))
+
+
+def read_cvat(path: Path, file: Path, labels: bool | None, notes: list[str]) -> ImageSet:
+    tree, here = read_xml(file), file.absolute().parent
+    images = tree.findall("image")
+    if not images:
+        kind = "is CVAT for video" if tree.find("track") is not None else "lists no images"
+        raise SimrealError(f"{file} {kind}. Export the task as `CVAT for images`, with its images.")
+    subsets = sorted(
+        {image.get("subset", "") for image in images}, key=lambda s: (split_rank(s), s)
+    )
+    subsets = [name for name in subsets if split_rank(name) == split_rank(subsets[0])]
+    chosen = [image for image in images if image.get("subset", "") in subsets]
+    if len(chosen) < len(images):
+        notes.append(f"Took the subset {', '.join(subsets)}; export another by itself to score it.")
+    finders = {s: ImageFinder(here, [here / "images" / s, here / "images", here]) for s in subsets}
+    drawings: list[Drawing] = []
+    skipped: Counter[str] = Counter()
+    for image in chosen:
+        with reading(f"{file}, image {image.get('name')!r:.100}", _EXPECTED):
+            source = finders[image.get("subset", "")].find(image.attrib["name"], file)
+            size, upright = labelled_size(source, image.get("width"), image.get("height"))
+            drawings.append(Drawing(source, size, upright, _shapes(image, size, skipped)))
+    if skipped:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
+        notes.append(f"Left out shapes that outline no part: {kinds}.")
+    declared = tree.iterfind("meta/*/labels/label")
+    names = [text_of(label, "name") for label in declared if not text_of(label, "parent")]
+    return named_set(path, "cvat", drawings, filter(None, names), labels, notes)
+
+
+def _shapes(image: Element, size: Size, skipped: Counter[str]) -> list[Shape]:
+    """Grouped shapes of one label are one part, as in CVAT's COCO export."""
+    groups = defaultdict(list)
+    for position, element in enumerate(image):
+        if shape := _shape(element, size):
+            group = whole(element.get("group_id") or 0)
+            groups[(group, shape.name) if group else position].append(shape)
+        else:
+            skipped[element.tag] += 1
+    return [joined(pieces) if pieces[1:] else pieces[0] for pieces in groups.values()]
+
+
+def _shape(element: Element, size: Size) -> Shape | None:
+    if element.tag not in ("box", "polygon", "ellipse", "mask"):
+        return None
+    fields = element.attrib
+    name, degrees = fields["label"].strip(), number(fields.get("rotation") or 0)
+    if element.tag == "box":
+        x0, y0, x1, y1 = (number(fields[key]) for key in ("xtl", "ytl", "xbr", "ybr"))
+        return Shape(name, turned_box(box([x0, y0, x1 - x0, y1 - y0]), degrees, pivot=0.5))
+    if element.tag == "polygon":
+        pairs = (pair.split(",") for pair in fields["points"].split(";") if pair.strip())
+        return polygon(name, [(number(x), number(y)) for x, y in pairs], size)
+    if element.tag == "ellipse":
+        x, y, *radii = (number(fields[key]) for key in ("cx", "cy", "rx", "ry"))
+        return ellipse(name, (x, y), radii, degrees, size)
+    left, top, width, height = (whole(fields[key]) for key in ("left", "top", "width", "height"))
+    runs = [whole(run) for run in fields["rle"].split(",")]
+    if not (0 < width <= 2 * size[0] and 0 < height <= 2 * size[1]):
+        raise ValueError(f"a mask of {width} x {height} pixels does not fit its image")
+    if sum(runs) != width * height or min(runs) < 0:
+        raise ValueError(f"a mask's run lengths do not add up to {width} x {height} pixels")
+    return Shape(name, [left, top, width, height], partial(_pasted, runs, left, top, width, size))
+
+
+def _pasted(runs: list[int], left: int, top: int, width: int, size: Size) -> Rle:
+    """CVAT's runs go row by row through the mask's own box, zeros first."""
+    rows, columns = np.nonzero(np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(-1, width))
+    rows, columns = rows + top, columns + left
+    inside = (rows >= 0) & (rows < size[1]) & (columns >= 0) & (columns < size[0])
+    mask = np.zeros(size[::-1], bool, order="F")
+    mask[rows[inside], columns[inside]] = True
+    return masks.from_pixels(mask)

@@ -1,0 +1,96 @@
+"""The image file that a label file means, and the size at which it was labelled."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.real.fields import whole
+from simreal_gen.datasets.real.photos import IMAGE_SUFFIXES, image_size, is_image, walk_files
+
+# Eight digits alone are more likely a date, and files of other days must not be taken for it.
+_UPLOAD_MARK = re.compile(r"^((?!20[0-9]{2}[01][0-9][0-3][0-9])[0-9a-f]{8}(-|__))+")
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def is_upload(name: str) -> bool:
+    return bool(_UPLOAD_MARK.match(name))
+
+
+def before_upload(name: str) -> str:
+    """A form that a name shares with Label Studio's copy: `8f3a01bc-Bin_2.jpg` is `Bin (2).jpg`."""
+    name = _UPLOAD_MARK.sub("", folded(unquote(name)))
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
+
+
+def _as_path(written: str) -> str:
+    """Without the query of a URL, unless that is where Label Studio puts a local file's path."""
+    if "?d=" in written:
+        written = unquote(written.partition("?d=")[2])
+    elif "://" in written:
+        written = unquote(written.partition("://")[2].partition("?")[0])
+    return written.replace("\\", "/")
+
+
+class ImageFinder:
+    """Labelling tools write paths of the machine they ran on: fall back on the path's tail."""
+
+    def __init__(self, root: Path, folders: Sequence[Path]) -> None:
+        """`folders` are tried first, then everything below `root`."""
+        self.root, self.folders = root, folders
+
+    @cached_property
+    def _indexes(self) -> list[tuple[Callable[[str], str], dict[str, list[Path]]]]:
+        images = list(filter(is_image, walk_files(self.root)))
+        indexes = [(spelling, defaultdict(list)) for spelling in (folded, before_upload)]
+        for spelling, index in indexes:
+            for path in images:
+                index[spelling(path.name)].append(path)
+        return indexes
+
+    def find(self, written: str, label_file: Path) -> Path:
+        relative = _as_path(written)
+        for folder in self.folders:
+            if is_image(folder / relative) and os.path.isfile(folder / relative):
+                return folder / relative
+        tail = folded(relative).split("/")
+        found = (index.get(spelling(tail[-1])) for spelling, index in self._indexes)
+        matches = next(filter(None, found), [])
+        if is_upload(tail[-1]):  # another upload of that name is another image
+            matches = [m for m in matches if tail[-1] in folded(m.name) or not is_upload(m.name)]
+        for depth in range(2, len(tail) + 1):
+            ending = "/" + "/".join(tail[-depth:])
+            matches = [m for m in matches if folded(m.as_posix()).endswith(ending)] or matches
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            problem = f"{len(matches)} files match it below {self.root}. Keep one"
+        elif is_image(Path(relative)):
+            problem = f"it is not below {self.root}. Put the images there, or export with images"
+        else:
+            problem = f"only {', '.join(IMAGE_SUFFIXES)} are read. Convert it"
+        raise SimrealError(f"{label_file} lists the image {written!r:.300}, but {problem}.")
+
+
+def labelled_size(source: Path, width: Any, height: Any) -> tuple[tuple[int, int], bool]:
+    """The size that the labels refer to, and whether they follow the EXIF rotation.
+
+    `width` and `height` are as a label file states them: maybe missing or 0.
+    """
+    size = image_size(source)
+    stated = whole(width or 0) or size[0], whole(height or 0) or size[1]
+    if stated != size and stated != image_size(source, upright=False):
+        raise SimrealError(
+            f"{source} is {size[0]} x {size[1]} pixels, but was labelled at {stated[0]} x "
+            f"{stated[1]}. Use the images that were labelled, or export the labels again."
+        )
+    return stated, stated == size
