@@ -1,7 +1,10 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
+
+from benchmarks import s3_server
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +14,28 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs real data: set SIMREAL_DATA to its folder")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def running_s3_server():
+    pytest.importorskip("s3fs", reason="needs the `s3` extra")
+    if not s3_server.has_server():
+        pytest.skip(s3_server.NO_SERVER)
+    with s3_server.s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(running_s3_server, monkeypatch):
+    """A real S3 server, and an environment that leads to it and to no other."""
+    for name in os.environ.keys() - s3_server.without_aws_settings(os.environ).keys():
+        monkeypatch.delenv(name)
+    for name, value in running_s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return running_s3_server
+
+
+@pytest.fixture
+def prefix():
+    """A place in the server's bucket that no other test uses."""
+    return f"my sets/{uuid.uuid4().hex}"

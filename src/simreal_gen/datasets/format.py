@@ -4,6 +4,8 @@ from typing import Literal
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
+LOG_NAME, CONFIG_NAME, MODELS_NAME = "run.log", "config.yaml", "models"
+LEASE_NAME = ".run.lock"  # in a store only
 
 Output = Literal["rgb", "depth", "masks"]
 ImageFormat = Literal["jpg", "png"]

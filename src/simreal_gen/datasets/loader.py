@@ -13,9 +13,10 @@ from simreal_gen.augment.albumentations_import import import_albumentations
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.section import Section
+from simreal_gen.core.storage import AnyPath, locate
+from simreal_gen.datasets.follow import Following, open_index
 from simreal_gen.datasets.reader import Sample
-from simreal_gen.datasets.shard_index import ShardIndex, Split
+from simreal_gen.datasets.shard_index import Split
 from simreal_gen.datasets.split import HOLDOUT_EVERY
 from simreal_gen.datasets.targets import BoxKind, read_ids, read_instances, tight_boxes
 from simreal_gen.datasets.workers import map_in_workers, to_tensors
@@ -24,7 +25,7 @@ Target = dict[str, torch.Tensor]
 _Side = Annotated[int, Field(ge=1)]
 
 
-class LoaderConfig(Section):
+class LoaderConfig(Following):
     split: Split = Field("train", description="Which scenes to read.")
     holdout_every: int = Field(
         HOLDOUT_EVERY, ge=0, description="One scene in this many is held out."
@@ -49,11 +50,12 @@ class ShardLoader:
     in place. The other keys are those of `LoaderConfig`; `docs/loader.md` lists the targets.
     """
 
-    def __init__(self, data: str | os.PathLike[str], transform: Any = None, **keys: Any) -> None:
+    def __init__(self, data: AnyPath, transform: Any = None, **keys: Any) -> None:
         self._config = config = load_config(LoaderConfig, keys)
-        self._index = ShardIndex(os.path.expanduser(data), config.split, config.holdout_every)
         self._transform = None if transform is None else _checked(transform)
         self._rank, self._ranks = _place(config)
+        folder = locate(data).expanduser()
+        self._index = open_index(folder, config.split, config.holdout_every, config.wait_s)
         self._epoch = 0
         self.classes = self._index.manifest.class_names
         for output in ("masks", "depth"):

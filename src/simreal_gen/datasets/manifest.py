@@ -63,6 +63,16 @@ class Manifest(_Record):
     def class_names(self) -> dict[int, str]:
         return {entry.id: entry.name for entry in self.classes}
 
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """All that decides the samples, under names to show to a user."""
+        return {
+            "generator version": self.generator_version,
+            **self.config,
+            **{f"class {entry.id}": entry.name for entry in self.classes},
+            **{f"content of {name}": digest[:16] for name, digest in self.assets.items()},
+        }
+
 
 def read_manifest(folder: AnyPath) -> Manifest:
     """Read the manifest of a folder that `run` wrote."""

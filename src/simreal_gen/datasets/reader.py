@@ -60,7 +60,8 @@ class Sample:
         start, stop = min(self.spans.values())[0] - header, sum(max(self.spans.values()))
         data = read_ahead.read_part(shard, start, stop, (offset - header, offset + size))
         if len(data) != header + size or not data.startswith(f"{self.key}.{member}\0".encode()):
-            raise ShardError(shard, f"{self.key}.{member} is not where its index says")
+            cause = f"{self.key}.{member} is not where index/ says (that folder may be removed)"
+            raise ShardError(shard, cause)
         return data[header:]
 
     def json(self, name: str) -> Any:

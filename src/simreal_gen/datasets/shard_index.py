@@ -1,15 +1,14 @@
 """One split of a generated set, in an order that mixes shards and scenes."""
 
 import hashlib
-import os
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.picks import evenly_spaced
-from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.core.storage import AnyPath, locate
+from simreal_gen.datasets.manifest import Manifest, ShardEntry, read_manifest
 from simreal_gen.datasets.reader import Sample, ShardError, read_shard
 from simreal_gen.datasets.split import HOLDOUT_EVERY, is_validation
 
@@ -22,19 +21,28 @@ _WINDOW_SHARDS = 16
 class ShardIndex:
     """Samples are known by their number in the run. Making an index reads the manifest only."""
 
-    def __init__(
-        self, folder: str | os.PathLike[str], split: Split, holdout_every: int = HOLDOUT_EVERY
-    ) -> None:
-        self.folder = Path(folder)
-        self.manifest = read_manifest(folder)
-        self._entries = {entry.index: entry for entry in self.manifest.shards}
+    followed: str | None = None  # for a set that is still growing, a hash of its recipe
+
+    def __init__(self, folder: AnyPath, split: Split, holdout_every: int = HOLDOUT_EVERY) -> None:
+        self.folder = locate(folder)
+        self._load(read_manifest(folder), split, holdout_every)
+
+    def _load(self, manifest: Manifest, split: Split, holdout_every: int) -> None:
+        self.manifest = manifest
+        self._entries = {entry.index: entry for entry in manifest.shards}
         self._opened: dict[int, list[Sample]] = {}
         numbers = [np.zeros(0, np.int64)]
-        for index, entry in sorted(self._entries.items()):
-            own = index * self.manifest.shard_size + np.arange(entry.count)
+        for index, count in sorted(self._counts().items()):
+            own = index * self.manifest.shard_size + np.arange(count)
             held_out = is_validation(own // self.manifest.views, holdout_every)
             numbers.append(own if split == "all" else own[held_out == (split == "validation")])
         self.numbers: Array = np.concatenate(numbers)
+
+    def _counts(self) -> dict[int, int]:
+        return {index: entry.count for index, entry in self._entries.items()}
+
+    def _entry(self, index: int) -> ShardEntry:
+        return self._entries[index]
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -47,8 +55,7 @@ class ShardIndex:
 
     def sample(self, number: int) -> Sample:
         index, place = divmod(int(number), self.manifest.shard_size)
-        entry = self._entries[index]
-        samples = self._opened.pop(index, None) or read_shard(self.folder / entry.name, entry.count)
+        samples = self._opened.pop(index, None) or self._open(self._entry(index))
         self._opened[index] = samples
         if len(self._opened) > 2 * _WINDOW_SHARDS:
             del self._opened[next(iter(self._opened))]
@@ -56,6 +63,22 @@ class ShardIndex:
         if sample.scene_id != number // self.manifest.views:
             raise ShardError(sample.shard, f"sample {sample.key} is not where the manifest says")
         return sample
+
+    def _open(self, entry: ShardEntry) -> list[Sample]:
+        """A run with a larger `n` may have made a short last shard longer meanwhile."""
+        samples = read_shard(self.folder / entry.name)
+        if not entry.count <= len(samples) <= self.manifest.shard_size:
+            cause = f"holds {len(samples)} samples, not {entry.count}"
+            raise ShardError(self.folder / entry.name, cause)
+        return samples
+
+    def head(self, count: int) -> Array:
+        """The numbers of at most `count` first samples."""
+        return self.numbers[:count]
+
+    def finished(self) -> "ShardIndex":
+        """The samples that can be read without waiting."""
+        return self
 
     def spread(self, count: int) -> Array:
         """The numbers of at most `count` samples, evenly spaced."""

@@ -1,20 +1,77 @@
 """Checks of a shard against the manifest and the format."""
 
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
-from simreal_gen.core.files import sha256_of
-from simreal_gen.datasets.format import sample_key
+from tqdm import tqdm
+
+from simreal_gen.core.cache import cache_root
+from simreal_gen.core.machine import usable_cores
+from simreal_gen.core.storage import Location, StorePath, file_size, list_folder, local_copy
+from simreal_gen.datasets.format import MODELS_NAME, sample_key
 from simreal_gen.datasets.manifest import Manifest, ShardEntry
 from simreal_gen.datasets.reader import Sample, ShardError, read_shard
 
+_MOST_THREADS = 16  # for a store, each holds a shard in the temporary folder
 
-def file_fault(folder: Path, entry: ShardEntry, hashes: bool = True) -> str | None:
+
+def find_faults(
+    check: Callable[[ShardEntry], str | None], shards: Sequence[ShardEntry]
+) -> list[tuple[ShardEntry, str]]:
+    """On all cores, since hashing and image decoding release the interpreter's lock."""
+    threads = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
+    try:
+        checks = threads.map(check, shards)
+        found = list(tqdm(checks, total=len(shards), unit="shard", disable=None, delay=1))
+    finally:
+        threads.shutdown(cancel_futures=True)
+    return [(shard, fault) for shard, fault in zip(shards, found, strict=True) if fault]
+
+
+def report_fault(entry: ShardEntry) -> None:
+    """Leave word in the cache for the next run, which may not read all shards itself."""
+    with suppress(OSError):
+        _reports().mkdir(parents=True, exist_ok=True)
+        if entry.sha256.isalnum():
+            (_reports() / entry.sha256).touch()
+
+
+def reported_faults() -> set[str]:
+    """The hashes that the manifest gives for shards that were found bad."""
+    with suppress(OSError):
+        return set(os.listdir(_reports()))
+    return set()
+
+
+def forget_fault(entry: ShardEntry) -> None:
+    if entry.sha256 in reported_faults():
+        with suppress(OSError):
+            (_reports() / entry.sha256).unlink()
+
+
+def _reports() -> Path:
+    return cache_root() / "bad-shards"
+
+
+def missing_models(folder: Location, manifest: Manifest) -> list[str]:
+    names = ["models_info.json", *(f"obj_{entry.id:06d}.ply" for entry in manifest.classes)]
+    with suppress(OSError):
+        sizes = list_folder(folder / MODELS_NAME)
+        return [name for name in names if sizes.get(name) is None]
+    return names
+
+
+def file_fault(folder: Location, entry: ShardEntry, hashes: bool = True) -> str | None:
     """Why a shard's file is not the one that the manifest lists, if it is not."""
     path = folder / entry.name
     try:
-        if (size_bytes := path.stat().st_size) != entry.size_bytes:
+        if (size_bytes := file_size(path)) != entry.size_bytes:
             return f"it has {size_bytes:,} bytes, not {entry.size_bytes:,}"
-        if hashes and sha256_of(path) != entry.sha256:
+        if hashes and _sha256(path) != entry.sha256:
             return "its SHA-256 is not the manifest's"
     except FileNotFoundError:
         return "it is missing"
@@ -23,10 +80,21 @@ def file_fault(folder: Path, entry: ShardEntry, hashes: bool = True) -> str | No
     return None
 
 
-def shard_fault(folder: Path, manifest: Manifest, entry: ShardEntry) -> str | None:
+def _sha256(path: Location) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def shard_fault(folder: Location, manifest: Manifest, entry: ShardEntry) -> str | None:
     """The first thing wrong with a shard: size, hash, count, keys, or a member's content."""
-    if fault := file_fault(folder, entry):
+    if fault := file_fault(folder, entry, hashes=isinstance(folder, Path)):
         return fault
+    if isinstance(folder, StorePath):
+        with local_copy(folder / entry.name) as copy:
+            return shard_fault(copy.parent, manifest, entry)
     try:
         samples = read_shard(folder / entry.name, entry.count)
         for index, sample in enumerate(samples, entry.index * manifest.shard_size):

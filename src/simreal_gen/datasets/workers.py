@@ -64,7 +64,7 @@ class _Calls(Dataset[Any]):
             return self._make(number)
         except SimrealError as error:
             # If it were raised here, torch would put a traceback into its message.
-            return SimrealError(str(error))
+            return type(error)(str(error))
 
 
 def _unchanged(value: T) -> T:

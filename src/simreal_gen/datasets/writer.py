@@ -17,6 +17,7 @@ from typing import IO
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import partial_path, publish, sha256_of, writing
 from simreal_gen.core.storage import Location, StorePath, local_copy
+from simreal_gen.core.storage.client import patiently
 from simreal_gen.datasets.manifest import ShardEntry
 from simreal_gen.datasets.shard_table import END_OF_ARCHIVE, scan_headers, table_path, write_table
 
@@ -64,6 +65,11 @@ def finish_shard(path: Location, offset: int, records: Iterable[bytes], count: i
     """Write a shard's last records at `offset`, and end it. It then holds `count` samples."""
     if isinstance(path, Path):
         return seal_shard(path, write_records(path, offset, records), count)
+    with patiently():
+        return _upload(path, offset, records, count)
+
+
+def _upload(path: StorePath, offset: int, records: Iterable[bytes], count: int) -> ShardEntry:
     pieces = _pieces(path) if offset else {}
     with writing(Path(tempfile.gettempdir())), tempfile.NamedTemporaryFile(suffix=".tar") as file:
         if not _join(pieces, offset, file):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from simreal_gen.core.config import load_config
+from simreal_gen.core.storage import local_folder
 from simreal_gen.evaluation.detector import Detector
 from simreal_gen.evaluation.distribution import Embed
 from simreal_gen.pipelines.eval_outputs import earlier_result, stamped, write_result
@@ -36,7 +37,7 @@ class GapResult:
 def gap(**keys: Any) -> GapResult:
     """Write the gap report, after training a model if none is given."""
     config = load_config(GapConfig, keys)
-    out = Path(config.out)
+    out = local_folder("out", config.out)
     # Whatever can fail quickly does so before the training.
     earlier_result(out / JSON_NAME)
     require_replaceable(out / PAGE_NAME)

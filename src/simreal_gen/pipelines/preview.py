@@ -1,24 +1,24 @@
 """`preview`: a gallery of a set."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.section import Count, Section
+from simreal_gen.core.storage import Location, locate
 
 
 class PreviewConfig(Section):
-    data: str = Field(description="A folder that `run` wrote, or is still writing.")
+    data: str = Field(description="A folder or URL that `run` wrote, or is still writing.")
     out: str | None = Field(None, description="The HTML file. Default: <data>/preview.html.")
     n: Count = Field(24, ge=1, le=500, description="How many images to show.")
 
 
 @dataclass(frozen=True)
 class PreviewResult:
-    out: Path
+    out: Location
 
     def __str__(self) -> str:
         return f"Gallery: {self.out}"
@@ -29,8 +29,8 @@ def preview(**keys: Any) -> PreviewResult:
     from simreal_gen.reports.preview import write_preview
 
     config = load_config(PreviewConfig, keys)
-    out = Path(config.out or config.data)
+    out = locate(config.out or config.data)
     if config.out is None or out.is_dir():
         out /= "preview.html"
-    write_preview(Path(config.data), out, config.n)
+    write_preview(locate(config.data), out, config.n)
     return PreviewResult(out)

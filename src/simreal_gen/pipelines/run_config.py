@@ -20,6 +20,7 @@ from simreal_gen.core.config import (
 )
 from simreal_gen.core.keys import is_text, walk_keys
 from simreal_gen.core.section import Count, Section
+from simreal_gen.core.storage import Location, is_url, locate
 from simreal_gen.datasets.format import ImageFormat, Output
 from simreal_gen.generators.renderer import Backend, RenderConfig
 from simreal_gen.randomizers.compose import SceneConfig
@@ -37,7 +38,8 @@ class _JobKeys(Section):
     )
     n: Count = Field(ge=1, le=10**10, description="How many images to make, such as 2000 or 1e6.")
     out: str | None = Field(
-        None, description="A new or empty folder, or a set to continue. Default: out/<scene>."
+        None,
+        description="A new or empty folder or URL, or a set to continue. Default: out/<scene>.",
     )
     seed: Count = Field(0, ge=0, lt=2**63, description="The same seed gives the same images.")
     workers: Count | None = Field(
@@ -53,13 +55,6 @@ class _JobKeys(Section):
         1.0, ge=0, le=10, description="Scales all ranges: 0 is nominal, 1 as stated, 2 wider."
     )
     backend: Backend = Field("trace", description="The renderer.")
-
-    @field_validator("out")
-    @classmethod
-    def _local(cls, out: str | None) -> str | None:
-        if out and "://" in out:
-            raise ValueError("only local folders can be written")
-        return out
 
     @field_validator("outputs")
     @classmethod
@@ -77,8 +72,8 @@ class RunConfig(SceneConfig, AssetConfig, _JobKeys):
     render: RenderConfig = RenderConfig.model_validate({})
 
     @property
-    def folder(self) -> Path:
-        return Path(self.out or f"out/{self.scene}")
+    def folder(self) -> Location:
+        return locate(self.out or f"out/{self.scene}")
 
     @staticmethod
     def presets() -> dict[str, dict[str, Any]]:
@@ -116,6 +111,8 @@ def deciding_keys(config: RunConfig) -> dict[str, Any]:
     """The dotted keys that must stay the same for a set to be continued."""
     tree = config.model_dump(mode="json")
     ignored = {*_OPERATIONAL, *_input_paths(config)}
+    if is_url(config.classes):
+        ignored.add("classes")
     keys = (key for key, _ in walk_keys(RunConfig) if key not in ignored)
     return {key: reduce(dict.__getitem__, key.split("."), tree) for key in keys}
 
@@ -123,5 +120,6 @@ def deciding_keys(config: RunConfig) -> dict[str, Any]:
 def config_yaml(config: RunConfig) -> str:
     """Every key with its value, less `workers`, which suits only this machine."""
     tree = config.model_dump(mode="json", exclude={"workers"})
-    tree = {"format_version": CONFIG_FORMAT_VERSION, **tree, "out": os.path.abspath(config.folder)}
+    out = os.path.abspath(config.folder) if isinstance(config.folder, Path) else str(config.folder)
+    tree = {"format_version": CONFIG_FORMAT_VERSION, **tree, "out": out}
     return _HEADER + yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=200)

@@ -1,39 +1,60 @@
-"""A run's output folder: one run at a time, continued only by the same config and assets."""
+"""A run's output folder, local or in a store: continued only by the same config and assets."""
 
-import fcntl
-import os
-import shlex
+import itertools
 import shutil
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import is_litter, partial_path, publish, write_atomically, writing
-from simreal_gen.datasets.format import MANIFEST_NAME
+from simreal_gen.core.files import is_litter, partial_path, publish, writing
+from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder, write_file
+from simreal_gen.core.storage.client import briefly
+from simreal_gen.datasets.format import (
+    CONFIG_NAME,
+    LEASE_NAME,
+    LOG_NAME,
+    MANIFEST_NAME,
+    MODELS_NAME,
+)
 from simreal_gen.datasets.manifest import Manifest, ShardEntry, read_manifest, write_manifest
-from simreal_gen.datasets.verify import file_fault
+from simreal_gen.datasets.verify import (
+    file_fault,
+    find_faults,
+    forget_fault,
+    missing_models,
+    reported_faults,
+    shard_fault,
+)
+from simreal_gen.datasets.writer import publish_shard, remove_unfinished
+from simreal_gen.pipelines.run_lock import Claim, claim
 from simreal_gen.pipelines.run_plan import Plan
+from simreal_gen.pipelines.run_recipe import (
+    has_users_edits,
+    keys_to_continue,
+    require_same,
+    require_same_recipe,
+)
 
-LOG_NAME, CONFIG_NAME, MODELS_NAME = "run.log", "config.yaml", "models"
+__all__ = ["RunFolder", "earlier_set", "keys_to_continue", "open_folder", "require_same"]
+
 # Reading a larger unfinished set would hold up each resume for minutes.
 ALWAYS_HASHED_BYTES = 2 * 10**9
+ALWAYS_FETCHED_BYTES = 10**8
 # The manifest of a huge set is written less often, to keep it to this share of the time.
 MANIFEST_TIME_SHARE = 0.05
-_SHOWN_DIFFERENCES = 12
+LONGEST_UNSAVED_S = 60
 
 
-def earlier_set(path: Path) -> Manifest | None:
+def earlier_set(path: Location) -> Manifest | None:
     """The set in a folder, if it holds any images. Refuses a place that is the user's."""
-    with writing(path):
-        if not path.exists():
-            return None
-        if not path.is_dir():
+    with writing(Path(str(path))):
+        if path.exists() and not path.is_dir():
             raise SimrealError(f"out={path} is a file. Name a new or empty folder.")
-        ours = (LOG_NAME, partial_path(path / MANIFEST_NAME).name)
-        names = sorted(n for n in os.listdir(path) if n not in ours and not is_litter(n))
+        ours = (LOG_NAME, LEASE_NAME, partial_path(Path(MANIFEST_NAME)).name)
+        names = sorted(n for n in list_folder(path) if n not in ours and not is_litter(n))
     if MANIFEST_NAME in names:
         manifest = read_manifest(path)
         started = any(name == MODELS_NAME or name.startswith("shard-") for name in names)
@@ -46,80 +67,37 @@ def earlier_set(path: Path) -> Manifest | None:
     return None
 
 
-def require_same(path: Path, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
-    """Refuse to mix samples of two recipes in one set."""
-    keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
-    if not keys:
-        return
-    lines = [
-        f"  {key}: {there.get(key, '(none)')} there, {here.get(key, '(none)')} now"
-        for key in keys[:_SHOWN_DIFFERENCES]
-    ]
-    if len(keys) > len(lines):
-        lines.append(f"  and {len(keys) - len(lines)} more")
-    fix = f"Choose another out=, or continue that set with {keys_to_continue(path)}"
-    raise SimrealError("\n".join([f"{path} holds a set that was made differently:", *lines, fix]))
-
-
-def keys_to_continue(path: Path) -> str:
-    """For a shell. The stored config names the folder as it was, and the set may have moved."""
-    return shlex.join([f"config={path / CONFIG_NAME}", f"out={path}"])
-
-
-def _recipe(manifest: Manifest) -> dict[str, Any]:
-    return {
-        "generator version": manifest.generator_version,
-        **manifest.config,
-        **{f"class {entry.id}": entry.name for entry in manifest.classes},
-        **{f"content of {name}": digest[:16] for name, digest in manifest.assets.items()},
-    }
-
-
 @contextmanager
-def open_folder(path: Path, wanted: Manifest) -> Iterator["RunFolder"]:
+def open_folder(path: Location, wanted: Manifest) -> Iterator["RunFolder"]:
     """Lock a folder for the set that `wanted` describes. On leaving, only whole files remain."""
     earlier_set(path)
-    with writing(path):
-        path.mkdir(parents=True, exist_ok=True)
-        log = open(path / LOG_NAME, "ab", buffering=0)  # noqa: SIM115
-    with log:
-        _lock(log, path)
-        folder = RunFolder(path, wanted, log)
+    with claim(path) as claimed:
+        folder = RunFolder(path, wanted, claimed)
         try:
             yield folder
         except BaseException:
-            with suppress(SimrealError):
+            with briefly(), suppress(SimrealError):
                 folder.close()
             raise
         folder.close()
 
 
-def _lock(log: BinaryIO, path: Path) -> None:
-    """The kernel drops this lock when the process ends, however it ends."""
-    try:
-        fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise SimrealError(
-            f"{path} is in use by another run. Wait for it, or choose another out=."
-        ) from None
-    except OSError:
-        pass  # A file system without locks.
-
-
 class RunFolder:
-    """The only writer of the manifest, and the only one to give a shard its name."""
+    """The only writer of the manifest. A shard belongs to the set once that lists it."""
 
-    def __init__(self, path: Path, wanted: Manifest, log: BinaryIO) -> None:
-        self.path, self.log = path, log
+    def __init__(self, path: Location, wanted: Manifest, claimed: Claim) -> None:
+        self.path, self.log, self._require_claim = path, claimed.log, claimed.require
         earlier = earlier_set(path)
         if earlier:
-            require_same(path, _recipe(earlier), _recipe(wanted))
+            require_same_recipe(path, earlier, wanted)
+        self._continues = earlier is not None
         self._shards = {shard.index: shard for shard in earlier.shards} if earlier else {}
         # A smaller `n` never removes images.
         ends = (index * wanted.shard_size + shard.count for index, shard in self._shards.items())
         self._header = wanted.model_copy(update={"n": max(wanted.n, max(ends, default=0))})
         self._unsaved, self._next_save_at = False, 0.0
-        self._models_staged = False
+        self._damaged: list[ShardEntry] = []
+        self._staged_models: Path | None = None
 
     @property
     def manifest(self) -> Manifest:
@@ -129,56 +107,97 @@ class RunFolder:
     def plan(self, report: Callable[[str], None]) -> Plan:
         """What is left to do, which includes the shards that are damaged."""
         manifest = self.manifest
-        size_bytes = sum(shard.size_bytes for shard in manifest.shards)
-        hashes = manifest.complete or size_bytes <= ALWAYS_HASHED_BYTES
         if manifest.shards:
             report(f"{self.path} holds {manifest.count:,} images. Checking them.")
-        for shard in manifest.shards:
-            if fault := file_fault(self.path, shard, hashes):
-                report(f"{shard.name} will be made again: {fault}.")
-                del self._shards[shard.index]
+        limit = ALWAYS_FETCHED_BYTES if isinstance(self.path, StorePath) else ALWAYS_HASHED_BYTES
+        hashes = manifest.complete or sum(shard.size_bytes for shard in manifest.shards) <= limit
+        sizes, reported = list_folder(self.path), reported_faults()
+        doubtful = [
+            shard
+            for shard in manifest.shards
+            if hashes or shard.sha256 in reported or sizes.get(shard.name) != shard.size_bytes
+        ]
+
+        def check(shard: ShardEntry) -> str | None:
+            if shard.sha256 in reported:
+                return shard_fault(self.path, manifest, shard)
+            return file_fault(self.path, shard)
+
+        for shard, fault in find_faults(check, doubtful):
+            report(f"{shard.name} will be made again: {fault}.")
+            self._damaged.append(self._shards.pop(shard.index))
         return Plan.to_finish(self.manifest)
 
     def begin(self, config_yaml: str, write_models: Callable[[Path], object]) -> None:
         """Write all but the shards. The manifest is first, as it marks the folder as ours."""
         self._remove_partial_files()
         self._save()
-        with writing(self.path):
-            write_atomically(self.path / CONFIG_NAME, config_yaml.encode())
-            if not (self.path / MODELS_NAME).exists():
-                write_models(partial_path(self.path / MODELS_NAME))
-                self._models_staged = True
+        for shard in self._damaged:
+            forget_fault(shard)
+        self._write_config(config_yaml)
+        if missing_models(self.path, self._header):
+            if isinstance(self.path, StorePath):
+                self._staged_models = Path(tempfile.mkdtemp(prefix="simreal-gen-"))
+            else:
+                self._staged_models = partial_path(self.path / MODELS_NAME)
+            with writing(self._staged_models.parent):
+                write_models(self._staged_models)
         if self._shards:
             self._publish_models()
 
+    def _write_config(self, text: str) -> None:
+        path = self.path / CONFIG_NAME
+        with suppress(OSError):
+            stored = path.read_bytes() if self._continues else b""
+            if has_users_edits(stored.decode(errors="replace"), text, self._header):
+                copies = (self.path / f"config.edited-{n}.yaml" for n in itertools.count(1))
+                write_file(next(copy for copy in copies if not copy.exists()), stored)
+        write_file(path, text.encode())
+
     def _publish_models(self) -> None:
         """Held back until there is a shard, so a run that made nothing leaves the folder free."""
-        if self._models_staged:
-            with writing(self.path / MODELS_NAME):
-                publish(self.path / MODELS_NAME)
-            self._models_staged = False
+        staged, models = self._staged_models, self.path / MODELS_NAME
+        if staged is None:
+            return
+        if isinstance(models, Path) and not models.exists():
+            with writing(models):
+                publish(models)
+        else:
+            present = list_folder(models)
+            # Textures first, as only the other files are missed.
+            for file in sorted(staged.glob("*"), key=lambda file: file.suffix != ".png"):
+                if file.name not in present:
+                    copy_file(file, models / file.name)
+        shutil.rmtree(staged, ignore_errors=True)
+        self._staged_models = None
 
     def commit(self, shard: ShardEntry) -> None:
+        self._require_claim()
         self._publish_models()
-        with writing(self.path / shard.name):
-            publish(self.path / shard.name)
+        publish_shard(self.path / shard.name)
         self._shards[shard.index] = shard
         self._unsaved = True
         if time.monotonic() >= self._next_save_at:
             self._save()
 
     def _save(self) -> None:
-        start, cpu_start = time.monotonic(), time.thread_time()
-        with writing(self.path / MANIFEST_NAME):
-            write_manifest(self.path, self.manifest)
+        self._require_claim()
+        # What counts is the time taken from the driver: for a store, that of the upload too.
+        clock = time.monotonic if isinstance(self.path, StorePath) else time.thread_time
+        start, clock_start = time.monotonic(), clock()
+        write_manifest(self.path, self.manifest)
         self._unsaved = False
-        self._next_save_at = start + (time.thread_time() - cpu_start) / MANIFEST_TIME_SHARE
+        pause_s = (clock() - clock_start) / MANIFEST_TIME_SHARE
+        self._next_save_at = start + min(pause_s, LONGEST_UNSAVED_S)
 
     def _remove_partial_files(self) -> None:
-        shutil.rmtree(partial_path(self.path / MODELS_NAME), ignore_errors=True)
-        for path in self.path.glob(partial_path(Path("shard-*.tar")).name):
-            with suppress(OSError):
-                path.unlink()
+        if isinstance(self.path, Path):
+            shutil.rmtree(partial_path(self.path / MODELS_NAME), ignore_errors=True)
+        elif self._staged_models:
+            shutil.rmtree(self._staged_models, ignore_errors=True)
+        self._staged_models = None
+        self._require_claim()
+        remove_unfinished(self.path)
 
     def close(self) -> None:
         # On a full disk, this makes the room that the manifest needs.

@@ -1,19 +1,18 @@
 """What a run tells its user: messages, an early estimate and progress, also kept in a log."""
 
 import os
-import shutil
 import statistics
 import sys
 import time
 from collections import Counter
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tqdm import tqdm
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import Location, free_bytes
 from simreal_gen.pipelines.run_plan import Job
 
 if TYPE_CHECKING:
@@ -85,7 +84,7 @@ class Progress:
         self._log = file
         self.log("")
 
-    def begin(self, total: int, missing: int, workers: int, folder: Path) -> None:
+    def begin(self, total: int, missing: int, workers: int, folder: Location) -> None:
         self._total, self._missing, self._workers, self._folder = total, missing, workers, folder
         self._began_at = self._last_line_at = time.monotonic()
         self.say(f"Making {counted(missing, 'image')} in {folder} on {counted(workers, 'worker')}.")
@@ -127,12 +126,10 @@ class Progress:
         image_s = statistics.fmean(r.wall_s / r.images for r in reports[self._workers :])
         time_s = image_s * (self._missing - self._made) / self._workers
         needed = self._missing * sum(r.size_bytes for r in reports) / self._made
-        free = shutil.disk_usage(self._folder).free
-        self.say(
-            f"Expect about {format_duration(time_s)} more, and {format_size(needed)} of disk "
-            f"({format_size(free)} free)."
-        )
-        if needed > free:
+        free = free_bytes(self._folder)
+        room = "in the store" if free is None else f"of disk ({format_size(free)} free)"
+        self.say(f"Expect about {format_duration(time_s)} more, and {format_size(needed)} {room}.")
+        if free is not None and needed > free:
             self.say(
                 f"Warning: only about {int(self._missing * free / needed):,} images will fit. The "
                 "run then stops and keeps its finished shards. outputs=[rgb] needs far less room."

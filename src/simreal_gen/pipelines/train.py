@@ -7,13 +7,15 @@ from typing import Any
 from pydantic import Field
 
 from simreal_gen.core.config import load_config
+from simreal_gen.core.storage import local_folder, locate
 from simreal_gen.core.text import read_json
+from simreal_gen.datasets.follow import Following
 from simreal_gen.reports.curves import plot_curves
 from simreal_gen.training.settings import Training
 
 
-class TrainConfig(Training):
-    data: str = Field(description="A folder that `run` wrote.")
+class TrainConfig(Following, Training):
+    data: str = Field(description="A folder or URL that `run` wrote, or is still writing.")
     out: str = Field(description="The folder for the model. The same command resumes there.")
 
 
@@ -42,8 +44,8 @@ def train(**keys: Any) -> TrainResult:
     from simreal_gen.training.fit import fit
     from simreal_gen.training.folder import CURVES_NAME, PLOT_NAME
 
-    out = Path(config.out)
-    info = fit(config, Path(config.data), out)
+    out = local_folder("out", config.out)
+    info = fit(config, locate(config.data), out, config.wait_s)
     if info is None:
         return TrainResult(out, None)
     if (out / CURVES_NAME).exists() and not (out / PLOT_NAME).exists():

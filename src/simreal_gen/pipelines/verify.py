@@ -1,28 +1,25 @@
 """`verify`: is a set whole?"""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
-from tqdm import tqdm
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.machine import usable_cores
 from simreal_gen.core.section import Section
+from simreal_gen.core.storage import Location, locate
 from simreal_gen.pipelines.run_progress import counted
 
 
 class VerifyConfig(Section):
-    data: str = Field(description="A folder that `run` wrote.")
+    data: str = Field(description="A folder or URL that `run` wrote.")
 
 
 @dataclass(frozen=True)
 class VerifyResult:
-    data: Path
+    data: Location
     images: int
     shards: int
 
@@ -34,26 +31,26 @@ class VerifyResult:
 def verify(**keys: Any) -> VerifyResult:
     """Check counts, hashes and decoding. Raises `SimrealError`, naming each bad shard."""
     from simreal_gen.datasets.manifest import read_manifest
-    from simreal_gen.datasets.verify import shard_fault
-    from simreal_gen.pipelines.run_folder import MODELS_NAME, keys_to_continue
+    from simreal_gen.datasets.verify import find_faults, missing_models, report_fault, shard_fault
+    from simreal_gen.pipelines.run_recipe import keys_to_continue
 
-    folder = Path(load_config(VerifyConfig, keys).data)
+    folder = locate(load_config(VerifyConfig, keys).data)
     manifest = read_manifest(folder)
-    # Hashing and image decoding release the interpreter's lock.
-    threads = ThreadPoolExecutor(usable_cores())
-    try:
-        checks = threads.map(partial(shard_fault, folder, manifest), manifest.shards)
-        found = list(tqdm(checks, total=len(manifest.shards), unit="shard", disable=None, delay=1))
-    finally:
-        threads.shutdown(cancel_futures=True)
-    faults = [f"{s.name}: {f}" for s, f in zip(manifest.shards, found, strict=True) if f]
+    faults = []
+    for shard, fault in find_faults(partial(shard_fault, folder, manifest), manifest.shards):
+        faults.append(f"{shard.name}: {fault}")
+        report_fault(shard)
     listed = {shard.name for shard in manifest.shards}
     strays = sorted(path.name for path in folder.glob("shard-*.tar") if path.name not in listed)
-    faults += [f"{name}: the manifest does not list it" for name in strays]
-    models = ["models_info.json", *(f"obj_{entry.id:06d}.ply" for entry in manifest.classes)]
-    lost = [name for name in models if not (folder / MODELS_NAME / name).is_file()]
-    if manifest.shards and lost:
-        faults.append(f"models/{lost[0]}: it is missing; remove what is left of models/")
+    for name in strays:
+        # Within `n` it is one that a run had not listed yet, and that the next makes again.
+        number = name.removeprefix("shard-").removesuffix(".tar")
+        planned = number.isdecimal() and int(number) * manifest.shard_size < manifest.n
+        faults.append(f"{name}: the manifest does not list it{'' if planned else '; move it away'}")
+    if manifest.shards:
+        faults += [
+            f"models/{name}: it is missing" for name in missing_models(folder, manifest)[:10]
+        ]
     if not manifest.complete:
         sound = "" if faults else ", all sound"
         faults.append(f"the run is unfinished: {manifest.count:,} of {manifest.n:,} images{sound}")

@@ -1,7 +1,6 @@
 """Self-contained HTML pages. Templates lie in `templates/` and extend `base.html`."""
 
 import base64
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,13 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import write_atomically, writing
+from simreal_gen.core.files import writing
+from simreal_gen.core.storage import AnyPath, Location, file_size, locate, read_range, write_file
 
 GENERATOR_MARK = '<meta name="generator" content="simreal-gen">'
 
 
-def write_page(path: str | os.PathLike[str], template_name: str, **context: Any) -> None:
+def write_page(path: AnyPath, template_name: str, **context: Any) -> None:
     """Fill a template, escaping all text. Replaces only a page that simreal-gen wrote."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("simreal_gen.reports"),
@@ -26,18 +26,17 @@ def write_page(path: str | os.PathLike[str], template_name: str, **context: Any)
         lstrip_blocks=True,
     )
     page = environment.get_template(template_name).render(**context)
-    path = Path(path)
-    with writing(path):
+    path = locate(path)
+    with writing(Path(str(path))):
         require_replaceable(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, page.encode(errors="replace"))
+        write_file(path, page.encode(errors="replace"))
 
 
-def require_replaceable(path: Path) -> None:
+def require_replaceable(path: Location) -> None:
     """Refuse a path that holds anything but one of our pages, or an empty file."""
     if path.is_file():
-        with open(path, "rb") as file:
-            start = file.read(512)
+        start = read_range(path, 0, min(512, file_size(path)))
         if not start or GENERATOR_MARK.encode() in start:
             return
     if path.exists():

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import cv2
@@ -10,6 +9,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import Location, StorePath
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.reader import Sample, read_shard
 from simreal_gen.datasets.rle import decode_rle
@@ -19,19 +19,21 @@ from simreal_gen.reports.page import image_uri, write_page
 
 # Statistics come from about this many images, so that a huge set takes no longer.
 COUNTED_IMAGES = 2048
+FETCHED_IMAGES = 512  # in a store, where labels come with their images
 LONGEST_SIDE_PX = 960
 
 T = TypeVar("T")
 
 
-def write_preview(folder: Path, path: Path, shown: int = 24) -> None:
+def write_preview(folder: Location, path: Location, shown: int = 24) -> None:
     """Show images spread evenly over the finished shards."""
     manifest = read_manifest(folder)
     if not manifest.shards:
         raise SimrealError(f"{folder} has no finished shard yet. Let its run go on for longer.")
-    entries = _spread(manifest.shards, -(-COUNTED_IMAGES // manifest.shard_size))
+    counted = FETCHED_IMAGES if isinstance(folder, StorePath) else COUNTED_IMAGES
+    entries = _spread(manifest.shards, -(-counted // manifest.shard_size))
     samples = [s for entry in entries for s in read_shard(folder / entry.name, entry.count)]
-    samples = _spread(samples, COUNTED_IMAGES)
+    samples = _spread(samples, counted)
     names = manifest.class_names
     write_page(
         path,

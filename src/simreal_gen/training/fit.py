@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import Location, StoreError
+from simreal_gen.datasets.follow import RunEnded, open_index
 from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.training.crops import Cropper
 from simreal_gen.training.detector import Detector
@@ -29,10 +31,12 @@ _INTERIM_IMAGES = 48
 _FINAL_IMAGES = 200
 
 
-def fit(settings: Training, data: Path, out: Path) -> ModelInfo | None:
+def fit(
+    settings: Training, data: Location, out: Path, follow_timeout_s: float | None = None
+) -> ModelInfo | None:
     """Train, or go on training, into `out`. Under torchrun, only the first rank gets the result."""
     settings = resolve(settings)
-    index = ShardIndex(data, "train", settings.holdout_every)
+    index = open_index(data, "train", settings.holdout_every, follow_timeout_s)
     with open_runtime(settings.device, settings.precision) as runtime, ExitStack() as stack:
         info = describe(settings, index, runtime.ranks)
         if runtime.rank == 0:
@@ -53,9 +57,12 @@ def fit(settings: Training, data: Path, out: Path) -> ModelInfo | None:
             deque(steps, maxlen=0)
             return None
         say(_announcement(settings, info, runtime, trainer.step))
-        held_out = ShardIndex(data, "validation", settings.holdout_every)
+        held_out = open_index(data, "validation", settings.holdout_every, follow_timeout_s)
         try:
             return _lead(steps, trainer, info, folder, held_out)
+        except (RunEnded, StoreError) as error:
+            folder.save(trainer)
+            raise type(error)(f"{error} Training goes on from step {trainer.step}.") from None
         except OSError as error:
             raise SimrealError(
                 f"out={out} cannot be written ({error.strerror or error}). Once that is mended, "
@@ -125,7 +132,10 @@ def _lead(
         raise KeyboardInterrupt
     scores = _validate(trainer, info, folder, held_out, _FINAL_IMAGES)
     folder.save_curves()
-    info = info.model_copy(update={"validation": scores})
+    written = held_out.finished()
+    grown = {"sha256": written.identity, "images": written.manifest.count}
+    data = info.data | grown if held_out.followed else info.data
+    info = info.model_copy(update={"validation": scores, "data": data})
     save_model(folder.path, info, trainer.average)
     folder.drop_checkpoint()
     return info
@@ -134,7 +144,7 @@ def _lead(
 def _validate(
     trainer: Trainer, info: ModelInfo, folder: RunFolder, held_out: ShardIndex, images: int
 ) -> dict[str, object] | None:
-    scores = validate(trainer.average, info, held_out, images)
+    scores = validate(trainer.average, info, held_out.finished(), images)
     if scores:
         folder.curves.validation.append({"step": trainer.step, **scores})
         say(

@@ -107,6 +107,8 @@ class RunFolder:
 
 def _deciding_keys(info: ModelInfo) -> dict[str, Any]:
     data = f"{info.data.get('images')} images, hash {str(info.data.get('sha256'))[:12]}"
+    if followed := info.data.get("followed"):
+        data = f"follow=true, recipe {followed[:12]}"
     return info.training | {"backbone": info.backbone, "data": data}
 
 

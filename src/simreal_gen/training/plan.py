@@ -75,6 +75,7 @@ def describe(settings: Training, index: ShardIndex, ranks: int) -> ModelInfo:
             "images": manifest.count,
             "training_images": len(index),
             "holdout_every": settings.holdout_every,
+            **({"followed": index.followed} if index.followed else {}),
         },
         training=keys | {"ranks": ranks},
     )
@@ -82,7 +83,7 @@ def describe(settings: Training, index: ShardIndex, ranks: int) -> ModelInfo:
 
 def _survey(settings: Training, index: ShardIndex) -> tuple[Array, dict[str, Any]]:
     """The longer sides of the boxes, and the median camera, in a sample of the images."""
-    head = index.numbers[: _SURVEYED_SHARDS * max(index.manifest.shard_size, _SURVEYED_IMAGES)]
+    head = index.head(_SURVEYED_SHARDS * max(index.manifest.shard_size, _SURVEYED_IMAGES))
     picks = np.random.default_rng(0).permutation(head)[:_SURVEYED_IMAGES]
     sizes, cameras = [], []
     for sample in map(index.sample, np.sort(picks)):

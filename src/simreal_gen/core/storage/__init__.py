@@ -7,7 +7,14 @@ a store is retried and then becomes a `StoreError`.
 """
 
 from simreal_gen.core.storage.client import StoreError
-from simreal_gen.core.storage.location import AnyPath, Location, StorePath, is_url, locate
+from simreal_gen.core.storage.location import (
+    AnyPath,
+    Location,
+    StorePath,
+    is_url,
+    local_folder,
+    locate,
+)
 from simreal_gen.core.storage.operations import (
     copy_file,
     file_size,
@@ -29,6 +36,7 @@ __all__ = [
     "is_url",
     "list_folder",
     "local_copy",
+    "local_folder",
     "locate",
     "read_range",
     "write_file",

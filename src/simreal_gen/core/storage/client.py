@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -29,7 +29,7 @@ _BAD_REQUESTS = ("ParamValidationError", "InvalidRegionError", "SSLError")
 # A forked child keeps its parent's clients unused: collecting one would close shared sockets.
 _clients: dict[tuple[Any, ...], Any] = {}
 _answered: dict[tuple[Any, ...], bool] = {}
-_brief: ContextVar[bool] = ContextVar("brief", default=False)
+_patient: ContextVar[bool | None] = ContextVar("patient", default=None)
 
 
 class StoreError(SimrealError):
@@ -37,13 +37,22 @@ class StoreError(SimrealError):
 
 
 @contextmanager
-def briefly() -> Iterator[None]:
-    """Do not sit out an outage: for tidying up, and for what is soon tried again anyway."""
-    token = _brief.set(True)
+def _waiting(patient: bool) -> Iterator[None]:
+    token = _patient.set(patient)
     try:
         yield
     finally:
-        _brief.reset(token)
+        _patient.reset(token)
+
+
+def briefly() -> AbstractContextManager[None]:
+    """Do not sit out an outage: for tidying up, and for what is soon tried again anyway."""
+    return _waiting(False)
+
+
+def patiently() -> AbstractContextManager[None]:
+    """Sit out an outage, though this process may be new: another has reached the store."""
+    return _waiting(True)
 
 
 def request(url: str, action: Callable[[Any], T], writes: bool = False) -> T:
@@ -51,9 +60,9 @@ def request(url: str, action: Callable[[Any], T], writes: bool = False) -> T:
     protocol = url.partition("://")[0]
     settings = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
     store = (protocol, *settings)
-    patience_s = _patience_s()
-    if _brief.get() or not _answered.get(store, writes):
-        patience_s = min(patience_s, BRIEF_PATIENCE_S)
+    if (patient := _patient.get()) is None:
+        patient = _answered.get(store, writes)
+    patience_s = _patience_s() if patient else min(_patience_s(), BRIEF_PATIENCE_S)
     start, pause_s, warned = time.monotonic(), 0.2, False
     while True:
         client = _client(url, store)
@@ -69,7 +78,8 @@ def request(url: str, action: Callable[[Any], T], writes: bool = False) -> T:
                 raise FileNotFoundError(2, "No such object", url) from None
             waited_s = time.monotonic() - start
             if waited_s >= patience_s:
-                _answered[store] = False
+                if patient:
+                    _answered[store] = False
                 hint = f" ({_ENDPOINT})" if protocol in _S3 else ""
                 raise StoreError(
                     f"{url}: the store did not answer for {waited_s:.0f} s ({_told(error)}). Check "

@@ -166,6 +166,13 @@ def is_url(place: object) -> bool:
     return isinstance(place, StorePath) or (isinstance(place, str) and bool(_URL.match(place)))
 
 
+def local_folder(key: str, text: str) -> Path:
+    """For a key that takes no URL, where `Path` would make a folder named `s3:`."""
+    if isinstance(place := locate(text), StorePath):
+        raise SimrealError(f"{key}={place}: this cannot be in a store. Name a local folder.")
+    return place
+
+
 def locate(place: AnyPath) -> Location:
     """A `StorePath` for a URL, else a `Path`. Makes no request."""
     if isinstance(place, StorePath):

@@ -1,0 +1,144 @@
+"""A set that a run is still writing, read as if it were whole: a sample is waited for."""
+
+import hashlib
+import json
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+from pydantic import Field
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.section import Section
+from simreal_gen.core.storage import AnyPath, Location, StorePath, file_size, locate
+from simreal_gen.datasets.format import LEASE_NAME, LOG_NAME, MANIFEST_NAME, shard_name
+from simreal_gen.datasets.manifest import Manifest, ShardEntry, read_manifest
+from simreal_gen.datasets.shard_index import ShardIndex, Split
+
+FOLLOW_TIMEOUT_S = 600.0
+POLL_S = 1.0
+_READING_SHARE = 0.1  # of the time, for the manifest of a huge set
+_FIRST_IMAGES = 64
+
+
+class RunEnded(SimrealError):
+    """The run that is followed will not deliver."""
+
+
+class FollowedIndex(ShardIndex):
+    """Holds all `n` samples from the start, and the first epoch takes them shard by shard.
+
+    So lengths and order do not depend on how far the run is: ranks agree on them without a word,
+    and a reader that is resumed gets the same samples.
+    """
+
+    def __init__(self, folder: AnyPath, split: Split, holdout_every: int, timeout_s: float) -> None:
+        self._split, self._timeout_s = (split, holdout_every), timeout_s
+        self.folder = locate(folder)
+        first = self._wait("the first shard", lambda manifest: bool(manifest.shards), say=True)
+        self._load(first, split, holdout_every)
+        self.followed = _fingerprint(first)
+
+    def _counts(self) -> dict[int, int]:
+        n, size = self.manifest.n, self.manifest.shard_size
+        return {start // size: min(size, n - start) for start in range(0, n, size)}
+
+    def head(self, count: int) -> Array:
+        """No more than the first shard, unless that is tiny."""
+        head = super().head(count)
+        return head[head < max(self.manifest.shard_size, _FIRST_IMAGES)]
+
+    def finished(self) -> ShardIndex:
+        return ShardIndex(self.folder, *self._split)
+
+    def epoch(self, seed: int | None, epoch: int, rank: int = 0, ranks: int = 1) -> Array:
+        if epoch > 0:
+            return super().epoch(seed, epoch, rank, ranks)
+        shards = self._by_shard(self.numbers)
+        if seed is not None:
+            shards = list(map(np.random.default_rng([seed, epoch]).permutation, shards))
+        return np.concatenate(shards)[rank::ranks]
+
+    def _entry(self, index: int) -> ShardEntry:
+        start = index * self.manifest.shard_size
+        count = min(self.manifest.shard_size, self.manifest.n - start)
+
+        def has_it() -> bool:
+            return index in self._entries and self._entries[index].count >= count
+
+        def take_in(manifest: Manifest) -> bool:
+            if _fingerprint(manifest) != self.followed:
+                raise RunEnded(f"{self.folder} now holds another set. Start again on that one.")
+            if manifest.n < start + count:
+                raise RunEnded(
+                    f"{self.folder} now ends at {manifest.n:,} images, not {self.manifest.n:,}. "
+                    "Start again to go on with those."
+                )
+            self._entries = {entry.index: entry for entry in manifest.shards}
+            return has_it()
+
+        if not has_it():
+            self._wait(shard_name(index), take_in)
+        return self._entries[index]
+
+    def _wait(self, what: str, enough: Callable[[Manifest], bool], say: bool = False) -> Manifest:
+        """For as long as the run shows signs of life, or is started again in time."""
+        seen, changed_at = None, time.monotonic()
+        while True:
+            start, manifest = time.monotonic(), None
+            if (self.folder / MANIFEST_NAME).exists():
+                manifest = read_manifest(self.folder)
+                if enough(manifest):
+                    return manifest
+            if say:
+                print(f"Waiting for {what} in {self.folder}.", file=sys.stderr)
+                say = False
+            if (now := (_pulse(self.folder), manifest and manifest.count)) != seen:
+                seen, changed_at = now, start
+            elif start - changed_at > self._timeout_s:
+                state = f"{manifest.count:,} of {manifest.n:,} images" if manifest else "no set"
+                raise RunEnded(
+                    f"{self.folder} holds {state}, and no run has written there for "
+                    f"{self._timeout_s:g} s (follow_timeout_s), so {what} is not coming. "
+                    "Start `simreal-gen run` with that out=, then this again."
+                )
+            time.sleep(max(POLL_S, min((time.monotonic() - start) / _READING_SHARE, 30)))
+
+
+def _pulse(folder: Location) -> object:
+    """Changes while a run lives: it renews its lease, or logs its progress."""
+    with suppress(OSError):
+        if isinstance(folder, StorePath):
+            return (folder / LEASE_NAME).read_bytes()
+        return file_size(folder / LOG_NAME)
+    return None
+
+
+def _fingerprint(manifest: Manifest) -> str:
+    """Of what decides the samples, which stays the same while a set grows."""
+    return hashlib.sha256(json.dumps(manifest.recipe, sort_keys=True).encode()).hexdigest()
+
+
+def open_index(
+    folder: AnyPath, split: Split, holdout_every: int, follow_timeout_s: float | None
+) -> ShardIndex:
+    """Follows the run, unless the time-out is None."""
+    if follow_timeout_s is None:
+        return ShardIndex(folder, split, holdout_every)
+    return FollowedIndex(folder, split, holdout_every, follow_timeout_s)
+
+
+class Following(Section):
+    """The keys that `train` and `ShardLoader` share."""
+
+    follow: bool = Field(False, description="Take in shards as a run finishes them.")
+    follow_timeout_s: float = Field(
+        FOLLOW_TIMEOUT_S, gt=0, description="Give up when that run has been silent for this long."
+    )
+
+    @property
+    def wait_s(self) -> float | None:
+        return self.follow_timeout_s if self.follow else None

@@ -1,0 +1,56 @@
+"""What a run must share with the set that it continues."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import Location
+from simreal_gen.datasets.format import CONFIG_NAME
+from simreal_gen.datasets.manifest import Manifest
+from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
+
+_SHOWN_DIFFERENCES = 12
+
+
+def require_same(path: Location, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
+    """Refuse to mix samples of two recipes in one set."""
+    keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
+    if not keys:
+        return
+    lines = [
+        f"  {key}: {there.get(key, '(none)')} there, {here.get(key, '(none)')} now"
+        for key in keys[:_SHOWN_DIFFERENCES]
+    ]
+    if len(keys) > len(lines):
+        lines.append(f"  and {len(keys) - len(lines)} more")
+    fix = f"Choose another out=, or continue that set with {keys_to_continue(path)}"
+    raise SimrealError("\n".join([f"{path} holds a set that was made differently:", *lines, fix]))
+
+
+def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest) -> None:
+    """A key that is newer than the set counts as having been at its default."""
+    there = earlier.recipe
+    if new := [key for key in wanted.config if key not in earlier.config]:
+        defaults = deciding_keys(load_run_config({"scene": wanted.config["scene"], "n": 1}))
+        there |= {key: defaults[key] for key in new if key in defaults}
+    require_same(path, there, wanted.recipe)
+
+
+def keys_to_continue(path: Location) -> str:
+    """For a shell. The stored config names the folder as it was, and the set may have moved."""
+    return shlex.join([f"config={path / CONFIG_NAME}", f"out={path}"])
+
+
+def has_users_edits(stored: str, new: str, manifest: Manifest) -> bool:
+    """Whether writing `new` over a set's config.yaml would lose what no run put there.
+
+    Runs differ only in keys that decide nothing, so it is any other line that `new` lacks.
+    """
+    deciding = {key.rpartition(".")[2] for key in manifest.config} - {"out"}
+    for line in set(stored.splitlines()) - set(new.splitlines()) - {""}:
+        key = re.fullmatch(r"\s*(\w+):( [^#]*)?", line)
+        if not key or (key[1] in deciding and line.strip() != f"{key[1]}: null"):
+            return True
+    return False
