@@ -58,7 +58,7 @@ class Host:
     """One machine. `folder` holds its `cache`, its `tmp` and Ray's logs, as seen from outside."""
 
     def __init__(
-        self, hosts: "Hosts", name: str, number: int, environment: Mapping[str, str]
+        self, hosts: "Hosts", name: str, number: int, environment: Mapping[str, str], shares: bool
     ) -> None:
         self.name, self.ip, self.folder = name, f"{NETWORK}.{number}", hosts.folder / name
         self._hosts, self._port, self._is_head = hosts, f"port{number}", number == 1
@@ -70,7 +70,7 @@ class Host:
             self.environment["SIMREAL_CACHE"] = str(hosts.disk / "cache")
             if (cache_root() / "kernels").is_dir():  # Compiling them would take minutes.
                 shutil.copytree(cache_root() / "kernels", self.folder / "cache/kernels")
-            for index, hidden in enumerate(hosts.private):
+            for index, hidden in enumerate(() if shares else hosts.private):
                 (self.folder / f"private{index}").mkdir()
                 steps.append(["mount", "--bind", hosts.disk / f"private{index}", hidden])
         steps += [["hostname", name], ["ip", "link", "set", "lo", "up"]]
@@ -154,11 +154,19 @@ class Hosts:
             self._stack = self._stack.pop_all()
 
     def add(
-        self, name: str, cpus: int = 1, gpus: int = 0, environment: Mapping[str, str] | None = None
+        self,
+        name: str,
+        cpus: int = 1,
+        gpus: int = 0,
+        environment: Mapping[str, str] | None = None,
+        shares: bool = False,
     ) -> Host:
-        """Start a host with a new name, and wait until it has joined. GPUs are only counted."""
+        """Start a host with a new name, and wait until it has joined. GPUs are only counted.
+
+        With `shares` it sees the private folders, as through a network file system.
+        """
         self._count += 1
-        host = Host(self, name, self._count, environment or {})
+        host = Host(self, name, self._count, environment or {}, shares)
         self._stack.callback(host.kill)
         host.start_ray(cpus, gpus)
         return host

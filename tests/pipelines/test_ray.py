@@ -59,6 +59,7 @@ FAULTS = """
 import os, signal
 import pytest, ray
 from simreal_gen import SimrealError
+from simreal_gen.pipelines.ray_config import GpuNeed
 from simreal_gen.pipelines.ray_pool import open_pool
 from simreal_gen.pipelines.run_schedule import Call
 from tests.pipelines import runs
@@ -78,13 +79,13 @@ def ask(method, deadline_s=runs.PATIENCE_S):
     pool.submit(Call(method, (), deadline_s))
     return runs.wait_for(lambda: pool.poll(1))[0]
 
-with open_pool(Worker, 1, 10**8, gpus=False) as pool:
+with open_pool(Worker, 1, 10**8, GpuNeed()) as pool:
     pool.start("ready")
     pid = ask("pid").value
     assert "no answer" in ask("hang", deadline_s=1).fault
     runs.wait_for(lambda: runs.is_gone(pid))
     assert ask("say").value == "ready"
-    with pytest.raises(SimrealError, match="needs a CPU"), open_pool(Worker, 1, 10**8, False):
+    with pytest.raises(SimrealError, match="needs a CPU"), open_pool(Worker, 1, 1, GpuNeed()):
         pass
     assert "ZeroDivisionError" in ask("slip").fault
     with pytest.raises(SimrealError, match="^no such part$"):

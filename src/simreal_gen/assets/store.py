@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 
 Arrays = dict[str, Array]
 
+_used: set[Path] = set()
+
 
 def file_hash(path: str | Path) -> str:
     """The SHA-256 of a file's bytes, in hexadecimal."""
@@ -71,9 +73,16 @@ def cached_arrays(kind: str, key: str, make: Callable[[], Arrays]) -> Arrays:
         lock.release()
 
 
+def used_entries() -> list[Path]:
+    """The files that this process has read or made, which are those that its workers may need."""
+    return sorted(path for name in _used.copy() if (path := cache_root() / name).is_file())
+
+
 def _entry(kind: str, key: str) -> Path:
     # Hashed, so that any text is a safe key.
-    return cache_root() / f"assets-v{FORMAT_VERSION}" / kind / f"{content_key(key)[:40]}.npz"
+    name = Path(f"assets-v{FORMAT_VERSION}", kind, f"{content_key(key)[:40]}.npz")
+    _used.add(name)
+    return cache_root() / name
 
 
 def _write(path: Path, arrays: Arrays) -> None:

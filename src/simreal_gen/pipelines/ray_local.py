@@ -1,4 +1,4 @@
-"""A private Ray on this machine, that stays on loopback and leaves nothing behind.
+"""A private Ray that stays on loopback and leaves nothing behind, or a connection to a cluster.
 
 All use of Ray's private API is here, which is why its version is bounded.
 """
@@ -8,27 +8,30 @@ import logging
 import os
 import secrets
 import shutil
+import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import SINGLE_THREADED
+from simreal_gen.pipelines.ray_config import NO_CLIENT
 
 # Ray puts its sockets about 65 characters below its folder, and a socket's path holds 107.
 _LONGEST_TEMP_ROOT = 20
 # The API server asks cloud metadata addresses even with the dashboard and statistics off. The
 # autoscaler and the log forwarder have nothing to do here, and each costs a second to start.
 _UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
+_CONNECT_DEADLINE_S = 20
 
 
 @contextmanager
 def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]:
     """Start Ray, and on leaving stop it and put this process back as it was."""
     import ray
-    from ray._private import node, ray_constants, services, utils
+    from ray._private import node, ray_constants, services
 
     with ExitStack() as stack:
         root = tempfile.gettempdir()
@@ -42,29 +45,26 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
         stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
         for name in _UNWANTED_PROCESSES:
             stack.enter_context(_replaced(node.Node, name, lambda *_, **__: None))
-        # Ray has two handlers for SIGTERM. One exits at once; the other aborts after 3 seconds.
-        stack.enter_context(_replaced(utils, "set_sigterm_handler", lambda _: None))
-        stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
         # `timeout` signals a whole process group, and Ray ends a driver whose node has gone. The
         # kernel still ends these processes when the driver dies.
         apart = partial(services.ConsolePopen, process_group=0)
         stack.enter_context(_replaced(services, "ConsolePopen", apart))
-        logger = logging.getLogger("ray")
-        stack.callback(logger.setLevel, logger.level)
-        stack.callback(ray.shutdown, wait_for_processes=True)
+        stack.enter_context(_as_guest())
         try:
-            ray.init(
-                address="local",
-                num_cpus=cpus,
-                num_gpus=None if gpus else 0,
-                resources={"TPU": 0},  # Finding one would also ask the metadata address.
-                object_store_memory=store_bytes,
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                _temp_dir=folder,
-                _skip_env_hook=True,
-            )
+            # For Ray's processes alone: the caller may go on to train with all its threads.
+            with _environment(SINGLE_THREADED):
+                ray.init(
+                    address="local",
+                    num_cpus=cpus,
+                    num_gpus=None if gpus else 0,
+                    resources={"TPU": 0},  # Finding one would also ask the metadata address.
+                    object_store_memory=store_bytes,
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    _temp_dir=folder,
+                    _skip_env_hook=True,
+                )
         except Exception as error:
             raise SimrealError(
                 f"Ray did not start: {error}\nIt needs the loopback interface, and room in {root}."
@@ -72,9 +72,99 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
         yield
 
 
+@contextmanager
+def joined_ray(address: str, say: Callable[[str], None]) -> Iterator[None]:
+    """Connect to the user's cluster, unless the caller has. The token is the environment's."""
+    import ray
+    from ray._private.authentication.authentication_utils import is_token_auth_enabled
+    from ray._private.client_mode_hook import is_client_mode_enabled
+    from ray.exceptions import AuthenticationError
+
+    if is_client_mode_enabled and ray.is_initialized():
+        raise SimrealError(f"ray.address={address}: {NO_CLIENT}.")
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            head = _reachable_head(address)
+            stack.enter_context(_as_guest())
+            try:
+                ray.init(address=head, log_to_driver=False, logging_level=logging.ERROR)
+            except AuthenticationError:
+                raise SimrealError(
+                    f"ray.address={address}: the cluster does not accept this machine's token. Set "
+                    "RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH as on its head."
+                ) from None
+            except Exception as error:
+                raise SimrealError(
+                    f"ray.address={address}: cannot join the cluster ({error.__cause__ or error}). "
+                    "Run this on one of its nodes, with the same versions of Ray and Python."
+                ) from None
+        elif address != "auto":
+            ours = ray.get_runtime_context().gcs_address
+            if _reachable_head(address) != ours:
+                raise SimrealError(
+                    f"ray.address={address}: this process is connected to the Ray at {ours}. Use "
+                    "ray.address=auto for that one, or call ray.shutdown() first."
+                )
+        if not is_token_auth_enabled():
+            say(
+                "Warning: this cluster asks for no token, so whoever reaches its ports can run "
+                "code on it. Start it with RAY_AUTH_MODE=token."
+            )
+        yield
+
+
+def _reachable_head(address: str) -> str:
+    """Ray itself would go on trying a wrong address for many minutes."""
+    from ray._private import services
+
+    if address == "auto" and "://" in (named := os.environ.get("RAY_ADDRESS", "")):
+        raise SimrealError(f"RAY_ADDRESS={named}: {NO_CLIENT}.")
+    try:
+        head = str(services.canonicalize_bootstrap_address(address))
+    except (OSError, ValueError):
+        raise SimrealError(
+            f"ray.address={address}: found no Ray cluster. Start one, or name its head as "
+            "host:port. Without the key, the run uses this machine alone."
+        ) from None
+    host, _, port = head.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_DEADLINE_S).close()
+    except (OSError, ValueError) as error:
+        raise SimrealError(
+            f"ray.address={address}: nothing answers at {head} ({error}). Check that the head is "
+            "up, and name its own port, which is 6379 by default."
+        ) from None
+    return head
+
+
+def autoscaler_offers() -> list[dict[str, float]]:
+    """The resources of each kind of node that the cluster can add by itself."""
+    from ray._private.state import state
+
+    config = state.get_cluster_config()
+    groups = [group for group in config.node_group_configs if group.max_count] if config else []
+    # A negative amount stands for any.
+    return [{k: v if v >= 0 else 1 for k, v in group.resources.items()} for group in groups]
+
+
+@contextmanager
+def _as_guest() -> Iterator[None]:
+    """Around a `ray.init` that leaves this process's signals and logging alone, and is undone."""
+    import ray
+    from ray._private import ray_constants, utils
+
+    with ExitStack() as stack:
+        # Ray has two handlers for SIGTERM. One exits at once; the other aborts after 3 seconds.
+        stack.enter_context(_replaced(utils, "set_sigterm_handler", lambda _: None))
+        stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
+        logger = logging.getLogger("ray")
+        stack.callback(logger.setLevel, logger.level)
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        yield
+
+
 def _settings() -> dict[str, str]:
     return {
-        **SINGLE_THREADED,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # A token for this run alone: other users of the machine can reach loopback too.

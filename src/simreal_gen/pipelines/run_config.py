@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import Field, field_validator
@@ -12,29 +12,27 @@ from pydantic import Field, field_validator
 from simreal_gen.assets.library import AssetConfig
 from simreal_gen.augment.sensor import Sensor
 from simreal_gen.augment.stage import Augment
-from simreal_gen.core.config import (
-    CONFIG_FORMAT_VERSION,
-    build_config,
-    merge_layers,
-    read_config_file,
-)
+from simreal_gen.core.config import CONFIG_FORMAT_VERSION, merge_layers
 from simreal_gen.core.keys import is_text, walk_keys
 from simreal_gen.core.section import Count, Section
 from simreal_gen.core.storage import Location, is_url, locate
 from simreal_gen.datasets.format import ImageFormat, Output
-from simreal_gen.generators.renderer import Backend, RenderConfig
+from simreal_gen.generators.plugin import chosen_backend, require_rolling_shutter
+from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
+from simreal_gen.pipelines.ray_config import RayConfig
+from simreal_gen.pipelines.scenes import PRESETS, preset_keys, with_scene
 from simreal_gen.randomizers.compose import SceneConfig
-
-Preset = Literal["bin_pick", "tabletop"]
 
 # A run may be continued with other values of these, as they do not change a sample.
 _OPERATIONAL = ("n", "out", "workers", "render.timeout_s", "render.restart_scenes", "render.python")
+_RAY_KEYS = tuple(f"ray.{name}" for name in RayConfig.model_fields)
 _HEADER = "# Each run into this folder writes this file. Use it again as config=FILE.\n"
 
 
 class _JobKeys(Section):
-    scene: Preset = Field(
-        description="The preset that the other keys change: bin_pick or tabletop."
+    scene: str = Field(
+        description=f"What the other keys change: {', '.join(PRESETS)}, or your own FILE.yaml."
     )
     n: Count = Field(ge=1, le=10**10, description="How many images to make, such as 2000 or 1e6.")
     out: str | None = Field(
@@ -43,7 +41,7 @@ class _JobKeys(Section):
     )
     seed: Count = Field(0, ge=0, lt=2**63, description="The same seed gives the same images.")
     workers: Count | None = Field(
-        None, ge=1, le=4096, description="Default: one a core, as far as memory allows."
+        None, ge=1, le=4096, description="In all. Default: one a core, as far as memory allows."
     )
     views: Count = Field(8, ge=1, le=1000, description="Images of each scene.")
     shard_size: Count = Field(256, ge=1, le=100_000, description="Images in each tar file.")
@@ -54,7 +52,9 @@ class _JobKeys(Section):
     strength: float = Field(
         1.0, ge=0, le=10, description="Scales all ranges: 0 is nominal, 1 as stated, 2 wider."
     )
-    backend: Backend = Field("trace", description="The renderer.")
+    backend: str = Field(
+        "trace", description="The renderer: trace, blenderproc, replicator, or a plugin's name."
+    )
 
     @field_validator("outputs")
     @classmethod
@@ -70,6 +70,7 @@ class RunConfig(SceneConfig, AssetConfig, _JobKeys):
     sensor: Sensor = Sensor.model_validate({})
     augment: Augment = Augment.model_validate({})
     render: RenderConfig = RenderConfig.model_validate({})
+    ray: RayConfig = RayConfig.model_validate({})
 
     @property
     def folder(self) -> Location:
@@ -78,24 +79,24 @@ class RunConfig(SceneConfig, AssetConfig, _JobKeys):
     @staticmethod
     def presets() -> dict[str, dict[str, Any]]:
         """The keys that each `scene` sets."""
-        folder = Path(__file__).with_name("presets")
-        return {name: read_config_file(folder / f"{name}.yaml") for name in get_args(Preset)}
+        return {name: preset_keys(name) for name in PRESETS}
 
 
 def load_run_config(keys: Mapping[str, Any]) -> RunConfig:
-    """The preset, then `config=FILE`, then the keys; with paths made absolute for the workers."""
-    settings = merge_layers(RunConfig, keys)
-    scene = settings[("scene",)].value if ("scene",) in settings else None
-    settings = merge_layers(RunConfig, RunConfig.presets().get(str(scene).lower(), {})) | settings
-    config = build_config(RunConfig, settings)
+    """The scene, then `config=FILE`, then the keys; with paths made absolute for the workers."""
+    merged = PluginKeys(RunConfig, with_scene(given_layers(keys)))
+    config = merged.build(RunConfig)
+    if config.camera.readout_ms and any(config.camera.readout_ms.stated()):
+        require_rolling_shutter(chosen_backend(config, config.backend))
     absolute = {key: os.path.abspath(path) for key, path in _input_paths(config).items()}
-    return build_config(RunConfig, settings | merge_layers(RunConfig, absolute))
+    return merged.build(RunConfig, merge_layers(RunConfig, absolute))
 
 
 def _input_paths(config: RunConfig) -> dict[str, str]:
     """The free-text keys that name a file or a folder. Their content is known by its hash."""
     texts = (key for key, field in walk_keys(RunConfig) if is_text(field.annotation))
-    values = {key: _at(config, key) for key in texts if key != "out"}
+    no_paths = ("out", "scene", "backend", *_RAY_KEYS)
+    values = {key: _at(config, key) for key in texts if key not in no_paths}
     return {
         key: os.fspath(value)
         for key, value in values.items()
@@ -110,16 +111,22 @@ def _at(config: RunConfig, key: str) -> Any:
 def deciding_keys(config: RunConfig) -> dict[str, Any]:
     """The dotted keys that must stay the same for a set to be continued."""
     tree = config.model_dump(mode="json")
-    ignored = {*_OPERATIONAL, *_input_paths(config)}
+    ignored = {*_OPERATIONAL, *_RAY_KEYS, *_input_paths(config)}
     if is_url(config.classes):
         ignored.add("classes")
     keys = (key for key, _ in walk_keys(RunConfig) if key not in ignored)
-    return {key: reduce(dict.__getitem__, key.split("."), tree) for key in keys}
+    own = {key: reduce(dict.__getitem__, key.split("."), tree) for key in keys}
+    return own | {
+        f"{choice.name}.{key}": value
+        for choice in config.plugin_choices
+        for key, value in choice.deciding_keys.items()
+    }
 
 
 def config_yaml(config: RunConfig) -> str:
-    """Every key with its value, less `workers`, which suits only this machine."""
-    tree = config.model_dump(mode="json", exclude={"workers"})
+    """Every key with its value, less `workers` and `ray`, which suit only this machine."""
+    tree = config.model_dump(mode="json", exclude={"workers", "ray"})
     out = os.path.abspath(config.folder) if isinstance(config.folder, Path) else str(config.folder)
     tree = {"format_version": CONFIG_FORMAT_VERSION, **tree, "out": out}
+    tree |= {choice.name: choice.keys for choice in config.plugin_choices}
     return _HEADER + yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=200)

@@ -1,10 +1,30 @@
-"""Compiles kernels on the driver, so that workers only load them."""
+"""Compiles kernels once a machine, so that workers only load them."""
 
 from collections.abc import Callable
 from typing import Any
 
+from filelock import FileLock
+
+from simreal_gen.assets.library import AssetIndex, AssetLibrary
+from simreal_gen.assets.store import content_key
 from simreal_gen.core.cache import cache_root
+from simreal_gen.generators.plugin import chosen_backend
 from simreal_gen.pipelines.run_config import RunConfig
+from simreal_gen.pipelines.run_node import cpu_model
+from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
+
+
+def prepare_node(config: RunConfig, assets: AssetIndex, run_token: str) -> None:
+    """Of the workers that share a cache and a CPU model, the first compiles and the rest wait."""
+    folder = cache_root() / "nodes"
+    folder.mkdir(parents=True, exist_ok=True)
+    last_run = folder / content_key(cpu_model())[:16]
+    with FileLock(folder / "lock"):
+        if not last_run.exists() or last_run.read_text() != run_token:
+            compile_kernels(config, lambda _: None)
+            SceneDrawer(config, AssetLibrary(assets)).prepare(lambda _: None)
+            last_run.write_text(run_token)
 
 
 def compile_kernels(config: RunConfig, report: Callable[[str], None]) -> None:
@@ -12,6 +32,7 @@ def compile_kernels(config: RunConfig, report: Callable[[str], None]) -> None:
     from numba.core import event
 
     from simreal_gen.augment.capture import warm_up
+    from simreal_gen.generators.external.pinhole import make_canvas
     from simreal_gen.generators.frames import preflight
 
     notices = [f"Compiling kernels into {cache_root()}. Only the first run waits for this."]
@@ -25,5 +46,9 @@ def compile_kernels(config: RunConfig, report: Callable[[str], None]) -> None:
             pass
 
     with event.install_listener("numba:compile", Announcer()):
-        preflight(config.backend, config.render)
+        backend, camera = chosen_backend(config, config.backend), config.camera
+        if backend in ("blenderproc", "replicator"):
+            # They are shown one pinhole image, which a very wide lens does not fit in.
+            make_canvas(IntrinsicsDrawer(camera).nominal, centred=backend == "replicator")
+        preflight(backend, config.render, moving=bool(camera.exposure_ms or camera.readout_ms))
         warm_up()

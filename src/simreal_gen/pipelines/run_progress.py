@@ -79,6 +79,10 @@ class Progress:
                 self._log.write("".join(self._unlogged).encode(errors="replace"))
             self._unlogged.clear()
 
+    @property
+    def has_log(self) -> bool:
+        return self._log is not None
+
     def log_to(self, file: BinaryIO) -> None:
         """From now on, and for what has been said so far."""
         self._log = file

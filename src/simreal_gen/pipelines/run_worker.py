@@ -8,16 +8,19 @@ import cv2
 
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.augment.capture import warm_up
-from simreal_gen.core.files import writing
+from simreal_gen.core.files import partial_path, writing
 from simreal_gen.core.machine import keep_freed_memory
 from simreal_gen.datasets.manifest import ShardEntry
+from simreal_gen.datasets.shard_table import scan_headers, table_path, write_table
 from simreal_gen.datasets.writer import seal_shard, write_records
 from simreal_gen.pipelines.run_config import RunConfig
+from simreal_gen.pipelines.run_drafts import Draft, Upload
+from simreal_gen.pipelines.run_kernels import prepare_node
 from simreal_gen.pipelines.run_samples import JobReport, SampleMaker
 
 
 class Worker:
-    """One core's worth of work. Any call can be repeated on another worker."""
+    """One core's worth of work. Any job can be repeated on another worker."""
 
     def __init__(self) -> None:
         cv2.setNumThreads(0)
@@ -26,19 +29,38 @@ class Worker:
     def pid(self) -> int:
         return os.getpid()
 
-    def start(self, config: RunConfig, assets: AssetIndex) -> None:
-        """Called once the driver has filled the caches, so that no two workers compile alike."""
+    def start(
+        self, config: RunConfig, assets: AssetIndex, drafts: Path | None, run_token: str = ""
+    ) -> None:
+        """The driver has filled its machine's caches. On a cluster, a node's first worker does."""
+        if run_token:
+            prepare_node(config, assets, run_token)
+        self.drafts = drafts
         self.maker = SampleMaker(config, assets)
         warm_up()
 
     def make(self, scene: int, views: Sequence[int]) -> tuple[JobReport, bytes]:
         return self.maker.make(scene, views)
 
-    def write(self, path: Path, offset: int, count: int, *records: bytes) -> ShardEntry | None:
-        """Add records to a shard. A `count` other than 0 says that they are its last."""
+    def write(
+        self, draft: Draft, offset: int, count: int, upload: Upload | None, *records: bytes
+    ) -> ShardEntry | None:
+        """Add records to a draft. A `count` other than 0 says that they are its last."""
+        assert self.drafts is not None
+        path = draft.path(self.drafts)
         with writing(path):
+            # Not its parents, which are gone if the run has ended.
+            path.parent.mkdir(exist_ok=True)
             end = write_records(path, offset, records)
-            return seal_shard(path, end, count) if count else None
+            if not count:
+                return None
+            entry = seal_shard(path, end, count)
+            if upload:
+                with open(partial_path(path), "rb") as file:
+                    write_table(table_path(upload.shard), scan_headers(file), entry.size_bytes)
+                upload.draft.upload(partial_path(path))
+                partial_path(path).unlink()
+            return entry
 
     def close(self) -> None:
         self.maker.close()

@@ -1,0 +1,82 @@
+"""From a config to a pool of workers that are starting: on this machine, or on a cluster."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+from simreal_gen.assets.library import AssetIndex
+from simreal_gen.core.machine import usable_memory_bytes
+from simreal_gen.pipelines.ray_config import GpuNeed
+from simreal_gen.pipelines.run_config import RunConfig
+from simreal_gen.pipelines.run_drafts import Drafts
+from simreal_gen.pipelines.run_kernels import compile_kernels
+from simreal_gen.pipelines.run_node import default_workers
+from simreal_gen.pipelines.run_plan import MAX_JOB_VIEWS
+from simreal_gen.pipelines.run_schedule import Pool, jobs_under_way
+from simreal_gen.randomizers.compose import SceneDrawer
+
+SAMPLE_BYTES = 1e6  # generous for 640 x 480; what overflows the object store spills to disk
+SMALLEST_STORE_BYTES = 1e8
+# A back end in its own process retries a view that times out, which the worker must outlast.
+EXTERNAL_DEADLINE_FACTOR = 4
+
+Say = Callable[[str], None]
+
+
+def check_backend(config: RunConfig, say: Say) -> None:
+    """Refuse a back end that is not installed. On a cluster only the nodes need it."""
+    if config.backend != "trace" and config.ray.address is None:
+        compile_kernels(config, say)
+
+
+def view_deadline_s(config: RunConfig) -> float:
+    return (1 if config.backend == "trace" else EXTERNAL_DEADLINE_FACTOR) * config.render.timeout_s
+
+
+@contextmanager
+def started_workers(
+    config: RunConfig,
+    assets: AssetIndex,
+    drawer: SceneDrawer,
+    images: int,
+    drafts: Drafts | None,
+    say: Say,
+    slow_step: Callable[[], AbstractContextManager[Any]] = nullcontext,
+) -> Iterator[Pool]:
+    """Workers for that many images. `slow_step` is entered around what may be broken off."""
+    from simreal_gen.pipelines.run_worker import Worker
+
+    gpus = GpuNeed.of(config.backend, config.ray.gpus)
+    with ExitStack() as stack:
+        if config.ray.address:
+            from simreal_gen.pipelines.ray_cluster import open_cluster
+
+            opening = open_cluster(Worker, config.ray, gpus, config.workers, images, say)
+            cluster = stack.enter_context(opening)
+            with slow_step():
+                drawer.prepare(say)
+                cluster.start(config, assets, drafts, secrets.token_hex(8))
+            yield cluster
+            return
+        from simreal_gen.pipelines.ray_pool import open_pool
+
+        if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+            say("Warning: this Ray job uses only this machine. Add ray.address=auto for all nodes.")
+        count = min(config.workers or default_workers(), images)
+        pool = stack.enter_context(open_pool(Worker, count, _store_bytes(config, count), gpus))
+        with slow_step():
+            drawer.prepare(say)
+            if config.backend == "trace":
+                compile_kernels(config, say)
+        pool.start(config, assets, drafts.folder if drafts else None)
+        yield pool
+
+
+def _store_bytes(config: RunConfig, workers: int) -> int:
+    """Room for the jobs under way. Ray's own default is 30 % of the memory."""
+    camera = config.camera
+    sample_bytes = SAMPLE_BYTES * max(1, (camera.width or 0) * (camera.height or 0) / (640 * 480))
+    needed = jobs_under_way(workers) * min(config.views, MAX_JOB_VIEWS) * sample_bytes
+    return int(max(SMALLEST_STORE_BYTES, min(needed, usable_memory_bytes() / 10)))
