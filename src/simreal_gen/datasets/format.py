@@ -4,6 +4,7 @@ from typing import Literal
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
+UNFINISHED_EXPORT_NAME = "UNFINISHED-EXPORT.txt"
 LOG_NAME, CONFIG_NAME, MODELS_NAME = "run.log", "config.yaml", "models"
 LEASE_NAME = ".run.lock"  # in a store only
 

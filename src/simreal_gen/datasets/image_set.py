@@ -1,7 +1,10 @@
 """Opens any set of images, real or generated, by looking at what the folder holds."""
 
+import os
+
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import AnyPath, StorePath, locate
+from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
 from simreal_gen.datasets.real.bop import is_bop, read_bop
 from simreal_gen.datasets.real.coco import find_coco_files, read_coco
 from simreal_gen.datasets.real.cvat import is_cvat, read_cvat
@@ -29,6 +32,9 @@ def open_image_set(path: AnyPath, labels: bool | None) -> ImageSet:
         return read_shards(path, labels is not False)
     if not path.exists():
         raise SimrealError(f"{path} does not exist. Give a folder of images or a labelled set.")
+    for folder in (path, *path.absolute().parents[:3]):
+        if os.path.exists(folder / UNFINISHED_EXPORT_NAME):
+            raise SimrealError(f"{folder} is an unfinished export. Run its command again.")
     if is_shards(path):
         return read_shards(path, labels is not False)
     if is_bop(path):

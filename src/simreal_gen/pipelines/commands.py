@@ -24,6 +24,10 @@ COMMANDS = {
     "run": Command("Generate labelled images as WebDataset shards.", "scene=bin_pick n=1000"),
     "preview": Command("Write a gallery with overlays and label statistics.", "data=out/bin_pick"),
     "verify": Command("Check a set's counts, hashes and decoding.", "data=out/bin_pick"),
+    "export": Command(
+        "Write a set as COCO, YOLO or BOP, or a detector as ONNX.",
+        "data=out/bin_pick format=coco out=out/coco",
+    ),
     "train": Command("Train a detector on generated shards.", "data=out/bin_pick out=out/model"),
     "predict": Command("Find parts in photos.", "model=out/model images=photos out=out/found"),
     "setup": Command("Build a back end's environment.", "backend=blenderproc"),

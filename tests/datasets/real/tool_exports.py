@@ -42,7 +42,7 @@ def write_voc(root, shots, images="JPEGImages", labels="Annotations", stem="phot
 
 def cvat_text(images):
     """`images` has the attributes and the content of each."""
-    labels = "".join(f"<label><name>{name}</name></label>" for name in NAMES.values())
+    labels = "".join(f"<label><name>{escape(name)}</name></label>" for name in NAMES.values())
     body = "".join(
         f'  <image id="{index}" {attributes} width="{WIDTH}" height="{HEIGHT}">\n{shapes}</image>\n'
         for index, (attributes, shapes) in enumerate(images)

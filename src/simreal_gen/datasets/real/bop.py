@@ -23,6 +23,7 @@ from simreal_gen.datasets.real.items import (
     make_labels,
 )
 from simreal_gen.datasets.real.photos import children, image_size, is_image, load_rgb, photo_item
+from simreal_gen.randomizers.calibration_file import lens_model
 from simreal_gen.scene.camera import Intrinsics
 
 _IMAGE_FOLDERS = ("rgb", "gray")
@@ -176,7 +177,14 @@ def parse_camera(camera: dict[str, Any], width: int, height: int) -> Intrinsics 
     if min(fx, fy) <= 0:
         raise ValueError("the focal lengths are not positive")
     distortion = tuple(number(value) for value in camera.get("cam_dist") or [0] * 5)
-    return Intrinsics(width, height, fx, fy, cx, cy, distortion)
+    try:
+        model = lens_model(camera.get("cam_dist_model") or "opencv")
+    except ValueError:
+        return None  # With a lens that we cannot follow, the camera counts as unknown.
+    count = 4 if model == "fisheye" else 8
+    if any(distortion[count:]) or len(distortion) < 4:
+        return None
+    return Intrinsics(width, height, fx, fy, cx, cy, distortion[:count], model)
 
 
 def parse_instances(poses: Any, infos: Any, width: int, height: int) -> tuple[Labels, list[int]]:

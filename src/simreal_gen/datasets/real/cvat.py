@@ -31,6 +31,8 @@ _EXPECTED = "the boxes, polygons, ellipses or masks of CVAT for images"
 
 
 def is_cvat(file: Path) -> bool:
+    if file.name.lower() == "annotations.xml" and file.is_file() and not head_of(file):
+        return True  # a failed export
     is_xml = file.suffix.lower() == ".xml"
     return is_xml and bool(re.search(rb"(?i)<annotations[\s>]", head_of(file, 4096)))
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.storage import Location
 from simreal_gen.core.picks import evenly_spaced
+from simreal_gen.core.storage import Location
 from simreal_gen.scene.camera import Intrinsics
 
 Rle = dict[str, Any]  # COCO run lengths: {"size": [H, W], "counts": list or string}

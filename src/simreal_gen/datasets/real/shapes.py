@@ -1,5 +1,6 @@
 """Shapes as labelling tools draw them, and sets whose classes have names but no ids."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -88,6 +89,11 @@ def _filled(fills: list[Any]) -> list[Rle]:
     return [fill() for fill in fills]
 
 
+def _composed(name: str) -> str:
+    """macOS may spell an accent apart from its letter."""
+    return unicodedata.normalize("NFC", name)
+
+
 def named_set(
     path: Path,
     layout: Layout,
@@ -99,7 +105,9 @@ def named_set(
     """Class ids count from 0: through `names`, then through the other names, sorted."""
     drawings = sorted(drawings, key=lambda drawing: natural_order(drawing.source))
     shapes = [shape for drawing in drawings for shape in drawing.shapes]
-    classes = dict(enumerate(dict.fromkeys([*names, *sorted({shape.name for shape in shapes})])))
+    classes = dict(
+        enumerate(dict.fromkeys(map(_composed, [*names, *sorted({s.name for s in shapes})])))
+    )
     ids = {name: obj_id for obj_id, name in classes.items()}
     with_masks = bool(shapes) and all(shape.mask for shape in shapes)
     labelled = labels or (labels is None and shapes)
@@ -117,7 +125,7 @@ def _labels(drawing: Drawing, ids: dict[str, int], with_masks: bool) -> tuple[An
     stored = np.reshape([shape.box for shape in drawing.shapes], (-1, 4))
     labels = make_labels(
         clip_boxes(stored, *drawing.size),
-        [ids[shape.name] for shape in drawing.shapes],
+        [ids[_composed(shape.name)] for shape in drawing.shapes],
         stored_boxes=stored,
         ignore=[shape.ignore for shape in drawing.shapes],
     )

@@ -105,6 +105,8 @@ def _split(
             return chosen, stems
     if lists == [path]:
         raise SimrealError(f"{path} names no image that has a label file below {root}.")
+    if lists:
+        notes.append(f"No list in {lists[0].parent} names a labelled image, so all are taken.")
     return files, set()
 
 

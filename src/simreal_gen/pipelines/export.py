@@ -1,0 +1,16 @@
+"""`export`: a set as COCO, YOLO or BOP, or a detector as ONNX."""
+
+from typing import Any
+
+from simreal_gen.core.config import load_config
+from simreal_gen.pipelines.export_config import ExportConfig, ExportResult
+from simreal_gen.pipelines.run_signals import stop_request
+
+
+def export(**keys: Any) -> ExportResult:
+    """Write a set or a detector for other tools. No file of the user's is replaced."""
+    config = load_config(ExportConfig, keys)
+    with stop_request() as stop, stop.at_once():
+        from simreal_gen.pipelines.export_set import export_set
+
+        return export_set(config)

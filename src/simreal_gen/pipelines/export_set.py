@@ -1,0 +1,131 @@
+"""`export` of a generated set."""
+
+import hashlib
+import shlex
+from contextlib import ExitStack
+
+from tqdm import tqdm
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.machine import usable_cores
+from simreal_gen.core.storage import Location, is_url, locate
+from simreal_gen.datasets import card
+from simreal_gen.datasets.export import key_to_shard
+from simreal_gen.datasets.export.bop import BopWriter
+from simreal_gen.datasets.export.coco import CocoWriter
+from simreal_gen.datasets.export.destination import Destination, open_destination
+from simreal_gen.datasets.export.stream import LayoutWriter, Tally, stream_set
+from simreal_gen.datasets.export.views import PartChoice
+from simreal_gen.datasets.export.yolo import YoloWriter
+from simreal_gen.datasets.manifest import Manifest, read_manifest
+from simreal_gen.datasets.reader import read_samples
+from simreal_gen.datasets.real.bop import parse_camera
+from simreal_gen.pipelines.export_config import ExportConfig, ExportResult
+from simreal_gen.pipelines.run_progress import counted
+
+# More threads only wait for the interpreter's lock, unless they are waiting for a store.
+_MOST_THREADS, _STORE_THREADS = 4, 16
+
+
+def export_set(config: ExportConfig) -> ExportResult:
+    assert config.data
+    data, out = locate(config.data), config.place
+    manifest = read_manifest(data)
+    if not manifest.shards:
+        raise SimrealError(f"{data} has no finished shard yet. Let `run` go on.")
+    notes = []
+    if not manifest.complete:
+        notes.append(f"The set was unfinished, with {manifest.count:,} of {manifest.n:,} images.")
+    if config.shards:
+        return _index_shards(data, manifest, out, notes)
+    choice = _choice(config, manifest)
+    threads = _STORE_THREADS if is_url(out) else min(usable_cores(), _MOST_THREADS)
+    with (
+        open_destination(out, _recipe(config, manifest)) as destination,
+        ExitStack() as files,
+        tqdm(desc="Exporting", total=manifest.count, unit="image", delay=1, mininterval=1) as bar,
+    ):
+        writer = _writer(config, destination, manifest, data, choice, files)
+        tally = stream_set(data, manifest, writer, config.holdout_every, threads, bar.update)
+        if isinstance(writer, BopWriter) and writer.undistorted:
+            notes.append(f"Undistorted {counted(writer.undistorted, 'image')}, keeping K and size.")
+        if config.format == "yolo" and len(tally.images) == 1:
+            notes.append("There is one split, so data.yaml names it as both train and val.")
+        card.write_card(destination.root, _card(config, data, manifest, choice, tally, notes))
+    images = {str(split): count for split, count in sorted(tally.images.items())}
+    instances = {str(split): tally.instances[split].total() for split in sorted(tally.images)}
+    return ExportResult(out, _summary(config, tally), images, instances, notes)
+
+
+def _choice(config: ExportConfig, manifest: Manifest) -> PartChoice:
+    has_masks = "masks" in manifest.outputs
+    if config.masks not in (None, "none") and not has_masks:
+        raise SimrealError(
+            f"masks={config.masks}: {config.data} has no masks. Leave the key out, or generate "
+            "the set with masks in outputs=."
+        )
+    masks = config.masks or ("rle" if config.format == "coco" and has_masks else "none")
+    return PartChoice(config.boxes, masks, config.min_visible)
+
+
+def _recipe(config: ExportConfig, manifest: Manifest) -> str:
+    keys = config.model_dump_json(exclude={"data", "out"})
+    return hashlib.sha256(
+        " ".join([keys, *(s.sha256 for s in manifest.shards)]).encode()
+    ).hexdigest()
+
+
+def _writer(
+    config: ExportConfig,
+    destination: Destination,
+    manifest: Manifest,
+    data: Location,
+    choice: PartChoice,
+    files: ExitStack,
+) -> LayoutWriter:
+    if config.format == "coco":
+        return CocoWriter(destination, manifest, choice, files)
+    if config.format == "yolo":
+        return YoloWriter(destination, manifest, choice)
+    return BopWriter(destination, manifest, data / "models")
+
+
+def _index_shards(
+    data: Location, manifest: Manifest, out: Location, notes: list[str]
+) -> ExportResult:
+    camera = next(read_samples(data)).json("camera")
+    if (lens := parse_camera(camera, camera["width"], camera["height"])) and not lens.is_pinhole:
+        notes.append("BOP's loaders ignore this set's lens distortion. Scene folders have none.")
+    key_to_shard.write_key_to_shard(data, manifest, out)
+    summary = f"the keys of {counted(manifest.count, 'image')}"
+    return ExportResult(out / key_to_shard.NAME, summary, {"all": manifest.count}, notes=notes)
+
+
+def _summary(config: ExportConfig, tally: Tally) -> str:
+    return (
+        f"{counted(tally.images.total(), 'image')} in {config.format.upper()}'s layout: "
+        f"{tally.images['train']:,} for training and {tally.images['val']:,} for validation"
+    )
+
+
+def _card(
+    config: ExportConfig,
+    data: Location,
+    manifest: Manifest,
+    choice: PartChoice,
+    tally: Tally,
+    notes: list[str],
+) -> str:
+    made = card.run_command_in(card.read_card(data))
+    made = made or shlex.join(["simreal-gen", "run", f"config={data / 'config.yaml'}"])
+    keys = (f"{key}={value}" for key, value in config.changed_keys().items())
+    paragraphs = [f"{_summary(config, tally)}. All views of a scene are in one split."]
+    if config.format != "bop":
+        has_boxes = config.format == "coco" or choice.masks == "none"
+        labels = [f"Boxes are {choice.boxes}, and clipped to the image."] if has_boxes else []
+        labels += [] if choice.masks == "none" else ["Masks are of visible pixels."]
+        labels.append(f"Parts under {100 * choice.min_visible:g} % visible have no label.")
+        paragraphs.append(" ".join(labels))
+    counts = {f"Instances in {split}": tally.instances[split] for split in sorted(tally.images)}
+    commands = [made, shlex.join(["simreal-gen", "export", *keys])]
+    return card.card_text(manifest, paragraphs + notes, commands, counts, config.format == "yolo")
