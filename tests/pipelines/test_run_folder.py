@@ -1,0 +1,207 @@
+"""A run's folder, local and in a store, with made-up samples in place of workers."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import simreal_gen
+from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY
+from simreal_gen import SimrealError
+from simreal_gen.core.storage import StoreError, lease, locate, write_file
+from simreal_gen.datasets.encode import encode_sample
+from simreal_gen.datasets.format import sample_key, shard_name
+from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, write_manifest
+from simreal_gen.datasets.writer import finish_shard, pack_sample, write_records
+from simreal_gen.pipelines import run_folder
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+from simreal_gen.pipelines.run_folder import open_folder
+from simreal_gen.scene.camera import Camera, Intrinsics
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch, tmp_path_factory):
+    monkeypatch.setattr(lease, "SETTLE_S", 0)
+    monkeypatch.setenv("SIMREAL_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def stored(s3, prefix):
+    return locate(f"s3://{BUCKET}/{prefix}")
+
+
+@pytest.fixture(params=["local", "store"])
+def out(request, tmp_path):
+    return tmp_path / "set" if request.param == "local" else request.getfixturevalue("stored")
+
+
+def record(number):
+    camera = Camera(Intrinsics(16, 16, 16, 16, 7.5, 7.5), np.eye(4))
+    rgb = np.full((16, 16, 3), number, np.uint8)
+    return pack_sample(sample_key(number, 0), encode_sample(camera, [], rgb, None, {}, ["rgb"]))
+
+
+def write_models(folder):
+    folder.mkdir(exist_ok=True)
+    for name in ("models_info.json", "obj_000007.ply"):
+        (folder / name).write_text(name)
+
+
+def describe(out, n=7, **keys):
+    sizes = {"n": n, "views": 1, "shard_size": 3, "outputs": ("rgb",)}
+    config = load_run_config({"scene": "bin_pick", "out": out, **sizes, **keys})
+    made_by = {"generator_version": "1", "config": deciding_keys(config)}
+    return config, Manifest(classes=(ClassEntry(id=7, name="lid"),), **made_by, **sizes)
+
+
+def fill(out, n=7, most=99, **keys):
+    """What `run` does with a folder. Returns the numbers of the shards that it made."""
+    config, wanted = describe(out, n, **keys)
+    with open_folder(config.folder, wanted) as folder:
+        plan = folder.plan(lambda line: folder.log.write(f"{line}\n".encode()))
+        folder.begin(config_yaml(config), write_models)
+        made = sorted(set(range(plan.shard_count)) - plan.finished)[:most]
+        for index in made:
+            path, (*first, last) = out / shard_name(index), plan.samples(index)
+            offset = 0
+            for number in first:
+                offset = write_records(path, offset, [record(number)])
+            folder.commit(finish_shard(path, offset, [record(last)], len(first) + 1))
+    return made
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[600] ^= 1
+    write_file(path, bytes(data))
+
+
+def test_a_set_in_a_store_resumes_and_grows_to_the_bytes_of_a_local_one(
+    s3, prefix, stored, tmp_path
+):
+    assert [fill(stored, most=1), fill(stored), fill(stored, 10)] == [[0], [1, 2], [2, 3]]
+    fill(tmp_path, 10)
+    objects = s3.objects(prefix)
+    local = {str(p.relative_to(tmp_path)): p.read_bytes() for p in tmp_path.rglob("*.*")}
+    assert objects.keys() - local.keys() == {f"index/shard-00000{i}.json" for i in range(4)}
+    assert {name for name in local if objects[name] != local[name]} == {"config.yaml", "run.log"}
+    assert objects["run.log"].count(b"Checking them") == 2
+    assert not any(
+        k.encode() in data for k in (ACCESS_KEY, SECRET_KEY) for data in objects.values()
+    )
+    assert load_run_config({"config": f"{stored}/config.yaml"}).folder == stored
+    assert simreal_gen.verify(data=str(stored)).images == 10
+
+
+def test_row_27_a_shard_cut_off_in_the_middle_has_no_name_and_is_made_again(out):
+    fill(out, most=1)
+    write_records(out / shard_name(1), 0, [record(3), record(4)[:700]])
+    assert [path.name for path in out.glob("shard-*")] == [shard_name(0)]
+    assert fill(out) == [1, 2]
+    assert simreal_gen.verify(data=out).images == 7
+
+
+def test_the_last_write_of_a_shard_can_be_repeated(out):
+    out.mkdir()
+    offset = write_records(out / shard_name(0), 0, [record(0)])
+    first, again = (finish_shard(out / shard_name(0), offset, [record(1)], 2) for _ in range(2))
+    assert first == again
+
+
+def test_a_run_rebuilds_what_verify_found_though_it_hashes_no_large_set(out, monkeypatch):
+    monkeypatch.setattr(run_folder, "ALWAYS_HASHED_BYTES", 0)
+    monkeypatch.setattr(run_folder, "ALWAYS_FETCHED_BYTES", 0)
+    fill(out, 15, most=4)
+    flip(out / shard_name(1))
+    write_file(out / shard_name(3), (out / shard_name(3)).read_bytes()[:1024])
+    (out / "models" / "obj_000007.ply").unlink()
+    with pytest.raises(SimrealError, match=r"models/obj_000007\.ply") as caught:
+        simreal_gen.verify(data=out)
+    assert [i for i in range(5) if shard_name(i) in str(caught.value)] == [1, 3]
+    assert fill(out, 15) == [1, 3, 4]
+    assert simreal_gen.verify(data=out).images == 15
+    flip(out / shard_name(2))
+    assert fill(out, 15) == [2]
+
+
+def test_a_key_newer_than_the_set_may_only_be_at_its_default(tmp_path):
+    fill(tmp_path)
+    manifest = read_manifest(tmp_path)
+    older = {key: value for key, value in manifest.config.items() if key != "camera.width"}
+    write_manifest(tmp_path, manifest.model_copy(update={"config": older}))
+    with pytest.raises(SimrealError, match=r"camera\.width: .* there, 320 now"):
+        fill(tmp_path, 9, **{"camera.width": 320})
+    assert fill(tmp_path, 9) == [2]
+
+
+def test_another_config_is_refused_and_changes_nothing(out):
+    fill(out)
+    before = {path: path.read_bytes() for path in out.glob("[a-z]*.*")}
+    with pytest.raises(SimrealError, match="seed: 0 there, 1 now"):
+        fill(out, 9, seed=1)
+    assert {path: path.read_bytes() for path in out.glob("[a-z]*.*")} == before
+
+
+@pytest.mark.parametrize(("old", "new"), [("seed: 0", "seed: 5"), ("n: 7", "n: 7  # for Monday")])
+def test_a_config_that_the_user_edited_is_kept(tmp_path, old, new):
+    fill(tmp_path, 4)
+    fill(tmp_path)
+    edited = (tmp_path / "config.yaml").read_text().replace(f"\n{old}\n", f"\n{new}\n")
+    (tmp_path / "config.yaml").write_text(edited)
+    fill(tmp_path, 9)
+    assert [path.read_text() for path in tmp_path.glob("config.edited*")] == [edited]
+
+
+def test_a_prefix_of_the_users_is_left_alone(s3, prefix, stored):
+    (stored / "notes.txt").write_bytes(b"mine")
+    for out in (stored, stored / "notes.txt"):
+        with pytest.raises(SimrealError, match="Name a new or empty folder"):
+            fill(out)
+    assert s3.objects(prefix) == {"notes.txt": b"mine"}
+
+
+def test_a_second_run_is_refused(out):
+    with open_folder(out, describe(out)[1]), pytest.raises(SimrealError, match="in use by another"):
+        fill(out)
+    assert fill(out) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("same_machine", [False, True])
+def test_the_lease_of_a_killed_run_is_taken_over(stored, monkeypatch, same_machine):
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
+        pass
+    holder = {"owner": "x", "pid": ended.pid, "machine": lease._machine() if same_machine else "y"}
+    (stored / ".run.lock").write_bytes(json.dumps(holder).encode())
+    # A process of this machine is known to have ended, without any wait.
+    monkeypatch.setattr(lease, "BEAT_S", 1e5 if same_machine else 0.1)
+    assert fill(stored) == [0, 1, 2]
+    assert not (stored / ".run.lock").exists()
+
+
+def test_a_run_that_lost_its_lease_writes_no_manifest(stored, monkeypatch):
+    monkeypatch.setattr(lease, "BEAT_S", 1e5)
+    with (
+        pytest.raises(SimrealError, match="taken over"),
+        open_folder(stored, describe(stored)[1]) as old,
+    ):
+        (stored / ".run.lock").write_bytes(b'{"owner": "another"}')
+        monkeypatch.setattr(lease, "STALE_BEATS", 0)
+        old.begin("", write_models)
+    assert [path.name for path in stored.iterdir()] == [".run.lock"]
+
+
+def test_an_outage_is_not_taken_for_damage(s3, stored, monkeypatch):
+    fill(stored)
+    monkeypatch.setenv("SIMREAL_STORE_PATIENCE_S", "0")
+    with open_folder(stored, describe(stored)[1]) as folder, s3.outage(), pytest.raises(StoreError):
+        folder.plan(print)
+    assert fill(stored) == []
+
+
+@pytest.mark.parametrize("key", ["out", "classes", "config"])
+def test_credentials_in_a_key_are_not_repeated(key):
+    with pytest.raises(SimrealError, match="credentials") as caught:
+        load_run_config({"scene": "bin_pick", "n": 1, key: "s3://me:hush@sets/a"})
+    assert "hush" not in str(caught.value)

@@ -1,0 +1,63 @@
+"""A set that version 0.1.0 wrote keeps opening. Never make its files again to mend a test.
+
+It is `run scene=bin_pick n=4 views=2 shard_size=3 camera.width=64 camera.height=48 layout.count=5`,
+less the log, the gallery and models/.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import simreal_gen
+from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+from simreal_gen.pipelines.run_folder import open_folder
+
+SET = Path(__file__).with_name("set-0.1.0")
+
+
+@pytest.fixture
+def copy(tmp_path):
+    folder = shutil.copytree(SET, tmp_path / "set")
+    (folder / "models").mkdir()
+    for name in ("models_info.json", *(f"obj_{number:06d}.ply" for number in range(1, 18))):
+        (folder / "models" / name).touch()
+    return folder
+
+
+def test_verify_finds_it_whole(copy):
+    assert simreal_gen.verify(data=copy).images == 4
+    assert simreal_gen.verify(data=str(copy)).data == copy
+
+
+def test_no_field_of_its_manifest_is_lost():
+    stored = json.loads((SET / "manifest.json").read_bytes())
+    read = read_manifest(SET).model_dump(mode="json", exclude_unset=True)
+    assert read == stored
+
+
+def test_the_loader_reads_all_of_it():
+    keys = {"split": "all", "shuffle": False, "masks": "amodal", "depth": True, "min_visible": 0}
+    [(images, targets)] = simreal_gen.ShardLoader(SET, **keys)
+    assert [(int(t["scene_id"]), int(t["view"])) for t in targets] == [
+        (0, 0),
+        (0, 1),
+        (1, 0),
+        (1, 1),
+    ]
+    assert {tuple(image.shape) for image in images} == {(3, 48, 64)}
+    for target in targets:
+        assert 0 < len(target["boxes"]) == len(target["masks"]) <= 5
+        assert target["depth"].numpy().any() and target["masks"].any()
+
+
+def test_its_config_loads_and_continues_it(copy):
+    config = load_run_config({"config": copy / "config.yaml", "out": copy, "n": 9})
+    assert (config.camera.width, config.views, config.folder) == (64, 2, copy)
+    wanted = read_manifest(SET).model_copy(update={"n": 9, "config": deciding_keys(config)})
+    with open_folder(copy, wanted) as folder:
+        assert folder.plan(print).missing == 6
+        folder.begin(config_yaml(config), print)
+    assert not list(copy.glob("config.edited*"))
