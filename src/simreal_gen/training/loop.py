@@ -13,6 +13,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.workers import to_tensors
 from simreal_gen.training.detector import Batch, Detector
 from simreal_gen.training.devices import Runtime
+from simreal_gen.training.winograd import use_winograd
 
 _BACKBONE_SHARE = 0.2
 _WEIGHT_DECAY = 0.05
@@ -35,6 +36,8 @@ class Trainer:
     ) -> None:
         self.detector = detector.to(runtime.device).train()
         self.average = copy.deepcopy(detector).eval()
+        if runtime.device.type == "cpu" and runtime.dtype == torch.float32:
+            use_winograd(detector)
         self.step = 0
         self._runtime, self._steps, self._seed = runtime, steps, seed
         self._trained = {n: p for n, p in detector.named_parameters() if p.requires_grad}
