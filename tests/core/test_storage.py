@@ -115,7 +115,7 @@ def test_a_missing_driver_or_extra_is_named(monkeypatch):
     monkeypatch.setattr(client, "_clients", {})
     monkeypatch.setattr(sys.modules["fsspec.registry"], "registry", {})
     monkeypatch.setitem(sys.modules, "s3fs", None)
-    with pytest.raises(StoreError, match=r'`s3` extra: pip install "\.\[s3\]"'):
+    with pytest.raises(StoreError, match=r'`s3` extra.*pip install "\.\[s3\]"'):
         client._connect("s3://sets/a", "s3")
 
 

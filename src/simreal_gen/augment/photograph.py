@@ -48,7 +48,7 @@ def photograph(
 
 def _through_lens(frame: Frame, sensor: Sensor, draw: Draw, metered: Metered) -> Array:
     """The light on the sensor, float32 (3, H, W) with white at 1, in a scratch array."""
-    camera, depth_m = frame.camera.intrinsics, frame.labels.depth_m
+    camera, depth_m = frame.camera.intrinsics, _optical_depth_m(frame)
     light, spare = (scratch(name, frame.radiance.shape) for name in ("light", "spare light"))
     error = 2 ** draw.value(sensor, "exposure_error_ev")
     gain = draw.note("exposure", metered.exposure * error)
@@ -77,6 +77,15 @@ def _through_lens(frame: Frame, sensor: Sensor, draw: Draw, metered: Metered) ->
     for _ in range(draw.value(sensor, "dust_count")):
         _add_speck(light, sensor, draw.item("dust"))
     return light
+
+
+def _optical_depth_m(frame: Frame) -> Array:
+    """What focus and haze follow: z, or for a fisheye the distance along the ray."""
+    camera, depth_m = frame.camera.intrinsics, frame.labels.depth_m
+    if camera.model != "fisheye":
+        return depth_m
+    rays = camera.unproject(np.dstack(np.meshgrid(range(camera.width), range(camera.height))))
+    return np.nan_to_num(depth_m * np.linalg.norm(rays, axis=2)).astype(np.float32)
 
 
 def _normal(draw: Draw, key: str) -> float:

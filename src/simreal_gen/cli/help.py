@@ -1,13 +1,20 @@
-"""Help text, made from the table of commands and their typed configs."""
+"""Help text, made from the table of commands and the keys of their typed configs."""
 
+import json
 import shutil
 import textwrap
-from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from simreal_gen.pipelines.commands import COMMANDS, command_config
 
 if TYPE_CHECKING:
-    from pydantic.fields import FieldInfo
+    from simreal_gen.cli.describe import Row
+
+# Written from the typed configs by `reference`, as importing them all takes seconds.
+KEYS_FILE = Path(__file__).with_name("keys.json")
 
 _FILE_HELP = (
     "Keys from a file. Those on the command line win, and a repeated key takes its last value."
@@ -15,6 +22,9 @@ _FILE_HELP = (
 _RANGES_HELP = """
 A randomized key takes a constant or, in quotes, 'uniform(1, 2)', 'log_uniform(1, 10)',
 'normal(0, 1)' or 'choice(a, b)'. Each may add nominal=X, its value at strength=0."""
+_PLUGINS_HELP = """
+Installed plugins: {}. One is off until a key, a preset or backend= names it.
+A plugin's keys: simreal-gen run --help NAME"""
 
 
 def overview() -> str:
@@ -30,54 +40,58 @@ def overview() -> str:
     )
 
 
-def command_help(name: str) -> str:
-    from simreal_gen.core.config import merge_layers
-    from simreal_gen.core.distributions import Distribution
-    from simreal_gen.core.keys import accepts, walk_keys
-
-    model, command = command_config(name), COMMANDS[name]
-    presets = {k: merge_layers(model, v) for k, v in getattr(model, "presets", dict)().items()}
-    fields = sorted(walk_keys(model), key=lambda item: "." in item[0])
+def command_help(name: str, words: Sequence[str] = ()) -> str:
+    """With a plugin's name among the words, `run` shows that plugin's keys."""
+    command = COMMANDS[name]
+    plugins = _plugin_packages() if name == "run" else {}
+    if plugin := next((word for word in words if word in plugins), None):
+        return _plugin_help(plugin)
     lines = [command.summary, f"\nUsage: simreal-gen {name} {command.example} [key=value ...]\n"]
-    lines += ["  config=FILE.yaml", _paragraph(_FILE_HELP)]
-    section = ""
-    for key, field in fields:
-        if key.rpartition(".")[0] != section:
-            section = key.rpartition(".")[0]
-            lines.append(f"\n{section}")
-        path = tuple(key.split("."))
-        notes = [field.description or "", _options(field)]
-        notes += [f"In {k}: {_text(v[path].value)}." for k, v in presets.items() if path in v]
-        default = (
-            "  (required)"
-            if field.is_required()
-            else _text(field.get_default(call_default_factory=True))
-        )
-        lines += [f"  {key}={default}", _paragraph(" ".join(filter(None, notes)))]
-    if any(accepts(field.annotation, Distribution) for _, field in fields):
+    lines += ["  config=FILE.yaml", _paragraph(_FILE_HELP), *_key_lines(_rows(name))]
+    if plugins:
+        lines.append(_PLUGINS_HELP.format(", ".join(plugins)))
+    return "\n".join(lines)
+
+
+def own_plugins() -> list[str]:
+    return [name for name, package in _plugin_packages().items() if package == "simreal-gen"]
+
+
+def _plugin_packages() -> dict[str, str]:
+    from simreal_gen.core.plugins import installed, origin_of
+
+    return {name: origin_of(entries[0]).split()[0] for name, entries in installed().items()}
+
+
+def _rows(name: str) -> "list[Row]":
+    stored = json.loads(KEYS_FILE.read_text("utf-8")) if KEYS_FILE.exists() else {}
+    if name in stored:
+        return stored[name]
+    from simreal_gen.cli.describe import describe
+
+    return describe(command_config(name), {})
+
+
+def _plugin_help(name: str) -> str:
+    from simreal_gen.cli.describe import describe, summary_of
+    from simreal_gen.core.plugins import import_plugin, installed, origin_of
+
+    entries = installed()[name]
+    plugin = import_plugin(entries)
+    title = f"{summary_of(plugin)} From {origin_of(entries[0])}."
+    return "\n".join([title, *_key_lines(describe(plugin, {}, f"{name}."))])
+
+
+def _key_lines(rows: "list[Row]") -> list[str]:
+    lines = []
+    for section, group in groupby(rows, lambda row: row["key"].rpartition(".")[0]):
+        lines.append(section and f"\n{section}")
+        for row in group:
+            default = "  (required)" if row["default"] is None else row["default"]
+            lines += [f"  {row['key']}={default}", _paragraph(row["notes"])]
+    if any(row["randomized"] for row in rows):
         lines.append(_RANGES_HELP)
-    return "\n".join(filter(None, lines))
-
-
-def _options(field: "FieldInfo") -> str:
-    from simreal_gen.core.keys import alternatives
-
-    kinds = alternatives(field.annotation)
-    kinds += [inner for kind in kinds if get_origin(kind) is tuple for inner in get_args(kind)]
-    options = [option for kind in kinds if get_origin(kind) is Literal for option in get_args(kind)]
-    options += [option for item in field.metadata for option in getattr(item, "options", ()) or ()]
-    names = [_text(option) for option in options]
-    if all(name in ("true", "false") or name in (field.description or "") for name in names):
-        return ""
-    return f"Values: {', '.join(names)}."
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_text, value))}]"
-    if value is None:
-        return "null"
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return list(filter(None, lines))
 
 
 def _paragraph(text: str) -> str:

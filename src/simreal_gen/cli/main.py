@@ -57,7 +57,7 @@ def _answer(words: list[str]) -> str:
         hint = f"Did you mean {near[0]}?" if near else f"Start with one of: {', '.join(COMMANDS)}."
         raise SimrealError(f"unknown command {name!r}. {hint}")
     if wants_help:
-        return command_help(name)
+        return command_help(name, words[1:])
     keys = parse_keys(words[1:])
     return str(command_function(name)(**keys))
 

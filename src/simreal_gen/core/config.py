@@ -51,8 +51,8 @@ def merge_layers(model: type[BaseModel], *layers: Mapping[str, Any]) -> dict[Key
     for layer in layers:
         keys = dict(layer)
         if (path := keys.pop("config", None)) is not None:
-            settings.update(_flatten(model, read_config_file(path), f"{path}: "))
-        settings.update(_flatten(model, keys, ""))
+            settings.update(flatten(model, read_config_file(path), f"{path}: "))
+        settings.update(flatten(model, keys, ""))
     return settings
 
 
@@ -75,7 +75,8 @@ def read_config_file(path: Any) -> dict[str, Any]:
     return keys
 
 
-def _flatten(model: type[BaseModel], keys: Mapping[Any, Any], origin: str) -> dict[Key, Setting]:
+def flatten(model: type[BaseModel], keys: Mapping[Any, Any], origin: str) -> dict[Key, Setting]:
+    """One layer's keys. `origin` starts each error message."""
     settings: dict[Key, Setting] = {}
     try:
         for key, value in _leaves(model, model, (), keys):

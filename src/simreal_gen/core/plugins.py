@@ -1,5 +1,6 @@
 """Plugins: classes that other packages name in an entry point. Each is its own config section."""
 
+import hashlib
 import traceback
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
@@ -89,12 +90,25 @@ class PluginChoice:
 
     name: str
     origin: str
-    keys: dict[str, Any]  # as JSON
+    keys: dict[str, Any]  # as JSON, nested
+    values: dict[str, Any]  # the same, by dotted key
     files: dict[str, str]  # the keys that name a file, each with the hash of its content
 
     @property
     def enabled(self) -> bool:
         return bool(self.keys.get("enabled", True))
+
+    @property
+    def deciding_keys(self) -> dict[str, Any]:
+        """The dotted keys that a set must keep. A file is known by `hashes`, so it may move."""
+        return {k: v for k, v in self.values.items() if self.enabled and k not in self.files}
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """Of its version and files, for the manifest."""
+        hashes = {f"plugins/{self.name}": hashlib.sha256(self.origin.encode()).hexdigest()}
+        hashes |= {f"{self.name}.{key}": digest for key, digest in self.files.items()}
+        return hashes if self.enabled else {}
 
     def load(self) -> Loaded[Any]:
         entries = installed().get(self.name)

@@ -48,7 +48,7 @@ def encode_sample(
 
 def _camera(camera: Camera, depth_scale_mm: float) -> dict[str, Any]:
     intrinsics, camera_from_world = camera.intrinsics, camera.camera_from_world
-    return {
+    fields = {
         "cam_K": intrinsics.matrix.ravel(),
         "depth_scale": depth_scale_mm,
         "cam_R_w2c": camera_from_world[:3, :3].ravel(),
@@ -56,15 +56,20 @@ def _camera(camera: Camera, depth_scale_mm: float) -> dict[str, Any]:
         "width": intrinsics.width,
         "height": intrinsics.height,
         "cam_dist": intrinsics.distortion,
-        "cam_dist_model": "opencv",
+        "cam_dist_model": intrinsics.model,
     }
+    if shutter := camera.shutter:
+        fields |= {"exposure_s": shutter.exposure_s, "readout_s": shutter.readout_s}
+    return fields
 
 
 def _gt(part: PartLabel) -> dict[str, Any]:
+    velocity = {} if part.velocity_m_s is None else {"cam_v_m2c": part.velocity_m_s * 1000}
     return {
         "obj_id": part.obj_id,
         "cam_R_m2c": part.camera_from_model[:3, :3].ravel(),
         "cam_t_m2c": part.camera_from_model[:3, 3] * 1000,
+        **velocity,
     }
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from simreal_gen.generators.hits import Hits
     from simreal_gen.scene.scene import Scene
 
-Backend = Literal["trace", "blenderproc", "replicator"]
+BuiltinBackend = Literal["trace", "blenderproc", "replicator"]
 
 
 class RenderConfig(Section):

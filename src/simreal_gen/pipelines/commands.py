@@ -58,8 +58,9 @@ def missing_extra(error: ModuleNotFoundError) -> SimrealError | None:
     package = (error.name or "").partition(".")[0]
     for extra, packages in EXTRAS.items():
         if package in packages:
+            from simreal_gen.core.extras import install_line
+
             return SimrealError(
-                f"this needs {package}, which comes with the `{extra}` extra. "
-                f'In the project\'s folder, run: pip install ".[{extra}]"'
+                f"this needs {package}, which comes with the `{extra}` extra. {install_line(extra)}"
             )
     return None

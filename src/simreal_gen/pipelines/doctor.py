@@ -7,17 +7,20 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 from tqdm import tqdm
 
-from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.section import Section
-from simreal_gen.generators.renderer import Backend, RenderConfig
+from simreal_gen.core.plugins import PluginHost
+from simreal_gen.generators.plugin import chosen_backend
+from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
 
 if TYPE_CHECKING:
     from simreal_gen.generators.conformance.suite import Outcome
 
 
-class DoctorConfig(Section):
-    backend: Backend = Field("trace", description="The back end to check.")
+class DoctorConfig(PluginHost):
+    backend: str = Field(
+        "trace", description="The back end to check: trace, blenderproc, replicator, or a plugin."
+    )
     render: RenderConfig = RenderConfig()
 
 
@@ -34,11 +37,11 @@ class DoctorResult:
 
 def doctor(**keys: Any) -> DoctorResult:
     """Render small scenes with known answers. Raises `SimrealError` unless all come out right."""
-    config = load_config(DoctorConfig, keys)
+    config = PluginKeys(DoctorConfig, given_layers(keys)).build(DoctorConfig)
     from simreal_gen.generators.conformance.suite import CHECKS, run_check
     from simreal_gen.generators.frames import FrameMaker
 
-    with closing(FrameMaker(config.backend, config.render)) as maker:
+    with closing(FrameMaker(chosen_backend(config, config.backend), config.render)) as maker:
         checks = tqdm(CHECKS, unit="check", leave=False, disable=None)
         result = DoctorResult(config.backend, tuple(run_check(check, maker) for check in checks))
     if not all(outcome.passed for outcome in result.outcomes):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.augment.capture import capture
+from simreal_gen.augment.effects import Effect, ViewEffects
 from simreal_gen.core.draw import Streams
 from simreal_gen.core.errors import SceneError, SimrealError
 from simreal_gen.core.machine import peak_memory_bytes
@@ -14,6 +15,7 @@ from simreal_gen.datasets.encode import encode_sample
 from simreal_gen.datasets.format import sample_key
 from simreal_gen.datasets.writer import pack_sample
 from simreal_gen.generators.frames import FrameMaker
+from simreal_gen.generators.plugin import chosen_backend
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.frame import Frame
@@ -41,15 +43,19 @@ class SampleMaker:
         self.stopwatch = Stopwatch()
         self._config = config
         self._drawer = SceneDrawer(config, AssetLibrary(assets))
-        self._frames = FrameMaker(config.backend, config.render, self.stopwatch)
+        self._effects = config.load_plugins(Effect)
+        backend = chosen_backend(config, config.backend)
+        self._frames = FrameMaker(backend, config.render, self.stopwatch)
 
     def make(self, scene_index: int, views: Sequence[int]) -> tuple[JobReport, bytes]:
         """Some views of a scene, as tar records."""
         start = time.monotonic()
         scene, streams, failed = self.draw(scene_index)
         records = []
-        for view, frame in zip(views, self._frames.frames(scene, views), strict=True):
-            members = self._members(frame, streams, view, len(failed))
+        # All before the first view, so that params.json has one order however views are split.
+        effects = {view: ViewEffects(self._effects, streams, view) for view in views}
+        for view, frame in zip(views, self._frames.frames(scene, views, streams), strict=True):
+            members = self._members(frame, effects[view], streams, view, len(failed))
             with self.stopwatch("encode"):
                 records.append(pack_sample(sample_key(scene_index, view), members))
         with self.stopwatch("encode"):
@@ -71,15 +77,19 @@ class SampleMaker:
             f"scene {scene_index} could not be built in {MAX_DRAWS} draws. The last: {failed[-1]}"
         )
 
-    def _members(self, frame: Frame, streams: Streams, view: int, attempt: int) -> dict[str, bytes]:
+    def _members(
+        self, frame: Frame, effects: ViewEffects, streams: Streams, view: int, attempt: int
+    ) -> dict[str, bytes]:
         config = self._config
         depth = "depth" in config.outputs
+        frame = effects.on_light(frame)
         image = capture(frame, config.sensor, config.augment, streams, view, self.stopwatch, depth)
+        rgb = effects.on_image(image.rgb, frame)
         with self.stopwatch("encode"):
             return encode_sample(
                 frame.camera,
                 frame.labels.parts,
-                image.rgb,
+                rgb,
                 image.depth_m,
                 {"seed": config.seed, "attempt": attempt, **streams.params(view)},
                 config.outputs,

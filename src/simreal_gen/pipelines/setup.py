@@ -9,11 +9,11 @@ from pydantic import Field
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.section import Section
-from simreal_gen.generators.renderer import Backend, RenderConfig
+from simreal_gen.generators.renderer import BuiltinBackend, RenderConfig
 
 
 class SetupConfig(Section):
-    backend: Backend = Field(description="The back end: trace, blenderproc or replicator.")
+    backend: BuiltinBackend = Field(description="The back end: trace, blenderproc or replicator.")
     python: str | None = Field(
         None, description="A Python 3.11 to build BlenderProc's environment from. Default: found."
     )

@@ -53,7 +53,9 @@ class CameraConfig(Factor):
         None, ge=MIN_SIDE, le=MAX_SIDE, description="Pixels. Unset: the calibration's, or 480."
     )
     calibration: str | None = Field(
-        None, description="Your camera's intrinsics and distortion, as BOP's camera.json."
+        None,
+        description="Your camera's intrinsics and distortion: OpenCV's YAML or XML, "
+        "ROS's camera_info, or BOP's camera.json.",
     )
     fov_deg: Distribution | None = ranged(
         None,
@@ -79,6 +81,15 @@ class CameraConfig(Factor):
     k2: Distribution = ranged(Constant(0), "Added to OpenCV's k2.", low=-5, high=5)
     p1: Distribution = ranged(Constant(0), "Added to OpenCV's p1.", low=-0.1, high=0.1)
     p2: Distribution = ranged(Constant(0), "Added to OpenCV's p2.", low=-0.1, high=0.1)
+    exposure_ms: Distribution | None = ranged(
+        None, "How long each row gathers light: what moves is blurred. Unset: 0.", low=0, high=1000
+    )
+    readout_ms: Distribution | None = ranged(
+        None,
+        "A rolling shutter's time from top to bottom: what moves is skewed. Unset: 0.",
+        low=0,
+        high=1000,
+    )
     elevation_deg: Distribution | None = ranged(
         None,
         "The view's angle above the ground. Unset: 62 to 90 for a bin, 18 to 88 for a table.",

@@ -1,14 +1,16 @@
 """Draws a whole scene: the arrangement, then its materials, light and views."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from simreal_gen.assets.store import file_hash
-from simreal_gen.core.draw import Streams
-from simreal_gen.core.section import Section
+from simreal_gen.core.draw import Draw, Streams
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.plugins import PluginHost
 from simreal_gen.core.timing import Stopwatch
 from simreal_gen.randomizers.arrange import Arranger
 from simreal_gen.randomizers.camera import CameraDrawer
@@ -19,13 +21,15 @@ from simreal_gen.randomizers.lighting import Lighting, LightingDrawer
 from simreal_gen.randomizers.materials import MaterialDrawer
 from simreal_gen.randomizers.materials_config import Materials
 from simreal_gen.randomizers.physics import Physics
+from simreal_gen.randomizers.plugin import Randomizer, changed_arrangement, changed_scene
+from simreal_gen.scene.camera import Camera, Shutter
 from simreal_gen.scene.scene import Instance, Scene
 
 if TYPE_CHECKING:
     from simreal_gen.assets.library import AssetLibrary
 
 
-class SceneConfig(Section):
+class SceneConfig(PluginHost):
     """The factors that make a scene."""
 
     layout: Layout = Field(
@@ -52,7 +56,10 @@ class SceneDrawer:
     """Checks a config against the assets once, and then draws any number of scenes."""
 
     def __init__(self, config: SceneConfig, library: "AssetLibrary") -> None:
-        self._config = config
+        self._config, self._obj_ids = config, {0, *library.index.classes}
+        self._plugins = config.load_plugins(Randomizer)
+        for plugin in self._plugins:
+            plugin.call("check", config)
         self._cameras = CameraDrawer(config.camera)
         self._lighting = LightingDrawer(config.lighting, library.looks)
         self._materials = MaterialDrawer(config.materials, library.index.classes, library.looks)
@@ -64,6 +71,8 @@ class SceneDrawer:
         hashes = dict(self._arranger.hashes)
         if (calibration := self._config.camera.calibration) is not None:
             hashes["camera.calibration"] = file_hash(Path(calibration).expanduser())
+        for choice in self._config.plugin_choices:
+            hashes |= choice.hashes
         return hashes
 
     def prepare(self, report: Callable[[str], None]) -> None:
@@ -76,18 +85,30 @@ class SceneDrawer:
         with stopwatch("physics"):
             arrangement = self._arranger.arrange(streams)
         with stopwatch("randomizers"):
+            plugins = [(each, streams.draw(each.name, each.plugin)) for each in self._plugins]
+            for plugin, draw in plugins:
+                arrangement = changed_arrangement(plugin, arrangement, draw)
             light = streams.draw("lighting", config.lighting)
             environment, lamps = self._lighting.draw(arrangement, light)
             materials = self._materials.draw(
                 arrangement, streams.draw("materials", config.materials)
             )
-            cameras = self._cameras.draw(
-                arrangement, [streams.draw("camera", config.camera, view) for view in range(views)]
-            )
+            draws = [streams.draw("camera", config.camera, view) for view in range(views)]
+            cameras = tuple(map(self._with_shutter, self._cameras.draw(arrangement, draws), draws))
             instances = tuple(
-                Instance(
-                    placed.mesh, placed.world_from_model, material, placed.obj_id, placed.scale
-                )
-                for placed, material in zip(arrangement.objects, materials, strict=True)
+                Instance(p.mesh, p.world_from_model, material, p.obj_id, p.scale, p.velocity_m_s)
+                for p, material in zip(arrangement.objects, materials, strict=True)
             )
-        return Scene(instances, cameras, environment, lamps, light.seed("renderer"))
+            scene = Scene(instances, cameras, environment, lamps, light.seed("renderer"))
+            for plugin, draw in plugins:
+                scene = changed_scene(plugin, scene, draw)
+        if plugins and (unknown := {each.obj_id for each in scene.instances} - self._obj_ids):
+            names = " or ".join(plugin.name for plugin in self._plugins)
+            raise SimrealError(f"plugin {names} gave an obj_id, {min(unknown)}, that is no class.")
+        return scene
+
+    def _with_shutter(self, camera: Camera, draw: Draw) -> Camera:
+        times_ms = [draw.value(self._config.camera, key) for key in ("exposure_ms", "readout_ms")]
+        if times_ms == [None, None]:
+            return camera
+        return replace(camera, shutter=Shutter(*((time_ms or 0) / 1000 for time_ms in times_ms)))

@@ -17,6 +17,8 @@ _USUAL_FOV_DEG = Uniform(35, 70, nominal=55)
 _TERMS = ("k1", "k2", "p1", "p2")
 # Rays are also cast a little outside the image, for anti-aliasing.
 _MARGIN_PX = 2
+# A fisheye's image may be a circle with black around it, if it reaches this far from the axis.
+_LEAST_FISHEYE_DEG = 60
 
 
 class IntrinsicsDrawer:
@@ -32,7 +34,12 @@ class IntrinsicsDrawer:
             given = read_calibration(config.calibration, size)
             self._size = _image_size(config, given.width, given.height)
             self._calibrated = resized(given, *self._size)
-        nominal = self._drawn(Draw("nominal", strength=0))
+            if given.model == "fisheye" and any((*config.p1.stated(), *config.p2.stated())):
+                raise SimrealError(
+                    f"{config.calibration} is a fisheye, which has no tangential terms. "
+                    "Leave out camera.p1 and camera.p2."
+                )
+        self.nominal = nominal = self._drawn(Draw("nominal", strength=0))
         if not is_invertible(nominal):
             raise SimrealError(
                 f"{config.calibration or 'camera.k1, k2, p1, p2'}: the distortion "
@@ -71,6 +78,7 @@ class IntrinsicsDrawer:
             base.cx + across * width,
             base.cy + down * height,
             tuple(terms),
+            base.model,
         )
 
 
@@ -81,6 +89,8 @@ def _scaled(terms: tuple[float, ...], scale: float) -> tuple[float, ...]:
     """
     if scale == 1:
         return terms
+    if len(terms) == 4:  # a fisheye's
+        return tuple(scale * term for term in terms)
     if scale == 0:
         return (0.0,) * 5
     k1, k2, p1, p2, k3, *below = terms
@@ -103,8 +113,12 @@ def _image_size(config: CameraConfig, width: int, height: int) -> tuple[int, int
 
 
 def is_invertible(intrinsics: Intrinsics) -> bool:
-    """Whether every pixel has a ray. A lens fails from the edge inwards, so the edge decides."""
+    """Whether every pixel that needs one has a ray. A lens fails from the edge inwards."""
     if intrinsics.is_pinhole:
+        return True
+    if intrinsics.model == "fisheye" and intrinsics.lens.reach_rad > math.radians(
+        _LEAST_FISHEYE_DEG
+    ):
         return True
     columns = np.linspace(-_MARGIN_PX, intrinsics.width - 1 + _MARGIN_PX, 9)
     rows = np.linspace(-_MARGIN_PX, intrinsics.height - 1 + _MARGIN_PX, 9)

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.extras import install_line
 
 T = TypeVar("T")
 
@@ -119,7 +120,7 @@ def _connect(url: str, protocol: str) -> Any:
     except ImportError as error:
         fix = f"{str(error).rstrip('.')}."
         if protocol in _S3:
-            fix = 'Install the `s3` extra: pip install ".[s3]" in the folder of simreal-gen.'
+            fix = f"It comes with the `s3` extra. {install_line('s3')}"
         raise StoreError(f"{url}: the driver for {protocol}:// is not installed. {fix}") from None
     except ValueError:
         raise StoreError(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.extras import install_line
 from simreal_gen.generators.external.interpreter import inspect_python
 from simreal_gen.generators.external.pinhole import Canvas, make_canvas
 from simreal_gen.generators.external.process import Launch
@@ -93,7 +94,7 @@ def find_launch(config: RenderConfig) -> Launch:
     if importlib.util.find_spec("pxr") is None:
         raise SimrealError(
             "backend=replicator needs usd-core, which comes with the `replicator` extra. "
-            'In the project\'s folder, run: pip install ".[replicator]"'
+            + install_line("replicator")
         )
     scripts = Path(__file__).parent / "child"
     return Launch(scripts, lambda folder: [python.path, str(folder / "isaac_worker.py")])

@@ -40,13 +40,13 @@ _PIXEL_FILTER = np.array([0.075, 0.85, 0.075], np.float32)
 _TILE = 8  # corners are listed tile by tile, so that a packet's rays lie close together
 
 
-def smooth_edges(world: World, eye: Eye, planes: HitPlanes, radiance: Array) -> None:
-    """Anti-alias padded float32 (3, H, W) in place."""
+def smooth_edges(world: World, eye: Eye, planes: HitPlanes, skewed: bool, radiance: Array) -> None:
+    """Anti-alias padded float32 (3, H, W) in place. `skewed` rays do not follow from the lens."""
     marks = np.zeros((planes.ids.shape[0], planes.ids.shape[1] // LANES), np.int64)
     corners = np.empty((2, planes.ids.size), np.int32)
     count = _find_corners(eye, planes, marks, corners)
     changes = np.empty((3, 4, count + LANES), np.float32)
-    _resample(world, eye, planes, corners, count, radiance, changes)
+    _resample(world, eye, planes, skewed, corners, count, radiance, changes)
 
 
 def filter_pixels(radiance: Array) -> Array:
@@ -116,6 +116,7 @@ def _resample(
     world: World,
     eye: Eye,
     planes: HitPlanes,
+    skewed: bool,
     corners: Array,
     count: int,
     radiance: Array,
@@ -127,6 +128,15 @@ def _resample(
         listed = index < count
         row, column = gather(corners, index, listed), gather(corners, index + size, listed)
         ray, exists = pixel_to_ray(eye.lens, column + 0.5, row + 0.5)
+        if skewed:
+            ray = grey(0.0)
+            for pixel in range(4):
+                at = (row + (pixel >> 1)) * width + column + (pixel & 1)
+                across, down = (
+                    gather(planes.rays, at, listed),
+                    gather(planes.rays, at + size, listed),
+                )
+                ray += vec3(across, down, 1.0) * 0.25
         direction = rotate(eye.world_from_camera, ray)
         hit = intersect(world.tracer, origin, direction, 0.0, math.inf, listed & exists, COHERENT)
         normal = rotate(eye.camera_from_world, facing_normal(world.normal_matrices, hit, direction))

@@ -80,10 +80,7 @@ class TraceRenderer:
         cast_probes(world, lighting.cache, eye, planes, surfaces, turn, self._samples, probes)
         denoise(probes, float(world.sky.gain[1]), buffers.scratch)
         shade(world, albedo_table(), eye, planes, surfaces, probes, radiance)
-        if hits.skewed:
-            # Rays through the pixels' corners would meet the scene at the wrong instant.
-            return filter_pixels(filter_pixels(hits.crop(radiance)))
-        smooth_edges(world, eye, planes, radiance)
+        smooth_edges(world, eye, planes, hits.skewed, radiance)
         return filter_pixels(hits.crop(radiance))
 
     def close(self) -> None:

@@ -1,0 +1,63 @@
+"""A typed config as plain rows, for `--help` and the config reference."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from simreal_gen.core.config import flatten
+from simreal_gen.core.distributions import Distribution
+from simreal_gen.core.keys import accepts, alternatives, walk_keys
+
+
+class Row(TypedDict):
+    key: str
+    default: str | None  # as typed on the command line; None if the key is required
+    notes: str
+    randomized: bool
+
+
+def describe(
+    model: type[BaseModel], presets: Mapping[str, Mapping[str, Any]], prefix: str = ""
+) -> list[Row]:
+    """Top-level keys first. Each says what the presets change it to."""
+    changes = {
+        name: flatten(model, {k: v for k, v in keys.items() if k in model.model_fields}, "")
+        for name, keys in presets.items()
+    }
+    rows = []
+    for key, field in sorted(walk_keys(model), key=lambda item: "." in item[0]):
+        path, required = tuple(key.split(".")), field.is_required()
+        default = None if required else _text(field.get_default(call_default_factory=True))
+        notes = [field.description or "", _options(field)]
+        changed = {name: _text(keys[path].value) for name, keys in changes.items() if path in keys}
+        notes += [f"In {name}: {value}." for name, value in changed.items() if value != default]
+        randomized = accepts(field.annotation, Distribution)
+        text = " ".join(filter(None, notes))
+        rows.append(Row(key=prefix + key, default=default, notes=text, randomized=randomized))
+    return rows
+
+
+def summary_of(model: type[BaseModel]) -> str:
+    return (inspect.getdoc(model) or "").partition("\n")[0]
+
+
+def _options(field: FieldInfo) -> str:
+    kinds = alternatives(field.annotation)
+    kinds += [inner for kind in kinds if get_origin(kind) is tuple for inner in get_args(kind)]
+    options = [option for kind in kinds if get_origin(kind) is Literal for option in get_args(kind)]
+    options += [option for item in field.metadata for option in getattr(item, "options", ()) or ()]
+    names = [_text(option) for option in options]
+    if all(name in ("true", "false") or name in (field.description or "") for name in names):
+        return ""
+    return f"Values: {', '.join(names)}."
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_text, value))}]"
+    if value is None:
+        return "null"
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,22 @@
+# Parts on the boards of a rack, seen from the front.
+layout:
+  kind: table
+  count: uniform(10, 36)
+  pose: choice(stable, upright)
+  tilt_deg: 0
+clutter:
+  sheets: 0
+  occluders: 0
+shelf:
+  enabled: true
+materials:
+  ground: choice(concrete, grey_plastic, paint, wood, tiles)
+lighting:
+  lamp_count: choice(1, 2, 3, weights=[5, 3, 1])
+  lamp_elevation_deg: uniform(12, 40, nominal=25)
+camera:
+  elevation_deg: uniform(3, 28)
+  azimuth_deg: uniform(245, 295)
+  roll_deg: normal(0, 2)
+  aim_offset: uniform(-0.12, 0.12, nominal=0)
+  part_span: log_uniform(0.08, 0.25, nominal=0.14)

@@ -1,0 +1,126 @@
+"""What the belt and the shelf share: a table's objects, laid out anew on a frame of boxes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simreal_gen.assets.part import Paint
+from simreal_gen.assets.store import content_key
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.randomizers.arrangement import Arrangement, Placed
+from simreal_gen.scene.mesh import Mesh
+
+if TYPE_CHECKING:
+    from simreal_gen.randomizers.compose import SceneConfig
+
+_CORNERS = np.array(list(product((0, 1), repeat=3)))
+_SIDES = np.array(
+    [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
+)
+_TRIANGLES = np.vstack([_SIDES[:, :3], _SIDES[:, [0, 2, 3]]])
+
+
+def boxes(name: str, corners_m: ArrayLike, material: str | None = None) -> Placed:
+    """One unlabelled object of upright boxes, each given by its lowest and highest corner."""
+    bounds = np.reshape(np.asarray(corners_m, float), (-1, 2, 3))
+    low, high = bounds[:, :1], bounds[:, 1:]
+    vertices = (low + _CORNERS * (high - low)).reshape(-1, 3).astype(np.float32)
+    faces = (_TRIANGLES + 8 * np.arange(len(low))[:, None, None]).reshape(-1, 3).astype(np.int32)
+    mesh = Mesh(content_key("boxes", vertices), vertices, faces)
+    paint = None if material is None else Paint(material, origin=name)
+    return Placed("fixture", name, mesh, np.eye(4), paint=paint, boxes=bounds)
+
+
+def moved(placed: Placed, shift_m: ArrayLike) -> Placed:
+    pose = placed.world_from_model.copy()
+    pose[:3, 3] += shift_m
+    return replace(placed, world_from_model=pose)
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """An object and the upright box around it."""
+
+    placed: Placed
+    bounds: Array  # (2, 3), metres
+
+    @classmethod
+    def of(cls, placed: Placed) -> "Item":
+        pose = placed.world_from_model
+        points = (pose[:3, :3] * placed.scale) @ placed.mesh.vertices.T + pose[:3, 3:]
+        return cls(placed, np.array([points.min(axis=1), points.max(axis=1)]))
+
+    @property
+    def size_m(self) -> Array:
+        return self.bounds[1] - self.bounds[0]
+
+    def moved(self, shift_m: ArrayLike) -> "Item":
+        return Item(moved(self.placed, shift_m), self.bounds + shift_m)
+
+
+class Table:
+    """A table's objects, sorted. Clutter that lay on other things, or flat, is left out."""
+
+    def __init__(self, arrangement: Arrangement, strays: int) -> None:
+        size_m, objects = arrangement.part_size_m, arrangement.objects
+        self.ground = [placed for placed in objects if placed.role == "ground"]
+        self.fixed = [placed for placed in objects if placed.role in ("bin", "fixture")]
+        parts = [Item.of(placed) for placed in objects if placed.role == "part"]
+        clutter = [Item.of(placed) for placed in objects if placed.role == "clutter"]
+        clutter = [c for c in clutter if c.bounds[0, 2] < 0.01 * size_m < c.size_m[2]]
+        largest_m = max([size_m, *(part.size_m.max() for part in parts)])
+        among = [item for item in clutter if item.size_m.max() <= largest_m][:strays]
+        self.goods = parts + among  # to lay out
+        self._around = [item for item in clutter if item not in among]
+        # Room for any of the goods. It does not follow the clutter, so neither do the parts.
+        self.room_m = float(largest_m)
+
+    def clutter_outside(self, low_m: ArrayLike, high_m: ArrayLike) -> list[Placed]:
+        """The rest of the clutter, less what reaches into a rectangle on the ground."""
+        return [
+            item.placed
+            for item in self._around
+            if (item.bounds[1, :2] < low_m).any() or (item.bounds[0, :2] > high_m).any()
+        ]
+
+
+def line_up(items: Sequence[Item], width_m: float, gap_m: float, places: Array) -> list[Item]:
+    """Stand items on z = 0 along a strip that is centred on the origin, and runs along X.
+
+    Each takes a lane across the strip, and follows the last one there by `gap_m` on average.
+    `places` is (N, 3), from 0 to 1: each item's turn, lane and gap.
+    """
+    lined: dict[int, Item] = {}
+    for index in np.argsort(places[:, 0]).tolist():
+        item, (_, lane, gap) = items[index], places[index]
+        near_m = lane * (width_m - item.size_m[1]) - width_m / 2
+        ends_m = (
+            other.bounds[1, 0]
+            for other in lined.values()
+            if other.bounds[1, 1] > near_m and other.bounds[0, 1] < near_m + item.size_m[1]
+        )
+        start_m = max(ends_m, default=0.0) + 2 * gap * gap_m
+        lined[index] = item.moved((start_m, near_m, 0) - item.bounds[0])
+    middle_m = bounds_of(list(lined.values()), 0).mean(axis=0)[0]
+    return [lined[index].moved((-middle_m, 0, 0)) for index in range(len(items))]
+
+
+def bounds_of(items: Sequence[Item], least_m: float) -> Array:
+    """(2, 3): the corners around some items; around none, a box of that size on the origin."""
+    if not items:
+        return least_m * np.array([[-0.5, -0.5, 0], [0.5, 0.5, 1]])
+    corners = np.vstack([item.bounds for item in items])
+    return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+
+def require_loose_parts(config: "SceneConfig") -> None:
+    if config.layout.kind != "table" or "dropped" in config.layout.pose.stated():
+        raise SimrealError(
+            "it lays out parts that stand by themselves. Set layout.kind=table, with "
+            "layout.pose=stable or upright."
+        )

@@ -1,0 +1,73 @@
+"""Randomizers from other packages."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import Field
+
+from simreal_gen.core.draw import Draw
+from simreal_gen.core.plugins import Loaded, Plugin
+from simreal_gen.randomizers.arrangement import Arrangement, Placed
+from simreal_gen.scene.light import MAX_LAMPS
+from simreal_gen.scene.scene import Instance, Scene
+
+if TYPE_CHECKING:
+    from simreal_gen.randomizers.compose import SceneConfig
+
+
+class Randomizer(Plugin):
+    """Changes each scene. Raise `SceneError` to have the scene drawn again."""
+
+    enabled: bool = Field(True, description="False leaves this randomizer out.")
+
+    def check(self, config: "SceneConfig") -> None:
+        """Raise `SimrealError` if it cannot work with the other keys. Called before any scene."""
+
+    def change_arrangement(self, arrangement: Arrangement, draw: Draw) -> Arrangement:
+        """Add, drop or move objects, before materials, light and cameras are drawn for them."""
+        return arrangement
+
+    def change_scene(self, scene: Scene, draw: Draw) -> Scene:
+        """Change anything in the finished scene but the number of its cameras."""
+        return scene
+
+
+def changed_arrangement(
+    randomizer: Loaded[Randomizer], arrangement: Arrangement, draw: Draw
+) -> Arrangement:
+    changed = randomizer.call("change_arrangement", arrangement, draw)
+    if not isinstance(changed, Arrangement):
+        raise randomizer.fault("change_arrangement", "must return an Arrangement")
+    for placed in changed.objects:
+        problem = _fault_of(placed) if isinstance(placed, Placed) else "what is not a Placed"
+        if problem:
+            raise randomizer.fault("change_arrangement", f"returned {problem}")
+    return changed
+
+
+def changed_scene(randomizer: Loaded[Randomizer], scene: Scene, draw: Draw) -> Scene:
+    changed = randomizer.call("change_scene", scene, draw)
+    if not isinstance(changed, Scene) or len(changed.cameras) != len(scene.cameras):
+        raise randomizer.fault("change_scene", "must return a Scene with as many cameras")
+    if len(changed.lamps) > MAX_LAMPS:
+        raise randomizer.fault("change_scene", f"returned more than {MAX_LAMPS} lamps")
+    for each in changed.instances:
+        problem = _fault_of(each) if isinstance(each, Instance) else "what is not an Instance"
+        if problem:
+            raise randomizer.fault("change_scene", f"returned {problem}")
+    return changed
+
+
+def _fault_of(thing: Placed | Instance) -> str | None:
+    """What would make the labels wrong, or crash the ray tracer."""
+    pose, mesh = np.asarray(thing.world_from_model), thing.mesh
+    whole = pose.shape == (4, 4) and np.isfinite(pose).all()
+    if not whole or np.abs(pose[:3, :3].T @ pose[:3, :3] - np.eye(3)).max() > 1e-4:
+        return "a pose that is not a rigid 4 x 4 matrix"
+    if not np.isfinite([*thing.scale, *thing.velocity_m_s]).all() or not all(thing.scale):
+        return "a scale of 0, or a scale or velocity that is not finite"
+    if thing.obj_id and tuple(thing.scale) != (1, 1, 1):
+        return "a scaled part, which would not match its exported model"
+    if not len(mesh.faces) or mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
+        return f"the mesh {mesh.key}, whose faces are not indices of its vertices"
+    return None
