@@ -12,6 +12,7 @@ from simreal_gen.assets.classes import assign_ids
 from simreal_gen.core.storage import locate
 from simreal_gen.datasets.reader import read_samples, read_shard
 from simreal_gen.datasets.writer import write_shard
+from tests.datasets.stored import upload_shard
 from tests.training.shapes import write_backbone, write_shapes
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -46,17 +47,18 @@ def test_a_copied_shard_is_scanned_once_and_read_ahead(s3, url, local):
     assert downloads(s3, start) <= 1 + 4
 
 
-def test_a_written_shard_needs_no_scan_and_one_request_a_sample(s3, prefix, local):
+def test_a_written_shard_needs_no_scan_and_one_request_a_sample(s3, prefix, local, tmp_path):
     path, expected = (
         locate(f"s3://{BUCKET}/{prefix}/shard-000000.tar"),
         members(read_samples(local)),
     )
-    write_shard(path, expected)
+    other = tmp_path / path.name
+    write_shard(other, expected)
+    upload_shard(other, path)
     start = len(s3.requests)
     assert members(read_shard(path)[::-1]) == expected
     assert downloads(s3, start) == len(expected)
     # As many bytes, in another order, under the old index.
-    other = path.parent / "other" / path.name
     write_shard(other, dict(reversed(expected.items())))
     path.write_bytes(other.read_bytes())
     with pytest.raises(SimrealError, match="is not where index/ says"):

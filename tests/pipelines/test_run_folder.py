@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,11 +16,12 @@ from simreal_gen.core.storage import StoreError, lease, locate, write_file
 from simreal_gen.datasets.encode import encode_sample
 from simreal_gen.datasets.format import sample_key, shard_name
 from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, write_manifest
-from simreal_gen.datasets.writer import finish_shard, pack_sample, write_records
+from simreal_gen.datasets.writer import pack_sample, seal_shard, write_records, write_shard
 from simreal_gen.pipelines import run_folder
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.run_folder import open_folder
 from simreal_gen.scene.camera import Camera, Intrinsics
+from tests.datasets.stored import upload_shard
 
 
 @pytest.fixture(autouse=True)
@@ -37,10 +40,20 @@ def out(request, tmp_path):
     return tmp_path / "set" if request.param == "local" else request.getfixturevalue("stored")
 
 
-def record(number):
+def sample(number):
     camera = Camera(Intrinsics(16, 16, 16, 16, 7.5, 7.5), np.eye(4))
     rgb = np.full((16, 16, 3), number, np.uint8)
-    return pack_sample(sample_key(number, 0), encode_sample(camera, [], rgb, None, {}, ["rgb"]))
+    return sample_key(number, 0), encode_sample(camera, [], rgb, None, {}, ["rgb"])
+
+
+def deliver(path, samples):
+    if isinstance(path, Path):
+        end = write_records(path, 0, (pack_sample(*item) for item in samples.items()))
+        return seal_shard(path, end, len(samples))
+    with tempfile.TemporaryDirectory() as folder:
+        entry = write_shard(Path(folder, path.name), samples)
+        upload_shard(Path(folder, path.name), path)
+    return entry
 
 
 def write_models(folder):
@@ -64,11 +77,7 @@ def fill(out, n=7, most=99, **keys):
         folder.begin(config_yaml(config), write_models)
         made = sorted(set(range(plan.shard_count)) - plan.finished)[:most]
         for index in made:
-            path, (*first, last) = out / shard_name(index), plan.samples(index)
-            offset = 0
-            for number in first:
-                offset = write_records(path, offset, [record(number)])
-            folder.commit(finish_shard(path, offset, [record(last)], len(first) + 1))
+            folder.commit(deliver(out / shard_name(index), dict(map(sample, plan.samples(index)))))
     return made
 
 
@@ -95,19 +104,12 @@ def test_a_set_in_a_store_resumes_and_grows_to_the_bytes_of_a_local_one(
     assert simreal_gen.verify(data=str(stored)).images == 10
 
 
-def test_row_27_a_shard_cut_off_in_the_middle_has_no_name_and_is_made_again(out):
-    fill(out, most=1)
-    write_records(out / shard_name(1), 0, [record(3), record(4)[:700]])
-    assert [path.name for path in out.glob("shard-*")] == [shard_name(0)]
-    assert fill(out) == [1, 2]
-    assert simreal_gen.verify(data=out).images == 7
-
-
-def test_the_last_write_of_a_shard_can_be_repeated(out):
-    out.mkdir()
-    offset = write_records(out / shard_name(0), 0, [record(0)])
-    first, again = (finish_shard(out / shard_name(0), offset, [record(1)], 2) for _ in range(2))
-    assert first == again
+def test_row_27_a_shard_cut_off_in_the_middle_has_no_name_and_is_made_again(tmp_path):
+    fill(tmp_path, most=1)
+    write_records(tmp_path / shard_name(1), 0, [pack_sample(*sample(3))[:700]])
+    assert [path.name for path in tmp_path.glob("shard-*")] == [shard_name(0)]
+    assert fill(tmp_path) == [1, 2]
+    assert simreal_gen.verify(data=tmp_path).images == 7
 
 
 def test_a_run_rebuilds_what_verify_found_though_it_hashes_no_large_set(out, monkeypatch):
@@ -138,10 +140,10 @@ def test_a_key_newer_than_the_set_may_only_be_at_its_default(tmp_path):
 
 def test_another_config_is_refused_and_changes_nothing(out):
     fill(out)
-    before = {path: path.read_bytes() for path in out.glob("[a-z]*.*")}
+    before = {path: path.read_bytes() for path in out.glob("*.*")}
     with pytest.raises(SimrealError, match="seed: 0 there, 1 now"):
         fill(out, 9, seed=1)
-    assert {path: path.read_bytes() for path in out.glob("[a-z]*.*")} == before
+    assert {path: path.read_bytes() for path in out.glob("*.*")} == before
 
 
 @pytest.mark.parametrize(("old", "new"), [("seed: 0", "seed: 5"), ("n: 7", "n: 7  # for Monday")])

@@ -14,9 +14,10 @@ from simreal_gen.core.storage import Location
 from simreal_gen.datasets.manifest import ClassEntry, Manifest
 from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.run_drafts import open_drafts, remove_drafts
-from simreal_gen.pipelines.run_folder import RunFolder, earlier_set, open_folder, require_same
+from simreal_gen.pipelines.run_folder import RunFolder, earlier_set, open_folder
 from simreal_gen.pipelines.run_pool import check_backend, started_workers, view_deadline_s
 from simreal_gen.pipelines.run_progress import Progress, counted, format_duration, format_size
+from simreal_gen.pipelines.run_recipe import require_same
 from simreal_gen.pipelines.run_schedule import Scheduler
 from simreal_gen.pipelines.run_signals import Interrupted, stop_request
 from simreal_gen.randomizers.compose import SceneDrawer
@@ -62,7 +63,9 @@ def run(**keys: Any) -> RunResult:
             assets = prepare_assets(config, progress.say)
             library = AssetLibrary(assets)
             drawer = SceneDrawer(config, library)
-        folder = stack.enter_context(open_folder(config.folder, _describe(config, assets, drawer)))
+        folder = stack.enter_context(
+            open_folder(config.folder, describe_set(config, assets, drawer))
+        )
         progress.log_to(folder.log)
         try:
             with stop.at_once():
@@ -95,7 +98,8 @@ def run(**keys: Any) -> RunResult:
     return result
 
 
-def _describe(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> Manifest:
+def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> Manifest:
+    """The manifest before there is a shard."""
     return Manifest(
         generator_version=version("simreal-gen"),
         n=config.n,

@@ -28,17 +28,9 @@ from simreal_gen.datasets.verify import (
     reported_faults,
     shard_fault,
 )
-from simreal_gen.datasets.writer import publish_shard, remove_unfinished
 from simreal_gen.pipelines.run_lock import Claim, claim
 from simreal_gen.pipelines.run_plan import Plan
-from simreal_gen.pipelines.run_recipe import (
-    has_users_edits,
-    keys_to_continue,
-    require_same,
-    require_same_recipe,
-)
-
-__all__ = ["RunFolder", "earlier_set", "keys_to_continue", "open_folder", "require_same"]
+from simreal_gen.pipelines.run_recipe import has_users_edits, require_same_recipe
 
 # Reading a larger unfinished set would hold up each resume for minutes.
 ALWAYS_HASHED_BYTES = 2 * 10**9
@@ -174,7 +166,9 @@ class RunFolder:
     def commit(self, shard: ShardEntry) -> None:
         self._require_claim()
         self._publish_models()
-        publish_shard(self.path / shard.name)
+        if isinstance(path := self.path / shard.name, Path):  # In a store it has its name.
+            with writing(path):
+                publish(path)
         self._shards[shard.index] = shard
         self._unsaved = True
         if time.monotonic() >= self._next_save_at:
@@ -191,13 +185,14 @@ class RunFolder:
         self._next_save_at = start + min(pause_s, LONGEST_UNSAVED_S)
 
     def _remove_partial_files(self) -> None:
+        if self._staged_models:
+            shutil.rmtree(self._staged_models, ignore_errors=True)
+            self._staged_models = None
         if isinstance(self.path, Path):
             shutil.rmtree(partial_path(self.path / MODELS_NAME), ignore_errors=True)
-        elif self._staged_models:
-            shutil.rmtree(self._staged_models, ignore_errors=True)
-        self._staged_models = None
-        self._require_claim()
-        remove_unfinished(self.path)
+            for path in self.path.glob(partial_path(Path("shard-*.tar")).name):
+                with suppress(OSError):
+                    path.unlink()
 
     def close(self) -> None:
         # On a full disk, this makes the room that the manifest needs.

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -30,7 +30,7 @@ _BAD_REQUESTS = ("ParamValidationError", "InvalidRegionError", "SSLError")
 # A forked child keeps its parent's clients unused: collecting one would close shared sockets.
 _clients: dict[tuple[Any, ...], Any] = {}
 _answered: dict[tuple[Any, ...], bool] = {}
-_patient: ContextVar[bool | None] = ContextVar("patient", default=None)
+_brief: ContextVar[bool] = ContextVar("brief", default=False)
 
 
 class StoreError(SimrealError):
@@ -38,22 +38,13 @@ class StoreError(SimrealError):
 
 
 @contextmanager
-def _waiting(patient: bool) -> Iterator[None]:
-    token = _patient.set(patient)
+def briefly() -> Iterator[None]:
+    """Do not sit out an outage: for tidying up, and for what is soon tried again anyway."""
+    token = _brief.set(True)
     try:
         yield
     finally:
-        _patient.reset(token)
-
-
-def briefly() -> AbstractContextManager[None]:
-    """Do not sit out an outage: for tidying up, and for what is soon tried again anyway."""
-    return _waiting(False)
-
-
-def patiently() -> AbstractContextManager[None]:
-    """Sit out an outage, though this process may be new: another has reached the store."""
-    return _waiting(True)
+        _brief.reset(token)
 
 
 def request(url: str, action: Callable[[Any], T], writes: bool = False) -> T:
@@ -61,8 +52,8 @@ def request(url: str, action: Callable[[Any], T], writes: bool = False) -> T:
     protocol = url.partition("://")[0]
     settings = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
     store = (protocol, *settings)
-    if (patient := _patient.get()) is None:
-        patient = _answered.get(store, writes)
+    # A new worker starts with a write, to a store that its driver has reached.
+    patient = not _brief.get() and _answered.get(store, writes)
     patience_s = _patience_s() if patient else min(_patience_s(), BRIEF_PATIENCE_S)
     start, pause_s, warned = time.monotonic(), 0.2, False
     while True:
