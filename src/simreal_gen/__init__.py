@@ -13,7 +13,10 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.pipelines.commands import COMMANDS as _COMMANDS
 
 # Public names that are not commands, with their modules.
-_OTHERS = {"ShardLoader": "simreal_gen.datasets.loader"}
+_OTHERS = {
+    "ShardLoader": "simreal_gen.datasets.loader",
+    "SampleStream": "simreal_gen.pipelines.stream",
+}
 
 __all__ = ["SimrealError"]
 __all__ += [*_COMMANDS, *_OTHERS]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,17 +15,15 @@ from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import AnyPath, locate
 from simreal_gen.datasets.follow import Following, open_index
-from simreal_gen.datasets.reader import Sample
+from simreal_gen.datasets.sample_target import TargetKeys, read_item
 from simreal_gen.datasets.shard_index import Split
 from simreal_gen.datasets.split import HOLDOUT_EVERY
-from simreal_gen.datasets.targets import BoxKind, read_ids, read_instances, tight_boxes
 from simreal_gen.datasets.workers import map_in_workers, to_tensors
 
 Target = dict[str, torch.Tensor]
-_Side = Annotated[int, Field(ge=1)]
 
 
-class LoaderConfig(Following):
+class LoaderConfig(Following, TargetKeys):
     split: Split = Field("train", description="Which scenes to read.")
     holdout_every: int = Field(
         HOLDOUT_EVERY, ge=0, description="One scene in this many is held out."
@@ -33,11 +31,6 @@ class LoaderConfig(Following):
     batch_size: int = Field(8, ge=1, description="Images in a batch, on each rank.")
     shuffle: bool | None = Field(None, description="By default, all but `validation` is shuffled.")
     seed: int = Field(0, ge=0, description="Decides order, crops and transforms.")
-    boxes: BoxKind = Field("amodal", description="Around the whole part, or what shows of it.")
-    min_visible: float = Field(0.1, ge=0, le=1, description="Parts that show less are left out.")
-    masks: BoxKind | None = Field(None, description="Which masks to add, if any.")
-    depth: bool = Field(False, description="Add the stored 16-bit depth.")
-    crop: tuple[_Side, _Side] | None = Field(None, description="Width and height of a random crop.")
     workers: int = Field(0, ge=0, description="Processes that decode, besides this one.")
     rank: int | None = Field(None, ge=0, description="By default, from torch.distributed.")
     world_size: int | None = Field(None, ge=1, description="By default, from torch.distributed.")
@@ -85,7 +78,7 @@ class ShardLoader:
             config.seed if shuffle else None, epoch, self._rank, self._ranks
         )
         make = partial(self._batch, numbers, epoch)
-        return map(_as_torch, map_in_workers(make, range(len(self)), config.workers))
+        return map(as_torch, map_in_workers(make, range(len(self)), config.workers))
 
     def _batch(self, numbers: Array, epoch: int, step: int) -> list[tuple[Array, dict[str, Any]]]:
         size = self._config.batch_size
@@ -95,11 +88,7 @@ class ShardLoader:
 
     def _item(self, number: int, epoch: int) -> tuple[Array, dict[str, Any]]:
         rng = np.random.default_rng([self._config.seed, epoch, number])
-        sample = self._index.sample(number)
-        rgb = sample.rgb()
-        window = _window(rgb.shape, self._config.crop, rng)
-        target = _target(sample, rgb.shape, window, self._config)
-        rgb = np.ascontiguousarray(rgb[window])
+        rgb, target = read_item(self._index.sample(number), self._config, rng)
         if self._transform is not None:
             self._transform.set_random_seed(int(rng.integers(2**32)))
             rgb = self._transform(image=rgb)["image"]
@@ -138,59 +127,8 @@ def _checked(transform: Any) -> Any:
     return transform if isinstance(transform, library.Compose) else library.Compose(steps)
 
 
-def _window(
-    shape: tuple[int, ...], crop: tuple[int, int] | None, rng: np.random.Generator
-) -> tuple[slice, slice]:
-    size = np.minimum(crop[::-1], shape[:2]) if crop else np.array(shape[:2])
-    top, left = rng.integers(np.array(shape[:2]) - size + 1)
-    return slice(top, top + size[0]), slice(left, left + size[1])
-
-
-def _target(
-    sample: Sample, shape: tuple[int, ...], window: tuple[slice, slice], config: LoaderConfig
-) -> dict[str, Any]:
-    camera, instances = sample.json("camera"), read_instances(sample, config.boxes)
-    rows, columns = window
-    origin, end = (columns.start, rows.start), (columns.stop, rows.stop)
-    boxes = (instances.boxes.clip(origin * 2, end * 2) - origin * 2).astype(np.float32)
-    visible, count = instances.visib_fract, len(boxes)
-    if config.crop or config.masks == "visible":
-        whole = read_ids(sample, *shape[:2])
-        ids = whole[window]
-    if config.crop:
-        before, after = (np.bincount(i.ravel("K"), minlength=count + 1)[1:] for i in (whole, ids))
-        visible = visible * after / np.maximum(before, 1)
-        if config.boxes == "visible":
-            boxes = tight_boxes(ids, count)
-    sizes = boxes[:, 2:] - boxes[:, :2]
-    kept = np.flatnonzero((visible >= config.min_visible) & (visible > 0) & (sizes > 0).all(axis=1))
-    matrix = np.array(camera["cam_K"], np.float64).reshape(3, 3)
-    matrix[:2, 2] -= origin
-    target = {
-        "boxes": boxes[kept],
-        "labels": instances.obj_ids[kept],
-        "area": sizes[kept].prod(axis=1),
-        "iscrowd": np.zeros(len(kept), np.int64),
-        "visib_fract": visible[kept].astype(np.float32),
-        "camera_from_model": instances.camera_from_model[kept],
-        "cam_K": matrix,
-        "cam_dist": np.array(camera["cam_dist"], np.float64),
-        "scene_id": np.int64(sample.scene_id),
-        "view": np.int64(sample.view),
-    }
-    if config.masks == "visible":
-        target["masks"] = (np.ascontiguousarray(ids) == 1 + kept[:, None, None]).view(np.uint8)
-    elif config.masks:
-        amodal = sample.masks("mask") or []
-        masks = np.array([amodal[index][window] for index in kept], np.uint8)
-        target["masks"] = masks.reshape(len(kept), *np.subtract(end, origin)[::-1])
-    if config.depth and (depth := sample.depth()) is not None:
-        target["depth"] = np.ascontiguousarray(depth[window])
-        target["depth_scale"] = np.float64(camera["depth_scale"])
-    return target
-
-
-def _as_torch(items: list[tuple[Array, dict[str, Any]]]) -> tuple[list[torch.Tensor], list[Target]]:
+def as_torch(items: list[tuple[Array, dict[str, Any]]]) -> tuple[list[torch.Tensor], list[Target]]:
+    """A batch from images and their targets."""
     images = [torch.from_numpy(np.ascontiguousarray(rgb)).permute(2, 0, 1) for rgb, _ in items]
     # A transform such as Normalize has already chosen its own range.
     images = [image / 255 if image.dtype == torch.uint8 else image for image in images]

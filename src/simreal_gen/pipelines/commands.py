@@ -24,6 +24,7 @@ COMMANDS = {
     "run": Command("Generate labelled images as WebDataset shards.", "scene=bin_pick n=1000"),
     "preview": Command("Write a gallery with overlays and label statistics.", "data=out/bin_pick"),
     "verify": Command("Check a set's counts, hashes and decoding.", "data=out/bin_pick"),
+    "sample": Command("Make one sample again from its key.", "data=out/bin_pick key=000012_000003"),
     "export": Command(
         "Write a set as COCO, YOLO or BOP, or a detector as ONNX.",
         "data=out/bin_pick format=coco out=out/coco",

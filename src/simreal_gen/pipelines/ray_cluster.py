@@ -318,6 +318,8 @@ class ClusterPool(RayPool):
 
     def close(self) -> None:
         super().close()
+        if not ray.is_initialized():
+            return
         for request in self._requests:
             ray.cancel(request)
         if closing := [m.agent.send("close") for m in self._members.values()]:

@@ -258,6 +258,8 @@ class RayPool:
 
     def close(self) -> None:
         """Let idle workers end their back ends, then end them all."""
+        if not ray.is_initialized():  # The caller has stopped it, and any call would start one.
+            return
         closing = [slot.actor.close.remote() for slots in self._idle.values() for slot in slots]
         if closing:
             ray.wait(closing, num_returns=len(closing), timeout=CLOSE_DEADLINE_S)

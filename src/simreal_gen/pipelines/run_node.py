@@ -101,8 +101,9 @@ class Node:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with open(partial, "ab" if offset else "wb") as file:
                     file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
+                    if is_last and parcel.name.startswith(SHIPPED_NAME):  # never hashed again
+                        file.flush()
+                        os.fsync(file.fileno())
                 if is_last and sha256_of(partial) != parcel.sha256:
                     partial.unlink()
                     raise SimrealError(f"{path.name} has changed since the run began.")

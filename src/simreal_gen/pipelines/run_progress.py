@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 LINE_INTERVAL_S = 15
 # The run stops when at least this many draws, and this share of all draws, have failed.
 MANY_FAILED_DRAWS, MANY_FAILED_SHARE = 50, 0.75
+_REASONS_KEPT = 1000
 
 
 def format_size(size_bytes: float) -> str:
@@ -62,7 +63,7 @@ class Progress:
         self._bar: Any = None
         self._first_reports: list[JobReport] = []
         self._failed_draws: Counter[str] = Counter()
-        self._scenes = self._made = 0
+        self._scenes = self._made = self._failed = 0
 
     def say(self, message: str) -> None:
         self.log(message)
@@ -116,8 +117,10 @@ class Progress:
     def _count_failed_draws(self, job: Job, report: "JobReport") -> None:
         for reason in report.failed_draws:
             self.log(f"Scene {job.scene} is drawn again: {reason}")
-            self._failed_draws[reason] += 1
-        failed = self._failed_draws.total() if report.failed_draws else 0
+            self._failed += 1
+            if reason in self._failed_draws or len(self._failed_draws) < _REASONS_KEPT:
+                self._failed_draws[reason] += 1
+        failed = self._failed if report.failed_draws else 0
         if failed >= max(MANY_FAILED_DRAWS, MANY_FAILED_SHARE * (failed + self._scenes)):
             raise SimrealError(
                 f"{failed} of {failed + self._scenes} scenes could not be built. "

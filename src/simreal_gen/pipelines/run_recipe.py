@@ -14,7 +14,9 @@ from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
 _SHOWN_DIFFERENCES = 12
 
 
-def require_same(path: Location, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
+def require_same(
+    path: Location, there: Mapping[str, Any], here: Mapping[str, Any], fix: str = ""
+) -> None:
     """Refuse to mix samples of two recipes in one set."""
     keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
     if not keys:
@@ -25,17 +27,17 @@ def require_same(path: Location, there: Mapping[str, Any], here: Mapping[str, An
     ]
     if len(keys) > len(lines):
         lines.append(f"  and {len(keys) - len(lines)} more")
-    fix = f"Choose another out=, or continue that set with {keys_to_continue(path)}"
+    fix = fix or f"Choose another out=, or continue that set with {keys_to_continue(path)}"
     raise SimrealError("\n".join([f"{path} holds a set that was made differently:", *lines, fix]))
 
 
-def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest) -> None:
+def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest, fix: str = "") -> None:
     """A key that is newer than the set counts as having been at its default."""
     there = earlier.recipe
     if new := [key for key in wanted.config if key not in earlier.config]:
         defaults = deciding_keys(load_run_config({"scene": wanted.config["scene"], "n": 1}))
         there |= {key: defaults[key] for key in new if key in defaults}
-    require_same(path, there, wanted.recipe)
+    require_same(path, there, wanted.recipe, fix)
 
 
 def keys_to_continue(path: Location) -> str:

@@ -1,0 +1,193 @@
+"""A long real run, to see that neither memory nor time grows; and two workers against one.
+
+    python benchmarks/soak.py [soak] [scaling] [--images 20000] [key=value ...]
+
+`soak` makes default images in one `run`, and compares its last tenth with its second. `scaling`
+makes the same images with one worker and with two, and times them after the first shard. Both end
+with projections for a million images. Further keys go to `run`. Nothing else should be running.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from common import machine, table, write_results
+
+from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.pipelines.run_progress import format_duration, format_size
+
+MOST_GROWTH, LEAST_SPEED_UP = 0.10, 1.8
+LOOK_EVERY_S = 0.05
+SCALING_SHARD_SIZE = 32
+
+
+class Reading(NamedTuple):
+    """The run's processes when its manifest had just grown."""
+
+    images: int
+    wall_s: float
+    cpu_s: float  # of the driver, the workers and Ray
+    worker_bytes: float  # resident, without the object store; the mean of the workers
+    driver_bytes: int
+
+
+def read_processes(driver: psutil.Process, images: int, cpu_s: dict[int, float]) -> Reading:
+    """`cpu_s` remembers each process's time, so that one that has ended still counts."""
+    workers, own_bytes = [], {}
+    for process in (driver, *driver.children(recursive=True)):
+        with suppress(psutil.Error):
+            cpu_s[process.pid] = sum(process.cpu_times()[:2])
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            store_kb = int(status.partition("RssShmem:")[2].split()[0])
+            own_bytes[process.pid] = process.memory_info().rss - 1024 * store_kb
+            if " ".join(process.cmdline()).startswith("ray::Worker"):
+                workers.append(own_bytes[process.pid])
+    worker_bytes = float(np.mean(workers)) if workers else np.nan
+    now = time.monotonic()
+    return Reading(images, now, sum(cpu_s.values()), worker_bytes, own_bytes[driver.pid])
+
+
+def watch_run(words: list[str], out: Path) -> list[Reading]:
+    """One reading each time that shards are listed, but for the last, when workers run dry."""
+    readings, cpu_s, seen = list[Reading](), dict[int, float](), None
+    command = [sys.executable, "-m", "simreal_gen", "run", "scene=bin_pick", *words, f"out={out}"]
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as driver:
+        while driver.poll() is None:
+            time.sleep(LOOK_EVERY_S)
+            with suppress(FileNotFoundError):
+                if seen != (seen := (out / "manifest.json").stat().st_mtime_ns):
+                    manifest = read_manifest(out)
+                    if manifest.count and not manifest.complete:
+                        readings.append(read_processes(driver, manifest.count, cpu_s))
+    if driver.returncode:
+        sys.exit("The run failed.")
+    if len(readings) < 2:
+        sys.exit("Too few shards to time. Ask for more images, or a smaller shard_size=.")
+    return readings
+
+
+def stretch(readings: list[Reading], first: float, last: float) -> dict[str, float]:
+    """The figures between the readings that are nearest to two counts of images."""
+    counts = np.array([reading.images for reading in readings])
+    start, stop = (int(np.abs(counts - count).argmin()) for count in (first, last))
+    start = min(start, len(readings) - 2)
+    within = readings[start : max(stop, start + 1) + 1]
+    images = within[-1].images - within[0].images
+    return {
+        "from_image": within[0].images,
+        "to_image": within[-1].images,
+        "wall_s_an_image": (within[-1].wall_s - within[0].wall_s) / images,
+        "cpu_s_an_image": (within[-1].cpu_s - within[0].cpu_s) / images,
+        "worker_mb": float(np.nanmean([reading.worker_bytes for reading in within])) / 1e6,
+        "driver_mb": float(np.mean([reading.driver_bytes for reading in within])) / 1e6,
+    }
+
+
+def bytes_an_image(out: Path) -> float:
+    manifest = read_manifest(out)
+    return sum(shard.size_bytes for shard in manifest.shards) / manifest.count
+
+
+def soak(images: int, keys: list[str], folder: Path) -> dict[str, Any]:
+    readings = watch_run([f"n={images}", *keys], folder / "soak")
+    tenths = [stretch(readings, images * i / 10, images * (i + 1) / 10) for i in range(10)]
+    header = ("Tenth", "Images", "Wall ms", "CPU ms", "Worker MB", "Driver MB")
+    names = ("wall_s_an_image", "cpu_s_an_image", "worker_mb", "driver_mb")
+    scales = dict(zip(names, (1000, 1000, 1, 1), strict=True))
+    rows = [
+        (
+            number,
+            f"{t['from_image']} to {t['to_image']}",
+            *(f"{t[n] * scales[n]:.1f}" for n in names),
+        )
+        for number, t in enumerate(tenths, 1)
+    ]
+    growth = {name: tenths[9][name] / tenths[1][name] - 1 for name in names}
+    rows.append(("10 over 2", "", *(f"{growth[name]:+.1%}" for name in names)))
+    verdicts = ("met" if abs(growth[name]) <= MOST_GROWTH else "MISSED" for name in names)
+    print(table(header, [*rows, (f"Within {MOST_GROWTH:.0%}", "", *verdicts)]), "\n", flush=True)
+    return {
+        "tenths": tenths,
+        "growth": growth,
+        "core_s_an_image": stretch(readings, images / 10, images)["cpu_s_an_image"],
+        "bytes_an_image": bytes_an_image(folder / "soak"),
+        "readings": [reading._asdict() for reading in readings],
+    }
+
+
+def scaling(images: int, keys: list[str], folder: Path) -> dict[str, Any]:
+    arms = {}
+    for workers in (1, 2):
+        words = [f"n={images}", f"shard_size={SCALING_SHARD_SIZE}", *keys, f"workers={workers}"]
+        readings = watch_run(words, folder / f"workers{workers}")
+        arms[workers] = stretch(readings, 0, images)
+    speed_up = arms[1]["wall_s_an_image"] / arms[2]["wall_s_an_image"]
+    rows = [
+        (workers, f"{1 / arm['wall_s_an_image']:.2f}", f"{1000 * arm['cpu_s_an_image']:.1f}")
+        for workers, arm in arms.items()
+    ]
+    print(table(("Workers", "Images a second", "CPU ms an image"), rows))
+    verdict = "met" if speed_up >= LEAST_SPEED_UP else "MISSED"
+    print(f"Two give {speed_up:.2f} times one; at least {LEAST_SPEED_UP}: {verdict}.\n", flush=True)
+    return {
+        "arms": arms,
+        "speed_up": speed_up,
+        "core_s_an_image": 2 * arms[2]["wall_s_an_image"],
+        "bytes_an_image": bytes_an_image(folder / "workers2"),
+    }
+
+
+def projections(core_s: float, size_bytes: float) -> str:
+    rows = [
+        (
+            f"{cores:,}",
+            format_duration(1e6 * core_s / cores),
+            format_size(1e6 * size_bytes),
+            f"{format_size(cores / core_s * size_bytes)}/s",
+        )
+        for cores in (16, 128, 1000)
+    ]
+    return (
+        f"Projections for 1,000,000 images at {core_s:.3f} core-seconds each, without start-up:\n"
+        + table(("Cores", "Time", "Disk", "Written"), rows)
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--images", type=int, default=20_000, help="of the soak")
+    parser.add_argument("--scaling-images", type=int, default=640, help="of each arm of scaling")
+    parser.add_argument("--folder", type=Path, help="with room for the images, which are removed")
+    parser.add_argument("--json", type=Path, help="also write the results here")
+    parser.add_argument("words", nargs="*", metavar="stage or key=value")
+    arguments = parser.parse_intermixed_args()
+    stages = {"scaling": (scaling, arguments.scaling_images), "soak": (soak, arguments.images)}
+    keys = [word for word in arguments.words if "=" in word]
+    chosen = [word for word in arguments.words if word not in keys] or list(stages)
+    if unknown := set(chosen) - set(stages):
+        parser.error(f"no stage {unknown.pop()}: there are soak and scaling")
+
+    results: dict[str, Any] = {"machine": machine(), "keys": keys}
+    print(json.dumps(results["machine"]), "\n")
+    for name in chosen:
+        measure, images = stages[name]
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            results[name] = measure(images, keys, Path(folder))
+        if arguments.json:
+            write_results(arguments.json, results)
+    basis = results.get("soak") or results["scaling"]
+    print(projections(basis["core_s_an_image"], basis["bytes_an_image"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""`sample`: one sample, made again from its key."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from simreal_gen.assets.library import AssetLibrary, prepare_assets
+from simreal_gen.core.config import load_config
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import writing
+from simreal_gen.core.section import Section
+from simreal_gen.core.storage import Location, local_copy, locate, write_file
+from simreal_gen.datasets.format import CONFIG_NAME, parse_key, sample_key, shard_name
+from simreal_gen.datasets.held import unpack_samples
+from simreal_gen.datasets.manifest import Manifest, read_manifest
+from simreal_gen.datasets.reader import ShardError, read_shard
+from simreal_gen.pipelines.run import describe_set
+from simreal_gen.pipelines.run_config import RunConfig, load_run_config
+from simreal_gen.pipelines.run_kernels import compile_kernels
+from simreal_gen.pipelines.run_progress import Progress
+from simreal_gen.pipelines.run_recipe import require_same_recipe
+from simreal_gen.pipelines.run_samples import SampleMaker
+from simreal_gen.randomizers.compose import SceneDrawer
+
+
+class SampleConfig(Section):
+    key: str = Field(description="Scene and view, as in 000012_000003.")
+    data: str | None = Field(
+        None,
+        description="A set, whose config is used; add objects= and so on for files that have "
+        "moved. Without it, give the keys of `run`.",
+    )
+    out: str | None = Field(None, description="A folder for its files. Default: none are written.")
+
+    @field_validator("key")
+    @classmethod
+    def _in_full(cls, key: str) -> str:
+        if not re.fullmatch(r"[0-9]{1,12}_[0-9]{1,12}", key):
+            raise ValueError("expected a scene's and a view's number, as in 000012_000003")
+        return sample_key(*parse_key(key))
+
+
+@dataclass(frozen=True)
+class SampleResult:
+    key: str
+    members: dict[str, bytes] = field(repr=False)  # as in a shard: "rgb.jpg", "gt.json", ...
+    differing: tuple[str, ...] | None  # members unlike the stored ones; None if none are stored
+    out: Location | None
+
+    def __str__(self) -> str:
+        lines = [f"Made sample {self.key}."]
+        if self.differing:
+            lines.append(
+                f"It differs from the stored one in {', '.join(self.differing)}: that one is "
+                "damaged, or comes from another CPU model, other libraries or a GPU."
+            )
+        elif self.differing is not None:
+            lines.append("It has the bytes of the stored one.")
+        lines.append(f"Its files are in {self.out}." if self.out else "Add out=DIR for its files.")
+        return " ".join(lines)
+
+
+def sample(**keys: Any) -> SampleResult:
+    """Make one sample in this process. Any key works, also one beyond the set's end."""
+    own = load_config(
+        SampleConfig, {k: keys.pop(k) for k in SampleConfig.model_fields if k in keys}
+    )
+    data = None if own.data is None else locate(own.data)
+    manifest = None if data is None else read_manifest(data)
+    config, (scene, view) = _run_config(data, keys), parse_key(own.key)
+    if view >= config.views:
+        raise SimrealError(f"key={own.key}: a scene has the views 0 to {config.views - 1}.")
+    say = Progress().say
+    assets = prepare_assets(config, say)
+    if data and manifest:
+        drawer = SceneDrawer(config, AssetLibrary(assets))
+        fix = "Name the files that it was made from, or use config= in place of data=."
+        require_same_recipe(data, manifest, describe_set(config, assets, drawer), fix)
+    compile_kernels(config, say)
+    maker = SampleMaker(config, assets)
+    try:
+        members = unpack_samples(maker.make(scene, [view])[1])[0].members
+    finally:
+        maker.close()
+    out = None if own.out is None else locate(own.out)
+    if out:
+        _write({out / f"{own.key}.{name}": content for name, content in members.items()})
+    differing = _compare(data, manifest, own.key, members) if data and manifest else None
+    return SampleResult(own.key, members, differing, out)
+
+
+def _run_config(data: Location | None, keys: dict[str, Any]) -> RunConfig:
+    if data is None and not keys:
+        raise SimrealError("data= is missing. Name a set, or give the keys of `run`.")
+    if data is None or "config" in keys:
+        return load_run_config(keys | {"n": 1})
+    with local_copy(data / CONFIG_NAME) as path:
+        return load_run_config(keys | {"config": path})
+
+
+def _write(files: dict[Any, bytes]) -> None:
+    for path, content in files.items():
+        with writing(path):
+            if path.exists() and path.read_bytes() != content:
+                raise SimrealError(f"{path} exists, with other content. Choose another out=.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+    for path, content in files.items():
+        write_file(path, content)
+
+
+def _compare(
+    data: Location, manifest: Manifest, key: str, members: dict[str, bytes]
+) -> tuple[str, ...] | None:
+    scene, view = parse_key(key)
+    name = shard_name((scene * manifest.views + view) // manifest.shard_size)
+    with suppress(ShardError):
+        for stored in (each for each in read_shard(data / name) if each.key == key):
+            theirs = {member: stored.read(member) for member in stored.spans}
+            return tuple(m for m in sorted(members | theirs) if members.get(m) != theirs.get(m))
+    return None

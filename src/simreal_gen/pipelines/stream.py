@@ -1,0 +1,156 @@
+"""`SampleStream`: fresh samples straight from the workers, with no disk between."""
+
+import atexit
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from simreal_gen.assets.library import AssetLibrary, prepare_assets
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.config import load_config
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.section import Count
+from simreal_gen.datasets.held import HeldSample, unpack_samples
+from simreal_gen.datasets.sample_target import TargetKeys, read_item
+from simreal_gen.pipelines.commands import import_with_extras
+from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.pipelines.run_plan import MAX_JOB_VIEWS, Job
+from simreal_gen.pipelines.run_pool import check_backend, started_workers, view_deadline_s
+from simreal_gen.pipelines.run_progress import Progress
+from simreal_gen.pipelines.stream_feed import Feed
+from simreal_gen.randomizers.compose import SceneDrawer
+
+ENDLESS = 10**10
+
+
+class StreamConfig(TargetKeys):
+    n: Count | None = Field(None, ge=1, description="How many images to yield. Default: no end.")
+    start: Count = Field(0, ge=0, le=ENDLESS, description="How many to pass over, as on resuming.")
+    ahead: Count | None = Field(None, ge=1, description="The most images made before their turn.")
+    rank: int = Field(0, ge=0, description="By default, from RANK.")
+    world_size: int = Field(1, ge=1, description="By default, from WORLD_SIZE.")
+
+
+class SampleStream:
+    """An iterator of `(image, target)`, as NumPy arrays under the names that `ShardLoader` uses.
+
+    It takes the keys of `run` and those of `StreamConfig`, and yields what `run` would store, in
+    order. Workers rest when they are `ahead` images ahead. Leaving a `with` block ends them.
+    """
+
+    def __init__(self, **keys: Any) -> None:
+        own = {name: keys.pop(name) for name in StreamConfig.model_fields if name in keys}
+        self._own = stream = _with_rank(own)
+        if "out" in keys:
+            raise SimrealError("out=: a stream writes nothing. Leave it out, or use run.")
+        self._config = config = load_run_config(keys | {"n": 1})
+        for output in ("masks", "depth"):
+            if getattr(stream, output) and output not in config.outputs:
+                raise SimrealError(f"{output}= needs {output} in outputs=.")
+        say = Progress().say
+        check_backend(config, say)
+        assets = prepare_assets(config, say)
+        drawer = SceneDrawer(config, AssetLibrary(assets))
+        self.classes = dict(assets.classes)
+        self.position = stream.start  # the `start` that goes on from here
+        self._samples: deque[HeldSample] = deque()
+        with ExitStack() as stack:
+            images = stream.n or ENDLESS
+            pool = stack.enter_context(started_workers(config, assets, drawer, images, None, say))
+            jobs = _jobs(stream, config.views)
+            self._feed = Feed(pool, jobs, view_deadline_s(config), stream.ahead)
+            stack.callback(self._feed.close)
+            opened = stack.pop_all()
+        self._pid = os.getpid()
+        self._close = weakref.finalize(self, _close, opened, self._feed.thread, self._pid)
+        # Now, so that it comes before Ray's own handler.
+        atexit.register(self._close)
+
+    def samples(self) -> Iterator[HeldSample]:
+        """The samples themselves, with `key`, `members`, `rgb()`, `depth()` and `json(name)`."""
+        return iter(self._next_sample, None)
+
+    def batches(self, batch_size: int = 8) -> Iterator[tuple[list[Any], list[dict[str, Any]]]]:
+        """`(images, targets)` as torch tensors, exactly as `ShardLoader` yields them."""
+        if not isinstance(batch_size, int) or batch_size < 1:
+            raise SimrealError(f"batch_size={batch_size}: expected a whole number from 1.")
+        as_torch = import_with_extras("simreal_gen.datasets.loader").as_torch
+        return map(as_torch, iter(lambda: list(itertools.islice(self, batch_size)), []))
+
+    def __iter__(self) -> "SampleStream":
+        return self
+
+    def __next__(self) -> tuple[Array, dict[str, Any]]:
+        if (sample := self._next_sample()) is None:
+            raise StopIteration
+        number = sample.scene_id * self._config.views + sample.view
+        rgb, target = read_item(
+            sample, self._own, np.random.default_rng([self._config.seed, number])
+        )
+        return rgb, target | {"image_id": np.int64(number)}
+
+    def _next_sample(self) -> HeldSample | None:
+        if not self._samples:
+            if os.getpid() != self._pid:
+                raise SimrealError(
+                    "a stream works only in the process that made it. It has workers of its own, "
+                    "so give a DataLoader num_workers=0."
+                )
+            try:
+                records = self._feed.take()
+            except Exception:
+                self.close()
+                raise
+            if records is None:
+                self.close()
+                return None
+            self._samples += unpack_samples(records)
+        self.position += 1
+        return self._samples.popleft()
+
+    def close(self) -> None:
+        """End the workers, and Ray if the stream started it. Nothing more is yielded."""
+        self._samples.clear()
+        self._close()
+        atexit.unregister(self._close)
+
+    def __enter__(self) -> "SampleStream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _with_rank(keys: dict[str, Any]) -> StreamConfig:
+    """Under torchrun, each rank would otherwise get the same samples."""
+    names = () if keys.get("world_size") == 1 else ("rank", "world_size")
+    found = {name: os.environ[name.upper()] for name in names if name.upper() in os.environ}
+    config = load_config(StreamConfig, found, keys)
+    if config.rank >= config.world_size:
+        raise SimrealError(f"rank={config.rank} needs a world_size above it.")
+    return config
+
+
+def _jobs(config: StreamConfig, views: int) -> Iterator[Job]:
+    """Ranks take the scenes in turn."""
+    first, stop = config.start, config.start + (config.n or ENDLESS)
+    while first < stop:
+        turn, view = divmod(first, views)
+        count = min(views - view, stop - first, MAX_JOB_VIEWS, config.ahead or MAX_JOB_VIEWS)
+        yield Job(0, first, turn * config.world_size + config.rank, range(view, view + count))
+        first += count
+
+
+def _close(stack: ExitStack, feeder: threading.Thread, owner_pid: int) -> None:
+    if threading.current_thread() is feeder:  # The garbage collector may run on any thread.
+        threading.Thread(target=stack.close).start()
+    elif os.getpid() == owner_pid:
+        stack.close()
