@@ -288,7 +288,8 @@ class ClusterPool(RayPool):
         if not self._is_waiting:
             self._is_waiting = True
             patience = format_duration(self._wait_s)
-            self._say(f"The cluster has no room for a worker. Waiting for up to {patience}.")
+            cause = "Other jobs may hold its CPUs" if self._members else "It has no node for one"
+            self._say(f"The cluster gives no worker. {cause}. Waiting for up to {patience}.")
 
     def _refused(self, slot: Slot, call: Call, error: SimrealError) -> Outcome:
         """What is wrong with one node, as its back end or its own disk, need not stop the run."""
