@@ -9,6 +9,8 @@ from simreal_gen.core.arrays import Array
 
 _FIRST_VERTICES = 12
 _REST_POSES = 64
+# Nearly every vertex of a dense, round scan is a corner, and later steps take corners x planes.
+_TOO_MANY_CORNERS, _KEPT_CORNERS = 50_000, 4000
 
 
 def hull_points(points: Array, least_thickness: float) -> Array:
@@ -19,7 +21,10 @@ def hull_points(points: Array, least_thickness: float) -> Array:
         missing = least_thickness - np.ptp(points @ axis)
         if missing > 0:
             points = np.vstack([points + axis * missing / 2, points - axis * missing / 2])
-    return points[convex_hull(points).vertices]
+    corners = points[convex_hull(points).vertices]
+    if len(corners) > _TOO_MANY_CORNERS:
+        return corners[ConvexHull(corners, qhull_options=f"Qt Q12 Q9 TA{_KEPT_CORNERS}").vertices]
+    return corners
 
 
 def convex_hull(points: Array) -> ConvexHull:

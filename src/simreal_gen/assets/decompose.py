@@ -32,7 +32,7 @@ def convex_pieces(vertices: Array, faces: Array, name: str) -> list[Array]:
     hull_volume = convex_hull(whole).volume
     if _is_nearly_convex(vertices[faces], whole, hull_volume):
         return [whole]
-    surface = np.vstack([vertices, _sample_surface(vertices[faces])])
+    surface = np.vstack([vertices, sample_surface(vertices[faces])])
     # CoACD measures hollows against a part's length, which would leave slender ones whole.
     threshold = float(np.clip(0.7 * math.sqrt(hull_volume) - 0.06, 0.06, 0.18))
     pieces = _merge(_fit(_run_coacd(vertices, faces, threshold, name), surface), hull_volume)
@@ -57,7 +57,7 @@ def _closed_volume(triangles: Array) -> float:
     return float(abs((areas * triangles[:, 0]).sum()) / 6)
 
 
-def _sample_surface(triangles: Array) -> Array:
+def sample_surface(triangles: Array) -> Array:
     """Points on the faces, as CAD's long triangles have no vertex where they are cut."""
     rng = np.random.default_rng(0)
     sides = triangles[:, 1:] - triangles[:, :1]

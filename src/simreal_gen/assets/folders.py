@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from simreal_gen.assets.formats.step import STEP_SUFFIXES
 from simreal_gen.assets.meshes import FORMAT_NAMES, SUFFIXES
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import is_generated_set, is_litter
 
 MAX_DEPTH = 8
 MAX_ENTRIES = 200_000
-_UNSUPPORTED = {".step", ".stp", ".iges", ".igs", ".sldprt", ".sldasm", ".ipt", ".iam", ".f3d"}
+_UNSUPPORTED = {".stpz", ".iges", ".igs", ".sldprt", ".sldasm", ".ipt", ".iam", ".f3d"}
 _UNSUPPORTED |= {".catpart", ".prt", ".x_t", ".jt", ".fcstd", ".3mf", ".3dm", ".3ds", ".off"}
 _UNSUPPORTED |= {".fbx", ".dae", ".blend", ".usd", ".usda", ".usdc", ".usdz", ".wrl"}
 # Scanners and model libraries call every file by one of these, and name the folder instead.
@@ -26,10 +27,16 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
         raise SimrealError(f"{key}={source}: no such file or folder. Check the path.")
     root, files = (path, list(_walk(path, key))) if path.is_dir() else (path.parent, [path])
     versions: dict[tuple[Path, str], list[Path]] = {}
+    meshed: dict[str, Path] = {}  # the folder of a stem's first ready mesh
     for file in sorted(files, key=_preference):
         if file.suffix.lower() in SUFFIXES or file.suffix.lower() in _UNSUPPORTED:
             stem = "" if file.stem.lower() in _GENERIC_STEMS else file.stem.casefold()
-            versions.setdefault((file.parent, stem), []).append(file)
+            folder = file.parent
+            if file.suffix.lower() not in STEP_SUFFIXES:
+                meshed.setdefault(stem, folder)
+            elif stem and (folder, stem) not in versions:
+                folder = meshed.get(stem, folder)  # as with STEP/lid.step beside STL/lid.stl
+            versions.setdefault((folder, stem), []).append(file)
 
     chosen = [best for best, *_ in versions.values() if best.suffix.lower() in SUFFIXES]
     unread = [best for best, *_ in versions.values() if best.suffix.lower() not in SUFFIXES]
@@ -74,10 +81,11 @@ def _walk(root: Path, key: str) -> Iterator[Path]:
                 pending.append((child, depth + 1))
 
 
-def _preference(file: Path) -> tuple[bool, int, int, str]:
+def _preference(file: Path) -> tuple[bool, bool, int, int, str]:
     suffix, stem = file.suffix.lower(), file.stem.lower()
     return (
         suffix not in SUFFIXES,
+        suffix in STEP_SUFFIXES,
         _GENERIC_STEMS.index(stem) if stem in _GENERIC_STEMS else 0,
         SUFFIXES.index(suffix) if suffix in SUFFIXES else 0,
         str(file),

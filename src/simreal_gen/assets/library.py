@@ -1,16 +1,19 @@
 """All that scenes are made from: prepared once on the driver, and loaded lazily by workers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import overload
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from simreal_gen.assets.builtin.catalog import builtin_parts, builtin_shapes
-from simreal_gen.assets.classes import assign_ids, bop_number
+from simreal_gen.assets.classes import assign_ids, bop_number, earlier_classes
+from simreal_gen.assets.entries import MAX_FIXTURES, FixtureEntry
+from simreal_gen.assets.fixtures import Fixture, FixtureFile
+from simreal_gen.assets.listed import open_fixtures, open_listed
 from simreal_gen.assets.looks import LookIndex, LookLibrary, prepare_looks
-from simreal_gen.assets.objects import PartFile, open_distractors, open_objects
+from simreal_gen.assets.objects import PartFile, Problems, open_distractors
 from simreal_gen.assets.part import Part
 from simreal_gen.assets.store import content_key
 from simreal_gen.assets.units import Unit
@@ -25,12 +28,12 @@ class AssetConfig(Section):
 
     objects: str | None = Field(
         None,
-        description="The parts to label: a PLY, OBJ, STL, GLB or glTF file, or a folder of them. "
-        "Default: built-in industrial parts.",
+        description="The parts to label: a STEP, STL, PLY, OBJ, GLB or glTF file, a folder of "
+        "them, or an objects file in YAML. Default: built-in industrial parts.",
     )
     unit: Unit | None = Field(
         None,
-        description="The unit of `objects`: mm, cm, m or in. glTF is always in metres. "
+        description="The unit of `objects`: mm, cm, m or in. STEP and glTF have their own. "
         "Default: guessed if only one unit is plausible.",
     )
     classes: str | None = Field(
@@ -42,10 +45,21 @@ class AssetConfig(Section):
     distractors_unit: Unit | None = Field(
         None, description="The unit of `distractors`. Default: guessed from their sizes."
     )
+    fixtures: tuple[FixtureEntry, ...] | None = Field(
+        None,
+        max_length=MAX_FIXTURES,
+        description="Unlabelled meshes or boxes at fixed poses, which collide and occlude, as in "
+        "[{box_m: [0.02, 0.4, 0.1], position_m: [0.2, 0, 0.05]}].",
+    )
     textures: str | None = Field(
         None, description="A folder of PBR texture sets or plain photos, for surfaces."
     )
     hdris: str | None = Field(None, description="An environment map, or a folder of them.")
+
+    @field_validator("fixtures")
+    @classmethod
+    def _absolute(cls, entries: tuple[FixtureEntry, ...] | None) -> tuple[FixtureEntry, ...] | None:
+        return tuple(entry.absolute() for entry in entries) if entries else None
 
 
 @dataclass(frozen=True)
@@ -57,24 +71,33 @@ class AssetIndex:
     distractors: tuple[PartFile, ...]
     looks: LookIndex
     hashes: dict[str, str]  # by role and name, so they stay when the files move
+    fixtures: tuple[FixtureFile, ...] = ()
+    reserved: dict[int, str] = field(default_factory=dict)  # earlier classes that this set lacks
+
+    @property
+    def part_files(self) -> list[PartFile]:
+        """All of the user's meshes that a worker may load."""
+        meshed = [fixture.part for fixture in self.fixtures if fixture.part]
+        return [*(self.objects or {}).values(), *self.distractors, *meshed]
 
 
 def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetIndex:
     """Check every asset and fill the cache. Notes and warnings go to `report`."""
-    objects = None
+    objects, stated_ids = None, None
+    fixtures = open_fixtures(config.fixtures or (), None, config.unit, report, Problems())
     if config.objects is None:
-        if config.unit is not None:
+        if config.unit is not None and not fixtures:
             report("Warning: unit= is set but objects= is not, so the built-in parts are used.")
         hashes = {
             part.name: content_key(part.mesh.key, part.symmetries) for part in builtin_parts()
         }
     else:
-        objects = {part.name: part for part in open_objects(config.objects, config.unit, report)}
-        _warn_of_twins(objects, report)
-        hashes = {
-            name: content_key(p.file.key, p.unit, p.symmetries) for name, p in objects.items()
-        }
-    ids = assign_ids(list(hashes), config.classes, report)
+        listed = open_listed(config.objects, config.unit, report, Problems())
+        objects, stated_ids = {part.name: part for part in listed.parts}, listed.ids
+        fixtures += listed.fixtures
+        warn_of_twins(listed.parts, report)
+        hashes = {name: part.hash for name, part in objects.items()}
+    ids = assign_ids(list(hashes), config.classes, report, stated_ids)
     hashes = {f"objects/{name}": content_key(value, ids[name]) for name, value in hashes.items()}
 
     distractors = []
@@ -84,18 +107,25 @@ def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetI
     hashes |= {
         f"distractors/{part.name}": content_key(part.file.key, part.unit) for part in distractors
     }
+    hashes |= {f"fixtures/{n}/{each.name}": each.hash for n, each in enumerate(fixtures, 1)}
     hashes["shapes"] = content_key([shape.mesh.key for shape in builtin_shapes()])
     looks = prepare_looks(config.textures, config.hdris, report)
     classes = dict(sorted((obj_id, name) for name, obj_id in ids.items()))
-    return AssetIndex(classes, objects, tuple(distractors), looks, hashes | looks.hashes)
+    earlier = earlier_classes(config.classes)
+    reserved = dict(sorted((obj_id, name) for name, obj_id in earlier.items() if name not in ids))
+    hashes |= looks.hashes
+    return AssetIndex(
+        classes, objects, tuple(distractors), looks, hashes, tuple(fixtures), reserved
+    )
 
 
-def _warn_of_twins(objects: dict[str, PartFile], report: Callable[[str], None]) -> None:
+def warn_of_twins(parts: Sequence[PartFile], report: Callable[[str], None]) -> None:
     """A backup folder, or BOP's models_eval beside models, gives one part two classes."""
     first_names: dict[object, str] = {}
     twins = []
-    for name, part in objects.items():
-        marks = filter(None, (part.file.key, bop_number(part.file.path.stem)))
+    for part in parts:
+        name, shapes = part.name, filter(None, (part.file.key, bop_number(part.file.path.stem)))
+        marks = [(shape, part.traits.paint, part.scale) for shape in shapes]
         if earlier := {first_names.setdefault(mark, name) for mark in marks} - {name}:
             twins.append(f"{min(earlier)} and {name}")
     if twins:
@@ -136,6 +166,10 @@ class AssetLibrary:
     def distractors(self) -> Sequence[Part]:
         """The user's clutter, at true size."""
         return _LazyParts([(file, 0) for file in self.index.distractors])
+
+    @cached_property
+    def fixtures(self) -> Sequence[Fixture]:
+        return [fixture.load() for fixture in self.index.fixtures]
 
     @cached_property
     def shapes(self) -> Sequence[Part]:

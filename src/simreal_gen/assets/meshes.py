@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from simreal_gen.assets.formats.companions import Companions, find_companions
+from simreal_gen.assets.formats.limits import MAX_FILE_BYTES, check_triangles
+from simreal_gen.assets.formats.step import STEP_SUFFIXES, converter_version, states_unit
 from simreal_gen.assets.normals import label_rows
 from simreal_gen.assets.prepared import prepare, to_mesh
 from simreal_gen.assets.store import Arrays, cached_arrays, content_key, file_hash, read_cached
-from simreal_gen.assets.units import METRES_PER_UNIT, ask_for_unit, check_size, guess_unit
+from simreal_gen.assets.units import METRES_PER_UNIT, ask_for_unit, check_size, guess_unit, is_gltf
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
@@ -18,11 +20,11 @@ from simreal_gen.scene.mesh import Mesh
 
 # Raise it with any change to the arrays that a file gives.
 PREPARATION_VERSION = 2
-MAX_TRIANGLES = 2_000_000
-MAX_FILE_BYTES = 512 * 2**20
-# Richest first: that one is taken where a part comes in several formats.
-SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl")
-FORMAT_NAMES = "PLY, OBJ, STL, GLB or glTF"
+# Where a part comes in several formats, the first of these is taken: the richest ready mesh.
+SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl", *STEP_SUFFIXES)
+FORMAT_NAMES = "STEP, STL, PLY, OBJ, GLB or glTF"
+# In diameters. Further from its origin, a part's 32-bit coordinates spoil its shape and shading.
+FAR_ORIGIN = 2000
 # The 8-bit greys that Blender and trimesh write for a mesh that nobody has painted.
 _PLACEHOLDER_GREYS = (102, 163, 204, 231)
 
@@ -37,8 +39,10 @@ class MeshFile:
     diameter: float
     own_unit: str | None  # where the format has one
     warnings: tuple[str, ...]
+    triangles: int
+    new_origin: tuple[float, ...] | None  # the middle of the box, if the file's is too far away
 
-    def load(self, unit: str) -> Mesh:
+    def load(self, unit: str, scale: float = 1.0) -> Mesh:
         """The mesh in metres. A machine whose cache lacks it prepares the file again."""
         arrays = read_cached("meshes", self.key)
         if arrays is None:
@@ -47,7 +51,13 @@ class MeshFile:
                 raise SimrealError(
                     f"{self.path}: has changed since the run began. Restore it or start a new run."
                 )
-        return to_mesh(arrays, self.key, METRES_PER_UNIT[unit])
+        key = self.key
+        if self.new_origin is not None:
+            key, arrays = (
+                f"{key}/moved",
+                arrays | {"vertices": arrays["vertices"] - self.new_origin},
+            )
+        return to_mesh(arrays, key, METRES_PER_UNIT[unit] * scale)
 
 
 def open_mesh(path: str | Path) -> MeshFile:
@@ -69,17 +79,29 @@ def _open(path: Path) -> tuple[MeshFile, Arrays]:
     suffix = path.suffix.lower()
     data, companions = _read(path)
     others = [(name, found and file_hash(found)) for name, found in companions.files.items()]
+    is_step = suffix in STEP_SUFFIXES
+    others += [("cascadio", converter_version(path))] if is_step else []
     key = content_key(PREPARATION_VERSION, suffix, hashlib.sha256(data).hexdigest(), others)
-    arrays = cached_arrays("meshes", key, lambda: _prepare(path, data, companions))
+    try:
+        arrays = cached_arrays("meshes", key, lambda: _prepare(path, data, companions))
+    except MemoryError:
+        raise SimrealError(
+            f"{path}: there is not enough memory to prepare it. "
+            "Export it with a coarser tolerance, or decimate it."
+        ) from None
+    low, high = arrays["vertices"].min(axis=0), arrays["vertices"].max(axis=0)
+    middle, diameter = (low + high) / 2, float(arrays["diameter"])
     missing = [name for name, found in companions.files.items() if found is None]
     notes = [f"{name} is missing, so its colours are left out" for name in missing]
     file = MeshFile(
         path,
         key,
-        size=tuple(np.ptp(arrays["vertices"], axis=0).tolist()),
-        diameter=float(arrays["diameter"]),
-        own_unit="m" if suffix in (".glb", ".gltf") else None,
+        size=tuple((high - low).tolist()),
+        diameter=diameter,
+        own_unit="m" if is_gltf(path) or (is_step and states_unit(data)) else None,
         warnings=tuple(f"{path}: {note}." for note in [*notes, *arrays["warnings"]]),
+        triangles=len(arrays["faces"]),
+        new_origin=tuple(middle.tolist()) if np.abs(middle).max() > FAR_ORIGIN * diameter else None,
     )
     return file, arrays
 
@@ -146,11 +168,7 @@ def _check_count(path: Path, triangles: int) -> None:
         raise SimrealError(
             f"{path}: has no triangles with any area. Export it as a surface, not as points."
         )
-    if triangles > MAX_TRIANGLES:
-        raise SimrealError(
-            f"{path}: has {triangles:,} triangles; the limit is {MAX_TRIANGLES:,}. "
-            "Export it with a coarser tolerance, or decimate it."
-        )
+    check_triangles(path, triangles)
 
 
 def _unpainted(colors: Array | None) -> bool:

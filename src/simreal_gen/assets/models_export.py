@@ -37,7 +37,8 @@ def _info(part: Part) -> dict[str, Any]:
     lengths = {"diameter": part.diameter_m * 1000}
     lengths |= {f"min_{axis}": value for axis, value in zip("xyz", low, strict=True)}
     lengths |= {f"size_{axis}": value for axis, value in zip("xyz", high - low, strict=True)}
-    return {name: round(float(value), 4) for name, value in lengths.items()} | part.symmetries
+    moved = {} if part.origin_mm is None else {"origin_in_file": list(part.origin_mm)}
+    return {name: round(float(v), 4) for name, v in lengths.items()} | part.symmetries | moved
 
 
 def _ply(mesh: Mesh, texture_name: str) -> bytes:

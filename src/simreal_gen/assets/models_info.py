@@ -1,6 +1,8 @@
 """What a BOP models_info.json beside users' meshes says about them."""
 
 import math
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 
 from simreal_gen.assets.classes import bop_number
 from simreal_gen.assets.units import METRES_PER_UNIT
+from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import read_json
 
@@ -46,27 +49,59 @@ class ModelInfo:
         return self.diameter is not None and math.isclose(diameter, self.diameter, rel_tol=0.05)
 
 
-def read_model_infos(files: dict[str, Path], root: Path) -> dict[str, ModelInfo]:
+def moved_symmetries(symmetries: dict[str, Any], origin_mm: Array) -> dict[str, Any]:
+    """The same symmetries in a frame whose origin lies at that point."""
+    if not origin_mm.any():
+        return symmetries
+    matrices = np.array(symmetries.get("symmetries_discrete", [])).reshape(-1, 4, 4)
+    matrices[:, :3, 3] += matrices[:, :3, :3] @ origin_mm - origin_mm
+    axes = symmetries.get("symmetries_continuous", [])
+    moved = {
+        "symmetries_discrete": matrices.reshape(-1, 16).tolist(),
+        "symmetries_continuous": [a | {"offset": (a["offset"] - origin_mm).tolist()} for a in axes],
+    }
+    return {kind: moved[kind] for kind in symmetries}
+
+
+def read_model_infos(
+    files: dict[str, Path], root: Path, report: Callable[[str], None] | None = None
+) -> dict[str, ModelInfo]:
     """Each part's entry, under its name or BOP number, beside its file or else in `root`."""
     tables: dict[Path, dict[str, Any]] = {}
+    used: dict[Path, set[str]] = {}
     infos = {}
     for name, file in files.items():
         infos[name] = ModelInfo()
-        for path in (root / FILE_NAME, file.parent / FILE_NAME):
+        # An objects file may give a part another name than its file's.
+        names = {name} if root.is_dir() else {name, file.stem}
+        labels = names | {str(bop_number(each) or each) for each in names}
+        for path in (Path(os.path.abspath(root)) / FILE_NAME, file.parent / FILE_NAME):
             if path not in tables:
-                tables[path] = _read_table(path)
-            for label in {name, str(bop_number(name) or name)} & tables[path].keys():
+                tables[path], used[path] = _read_table(path), set()
+            for label in sorted(labels & tables[path].keys()):
                 infos[name] = _parse(tables[path][label], f'{path}: the entry "{label}"')
+                used[path].add(_plain(label))
+    for path, table in tables.items():
+        unused = [label for label in dict.fromkeys(map(_plain, table)) if label not in used[path]]
+        # Whoever picks some files of a folder means to leave the others out.
+        if report and unused and (root.is_dir() or not used[path]):
+            shown = ", ".join(f'"{label}"' for label in unused[:5]) + ", ..." * (len(unused) > 5)
+            report(
+                f"Warning: {path}: no part has the name or number {shown}, so what it says of "
+                "them is not used. Spell each as its file's name, without the suffix."
+            )
     return infos
+
+
+def _plain(label: str) -> str:
+    return label.lstrip("0") if label.isdigit() else label
 
 
 def _read_table(path: Path) -> dict[str, Any]:
     table = read_json(path) if path.is_file() else {}
     if not isinstance(table, dict):
         raise SimrealError(f'{path}: expected {{"1": {{...}}, ...}}, an entry for each model.')
-    return {
-        label.lstrip("0") if label.isdigit() else label: v for label, v in table.items()
-    } | table
+    return {_plain(label): entry for label, entry in table.items()} | table
 
 
 def _parse(entry: Any, where: str) -> ModelInfo:

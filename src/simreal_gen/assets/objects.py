@@ -1,22 +1,33 @@
-"""Turn a file or folder of meshes into parts with names, units and symmetries."""
+"""Turn mesh files into parts with names, units and symmetries."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from simreal_gen.assets.entries import ObjectEntry
 from simreal_gen.assets.folders import find_meshes
+from simreal_gen.assets.formats.companions import follow
+from simreal_gen.assets.formats.step import STEP_SUFFIXES
 from simreal_gen.assets.meshes import MeshFile, open_mesh
-from simreal_gen.assets.models_info import ModelInfo, read_model_infos
-from simreal_gen.assets.part import Part
+from simreal_gen.assets.models_info import ModelInfo, moved_symmetries, read_model_infos
+from simreal_gen.assets.part import Part, Traits
+from simreal_gen.assets.store import content_key
+from simreal_gen.assets.symmetries import declared_symmetries
 from simreal_gen.assets.units import (
     CLUTTER_RANGE_M,
     METRES_PER_UNIT,
     PART_RANGE_M,
     ask_for_unit,
     check_size,
+    is_gltf,
     plausible_units,
 )
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
 
 _SUSPICIOUS_M = 2.0
 _MANY_FILES = 10
@@ -32,71 +43,193 @@ class PartFile:
     file: MeshFile
     unit: str
     symmetries: dict[str, Any]
+    scale: float = 1.0
+    traits: Traits = field(default_factory=Traits)
+
+    @property
+    def metres_per_unit(self) -> float:
+        return METRES_PER_UNIT[self.unit] * self.scale
 
     @property
     def diameter_m(self) -> float:
-        return round(self.file.diameter * METRES_PER_UNIT[self.unit], 6)
+        return round(self.file.diameter * self.metres_per_unit, 6)
+
+    @property
+    def origin_mm(self) -> tuple[float, ...] | None:
+        """Where the model's origin lies in the file, if it is not the file's own."""
+        moved = self.file.new_origin
+        return moved and tuple(round(x * self.metres_per_unit * 1000, 4) for x in moved)
+
+    @property
+    def hash(self) -> str:
+        """Of all that changes a sample. What is as usual adds nothing, so older sets go on."""
+        more = self.scale, self.traits, self.origin_mm
+        unusual = [] if more == (1.0, Traits(), None) else [more]
+        return content_key(self.file.key, self.unit, self.symmetries, *unusual)
 
     def load(self, obj_id: int) -> Part:
-        return Part(self.name, obj_id, self.file.load(self.unit), self.diameter_m, self.symmetries)
-
-
-def open_objects(source: str, unit: str | None, report: Report) -> list[PartFile]:
-    """The parts to label, in the order of their names."""
-    return _open(source, _Role("objects", "unit", PART_RANGE_M), unit, report)
-
-
-def open_distractors(
-    source: str, unit: str | None, objects_unit: str | None, report: Report
-) -> list[PartFile]:
-    """Clutter. It often comes from elsewhere, so the objects' unit only settles a tie."""
-    role = _Role("distractors", "distractors_unit", CLUTTER_RANGE_M, objects_unit)
-    return _open(source, role, unit, report)
+        mesh = self.file.load(self.unit, self.scale)
+        return Part(
+            self.name, obj_id, mesh, self.diameter_m, self.symmetries, self.traits, self.origin_mm
+        )
 
 
 @dataclass(frozen=True)
-class _Role:
+class Wanted:
+    """A mesh file to open, and what its user has stated of it."""
+
+    path: Path
+    entry: ObjectEntry = field(default_factory=lambda: ObjectEntry(file="."))
+    where: str = ""  # the entry's place in its objects file, for messages
+
+
+@dataclass
+class Problems:
+    """Collects errors, so that one bad file does not hide the others. A run raises them."""
+
+    collects: bool = False
+    messages: dict[str, str] = field(default_factory=dict)  # by the name of the part
+    unsized: dict[str, MeshFile] = field(default_factory=dict)  # read, but of no sound size
+
+    @contextmanager
+    def of(self, *names: str) -> Iterator[None]:
+        try:
+            yield
+        except SimrealError as error:
+            if not self.collects:
+                raise
+            self.messages |= dict.fromkeys(names, str(error))
+
+
+@dataclass(frozen=True)
+class Role:
+    """What meshes are opened as: the keys that messages name, and how big such things are."""
+
     key: str
     unit_key: str
     range_m: tuple[float, float]
     likely_unit: str | None = None
 
 
-def _open(source: str, role: _Role, unit: str | None, report: Report) -> list[PartFile]:
-    paths = find_meshes(source, role.key, report)
-    infos = read_model_infos(paths, Path(source).expanduser())
-    if len(paths) > _MANY_FILES:
-        report(f"{role.key}: reading {len(paths)} meshes.")
-    files = {name: open_mesh(path) for name, path in paths.items()}
-    unitless = {name: file for name, file in files.items() if file.own_unit is None}
-    if unit not in (None, "m") and len(unitless) < len(files):
-        report(
-            f"{role.key}: glTF files are in metres, so {role.unit_key}={unit} leaves them alone."
-        )
+OBJECTS = Role("objects", "unit", PART_RANGE_M)
+
+
+def open_objects(
+    source: str, unit: str | None, report: Report, problems: Problems | None = None
+) -> list[PartFile]:
+    """The parts of a mesh file or a folder, in the order of their names."""
+    return _open_source(source, OBJECTS, unit, report, problems or Problems())
+
+
+def open_distractors(
+    source: str, unit: str | None, objects_unit: str | None, report: Report
+) -> list[PartFile]:
+    """Clutter. It often comes from elsewhere, so the objects' unit only settles a tie."""
+    role = Role("distractors", "distractors_unit", CLUTTER_RANGE_M, objects_unit)
+    return _open_source(source, role, unit, report, Problems())
+
+
+def _open_source(
+    source: str, role: Role, unit: str | None, report: Report, problems: Problems
+) -> list[PartFile]:
+    wanted = {name: Wanted(path) for name, path in find_meshes(source, role.key, report).items()}
+    return open_parts(wanted, Path(source).expanduser(), role, unit, report, problems)
+
+
+def open_parts(
+    wanted: dict[str, Wanted],
+    root: Path,
+    role: Role,
+    unit: str | None,
+    report: Report,
+    problems: Problems,
+) -> list[PartFile]:
+    """`unit` is for files that have none, by format or by entry. `root` is what the user named."""
+    infos = dict.fromkeys(wanted, ModelInfo())
+    with problems.of("models_info.json"):
+        paths = {name: each.path for name, each in wanted.items()}
+        infos = read_model_infos(paths, root, report if role is OBJECTS else None)
+    if len(wanted) > _MANY_FILES:
+        report(f"{role.key}: reading {len(wanted)} meshes.")
+    files = {}
+    for name, each in wanted.items():
+        with problems.of(name):
+            files[name] = open_mesh(each.path)
+            for warning in files[name].warnings:
+                report(f"Warning: {warning}")
+    if unit not in (None, "m") and any(file.own_unit for file in files.values()):
+        report(f"{role.key}: glTF and STEP have their own units, so {unit} is not used for them.")
+    unitless = {n: f for n, f in files.items() if not (f.own_unit or wanted[n].entry.unit)}
     if unit is None and unitless:
-        unit = _infer_unit(unitless, infos, role, report)
+        with problems.of(*unitless):
+            scaled = {name: _scaled(f, wanted[name].entry.scale) for name, f in unitless.items()}
+            unit = _infer_unit(scaled, infos, role, report)
 
     parts = []
     for name, file in files.items():
-        its_unit = file.own_unit or str(unit)
-        check_size(file.path, file.diameter, its_unit, None if file.own_unit else role.unit_key)
-        parts.append(
-            PartFile(name, file, its_unit, infos[name].symmetries(file.diameter, its_unit))
-        )
-        for warning in file.warnings:
-            report(f"Warning: {warning}")
-    largest = max(parts, key=lambda part: part.diameter_m)
-    if largest.diameter_m > _SUSPICIOUS_M:
+        if its_unit := file.own_unit or wanted[name].entry.unit or unit:
+            with problems.of(name):
+                part = _sized(name, file, its_unit, wanted[name], role, report)
+                parts.append(_with_symmetries(part, wanted[name], infos[name], report))
+    problems.unsized |= {name: file for name, file in files.items() if name in problems.messages}
+    largest = max(parts, key=lambda part: part.diameter_m, default=None)
+    if largest and largest.diameter_m > max(_SUSPICIOUS_M, role.range_m[1]):
         report(
             f"Warning: {largest.file.path} is {largest.diameter_m:.1f} m across. Check the unit."
         )
     return parts
 
 
+def _scaled(file: MeshFile, scale: float) -> MeshFile:
+    return replace(file, diameter=file.diameter * scale, size=tuple(x * scale for x in file.size))
+
+
+def _sized(
+    name: str, file: MeshFile, unit: str, wanted: Wanted, role: Role, report: Report
+) -> PartFile:
+    entry = wanted.entry
+    if entry.unit not in (None, unit) and is_gltf(file.path):
+        report(
+            f"Warning: {wanted.where}: glTF is in metres, so `unit: {entry.unit}` is not used. "
+            f"If its numbers are in {entry.unit}, write `scale: {METRES_PER_UNIT[entry.unit]}`."
+        )
+    check_size(
+        file.path, file.diameter * entry.scale, unit, None if file.own_unit else role.unit_key
+    )
+    up = entry.up and tuple(_in_model(file, entry.up).tolist())
+    traits = Traits(entry.weight, entry.mass_kg, up, entry.paint(wanted.where))
+    part = PartFile(name, file, unit, {}, entry.scale, traits)
+    if part.origin_mm is not None and role is OBJECTS:
+        report(
+            f"Warning: {file.path} lies {np.linalg.norm(part.origin_mm) / 1000:,.0f} m from its "
+            "origin, so poses refer to its middle, which models_info.json gives as origin_in_file."
+        )
+    return part
+
+
+def _with_symmetries(part: PartFile, wanted: Wanted, info: ModelInfo, report: Report) -> PartFile:
+    entry, origin_mm = wanted.entry, np.array(part.origin_mm or (0, 0, 0))
+    if not entry.symmetries:
+        found = {} if entry.symmetries == () else info.symmetries(part.file.diameter, part.unit)
+        return replace(part, symmetries=moved_symmetries(found, origin_mm))
+    turns = [(_in_model(part.file, each.axis), each.turns) for each in entry.symmetries]
+    point = entry.symmetry_point_mm
+    point_mm = None if point is None else _in_model(part.file, point) - origin_mm
+    found = declared_symmetries(part.load(0).mesh, turns, point_mm, wanted.where, report)
+    return replace(part, symmetries=found)
+
+
+def _in_model(file: MeshFile, vector: tuple[float, float, float]) -> Array:
+    """From the file's own axes, which in glTF are Y up."""
+    x, y, z = vector
+    return np.array((x, -z, y) if is_gltf(file.path) else vector) + 0.0
+
+
 def _infer_unit(
-    files: dict[str, MeshFile], infos: dict[str, ModelInfo], role: _Role, report: Report
+    files: dict[str, MeshFile], infos: dict[str, ModelInfo], role: Role, report: Report
 ) -> str:
     by_size = sorted(files.values(), key=lambda file: file.diameter)
+    typical = by_size[len(by_size) // 2]
     stated = {infos[name].unit_of(file.diameter) for name, file in files.items()}
     plausible = plausible_units([file.diameter for file in by_size], role.range_m)
     if len(stated) == 1 and (unit := stated.pop()):
@@ -105,10 +238,23 @@ def _infer_unit(
         unit, reason = plausible[0], "the only unit that gives likely sizes"
     elif role.likely_unit and role.likely_unit in plausible:
         unit, reason = role.likely_unit, "like the objects"
+    elif unit := _unit_by_step_twin(typical):
+        reason = f"as the STEP file beside {typical.path.name} implies"
     else:
-        typical = by_size[len(by_size) // 2]
         raise ask_for_unit(typical.path, typical.size, role.unit_key)
     low, high = (by_size[end].diameter * METRES_PER_UNIT[unit] * 1000 for end in (0, -1))
     sizes = f"{low:.0f} mm" if len(files) == 1 else f"{low:.0f} to {high:.0f} mm"
     report(f"{role.key}: read in {unit}, {reason} ({sizes} across). {role.unit_key}= overrides it.")
     return unit
+
+
+def _unit_by_step_twin(file: MeshFile) -> str | None:
+    """The unit under which a mesh is as large as the STEP file of the same name."""
+    twins = (follow(file.path.parent, file.path.stem + suffix) for suffix in STEP_SUFFIXES)
+    try:
+        twin = next((open_mesh(path) for path in twins if path), None)
+    except SimrealError:
+        return None
+    if twin is None or twin.own_unit is None:
+        return None
+    return ModelInfo(twin.diameter * 1000).unit_of(file.diameter)

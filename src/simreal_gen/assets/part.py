@@ -3,12 +3,32 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from simreal_gen.core.arrays import Rgb
 from simreal_gen.scene.mesh import Mesh
+
+
+@dataclass(frozen=True)
+class Paint:
+    """The look that a user states for a class or a fixture."""
+
+    material: str | None = None  # a name or a `choice(...)` of names, as typed
+    color: Rgb | None = None  # linear
+    origin: str = field(default="", compare=False, repr=False)  # where, for messages
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What an objects file says of a class, beyond its shape."""
+
+    weight: float = 1.0  # how often it appears, relative to the other classes
+    mass_kg: float | None = None
+    up: tuple[float, ...] | None = None  # a unit vector in the model's frame
+    paint: Paint | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A class to detect, or a distractor. The mesh keeps its file's origin and axes."""
+    """A class to detect, or a distractor. The mesh keeps its file's axes, and a near origin."""
 
     name: str
     obj_id: int  # from 1; 0 for distractors
@@ -16,3 +36,6 @@ class Part:
     diameter_m: float  # the largest distance between two vertices
     # BOP's `symmetries_discrete` and `symmetries_continuous`, in the exported model's frame (mm).
     symmetries: dict[str, Any] = field(default_factory=dict)
+    traits: Traits = Traits()
+    # Where the mesh's origin lies in its file's frame, if the file's own was too far away.
+    origin_mm: tuple[float, ...] | None = None

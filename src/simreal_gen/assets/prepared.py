@@ -1,7 +1,7 @@
 """A mesh as the cache holds it: plain arrays in its source's own unit."""
 
 import numpy as np
-from scipy.spatial import ConvexHull, QhullError
+from scipy.spatial import ConvexHull, KDTree, QhullError
 from scipy.spatial.distance import cdist
 
 from simreal_gen.assets.normals import shade
@@ -53,6 +53,8 @@ def diameter(vertices: Array) -> float:
     reach = np.linalg.norm(points, axis=1)
     known = np.linalg.norm(points - points[reach.argmax()], axis=1).max()
     points = np.unique(points[reach >= (known - reach.max()) * (1 - 1e-9)], axis=0)
+    if len(points) > 20_000:
+        return _longest_chord(points, known)
     if len(points) > 2000:
         try:
             points = points[ConvexHull(points).vertices]
@@ -60,3 +62,18 @@ def diameter(vertices: Array) -> float:
             points = points[ConvexHull(points, qhull_options="QJ").vertices]
     blocks = range(0, len(points), 128)
     return float(max(cdist(points[at : at + 128], points[at:]).max() for at in blocks))
+
+
+def _longest_chord(points: Array, known: float) -> float:
+    """Without trying all pairs, which a round scan would need. `known` is some chord's length."""
+    squares = np.einsum("ij,ij->i", points, points)
+    # With this fourth coordinate, the nearest point to (-p, 0) is the furthest from p.
+    tree = KDTree(np.column_stack([points, np.sqrt(2 * (squares.max() - squares))]))
+    for block in np.array_split(np.argsort(-squares), 64):
+        # The lifted distance squared is 2 |p|^2 + 2 max |q|^2 less the chord squared.
+        reach = np.sqrt(max(2 * squares[block[0]] + 2 * squares.max() - known**2, 0))
+        opposite = np.column_stack([-points[block], np.zeros(len(block))])
+        gaps, ends = tree.query(opposite, distance_upper_bound=reach)
+        chords = points[block[np.isfinite(gaps)]] - points[ends[np.isfinite(gaps)]]
+        known = np.linalg.norm(chords, axis=1).max(initial=known)
+    return float(known)

@@ -31,10 +31,14 @@ def guess_unit(
     return units[0] if len(units) == 1 else None
 
 
+def is_gltf(path: Path) -> bool:
+    return path.suffix.lower() in (".glb", ".gltf")
+
+
 def ask_for_unit(path: Path, size: Sequence[float], key: str) -> SimrealError:
     """The error that shows a file's size under each unit."""
     options = [
-        f"  {f'{key}={unit}':<{len(key) + 3}}  {' x '.join(_mm(side * metres) for side in size)} mm"
+        f"  {f'{key}={unit}':<{len(key) + 3}}  {format_size(size, metres)} mm"
         for unit, metres in METRES_PER_UNIT.items()
     ]
     question = f"{path}: the file does not state its unit. Add the one that gives its true size:"
@@ -48,12 +52,22 @@ def check_size(path: Path, diameter: float, unit: str, key: str | None) -> None:
         return
     limit = "under the limit of 1 mm" if across_m < SMALLEST_M else "over the limit of 20 m"
     if key is None:
-        fix = "glTF is always in metres: export it again at that scale."
+        own = "glTF is always in metres" if is_gltf(path) else "STEP states its own unit"
+        fix = f"{own}: export it again at its true size, or give it a `scale` in an objects file."
     else:
-        others = (f"{key}={u} gives {_mm(diameter * m)} mm" for u, m in METRES_PER_UNIT.items())
+        others = (
+            f"{key}={u} gives {format_mm(diameter * m)} mm" for u, m in METRES_PER_UNIT.items()
+        )
         fix = f"Check the unit: {', '.join(others)}."
-    raise SimrealError(f"{path}: read in {unit} it is {_mm(across_m)} mm across, {limit}. {fix}")
+    raise SimrealError(
+        f"{path}: read in {unit} it is {format_mm(across_m)} mm across, {limit}. {fix}"
+    )
 
 
-def _mm(metres: float) -> str:
+def format_size(size: Sequence[float], metres_per_unit: float) -> str:
+    """The sides of a box in millimetres."""
+    return " x ".join(format_mm(side * metres_per_unit) for side in size)
+
+
+def format_mm(metres: float) -> str:
     return f"{metres * 1000:,.0f}" if metres >= 0.1 else f"{metres * 1000:.3g}"

@@ -46,6 +46,7 @@ class Manifest(_Record):
     shard_size: int = Field(ge=1)
     outputs: tuple[str, ...] = ("rgb", "depth", "masks")
     classes: tuple[ClassEntry, ...]
+    reserved_classes: tuple[ClassEntry, ...] = ()  # of earlier sets, whose ids stay free
     assets: dict[str, str] = {}  # content hashes
     config: dict[str, Any] = {}  # the dotted keys that decide the samples
     shards: tuple[ShardEntry, ...] = ()

@@ -107,6 +107,7 @@ def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> 
         shard_size=config.shard_size,
         outputs=config.outputs,
         classes=tuple(ClassEntry(id=i, name=name) for i, name in sorted(assets.classes.items())),
+        reserved_classes=tuple(ClassEntry(id=i, name=name) for i, name in assets.reserved.items()),
         assets=dict(sorted({**assets.hashes, **drawer.hashes}.items())),
         config=deciding_keys(config),
     )

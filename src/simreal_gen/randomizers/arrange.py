@@ -1,7 +1,8 @@
 """Arranges a scene's ground, bin, parts and clutter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,9 +19,12 @@ from simreal_gen.randomizers.clutter import Clutter, Stock, Thing
 from simreal_gen.randomizers.clutter_placing import Surroundings, far_reach_m
 from simreal_gen.randomizers.layout import Layout, draw_parts, with_defaults
 from simreal_gen.randomizers.layout_bin import Heap, draw_tote, require_fit
+from simreal_gen.randomizers.layout_layers import pack
 from simreal_gen.randomizers.layout_table import place_on_table
+from simreal_gen.randomizers.paints import material_of
 from simreal_gen.randomizers.physics import Physics, draw_body, settle
 from simreal_gen.randomizers.simulation import Body
+from simreal_gen.randomizers.terrain import Block, set_up
 
 _BOARD_SHARE = 0.15
 _SOLIDS_KEPT = 2048
@@ -47,7 +51,12 @@ class Arranger:
         self._layout = with_defaults(layout, len(library.parts))
         self._physics, self._clutter, self._library = physics, clutter, library
         self._solids: dict[tuple[str, bool], Solid] = {}
-        self._diameters_m = [part.diameter_m for part in library.parts]
+        facts = [(part.diameter_m, part.traits) for part in library.parts]
+        self._diameters_m = [diameter_m for diameter_m, _ in facts]
+        self._weights = [traits.weight for _, traits in facts]
+        paints = [traits.paint for _, traits in facts] + [each.paint for each in library.fixtures]
+        for paint in filter(None, paints):
+            material_of(paint)  # an unknown name is refused before the run
         self._bin = None if layout.bin is None else load_bin(layout.bin, layout.bin_unit)
         self.hashes = {} if self._bin is None else {"layout.bin": self._bin.mesh.key}
         if self._bin is not None:
@@ -58,18 +67,33 @@ class Arranger:
     def prepare(self, report: Callable[[str], None]) -> None:
         """Fill the caches that this config needs, so that workers only read them."""
         poses = self._layout.pose.stated() if self._layout.kind == "table" else ("dropped",)
+        packing, separators = self._layout.packing, self._layout.separators
+        if packing is not None and "layers" in packing.stated():
+            # Parts between separators are not simulated.
+            settles = "heap" in packing.stated() or (separators and False in separators.stated())
+            poses = ("packed", "dropped") if settles else ("packed",)
         for concave in sorted({self._physics.concave and pose == "dropped" for pose in poses}):
             prepare_solids(self._library.parts, concave, report)
         if self._clutter.enabled:
             prepare_solids(self._library.distractors, False, report)
             prepare_solids(self._library.shapes, False, report)
+        if self._library.fixtures:
+            report(f"fixtures: they collide as {len(self._blocks)} convex pieces.")
         heightmap.warm_up()
+
+    @cached_property
+    def _fixtures(self) -> tuple[list[Placed], list[Block]]:
+        return set_up(self._library.fixtures, self._physics.concave)
+
+    @property
+    def _blocks(self) -> list[Block]:
+        return self._fixtures[1]
 
     def arrange(self, streams: Streams) -> Arrangement:
         """Raises SceneError if this draw does not come to rest."""
         layout = streams.draw("layout", self._layout)
         clutter = streams.draw("clutter", self._clutter)
-        indices, size_m = draw_parts(self._layout, self._diameters_m, layout)
+        indices, size_m = draw_parts(self._layout, self._diameters_m, layout, self._weights)
         parts = [self._library.parts[index] for index in indices]
         layout.note("obj_ids", [part.obj_id for part in parts])
         physics = streams.draw("physics", self._physics)
@@ -78,27 +102,20 @@ class Arranger:
             self._in_bin(job) if self._layout.kind == "bin" else self._on_table(job)
         )
         half_m = 1.5 * far_reach_m(workspace, size_m) * 3 ** layout.quantile("ground")
+        half_m = max([half_m, *(1.5 * np.abs(b.bounds[:, :2]).max() for b in self._blocks)])
         ground = flats.draw_ground(layout.note("ground_half_m", half_m), layout)
-        return Arrangement((ground, *objects), workspace, size_m)
+        return Arrangement((ground, *objects, *self._fixtures[0]), workspace, size_m)
 
     def _in_bin(self, job: _Job) -> tuple[list[Placed], Array]:
-        solids = [self._solid(part, self._physics.concave) for part in job.parts]
-        container = self._bin or draw_tote(self._layout, solids, job.size_m, job.layout)
-        heap = Heap(container, job.size_m, fitted=not (self._bin or self._layout.bin_size_m))
-        contents: list[tuple[Part | Thing, Body]] = []
-        for part, solid in zip(job.parts, solids, strict=True):
-            if body := heap.add(solid, job.layout.rng):
-                contents.append((part, body))
-        job.layout.note("left_out", len(job.parts) - len(contents))
-        # Last, so that the parts start as they would without them.
-        contents += self._foreign(job, heap, container)
-        settled = self._settle([body for _, body in contents], container, job)
+        packs = job.layout.value(self._layout, "packing") == "layers" and job.parts
+        container, contents = self._packed(job) if packs else self._heaped(job)
         objects = [Placed("bin", container.name, container.mesh, container.world_from_model)]
-        objects += [_placed(contents[index][0], body) for index, body in settled.items()]
+        objects += contents
         workspace = container.bounds
         if job.stock:
             around = Surroundings(workspace, job.size_m, job.stock, job.clutter)
             around.add_block(workspace[1, :2])
+            around.add_fixtures(self._blocks)
             around.scatter(job.clutter.value(self._clutter, "count") // 2)
             around.fill_background(job.clutter.value(self._clutter, "background"))
             sheets = job.clutter.value(self._clutter, "sheets")
@@ -107,6 +124,34 @@ class Arranger:
             objects += flats.draw_sheets(sheets, workspace, container.floor_z_m, job.clutter)
             objects += around.placed
         return objects, workspace
+
+    def _packed(self, job: _Job) -> tuple[Bin, list[Placed]]:
+        sheets = job.layout.value(self._layout, "separators") in (None, True)
+        solids = [self._solid(part, self._physics.concave and not sheets) for part in job.parts]
+        packed = pack(self._layout, job.parts, solids, self._bin, self._blocks, sheets, job.layout)
+        job.layout.note("left_out", len(job.parts) - len(packed.bodies))
+        bodies = dict(enumerate(packed.bodies))
+        if not sheets:
+            bodies = self._settle(
+                list(zip(job.parts, packed.bodies, strict=False)), packed.container, job
+            )
+        parts = [_placed(job.parts[index], body) for index, body in bodies.items()]
+        return packed.container, parts + packed.sheets
+
+    def _heaped(self, job: _Job) -> tuple[Bin, list[Placed]]:
+        solids = [self._solid(part, self._physics.concave) for part in job.parts]
+        container = self._bin or draw_tote(self._layout, solids, job.size_m, job.layout)
+        fitted = not (self._bin or self._layout.bin_size_m)
+        heap = Heap(container, job.size_m, fitted, self._blocks)
+        contents: list[tuple[Part | Thing, Body]] = []
+        for part, solid in zip(job.parts, solids, strict=True):
+            if body := heap.add(solid, job.layout.rng):
+                contents.append((part, body))
+        job.layout.note("left_out", len(job.parts) - len(contents))
+        # Last, so that the parts start as they would without them.
+        contents += self._foreign(job, heap, container)
+        settled = self._settle(contents, container, job)
+        return container, [_placed(contents[index][0], body) for index, body in settled.items()]
 
     def _foreign(self, job: _Job, heap: Heap, container: Bin) -> list[tuple[Thing, Body]]:
         if job.stock is None:
@@ -125,9 +170,14 @@ class Arranger:
         pose = job.layout.value(self._layout, "pose")
         concave = self._physics.concave and pose == "dropped"
         solids = [self._solid(part, concave) for part in job.parts]
-        bodies = place_on_table(self._layout, pose, solids, job.size_m, job.layout)
+        ups = [part.traits.up for part in job.parts]
+        bodies = place_on_table(
+            self._layout, pose, solids, job.size_m, job.layout, ups, self._blocks
+        )
         if pose == "dropped":
-            bodies = list(self._settle(bodies, None, job).values())
+            bodies = list(
+                self._settle(list(zip(job.parts, bodies, strict=True)), None, job).values()
+            )
         workspace, clutter = _bounds(bodies, job.size_m), list[Placed]()
         if job.stock:
             bodies, clutter = self._clutter_table(job, job.stock, bodies, workspace)
@@ -143,7 +193,8 @@ class Arranger:
         sheets = draw.value(self._clutter, "sheets")
         thinnest_m = min((np.ptp(body.corners()[:, 2]) for body in bodies), default=job.size_m)
         flat = flats.draw_sheets(sheets, workspace, thinnest_m, draw)
-        if sheets and draw.quantile("board") < _BOARD_SHARE:
+        # A board would lift the parts into a fixture.
+        if sheets and not self._blocks and draw.quantile("board") < _BOARD_SHARE:
             board_m = draw.note("board_m", job.size_m * (0.02 + 0.2 * draw.quantile("thickness")))
             half_m = np.abs(workspace[:, :2]).max(axis=0) + job.size_m * draw.quantile("margin")
             flat.append(flats.board(half_m, board_m))
@@ -151,14 +202,20 @@ class Arranger:
             lift_m = np.array([0, 0, board_m])
             bodies = [replace(body, position_m=body.position_m + lift_m) for body in bodies]
         around.add_parts(bodies)
+        around.add_fixtures(self._blocks)
         around.scatter(draw.value(self._clutter, "count"))
         around.lay_across(draw.value(self._clutter, "occluders"), bodies)
         around.fill_background(draw.value(self._clutter, "background"))
         return bodies, flat + around.placed
 
-    def _settle(self, bodies: list[Body], container: Bin | None, job: _Job) -> dict[int, Body]:
-        drawn = [draw_body(self._physics, body, job.physics) for body in bodies]
-        return settle(drawn, container, job.physics)
+    def _settle(
+        self, contents: Sequence[tuple[Part | Thing, Body]], container: Bin | None, job: _Job
+    ) -> dict[int, Body]:
+        drawn = []
+        for what, body in contents:
+            mass_kg = what.traits.mass_kg if isinstance(what, Part) else None
+            drawn.append(draw_body(self._physics, replace(body, mass_kg=mass_kg), job.physics))
+        return settle(drawn, container, job.physics, [block.corners for block in self._blocks])
 
     def _stock(self, draw: Draw) -> Stock | None:
         if not self._clutter.enabled:
@@ -185,7 +242,8 @@ class Arranger:
 def _placed(what: Part | Thing, body: Body) -> Placed:
     if isinstance(what, Thing):
         return what.placed(body.rotation, body.position_m)
-    return Placed("part", what.name, what.mesh, body.world_from_model, what.obj_id)
+    pose, paint = body.world_from_model, what.traits.paint
+    return Placed("part", what.name, what.mesh, pose, what.obj_id, paint=paint)
 
 
 def _bounds(bodies: list[Body], size_m: float) -> Array:

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from simreal_gen.assets.part import Paint
 from simreal_gen.core.arrays import Array
+from simreal_gen.scene.camera import AT_REST, Velocity
 from simreal_gen.scene.mesh import Mesh
 
-Role = Literal["part", "clutter", "bin", "ground"]
+Role = Literal["part", "clutter", "bin", "ground", "fixture"]
 
 
 @dataclass(frozen=True, eq=False)
 class Placed:
-    """One object at rest."""
+    """One object in its place."""
 
     role: Role
     name: str  # for a part, its class name
@@ -19,13 +21,17 @@ class Placed:
     world_from_model: Array  # float64 (4, 4), rigid, metres
     obj_id: int = 0
     scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    paint: Paint | None = None  # the look that the user has stated
+    # (N, 2, 3) bounds of its pieces in the model's frame, where a camera may be between them.
+    boxes: Array | None = None
+    velocity_m_s: Velocity = AT_REST
 
 
 @dataclass(frozen=True, eq=False)
 class Arrangement:
     """The ground's top is z = 0, and the bin or the group of parts is centred on x = y = 0."""
 
-    # In the order ground, bin, parts, clutter, so that clutter does not shift the others' draws.
+    # Ground, bin and parts come before clutter, so that clutter does not shift their draws.
     objects: tuple[Placed, ...]
     workspace: Array  # float64 (2, 3): corners of the bin, or of the parts on a table; metres
     part_size_m: float  # the typical diameter of this scene's parts

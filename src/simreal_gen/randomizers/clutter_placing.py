@@ -14,6 +14,7 @@ from simreal_gen.randomizers.clutter import Stock, Thing
 from simreal_gen.randomizers.heightmap import Footprint, HeightMap
 from simreal_gen.randomizers.layout_table import in_ring
 from simreal_gen.randomizers.simulation import Body
+from simreal_gen.randomizers.terrain import Block, keep_off
 
 _CELLS_PER_PART = 16
 _PLACES = 24
@@ -36,11 +37,17 @@ class Surroundings:
         self._map = HeightMap(np.full(2, 1.3 * self._reach_m), size_m / _CELLS_PER_PART)
         self._board = (np.zeros(2), 0.0)
         self._stands: list[Array] = []
+        self._blocks: Sequence[Block] = ()
         self.placed: list[Placed] = []
 
     def add_block(self, half_size_m: Array) -> None:
         """Keep everything off a rectangle around the origin."""
         self._map.raise_middle(half_size_m, _TAKEN_M)
+
+    def add_fixtures(self, blocks: Sequence[Block]) -> None:
+        """Keep everything off the ground that they stand on or hang over."""
+        self._blocks = blocks
+        keep_off(self._map, blocks, _TAKEN_M)
 
     def add_board(self, half_size_m: Array, thickness_m: float) -> None:
         self._map.raise_middle(half_size_m, thickness_m)
@@ -85,6 +92,7 @@ class Surroundings:
         near, far_m = self._map, _BACKGROUND_REACH * self._reach_m
         self._map = HeightMap(np.full(2, 1.3 * far_m), self._reach_m / _CELLS_PER_PART)
         self._map.take_over(near, _TAKEN_M)
+        keep_off(self._map, self._blocks, _TAKEN_M)
         for _ in range(count):
             item = self._draw.item("background_draws")
             thing = self._stock.draw(item, 0.6 * self._reach_m, far_m / 2)

@@ -53,12 +53,39 @@ class Layout(Factor):
         None, description="Inner length, width and depth of the random bin. Automatic: to fit."
     )
 
+    packing: Distribution | None = ranged(
+        None, "In a bin: a `heap`, or rows in `layers`. Unset: heap.", options=("heap", "layers")
+    )
+    layers: Distribution | None = ranged(
+        None,
+        "The most layers. Automatic: 1 to 3, or as many as a set bin holds.",
+        low=1,
+        high=100,
+        integer=True,
+    )
+    gap: Distribution | None = ranged(
+        None,
+        "The space between packed parts, over their width. Automatic: 0.03 to 0.25.",
+        low=0,
+        high=10,
+    )
+    separators: Distribution | None = ranged(
+        None,
+        "Whether cardboard lies between layers. If not, parts settle on each other. Unset: true.",
+        options=(True, False),
+    )
+
     @model_validator(mode="after")
     def _one_bin(self) -> "Layout":
         if self.bin is not None and self.bin_size_m is not None:
             raise ValueError("layout.bin has its own size; leave out layout.bin_size_m")
         if self.kind == "table" and (self.bin is not None or self.bin_size_m is not None):
             raise ValueError("a table has no bin; leave out the bin, or set layout.kind=bin")
+        packs = self.packing is not None and "layers" in self.packing.stated()
+        if packs and self.kind == "table":
+            raise ValueError("layers are packed in a bin; set layout.kind=bin")
+        if not packs and (self.layers or self.gap or self.separators):
+            raise ValueError("layout.layers, gap and separators need layout.packing=layers")
         return self
 
 
@@ -69,6 +96,7 @@ def with_defaults(layout: Layout, classes: int) -> Layout:
             "count": Uniform(0, 60, nominal=25),
             "mix": Choice(["mixed", "single"], weights=[7, 3]),
             "coverage": LogUniform(0.5, 2.0),
+            "gap": Uniform(0.03, 0.25),
         }
     else:
         # Most classes in most scenes, but few enough that each part is large in the image.
@@ -83,9 +111,17 @@ def with_defaults(layout: Layout, classes: int) -> Layout:
     )
 
 
-def draw_parts(layout: Layout, diameters_m: Sequence[float], draw: Draw) -> tuple[list[int], float]:
+def draw_parts(
+    layout: Layout, diameters_m: Sequence[float], draw: Draw, weights: Sequence[float] = ()
+) -> tuple[list[int], float]:
     """The scene's parts as indices, and their typical diameter, which an empty scene has too."""
     count, single = draw.value(layout, "count"), draw.value(layout, "mix") == "single"
+    if len(set(weights)) > 1:
+        # Each part on its own, and in no band of size, so that the shares are the stated ones.
+        shares = np.array(weights) / sum(weights)
+        picks = draw.rng.choice(len(shares), 1 if single else max(count, 1), p=shares).tolist()
+        chosen = picks * count if single else picks[:count]
+        return chosen, float(np.median([diameters_m[index] for index in picks]))
     order = draw.rng.permutation(len(diameters_m))[: max(count, 1)].tolist()
     if single:
         order = order[:1]

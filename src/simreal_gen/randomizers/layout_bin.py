@@ -16,6 +16,7 @@ from simreal_gen.randomizers import rotations
 from simreal_gen.randomizers.heightmap import HeightMap
 from simreal_gen.randomizers.layout import Layout
 from simreal_gen.randomizers.simulation import Body
+from simreal_gen.randomizers.terrain import Block, Terrain
 
 _CELLS_PER_PART = 24
 _TURNS, _PLACES, _ROUNDS = 4, 24, 12
@@ -70,7 +71,9 @@ def _millimetres(size_m: Array) -> str:
 class Heap:
     """Start poses. Each solid takes the lowest of a few tries, which saves most of its fall."""
 
-    def __init__(self, container: Bin, size_m: float, fitted: bool = False) -> None:
+    def __init__(
+        self, container: Bin, size_m: float, fitted: bool = False, blocks: Sequence[Block] = ()
+    ) -> None:
         """A bin that was `fitted` to the parts takes them all; any other may run full."""
         self._half_m = np.abs(container.floor_edges).max(axis=(0, 1))
         cell_m = min(size_m / _CELLS_PER_PART, self._half_m.min() / _CELLS_PER_PART)
@@ -78,6 +81,7 @@ class Heap:
         centres = self._map.cell_centres()
         floor = container.is_floor(centres, 0.75 * self._map.cell_m)
         self._map.heights[~floor] = _WALL_M
+        self._terrain = Terrain(self._map, blocks, size_m)
         self._places_m = centres[floor]
         # The heap is loose, so it may stand above the rim and still sink below it.
         self._highest_m = container.floor_z_m + (10 if fitted else 1.5) * container.inner_size_m[2]
@@ -93,7 +97,7 @@ class Heap:
             footprint = self._map.footprint(solid, rotation)
             tries = _PLACES * (1 + turn // _TURNS)
             places_m = self._places_m[rng.integers(len(self._places_m), size=tries)]
-            heights_m = self._map.rest_heights(footprint, places_m)
+            heights_m = self._terrain.rest_heights(footprint, places_m)
             # By its underside, not its centre, or parts would only ever lie on their widest face.
             underside_m = heights_m.min() + footprint.lowest_m
             if underside_m < min(lowest_m, self._highest_m):

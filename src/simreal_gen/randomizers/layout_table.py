@@ -2,44 +2,64 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from simreal_gen.assets.collision import Solid
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.draw import Draw
+from simreal_gen.core.errors import SceneError
 from simreal_gen.randomizers import rotations
 from simreal_gen.randomizers.heightmap import HeightMap
 from simreal_gen.randomizers.layout import Layout
 from simreal_gen.randomizers.simulation import Body
+from simreal_gen.randomizers.terrain import Block, Terrain
 
 _CELLS_PER_PART = 24
-_PLACES = 32
+_PLACES, _MOST_ROUNDS = 32, 500
 _LEANING_SHARE = 0.25
 
 
 def place_on_table(
-    layout: Layout, pose: str, solids: Sequence[Solid], size_m: float, draw: Draw
+    layout: Layout,
+    pose: str,
+    solids: Sequence[Solid],
+    size_m: float,
+    draw: Draw,
+    ups: Sequence[tuple[float, ...] | None] = (),
+    blocks: Sequence[Block] = (),
 ) -> list[Body]:
     """Poses that do not overlap. Those of `dropped` may lie on each other, and must be settled."""
     area_m2 = sum(solid.shadow_m2 for solid in solids) / draw.value(layout, "coverage")
     radius_m = max(math.sqrt(area_m2 / math.pi), size_m / 2)
     # Room for every solid side by side, however tight the wish.
     room_m = radius_m + 1.5 * math.hypot(*(solid.diameter_m for solid in solids), size_m)
+    room_m *= 2 if blocks else 1
     ground = HeightMap(np.full(2, room_m), size_m / _CELLS_PER_PART)
+    terrain = Terrain(ground, blocks, max((solid.diameter_m for solid in solids), default=size_m))
     bodies = []
-    for solid in solids:
-        footprint = ground.footprint(solid, _draw_rotation(layout, pose, solid, draw))
+    for solid, up in zip_longest(solids, ups):
+        rotation = _draw_rotation(layout, pose, solid, draw)
+        if pose == "upright" and up is not None:
+            rotation = rotation @ rotations.facing_down(-np.array(up), 0.0)
+        footprint = ground.footprint(solid, rotation)
         reach_m = radius_m
-        while True:
+        for _ in range(_MOST_ROUNDS):
             places_m = ground.snap(in_ring(0, min(reach_m, room_m), _PLACES, draw.rng))
-            heights_m = ground.rest_heights(footprint, places_m)
+            heights_m = terrain.rest_heights(footprint, places_m)
+            floors_m, level = terrain.floors(footprint, places_m)
             allowed_m = size_m if pose == "dropped" else 1e-5 * size_m
-            free = np.flatnonzero(heights_m + footprint.lowest_m <= allowed_m)
+            # The map's heights are 32-bit.
+            fits = heights_m + footprint.lowest_m <= allowed_m + floors_m * (1 + 3e-7)
+            free = np.flatnonzero(fits & (level | (pose == "dropped")))
             if len(free):
                 break
             reach_m *= 1.1
-        height_m = heights_m[free[0]] if pose == "dropped" else -footprint.lowest_m
+        else:
+            raise SceneError("the fixtures leave no level place for a part near the origin")
+        standing_m = floors_m[free[0]] - footprint.lowest_m
+        height_m = heights_m[free[0]] if pose == "dropped" else standing_m
         bodies.append(Body(solid, footprint.rotation, np.append(places_m[free[0]], height_m)))
         ground.add(footprint, bodies[-1].position_m)
     return bodies

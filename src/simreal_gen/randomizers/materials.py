@@ -21,6 +21,7 @@ from simreal_gen.randomizers.finishes import (
     Finish,
 )
 from simreal_gen.randomizers.materials_config import Materials
+from simreal_gen.randomizers.paints import material_of
 from simreal_gen.randomizers.usual_materials import kind_of, usual_material
 from simreal_gen.randomizers.variation import as_columns, branch, brief, pick, spread
 from simreal_gen.scene.material import Material, Surface
@@ -59,7 +60,7 @@ class MaterialDrawer:
         objects = arrangement.objects
         where = {
             role: [index for index, placed in enumerate(objects) if placed.role == role]
-            for role in ("ground", "bin", "part", "clutter")
+            for role in ("ground", "bin", "part", "clutter", "fixture")
         }
         parts = self._draw_parts([objects[index] for index in where["part"]], draw)
         materials = dict(zip(where["part"], parts, strict=True))
@@ -79,6 +80,15 @@ class MaterialDrawer:
                 records.append(own.record)
             if records:
                 draw.note(role, as_columns(records) if role == "clutter" else brief(records[0]))
+        records = []
+        for number, index in enumerate(where["fixture"]):
+            own, placed = branch(draw, f"fixture/{number}"), objects[index]
+            name = self._draw_name(placed, None, "part", own)
+            size_m = float(min(_size_m(placed), view_m))
+            materials[index] = self._painted(self._make(name, size_m, own, draw), placed, own)
+            records.append(own.record)
+        if records:
+            draw.note("fixtures", as_columns(records))
         return [materials[index] for index in range(len(objects))]
 
     def _draw_parts(self, parts: list[Placed], draw: Draw) -> list[Material]:
@@ -95,7 +105,8 @@ class MaterialDrawer:
                 shared.note("obj_id", placed.obj_id)
                 name = self._draw_name(placed, "parts", "part", shared)
                 rows[batch] = len(looks)
-                looks.append(self._make(name, _size_m(placed), shared, draw))
+                look = self._make(name, _size_m(placed), shared, draw)
+                looks.append(self._painted(look, placed, shared))
                 look_records.append(shared.record)
             materials.append(_vary(looks[own.note("look", rows[batch])], own))
             part_records.append(own.record)
@@ -103,14 +114,23 @@ class MaterialDrawer:
         draw.note("parts", as_columns(part_records))
         return materials
 
-    def _draw_name(self, placed: Placed, key: str, kind: str, draw: Draw) -> str:
-        choices = self._by_class.get(placed.obj_id) or getattr(self._config, key)
+    def _draw_name(self, placed: Placed, key: str | None, kind: str, draw: Draw) -> str:
+        choices = self._by_class.get(placed.obj_id) or (placed.paint and material_of(placed.paint))
+        if choices is None and key is not None:
+            choices = getattr(self._config, key)
         if choices is None:
             choices = usual_material(kind, placed.mesh.has_color, len(self._looks.index.textures))
         name = choices.sample(draw.quantile("material"), draw.strength, -math.inf, math.inf)
         if name == OWN and not placed.mesh.has_color:
             name = "grey_plastic"
         return draw.note("material", name)
+
+    def _painted(self, material: Material, placed: Placed, draw: Draw) -> Material:
+        """In the colour that the objects file states, unless `materials.classes` has a say."""
+        if not (placed.paint and placed.paint.color) or placed.obj_id in self._by_class:
+            return material
+        color = draw.note("color", self._jitter(placed.paint.color, draw, 0.4))
+        return replace(material, color=color, mesh_color=False)
 
     def _make(self, name: str, size_m: float, draw: Draw, scene: Draw) -> Material:
         config = self._config

@@ -7,12 +7,18 @@ from simreal_gen.randomizers.arrangement import Arrangement
 
 
 class Obstacles:
-    """One box per object but the ground, turned with the object. A bin's box counts as solid."""
+    """One box per object or fixture's piece, turned with it. A bin's box counts as solid."""
 
     def __init__(self, arrangement: Arrangement) -> None:
-        objects = [placed for placed in arrangement.objects if placed.role != "ground"]
+        boxes = [
+            (placed, box)
+            for placed in arrangement.objects
+            if placed.role != "ground"
+            for box in ([placed.mesh.bounds] if placed.boxes is None else placed.boxes)
+        ]
+        objects = [placed for placed, _ in boxes]
         poses = np.array([placed.world_from_model for placed in objects]).reshape(-1, 4, 4)
-        bounds = np.array([placed.mesh.bounds * placed.scale for placed in objects])
+        bounds = np.array([box * placed.scale for placed, box in boxes])
         bounds = bounds.reshape(-1, 2, 3)
         self.roles = np.array([placed.role for placed in objects], str)
         self.axes = poses[:, :3, :3]  # (N, 3, 3), one axis per column

@@ -46,16 +46,19 @@ def draw_body(physics: Physics, body: Body, draw: Draw) -> Body:
     )
 
 
-def settle(bodies: Sequence[Body], container: Bin | None, draw: Draw) -> dict[int, Body]:
+def settle(
+    bodies: Sequence[Body], container: Bin | None, draw: Draw, fixed: Sequence[Array] = ()
+) -> dict[int, Body]:
     """The bodies at rest in a bin or on the ground, by index. Those that left the bin are absent.
 
-    Raises SceneError if they do not come to rest.
+    `fixed` holds the (N, 3) corners of more convex obstacles. Raises SceneError if they do not
+    come to rest.
     """
     remaining, simulated_s = dict(enumerate(bodies)), 0.0
     floor_z_m, walls = (container.floor_z_m, container.walls) if container else (0.0, ())
     opening = container.opening_lines() if container else np.empty((0, 3))
     while remaining:
-        simulation = Simulation(list(remaining.values()), floor_z_m, walls)
+        simulation = Simulation(list(remaining.values()), floor_z_m, (*walls, *fixed))
         if len(remaining) == len(bodies):
             simulation.tumble()
         state, escaped = _run(simulation, opening)

@@ -14,6 +14,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SceneError
 
 GRAVITY_M_S2 = 9.81
+DENSITY_KG_M3 = 2700  # of a body whose mass is not stated: aluminium's, between plastic and steel
 # These are in the simulation's own units. Longer steps make piles tremble and never rest.
 _TIMESTEP = 0.08
 _TOLERANCE_OF_TIMESTEP = 0.0125  # contacts give by the square of the step
@@ -33,6 +34,7 @@ class Body:
     position_m: Array  # (3,), of its centre of mass
     friction: float = 0.5
     mass_scale: float = 1.0
+    mass_kg: float | None = None  # where the user has stated it
 
     @property
     def world_from_model(self) -> Array:
@@ -157,7 +159,9 @@ class Simulation:
             self._add_geom(spec.worldbody, f"wall{index}", 0.01)
 
     def _add_bodies(self, spec: Any) -> None:
-        volumes = np.array([body.solid.volume_m3 for body in self._bodies])
+        volumes = np.array(
+            [b.mass_kg / DENSITY_KG_M3 if b.mass_kg else b.solid.volume_m3 for b in self._bodies]
+        )
         # Soft contacts let a heavy body crush a light one, so unlike masses are drawn together.
         masses = (volumes / np.median(volumes)) ** 0.5
         meshes: dict[Solid, list[str]] = {}

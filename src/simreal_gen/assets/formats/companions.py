@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from simreal_gen.core.arrays import Rgb
 
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # `map_Kd -s 2 2 -clamp on wood grain.png`: options with their values, then the name.
 _MAP_OPTIONS = re.compile(r"^(?:-[a-z]+(?:\s+(?:on|off|[rgbmlz]|[-+]?[\d.]+)(?=\s))+\s+)*")
 
@@ -30,7 +31,7 @@ class Companions:
 
 def decode(data: bytes) -> str:
     """Text as exporters and editors save it, with plain line ends."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if data.startswith(UTF16_MARKS):
         text = data.decode("utf-16", errors="replace")
     else:
         try:
@@ -46,7 +47,7 @@ def find_companions(path: Path, data: bytes) -> Companions:
     if suffix == ".obj":
         return _of_obj(path, decode(data))
     if suffix == ".ply":
-        header = decode(data.partition(b"end_header")[0])
+        header = decode(data.partition(b"end_header")[0]).partition("end_header")[0]
         names = re.findall(r"(?im)^comment\s+texturefile[ \t]+(.*\S)", header)
         return Companions({name: _locate(path.parent, name) for name in names})
     if suffix in (".gltf", ".glb"):
@@ -107,14 +108,20 @@ def _color(text: str) -> Rgb | None:
 
 def _locate(folder: Path, name: str) -> Path | None:
     """Names come from other machines: with backslashes, in another case, or as a full path."""
-    steps = [step for step in re.split(r"[\\/]", name.strip('"')) if step not in ("", ".")]
-    for candidate in (steps, steps[-1:], ["textures", *steps[-1:]]):
-        path: Path | None = folder
-        for step in candidate:
-            path = path and _child(path, step)
-        if path and path.is_file():
+    last = re.split(r"[\\/]", name.strip('"'))[-1]
+    for candidate in (name.strip('"'), last, f"textures/{last}"):
+        if (path := follow(folder, candidate)) and path.is_file():
             return path
     return None
+
+
+def follow(folder: Path, relative: str) -> Path | None:
+    """What a path names, with either kind of slash and in any letter case."""
+    path: Path | None = folder
+    for step in re.split(r"[\\/]", relative):
+        if step not in ("", "."):
+            path = path and _child(path, step)
+    return path
 
 
 def _child(folder: Path, name: str) -> Path | None:

@@ -1,12 +1,18 @@
 """Rewrite OBJ text in the subset that trimesh reads correctly."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from simreal_gen.assets.formats.polygons import triangulate
 
 
-def plain_obj(text: str) -> str:
-    """Only `v`, `vt`, `usemtl` and triangles, with single spaces and absolute indices."""
+def plain_obj(text: str, check_count: Callable[[int], None]) -> str:
+    """Only `v`, `vt`, `usemtl` and triangles, with single spaces and absolute indices.
+
+    `check_count` is told the triangles so far, and raises before too many fill the memory.
+    """
+    triangles = 0
     points: list[list[str]] = []
     uvs: list[str] = []
     polygons: list[list[tuple[int, int]]] = []  # (vertex, uv or 0) for each corner, from 1
@@ -23,6 +29,7 @@ def plain_obj(text: str) -> str:
         elif word == "usemtl":
             material = " ".join(values) or "\0"
         elif word == "f":
+            check_count(triangles := triangles + len(values) - 2)
             polygons.append([_corner(value, len(points), len(uvs)) for value in values])
             materials.append(material)
     if not polygons:

@@ -1,10 +1,11 @@
 """One reader a format, each a thin layer on trimesh's. A damaged file raises ValueError."""
 
-import codecs
 import io
 import re
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,25 @@ from trimesh.exchange.obj import load_obj
 from trimesh.exchange.ply import load_ply
 from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
 
-from simreal_gen.assets.formats.companions import Companions, MtlMaterial, decode, gltf_header
+from simreal_gen.assets.formats import limits, step
+from simreal_gen.assets.formats.companions import (
+    UTF16_MARKS,
+    Companions,
+    MtlMaterial,
+    decode,
+    gltf_header,
+)
 from simreal_gen.assets.formats.obj_text import plain_obj
 from simreal_gen.assets.formats.pieces import MAX_TEXTURE_PX, Piece
 from simreal_gen.assets.formats.polygons import triangulate
+from simreal_gen.assets.images import MAX_PIXELS
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.color import srgb_to_linear
+from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 
 _Z_UP_FROM_Y_UP = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
 _COMPRESSIONS = ("KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression")
+# The sRGB colours of a part that nobody has painted in SolidWorks, Fusion and Inventor.
+_CAD_DEFAULTS = ((202, 209, 238), (160, 160, 160), (191, 191, 191))
 
 
 @dataclass
@@ -41,25 +52,32 @@ class Source:
         key = origin if isinstance(origin, str) else id(origin)
         if key not in self._images:
             found = self.companions.files.get(origin) if isinstance(origin, str) else origin
+            name = origin if isinstance(origin, str) else "inside it"
+            self._images[key] = None
             try:
                 self._images[key] = None if found is None else _rgb(found)
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-                name = origin if isinstance(origin, str) else "inside it"
+            except Image.DecompressionBombError:
+                limit = f"over the limit of {MAX_PIXELS:,} pixels"
+                self.warnings.append(f"the texture {name} is {limit} and is left out")
+            except (OSError, ValueError, SyntaxError):
                 self.warnings.append(f"the texture {name} cannot be decoded and is left out")
-                self._images[key] = None
         return self._images[key]
 
 
 def read_pieces(source: Source) -> list[Piece]:
     readers = {".stl": _stl, ".ply": _ply, ".obj": _obj, ".glb": _gltf, ".gltf": _gltf}
-    return list(readers[source.path.suffix.lower()](source))
+    readers |= dict.fromkeys(step.STEP_SUFFIXES, _step)
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # `_rgb` has the limit
+        return list(readers[source.path.suffix.lower()](source))
 
 
 def _stl(source: Source) -> Iterator[Piece]:
     data = source.data
     binary_size = 84 + 50 * int.from_bytes(data[80:84], "little")
     # Many binary files also begin with "solid", so the size decides.
-    if len(data) == binary_size or (len(data) > binary_size and data[:2] != codecs.BOM_UTF16_LE):
+    if len(data) == binary_size or (len(data) > binary_size and data[:2] not in UTF16_MARKS):
+        limits.check_triangles(source.path, (binary_size - 84) // 50)
         loaded = load_stl_binary(io.BytesIO(data[:binary_size]))
     else:
         text = decode(data).strip().lower()
@@ -67,8 +85,13 @@ def _stl(source: Source) -> Iterator[Piece]:
             raise ValueError("it is cut short, or is no STL file")
         if text.rfind("endsolid") < text.rfind("endfacet") or "endsolid" not in text:
             raise ValueError("it is cut short before 'endsolid'")
+        limits.check_triangles(source.path, text.count("endfacet"))
         # Solids' names may hold any word, "vertex" too.
-        facets = re.sub(r"(?m)^\s*(end)?solid.*$", "", text)
+        facets = re.sub(r"(?m)^[ \t]*(end)?solid.*$", "", text)
+        if facets.count("vertex") != 3 * facets.count("endloop"):
+            raise ValueError("some facets do not have three vertices")
+        if comma := re.search(r"[-\d]+,\d+", facets):
+            raise ValueError(f"it has decimal commas, as in {comma[0]}, where STL needs points")
         loaded = load_stl_ascii(io.BytesIO(f"solid a\n{facets}\nendsolid a\n".encode()))
     for mesh in loaded.get("geometry", {"": loaded}).values():
         yield Piece(np.asarray(mesh["vertices"], np.float64), np.asarray(mesh["faces"]))
@@ -76,6 +99,7 @@ def _stl(source: Source) -> Iterator[Piece]:
 
 def _ply(source: Source) -> Iterator[Piece]:
     data = _plain_ply(source.data)
+    limits.check_ply(source.path, data.partition(b"end_header")[0])
     try:
         loaded = load_ply(io.BytesIO(data), skip_materials=True, fix_texture=False)
     except (ValueError, LookupError, UnboundLocalError):  # the last for unknown face properties
@@ -121,7 +145,7 @@ def _ply(source: Source) -> Iterator[Piece]:
 
 def _plain_ply(data: bytes) -> bytes:
     """Without the byte order mark, comments and blank lines on which trimesh stumbles."""
-    if data.startswith(codecs.BOM_UTF16_LE) or b"format ascii" in data[:64]:
+    if data.startswith(UTF16_MARKS) or re.search(rb"format\s+ascii", data[:256]):
         data = re.sub(r"\n\s*\n", "\n", decode(data).lstrip()).encode()
     header, end, body = data.partition(b"end_header")
     if not end or not header.lower().startswith(b"ply"):
@@ -143,7 +167,9 @@ def _obj(source: Source) -> Iterator[Piece]:
     materials = source.companions.materials
     # trimesh only has to tell the materials apart: the companions hold what they are.
     names = "".join(f"newmtl {name}\n" for name in materials)
-    text = "mtllib names\n" + plain_obj(decode(source.data))
+    text = decode(source.data)
+    limits.check_obj(source.path, text)
+    text = "mtllib names\n" + plain_obj(text, partial(limits.check_triangles, source.path))
     loaded = load_obj(io.StringIO(text), resolver={"names": names})
     for mesh in loaded.get("geometry", {}).values():
         visual = mesh["visual"]
@@ -172,25 +198,65 @@ def _gltf(source: Source) -> Iterator[Piece]:
     for buffer in header.get("buffers", []):
         if files.get(buffer.get("uri"), True) is None:
             raise ValueError(f"its geometry is in {buffer['uri']}, which is missing")
+    limits.check_gltf(source.path, header)
     scene = trimesh.load_scene(
         io.BytesIO(data if binary else decode(data).encode()),
         file_type="glb" if binary else "gltf",
         resolver={uri: path.read_bytes() for uri, path in files.items() if path},
         process=False,
     )
-    _warn_of_gltf_gaps(source, header)
+    pieces = [_gltf_piece(source, mesh, _Z_UP_FROM_Y_UP @ pose) for mesh, pose in _nodes(scene)]
+    _warn_of_gltf_gaps(source, header, any(piece.image for piece in pieces))
+    yield from pieces
+
+
+def _step(source: Source) -> Iterator[Piece]:
+    """The converter gives metres and linear colours, and keeps the file's axes."""
+    data = step.to_glb(source.path, source.data, source.warnings.append)
+    header = gltf_header(data)
+    limits.check_gltf(source.path, header)
+    # trimesh would round these to 8 bits, which is coarse for dark linear colours.
+    tints = {
+        material["name"]: np.array(material["pbrMetallicRoughness"]["baseColorFactor"][:3])
+        for material in header.get("materials", [])
+        if "baseColorFactor" in material.get("pbrMetallicRoughness", {})
+    }
+    if all(tuple(linear_to_bytes(tint).tolist()) in _CAD_DEFAULTS for tint in tints.values()):
+        tints = {}
+    # It takes numbers without a unit for millimetres. Given back as they were, `unit` decides.
+    scale = 1.0 if step.states_unit(source.data) else 1000.0
+    for mesh, pose in _nodes(trimesh.load_scene(io.BytesIO(data), "glb", process=False)):
+        piece = _gltf_piece(source, mesh, np.diag([scale, scale, scale, 1]) @ pose)
+        name = getattr(getattr(mesh.visual, "material", None), "name", None)
+        yield replace(piece, tint=tints.get(name))
+
+
+def _nodes(scene: Any) -> Iterator[tuple[Any, Array]]:
+    """Each placed mesh, with its (4, 4) transform to the file's frame."""
     for node in sorted(scene.graph.nodes_geometry):
         world_from_node, name = scene.graph[node]
         if isinstance(mesh := scene.geometry[name], trimesh.Trimesh):
-            yield _gltf_piece(source, mesh, _Z_UP_FROM_Y_UP @ world_from_node)
+            yield mesh, world_from_node
 
 
-def _warn_of_gltf_gaps(source: Source, header: dict[str, Any]) -> None:
-    for material in header.get("materials", []):
-        texture = material.get("pbrMetallicRoughness", {}).get("baseColorTexture", {})
-        if texture.get("texCoord") or "KHR_texture_transform" in texture.get("extensions", {}):
-            source.warnings.append("texture transforms and second UV sets are not applied")
-            return
+def _warn_of_gltf_gaps(source: Source, header: dict[str, Any], has_image: bool) -> None:
+    colors = [material.get("pbrMetallicRoughness", {}) for material in header.get("materials", [])]
+    maps = [color["baseColorTexture"] for color in colors if "baseColorTexture" in color]
+    explained = source.warnings or None in source.companions.files.values()
+    if maps and not has_image and not explained:
+        source.warnings.append("its colour texture cannot be decoded or placed, and is left out")
+    if any(m.get("texCoord") or "KHR_texture_transform" in m.get("extensions", {}) for m in maps):
+        source.warnings.append("texture transforms and second UV sets are not applied")
+    primitives = [p for mesh in header.get("meshes", []) for p in mesh["primitives"]]
+    accessors = [header["accessors"][p["attributes"]["POSITION"]] for p in primitives]
+    if (
+        any(primitive.get("mode") == limits.GLTF_FAN for primitive in primitives)
+        or any("sparse" in accessor for accessor in accessors)
+        or "EXT_mesh_gpu_instancing" in header.get("extensionsUsed", [])
+    ):
+        source.warnings.append(
+            "triangle fans, sparse accessors and GPU instances are not read, so check its shape"
+        )
 
 
 def _gltf_piece(source: Source, mesh: Any, model_from_node: Array) -> Piece:
@@ -220,6 +286,8 @@ def _unit_range(colors: Array) -> Array:
 
 def _rgb(origin: Path | Image.Image) -> Image.Image:
     image = Image.open(io.BytesIO(origin.read_bytes())) if isinstance(origin, Path) else origin
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     image = image.convert("RGBA").convert("RGB")

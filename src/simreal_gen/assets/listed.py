@@ -1,0 +1,123 @@
+"""Open the parts and fixtures that an objects file, or the `fixtures` key, lists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from simreal_gen.assets.classes import bop_number
+from simreal_gen.assets.entries import FixtureEntry, ObjectEntry
+from simreal_gen.assets.fixtures import FixtureFile
+from simreal_gen.assets.folders import find_meshes
+from simreal_gen.assets.objects import (
+    OBJECTS,
+    PartFile,
+    Problems,
+    Report,
+    Role,
+    Wanted,
+    open_objects,
+    open_parts,
+)
+from simreal_gen.assets.objects_file import (
+    ObjectsFile,
+    find,
+    is_objects_file,
+    locate,
+    read_objects_file,
+)
+from simreal_gen.core.errors import SimrealError
+
+_FIXTURES = Role("fixtures", "unit", (0.02, 5.0))
+
+
+@dataclass(frozen=True)
+class Listed:
+    """What `objects=` gives."""
+
+    parts: list[PartFile]  # in the order of their names
+    ids: dict[str, int]  # those that are stated
+    fixtures: list[FixtureFile]
+
+
+def open_listed(source: str, unit: str | None, report: Report, problems: Problems) -> Listed:
+    """`source` is an objects file, a mesh file or a folder of them."""
+    if not is_objects_file(source):
+        return Listed(open_objects(source, unit, report, problems), {}, [])
+    path = Path(source).expanduser().absolute()
+    content = read_objects_file(path)
+    if content.unit and unit and content.unit != unit:
+        report(f"Warning: {path} says `unit: {content.unit}`, so unit={unit} is not used.")
+    unit = content.unit or unit
+    wanted = _wanted(path, content, report, problems)
+    if wanted and not any(each.entry.weight for each in wanted.values()):
+        raise SimrealError(f"{path}: every weight is 0, so no part would appear. Raise one.")
+    parts = open_parts(wanted, path, OBJECTS, unit, report, problems)
+    fixtures = open_fixtures(content.fixtures, path, unit, report, problems)
+    return Listed(parts, _stated_ids(wanted), fixtures)
+
+
+def _wanted(
+    path: Path, content: ObjectsFile, report: Report, problems: Problems
+) -> dict[str, Wanted]:
+    """By name. A file with an entry of its own, or a fixture's, is left out of a folder's."""
+    single: list[tuple[str, Wanted]] = []
+    in_folders: list[tuple[str, Wanted]] = []
+    for number, entry in enumerate(content.objects, 1):
+        where = f"{path}: objects, entry {number}"
+        with problems.of(entry.name or entry.file):
+            found = locate(path, entry.file, where)
+            if found.is_dir() and (entry.name or entry.id):
+                raise SimrealError(f"{where}: {entry.file} is a folder, so leave out name and id.")
+            for name, file in find_meshes(str(found), "file", report).items():
+                each = entry.name or name, Wanted(file, entry, where)
+                (in_folders if found.is_dir() else single).append(each)
+    fixtures = (find(path, each.file) for each in content.fixtures if each.file)
+    taken = {_identity(file) for file in (*(e.path for _, e in single), *fixtures) if file}
+    wanted: dict[str, Wanted] = {}
+    for name, each in single + [(n, e) for n, e in in_folders if _identity(e.path) not in taken]:
+        if name in wanted:
+            raise SimrealError(
+                f"{each.where}: {each.path} and {wanted[name].path} are both called {name}. "
+                "Give one an entry with another `name`."
+            )
+        wanted[name] = each
+    return dict(sorted(wanted.items()))
+
+
+def _identity(file: Path) -> tuple[Path, str]:
+    """The same for a part's files in several formats."""
+    return file.parent, file.stem.casefold()
+
+
+def _stated_ids(wanted: dict[str, Wanted]) -> dict[str, int]:
+    """Naming BOP's files does not take their numbers away."""
+    ids = {name: each.entry.id for name, each in wanted.items() if each.entry.id}
+    numbers = {name: bop_number(each.path.stem) for name, each in wanted.items()}
+    distinct = len(set(numbers.values())) == len(numbers)
+    if distinct and all(numbers.values()) and any(each.entry.name for each in wanted.values()):
+        return {name: number for name, number in numbers.items() if number} | ids
+    return ids
+
+
+def open_fixtures(
+    entries: Sequence[FixtureEntry],
+    objects_file: Path | None,
+    unit: str | None,
+    report: Report,
+    problems: Problems,
+) -> list[FixtureFile]:
+    """Those of an objects file, or with None those of the `fixtures` key."""
+    fixtures = []
+    for number, entry in enumerate(entries, 1):
+        where = f"{f'{objects_file}: ' if objects_file else ''}fixtures, entry {number}"
+        name = entry.name or (Path(entry.file.replace("\\", "/")).stem if entry.file else "box")
+        with problems.of(f"fixture {number} ({name})"):
+            part = None
+            if entry.file:
+                path = locate(objects_file, entry.file, where) if objects_file else Path(entry.file)
+                stated = ObjectEntry(file=entry.file, unit=entry.unit, scale=entry.scale)
+                wanted = {name: Wanted(path, stated, where)}
+                (part,) = open_parts(wanted, path, _FIXTURES, unit, report, Problems())
+                part = replace(part, symmetries={})
+            fixtures.append(FixtureFile(name, entry, part, entry.paint(where)))
+    return fixtures
