@@ -1,0 +1,53 @@
+"""The `ray.` keys, and the examples that use them."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+import yaml
+
+from simreal_gen.cli.main import parse_keys
+from simreal_gen.pipelines.ray_config import GpuNeed
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+
+
+def test_ray_keys_do_not_block_resuming(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "auto").mkdir()
+    keys = {"scene": "bin_pick", "n": 1}
+    ours = load_run_config(keys | {"ray": {"address": "auto", "gpus": 0.5, "wait_s": 1}})
+    assert ours.ray.address == "auto"
+    assert deciding_keys(ours) == deciding_keys(load_run_config(keys))
+    assert config_yaml(ours) == config_yaml(load_run_config(keys))
+
+
+@pytest.mark.parametrize(
+    ("backend", "gpus", "with_two_gpus", "without"),
+    [
+        ("trace", None, 16, 16),
+        ("trace", 1, 16, 16),
+        ("blenderproc", None, 2, 16),
+        ("blenderproc", 0, 16, 16),
+        ("blenderproc", 0.3, 6, 0),
+        ("replicator", None, 2, 0),
+        ("a_plugin", None, 16, 16),
+        ("a_plugin", 1, 2, 0),
+    ],
+)
+def test_workers_on_a_node_follow_the_back_ends_need(backend, gpus, with_two_gpus, without):
+    need = GpuNeed.of(backend, gpus)
+    assert need.workers({"CPU": 16, "GPU": 2}) == with_two_gpus
+    assert need.workers({"CPU": 16}) == without
+    assert ("CUDA_VISIBLE_DEVICES" in need.environment) == (gpus == 0)
+
+
+def test_the_examples_parse_and_their_keys_load(pytestconfig):
+    folder = pytestconfig.rootpath / "examples/cluster"
+    for script in ("slurm.sh", "submit.sh"):
+        subprocess.run(["bash", "-n", folder / script], check=True)
+    page = (pytestconfig.rootpath / "docs/cluster.md").read_text()
+    lines = re.findall(r"^ *(simreal-gen run .*)", page, re.MULTILINE)
+    job = yaml.safe_load((folder / "rayjob.yaml").read_text())
+    for line in (*lines, job["spec"]["entrypoint"]):
+        assert load_run_config(parse_keys(shlex.split(line)[2:])).ray.address == "auto"
