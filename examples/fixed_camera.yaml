@@ -6,6 +6,5 @@ belt:
   material: green_plastic
 camera:
   readout_ms: 0
-  elevation_deg: null
   mount:
     position_m: [0, 0, 0.6]

@@ -29,9 +29,8 @@ class Flicker(Effect):
     def change_light(self, light, frame, draw):
         turns = np.linspace(0, draw.value(self, "bands"), light.shape[1], endpoint=False)
         phase = draw.note("phase", draw.rng.random())
-        return (
-            light * (1 + draw.value(self, "depth") * np.sin(2 * np.pi * (turns + phase)))[:, None]
-        )
+        wave = np.sin(2 * np.pi * (turns + phase))
+        return light * (1 + draw.value(self, "depth") * wave[:, None])
 
 
 class Clay(Backend):

@@ -1,4 +1,4 @@
-"""Labelled synthetic images from CAD files. This module is the whole public API.
+"""Labelled synthetic images from CAD files. This module and `plugins` are the public API.
 
 Each command is a function that takes the same keys:
 

@@ -258,9 +258,9 @@ def test_forms_of_one_calibration(calibration, values, encoding):
         ({**BOP, "width": 1280.5}, "whole pixels"),
         ({**SIZE, "cam_K": K[:8]}, "must be 9"),
         ({**SIZE, "cam_K": np.reshape(K, (3, 3)).T.tolist()}, "row by row"),
-        ({**BOP, "cam_dist": [0.1] * 4, "cam_dist_model": "opencv_fisheye"}, "not supported"),
+        ({**BOP, "cam_dist": [0.1] * 4, "cam_dist_model": "double_sphere"}, "not supported"),
         ({**BOP, "cam_dist": [0.01] * 12}, "thin-prism"),
-        ({**BOP, "dist_coeffs": [0.1] * 5}, "cam_dist"),
+        ({**BOP, "radial_distortion": [0.1] * 3}, "cam_dist"),
     ],
 )
 def test_bad_calibrations_name_the_file_and_the_cause(calibration, values, message):

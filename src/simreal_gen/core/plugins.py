@@ -1,6 +1,7 @@
 """Plugins: classes that other packages name in an entry point. Each is its own config section."""
 
 import hashlib
+import json
 import traceback
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
@@ -63,6 +64,12 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).rstrip('.')}{place}"
 
 
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"a {type(value).__name__}")
+    return value.tolist()
+
+
 @dataclass(frozen=True)
 class Loaded(Generic[P]):
     """A plugin with its keys set."""
@@ -73,12 +80,17 @@ class Loaded(Generic[P]):
     def call(self, method: str, *arguments: Any) -> Any:
         """Any failure becomes an error that names the plugin. A `SceneError` stays one."""
         try:
-            return getattr(self.plugin, method)(*arguments)
+            result = getattr(self.plugin, method)(*arguments)
         except SimrealError as error:
             error.args = (f"plugin {self.name}: {error}",)
             raise
         except Exception as error:
             raise self.fault(method, f"raised {_describe(error)}") from error
+        try:
+            json.dumps([getattr(draw, "record", None) for draw in arguments], default=_plain)
+        except (TypeError, ValueError) as error:
+            raise self.fault(method, f"noted what params.json cannot hold: {error}") from None
+        return result
 
     def fault(self, method: str, problem: str) -> SimrealError:
         return SimrealError(f"plugin {self.name}: {method} {problem}. Repair it, or leave it out.")

@@ -17,6 +17,8 @@ from simreal_gen.scene.lens import point_to_pixel
 # Instants are at most a pixel of motion apart, up to this many.
 MOST_INSTANTS = 64
 _LEAST_PX = 0.25
+# Anti-aliasing spreads a thing this far past its outline. That must move with it, or leave a ghost.
+_FRINGE_PX = 2
 _FAR_M = float32(1e30)
 
 
@@ -34,6 +36,8 @@ def add_streaks(radiance: Array, hits: Hits, velocities: Array, shutter: Shutter
         return radiance
     instants = min(max(math.ceil(longest_px), 2), MOST_INSTANTS)
     depth_m = np.where(hits.ids != 0, hits.depth_m, _FAR_M)
+    for _ in range(_FRINGE_PX):
+        depth_m, streaks = _widen(depth_m, streaks)
     blurred = np.zeros_like(radiance)
     _smear(radiance, depth_m, streaks, instants, blurred)
     return blurred
@@ -55,6 +59,23 @@ def _measure(eye: Eye, planes: HitPlanes, half_travel: Array, lag: float, out: A
             seen = seen_first & seen_last
             store(out, (0, y, x), where(seen, (to_x - from_x) * longer, 0.0))
             store(out, (1, y, x), where(seen, (to_y - from_y) * longer, 0.0))
+
+
+@kernel
+def _widen(depth_m: Array, streaks: Array) -> tuple[Array, Array]:
+    """Each pixel takes the depth and the streak of the nearest of the 3 x 3 around it."""
+    height, width = depth_m.shape
+    nearest, taken = np.empty_like(depth_m), np.empty_like(streaks)
+    for y in range(height):
+        for x in range(width):
+            best_y, best_x = y, x
+            for row in range(max(y - 1, 0), min(y + 2, height)):
+                for column in range(max(x - 1, 0), min(x + 2, width)):
+                    if depth_m[row, column] < depth_m[best_y, best_x]:
+                        best_y, best_x = row, column
+            nearest[y, x] = depth_m[best_y, best_x]
+            taken[0, y, x], taken[1, y, x] = streaks[0, best_y, best_x], streaks[1, best_y, best_x]
+    return nearest, taken
 
 
 @kernel

@@ -34,6 +34,15 @@ class Layer(NamedTuple):
     origin: str = ""  # starts an error message
     folder: str | None = None  # where its relative paths are looked for first
 
+    def beside(self, path: Any) -> Any:
+        joined = os.path.join(self.folder or "", str(path))
+        return joined if isinstance(path, str) and os.path.exists(joined) else path
+
+    def fixture(self, entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            return self.beside(entry)
+        return {k: self.beside(v) if k in ("file", "path") else v for k, v in entry.items()}
+
 
 def given_layers(keys: Mapping[str, Any]) -> list[Layer]:
     """`config=FILE`, and over it the other keys."""
@@ -99,9 +108,9 @@ class PluginKeys:
             setting = settings.get(place := tuple(key.split(".")))
             kinds = (PurePath,) if place[0] in self._classes else (str, PurePath)
             if setting and accepts(field.annotation, *kinds) and key not in ("out", "backend"):
-                beside = os.path.join(str(layer.folder), str(setting.value))
-                if os.path.exists(beside):
-                    settings[place] = setting._replace(value=beside)
+                settings[place] = setting._replace(value=layer.beside(setting.value))
+            elif setting and key == "fixtures" and isinstance(setting.value, list):
+                settings[place] = setting._replace(value=list(map(layer.fixture, setting.value)))
         return settings
 
     def build(self, model: type[H], changes: Mapping[Key, Setting] | None = None) -> H:

@@ -21,7 +21,7 @@ from simreal_gen.generators.plugin import chosen_backend, require_rolling_shutte
 from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
 from simreal_gen.pipelines.ray_config import RayConfig
-from simreal_gen.pipelines.scenes import PRESETS, preset_keys, with_scene
+from simreal_gen.pipelines.scenes import PRESET_ORIGIN, PRESETS, preset_keys, with_scene
 from simreal_gen.randomizers.compose import SceneConfig
 
 # A run may be continued with other values of these, as they do not change a sample.
@@ -85,6 +85,10 @@ class RunConfig(SceneConfig, AssetConfig, _JobKeys):
 def load_run_config(keys: Mapping[str, Any]) -> RunConfig:
     """The scene, then `config=FILE`, then the keys; with paths made absolute for the workers."""
     merged = PluginKeys(RunConfig, with_scene(given_layers(keys)))
+    mount = merged.settings.get(("camera", "mount", "position_m"))
+    elevation = merged.settings.get(("camera", "elevation_deg"))
+    if mount and mount.value is not None and elevation and elevation.origin == PRESET_ORIGIN:
+        del merged.settings["camera", "elevation_deg"]  # It was for the preset's moving camera.
     config = merged.build(RunConfig)
     if config.camera.readout_ms and any(config.camera.readout_ms.stated()):
         require_rolling_shutter(chosen_backend(config, config.backend))

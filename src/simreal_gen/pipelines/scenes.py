@@ -13,6 +13,7 @@ PRESETS = ("bin_pick", "tabletop", "conveyor", "shelf")
 _NAMES = ", ".join(PRESETS)
 # The `scene` of a stored config whose file started from no preset.
 CUSTOM = "custom"
+PRESET_ORIGIN = "the preset: "
 
 
 def preset_keys(name: str) -> dict[str, Any]:
@@ -40,4 +41,9 @@ def with_scene(given: Sequence[Layer]) -> list[Layer]:
     if name not in (*PRESETS, CUSTOM):
         raise SimrealError(problem)
     *lower, top = given
-    return [Layer(preset_keys(name)), *own, *lower, top._replace(keys={**top.keys, "scene": name})]
+    return [
+        Layer(preset_keys(name), PRESET_ORIGIN),
+        *own,
+        *lower,
+        top._replace(keys={**top.keys, "scene": name}),
+    ]

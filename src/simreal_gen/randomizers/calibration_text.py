@@ -18,12 +18,12 @@ _YAML_END = re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE)
 def read_document(path: str) -> Any:
     """Nested mappings, lists and scalars. The content tells the syntax, whatever the name."""
     text = read_text(path)
-    first = text.lstrip()[:1]
+    uncommented = re.sub(r"(?m)^[ \t]*//.*", "", text)  # OpenCV writes comments into its JSON.
+    first = uncommented.lstrip()[:1]
     if first == "<":
         return _as_values(parse_xml(text, path, MAX_XML_TAGS), _XML_LEVELS, path)
     if first in ("{", "[") and not path.lower().endswith((".yaml", ".yml")):
-        # OpenCV writes comments into its JSON.
-        return parse_json(re.sub(r"(?m)^[ \t]*//.*", "", text), path)
+        return parse_json(uncommented, path)
     return parse_yaml(_first_yaml_document(text, path), path, as_text=True)
 
 

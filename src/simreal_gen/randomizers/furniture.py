@@ -77,8 +77,7 @@ class Table:
         among = [item for item in clutter if item.size_m.max() <= largest_m][:strays]
         self.goods = parts + among  # to lay out
         self._around = [item for item in clutter if item not in among]
-        # Room for any of the goods. It does not follow the clutter, so neither do the parts.
-        self.room_m = float(largest_m)
+        self.room_m = float(largest_m)  # any of the goods fits in a cube of this side
 
     def clutter_outside(self, low_m: ArrayLike, high_m: ArrayLike) -> list[Placed]:
         """The rest of the clutter, less what reaches into a rectangle on the ground."""
