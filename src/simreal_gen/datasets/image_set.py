@@ -10,7 +10,7 @@ from simreal_gen.datasets.real.coco import find_coco_files, read_coco
 from simreal_gen.datasets.real.cvat import is_cvat, read_cvat
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, make_labels
 from simreal_gen.datasets.real.label_studio import is_label_studio, read_label_studio
-from simreal_gen.datasets.real.photos import read_photos
+from simreal_gen.datasets.real.photos import is_image, read_photos, walk_files
 from simreal_gen.datasets.real.shards import is_shards, read_shards
 from simreal_gen.datasets.real.splits import choice_notes, label_files
 from simreal_gen.datasets.real.voc import find_voc_files, read_voc
@@ -43,6 +43,8 @@ def open_image_set(path: AnyPath, labels: bool | None) -> ImageSet:
         return read_coco(path, files, labels)
     if (path.is_dir() or is_yaml(path)) and (split := find_yolo_split(path)):
         return read_yolo(path, split, labels)
+    if labels is False and any(map(is_image, walk_files(path))):
+        return read_photos(path)  # all of them, whichever the layouts below would pick
     for is_label, read in ((is_cvat, read_cvat), (is_label_studio, read_label_studio)):
         if files := label_files(path, is_label):
             return read(path, files[0], labels, choice_notes(files))

@@ -108,6 +108,15 @@ def test_voc_takes_the_validation_folder_and_images_without_a_file_show_no_parts
     assert len(open_image_set(file, labels=True)) == 1
 
 
+@pytest.mark.parametrize("tool", ["voc", "cvat", "label-studio"])
+def test_predicting_on_a_partly_labelled_folder_takes_all_photos_under_the_same_ids(tmp_path, tool):
+    tools.save_photos(WRITERS[tool](tmp_path, SHOTS) / "A", SHOTS[:2], "new{}.png")
+    photos = {item.key: item.name for item in open_image_set(tmp_path, labels=False)}
+    labelled = open_image_set(tmp_path, labels=True)
+    assert (len(photos), len(labelled)) == (5, 3)
+    assert all(photos[item.key].endswith(item.name) for item in labelled)
+
+
 def cvat_image(tmp_path, shapes):
     tools.save_photos(tmp_path / "images/Test", SHOTS[:1])
     images = [('name="gone.png" subset="Train"', ""), ('name="photo0.png" subset="Test"', shapes)]

@@ -63,7 +63,7 @@ def read_cvat(path: Path, file: Path, labels: bool | None, notes: list[str]) -> 
         notes.append(f"Left out shapes that outline no part: {kinds}.")
     declared = tree.iterfind("meta/*/labels/label")
     names = [text_of(label, "name") for label in declared if not text_of(label, "parent")]
-    return named_set(path, "cvat", drawings, filter(None, names), labels, notes)
+    return named_set(path, here, "cvat", drawings, filter(None, names), labels, notes)
 
 
 def _shapes(image: Element, size: Size, skipped: Counter[str]) -> list[Shape]:

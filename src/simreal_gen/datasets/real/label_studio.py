@@ -55,7 +55,7 @@ def read_label_studio(path: Path, file: Path, labels: bool | None, notes: list[s
         notes.append(f"Left out {undone} tasks that were skipped or have no annotation.")
     if skipped:
         notes.append(f"Left out {skipped} regions that have no label or outline no part.")
-    return named_set(path, "label-studio", list(drawings.values()), (), labels, notes)
+    return named_set(path, here, "label-studio", list(drawings.values()), (), labels, notes)
 
 
 def _image_of(task: dict[str, Any]) -> str:

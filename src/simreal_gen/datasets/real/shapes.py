@@ -1,5 +1,6 @@
 """Shapes as labelling tools draw them, and sets whose classes have names but no ids."""
 
+import os
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -18,7 +19,13 @@ from simreal_gen.datasets.real.items import (
     clip_boxes,
     make_labels,
 )
-from simreal_gen.datasets.real.photos import load_rgb, natural_order, number_images
+from simreal_gen.datasets.real.photos import (
+    is_image,
+    load_rgb,
+    natural_order,
+    number_images,
+    walk_files,
+)
 
 Size = tuple[int, int]  # width, height
 
@@ -96,6 +103,7 @@ def _composed(name: str) -> str:
 
 def named_set(
     path: Path,
+    root: Path,
     layout: Layout,
     drawings: Sequence[Drawing],
     names: Iterable[str],
@@ -112,13 +120,22 @@ def named_set(
     with_masks = bool(shapes) and all(shape.mask for shape in shapes)
     labelled = labels or (labels is None and shapes)
     items = []
-    for image_id, drawing in zip(
-        number_images([d.source for d in drawings]), drawings, strict=True
-    ):
+    for image_id, drawing in zip(_image_ids(path, root, drawings), drawings, strict=True):
         load = partial(load_rgb, drawing.source, drawing.upright)
         found = _labels(drawing, ids, with_masks) if labelled else ()
         items.append(ImageItem(0, image_id, drawing.source.name, *drawing.size, load, *found))
     return ImageSet(path, layout, items, classes, notes=notes)
+
+
+def _image_ids(path: Path, root: Path, drawings: Sequence[Drawing]) -> list[int]:
+    """Those that the folder's images have as plain photos, which is how `predict` reads them."""
+    sources = [Path(os.path.abspath(drawing.source)) for drawing in drawings]
+    for folder in (path, root):
+        images = list(filter(is_image, walk_files(Path(os.path.abspath(folder)))))
+        ids = dict(zip(images, number_images(images), strict=True))
+        if len(ids.keys() & sources) == len(sources):
+            return [ids[source] for source in sources]
+    return number_images(sources)
 
 
 def _labels(drawing: Drawing, ids: dict[str, int], with_masks: bool) -> tuple[Any, ...]:

@@ -83,7 +83,7 @@ def read_voc(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
         if bare:
             notes.append(f"{len(bare)} images have no label file and count as showing no parts.")
         drawings += bare
-    return named_set(path, "voc", drawings, sorted(names - {""}), labels, notes)
+    return named_set(path, root, "voc", drawings, sorted(names - {""}), labels, notes)
 
 
 def _split(
