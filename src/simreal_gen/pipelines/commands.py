@@ -12,7 +12,10 @@ from simreal_gen.core.errors import SimrealError
 if TYPE_CHECKING:
     from simreal_gen.core.section import Section
 
-EXTRAS = {"train": ("torch", "torchvision", "timm", "safetensors", "pycocotools", "matplotlib")}
+EXTRAS = {
+    "train": ("torch", "torchvision", "timm", "safetensors", "pycocotools", "matplotlib"),
+    "onnx": ("onnx", "onnxruntime"),
+}
 
 
 class Command(NamedTuple):
@@ -22,6 +25,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "run": Command("Generate labelled images as WebDataset shards.", "scene=bin_pick n=1000"),
+    "inspect": Command("Show what is understood of your meshes or photos.", "objects=cad"),
     "preview": Command("Write a gallery with overlays and label statistics.", "data=out/bin_pick"),
     "verify": Command("Check a set's counts, hashes and decoding.", "data=out/bin_pick"),
     "sample": Command("Make one sample again from its key.", "data=out/bin_pick key=000012_000003"),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from simreal_gen.core.config import load_config
+from simreal_gen.pipelines.commands import import_with_extras
 from simreal_gen.pipelines.export_config import ExportConfig, ExportResult
 from simreal_gen.pipelines.run_signals import stop_request
 
@@ -11,6 +12,8 @@ def export(**keys: Any) -> ExportResult:
     """Write a set or a detector for other tools. No file of the user's is replaced."""
     config = load_config(ExportConfig, keys)
     with stop_request() as stop, stop.at_once():
+        if config.format == "onnx":
+            return import_with_extras("simreal_gen.pipelines.export_model").export_model(config)
         from simreal_gen.pipelines.export_set import export_set
 
         return export_set(config)

@@ -47,11 +47,9 @@ class ExportConfig(Section):
         description="For bop: write only key_to_shard.json, by default beside the shards, which "
         "are in BOP's WebDataset layout already.",
     )
-    min_score: float | None = Field(
-        None, ge=0, le=1, description="For onnx: the least score to return. Default: `predict`'s."
-    )
+    min_score: float = Field(0.02, gt=0, le=1, description="For onnx: the least score to return.")
     max_detections: Count = Field(
-        100, ge=1, le=10_000, description="For onnx: the most detections in an image."
+        300, ge=1, le=10_000, description="For onnx: the most detections in an image."
     )
 
     @model_validator(mode="after")

@@ -2,6 +2,7 @@
 
 import hashlib
 import shlex
+import sys
 from contextlib import ExitStack
 
 from tqdm import tqdm
@@ -40,10 +41,13 @@ def export_set(config: ExportConfig) -> ExportResult:
         return _index_shards(data, manifest, out, notes)
     choice = _choice(config, manifest)
     threads = _STORE_THREADS if is_url(out) else min(usable_cores(), _MOST_THREADS)
+    pace_s = 0.5 if sys.stderr.isatty() else 30
     with (
         open_destination(out, _recipe(config, manifest)) as destination,
         ExitStack() as files,
-        tqdm(desc="Exporting", total=manifest.count, unit="image", delay=1, mininterval=1) as bar,
+        tqdm(
+            desc="Exporting", total=manifest.count, unit="image", delay=1, mininterval=pace_s
+        ) as bar,
     ):
         writer = _writer(config, destination, manifest, data, choice, files)
         tally = stream_set(data, manifest, writer, config.holdout_every, threads, bar.update)
