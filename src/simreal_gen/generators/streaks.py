@@ -1,6 +1,7 @@
 """Motion blur from velocities: the mean of an image moved to many instants of the exposure."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy import float32
@@ -120,7 +121,7 @@ def _move(depth_m: Array, streaks: Array, share: float, nearest: Array, shifts: 
 
 @inline
 def _add_from(
-    source: Array, from_x: float, from_y: float, weight: float, out: Array, y: int, x: int
+    source: Array, from_x: Any, from_y: Any, weight: float, out: Array, y: int, x: int
 ) -> None:
     """Add a bilinear sample to one pixel. The border repeats outwards."""
     _, height, width = source.shape

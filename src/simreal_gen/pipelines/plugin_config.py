@@ -145,7 +145,9 @@ def _choice(entry: EntryPoint, plugin: Plugin) -> PluginChoice:
     keys, values, files = plugin.model_dump(mode="json"), {}, {}
     for key, _ in walk_keys(type(plugin)):
         *sections, last = names = key.split(".")
-        path = reduce(lambda section, name: getattr(section, name, None), names, plugin)
+        path: Any = plugin
+        for name in names:
+            path = getattr(path, name, None)
         holder = reduce(lambda tree, name: tree.get(name) or {}, sections, keys)
         if isinstance(path, PurePath):
             holder[last] = os.path.abspath(path)
