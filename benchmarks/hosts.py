@@ -146,7 +146,7 @@ class Hosts:
                 "RAY_AUTH_TOKEN": secrets.token_hex(32),
                 "RAY_health_check_period_ms": "1000",
                 "RAY_worker_niceness": "0",  # or a busy machine starves them
-                "RAY_raylet_start_wait_time_s": "600",  # for a busy machine
+                "RAY_raylet_start_wait_time_s": "120",  # for a busy machine
             }
             bridge = ["ip", "link", "add", "switch", "up", "type", "bridge"]
             switch = _hold(["unshare", "--map-root-user", "--net"], [bridge])

@@ -14,6 +14,7 @@ from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically
 from simreal_gen.core.section import Count, Section
+from simreal_gen.core.storage import local_folder
 from simreal_gen.core.text import read_json
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def predict(**keys: Any) -> PredictResult:
     from simreal_gen.datasets.image_set import open_image_set
     from simreal_gen.training.predictor import Predictor
 
-    out = Path(config.out)
+    out = local_folder("out", config.out)
     images = open_image_set(config.images, labels=False)
     _check_out(out, Path(config.images))
     predictor = Predictor(config.model, config.device, config.min_score, config.max_detections)

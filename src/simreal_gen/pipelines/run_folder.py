@@ -45,12 +45,14 @@ def earlier_set(path: Location) -> Manifest | None:
     with writing(Path(str(path))):
         if path.exists() and not path.is_dir():
             raise SimrealError(f"out={path} is a file. Name a new or empty folder.")
+        manifest = read_manifest(path) if (path / MANIFEST_NAME).exists() else None
+        if manifest and manifest.shards:
+            return manifest  # without a listing, which is slow for a huge set
         ours = (LOG_NAME, LEASE_NAME, partial_path(Path(MANIFEST_NAME)).name)
         names = sorted(n for n in list_folder(path) if n not in ours and not is_litter(n))
-    if MANIFEST_NAME in names:
-        manifest = read_manifest(path)
+    if manifest or MANIFEST_NAME in names:
         started = any(name == MODELS_NAME or name.startswith("shard-") for name in names)
-        return manifest if manifest.shards or started else None
+        return read_manifest(path) if started else None
     if names:
         raise SimrealError(
             f"out={path} holds other files ({', '.join(names[:3])}) and no {MANIFEST_NAME}. "
