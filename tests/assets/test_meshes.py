@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from simreal_gen.assets import meshes
+from simreal_gen.assets.formats import limits
 from simreal_gen.assets.meshes import load_mesh, open_mesh
 from simreal_gen.core.errors import SimrealError
 from tests.assets.mesh_files import quadrants, write_box, write_textured_square
@@ -78,6 +79,6 @@ def test_a_warm_load_imports_no_mesh_library(tmp_path):
 
 
 def test_the_triangle_limit_is_stated(tmp_path, monkeypatch):
-    monkeypatch.setattr(meshes, "MAX_TRIANGLES", 10)
+    monkeypatch.setattr(limits, "MAX_TRIANGLES", 10)
     with pytest.raises(SimrealError, match="has 12 triangles; the limit is 10"):
         load_mesh(write_box(tmp_path / "a.stl"), "mm")

@@ -8,6 +8,9 @@ from simreal_gen.assets import library
 from simreal_gen.assets.library import AssetConfig, AssetLibrary, prepare_assets
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.manifest import Manifest, write_manifest
+from simreal_gen.pipelines import run
+from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.randomizers.compose import SceneDrawer
 from tests.assets.mesh_files import quadrants, write_box, write_textured_square
 
 
@@ -39,15 +42,15 @@ def test_nested_files_are_named_by_what_tells_them_apart(tmp_path):
     assert prepare(objects=mug, unit="mm").classes == {1: "mug"}
 
 
-def test_a_part_in_two_formats_is_one_class_and_step_gets_a_note(tmp_path):
+def test_a_part_in_two_formats_is_one_class_and_native_cad_gets_a_note(tmp_path):
     write_boxes(tmp_path, "a.stl", "A.ply")
     (tmp_path / "a.step").touch()
-    (tmp_path / "b.STEP").touch()
+    (tmp_path / "b.SLDPRT").touch()
     assert prepare(notes := [], objects=tmp_path, unit="mm").classes == {1: "A"}
-    assert any("skipped b.STEP." in note for note in notes)
+    assert any("skipped b.SLDPRT." in note for note in notes)
     assert any("using A.ply" in note for note in notes)
-    with pytest.raises(SimrealError, match=r"b\.STEP is in a format that is not read.*STL"):
-        prepare(objects=tmp_path / "b.STEP")
+    with pytest.raises(SimrealError, match=r"b\.SLDPRT is in a format that is not read.*STL"):
+        prepare(objects=tmp_path / "b.SLDPRT")
 
 
 def test_a_set_written_among_the_users_files_adds_no_assets(tmp_path):
@@ -111,6 +114,28 @@ def test_a_bad_manifest_is_an_error(tmp_path, classes):
     (tmp_path / "manifest.json").write_text(json.dumps({"classes": classes}))
     with pytest.raises(SimrealError, match="classes="):
         prepare(classes=tmp_path)
+
+
+def test_the_id_of_a_class_that_has_gone_stays_free_down_a_chain_of_sets(tmp_path):
+    manifest = {"classes": [{"id": 1, "name": "a"}, {"id": 2, "name": "gone"}]}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    keys = {"objects": write_boxes(tmp_path / "cad", "a.stl"), "unit": "mm", "classes": tmp_path}
+    config = load_run_config({"scene": "bin_pick", "n": 1, **keys})
+    index = prepare_assets(config, print)
+    write_manifest(tmp_path, run._describe(config, index, SceneDrawer(config, AssetLibrary(index))))
+    write_boxes(tmp_path / "cad", "new.stl")
+    assert prepare(**keys).classes == {1: "a", 3: "new"}
+    write_boxes(tmp_path / "cad", "gone.stl")
+    assert prepare(**keys).classes == {1: "a", 2: "gone", 3: "new"}
+
+
+def test_an_entry_of_models_info_that_matches_no_part_gets_a_warning(tmp_path):
+    (tmp_path / "models_info.json").write_text('{"pulley": {}, "Puley": {}, "007": {}, "03": {}}')
+    write_boxes(tmp_path, "pulley.stl", "obj_000003.stl")
+    prepare(notes := [], objects=tmp_path, unit="mm")
+    assert any('no part has the name or number "Puley", "7",' in note for note in notes)
+    prepare(notes := [], objects=tmp_path / "pulley.stl", unit="mm")
+    assert not notes
 
 
 def test_distractors_in_metres_work_beside_objects_in_millimetres(tmp_path):

@@ -74,12 +74,6 @@ class AssetIndex:
     fixtures: tuple[FixtureFile, ...] = ()
     reserved: dict[int, str] = field(default_factory=dict)  # earlier classes that this set lacks
 
-    @property
-    def part_files(self) -> list[PartFile]:
-        """All of the user's meshes that a worker may load."""
-        meshed = [fixture.part for fixture in self.fixtures if fixture.part]
-        return [*(self.objects or {}).values(), *self.distractors, *meshed]
-
 
 def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetIndex:
     """Check every asset and fill the cache. Notes and warnings go to `report`."""

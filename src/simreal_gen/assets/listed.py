@@ -15,8 +15,8 @@ from simreal_gen.assets.objects import (
     Report,
     Role,
     Wanted,
-    open_objects,
     open_parts,
+    wanted_in,
 )
 from simreal_gen.assets.objects_file import (
     ObjectsFile,
@@ -34,16 +34,18 @@ _FIXTURES = Role("fixtures", "unit", (0.02, 5.0))
 class Listed:
     """What `objects=` gives."""
 
-    parts: list[PartFile]  # in the order of their names
+    names: list[str]  # sorted, with those of parts that have a problem
+    parts: list[PartFile]
     ids: dict[str, int]  # those that are stated
     fixtures: list[FixtureFile]
 
 
 def open_listed(source: str, unit: str | None, report: Report, problems: Problems) -> Listed:
     """`source` is an objects file, a mesh file or a folder of them."""
-    if not is_objects_file(source):
-        return Listed(open_objects(source, unit, report, problems), {}, [])
     path = Path(source).expanduser().absolute()
+    if not is_objects_file(source):
+        wanted = wanted_in(source, OBJECTS, report)
+        return Listed([*wanted], open_parts(wanted, path, OBJECTS, unit, report, problems), {}, [])
     content = read_objects_file(path)
     if content.unit and unit and content.unit != unit:
         report(f"Warning: {path} says `unit: {content.unit}`, so unit={unit} is not used.")
@@ -53,7 +55,7 @@ def open_listed(source: str, unit: str | None, report: Report, problems: Problem
         raise SimrealError(f"{path}: every weight is 0, so no part would appear. Raise one.")
     parts = open_parts(wanted, path, OBJECTS, unit, report, problems)
     fixtures = open_fixtures(content.fixtures, path, unit, report, problems)
-    return Listed(parts, _stated_ids(wanted), fixtures)
+    return Listed([*wanted], parts, _stated_ids(wanted), fixtures)
 
 
 def _wanted(
@@ -119,5 +121,7 @@ def open_fixtures(
                 wanted = {name: Wanted(path, stated, where)}
                 (part,) = open_parts(wanted, path, _FIXTURES, unit, report, Problems())
                 part = replace(part, symmetries={})
-            fixtures.append(FixtureFile(name, entry, part, entry.paint(where)))
+            # Workers get the prepared mesh, and have no use for the path.
+            placed = entry.model_copy(update={"file": None})
+            fixtures.append(FixtureFile(name, placed, part, entry.paint(where)))
     return fixtures

@@ -114,11 +114,9 @@ class Role:
 OBJECTS = Role("objects", "unit", PART_RANGE_M)
 
 
-def open_objects(
-    source: str, unit: str | None, report: Report, problems: Problems | None = None
-) -> list[PartFile]:
+def open_objects(source: str, unit: str | None, report: Report) -> list[PartFile]:
     """The parts of a mesh file or a folder, in the order of their names."""
-    return _open_source(source, OBJECTS, unit, report, problems or Problems())
+    return _open_source(source, OBJECTS, unit, report)
 
 
 def open_distractors(
@@ -126,14 +124,17 @@ def open_distractors(
 ) -> list[PartFile]:
     """Clutter. It often comes from elsewhere, so the objects' unit only settles a tie."""
     role = Role("distractors", "distractors_unit", CLUTTER_RANGE_M, objects_unit)
-    return _open_source(source, role, unit, report, Problems())
+    return _open_source(source, role, unit, report)
 
 
-def _open_source(
-    source: str, role: Role, unit: str | None, report: Report, problems: Problems
-) -> list[PartFile]:
-    wanted = {name: Wanted(path) for name, path in find_meshes(source, role.key, report).items()}
-    return open_parts(wanted, Path(source).expanduser(), role, unit, report, problems)
+def _open_source(source: str, role: Role, unit: str | None, report: Report) -> list[PartFile]:
+    wanted = wanted_in(source, role, report)
+    return open_parts(wanted, Path(source).expanduser(), role, unit, report, Problems())
+
+
+def wanted_in(source: str, role: Role, report: Report) -> dict[str, Wanted]:
+    """The meshes of a file or a folder, by name."""
+    return {name: Wanted(path) for name, path in find_meshes(source, role.key, report).items()}
 
 
 def open_parts(

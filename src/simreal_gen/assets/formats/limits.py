@@ -52,14 +52,33 @@ def check_gltf(path: Path, header: dict[str, Any]) -> None:
         index, depth = pending.pop()
         seen += 1
         if depth > MAX_NODE_DEPTH or seen > MAX_NODES:
-            raise SimrealError(
-                f"{path}: its nodes are nested over {MAX_NODE_DEPTH} deep or number over "
-                f"{MAX_NODES:,}. Join them into one mesh, and export it again."
-            )
+            raise _too_many_nodes(path)
         triangles += sizes[nodes[index]["mesh"]] if "mesh" in nodes[index] else 0
         pending += [(child, depth + 1) for child in nodes[index].get("children", [])]
     check_triangles(path, triangles)
     _check_vertices(path, sum(each["count"] for each in accessors if "bufferView" not in each))
+
+
+def check_assembly(path: Path, links: list[tuple[str, str]]) -> None:
+    """`links` join each assembly of a STEP file to each use of a member."""
+    members: dict[str, list[str]] = {}
+    for whole, member in links:
+        members.setdefault(whole, []).append(member)
+    roots = members.keys() - {member for _, member in links} or members.keys()
+    pending, seen = [(root, 1) for root in roots], 0
+    while pending:
+        whole, depth = pending.pop()
+        seen += 1
+        if depth > MAX_NODE_DEPTH or seen > MAX_NODES:
+            raise _too_many_nodes(path)
+        pending += [(member, depth + 1) for member in members.get(whole, ())]
+
+
+def _too_many_nodes(path: Path) -> SimrealError:
+    return SimrealError(
+        f"{path}: its parts are nested over {MAX_NODE_DEPTH} deep or number over {MAX_NODES:,}. "
+        "Join them into one, and export it again."
+    )
 
 
 def _triangles(primitive: dict[str, Any], accessors: list[dict[str, Any]]) -> int:

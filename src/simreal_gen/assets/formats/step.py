@@ -11,6 +11,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from simreal_gen.assets.formats.companions import decode
+from simreal_gen.assets.formats.limits import check_assembly
 from simreal_gen.core.errors import SimrealError
 
 STEP_SUFFIXES = (".step", ".stp")
@@ -21,6 +22,7 @@ _WAITING_FACTOR = 10  # of the clock over processor time, on a busy machine
 _PROGRAM = Path(__file__).with_name("step_process.py")
 # A quote inside a string is doubled, which reads as two strings side by side.
 _STRING_OR_COMMENT = re.compile(r"'[^']*'|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_USE_OF_MEMBER = re.compile(r"NEXT_ASSEMBLY_USAGE_OCCURRENCE\s*\([\s',$]*#(\d+)\s*,\s*#(\d+)")
 
 
 def converter_version(path: Path) -> str:
@@ -41,6 +43,7 @@ def to_glb(path: Path, data: bytes, warn: Callable[[str], None]) -> bytes:
     text = decode(data).strip()
     code = _STRING_OR_COMMENT.sub("''", text)
     _check(code.upper(), warn)
+    check_assembly(path, _USE_OF_MEMBER.findall(code.upper()))
     if "END-ISO-10303-21" not in code:  # the standard asks for capitals, and so does OpenCASCADE
         text = text.upper()
     seconds = round(BASE_SECONDS + SECONDS_PER_MB * len(text) / 2**20)

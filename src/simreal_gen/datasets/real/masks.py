@@ -10,6 +10,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.real.fields import number, whole
 from simreal_gen.datasets.real.items import Rle
 from simreal_gen.datasets.real.photos import MAX_PIXELS
+from simreal_gen.datasets.rle import decode_rle
 
 # Each run is up to six characters that announce another, then one that ends it.
 _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
@@ -53,6 +54,11 @@ def _expand(text: str) -> Array:
     runs = np.add.reduceat((codes & 31) << shifts, starts) - ((codes[ends] >> 4) << 5 * sizes)
     runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
     return runs
+
+
+def to_pixels(rle: Rle) -> Array:
+    """bool (H, W)."""
+    return decode_rle({"size": rle["size"], "counts": _expand(compress(rle)["counts"])})
 
 
 def from_pixels(mask: Array) -> Rle:
