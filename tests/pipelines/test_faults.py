@@ -1,0 +1,23 @@
+"""The short version of benchmarks/faults.py."""
+
+import json
+import sys
+
+import pytest
+
+from benchmarks import s3_server
+from tests.pipelines import runs
+
+
+@pytest.mark.slow
+def test_each_kind_of_fault_ends_in_the_bytes_of_an_undisturbed_run(pytestconfig, tmp_path):
+    pytest.importorskip("s3fs", reason="needs the `s3` extra")
+    if not s3_server.has_server():
+        pytest.skip(s3_server.NO_SERVER)
+    runs.in_namespace("--net", "ip link add switch type bridge")
+    script, out = pytestconfig.rootpath / "benchmarks/faults.py", tmp_path / "faults.json"
+    runs.finish([sys.executable, script, "short=true", f"out={out}"])
+    trials = json.loads(out.read_text())["trials"].values()
+    met = {fault["fault"] for trial in trials for fault in trial["faults"]}
+    assert met == {"worker kill", "driver kill", "node kill", "full disk", "S3 outage"}
+    assert all(trial["images"] and not trial["differences"] for trial in trials)
