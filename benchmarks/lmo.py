@@ -33,7 +33,7 @@ from simreal_gen.evaluation.detections import Detections, read_detections
 from simreal_gen.training.settings import Training
 
 TARGET_AP = 0.50
-IMAGES = {"short": 1500, "default": 6000, "full": 6000}
+IMAGES = {"short": 1500, "default": 3584, "full": 6000}
 STEPS = {"short": 750, "default": Training().steps, "full": 4000}  # of 16 crops
 # The photos are frames of one video. Tuning may look at the first 60; the last 120 lie apart.
 LAST_TUNING_ID, FIRST_UNSEEN_ID = 365, 494
@@ -97,7 +97,10 @@ def generation_keys(root, keys):
         "seed": keys.seed,
         "objects": root / "lmo" / "models",
         "unit": "mm",
-        "layout.pose": "upright",
+        "outputs": "[rgb,masks]",
+        # What is known of the set-up: the objects mostly stand, 0.35 to 1.5 m from the camera.
+        "layout.pose": "choice(upright,stable,weights=[3,1])",
+        "camera.distance_m": "uniform(0.35,1.5)",
         "camera.calibration": root / "lmo" / "camera.json",
         "distractors": root / "ycb",
         "hdris": root / "hdri",

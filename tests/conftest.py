@@ -6,6 +6,9 @@ import pytest
 
 from benchmarks import s3_server
 
+# Without credentials, the S3 client would ask a cloud's metadata address for some.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from simreal_gen.core.keys import walk_keys
 from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
@@ -22,3 +23,18 @@ def test_the_written_config_loads_as_the_same_config_anywhere(tmp_path, monkeypa
 
 def test_every_key_is_described():
     assert [key for key, field in walk_keys(RunConfig) if not field.description] == []
+
+
+@pytest.mark.parametrize("scene", ["tabletop", "conveyor", "shelf"])
+def test_a_mount_replaces_the_presets_view(scene):
+    config = load_run_config({"scene": scene, "n": 1, "camera.mount.position_m": [0, 0, 1]})
+    assert config.camera.elevation_deg is None
+
+
+def test_a_stored_config_from_before_covers_gets_none(tmp_path):
+    usual = load_run_config({"scene": "tabletop", "n": 1})
+    stored = yaml.safe_load(config_yaml(usual))
+    del stored["clutter"]["covers"]
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(stored))
+    assert usual.clutter.covers is not None
+    assert load_run_config({"config": tmp_path / "config.yaml"}).clutter.covers is None

@@ -95,9 +95,10 @@ def test_stable_boxes_lie_on_a_face():
 
 @pytest.mark.parametrize("scene", range(4))
 def test_nothing_on_a_packed_table_overlaps_or_hovers(scene):
-    clutter = {"occluders": 2, "count": 30, "background": 10, "sheets": 0}
+    clutter = {"occluders": 2, "covers": 3, "count": 30, "background": 10, "sheets": 0}
     maker = arranger(some_parts(), clutter, kind="table", count=10, coverage=0.7)
-    arrangement, _ = arrange(maker, scene)
+    arrangement, record = arrange(maker, scene)
+    assert "cover_draws" in record["clutter"]
     hulls = [vertices(placed) for placed in arrangement.objects[1:]]
     assert len(hulls) > 35
     assert max(overlap(*pair) for pair in combinations(hulls, 2)) < 1e-5

@@ -1,7 +1,7 @@
 """What `scene=` names: a preset, or a user's YAML file of the same kind."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,10 @@ _NAMES = ", ".join(PRESETS)
 # The `scene` of a stored config whose file started from no preset.
 CUSTOM = "custom"
 PRESET_ORIGIN = "the preset: "
+_CLUTTER_BEFORE_COVERS = {
+    f"clutter.{key}"
+    for key in ("enabled", "count", "background", "sheets", "occluders", "foreign", "size")
+}
 
 
 def preset_keys(name: str) -> dict[str, Any]:
@@ -42,8 +46,26 @@ def with_scene(given: Sequence[Layer]) -> list[Layer]:
         raise SimrealError(problem)
     *lower, top = given
     return [
-        Layer(preset_keys(name), PRESET_ORIGIN),
+        Layer(_beneath(preset_keys(name), [*own, *given]), PRESET_ORIGIN),
         *own,
         *lower,
         top._replace(keys={**top.keys, "scene": name}),
     ]
+
+
+def _beneath(preset: dict[str, Any], layers: Sequence[Layer]) -> dict[str, Any]:
+    """The preset, less the keys that would spoil what the layers say."""
+    given = {key: value for layer in layers for key, value in _dotted(layer.keys)}
+    if given.get("camera.mount.position_m") not in (None, "null"):
+        preset.get("camera", {}).pop("elevation_deg", None)
+    # A stored config lists every key, so one without `covers` is of a set that has none.
+    if given.keys() >= _CLUTTER_BEFORE_COVERS:
+        preset.get("clutter", {}).pop("covers", None)
+    return preset
+
+
+def _dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in keys.items():
+        yield f"{prefix}{key}", value
+        if isinstance(value, Mapping) and prefix.count(".") < 2:
+            yield from _dotted(value, f"{prefix}{key}.")

@@ -204,6 +204,7 @@ class Arranger:
         around.add_parts(bodies)
         around.add_fixtures(self._blocks)
         around.scatter(draw.value(self._clutter, "count"))
+        around.cover(draw.value(self._clutter, "covers") or 0, bodies)
         around.lay_across(draw.value(self._clutter, "occluders"), bodies)
         around.fill_background(draw.value(self._clutter, "background"))
         return bodies, flat + around.placed

@@ -37,6 +37,9 @@ class Clutter(Factor):
     occluders: Distribution = _count(
         Choice([0, 1, 2, 3], weights=[4, 3, 2, 1]), "Things laid across the parts on a table.", 50
     )
+    covers: Distribution | None = ranged(
+        None, "Things of any shape put on top of parts on a table.", low=0, high=50, integer=True
+    )
     foreign: Distribution = _count(
         Choice([0, 1, 2, 4], weights=[13, 4, 2, 1]), "Things dropped into a bin with the parts.", 50
     )

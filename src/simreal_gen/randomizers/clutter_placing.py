@@ -78,14 +78,26 @@ class Surroundings:
             part = parts[int(item.rng.integers(len(parts)))]
             size_m = part.solid.diameter_m
             thing = self._stock.draw(item, 1.5 * size_m, 2.5 * size_m, "long")
-            place_m = self._map.snap(part.position_m[:2] + in_ring(0, 0.3 * size_m, 1, item.rng))
-            lying = rotations.facing_down(thing.down, rotations.any_yaw(item.rng))
-            tries = [rotations.tilted(lying, tilt, item.rng) for tilt in np.linspace(0, 0.9, 8)]
-            footprints = [self._map.footprint(thing.solid, rotation) for rotation in tries]
-            heights_m = [self._map.rest_heights(each, place_m)[0] for each in footprints]
-            best = int(np.argmin(heights_m))
-            if item.note("placed", bool(heights_m[best] < _TAKEN_M / 2)):
-                self._put(thing, footprints[best], np.append(place_m[0], heights_m[best]))
+            self._lay_on(part, thing, item)
+
+    def cover(self, count: int, parts: Sequence[Body]) -> None:
+        """Things of about a part's size that lie on it, and so hide it from above too."""
+        for _ in range(count if parts else 0):
+            item = self._draw.item("cover_draws")
+            part = parts[int(item.rng.integers(len(parts)))]
+            size_m = part.solid.diameter_m
+            self._lay_on(part, self._stock.draw(item, 0.8 * size_m, 1.2 * size_m), item)
+
+    def _lay_on(self, part: Body, thing: Thing, item: Draw) -> None:
+        offset_m = in_ring(0, 0.3 * part.solid.diameter_m, 1, item.rng)
+        place_m = self._map.snap(part.position_m[:2] + offset_m)
+        lying = rotations.facing_down(thing.down, rotations.any_yaw(item.rng))
+        tries = [rotations.tilted(lying, tilt, item.rng) for tilt in np.linspace(0, 0.9, 8)]
+        footprints = [self._map.footprint(thing.solid, rotation) for rotation in tries]
+        heights_m = [self._map.rest_heights(each, place_m)[0] for each in footprints]
+        best = int(np.argmin(heights_m))
+        if item.note("placed", bool(heights_m[best] < _TAKEN_M / 2)):
+            self._put(thing, footprints[best], np.append(place_m[0], heights_m[best]))
 
     def fill_background(self, count: int) -> None:
         """Larger things beyond all the others. Nothing near can be added after this."""
