@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -5,7 +6,7 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.datasets.targets import tight_boxes
 from simreal_gen.training import crops
 from simreal_gen.training.crops import Cropper, Example
-from simreal_gen.training.photometric import vary_look
+from simreal_gen.training.photometric import recolor_regions, vary_look
 from simreal_gen.training.scales import Pyramid, choose_pyramid
 from simreal_gen.training.stream import BatchStream, ShardExamples
 from tests.training.shapes import COLOURS
@@ -106,3 +107,15 @@ def test_parts_of_any_size_get_a_scale_that_suits_and_believes_them(median):
         scale = pyramid.scale_for(size)
         low, high = pyramid.size_range(scale)
         assert scale in pyramid.scales and low < size < high and 17 < size * scale <= 192
+
+
+def test_the_background_takes_any_hue_and_a_part_keeps_about_its_own():
+    ids = np.zeros((24, 24), np.uint16)
+    ids[8:16, 8:16] = 1
+    hues = []
+    for seed in range(60):
+        rgb = np.full((24, 24, 3), (60, 120, 60), np.uint8)
+        recolor_regions(rgb, ids, np.random.default_rng(seed))
+        hues.append(2.0 * cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)[[12, 2], [12, 2], 0] - 120)
+    part, background = np.abs(hues).max(axis=0)
+    assert 0 < part < 20 and background > 150

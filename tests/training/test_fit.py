@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 
 from simreal_gen.core.errors import SimrealError
@@ -15,7 +16,7 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.pipelines.train import train
 from simreal_gen.training.folder import claim
 from simreal_gen.training.loop import rate_share
-from simreal_gen.training.model_files import load_detector, read_info
+from simreal_gen.training.model_files import load_detector, read_info, write_tensors
 from simreal_gen.training.predictor import Predictor
 from simreal_gen.training.progress import Progress
 from simreal_gen.training.validation import validate
@@ -92,6 +93,24 @@ def test_a_stopped_run_resumes_to_the_same_weights_with_any_workers(tiny, tmp_pa
     assert not (tmp_path / "parts" / "model.json").exists()
     interrupt_after(1, monkeypatch)  # fires only if the run starts again from nothing
     train(**keys | {"workers": 2}, out=tmp_path / "parts")
+    whole, parts = weights(tmp_path / "whole"), weights(tmp_path / "parts")
+    assert all(torch.equal(whole[name], parts[name]) for name in whole)
+
+
+def test_a_checkpoint_that_names_no_optimizer_goes_on_with_adamw(tiny, tmp_path, monkeypatch):
+    keys = tiny | {"steps": 3, "holdout_every": 0}
+    train(**keys, optimizer="adamw", out=tmp_path / "whole")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_after(1, patch)
+        train(**keys, optimizer="adamw", out=tmp_path / "parts")
+    path = tmp_path / "parts" / "checkpoint.safetensors"
+    with safe_open(path, "pt") as file:
+        header = json.loads(file.metadata()["simreal_gen"])
+    del header["model"]["training"]["optimizer"]
+    write_tensors(path, load_file(path), header)
+    with pytest.raises(SimrealError, match="optimizer: adamw -> muon"):
+        train(**keys, optimizer="muon", out=tmp_path / "parts")
+    train(**keys, out=tmp_path / "parts")
     whole, parts = weights(tmp_path / "whole"), weights(tmp_path / "parts")
     assert all(torch.equal(whole[name], parts[name]) for name in whole)
 

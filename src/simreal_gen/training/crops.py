@@ -8,7 +8,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.targets import BoxKind, tight_boxes
-from simreal_gen.training.photometric import vary_look
+from simreal_gen.training.photometric import recolor_regions, vary_look
 from simreal_gen.training.scales import Pyramid
 
 PAD_RGB = (124, 116, 104)  # ImageNet's mean, which the backbone sees as zero
@@ -65,6 +65,7 @@ class Cropper:
         zoom = size / extent
         boxes = (example.boxes - np.tile(origin, 2)) * np.tile(zoom, 2)
         if self.augment:
+            recolor_regions(rgb, ids, rng)
             if rng.random() < 0.3:
                 _occlude(rgb, ids, boxes, rng)
             rgb = vary_look(rgb, rng)

@@ -15,7 +15,7 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.training.crops import Cropper
 from simreal_gen.training.detector import Detector
 from simreal_gen.training.devices import Runtime, open_runtime
-from simreal_gen.training.folder import RunFolder, claim
+from simreal_gen.training.folder import RunFolder, claim, keep_optimizer
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import ModelInfo, save_model
 from simreal_gen.training.plan import describe, first_detector, resolve
@@ -35,7 +35,7 @@ def fit(
     settings: Training, data: Location, out: Path, follow_timeout_s: float | None = None
 ) -> ModelInfo | None:
     """Train, or go on training, into `out`. Under torchrun, only the first rank gets the result."""
-    settings = resolve(settings)
+    settings = resolve(keep_optimizer(settings, out))
     index = open_index(data, "train", settings.holdout_every, follow_timeout_s)
     with open_runtime(settings.device, settings.precision) as runtime, ExitStack() as stack:
         info = describe(settings, index, runtime.ranks)
@@ -76,7 +76,8 @@ def make_trainer(
     assert settings.learning_rate
     torch.manual_seed(settings.seed)
     detector = first_detector(settings, info, resuming)
-    return Trainer(detector, runtime, settings.steps, settings.learning_rate, settings.seed)
+    muon = settings.optimizer == "muon"
+    return Trainer(detector, runtime, settings.steps, settings.learning_rate, settings.seed, muon)
 
 
 def make_stream(

@@ -23,10 +23,12 @@ from simreal_gen.training.model_files import (
     read_info,
     write_tensors,
 )
+from simreal_gen.training.settings import Training
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
 CURVES_NAME = "curves.json"
 PLOT_NAME = "curves.png"
+_OLDEST_KEYS = {"optimizer": "adamw"}  # what a stored training means by leaving a key out
 
 
 @dataclass
@@ -79,8 +81,7 @@ class RunFolder:
 
     def _read_header(self) -> None:
         try:
-            with safe_open(self._checkpoint, "pt") as file:
-                header = json.loads(file.metadata()["simreal_gen"])
+            header = _header(self._checkpoint)
             self._check_same_run(parse_info(header["model"], self._checkpoint))
             self.step, self.curves = int(header["step"]), Curves(**header["curves"])
         except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
@@ -105,11 +106,30 @@ class RunFolder:
             )
 
 
+def keep_optimizer(settings: Training, path: Path) -> Training:
+    """Unless the key is given, a training in `path` goes on with the optimizer it began with."""
+    if settings.optimizer:
+        return settings
+    try:
+        if (path / INFO_NAME).exists():
+            stored = read_info(path).training
+        else:
+            stored = _header(path / CHECKPOINT_NAME)["model"]["training"]
+        return settings.model_copy(update={"optimizer": (_OLDEST_KEYS | stored)["optimizer"]})
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
+        return settings  # No training yet, or a damaged one, which `RunFolder` reports.
+
+
+def _header(checkpoint: Path) -> Any:
+    with safe_open(checkpoint, "pt") as file:
+        return json.loads(file.metadata()["simreal_gen"])
+
+
 def _deciding_keys(info: ModelInfo) -> dict[str, Any]:
     data = f"{info.data.get('images')} images, hash {str(info.data.get('sha256'))[:12]}"
     if followed := info.data.get("followed"):
         data = f"follow=true, recipe {followed[:12]}"
-    return info.training | {"backbone": info.backbone, "data": data}
+    return _OLDEST_KEYS | info.training | {"backbone": info.backbone, "data": data}
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The optimisation: AdamW over any iterable of batches, with an average of the weights."""
+"""The optimisation: steps over any iterable of batches, with an average of the weights."""
 
 import copy
 import math
@@ -13,9 +13,11 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.workers import to_tensors
 from simreal_gen.training.detector import Batch, Detector
 from simreal_gen.training.devices import Runtime
+from simreal_gen.training.muon import Muon
 from simreal_gen.training.winograd import use_winograd
 
 _BACKBONE_SHARE = 0.2
+_MUON_FACTOR = 10  # from AdamW's rate, which is for each weight, to a share of a layer's norm
 _WEIGHT_DECAY = 0.05
 _MAX_GRADIENT_NORM = 10.0
 
@@ -32,7 +34,13 @@ class Trainer:
     """Holds all that a checkpoint must. `average` is the model to score and to keep."""
 
     def __init__(
-        self, detector: Detector, runtime: Runtime, steps: int, learning_rate: float, seed: int
+        self,
+        detector: Detector,
+        runtime: Runtime,
+        steps: int,
+        learning_rate: float,
+        seed: int,
+        muon: bool = False,
     ) -> None:
         self.detector = detector.to(runtime.device).train()
         self.average = copy.deepcopy(detector).eval()
@@ -41,9 +49,13 @@ class Trainer:
         self.step = 0
         self._runtime, self._steps, self._seed = runtime, steps, seed
         self._trained = {n: p for n, p in detector.named_parameters() if p.requires_grad}
-        self._optimizer = torch.optim.AdamW(
-            _parameter_groups(detector, learning_rate), betas=(0.9, 0.99), fused=True
-        )
+        self._optimizers = _optimizers(detector, learning_rate, muon)
+        self._optimizer_of = {
+            parameter: optimizer
+            for optimizer in self._optimizers
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+        }
         self._scaler = torch.amp.GradScaler("cuda", enabled=runtime.dtype == torch.float16)
 
     def run(self, batches: Iterable[Batch]) -> Iterator[dict[str, float]]:
@@ -67,13 +79,12 @@ class Trainer:
     def _descend(self, network: nn.Module, batch: Batch) -> dict[str, float]:
         # torchvision samples anchors from the global state; seeded by step, a resume repeats it.
         torch.manual_seed(hash((self._seed, self.step, self._runtime.rank)) % 2**32)
-        for group in self._optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * rate_share(self.step, self._steps)
         with self._runtime.autocast():
             losses = network(batch)
-        self._optimizer.zero_grad()
+        self.detector.zero_grad()
         self._scaler.scale(torch.stack([loss.float() for loss in losses.values()]).sum()).backward()
-        self._scaler.unscale_(self._optimizer)
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
         norm = nn.utils.clip_grad_norm_(self._trained.values(), _MAX_GRADIENT_NORM, foreach=True)
         # In float16 an overflow is routine: the scaler skips that step and scales down.
         if not norm.isfinite() and self._scaler.get_scale() <= 1:
@@ -81,7 +92,11 @@ class Trainer:
                 f"Training diverged at step {self.step + 1}. Start again in another `out`, with a "
                 "lower learning_rate or precision=float32."
             )
-        self._scaler.step(self._optimizer)
+        # Clipping spreads one optimizer's overflow to the gradients of all, so all must skip.
+        for optimizer in self._optimizers if norm.isfinite() else ():
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * rate_share(self.step, self._steps)
+            self._scaler.step(optimizer)
         self._scaler.update()
         return {name.removeprefix("loss_"): loss.item() for name, loss in losses.items()}
 
@@ -98,7 +113,7 @@ class Trainer:
         state = {f"weights/{name}": value for name, value in self.detector.state_dict().items()}
         state |= {f"average/{name}": value for name, value in self.average.state_dict().items()}
         for name, parameter in self._trained.items():
-            moments = self._optimizer.state.get(parameter, {})
+            moments = self._optimizer_of[parameter].state.get(parameter, {})
             state |= {f"optimizer/{name}/{key}": value for key, value in moments.items()}
         return state
 
@@ -110,19 +125,29 @@ class Trainer:
             for key, value in _under(f"optimizer/{name}/", tensors).items():
                 # The fused optimizer needs its moments laid out in memory as their parameter is.
                 like = parameter.new_empty(()) if key == "step" else torch.empty_like(parameter)
-                self._optimizer.state[parameter][key] = like.copy_(value)
+                self._optimizer_of[parameter].state[parameter][key] = like.copy_(value)
 
 
 def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
-def _parameter_groups(detector: Detector, learning_rate: float) -> list[dict[str, Any]]:
+def _optimizers(detector: Detector, rate: float, muon: bool) -> list[torch.optim.Optimizer]:
+    """Muon on the backbone too fits renders better, but not photos."""
+    new = detector.normalized_weights() if muon else []
+    groups = _parameter_groups(detector, rate, set(new))
+    adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    return [adam, Muon([{"params": new, "peak_lr": rate * _MUON_FACTOR}])] if new else [adam]
+
+
+def _parameter_groups(
+    detector: Detector, learning_rate: float, taken: set[Tensor]
+) -> list[dict[str, Any]]:
     """The pretrained backbone learns more slowly. Norms and biases do not decay."""
     pretrained = set(detector.backbone.parameters())
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for parameter in detector.parameters():
-        if parameter.requires_grad:
+        if parameter.requires_grad and parameter not in taken:
             rate = learning_rate * (_BACKBONE_SHARE if parameter in pretrained else 1)
             decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
             groups.setdefault((rate, decay), []).append(parameter)

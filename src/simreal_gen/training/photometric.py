@@ -27,13 +27,37 @@ def vary_look(rgb: Array, rng: np.random.Generator) -> Array:
     return _sometimes(compress, 0.25, rgb, rng)
 
 
+def recolor_regions(rgb: Array, ids: Array, rng: np.random.Generator) -> None:
+    """In place: the background takes any hue, and each part strays a little from its colour.
+
+    So clutter of a part's colour is common, and a model's colour need not be quite the real one.
+    """
+    source = rgb.copy()
+    for value in np.flatnonzero(np.bincount(ids.ravel())):
+        if rng.random() >= 0.5:
+            continue
+        hue_deg = rng.normal(0, 5) if value else rng.uniform(-180, 180)
+        saturation, gain = np.exp(rng.normal((0.1, 0), (0.25, 0.2)))
+        inside = (ids == value).astype(np.uint8)
+        x, y, width, height = cv2.boundingRect(inside)
+        box = np.s_[max(y - 1, 0) : y + height + 1, max(x - 1, 0) : x + width + 1]
+        changed = cv2.transform(source[box], gain * _hue_matrix(hue_deg, saturation))
+        # A hard border would be an outline that no photo has.
+        share = cv2.GaussianBlur(inside[box].astype(np.float32), (3, 3), 0.7)
+        rgb[box] = cv2.blendLinear(changed, rgb[box], share, 1 - share)
+
+
 def _colour_matrix(rng: np.random.Generator) -> Array:
     """Saturation, white balance and a few degrees of hue: colour often tells classes apart."""
-    grey = np.tile(_LUMA, (3, 1))
     saturation = 0.0 if rng.random() < 0.02 else np.exp(rng.uniform(-0.6, 0.45))
-    hue = cv2.Rodrigues(np.full(3, np.radians(rng.normal(0, 5)) / np.sqrt(3)))[0]
-    gains = np.exp(rng.normal(0, 0.05, (3, 1)))
-    return gains * (hue @ (grey + saturation * (np.eye(3) - grey)))
+    turned = _hue_matrix(rng.normal(0, 5), saturation)
+    return np.exp(rng.normal(0, 0.05, (3, 1))) * turned
+
+
+def _hue_matrix(hue_deg: float, saturation: float) -> Array:
+    grey = np.tile(_LUMA, (3, 1))
+    turn = cv2.Rodrigues(np.full(3, np.radians(hue_deg) / np.sqrt(3)))[0]
+    return turn @ (grey + saturation * (np.eye(3) - grey))
 
 
 def _tone_curve(rng: np.random.Generator) -> Array:

@@ -38,6 +38,8 @@ def resolve(settings: Training) -> Training:
     arch = chosen.get("arch", settings.arch)
     if arch in ("faster_rcnn", "fcos") and chosen.get("masks"):
         raise SimrealError(f"arch={arch} has no masks. Use arch=compact or arch=mask_rcnn.")
+    if arch != "compact" and chosen.get("optimizer") == "muon":
+        raise SimrealError(f"optimizer=muon is for arch=compact. Leave it out for arch={arch}.")
     if arch == "mask_rcnn":
         chosen["masks"] = True
     return settings.model_copy(update=recipe_for(arch)._asdict() | chosen)

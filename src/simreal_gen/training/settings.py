@@ -15,13 +15,14 @@ class Recipe(NamedTuple):
     backbone: str
     crop_size: int
     learning_rate: float
+    optimizer: str
 
 
 def recipe_for(arch: Arch) -> Recipe:
     if arch == "compact":
-        return Recipe("resnet18.a1_in1k", 256, 3e-3)
+        return Recipe("resnet18.a1_in1k", 256, 3e-3, "muon")
     # torchvision's R-CNN heads have no normalisation, and diverge at the compact one's rate.
-    return Recipe("resnet50.a1_in1k", 512, 4e-4)
+    return Recipe("resnet50.a1_in1k", 512, 4e-4, "adamw")
 
 
 class Training(Section):
@@ -58,6 +59,11 @@ class Training(Section):
         le=1,
         description="The heads' peak rate; the backbone gets a fifth. By default 3e-3 for "
         "`compact`, else 4e-4.",
+    )
+    optimizer: Literal["muon", "adamw"] | None = Field(
+        None,
+        description="For the new layers. By default muon for `compact`, else adamw; a training "
+        "that is resumed keeps its own.",
     )
     augment: bool = Field(True, description="Vary scale, colour, sharpness, noise and occlusion.")
     holdout_every: int = Field(

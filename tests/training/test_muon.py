@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+from simreal_gen.training.muon import Muon, orthogonalized
+
+
+@pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
+def test_singular_vectors_stay_and_singular_values_become_alike(shape):
+    torch.manual_seed(0)
+    u, _, v = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    inner = u.T @ orthogonalized(u * torch.logspace(0, -2, 8) @ v) @ v.T
+    assert inner.diag().min() > 0.65 and inner.diag().max() < 1.25
+    assert (inner - inner.diag().diag()).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("slope", [1e-4, 1e3])
+def test_a_step_goes_downhill_by_a_share_of_the_norm_and_keeps_the_norm(slope):
+    torch.manual_seed(0)
+    weight = torch.randn(16, 8, 3, 3).contiguous(memory_format=torch.channels_last)
+    before, weight.grad = weight.clone(), slope * torch.randn_like(weight)
+    Muon([{"params": [weight], "lr": 0.03}]).step()
+    assert weight.norm().item() == pytest.approx(before.norm().item())
+    assert ((weight - before).norm() / before.norm()).item() == pytest.approx(0.03, rel=0.02)
+    assert torch.cosine_similarity((before - weight).flatten(), weight.grad.flatten(), 0) > 0.9
