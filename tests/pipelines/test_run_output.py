@@ -64,7 +64,7 @@ def rasterise(triangles_mm, matrix):
 
 def test_the_folder_holds_the_set_and_nothing_else(reference):
     shards = [f"shard-{index:06d}.tar" for index in range(4)]
-    others = ["config.yaml", "manifest.json", "models", "preview.html", "run.log"]
+    others = ["README.md", "config.yaml", "manifest.json", "models", "preview.html", "run.log"]
     assert sorted(os.listdir(reference)) == others + shards
     manifest = json.loads((reference / "manifest.json").read_bytes())
     assert manifest["classes"] == [{"id": 1, "name": "cône <b>"}, {"id": 2, "name": "m6.v2"}]

@@ -36,6 +36,14 @@ class ShardEntry(_Record):
         return int(self.name.removeprefix("shard-").removesuffix(".tar"))
 
 
+class ClassCounts(_Record):
+    """Instances by class id, summed over some shards."""
+
+    shards: tuple[tuple[int, int], ...] = ()  # ranges of their numbers, without the end
+    instances: dict[int, int] = {}
+    visible: dict[int, int] = {}  # those that show at least a tenth
+
+
 class Manifest(_Record):
     """Lists finished shards only, so it is valid at any moment of a run."""
 
@@ -49,6 +57,7 @@ class Manifest(_Record):
     reserved_classes: tuple[ClassEntry, ...] = ()  # of earlier sets, whose ids stay free
     assets: dict[str, str] = {}  # content hashes
     config: dict[str, Any] = {}  # the dotted keys that decide the samples
+    class_counts: ClassCounts = ClassCounts()  # of full shards, as a short one may yet grow
     shards: tuple[ShardEntry, ...] = ()
 
     @property

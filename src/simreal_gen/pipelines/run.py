@@ -12,6 +12,7 @@ from simreal_gen.assets.models_export import write_models
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.manifest import ClassEntry, Manifest
+from simreal_gen.pipelines.run_card import write_set_card
 from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.run_drafts import open_drafts, remove_drafts
 from simreal_gen.pipelines.run_folder import RunFolder, earlier_set, open_folder
@@ -90,6 +91,7 @@ def run(**keys: Any) -> RunResult:
             progress.close()
         # Before Ray stops, which is slow if a signal has reached its processes too.
         folder.close()
+        write_set_card(folder, config, progress.say, stop.is_set)
         _write_gallery(folder, progress)
         result = _result(folder, progress)
         progress.log(str(result).splitlines()[0])

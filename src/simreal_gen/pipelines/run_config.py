@@ -127,6 +127,13 @@ def deciding_keys(config: RunConfig) -> dict[str, Any]:
     }
 
 
+def recipe_keys(config: RunConfig) -> dict[str, Any]:
+    """`deciding_keys`, and the paths of the inputs."""
+    paths = {key: path for key, path in _input_paths(config).items() if key not in _OPERATIONAL}
+    plugins = {f"{c.name}.{k}": v for c in config.plugin_choices for k, v in c.values.items()}
+    return paths | {"classes": config.classes} | deciding_keys(config) | plugins
+
+
 def config_yaml(config: RunConfig) -> str:
     """Every key with its value, less `workers` and `ray`, which suit only this machine."""
     tree = config.model_dump(mode="json", exclude={"workers", "ray"})

@@ -12,6 +12,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import is_litter, partial_path, publish, writing
 from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder, write_file
 from simreal_gen.core.storage.client import briefly
+from simreal_gen.datasets.class_counts import CountedShard, with_shard
 from simreal_gen.datasets.format import (
     CONFIG_NAME,
     LEASE_NAME,
@@ -89,6 +90,7 @@ class RunFolder:
         # A smaller `n` never removes images.
         ends = (index * wanted.shard_size + shard.count for index, shard in self._shards.items())
         self._header = wanted.model_copy(update={"n": max(wanted.n, max(ends, default=0))})
+        self._counts = (earlier or wanted).class_counts
         self._unsaved, self._next_save_at = False, 0.0
         self._damaged: list[ShardEntry] = []
         self._staged_models: Path | None = None
@@ -96,7 +98,7 @@ class RunFolder:
     @property
     def manifest(self) -> Manifest:
         shards = tuple(shard for _, shard in sorted(self._shards.items()))
-        return self._header.model_copy(update={"shards": shards})
+        return self._header.model_copy(update={"shards": shards, "class_counts": self._counts})
 
     def plan(self, report: Callable[[str], None]) -> Plan:
         """What is left to do, which includes the shards that are damaged."""
@@ -171,10 +173,17 @@ class RunFolder:
         if isinstance(path := self.path / shard.name, Path):  # In a store it has its name.
             with writing(path):
                 publish(path)
+        if isinstance(shard, CountedShard):
+            self.add_counts(shard)
+            shard = shard.entry
         self._shards[shard.index] = shard
         self._unsaved = True
         if time.monotonic() >= self._next_save_at:
             self._save()
+
+    def add_counts(self, shard: CountedShard) -> None:
+        if shard.count == self._header.shard_size:
+            self._counts, self._unsaved = with_shard(self._counts, shard), True
 
     def _save(self) -> None:
         self._require_claim()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -10,7 +11,9 @@ from simreal_gen.assets.library import AssetIndex
 from simreal_gen.augment.capture import warm_up
 from simreal_gen.core.files import partial_path, writing
 from simreal_gen.core.machine import keep_freed_memory
+from simreal_gen.datasets.class_counts import count_shard
 from simreal_gen.datasets.manifest import ShardEntry
+from simreal_gen.datasets.reader import ShardError, read_shard
 from simreal_gen.datasets.shard_table import scan_headers, table_path, write_table
 from simreal_gen.datasets.writer import seal_shard, write_records
 from simreal_gen.pipelines.run_config import RunConfig
@@ -55,6 +58,8 @@ class Worker:
             if not count:
                 return None
             entry = seal_shard(path, end, count)
+            with suppress(ShardError):  # Counts are only for the card, which reports the fault.
+                entry = count_shard(entry, read_shard(partial_path(path)))
             if upload:
                 with open(partial_path(path), "rb") as file:
                     write_table(table_path(upload.shard), scan_headers(file), entry.size_bytes)

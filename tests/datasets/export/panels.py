@@ -18,7 +18,7 @@ SIZES_MM = {2: (110, 80), 5: (70, 70), 9: (30, 24)}
 PINHOLE = ("opencv", (0.0,) * 5)
 
 
-def _rays(lens):
+def rays_of(lens):
     """For the image and a margin of 40 pixels."""
     pixels = np.stack(np.meshgrid(np.arange(-40, WIDTH + 40), np.arange(-40, HEIGHT + 40)), -1)
     points, distortion = pixels.reshape(-1, 1, 2).astype(float), np.array(lens[1])
@@ -69,7 +69,7 @@ def members(number, rays, lens):
 def write_set(folder, n=8, shard_size=3, lens=PINHOLE, outputs=("rgb", "depth", "masks")):
     """Scenes straddle the shards. Scene 1 is held out, and one of its images shows no part."""
     (folder / "models").mkdir(parents=True, exist_ok=True)
-    rays, shards = _rays(lens), []
+    rays, shards = rays_of(lens), []
     for first in range(0, n, shard_size):
         samples = {
             sample_key(*divmod(number, VIEWS)): {

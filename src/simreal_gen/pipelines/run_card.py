@@ -1,0 +1,84 @@
+"""The card of a generated set."""
+
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets import card
+from simreal_gen.datasets.class_counts import count_shard, covers, with_shard
+from simreal_gen.datasets.manifest import ClassCounts, Manifest
+from simreal_gen.datasets.reader import read_shard
+from simreal_gen.datasets.real.items import MIN_VISIBLE
+from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_keys
+from simreal_gen.pipelines.run_folder import RunFolder
+from simreal_gen.pipelines.run_progress import counted, format_size
+
+
+def write_set_card(
+    folder: RunFolder, config: RunConfig, say: Callable[[str], None], stopped: Callable[[], bool]
+) -> None:
+    """Nothing in it depends on the place, the workers or earlier interruptions."""
+    if not folder.manifest.shards:
+        return
+    try:
+        counts = _all_counts(folder, say, stopped)
+        if not card.write_card(folder.path, _text(folder.manifest, config, counts)):
+            say(f"{folder.path / card.CARD_NAME} is yours, so it stays. Remove it for a new card.")
+    except SimrealError as error:
+        say(f"Warning: the images are safe, but there is no new card. {error}")
+
+
+def _all_counts(
+    folder: RunFolder, say: Callable[[str], None], stopped: Callable[[], bool]
+) -> ClassCounts:
+    """Reads the short last shard and, once, any shards from before there were counts."""
+    manifest = folder.manifest
+    counts = manifest.class_counts
+    missing = [shard for shard in manifest.shards if not covers(counts, shard.index)]
+    if len(missing) > 1:
+        say(f"Counting the classes in {counted(len(missing), 'shard')} for the card.")
+    for entry in missing:
+        if len(missing) > 1 and stopped():
+            break
+        shard = count_shard(entry, read_shard(folder.path / entry.name, entry.count))
+        folder.add_counts(shard)
+        counts = with_shard(counts, shard)
+    folder.close()
+    return counts
+
+
+def _text(manifest: Manifest, config: RunConfig, counts: ClassCounts) -> str:
+    size = format_size(sum(shard.size_bytes for shard in manifest.shards))
+    summary = [
+        f"{counted(manifest.count, 'image')} in {counted(len(manifest.shards), 'shard')} ({size}), "
+        f"{counted(manifest.views, 'view')} of each scene, with boxes, 6D poses and these outputs: "
+        f"{', '.join(manifest.outputs)}. The layout is BOP's WebDataset; lengths are in mm. Views "
+        "of a scene are near copies, so split by the scene's number, the first in each key."
+    ]
+    if not manifest.complete:
+        summary.append(f"**The set is unfinished**: {manifest.n:,} images were asked for.")
+    listed = {shard.index for shard in manifest.shards}
+    if listed != {index for span in counts.shards for index in range(*span)}:
+        summary.append("The class counts are not those of these shards yet. Run the command again.")
+    columns = {"Instances": counts.instances, f"At least {MIN_VISIBLE:.0%} visible": counts.visible}
+    command = run_command(config, manifest.n)
+    return card.hub_header(manifest) + card.card_text(manifest, summary, [command], columns)
+
+
+def run_command(config: RunConfig, n: int) -> str:
+    """The keys that differ from the preset's, wherever they came from."""
+    keys: dict[str, Any] = {"scene": config.scene, "n": n}
+    preset = recipe_keys(load_run_config(keys))
+    own = recipe_keys(config)
+    keys |= {key: value for key, value in own.items() if preset.get(key, ...) != value}
+    return shlex.join(["simreal-gen", "run", *(f"{k}={_word(v)}" for k, v in keys.items())])
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    text = yaml.safe_dump([value], default_flow_style=True, width=2**30, allow_unicode=True)
+    return text.strip()[1:-1]
