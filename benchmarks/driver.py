@@ -1,13 +1,14 @@
 """The driver at true scale, with stand-ins for the workers: its memory, CPU time and resuming.
 
-    python benchmarks/driver.py [--images 1e6 1e7] [--image-s 0.2]
+    python benchmarks/driver.py [--images 1e6 1e7] [--image-s 0.171]
 
 For each size, two processes call the real `run` on one folder:
 
 1. `fill` makes all but the last 2 % with 1,000 stand-ins that answer at once, without Ray. The
    scheduler, the folder and the manifest are the real ones. Shards are sparse files of true size.
 2. `resume` goes on with real Ray and two stand-in actors, which shows how soon work flows again
-   and what Ray costs the driver for each job.
+   and what Ray costs the driver for each job. Each actor takes 8 calls at once, so that a poll
+   finds about as many results as it would among 1,000 workers.
 
 Not measured: the memory of Ray's connections to 1,000 real processes.
 """
@@ -30,7 +31,8 @@ from common import machine, table, write_results
 
 from simreal_gen.core.files import partial_path
 from simreal_gen.core.machine import peak_memory_bytes
-from simreal_gen.datasets.manifest import ShardEntry
+from simreal_gen.datasets.class_counts import CountedShard
+from simreal_gen.datasets.manifest import ClassCounts
 from simreal_gen.pipelines import run as run_module
 from simreal_gen.pipelines.run_folder import MANIFEST_TIME_SHARE
 from simreal_gen.pipelines.run_progress import Progress
@@ -42,7 +44,7 @@ MOST_MB, MOST_RESUME_S = 500, 10
 IMAGE_BYTES = 400_000
 # Above 100 kB a result stays in the object store, as real ones do.
 PAYLOAD = bytes(120_000)
-WARM_UP_JOBS, TIMED_JOBS = 100, 1500
+WARM_UP_JOBS, TIMED_JOBS, CALLS_AN_ACTOR = 100, 1500, 8
 
 
 class StandIn:
@@ -57,7 +59,7 @@ class StandIn:
     def make(self, _scene: int, views: range) -> tuple[JobReport, bytes]:
         return JobReport(len(views), len(views) * IMAGE_BYTES, 1.0), PAYLOAD
 
-    def write(self, draft: Any, _offset: int, count: int, *_: Any) -> ShardEntry | None:
+    def write(self, draft: Any, _offset: int, count: int, *_: Any) -> CountedShard | None:
         if not count:
             return None
         path, size_bytes = draft.path(self.drafts), count * IMAGE_BYTES
@@ -65,7 +67,11 @@ class StandIn:
         with open(partial_path(path), "wb") as file:
             file.truncate(size_bytes)
         sha256 = f"{draft.shard:064x}"
-        return ShardEntry(name=path.name, count=count, size_bytes=size_bytes, sha256=sha256)
+        each = dict.fromkeys(range(1, 31), count)
+        counts = ClassCounts(shards=((draft.shard, draft.shard + 1),), instances=each, visible=each)
+        return CountedShard(
+            name=path.name, count=count, size_bytes=size_bytes, sha256=sha256, counts=counts
+        )
 
     def close(self) -> None:
         pass
@@ -158,7 +164,17 @@ def resume(images: int, out: str) -> dict[str, float]:
 
     from simreal_gen.pipelines import ray_pool, run_worker
 
-    figures = {}
+    figures, start_pool = {}, ray_pool.RayPool.start
+    pause_s = CORES * ray_pool._PAUSE_A_CALL_S
+
+    def start_with_more_slots(pool: Any, *arguments: Any) -> None:
+        for slots in pool._slots.values():
+            for slot in list(slots) * (CALLS_AN_ACTOR - 1):
+                slots.add(twin := ray_pool.Slot(slot.actor, slot.node))
+                pool._send(twin, pool._place)
+                pool._count += 1
+        ray_pool._PAUSE_A_CALL_S = pause_s / pool.size
+        start_pool(pool, *arguments)
 
     def time_a_poll() -> None:
         """Asking about a call on each core, as often as the pool would."""
@@ -168,13 +184,16 @@ def resume(images: int, out: str) -> dict[str, float]:
         start = time.process_time()
         for _ in range(50):
             ray.wait(calls, num_returns=CORES, timeout=0)
-        polls_a_second = 1 / (CORES * ray_pool._PAUSE_A_CALL_S)
-        figures["polling_share"] = 2 * (time.process_time() - start) / 50 * polls_a_second
+        figures["polling_share"] = 2 * (time.process_time() - start) / 50 / pause_s
 
-    with patch.object(run_worker, "Worker", StandIn):
+    with (
+        patch.object(run_worker, "Worker", StandIn),
+        patch.object(ray_pool.RayPool, "start", start_with_more_slots),
+    ):
         marks = [1, WARM_UP_JOBS, WARM_UP_JOBS + TIMED_JOBS]
         first, warm, last = timed_run(images, out, marks, time_a_poll)
-    return figures | {"first_job_at": first["at"], "cpu_s_a_job": per_job(warm, last, "cpu_s")}
+    figures |= {"first_job_at": first["at"], "first_job_cpu_s": first["cpu_s"]}
+    return figures | {"cpu_s_a_job": per_job(warm, last, "cpu_s")}
 
 
 def in_new_process(stage: str, images: int, out: Path) -> dict[str, float]:
@@ -193,7 +212,7 @@ def measure(images: int, image_s: float) -> dict[str, float]:
         manifest_mb = (out / "manifest.json").stat().st_size / 1e6
         resumed = in_new_process("resume", images, out)
     # Both stages pay for the scheduler, so the sum errs on the high side. The first also waits for
-    # the disk, as it syncs each shard's name.
+    # the disk.
     job_s = max(filled["cpu_s_a_job"], filled["wall_s_a_job"]) + resumed["cpu_s_a_job"]
     spare = 1 - resumed["polling_share"] - MANIFEST_TIME_SHARE
     return {
@@ -206,6 +225,7 @@ def measure(images: int, image_s: float) -> dict[str, float]:
         "polling_share": resumed["polling_share"],
         "peak_mb": max(filled["peak_mb"], resumed["peak_mb"]),
         "resume_s": resumed["first_job_at"] - resumed["started_at"],
+        "resume_cpu_s": resumed["first_job_cpu_s"],
         "cores_fed": spare / job_s * VIEWS * image_s,
     }
 
@@ -226,6 +246,7 @@ def summary(results: list[dict[str, float]], image_s: float) -> str:
         row(f"Polling {CORES:,} calls, share of a core", "polling_share", ".0%"),
         row("Peak memory, MB", "peak_mb", ".0f", most=MOST_MB),
         row("From the command to its first job's end, s", "resume_s", ".1f", most=MOST_RESUME_S),
+        row("The driver's CPU time until then, s", "resume_cpu_s", ".1f"),
         row(f"Cores that one feeds, at {image_s} s an image", "cores_fed", ",.0f", least=CORES),
     ]
     return table(("Images", *(f"{result['images']:,}" for result in results), "Target"), rows)
@@ -236,7 +257,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--images", type=float, nargs="+", default=[1e6, 1e7], help="1e5 or more")
-    parser.add_argument("--image-s", type=float, default=0.2, help="core-seconds of a real image")
+    parser.add_argument("--image-s", type=float, default=0.171, help="core-seconds of a real image")
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--stage", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
@@ -41,6 +41,7 @@ class Slot:
     results: Any = ()  # object references; the driver reads only the first
     due_s: float = 0.0
     failed_starts: int = 0
+    methods: dict[str, Any] = field(default_factory=dict)  # with options, which are dear to set
 
 
 @contextmanager
@@ -149,11 +150,11 @@ class RayPool:
             self._idle[node] = slots
 
     def _send(self, slot: Slot, call: Call) -> None:
-        method = getattr(slot.actor, call.method)
-        if call.has_payload:
-            slot.results = method.options(num_returns=2).remote(*call.arguments)
-        else:
-            slot.results = [method.remote(*call.arguments), None]
+        if call.method not in slot.methods:
+            method = getattr(slot.actor, call.method)
+            slot.methods[call.method] = method.options(num_returns=1 + call.has_payload)
+        results = slot.methods[call.method].remote(*call.arguments)
+        slot.results = results if call.has_payload else [results, None]
         slot.call, slot.due_s = call, self._clock_s + call.deadline_s
         self._busy[slot.results[0]] = slot
 

@@ -83,7 +83,8 @@ def run(**keys: Any) -> RunResult:
                 stack.callback(drafts.stop)  # before Ray does, which its threads use
                 progress.begin(plan.n, plan.missing, pool.size, folder.path)
                 deadline_s = view_deadline_s(config)
-                Scheduler(plan, pool, drafts, folder.commit, progress, deadline_s).run(stop.is_set)
+                scheduler = Scheduler(plan, pool, drafts, folder.commit, progress, deadline_s)
+                scheduler.run(stop.is_set, folder.save_if_due)
         except SimrealError as error:
             progress.log(f"Stopped: {error}")
             raise

@@ -171,14 +171,18 @@ class RunFolder:
         self._require_claim()
         self._publish_models()
         if isinstance(path := self.path / shard.name, Path):  # In a store it has its name.
+            # The folder is synced with the manifest. Once a shard, a busy disk would stall the run.
             with writing(path):
-                publish(path)
+                partial_path(path).replace(path)
         if isinstance(shard, CountedShard):
             self.add_counts(shard)
             shard = shard.entry
         self._shards[shard.index] = shard
         self._unsaved = True
-        if time.monotonic() >= self._next_save_at:
+        self.save_if_due()
+
+    def save_if_due(self) -> None:
+        if self._unsaved and time.monotonic() >= self._next_save_at:
             self._save()
 
     def add_counts(self, shard: CountedShard) -> None:
@@ -187,13 +191,12 @@ class RunFolder:
 
     def _save(self) -> None:
         self._require_claim()
-        # What counts is the time taken from the driver: for a store, that of the upload too.
-        clock = time.monotonic if isinstance(self.path, StorePath) else time.thread_time
-        start, clock_start = time.monotonic(), clock()
+        # What counts is the time taken from the driver, with that of syncing or uploading.
+        start = time.monotonic()
         write_manifest(self.path, self.manifest)
         self._unsaved = False
-        pause_s = (clock() - clock_start) / MANIFEST_TIME_SHARE
-        self._next_save_at = start + min(pause_s, LONGEST_UNSAVED_S)
+        end = time.monotonic()
+        self._next_save_at = end + min((end - start) / MANIFEST_TIME_SHARE, LONGEST_UNSAVED_S)
 
     def _remove_partial_files(self) -> None:
         if self._staged_models:

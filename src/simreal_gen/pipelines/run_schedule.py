@@ -162,8 +162,8 @@ class Scheduler:
         self._deliveries: dict[Future[None], Outcome] = {}
         self._under_way = 0
 
-    def run(self, stopping: Callable[[], bool]) -> None:
-        """Work until the plan is done, or `stopping` says so."""
+    def run(self, stopping: Callable[[], bool], tick: Callable[[], None] = lambda: None) -> None:
+        """Work until the plan is done, or `stopping` says so. `tick` is called after each poll."""
         while (self._next_job or self._shards) and not stopping():
             self._submit_writes()
             while self._pool.idle and (call := self._make_call()):
@@ -182,6 +182,7 @@ class Scheduler:
             for delivery in [each for each in self._deliveries if each.done()]:
                 self._delivered(delivery)
             self._progress.tick()
+            tick()
         for delivery in wait(self._deliveries, POLL_S).done:
             if not delivery.exception():
                 self._delivered(delivery)
