@@ -74,12 +74,14 @@ def test_the_folder_describes_the_model_and_its_data(tiny, tmp_path):
     assert not (tmp_path / "checkpoint.safetensors").exists()
 
 
-def test_the_first_stage_stays_as_pretrained_and_the_rest_learns(tiny, tmp_path):
-    train(**tiny, out=tmp_path)
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_the_first_stage_stays_as_pretrained_and_the_rest_learns(optimizer, tiny, tmp_path):
+    train(**tiny, optimizer=optimizer, out=tmp_path)
     before, after = load_file(tiny["backbone"]), weights(tmp_path)
     for name, value in before.items():
         if name.endswith(("weight", "running_mean")) and not name.startswith("fc"):
             frozen = name.startswith(("conv1", "bn1", "layer1"))
+            frozen |= optimizer == "muon" and name.endswith("running_mean")
             assert torch.equal(value, after[f"backbone.body.{name}"]) == frozen, name
 
 

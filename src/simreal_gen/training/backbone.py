@@ -29,6 +29,7 @@ class Backbone(nn.Module):
     def __init__(self, name: str, pretrained: bool = False) -> None:
         super().__init__()
         self.name = name
+        self._keeps_statistics = False
         self.body = _create(name, pretrained)
         info = self.body.feature_info
         reductions = list(info.reduction())
@@ -48,9 +49,15 @@ class Backbone(nn.Module):
         super().train(mode)
         for module in self.modules():
             own = list(module.parameters(recurse=False))
-            if own and hasattr(module, "running_mean") and not own[0].requires_grad:
+            frozen = bool(own) and not own[0].requires_grad
+            if hasattr(module, "running_mean") and (frozen or self._keeps_statistics):
                 module.eval()
         return self
+
+    def keep_statistics(self) -> None:
+        """From now on every BatchNorm holds to the statistics that it has, those of photos."""
+        self._keeps_statistics = True
+        self.train(self.training)
 
     def _freeze_first_stage(self) -> None:
         # Families name their stages differently, but autograd knows what feeds a map.

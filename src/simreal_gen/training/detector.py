@@ -1,7 +1,6 @@
 """What the training loop and the predictor ask of every architecture."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -42,17 +41,6 @@ class Detector(nn.Module):
     def detect(self, image: Tensor, min_score: float, limit: int) -> Found:
         """Find up to `limit` instances in a uint8 (H, W, 3) RGB image."""
         raise NotImplementedError
-
-    def normalized_weights(self) -> list[Tensor]:
-        """Those of the convolutions that are not pretrained and that a BatchNorm follows."""
-        pretrained = set(self.backbone.modules())
-        return [
-            first.weight
-            for block in self.modules()
-            if isinstance(block, nn.Sequential) and block not in pretrained
-            for first, second in pairwise(block)
-            if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d)
-        ]
 
 
 def to_input(images: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,12 +12,9 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.workers import to_tensors
 from simreal_gen.training.detector import Batch, Detector
 from simreal_gen.training.devices import Runtime
-from simreal_gen.training.muon import Muon
+from simreal_gen.training.optimizers import make_optimizers
 from simreal_gen.training.winograd import use_winograd
 
-_BACKBONE_SHARE = 0.2
-_MUON_FACTOR = 10  # from AdamW's rate, which is for each weight, to a share of a layer's norm
-_WEIGHT_DECAY = 0.05
 _MAX_GRADIENT_NORM = 10.0
 
 
@@ -43,13 +39,15 @@ class Trainer:
         muon: bool = False,
     ) -> None:
         self.detector = detector.to(runtime.device).train()
+        if muon:
+            detector.backbone.keep_statistics()
         self.average = copy.deepcopy(detector).eval()
         if runtime.device.type == "cpu" and runtime.dtype == torch.float32:
             use_winograd(detector)
         self.step = 0
         self._runtime, self._steps, self._seed = runtime, steps, seed
         self._trained = {n: p for n, p in detector.named_parameters() if p.requires_grad}
-        self._optimizers = _optimizers(detector, learning_rate, muon)
+        self._optimizers = make_optimizers(detector, learning_rate, muon)
         self._optimizer_of = {
             parameter: optimizer
             for optimizer in self._optimizers
@@ -130,28 +128,3 @@ class Trainer:
 
 def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
-
-
-def _optimizers(detector: Detector, rate: float, muon: bool) -> list[torch.optim.Optimizer]:
-    """Muon on the backbone too fits renders better, but not photos."""
-    new = detector.normalized_weights() if muon else []
-    groups = _parameter_groups(detector, rate, set(new))
-    adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    return [adam, Muon([{"params": new, "peak_lr": rate * _MUON_FACTOR}])] if new else [adam]
-
-
-def _parameter_groups(
-    detector: Detector, learning_rate: float, taken: set[Tensor]
-) -> list[dict[str, Any]]:
-    """The pretrained backbone learns more slowly. Norms and biases do not decay."""
-    pretrained = set(detector.backbone.parameters())
-    groups: dict[tuple[float, float], list[Tensor]] = {}
-    for parameter in detector.parameters():
-        if parameter.requires_grad and parameter not in taken:
-            rate = learning_rate * (_BACKBONE_SHARE if parameter in pretrained else 1)
-            decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
-            groups.setdefault((rate, decay), []).append(parameter)
-    return [
-        {"params": parameters, "peak_lr": rate, "weight_decay": decay}
-        for (rate, decay), parameters in groups.items()
-    ]

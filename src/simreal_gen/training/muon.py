@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024) for convolutions that a BatchNorm follows.
+"""Muon (Jordan et al. 2024) for convolutions.
 
 It steps along the momentum with all singular values made about equal, which trains new layers in
 far fewer steps than AdamW. torch's own Muon takes matrices only, and works in bfloat16.
@@ -18,7 +18,7 @@ _ITERATIONS = 5
 class Muon(torch.optim.Optimizer):
     """`lr` is a step's length as a share of the weights' norm, which stays as it was.
 
-    BatchNorm undoes the weights' scale, so a growing norm would only shrink later steps.
+    So one rate suits new layers and pretrained ones, whose weights may be ten times as large.
     """
 
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
@@ -40,7 +40,7 @@ class Muon(torch.optim.Optimizer):
         direction = orthogonalized(ahead.flatten(1)).view(weight.shape)
         norm = weight.norm()
         weight -= direction * (share * norm / direction.norm().clamp(min=1e-12))
-        weight *= norm / weight.norm()
+        weight *= norm / weight.norm().clamp(min=1e-12)
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:

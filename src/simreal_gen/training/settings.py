@@ -62,8 +62,8 @@ class Training(Section):
     )
     optimizer: Literal["muon", "adamw"] | None = Field(
         None,
-        description="For the new layers. By default muon for `compact`, else adamw; a training "
-        "that is resumed keeps its own.",
+        description="muon learns faster, and keeps the backbone's BatchNorm statistics. By "
+        "default muon for `compact`, else adamw; a resumed training keeps its own.",
     )
     augment: bool = Field(True, description="Vary scale, colour, sharpness, noise and occlusion.")
     holdout_every: int = Field(
