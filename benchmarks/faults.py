@@ -301,6 +301,8 @@ def differences(files: Mapping[str, bytes], undisturbed: Mapping[str, bytes]) ->
     names = [shard["name"] for shard in shards]
     names += [name for name in undisturbed if name.startswith("models/")]
     found = [name for name in names if files.get(name) != undisturbed[name]]
+    if manifest["n"] != whole["n"]:
+        whole["class_counts"] = manifest["class_counts"]  # which are sums over all shards
     if manifest != whole | {"n": manifest["n"], "shards": shards}:
         found.append("manifest.json")
     return found + [name for name in files if name not in names and name.startswith((".", "shard"))]
