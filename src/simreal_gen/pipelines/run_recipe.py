@@ -3,10 +3,14 @@
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
+from simreal_gen.core.text import parse_yaml
 from simreal_gen.datasets.format import CONFIG_NAME
 from simreal_gen.datasets.manifest import Manifest
 from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
@@ -48,11 +52,19 @@ def keys_to_continue(path: Location) -> str:
 def has_users_edits(stored: str, new: str, manifest: Manifest) -> bool:
     """Whether writing `new` over a set's config.yaml would lose what no run put there.
 
-    Runs differ only in keys that decide nothing, so it is any other line that `new` lacks.
+    That is a comment, an added key, or a value that the set was not made with.
     """
-    deciding = {key.rpartition(".")[2] for key in manifest.config} - {"out"}
-    for line in set(stored.splitlines()) - set(new.splitlines()) - {""}:
-        key = re.fullmatch(r"\s*(\w+):( [^#]*)?", line)
-        if not key or (key[1] in deciding and line.strip() != f"{key[1]}: null"):
+    lost = set(stored.splitlines()) - set(new.splitlines())
+    if not lost or any(re.search(r"(^|\s)#", line) for line in lost):
+        return bool(lost)
+    try:
+        tree = parse_yaml(stored, CONFIG_NAME)
+        if tree.keys() - parse_yaml(new, CONFIG_NAME).keys():
             return True
+        for key, value in manifest.config.items():
+            with suppress(KeyError):
+                if reduce(getitem, key.split("."), tree) != value:
+                    return True
+    except (SimrealError, AttributeError, TypeError):
+        return True
     return False

@@ -1,0 +1,73 @@
+"""`run` into a real S3 server, with its one worker in this process. test_faults.py adds Ray."""
+
+import importlib
+from contextlib import contextmanager
+
+import pytest
+
+import simreal_gen
+from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY
+from simreal_gen.pipelines.run_schedule import Outcome
+from simreal_gen.pipelines.run_worker import Worker
+from tests.pipelines import runs
+
+
+class OwnProcess:
+    size = 1
+
+    def __init__(self, worker):
+        self._worker, self._calls = worker, []
+
+    @property
+    def idle(self):
+        return 1 - len(self._calls)
+
+    def is_idle_on(self, node):
+        return not self._calls
+
+    def submit(self, call):
+        self._calls.append(call)
+
+    def poll(self, timeout_s):
+        if not self._calls:
+            return []
+        call = self._calls.pop()
+        result = getattr(self._worker, call.method)(*call.arguments)
+        return [Outcome(call, *result) if call.has_payload else Outcome(call, result)]
+
+    def take_lost_nodes(self):
+        return []
+
+    def remote(self, node):
+        return None
+
+
+@contextmanager
+def started_here(config, assets, drawer, images, drafts, say, *_):
+    drawer.prepare(say)
+    worker = Worker.__new__(Worker)  # without its settings for the whole process
+    worker.start(config, assets, drafts.folder)
+    yield OwnProcess(worker)
+    worker.close()
+
+
+@pytest.mark.slow
+def test_a_run_into_a_store_grows_and_is_repaired(s3, prefix, tmp_path, monkeypatch):
+    module = importlib.import_module("simreal_gen.pipelines.run")
+    monkeypatch.setattr(module, "started_workers", started_here)
+    keys = runs.small_keys(runs.write_parts(tmp_path / "parts"))
+    keys |= {"n": 8, "camera.width": 64, "camera.height": 48, "layout.count": 3}
+    local, url = tmp_path / "set", f"s3://{BUCKET}/{prefix}"
+    assert simreal_gen.run(**keys, out=local).out == local
+    assert f"{url}/preview.html" in str(simreal_gen.run(**keys | {"n": 7}, out=url, classes=local))
+    damaged = bytes(len(runs.shard_bytes(local)["shard-000000.tar"]))
+    s3.client().put_object(Bucket=BUCKET, Key=f"{prefix}/shard-000000.tar", Body=damaged)
+    simreal_gen.run(config=f"{url}/config.yaml", n=8, classes=url)
+
+    objects = s3.objects(prefix)
+    assert {k: v for k, v in objects.items() if k.startswith("shard")} == runs.shard_bytes(local)
+    assert simreal_gen.verify(data=url).images == 8
+    assert {"preview.html", "index/shard-000001.json"} <= objects.keys()
+    assert not [name for name in objects if name.startswith((".", "config.edited"))]
+    assert b"holds 7 images" in objects["run.log"] and b"holds 8 images" in objects["run.log"]
+    assert not any(key.encode() in b"".join(objects.values()) for key in (ACCESS_KEY, SECRET_KEY))
