@@ -126,7 +126,8 @@ def timed_run(images: int, out: str, marks: list[int], at_end: Any) -> list[dict
         nonlocal jobs
         made(*arguments)
         if (jobs := jobs + 1) in marks:
-            readings.append({"jobs": jobs, "at": time.time(), "cpu_s": time.process_time()})
+            clocks = {"at": time.time(), "cpu_s": time.process_time(), "own_s": time.thread_time()}
+            readings.append({"jobs": jobs, **clocks})
         if jobs == marks[-1]:
             at_end()
             signal.raise_signal(signal.SIGTERM)
@@ -193,7 +194,7 @@ def resume(images: int, out: str) -> dict[str, float]:
         marks = [1, WARM_UP_JOBS, WARM_UP_JOBS + TIMED_JOBS]
         first, warm, last = timed_run(images, out, marks, time_a_poll)
     figures |= {"first_job_at": first["at"], "first_job_cpu_s": first["cpu_s"]}
-    return figures | {"cpu_s_a_job": per_job(warm, last, "cpu_s")}
+    return figures | {f"{clock}_a_job": per_job(warm, last, clock) for clock in ("cpu_s", "own_s")}
 
 
 def in_new_process(stage: str, images: int, out: Path) -> dict[str, float]:
@@ -213,7 +214,8 @@ def measure(images: int, image_s: float) -> dict[str, float]:
         resumed = in_new_process("resume", images, out)
     # Both stages pay for the scheduler, so the sum errs on the high side. The first also waits for
     # the disk.
-    job_s = max(filled["cpu_s_a_job"], filled["wall_s_a_job"]) + resumed["cpu_s_a_job"]
+    own_s = max(filled["cpu_s_a_job"], filled["wall_s_a_job"]) + resumed["own_s_a_job"]
+    rays_threads_s = resumed["cpu_s_a_job"] - resumed["own_s_a_job"]
     spare = 1 - resumed["polling_share"] - MANIFEST_TIME_SHARE
     return {
         "images": images,
@@ -226,7 +228,9 @@ def measure(images: int, image_s: float) -> dict[str, float]:
         "peak_mb": max(filled["peak_mb"], resumed["peak_mb"]),
         "resume_s": resumed["first_job_at"] - resumed["started_at"],
         "resume_cpu_s": resumed["first_job_cpu_s"],
-        "cores_fed": spare / job_s * VIEWS * image_s,
+        "cores_fed_by_one": spare / (own_s + rays_threads_s) * VIEWS * image_s,
+        # A second core runs Ray's own threads alongside the scheduler's.
+        "cores_fed_by_two": spare / max(own_s, rays_threads_s) * VIEWS * image_s,
     }
 
 
@@ -247,7 +251,8 @@ def summary(results: list[dict[str, float]], image_s: float) -> str:
         row("Peak memory, MB", "peak_mb", ".0f", most=MOST_MB),
         row("From the command to its first job's end, s", "resume_s", ".1f", most=MOST_RESUME_S),
         row("The driver's CPU time until then, s", "resume_cpu_s", ".1f"),
-        row(f"Cores that one feeds, at {image_s} s an image", "cores_fed", ",.0f", least=CORES),
+        row(f"Cores fed by one core, at {image_s} s an image", "cores_fed_by_one", ",.0f"),
+        row("Cores fed by two", "cores_fed_by_two", ",.0f", least=CORES),
     ]
     return table(("Images", *(f"{result['images']:,}" for result in results), "Target"), rows)
 

@@ -54,7 +54,8 @@ def _actor_class() -> Any:
         def call(self, method: str, *arguments: Any) -> Any:
             return getattr(self.node, method)(*arguments)
 
-    return ray.remote(num_cpus=0, max_concurrency=16)(NodeAgent)
+    options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": 16}
+    return ray.remote(**options)(NodeAgent)
 
 
 class Agent:

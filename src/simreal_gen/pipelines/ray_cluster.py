@@ -155,7 +155,13 @@ class ClusterPool(RayPool):
     def _look(self) -> list[Outcome]:
         """Bring the workers in line with the cluster. Returns the calls that this has ended."""
         self._next_look_s = self._clock_s + LOOK_EVERY_S
-        alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        try:
+            alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        except RayError as error:
+            raise SimrealError(
+                f"the cluster's head does not answer ({error}). Once a cluster is up, the same "
+                "command goes on."
+            ) from None
         outcomes = []
         for node, member in list(self._members.items()):
             try:

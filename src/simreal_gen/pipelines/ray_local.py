@@ -67,7 +67,8 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
                 )
         except Exception as error:
             raise SimrealError(
-                f"Ray did not start: {error}\nIt needs the loopback interface, and room in {root}."
+                f"Ray did not start: {error}\nIt needs the loopback interface, room in {root}, and "
+                "a machine that is not overloaded."
             ) from error
         yield
 

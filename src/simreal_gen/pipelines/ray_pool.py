@@ -95,8 +95,8 @@ class RayPool:
     """The processes start at once and load their modules while the driver prepares."""
 
     def __init__(self, worker: type, environment: dict[str, str]) -> None:
-        options = {"runtime_env": {"env_vars": environment}} if environment else {}
-        self._actor_class = ray.remote(num_cpus=1, **options)(worker)
+        options: dict[str, Any] = {"runtime_env": {"env_vars": environment}} if environment else {}
+        self._actor_class: Any = ray.remote(num_cpus=1, **options)(worker)
         self._options: dict[str, dict[str, Any]] = {}  # by node, as are the next three
         self._starts: dict[str, Call] = {}
         self._slots: dict[str, set[Slot]] = {}

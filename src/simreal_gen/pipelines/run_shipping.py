@@ -102,7 +102,7 @@ class Shipment:
 def _moved(value: Any, move: Callable[[Path], Path]) -> Any:
     """The value with `move` applied to each whole path in it that exists, at any depth."""
     if isinstance(value, str | Path):
-        is_path = os.path.isabs(value) and Path(value).name
+        is_path = os.path.isabs(value) and Path(value).name != ""
         is_path = is_path and (os.path.isfile(value) or os.path.isdir(value))
         return type(value)(move(Path(value))) if is_path else value
     if isinstance(value, PluginChoice):
