@@ -8,7 +8,7 @@ from simreal_gen.assets import library
 from simreal_gen.assets.library import AssetConfig, AssetLibrary, prepare_assets
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.manifest import Manifest, write_manifest
-from simreal_gen.pipelines import run
+from simreal_gen.pipelines.run import describe_set
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from tests.assets.mesh_files import quadrants, write_box, write_textured_square
@@ -122,7 +122,7 @@ def test_the_id_of_a_class_that_has_gone_stays_free_down_a_chain_of_sets(tmp_pat
     keys = {"objects": write_boxes(tmp_path / "cad", "a.stl"), "unit": "mm", "classes": tmp_path}
     config = load_run_config({"scene": "bin_pick", "n": 1, **keys})
     index = prepare_assets(config, print)
-    write_manifest(tmp_path, run._describe(config, index, SceneDrawer(config, AssetLibrary(index))))
+    write_manifest(tmp_path, describe_set(config, index, SceneDrawer(config, AssetLibrary(index))))
     write_boxes(tmp_path / "cad", "new.stl")
     assert prepare(**keys).classes == {1: "a", 3: "new"}
     write_boxes(tmp_path / "cad", "gone.stl")

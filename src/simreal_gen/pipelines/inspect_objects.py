@@ -44,7 +44,7 @@ def inspect_objects(
     parts, cards = {part.name: part for part in listed.parts}, list[Card]()
     for name in sorted(listed.names, key=lambda name: ids.get(name, 0)):
         row = {"Id": str(ids.get(name, "?")), "Name": name}
-        title = f"{row['Id']}  {name}"
+        title = f"{name} (id {row['Id']})"
         if part := parts.get(name):
             row |= {"Size, mm": format_size(part.file.size, part.metres_per_unit)}
             row |= {"Unit": _unit(part), "Triangles": f"{part.file.triangles:,}"}

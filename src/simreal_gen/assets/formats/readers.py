@@ -88,10 +88,10 @@ def _stl(source: Source) -> Iterator[Piece]:
         limits.check_triangles(source.path, text.count("endfacet"))
         # Solids' names may hold any word, "vertex" too.
         facets = re.sub(r"(?m)^[ \t]*(end)?solid.*$", "", text)
-        if facets.count("vertex") != 3 * facets.count("endloop"):
-            raise ValueError("some facets do not have three vertices")
-        if comma := re.search(r"[-\d]+,\d+", facets):
-            raise ValueError(f"it has decimal commas, as in {comma[0]}, where STL needs points")
+        if facets.count("vertex") > 3 * facets.count("endloop") > 0:
+            raise ValueError("some facets have more than three vertices")
+        if "," in facets and (comma := re.search(r"vertex[^\n,]*?(\S{1,20},\d+)", facets)):
+            raise ValueError(f"it has decimal commas, as in {comma[1]}, where STL needs points")
         loaded = load_stl_ascii(io.BytesIO(f"solid a\n{facets}\nendsolid a\n".encode()))
     for mesh in loaded.get("geometry", {"": loaded}).values():
         yield Piece(np.asarray(mesh["vertices"], np.float64), np.asarray(mesh["faces"]))
