@@ -40,6 +40,7 @@ KEYS += ["camera.width=64", "camera.height=48", "physics.concave=false"]
 ENDLESS = 10**6
 LATEST_S = 1.0  # A fault comes at most this long after what it waited for.
 PATIENCE_S = 900
+BUSY_MACHINE = {"RAY_raylet_start_wait_time_s": "120", "RAY_worker_niceness": "0"}
 
 Name = Literal["local", "nodes", "disk", "store"]
 
@@ -67,10 +68,7 @@ class Trial:
         self.name, self.scratch, self.rng = name, scratch, random.Random(f"{seed} {name}")
         self.out: Path | str = scratch / name
         self.faults: list[dict[str, Any]] = []
-        self.environment = os.environ | {
-            "TMPDIR": str(scratch),
-            "RAY_raylet_start_wait_time_s": "120",
-        }
+        self.environment = os.environ | BUSY_MACHINE | {"TMPDIR": str(scratch)}
         self.driver: subprocess.Popen[bytes] | None = None
         self._said = scratch / f"{name}.txt"
 

@@ -62,7 +62,7 @@ class S3Server:
             endpoint_url=self.endpoint,
             aws_access_key_id=ACCESS_KEY,
             aws_secret_access_key=SECRET_KEY,
-            config=botocore.config.Config(proxies={}, retries={"total_max_attempts": 1}),
+            config=botocore.config.Config(proxies={}, retries={"total_max_attempts": 2}),
         )
 
     def objects(self, prefix: str) -> dict[str, bytes]:

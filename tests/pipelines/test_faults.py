@@ -1,5 +1,6 @@
 """The short version of benchmarks/faults.py."""
 
+import importlib
 import json
 import sys
 
@@ -7,6 +8,22 @@ import pytest
 
 from benchmarks import s3_server
 from tests.pipelines import runs
+
+
+def test_the_comparison_sees_each_kind_of_difference(pytestconfig, monkeypatch):
+    monkeypatch.syspath_prepend(pytestconfig.rootpath / "benchmarks")
+    faults = importlib.import_module("faults")
+
+    def made(shards, **changes):
+        names = [f"shard-{index}" for index in range(shards)]
+        manifest = {"n": shards * faults.SHARD_SIZE, "shards": [{"name": n} for n in names]}
+        files = {name: name.encode() for name in (*names, "models/a.ply")}
+        return files | {"manifest.json": json.dumps(manifest | changes).encode()}
+
+    assert faults.differences(made(2), made(3)) == []
+    for name in ("shard-1", "shard-2", "models/a.ply", ".drafts/left"):
+        assert faults.differences(made(2) | {name: b"other"}, made(3)) == [name]
+    assert faults.differences(made(2, views=1), made(3)) == ["manifest.json"]
 
 
 @pytest.mark.slow
