@@ -5,6 +5,7 @@ far fewer steps than AdamW. torch's own Muon takes matrices only, and works in b
 """
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -49,7 +50,12 @@ def orthogonalized(matrix: Tensor) -> Tensor:
         return orthogonalized(matrix.T).T.contiguous()
     a, b, c = _QUINTIC
     matrix = matrix / matrix.norm().clamp(min=1e-12)
-    for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+    # Each iteration multiplies by a polynomial of the Gram matrix, which is the smaller to track.
+    gram = matrix @ matrix.T
+    factors: list[Tensor] = []
+    for iteration in range(_ITERATIONS):
+        if iteration:
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(torch.addmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal().add_(a)
+    return reduce(torch.mm, reversed(factors)) @ matrix
