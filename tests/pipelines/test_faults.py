@@ -17,6 +17,7 @@ def test_the_comparison_sees_each_kind_of_difference(pytestconfig, monkeypatch):
     def made(shards, **changes):
         names = [f"shard-{index}" for index in range(shards)]
         manifest = {"n": shards * faults.SHARD_SIZE, "shards": [{"name": n} for n in names]}
+        manifest["class_counts"] = [shards]
         files = {name: name.encode() for name in (*names, "models/a.ply")}
         return files | {"manifest.json": json.dumps(manifest | changes).encode()}
 

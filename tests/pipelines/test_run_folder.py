@@ -20,6 +20,7 @@ from simreal_gen.datasets.writer import pack_sample, seal_shard, write_records, 
 from simreal_gen.pipelines import run_folder
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.run_folder import open_folder
+from simreal_gen.pipelines.run_recipe import require_same_recipe
 from simreal_gen.scene.camera import Camera, Intrinsics
 from tests.datasets.stored import upload_shard
 
@@ -207,3 +208,14 @@ def test_credentials_in_a_key_are_not_repeated(key):
     with pytest.raises(SimrealError, match="credentials") as caught:
         load_run_config({"scene": "bin_pick", "n": 1, key: "s3://me:hush@sets/a"})
     assert "hush" not in str(caught.value)
+
+
+def test_a_key_that_a_preset_has_gained_since_is_a_difference(tmp_path):
+    config, wanted = describe(tmp_path, scene="tabletop")
+    plain = deciding_keys(load_run_config({"scene": "custom", "n": 1}))
+    key = next(key for key in plain if "." in key and plain[key] != deciding_keys(config)[key])
+    older = wanted.model_copy(
+        update={"config": {k: v for k, v in wanted.config.items() if k != key}}
+    )
+    with pytest.raises(SimrealError, match=key):
+        require_same_recipe(tmp_path, older, wanted)

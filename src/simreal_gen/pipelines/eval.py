@@ -100,7 +100,9 @@ def _scores(scores: dict[str, Any]) -> str:
 def eval(**keys: Any) -> EvalResult:
     """Score a model or a file of detections on labelled images."""
     config = load_config(EvalConfig, keys)
-    folder = EvalFolder(local_folder("out", config.out), Path(config.detections) if config.detections else None)
+    folder = EvalFolder(
+        local_folder("out", config.out), Path(config.detections) if config.detections else None
+    )
     real = open_image_set(config.real, labels=True)
     found, classes, warnings = (
         _from_model(config, real) if config.model else _from_file(config, real)

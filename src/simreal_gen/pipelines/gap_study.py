@@ -1,7 +1,6 @@
 """The measurements of `gap`, from two image sets and, if there is one, a detector."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np

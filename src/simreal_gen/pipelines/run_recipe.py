@@ -14,6 +14,7 @@ from simreal_gen.core.text import parse_yaml
 from simreal_gen.datasets.format import CONFIG_NAME
 from simreal_gen.datasets.manifest import Manifest
 from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
+from simreal_gen.pipelines.scenes import CUSTOM
 
 _SHOWN_DIFFERENCES = 12
 
@@ -36,10 +37,10 @@ def require_same(
 
 
 def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest, fix: str = "") -> None:
-    """A key that is newer than the set counts as having been at its default."""
+    """A key that is newer than the set counts as having been at its default, before any preset."""
     there = earlier.recipe
     if new := [key for key in wanted.config if key not in earlier.config]:
-        defaults = deciding_keys(load_run_config({"scene": wanted.config["scene"], "n": 1}))
+        defaults = deciding_keys(load_run_config({"scene": CUSTOM, "n": 1}))
         there |= {key: defaults[key] for key in new if key in defaults}
     require_same(path, there, wanted.recipe, fix)
 
