@@ -104,7 +104,7 @@ def test_step_and_stl_of_one_part_give_the_same_masks(real_data):
     assert max(ious(step, stl, (0.003, 0.003, 0.003), poses=2)) < 0.98
 
 
-@pytest.mark.parametrize("offset_m", [100, 5e6], ids=["kept", "moved"])
+@pytest.mark.parametrize("offset_m", [75, 5e6], ids=["kept", "moved"])
 def test_a_far_off_origin_gives_the_same_masks(tmp_path, offset_m):
     ring = trimesh.creation.torus(30, 10)
     ring.export(tmp_path / "near.obj")

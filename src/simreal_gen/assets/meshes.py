@@ -1,6 +1,7 @@
 """Users' mesh files, prepared once and then read from the cache."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,7 @@ PREPARATION_VERSION = 2
 SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl", *STEP_SUFFIXES)
 FORMAT_NAMES = "STEP, STL, PLY, OBJ, GLB or glTF"
 # In diameters. Further from its origin, a part's 32-bit coordinates spoil its shape and shading.
-FAR_ORIGIN = 2000
+FAR_ORIGIN = 1000
 # The 8-bit greys that Blender and trimesh write for a mesh that nobody has painted.
 _PLACEHOLDER_GREYS = (102, 163, 204, 231)
 
@@ -146,7 +147,7 @@ def _prepare(path: Path, data: bytes, companions: Companions) -> Arrays:
     except Exception as error:  # trimesh raises whatever a damaged file happens to trip
         raise SimrealError(
             f"{path}: cannot be read as {path.suffix[1:].upper()}: "
-            f"{str(error)[:200] or 'it is damaged'}. Export or copy it again."
+            f"{_cause(error)}. Export or copy it again."
         ) from None
 
     colors = None if whole.image is None and _unpainted(whole.colors) else whole.colors
@@ -161,6 +162,14 @@ def _prepare(path: Path, data: bytes, companions: Companions) -> Arrays:
     if whole.image is not None:
         arrays["texture"] = np.asarray(whole.image)
     return {**arrays, "warnings": np.array(source.warnings, str)}
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"its JSON is not valid at line {error.lineno}, column {error.colno}"
+    if isinstance(error, ValueError) and str(error):
+        return str(error)[:200]
+    return f"its structure is damaged ({type(error).__name__}: {str(error)[:100]})"
 
 
 def _check_count(path: Path, triangles: int) -> None:
