@@ -115,7 +115,9 @@ class MaterialDrawer:
         return materials
 
     def _draw_name(self, placed: Placed, key: str | None, kind: str, draw: Draw) -> str:
-        choices = self._by_class.get(placed.obj_id) or (placed.paint and material_of(placed.paint))
+        choices = self._by_class.get(placed.obj_id)
+        if choices is None and placed.paint is not None:
+            choices = material_of(placed.paint)
         if choices is None and key is not None:
             choices = getattr(self._config, key)
         if choices is None:
