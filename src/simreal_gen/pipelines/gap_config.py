@@ -12,7 +12,7 @@ from simreal_gen.training.settings import Training
 
 class GapConfig(Protocol):
     data: str = Field(description="A folder or URL that `run` wrote.")
-    real: str = Field(description="Photos: a BOP, COCO or YOLO set, or a plain folder.")
+    real: str = Field(description="Photos: any set that `eval` reads, or a plain folder.")
     out: str = Field("out/gap", description="The folder for report.html and report.json.")
     model: str | None = Field(
         None, description="A folder that `train` wrote. By default one is trained in <out>/model."

@@ -32,7 +32,7 @@ class _Remap(NamedTuple):
     lost: Array  # bool (H, W): stored pixels that fall outside the new image
 
     def nearest(self, image: Array) -> Array:
-        return cv2.remap(image, self.sources, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
+        return cv2.remap(image, self.sources, None, cv2.INTER_NEAREST)
 
     def mask(self, mask: Array) -> Array:
         return self.nearest(np.ascontiguousarray(mask, np.uint8)).astype(bool)
@@ -49,9 +49,9 @@ def _remap(lens: Intrinsics) -> _Remap:
         targets = (
             np.where(back[..., 2:] > 0, back[..., :2] / back[..., 2:], np.nan) * focal + centre
         )
-        down, right = np.gradient(targets, axis=(0, 1))
+        down, right = np.array(np.gradient(targets, axis=(0, 1)))
         areas = np.abs(right[..., 0] * down[..., 1] - right[..., 1] * down[..., 0])
-    inside = ((targets > -0.5) & (targets < np.subtract(size, 0.5))).all(axis=-1)
+    inside: Any = ((targets > -0.5) & (targets < np.subtract(size, 0.5))).all(axis=-1)
     return _Remap(sources, np.nan_to_num(areas, nan=1.0).clip(max=1e3).astype(np.float32), ~inside)
 
 
@@ -82,7 +82,7 @@ class Undistorter:
             )
         remap, member = _remap(lens), image_member(sample)
         # The edge's colour reaches to the edge of its pixels, as the masks do. Beyond is black.
-        rgb = cv2.remap(  # type: ignore[call-overload]
+        rgb = cv2.remap(
             sample.rgb(), remap.sources, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
         )
         rgb[~remap.mask(np.ones(rgb.shape[:2], bool))] = 0

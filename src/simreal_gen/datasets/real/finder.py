@@ -14,6 +14,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.real.fields import whole
 from simreal_gen.datasets.real.photos import IMAGE_SUFFIXES, image_size, is_image, walk_files
 
+_Index = tuple[Callable[[str], str], dict[str, list[Path]]]  # a spelling, and the files by it
 # Eight digits alone are more likely a date, and files of other days must not be taken for it.
 _UPLOAD_MARK = re.compile(r"^((?!20[0-9]{2}[01][0-9][0-3][0-9])[0-9a-f]{8}(-|__))+")
 
@@ -49,9 +50,9 @@ class ImageFinder:
         self.root, self.folders = root, folders
 
     @cached_property
-    def _indexes(self) -> list[tuple[Callable[[str], str], dict[str, list[Path]]]]:
+    def _indexes(self) -> list[_Index]:
         images = list(filter(is_image, walk_files(self.root)))
-        indexes = [(spelling, defaultdict(list)) for spelling in (folded, before_upload)]
+        indexes: list[_Index] = [(folded, defaultdict(list)), (before_upload, defaultdict(list))]
         for spelling, index in indexes:
             for path in images:
                 index[spelling(path.name)].append(path)
