@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.spatial.distance import pdist
 
-from simreal_gen.assets import prepared
+from simreal_gen.assets import convex, prepared
 from simreal_gen.assets.meshes import load_mesh, open_mesh
 from simreal_gen.core.errors import SimrealError
 from tests.assets.mesh_files import SQUARE, as_trimesh, write_box, write_textured_square
@@ -191,3 +191,11 @@ def test_the_quick_longest_chord_is_the_exact_one(noise):
     points = rng.normal(size=(1500, 3))
     points *= (1 + noise * rng.random((1500, 1))) / np.linalg.norm(points, axis=1, keepdims=True)
     assert prepared._longest_chord(points, 1.0) == pytest.approx(pdist(points).max(), rel=1e-12)
+
+
+def test_the_hull_of_a_dense_round_scan_is_thinned_but_keeps_its_size(monkeypatch):
+    monkeypatch.setattr(convex, "_TOO_MANY_CORNERS", 2000)
+    monkeypatch.setattr(convex, "_KEPT_CORNERS", 500)
+    corners = convex.hull_points(trimesh.creation.icosphere(4).vertices, 0)
+    assert len(corners) < 510
+    assert convex.convex_hull(corners).volume == pytest.approx(4 / 3 * np.pi, rel=0.03)

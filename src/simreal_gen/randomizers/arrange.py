@@ -78,7 +78,7 @@ class Arranger:
             prepare_solids(self._library.distractors, False, report)
             prepare_solids(self._library.shapes, False, report)
         if self._library.fixtures:
-            report(f"fixtures: they collide as {len(self._blocks)} convex pieces.")
+            report(f"fixtures: convex pieces to collide with: {len(self._blocks)}.")
         heightmap.warm_up()
 
     @cached_property
