@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import pickle
 import sys
@@ -119,7 +120,7 @@ def test_a_missing_driver_or_extra_is_named(monkeypatch):
         client._connect("s3://sets/a", "s3")
 
 
-def test_an_outage_is_sat_out(s3, prefix):
+def test_an_outage_is_sat_out(s3, prefix, caplog):
     path = locate(f"s3://{BUCKET}/{prefix}/file")
     path.write_bytes(b"before")
     with s3.outage():
@@ -131,6 +132,8 @@ def test_an_outage_is_sat_out(s3, prefix):
         wait_for(lambda: s3.refused >= refused + 6)  # more tries than a brief wait has
     writer.join()
     assert s3.objects(prefix) == {"file": b"after"}
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 def test_a_forked_process_has_its_own_connection(s3, prefix):

@@ -128,7 +128,15 @@ def _connect(url: str, protocol: str) -> Any:
         raise StoreError(f"{url}: its driver did not start ({_told(error)}).") from None
     if protocol in _S3:
         client.retries = 1
+    if (loop := getattr(client, "loop", None)) and loop.get_exception_handler() is None:
+        loop.set_exception_handler(_unless_disconnected)
     return client
+
+
+def _unless_disconnected(loop: Any, context: dict[str, Any]) -> None:
+    """aiohttp would print a traceback for each cut upload, though its request fails as well."""
+    if not isinstance(context.get("exception"), ConnectionError):
+        loop.default_exception_handler(context)
 
 
 def _refusal(url: str, error: Exception) -> str | None:
