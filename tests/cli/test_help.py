@@ -34,17 +34,33 @@ def test_no_commands_help_loads_a_heavy_library_or_a_stage():
 
 
 @pytest.mark.parametrize(
-    ("source", "line"),
+    ("source", "installer", "line"),
     [
-        ({"url": "file:///a", "dir_info": {}}, 'pip install ".[train]"'),
-        ({"url": "file:///a.whl", "archive_info": {}}, '"simreal-gen[train] @ file:///a.whl"'),
+        ({"dir_info": {}}, "pip", 'In PATH, run: PIP ".[train]"'),
+        ({"archive_info": {}}, "pip", 'Run: PIP "simreal-gen[train] @ URL"'),
         (
-            {"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "c0"}},
-            '"simreal-gen[train] @ git+file:///a@c0"',
+            {"vcs_info": {"vcs": "git", "commit_id": "c0"}},
+            "pip",
+            'Run: PIP "simreal-gen[train] @ git+URL@c0"',
         ),
+        ({"url": "file:///gone.whl", "archive_info": {}}, "pip", "Run: PIP timm 'torch<3'"),
+        (None, "uv", "Run: uv pip install --python '/my env/python' timm 'torch<3'"),
     ],
 )
-def test_the_install_line_names_where_the_package_came_from(monkeypatch, source, line):
-    package = SimpleNamespace(read_text={"direct_url.json": json.dumps(source)}.get)
+def test_the_install_line_names_this_python_and_where_the_package_came_from(
+    monkeypatch, tmp_path, source, installer, line
+):
+    origin = tmp_path / "my downloads"
+    origin.mkdir()
+    files = {"INSTALLER": f"{installer}\n"}
+    if source:
+        files["direct_url.json"] = json.dumps({"url": origin.as_uri()} | source)
+    requires = ["numpy", "s3fs; extra == 's3'", "timm; extra == 'train'"]
+    package = SimpleNamespace(
+        read_text=files.get, requires=[*requires, "torch<3; extra == 'train'"]
+    )
     monkeypatch.setattr(extras, "distribution", lambda _: package)
-    assert line in str(missing_extra(ModuleNotFoundError(name="torch.nn")))
+    monkeypatch.setattr(sys, "executable", "/my env/python")
+    line = line.replace("PIP", "'/my env/python' -m pip install")
+    line = line.replace("PATH", str(origin)).replace("URL", origin.as_uri())
+    assert str(missing_extra(ModuleNotFoundError(name="torch.nn"))).endswith(line)
