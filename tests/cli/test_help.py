@@ -41,7 +41,7 @@ def test_no_commands_help_loads_a_heavy_library_or_a_stage():
         (
             {"vcs_info": {"vcs": "git", "commit_id": "c0"}},
             "pip",
-            'Run: PIP "simreal-gen[train] @ git+URL@c0"',
+            'Run: PIP "simreal-gen[train] @ git+file://localhostQUOTED@c0"',
         ),
         ({"url": "file:///gone.whl", "archive_info": {}}, "pip", "Run: PIP timm 'torch<3'"),
         (None, "uv", "Run: uv pip install --python '/my env/python' timm 'torch<3'"),
@@ -63,4 +63,5 @@ def test_the_install_line_names_this_python_and_where_the_package_came_from(
     monkeypatch.setattr(sys, "executable", "/my env/python")
     line = line.replace("PIP", "'/my env/python' -m pip install")
     line = line.replace("PATH", str(origin)).replace("URL", origin.as_uri())
+    line = line.replace("QUOTED", origin.as_uri().removeprefix("file://"))
     assert str(missing_extra(ModuleNotFoundError(name="torch.nn"))).endswith(line)

@@ -22,6 +22,8 @@ def install_line(extra: str) -> str:
     if "dir_info" in source:
         return f'In {unquote(parts.path)}, run: {install} ".[{extra}]"'
     if vcs := source.get("vcs_info"):
+        # The pip that comes with Python 3.11 refuses `name @ git+file:///`, for want of a host.
+        url = url.replace("file:///", "file://localhost/", 1)
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     return f'Run: {install} "simreal-gen[{extra}] @ {url}"'
 
