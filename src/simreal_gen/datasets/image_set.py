@@ -13,23 +13,31 @@ from simreal_gen.datasets.real.label_studio import is_label_studio, read_label_s
 from simreal_gen.datasets.real.photos import is_image, read_photos, walk_files
 from simreal_gen.datasets.real.shards import is_shards, read_shards
 from simreal_gen.datasets.real.splits import choice_notes, label_files
+from simreal_gen.datasets.real.video import is_camera, is_video, read_camera, read_video
 from simreal_gen.datasets.real.voc import find_voc_files, read_voc
 from simreal_gen.datasets.real.yolo import find_yolo_split, is_yaml, read_yolo
 
 __all__ = ["ImageItem", "ImageSet", "Labels", "make_labels", "open_image_set"]
 
 
-def open_image_set(path: AnyPath, labels: bool | None) -> ImageSet:
-    """Read shards, a labelled set in any known layout, a folder of images or one image.
+def open_image_set(path: AnyPath, labels: bool | None, max_frames: int | None = None) -> ImageSet:
+    """Read shards, a labelled set in any known layout, images, a video or a live camera.
 
     With `labels=True` a set without labels is an error, with False they are not read, and with
-    None they are read where they exist. Ids of images are the same either way.
+    None they are read where they exist. Ids of images are the same either way. `max_frames`
+    limits a video or a camera, and no other source.
     """
     path = locate(path).expanduser()
     if isinstance(path, StorePath):
         if not is_shards(path):
             raise SimrealError(f"{path} holds no shards. Other sets must be in a local folder.")
         return read_shards(path, labels is not False)
+    if is_video(path):
+        if labels:
+            raise SimrealError(f"{path} is a video, which has no labels. Give a labelled set.")
+        return read_video(path, max_frames)
+    if is_camera(path) and not labels:
+        return read_camera(path, max_frames)
     if not path.exists():
         raise SimrealError(f"{path} does not exist. Give a folder of images or a labelled set.")
     for folder in (path, *path.absolute().parents[:3]):

@@ -30,12 +30,21 @@ _OVERLAYS_NAME = "overlays"
 
 class PredictConfig(Section):
     model: str = Field(description="The `out` folder of `train`.")
-    images: str = Field(description="An image, a folder of images, a labelled set, or shards.")
+    images: str = Field(
+        description="An image, a folder of images, a labelled set, shards, a video file, or a "
+        "camera: 0 or /dev/video0."
+    )
     out: str = Field(description="The folder for detections.json and the overlays.")
     min_score: float = Field(0.02, gt=0, le=1, description="Weaker detections are left out.")
     max_detections: Count = Field(300, ge=1, le=10_000, description="The most for one image.")
     overlay_score: float = Field(0.3, ge=0, le=1, description="Weaker ones are not drawn.")
     overlays: Count = Field(200, ge=0, description="How many of the images get a picture.")
+    max_frames: Count | None = Field(
+        None,
+        ge=1,
+        description="The most frames of a video, evenly spaced, or of a camera. By default all of "
+        "a video, and 30 of a camera.",
+    )
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
 
 
@@ -61,7 +70,7 @@ def predict(**keys: Any) -> PredictResult:
     from simreal_gen.training.predictor import Predictor
 
     out = local_folder("out", config.out)
-    images = open_image_set(config.images, labels=False)
+    images = open_image_set(config.images, labels=False, max_frames=config.max_frames)
     _check_out(out, Path(config.images))
     predictor = Predictor(config.model, config.device, config.min_score, config.max_detections)
     try:

@@ -12,7 +12,7 @@ from simreal_gen.core.storage import Location
 from simreal_gen.scene.camera import Intrinsics
 
 Rle = dict[str, Any]  # COCO run lengths: {"size": [H, W], "counts": list or string}
-Layout = Literal["bop", "coco", "yolo", "voc", "cvat", "label-studio", "shards", "images"]
+Layout = Literal["bop", "coco", "yolo", "voc", "cvat", "label-studio", "shards", "images", "video"]
 
 MIN_VISIBLE = 0.1  # BOP: finding or missing a part that shows less does not count
 

@@ -144,6 +144,7 @@ def read_photos(path: Path) -> ImageSet:
         fixes = {
             ".zip": "Unpack the archive first",
             ".heic": "Convert the HEIC photos to JPEG",
+            **dict.fromkeys((".mp4", ".mov", ".avi", ".mkv"), "For a video, name the file itself"),
             ".txt": "If labels were exported without their images, put these in images/",
         }
         suffixes = {file.suffix.lower() for file in everything}
