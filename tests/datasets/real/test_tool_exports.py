@@ -149,6 +149,38 @@ def test_turned_boxes_give_the_upright_box_around_them(tmp_path):
     assert open_image_set(file, labels=True)[0].labels.boxes[0] == pytest.approx([55, 35, 10, 40])
 
 
+def test_cvat_s_voc_files_have_turned_boxes_too(tmp_path):
+    file = tools.write_voc(tmp_path, SHOTS[:1]) / "Annotations/photo0.xml"
+    turn = "<attributes><attribute><name>rotation</name><value>{}</value></attribute></attributes>"
+    first, second, rest = file.read_text().split("</bndbox>", 2)
+    file.write_text(
+        f"{first}</bndbox>{turn.format(90.0)}{second}</bndbox>{turn.format('cw')}{rest}"
+    )
+    boxes = open_image_set(tmp_path, labels=True)[0].labels.stored_boxes
+    x, y, w, h = SHOTS[0].boxes[0]
+    assert w != h and boxes[0] == pytest.approx([x + (w - h) / 2, y + (h - w) / 2, h, w])
+    assert boxes[1] == pytest.approx(SHOTS[0].boxes[1])
+
+
+def test_cvat_names_the_frames_of_a_video_without_their_suffix(tmp_path):
+    tools.save_photos(tmp_path / "images/Test", SHOTS, "frame_00000{}.PNG")
+    tools.save_photos(tmp_path / "images/Train", SHOTS[::-1], "frame_00000{}.PNG")
+    frames = [
+        (f'name="frame_00000{k}" subset="Test"', tools.cvat_boxes(s)) for k, s in enumerate(SHOTS)
+    ]
+    save_text(tmp_path / "annotations.xml", tools.cvat_text(frames))
+    assert_holds_the_shots(open_image_set(tmp_path, labels=True))
+    shutil.rmtree(tmp_path / "images")
+    with pytest.raises(SimrealError, match="export with images"):
+        open_image_set(tmp_path, labels=True)
+
+
+def test_a_null_key_in_data_yaml_is_passed_over(tmp_path):
+    file = tools.write_cvat_ultralytics(tmp_path, SHOTS)
+    save_text(file, f"null: 1\n{file.read_text()}")
+    assert_holds_the_shots(open_image_set(file, labels=True))
+
+
 def packed_brush(mask, listed):
     """Label Studio's bit stream, with every block either repeating a value or listing values."""
     values = np.repeat(mask.ravel() * 255, 4).tolist()

@@ -63,19 +63,29 @@ class ImageFinder:
         for folder in self.folders:
             if is_image(folder / relative) and os.path.isfile(folder / relative):
                 return folder / relative
-        tail = folded(relative).split("/")
-        found = (index.get(spelling(tail[-1])) for spelling, index in self._indexes)
+        # CVAT names a video's frames without their suffix.
+        suffixes = ("",) if is_image(Path(relative)) else IMAGE_SUFFIXES
+        *above, name = folded(relative).split("/")
+        found = (
+            [match for suffix in suffixes for match in index.get(spelling(name + suffix), ())]
+            for spelling, index in self._indexes
+        )
         matches = next(filter(None, found), [])
-        if is_upload(tail[-1]):  # another upload of that name is another image
-            matches = [m for m in matches if tail[-1] in folded(m.name) or not is_upload(m.name)]
-        for depth in range(2, len(tail) + 1):
-            ending = "/" + "/".join(tail[-depth:])
-            matches = [m for m in matches if folded(m.as_posix()).endswith(ending)] or matches
+        if is_upload(name):  # another upload of that name is another image
+            matches = [m for m in matches if name in folded(m.name) or not is_upload(m.name)]
+        for depth in range(1, len(above) + 1):
+            ending = "/" + "/".join(above[-depth:])
+            nearer = [m for m in matches if folded(m.parent.as_posix()).endswith(ending)]
+            matches = nearer or matches
+        if len(matches) > 1 and len(suffixes) > 1:
+            places = [(folder / relative).parent for folder in self.folders]
+            inside = ([m for m in matches if m.parent == place] for place in places)
+            matches = next(filter(None, inside), matches)
         if len(matches) == 1:
             return matches[0]
         if matches:
             problem = f"{len(matches)} files match it below {self.root}. Keep one"
-        elif is_image(Path(relative)):
+        elif is_image(Path(relative)) or not Path(relative).suffix:
             problem = f"it is not below {self.root}. Put the images there, or export with images"
         else:
             problem = f"only {', '.join(IMAGE_SUFFIXES)} are read. Convert it"

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -14,7 +15,7 @@ from simreal_gen.datasets.real.fields import box, flag, number, reading
 from simreal_gen.datasets.real.finder import ImageFinder, before_upload, folded, labelled_size
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.datasets.real.photos import children, head_of, image_size, is_image, walk_files
-from simreal_gen.datasets.real.shapes import Drawing, Shape, Size, named_set, polygon
+from simreal_gen.datasets.real.shapes import Drawing, Shape, Size, named_set, polygon, turned_box
 from simreal_gen.datasets.real.splits import split_rank
 from simreal_gen.datasets.real.xml_files import read_xml, required, text_of
 
@@ -168,6 +169,10 @@ def _shape(part: Element, size: Size, database: str) -> Shape:
         number(required(part, f"bndbox/{a}{b}")) for b in ("min", "max") for a in "xy"
     )
     xywh = box([x0 - first, y0 - first, x1 - last - x0 + first, y1 - last - y0 + first])
+    for attribute in part.iterfind("attributes/attribute"):  # CVAT's
+        if text_of(attribute, "name") == "rotation":
+            with suppress(ValueError):  # A user's own attribute of that name may hold any text.
+                xywh = turned_box(xywh, number(text_of(attribute, "value")), pivot=0.5)
     values = [number(v.text) for v in part.iterfind("polygon/*") if re.fullmatch(r"[xy]\d+", v.tag)]
     mask = polygon(name, np.reshape(values, (-1, 2)) - first, size).mask if values else None
     return Shape(name, xywh, mask, flag(text_of(part, "difficult")))

@@ -63,7 +63,7 @@ def _read_data_yaml(file: Path) -> dict[str, Any]:
         raise SimrealError(f"{file}: expected YOLO's keys, such as `val:` and `names:`.")
     # CVAT names the keys after its subsets, such as `Validation`.
     aliases = {0: "test", 1: "val", 3: "train"}
-    words = {key: value for key, value in content.items() if str(key).isalpha()}
+    words = {key: value for key, value in content.items() if isinstance(key, str) and key.isalpha()}
     return {aliases.get(split_rank(key), key): value for key, value in words.items()} | content
 
 
