@@ -123,6 +123,8 @@ def test_a_finished_run_is_kept_and_another_is_refused(tiny, tmp_path):
     assert train(**tiny, out=tmp_path) == first
     with pytest.raises(SimrealError, match="steps: 2 -> 3"):
         train(**tiny | {"steps": 3}, out=tmp_path)
+    with pytest.raises(SimrealError, match="arch: compact -> fcos"):
+        train(**tiny | {"arch": "fcos"}, out=tmp_path)
     with pytest.raises(SimrealError, match="data: 8 images"):
         train(**tiny | {"data": write_shapes(tmp_path / "other", n=4)}, out=tmp_path)
     assert (tmp_path / "model.safetensors").stat().st_mtime_ns == written

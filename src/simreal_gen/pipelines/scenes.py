@@ -54,18 +54,14 @@ def with_scene(given: Sequence[Layer]) -> list[Layer]:
 
 
 def _beneath(preset: dict[str, Any], layers: Sequence[Layer]) -> dict[str, Any]:
-    """The preset, less the keys that would spoil what the layers say."""
-    given = {key: value for layer in layers for key, value in _dotted(layer.keys)}
-    if given.get("camera.mount.position_m") not in (None, "null"):
-        preset.get("camera", {}).pop("elevation_deg", None)
-    # A stored config lists every key, so one without `covers` is of a set that has none.
-    if given.keys() >= _CLUTTER_BEFORE_COVERS:
+    """A stored config lists every key, so one without `covers` is of a set that has none."""
+    if {key for layer in layers for key in _dotted(layer.keys)} >= _CLUTTER_BEFORE_COVERS:
         preset.get("clutter", {}).pop("covers", None)
     return preset
 
 
-def _dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for key, value in keys.items():
-        yield f"{prefix}{key}", value
-        if isinstance(value, Mapping) and prefix.count(".") < 2:
-            yield from _dotted(value, f"{prefix}{key}.")
+        yield f"{prefix}{key}"
+        if isinstance(value, Mapping) and not prefix:
+            yield from _dotted(value, f"{key}.")

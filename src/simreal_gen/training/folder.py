@@ -108,7 +108,7 @@ class RunFolder:
 
 def keep_optimizer(settings: Training, path: Path) -> Training:
     """Unless the key is given, a training in `path` goes on with the optimizer it began with."""
-    if settings.optimizer:
+    if settings.optimizer or settings.arch != "compact":  # The others have no choice.
         return settings
     try:
         if (path / INFO_NAME).exists():

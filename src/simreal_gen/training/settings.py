@@ -57,8 +57,8 @@ class Training(Section):
         None,
         gt=0,
         le=1,
-        description="The heads' peak rate; the backbone gets a fifth. By default 3e-3 for "
-        "`compact`, else 4e-4.",
+        description="The heads' peak rate with AdamW; the backbone gets a fifth, and Muon's "
+        "rates are in proportion. By default 3e-3 for `compact`, else 4e-4.",
     )
     optimizer: Literal["muon", "adamw"] | None = Field(
         None,

@@ -101,7 +101,7 @@ class _Convolution(torch.autograd.Function):
         return _OUTPUT.collect(_products(tiles, filters.mT), images.shape[:3])
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         tiles, filters = context.saved_tensors
         slopes = _OUTPUT.spread(gradient)
         of_images = of_weight = None
