@@ -18,7 +18,7 @@ from simreal_gen.pipelines.run_drafts import open_drafts, remove_drafts
 from simreal_gen.pipelines.run_folder import RunFolder, earlier_set, open_folder
 from simreal_gen.pipelines.run_pool import check_backend, started_workers, view_deadline_s
 from simreal_gen.pipelines.run_progress import Progress, counted, format_duration, format_size
-from simreal_gen.pipelines.run_recipe import require_same
+from simreal_gen.pipelines.run_recipe import config_to_continue
 from simreal_gen.pipelines.run_schedule import Scheduler
 from simreal_gen.pipelines.run_signals import Interrupted, stop_request
 from simreal_gen.randomizers.compose import SceneDrawer
@@ -55,9 +55,7 @@ def run(**keys: Any) -> RunResult:
     progress = Progress()
     config = load_run_config(keys)
     if earlier := earlier_set(config.folder):
-        # Before any slow step. The full comparison has to wait for the assets' hashes.
-        here = {key: value for key, value in deciding_keys(config).items() if key in earlier.config}
-        require_same(config.folder, {key: earlier.config[key] for key in here}, here)
+        config = config_to_continue(keys, config, earlier)
     with stop_request() as stop, ExitStack() as stack:
         with stop.at_once():
             check_backend(config, progress.say)

@@ -82,9 +82,9 @@ class RunConfig(SceneConfig, AssetConfig, _JobKeys):
         return {name: preset_keys(name) for name in PRESETS}
 
 
-def load_run_config(keys: Mapping[str, Any]) -> RunConfig:
+def load_run_config(keys: Mapping[str, Any], sparse_tabletop: bool = False) -> RunConfig:
     """The scene, then `config=FILE`, then the keys; with paths made absolute for the workers."""
-    merged = PluginKeys(RunConfig, with_scene(given_layers(keys)))
+    merged = PluginKeys(RunConfig, with_scene(given_layers(keys), sparse_tabletop))
     mount = merged.settings.get(("camera", "mount", "position_m"))
     elevation = merged.settings.get(("camera", "elevation_deg"))
     if mount and mount.value is not None and elevation and elevation.origin == PRESET_ORIGIN:
@@ -118,6 +118,8 @@ def deciding_keys(config: RunConfig) -> dict[str, Any]:
     ignored = {*_OPERATIONAL, *_RAY_KEYS, *_input_paths(config)}
     if is_url(config.classes):
         ignored.add("classes")
+    if any(entry.file for entry in config.fixtures or ()):
+        ignored.add("fixtures")  # Their files may move, and their hashes hold all else.
     keys = (key for key, _ in walk_keys(RunConfig) if key not in ignored)
     own = {key: reduce(dict.__getitem__, key.split("."), tree) for key in keys}
     return own | {
@@ -131,7 +133,8 @@ def recipe_keys(config: RunConfig) -> dict[str, Any]:
     """`deciding_keys`, and the paths of the inputs."""
     paths = {key: path for key, path in _input_paths(config).items() if key not in _OPERATIONAL}
     plugins = {f"{c.name}.{k}": v for c in config.plugin_choices for k, v in c.values.items()}
-    return paths | {"classes": config.classes} | deciding_keys(config) | plugins
+    known_by_content = config.model_dump(mode="json", include={"classes", "fixtures"})
+    return paths | known_by_content | deciding_keys(config) | plugins
 
 
 def config_yaml(config: RunConfig) -> str:

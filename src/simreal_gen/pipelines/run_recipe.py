@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
-from operator import getitem
+from operator import eq, getitem
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
@@ -13,7 +13,7 @@ from simreal_gen.core.storage import Location
 from simreal_gen.core.text import parse_yaml
 from simreal_gen.datasets.format import CONFIG_NAME
 from simreal_gen.datasets.manifest import Manifest
-from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
+from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config
 from simreal_gen.pipelines.scenes import CUSTOM
 
 _SHOWN_DIFFERENCES = 12
@@ -34,6 +34,24 @@ def require_same(
         lines.append(f"  and {len(keys) - len(lines)} more")
     fix = fix or f"Choose another out=, or continue that set with {keys_to_continue(path)}"
     raise SimrealError("\n".join([f"{path} holds a set that was made differently:", *lines, fix]))
+
+
+def config_to_continue(keys: Mapping[str, Any], config: RunConfig, earlier: Manifest) -> RunConfig:
+    """`config`, or the same keys over the preset that the set was begun with.
+
+    This refuses other keys before any slow step. The assets' hashes are compared later.
+    """
+
+    def shared(candidate: RunConfig) -> tuple[dict[str, Any], dict[str, Any]]:
+        here = {k: value for k, value in deciding_keys(candidate).items() if k in earlier.config}
+        return {key: earlier.config[key] for key in here}, here
+
+    if config.scene == "tabletop" and earlier.config.get("clutter.covers") is None:
+        sparse = load_run_config(keys, sparse_tabletop=True)
+        if eq(*shared(sparse)):
+            return sparse
+    require_same(config.folder, *shared(config))
+    return config
 
 
 def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest, fix: str = "") -> None:

@@ -14,10 +14,9 @@ _NAMES = ", ".join(PRESETS)
 # The `scene` of a stored config whose file started from no preset.
 CUSTOM = "custom"
 PRESET_ORIGIN = "the preset: "
-_CLUTTER_BEFORE_COVERS = {
-    f"clutter.{key}"
-    for key in ("enabled", "count", "background", "sheets", "occluders", "foreign", "size")
-}
+# Sets and stored configs list every key. Those without `clutter.covers` had this `tabletop`.
+_SPARSE_TABLETOP = {"layout": {"kind": "table"}}
+_STORED_KEYS = {"clutter.strength", "clutter.foreign", "layout.tilt_deg", "camera.close_up"}
 
 
 def preset_keys(name: str) -> dict[str, Any]:
@@ -26,7 +25,7 @@ def preset_keys(name: str) -> dict[str, Any]:
     return read_config_file(Path(__file__).with_name("presets") / f"{name}.yaml")
 
 
-def with_scene(given: Sequence[Layer]) -> list[Layer]:
+def with_scene(given: Sequence[Layer], sparse: bool = False) -> list[Layer]:
     """The preset and the scene's file, under the given layers.
 
     `scene` becomes the preset's name, so a stored config needs the file no more.
@@ -45,19 +44,18 @@ def with_scene(given: Sequence[Layer]) -> list[Layer]:
     if name not in (*PRESETS, CUSTOM):
         raise SimrealError(problem)
     *lower, top = given
+    sparse = name == "tabletop" and (sparse or _stored_without_covers([*own, *given]))
     return [
-        Layer(_beneath(preset_keys(name), [*own, *given]), PRESET_ORIGIN),
+        Layer(_SPARSE_TABLETOP if sparse else preset_keys(name), PRESET_ORIGIN),
         *own,
         *lower,
         top._replace(keys={**top.keys, "scene": name}),
     ]
 
 
-def _beneath(preset: dict[str, Any], layers: Sequence[Layer]) -> dict[str, Any]:
-    """A stored config lists every key, so one without `covers` is of a set that has none."""
-    if {key for layer in layers for key in _dotted(layer.keys)} >= _CLUTTER_BEFORE_COVERS:
-        preset.get("clutter", {}).pop("covers", None)
-    return preset
+def _stored_without_covers(layers: Sequence[Layer]) -> bool:
+    listed = {key for layer in layers for key in _dotted(layer.keys)}
+    return listed >= _STORED_KEYS and "clutter.covers" not in listed
 
 
 def _dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
