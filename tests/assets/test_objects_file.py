@@ -19,7 +19,8 @@ from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.config import load_config
 from simreal_gen.core.draw import Streams
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.run_config import config_yaml, load_run_config
+from simreal_gen.pipelines.run_card import run_command
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.randomizers.compose import SceneConfig, SceneDrawer
 from tests.assets.mesh_files import write_box
 from tests.assets.step_files import step_box
@@ -236,6 +237,33 @@ def test_fixtures_on_the_command_line_survive_the_stored_config(folder, tmp_path
     monkeypatch.chdir(tmp_path)
     assert load_run_config({"config": "config.yaml"}).fixtures == config.fixtures
     assert [each.name for each in prepare_assets(config, print).fixtures] == ["box", "nut"]
+
+
+def test_a_fixtures_file_may_move_but_not_its_pose(folder, tmp_path):
+    def recipe(file, x_m):
+        fixtures = [{"file": str(file), "unit": "mm", "position_m": [x_m, 0, 0]}]
+        config = load_run_config({"scene": "tabletop", "n": 1, "fixtures": fixtures})
+        assert str(file) in run_command(config, 1)
+        return deciding_keys(config), prepare_assets(config, print).hashes
+
+    moved = shutil.copy(folder / "nut.stl", tmp_path)
+    assert recipe(folder / "nut.stl", 0) == recipe(moved, 0) != recipe(moved, 1)
+
+
+def test_models_info_in_the_meshs_own_numbers_follows_its_scale(tmp_path):
+    write_box(tmp_path / "a.stl")
+    entry = {"diameter": 70, "symmetries_continuous": [{"axis": [0, 0, 1], "offset": [10, 0, 0]}]}
+    (tmp_path / "models_info.json").write_text(json.dumps({"a": entry}))
+    (part,) = AssetLibrary(prepare(tmp_path, "- {file: a.stl, unit: mm, scale: 3}")).parts
+    assert part.symmetries["symmetries_continuous"][0]["offset"] == pytest.approx([30, 0, 0])
+
+
+def test_an_entry_for_a_step_file_takes_its_mesh_out_of_the_folder(tmp_path):
+    for name in ("lid", "pin"):
+        write_box(tmp_path / f"cad/STL/{name}.stl")
+    step_box().write(tmp_path / "cad/STEP/Lid.step")
+    index = prepare(tmp_path, "- {file: cad/STEP/Lid.step, name: cover}\n- cad", unit="mm")
+    assert index.classes == {1: "cover", 2: "pin"}
 
 
 _NAMES = st.text(st.characters(categories=["L", "N", "P"]), min_size=1, max_size=8)

@@ -109,4 +109,5 @@ def test_a_step_twin_adds_no_class_and_settles_the_unit(tmp_path):
         step_box().write(tmp_path / name)
     (part,) = open_objects(str(tmp_path), None, (notes := []).append)
     assert (part.file.path.name, part.unit, part.diameter_m) == ("lid.stl", "cm", 0.07)
+    assert sum(note.startswith("Warning: objects: skipped STEP/Lid.step,") for note in notes) == 1
     assert "as the STEP file beside lid.stl implies" in notes[-1]

@@ -157,12 +157,28 @@ def test_a_config_that_the_user_edited_is_kept(tmp_path, old, new):
     assert [path.read_text() for path in tmp_path.glob("config.edited*")] == [edited]
 
 
+def test_an_edited_config_is_also_kept_before_the_first_shard(tmp_path):
+    fill(tmp_path, most=0)
+    fill(tmp_path, most=0, seed=1)
+    edited = (tmp_path / "config.yaml").read_text().replace("\nseed: 1\n", "\nseed: 5\n")
+    (tmp_path / "config.yaml").write_text(edited)
+    fill(tmp_path, seed=1)
+    assert [path.read_text() for path in tmp_path.glob("config.edited*")] == [edited]
+
+
 def test_a_prefix_of_the_users_is_left_alone(s3, prefix, stored):
     (stored / "notes.txt").write_bytes(b"mine")
     for out in (stored, stored / "notes.txt"):
         with pytest.raises(SimrealError, match="Name a new or empty folder"):
             fill(out)
     assert s3.objects(prefix) == {"notes.txt": b"mine"}
+
+
+def test_sample_names_the_config_that_a_set_lacks(out):
+    fill(out)
+    (out / "config.yaml").unlink()
+    with pytest.raises(SimrealError, match=r"config\.yaml: no such file"):
+        simreal_gen.sample(data=out, key="0_0")
 
 
 def test_a_second_run_is_refused(out):

@@ -52,6 +52,13 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
         )
     if twins := [best for best, *others in versions.values() if others and best not in unread]:
         report(f"{key}: where a part comes in several formats, using {_some(twins, root)}.")
+    if apart := [
+        f for best, *others in versions.values() for f in others if f.parent != best.parent
+    ]:
+        report(
+            f"Warning: {key}: skipped {_some(apart, root)}, as a mesh in another folder has that "
+            "name. If it is another part, rename it."
+        )
     return dict(sorted(zip(_names(chosen, root), chosen, strict=True)))
 
 

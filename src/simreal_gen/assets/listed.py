@@ -8,6 +8,7 @@ from simreal_gen.assets.classes import bop_number
 from simreal_gen.assets.entries import FixtureEntry, ObjectEntry
 from simreal_gen.assets.fixtures import FixtureFile
 from simreal_gen.assets.folders import find_meshes
+from simreal_gen.assets.formats.step import STEP_SUFFIXES
 from simreal_gen.assets.objects import (
     OBJECTS,
     PartFile,
@@ -63,7 +64,7 @@ def _wanted(
 ) -> dict[str, Wanted]:
     """By name. A file with an entry of its own, or a fixture's, is left out of a folder's."""
     single: list[tuple[str, Wanted]] = []
-    in_folders: list[tuple[str, Wanted]] = []
+    in_folders: list[tuple[Path, str, Wanted]] = []
     for number, entry in enumerate(content.objects, 1):
         where = f"{path}: objects, entry {number}"
         with problems.of(entry.name or entry.file):
@@ -71,12 +72,23 @@ def _wanted(
             if found.is_dir() and (entry.name or entry.id):
                 raise SimrealError(f"{where}: {entry.file} is a folder, so leave out name and id.")
             for name, file in find_meshes(str(found), "file", report).items():
-                each = entry.name or name, Wanted(file, entry, where)
-                (in_folders if found.is_dir() else single).append(each)
+                if found.is_dir():
+                    in_folders.append((found, name, Wanted(file, entry, where)))
+                else:
+                    single.append((entry.name or name, Wanted(file, entry, where)))
     fixtures = (find(path, each.file) for each in content.fixtures if each.file)
-    taken = {_identity(file) for file in (*(e.path for _, e in single), *fixtures) if file}
+    taken: dict[str, list[Path]] = {}
+    for file in filter(None, (*(each.path for _, each in single), *fixtures)):
+        taken.setdefault(file.stem.casefold(), []).append(file)
+    others = [
+        (name, each)
+        for folder, name, each in in_folders
+        if not any(
+            _stands_for(f, each.path, folder) for f in taken.get(each.path.stem.casefold(), ())
+        )
+    ]
     wanted: dict[str, Wanted] = {}
-    for name, each in single + [(n, e) for n, e in in_folders if _identity(e.path) not in taken]:
+    for name, each in single + others:
         if name in wanted:
             raise SimrealError(
                 f"{each.where}: {each.path} and {wanted[name].path} are both called {name}. "
@@ -86,9 +98,11 @@ def _wanted(
     return dict(sorted(wanted.items()))
 
 
-def _identity(file: Path) -> tuple[Path, str]:
-    """The same for a part's files in several formats."""
-    return file.parent, file.stem.casefold()
+def _stands_for(file: Path, namesake: Path, folder: Path) -> bool:
+    """Whether `find_meshes` takes both for one part of `folder`, as STEP/a.step and STL/a.stl."""
+    is_step = [path.suffix.lower() in STEP_SUFFIXES for path in (file, namesake)]
+    apart = is_step == [True, False] and file.is_relative_to(folder)
+    return apart or file.parent == namesake.parent
 
 
 def _stated_ids(wanted: dict[str, Wanted]) -> dict[str, int]:

@@ -33,9 +33,9 @@ class ModelInfo:
         fits = (u for u, m in METRES_PER_UNIT.items() if self._is(mesh_diameter * m * 1000))
         return next(fits, None)
 
-    def symmetries(self, mesh_diameter: float, unit: str) -> dict[str, Any]:
+    def symmetries(self, mesh_diameter: float, metres_per_unit: float) -> dict[str, Any]:
         """In millimetres, also where the diameter shows the entry to be in the mesh's unit."""
-        scale = METRES_PER_UNIT[unit] * 1000 if self._is(mesh_diameter) else 1.0
+        scale = metres_per_unit * 1000 if self._is(mesh_diameter) else 1.0
         matrices = np.array(self.discrete).reshape(-1, 4, 4)
         matrices[:, :3, 3] *= scale
         axes = [{**a, "offset": [scale * x for x in a["offset"]]} for a in self.continuous]

@@ -211,7 +211,8 @@ def _sized(
 def _with_symmetries(part: PartFile, wanted: Wanted, info: ModelInfo, report: Report) -> PartFile:
     entry, origin_mm = wanted.entry, np.array(part.origin_mm or (0, 0, 0))
     if not entry.symmetries:
-        found = {} if entry.symmetries == () else info.symmetries(part.file.diameter, part.unit)
+        stated = info.symmetries(part.file.diameter, part.metres_per_unit)
+        found = {} if entry.symmetries == () else stated
         return replace(part, symmetries=moved_symmetries(found, origin_mm))
     turns = [(_in_model(part.file, each.axis), each.turns) for each in entry.symmetries]
     point = entry.symmetry_point_mm

@@ -85,7 +85,9 @@ class RunFolder:
         earlier = earlier_set(path)
         if earlier:
             require_same_recipe(path, earlier, wanted)
-        self._continues = earlier is not None
+        # What config.yaml was written for. A run that made no image may have had other keys.
+        is_empty = not earlier and (path / MANIFEST_NAME).exists()
+        self._configured = read_manifest(path) if is_empty else wanted
         self._shards = {shard.index: shard for shard in earlier.shards} if earlier else {}
         # A smaller `n` never removes images.
         ends = (index * wanted.shard_size + shard.count for index, shard in self._shards.items())
@@ -144,8 +146,8 @@ class RunFolder:
     def _write_config(self, text: str) -> None:
         path = self.path / CONFIG_NAME
         with suppress(OSError):
-            stored = path.read_bytes() if self._continues else b""
-            if has_users_edits(stored.decode(errors="replace"), text, self._header):
+            stored = path.read_bytes()
+            if has_users_edits(stored.decode(errors="replace"), text, self._configured):
                 copies = (self.path / f"config.edited-{n}.yaml" for n in itertools.count(1))
                 write_file(next(copy for copy in copies if not copy.exists()), stored)
         write_file(path, text.encode())

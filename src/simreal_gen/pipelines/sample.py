@@ -12,7 +12,7 @@ from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
 from simreal_gen.core.section import Section
-from simreal_gen.core.storage import Location, local_copy, locate, write_file
+from simreal_gen.core.storage import Location, locate, write_file
 from simreal_gen.datasets.format import CONFIG_NAME, parse_key, sample_key, shard_name
 from simreal_gen.datasets.held import unpack_samples
 from simreal_gen.datasets.manifest import Manifest, read_manifest
@@ -95,10 +95,8 @@ def sample(**keys: Any) -> SampleResult:
 def _run_config(data: Location | None, keys: dict[str, Any]) -> RunConfig:
     if data is None and not keys:
         raise SimrealError("data= is missing. Name a set, or give the keys of `run`.")
-    if data is None or "config" in keys:
-        return load_run_config(keys | {"n": 1})
-    with local_copy(data / CONFIG_NAME) as path:
-        return load_run_config(keys | {"config": path})
+    stored = {} if data is None else {"config": str(data / CONFIG_NAME)}
+    return load_run_config(stored | keys | {"n": 1})
 
 
 def _write(files: dict[Any, bytes]) -> None:
