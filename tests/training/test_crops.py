@@ -33,6 +33,7 @@ def centroid(weights):
 @pytest.mark.parametrize("scale", [0.7, 1.0, 1.6])
 def test_boxes_follow_pixels_to_a_tenth_of_a_pixel(scale, monkeypatch):
     monkeypatch.setattr(crops, "vary_look", lambda rgb, rng: rgb)
+    monkeypatch.setattr(crops, "recolor_regions", lambda *args: None)
     monkeypatch.setattr(crops, "_occlude", lambda *args: None)
     example, checked = one_plate((90, 70, 111, 88), size=(300, 300)), 0
     for seed in range(30):
@@ -47,6 +48,7 @@ def test_boxes_follow_pixels_to_a_tenth_of_a_pixel(scale, monkeypatch):
 
 def test_row_32_labels_stay_together_in_any_training_crop(shapes, monkeypatch):
     monkeypatch.setattr(crops, "vary_look", lambda rgb, rng: rgb)
+    monkeypatch.setattr(crops, "recolor_regions", lambda *args: None)
     examples = ShardExamples(ShardIndex(shapes, "all"), "amodal", 0)
     for position in range(60):
         crop = cropper()(examples(position), np.random.default_rng(position))

@@ -1,14 +1,17 @@
 """All that evaluation knows of a detector: its classes, and a call from image to detections."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from tqdm import tqdm
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
+from simreal_gen.datasets.fingerprints import find_copies
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.datasets.shard_index import ShardIndex
+from simreal_gen.evaluation.classes import listing
 from simreal_gen.evaluation.detections import Detections
 
 _SIZE_RATIO = 1.5  # beyond the jitter of scale in training
@@ -47,6 +50,22 @@ def size_warnings(detector: Detector, images: ImageSet) -> list[str]:
         f"{sizes_px['p5']:.0f} to {sizes_px['p95']:.0f} px. If yours are far from that, resize "
         "the photos, or generate at their size with camera.width and camera.height."
     ]
+
+
+def tuned_fingerprints(info: Mapping[str, Any]) -> list[str]:
+    """Of the real photos that a model has learnt, from its `model.json`."""
+    return [photo["fingerprint"] for photo in info.get("tuned_on", ())]
+
+
+def refuse_tuned_photos(fingerprints: Sequence[str], images: ImageSet) -> None:
+    """A score on photos that a model has learnt says nothing about new ones."""
+    if copies := find_copies(fingerprints, images):
+        raise SimrealError(
+            f"{len(copies)} of the {len(images)} photos to score in {images.path} are, or look "
+            f"just like, photos that the model learns from (real_train): "
+            f"{listing(item.name for item in copies)}. Take them out of real=, or train without "
+            "them."
+        )
 
 
 def has_learnt(detector: Detector, folder: Location) -> bool:

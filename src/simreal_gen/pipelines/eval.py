@@ -22,7 +22,13 @@ from simreal_gen.evaluation.detections import (
     group_detections,
     image_key,
 )
-from simreal_gen.evaluation.detector import detect_all, has_learnt, size_warnings
+from simreal_gen.evaluation.detector import (
+    detect_all,
+    has_learnt,
+    refuse_tuned_photos,
+    size_warnings,
+    tuned_fingerprints,
+)
 from simreal_gen.evaluation.interface.boxes import find_format, likeliest_boxes, stored_boxes
 from simreal_gen.evaluation.interface.names import describe_shift
 from simreal_gen.evaluation.protocol import Protocol, align, evaluate, require_shared_classes
@@ -136,6 +142,7 @@ def _from_model(config: EvalConfig, real: ImageSet) -> Source:
     predictor = Predictor(config.model, config.device, max_detections=config.max_detections)
     classes = match_classes(predictor.classes, real.classes, real.ids_are_places, config.class_map)
     require_shared_classes(classes, real)
+    refuse_tuned_photos(tuned_fingerprints(predictor.info), real)
     warnings = size_warnings(predictor, real)
     if real.has_amodal_boxes and (learnt := predictor.info["boxes"]) != config.boxes:
         warnings.append(f"The model learnt {learnt} boxes: boxes={learnt} scores it on those.")

@@ -6,7 +6,9 @@ from typing import Any
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.storage import local_folder
-from simreal_gen.evaluation.detector import Detector
+from simreal_gen.datasets.fingerprints import fingerprint
+from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.evaluation.detector import Detector, refuse_tuned_photos
 from simreal_gen.evaluation.distribution import Embed
 from simreal_gen.pipelines.eval_outputs import earlier_result, stamped, write_result
 from simreal_gen.pipelines.gap_config import GapConfig
@@ -42,6 +44,7 @@ def gap(**keys: Any) -> GapResult:
     earlier_result(out / JSON_NAME)
     require_replaceable(out / PAGE_NAME)
     study = Study(config)
+    _refuse_overlap(study)
     embed = _open_features(config)
     return write_report(study, _open_detector(config), embed)
 
@@ -53,6 +56,19 @@ def write_report(study: Study, detector: Detector | None, embed: Embed | None) -
     write_result(out / JSON_NAME, report)
     write_gap_page(out / PAGE_NAME, report, pictures)
     return GapResult(out, report)
+
+
+def _refuse_overlap(study: Study) -> None:
+    """Between the photos to score and those that the model still to be trained would learn."""
+    settings = study.config.train
+    if not study.real.is_labelled or not (settings.init or settings.real_train):
+        return
+    from simreal_gen.training.plan import inherited_photos
+
+    known = [photo.fingerprint for photo in inherited_photos(settings)]
+    if settings.real_train:
+        known += [fingerprint(item.load()) for item in open_image_set(settings.real_train, True)]
+    refuse_tuned_photos(known, study.real)
 
 
 def _open_features(config: GapConfig) -> Embed | None:

@@ -15,7 +15,13 @@ from simreal_gen.datasets.split import HOLDOUT_EVERY, is_validation
 from simreal_gen.evaluation.advice import gather_advice
 from simreal_gen.evaluation.classes import ClassMatch, listing, match_classes
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.evaluation.detector import Detector, detect_all, has_learnt
+from simreal_gen.evaluation.detector import (
+    Detector,
+    detect_all,
+    has_learnt,
+    refuse_tuned_photos,
+    tuned_fingerprints,
+)
 from simreal_gen.evaluation.distribution import Distribution, Embed, compare_distributions, survey
 from simreal_gen.evaluation.failures import Case, Failures
 from simreal_gen.evaluation.interface.suite import TITLES, Interface, check_interface
@@ -72,6 +78,8 @@ class Study:
     ) -> tuple[dict[str, Any], GapPictures]:
         """The content of `report.json`, and what the page's pictures are made from."""
         config, rng = self.config, np.random.default_rng(self.config.seed)
+        if detector and self.real.is_labelled:
+            refuse_tuned_photos(tuned_fingerprints(detector.info), self.real)
         adapted = self._adapt(detector) if detector else None
         found = detect_all(adapted, self.real, "Real photos") if adapted else None
         stated = self._match(adapted.classes if adapted else self.synthetic.classes)

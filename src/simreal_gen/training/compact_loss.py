@@ -35,6 +35,7 @@ def _cell_targets(crop: Crop, class_count: int) -> dict[str, Array]:
     # AP counts instances, so a large part must not outweigh a small one by its area.
     mass = np.bincount(owner, centrality)[owner].astype(np.float32)
     class_weights = np.ones((touched.shape[1], class_count), np.float32)
+    class_weights[:, list(crop.unlabelled)] = 0
     for index in np.flatnonzero(~crop.wanted):
         class_weights[touched[index], crop.labels[index]] = 0
     class_weights[cells, crop.labels[owner]] = np.sqrt(_TYPICAL_CELLS / mass).clip(0.4, 3)
@@ -54,7 +55,7 @@ def _mask_targets(crops: Sequence[Crop]) -> dict[str, Array]:
     regions = []
     for index, crop in enumerate(crops):
         rng = np.random.default_rng(crop.seed)
-        for instance in rng.permutation(np.flatnonzero(crop.wanted)):
+        for instance in rng.permutation(np.flatnonzero(crop.wanted & crop.outlined)):
             box = crop.boxes[instance]
             # Predicted boxes are a little off, so the head must not rely on exact ones.
             box = box + rng.normal(0, 0.04, 4) * np.tile(box[2:] - box[:2], 2)

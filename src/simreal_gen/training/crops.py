@@ -26,6 +26,12 @@ class Example:
     boxes: Array  # float32 (N, 4): x0, y0, x1, y1, not clipped
     labels: Array  # int64 (N,): class indices from 0
     visib_fract: Array  # float64 (N,)
+    outlined: bool = True  # False where `ids` is only a guess from boxes
+    unlabelled: tuple[int, ...] = ()  # classes whose parts may show without a label
+
+    @property
+    def nbytes(self) -> int:
+        return self.rgb.nbytes + self.ids.nbytes
 
     @cached_property
     def pixel_counts(self) -> Array:
@@ -44,6 +50,8 @@ class Crop:
     labels: Array  # int64 (N,)
     wanted: Array  # bool (N,): False where so little shows that it is neither part nor background
     seed: int  # for draws that a detector makes about this crop
+    outlined: bool = True
+    unlabelled: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,8 +73,10 @@ class Cropper:
         zoom = size / extent
         boxes = (example.boxes - np.tile(origin, 2)) * np.tile(zoom, 2)
         if self.augment:
-            recolor_regions(rgb, ids, rng)
-            if rng.random() < 0.3:
+            # Recolouring along a guessed outline would draw it into the picture.
+            if example.outlined:
+                recolor_regions(rgb, ids, rng)
+            if rng.random() < 0.3 and (example.outlined or self.boxes == "amodal"):
                 _occlude(rgb, ids, boxes, rng)
             rgb = vary_look(rgb, rng)
         return self._labelled(example, rgb, ids, boxes, float(zoom.prod()), rng)
@@ -98,7 +108,8 @@ class Cropper:
         count = len(example.labels)
         pixels = np.bincount(ids[ids > 0], minlength=count + 1)[1:]
         shown = np.flatnonzero(pixels)
-        boxes = (tight_boxes(ids, count) if self.boxes == "visible" else boxes)[shown]
+        tighten = self.boxes == "visible" and example.outlined
+        boxes = (tight_boxes(ids, count) if tighten else boxes)[shown]
         clipped = boxes.clip(0, ids.shape[::-1] * 2)
         share = np.minimum(pixels[shown] / area_zoom / example.pixel_counts[shown], 1)
         wanted = example.visib_fract[shown] * share >= self.min_visible
@@ -114,6 +125,8 @@ class Cropper:
             example.labels[shown],
             wanted,
             int(rng.integers(2**32)),
+            example.outlined,
+            example.unlabelled,
         )
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, StoreError
 from simreal_gen.datasets.follow import RunEnded, open_index
 from simreal_gen.datasets.shard_index import ShardIndex
-from simreal_gen.training.crops import Cropper
+from simreal_gen.training.crops import Cropper, Example
 from simreal_gen.training.detector import Detector
 from simreal_gen.training.devices import Runtime, open_runtime
 from simreal_gen.training.folder import RunFolder, claim, keep_optimizer
@@ -20,6 +20,7 @@ from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import ModelInfo, save_model
 from simreal_gen.training.plan import describe, first_detector, resolve
 from simreal_gen.training.progress import Progress, deferred_stop, say
+from simreal_gen.training.real_examples import MixedExamples, RealPhotos
 from simreal_gen.training.settings import Training
 from simreal_gen.training.stream import BatchStream, ShardExamples
 from simreal_gen.training.validation import validate
@@ -37,8 +38,9 @@ def fit(
     """Train, or go on training, into `out`. Under torchrun, only the first rank gets the result."""
     settings = resolve(keep_optimizer(settings, out))
     index = open_index(data, "train", settings.holdout_every, follow_timeout_s)
+    real = RealPhotos(settings, index.manifest.class_names) if settings.real_train else None
     with open_runtime(settings.device, settings.precision) as runtime, ExitStack() as stack:
-        info = describe(settings, index, runtime.ranks)
+        info = describe(settings, index, runtime.ranks, real)
         if runtime.rank == 0:
             stack.enter_context(claim(out))
         folder = RunFolder(out, info)
@@ -49,7 +51,7 @@ def fit(
         trainer = make_trainer(settings, info, runtime, resuming=folder.step > 0)
         if folder.step:
             folder.restore(trainer)
-        stream = make_stream(settings, info, index, trainer.detector, runtime)
+        stream = make_stream(settings, info, index, trainer.detector, runtime, real)
         workers = runtime.default_workers if settings.workers is None else settings.workers
         batches = stream.batches(trainer.step, settings.steps, workers)
         steps = stack.enter_context(closing(_until_stopped(trainer.run(batches), runtime)))
@@ -57,6 +59,8 @@ def fit(
             deque(steps, maxlen=0)
             return None
         say(_announcement(settings, info, runtime, trainer.step))
+        if real:
+            say(_real_announcement(real, settings))
         held_out = open_index(data, "validation", settings.holdout_every, follow_timeout_s)
         try:
             return _lead(steps, trainer, info, folder, held_out)
@@ -81,11 +85,21 @@ def make_trainer(
 
 
 def make_stream(
-    settings: Training, info: ModelInfo, index: ShardIndex, detector: Detector, runtime: Runtime
+    settings: Training,
+    info: ModelInfo,
+    index: ShardIndex,
+    detector: Detector,
+    runtime: Runtime,
+    real: RealPhotos | None = None,
 ) -> BatchStream:
     assert settings.crop_size
+    place = settings.seed, runtime.rank, runtime.ranks
+    examples: Callable[[int], Example] = ShardExamples(index, settings.boxes, *place)
+    if real:
+        assert settings.real_share
+        examples = MixedExamples(examples, real, settings.real_share, *place)
     return BatchStream(
-        ShardExamples(index, settings.boxes, settings.seed, runtime.rank, runtime.ranks),
+        examples,
         Cropper(
             settings.crop_size, info.pyramid, settings.boxes, settings.min_visible, settings.augment
         ),
@@ -153,6 +167,14 @@ def _validate(
             f"on {scores['images']} held-out synthetic images"
         )
     return scores
+
+
+def _real_announcement(real: RealPhotos, settings: Training) -> str:
+    text = (
+        f"{settings.real_share:.0%} of the crops come from {len(real)} real photo(s) with "
+        f"{len(real.sizes_px)} parts. The model cannot be scored on these."
+    )
+    return "\nNote: ".join([text, *real.notes])
 
 
 def _announcement(settings: Training, info: ModelInfo, runtime: Runtime, step: int) -> str:

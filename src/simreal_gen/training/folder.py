@@ -28,7 +28,8 @@ from simreal_gen.training.settings import Training
 CHECKPOINT_NAME = "checkpoint.safetensors"
 CURVES_NAME = "curves.json"
 PLOT_NAME = "curves.png"
-_OLDEST_KEYS = {"optimizer": "adamw"}  # what a stored training means by leaving a key out
+# What a stored training means by leaving a key out.
+_OLDEST_KEYS = {"optimizer": "adamw", "real_train": None}
 
 
 @dataclass

@@ -27,6 +27,15 @@ INFO_NAME = "model.json"
 WEIGHTS_NAME = "model.safetensors"
 
 
+class TunedPhoto(BaseModel):
+    """A real photo that the model has learnt, and so must not be scored on."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    fingerprint: str
+
+
 class ModelInfo(BaseModel):
     """`docs/training.md` describes the fields."""
 
@@ -46,6 +55,7 @@ class ModelInfo(BaseModel):
     data: dict[str, Any]
     training: dict[str, Any]
     validation: dict[str, Any] | None = None
+    tuned_on: tuple[TunedPhoto, ...] = ()
 
     @property
     def class_names(self) -> dict[int, str]:

@@ -14,13 +14,21 @@ from simreal_gen.datasets.targets import read_instances
 from simreal_gen.training.architectures import build_detector
 from simreal_gen.training.backbone import Backbone, backbone_name, load_backbone
 from simreal_gen.training.detector import Detector
-from simreal_gen.training.model_files import WEIGHTS_NAME, ModelInfo, load_detector, read_info
+from simreal_gen.training.model_files import (
+    WEIGHTS_NAME,
+    ModelInfo,
+    TunedPhoto,
+    load_detector,
+    read_info,
+)
+from simreal_gen.training.real_examples import RealPhotos
 from simreal_gen.training.scales import choose_pyramid
-from simreal_gen.training.settings import Training, recipe_for
+from simreal_gen.training.settings import REAL_SHARE, Training, recipe_for
 
 _SURVEYED_IMAGES = 400
 _SURVEYED_SHARDS = 16
 _FREE_KEYS = {"device", "precision", "workers"}  # they may change when a run is resumed
+_REAL_KEYS = {"real_train", "real_share", "class_map"}
 
 
 def resolve(settings: Training) -> Training:
@@ -35,6 +43,8 @@ def resolve(settings: Training) -> Training:
         for key in settings.model_fields_set
         if (value := getattr(settings, key)) is not None
     }
+    if settings.real_train:
+        chosen.setdefault("real_share", REAL_SHARE)
     arch = chosen.get("arch", settings.arch)
     if arch in ("faster_rcnn", "fcos") and chosen.get("masks"):
         raise SimrealError(f"arch={arch} has no masks. Use arch=compact or arch=mask_rcnn.")
@@ -45,7 +55,9 @@ def resolve(settings: Training) -> Training:
     return settings.model_copy(update=recipe_for(arch)._asdict() | chosen)
 
 
-def describe(settings: Training, index: ShardIndex, ranks: int) -> ModelInfo:
+def describe(
+    settings: Training, index: ShardIndex, ranks: int, real: RealPhotos | None = None
+) -> ModelInfo:
     """`model.json` before validation, for resolved settings."""
     assert settings.backbone and settings.crop_size
     manifest = index.manifest
@@ -57,9 +69,17 @@ def describe(settings: Training, index: ShardIndex, ranks: int) -> ModelInfo:
     if settings.masks and "masks" not in manifest.outputs:
         raise SimrealError(f"{index.folder} has no masks. Generate it with outputs=[rgb,masks].")
     sizes_px, camera = _survey(settings, index)
-    keys = settings.model_dump(include=set(Training.model_fields) - _FREE_KEYS - {"backbone"})
+    keys = settings.model_dump(
+        include=set(Training.model_fields) - _FREE_KEYS - _REAL_KEYS - {"backbone"}
+    )
+    tuned_on = inherited_photos(settings)
     if settings.init:
         keys["init"] = sha256_of(Path(settings.init) / WEIGHTS_NAME)
+    if real:
+        assert settings.real_share
+        keys |= {"real_train": real.sha256, "real_share": settings.real_share}
+        tuned_on = tuple(dict.fromkeys((*tuned_on, *real.photos)))
+        sizes_px = _mixed(sizes_px, real.sizes_px, settings.real_share)
     quantiles = np.quantile(sizes_px, (0.05, 0.5, 0.95)).tolist()
     return ModelInfo(
         generator_version=version("simreal-gen"),
@@ -80,7 +100,19 @@ def describe(settings: Training, index: ShardIndex, ranks: int) -> ModelInfo:
             **({"followed": index.followed} if index.followed else {}),
         },
         training=keys | {"ranks": ranks},
+        tuned_on=tuned_on,
     )
+
+
+def inherited_photos(settings: Training) -> tuple[TunedPhoto, ...]:
+    return read_info(Path(settings.init)).tuned_on if settings.init else ()
+
+
+def _mixed(synthetic: Array, real: Array, share: float, count: int = 1000) -> Array:
+    """Box sizes as the stream shows them, so that the model's scales suit the photos too."""
+    real_count = round(share * count)
+    counts = ((synthetic, count - real_count), (real, real_count))
+    return np.concatenate([np.quantile(sizes, np.linspace(0, 1, n)) for sizes, n in counts])
 
 
 def _survey(settings: Training, index: ShardIndex) -> tuple[Array, dict[str, Any]]:

@@ -1,14 +1,15 @@
 """The keys of training. Importing them does not import torch."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from simreal_gen.core.section import Count, Section
 from simreal_gen.datasets.split import HOLDOUT_EVERY
 from simreal_gen.datasets.targets import BoxKind
 
 Arch = Literal["compact", "faster_rcnn", "mask_rcnn", "fcos"]
+REAL_SHARE = 0.25
 
 
 class Recipe(NamedTuple):
@@ -35,6 +36,21 @@ class Training(Section):
         "for `compact`, else resnet50.a1_in1k.",
     )
     init: str | None = Field(None, description="The folder of a trained model to start from.")
+    real_train: str | None = Field(
+        None, description="Labelled photos to learn from too: any set that `eval` reads."
+    )
+    real_share: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description=f"The share of crops from `real_train`; 1 for those alone. By default "
+        f"{REAL_SHARE}.",
+    )
+    class_map: dict[str, str] = Field(
+        {},
+        description="The class in `real_train` for a generated class, by name or id, where they "
+        "do not match by themselves: class_map='{bolt: Schraube, 2: 7}'.",
+    )
     masks: bool = Field(False, description="Give `compact` a head for visible masks.")
     boxes: BoxKind = Field("amodal", description="Around the whole part, or what shows of it.")
     min_visible: float = Field(0.1, gt=0, le=1, description="Parts that show less are ignored.")
@@ -77,6 +93,12 @@ class Training(Section):
     workers: int | None = Field(
         None, ge=0, le=256, description="Loader processes for each rank. By default from the cores."
     )
+
+    @model_validator(mode="after")
+    def _no_idle_keys(self) -> Self:
+        if not self.real_train and (self.real_share or self.class_map):
+            raise ValueError("real_share and class_map have no effect without real_train=PATH")
+        return self
 
     @field_validator("crop_size")
     @classmethod
