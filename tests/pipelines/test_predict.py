@@ -1,6 +1,7 @@
 import pytest
 
 import simreal_gen
+from tests.datasets.real.test_video import write_video
 from tests.evaluation import plates
 from tests.training.shapes import write_backbone
 
@@ -20,3 +21,8 @@ def test_the_split_taken_and_photos_of_another_size_are_pointed_out(tmp_path):
     warning = "1 of 2 images have a size such as 384 x 256, but the model learnt 192 x 128"
     assert warning in str(simreal_gen.predict(model=model, images=real, out=found.out))
     assert warning in str(simreal_gen.eval(model=model, real=real, out=tmp_path / "eval"))
+
+    video = write_video(tmp_path / "cell.mp4", 9)
+    found = simreal_gen.predict(model=model, images=video, max_frames=3, out=found.out)
+    names = sorted(path.name for path in (found.out / "overlays").iterdir())
+    assert names == [f"000000_00000{number}_frame_{number}.jpg" for number in (0, 4, 8)]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
+from simreal_gen.augment.backdrop import Backdrop
 from simreal_gen.augment.depth import measure_depth
 from simreal_gen.augment.isp import develop
 from simreal_gen.augment.metering import meter
@@ -36,20 +37,29 @@ def capture(
     view: int,
     stopwatch: Stopwatch | None = None,
     depth: bool = True,
+    backdrop: Backdrop | None = None,
 ) -> Capture:
-    """Run the sensor model and the albumentations stage. The frame is left as it is."""
+    """Run the sensor model and the albumentations stage. The frame is left as it is.
+
+    With a `backdrop` the frame is already exposed, and only its parts pass through the sensor.
+    """
     stopwatch = stopwatch or Stopwatch()
     depth_m = frame.labels.depth_m if depth else None
     with _one_opencv_thread():
         with stopwatch("sensor"):
             draw = streams.draw("sensor", sensor, view)
             metered = meter(frame)
+            if backdrop:
+                sensor, unexposed = backdrop.sensor(sensor), metered.thumbnail / metered.exposure
+                metered = replace(metered, exposure=1.0, thumbnail=unexposed)
             if sensor.enabled:
                 # All views of a scene show the same fixed pattern, as a burst would.
                 pattern_seed = streams.draw("sensor", sensor).seed("fixed pattern")
                 rgb = photograph(frame, sensor, draw, metered, pattern_seed)
             else:
                 rgb = develop(frame.radiance, draw.note("exposure", metered.exposure))
+            if backdrop:
+                rgb = backdrop.behind(rgb)
         if depth and sensor.enabled and sensor.depth.enabled:
             with stopwatch("depth sensor"):
                 depth_draw = Draw(f"depth/{draw.quantile('depth')!r}", draw.strength)

@@ -5,13 +5,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-from simreal_gen.assets.library import AssetIndex, AssetLibrary, prepare_assets
+from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.assets.models_export import write_models
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import sha256_of
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.manifest import ClassEntry, Manifest
+from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
+from simreal_gen.pipelines.calibrate_files import read_frame_list
 from simreal_gen.pipelines.run_card import write_set_card
 from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.run_drafts import open_drafts, remove_drafts
@@ -59,7 +63,7 @@ def run(**keys: Any) -> RunResult:
     with stop_request() as stop, ExitStack() as stack:
         with stop.at_once():
             check_backend(config, progress.say)
-            assets = prepare_assets(config, progress.say)
+            assets = prepare_run_assets(config, progress.say)
             library = AssetLibrary(assets)
             drawer = SceneDrawer(config, library)
         folder = stack.enter_context(
@@ -101,6 +105,8 @@ def run(**keys: Any) -> RunResult:
 
 def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> Manifest:
     """The manifest before there is a shard."""
+    photos = read_frame_list(config.tuned_on) if config.tuned_on else ()
+    hashes = {"tuned_on": sha256_of(Path(config.tuned_on))} if config.tuned_on else {}
     return Manifest(
         generator_version=version("simreal-gen"),
         n=config.n,
@@ -109,8 +115,9 @@ def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> 
         outputs=config.outputs,
         classes=tuple(ClassEntry(id=i, name=name) for i, name in sorted(assets.classes.items())),
         reserved_classes=tuple(ClassEntry(id=i, name=name) for i, name in assets.reserved.items()),
-        assets=dict(sorted({**assets.hashes, **drawer.hashes}.items())),
+        assets=dict(sorted({**assets.hashes, **drawer.hashes, **hashes}.items())),
         config=deciding_keys(config),
+        tuned_on=photos,
     )
 
 

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from simreal_gen.assets.library import AssetConfig
 from simreal_gen.augment.sensor import Sensor
 from simreal_gen.augment.stage import Augment
-from simreal_gen.core.config import CONFIG_FORMAT_VERSION, merge_layers
+from simreal_gen.core.config import CONFIG_FORMAT_VERSION, flatten, merge_layers
 from simreal_gen.core.keys import is_text, walk_keys
 from simreal_gen.core.section import Count, Section
 from simreal_gen.core.storage import Location, is_url, locate
@@ -21,6 +21,7 @@ from simreal_gen.generators.plugin import chosen_backend, require_rolling_shutte
 from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
 from simreal_gen.pipelines.ray_config import RayConfig
+from simreal_gen.pipelines.run_backgrounds import background_defaults, check_backgrounds
 from simreal_gen.pipelines.scenes import PRESET_ORIGIN, PRESETS, preset_keys, with_scene
 from simreal_gen.randomizers.compose import SceneConfig
 
@@ -55,6 +56,9 @@ class _JobKeys(Section):
     backend: str = Field(
         "trace", description="The renderer: trace, blenderproc, replicator, or a plugin's name."
     )
+    tuned_on: str | None = Field(
+        None, description="From `calibrate`: its frames, which `eval` and `gap` will not score."
+    )
 
     @field_validator("outputs")
     @classmethod
@@ -67,6 +71,11 @@ class _JobKeys(Section):
 class RunConfig(SceneConfig, AssetConfig, _JobKeys):
     """Everything that decides a data set."""
 
+    backgrounds: str | None = Field(
+        None,
+        description="Photos of your empty cell, to put the parts and their shadows on: an image, "
+        "a folder of them, or a video.",
+    )
     sensor: Sensor = Sensor.model_validate({})
     augment: Augment = Augment.model_validate({})
     render: RenderConfig = RenderConfig.model_validate({})
@@ -90,6 +99,13 @@ def load_run_config(keys: Mapping[str, Any], sparse_tabletop: bool = False) -> R
     if mount and mount.value is not None and elevation and elevation.origin == PRESET_ORIGIN:
         del merged.settings["camera", "elevation_deg"]  # It was for the preset's moving camera.
     config = merged.build(RunConfig)
+    if config.backgrounds is not None:
+        defaults = flatten(RunConfig, background_defaults(config), "from backgrounds=: ")
+        for key, default in defaults.items():
+            given = merged.settings.get(key)
+            if given is None or given.value is None or given.origin == PRESET_ORIGIN:
+                merged.settings[key] = default
+        check_backgrounds(merged.build(RunConfig))
     if config.camera.readout_ms and any(config.camera.readout_ms.stated()):
         require_rolling_shutter(chosen_backend(config, config.backend))
     absolute = {key: os.path.abspath(path) for key, path in _input_paths(config).items()}

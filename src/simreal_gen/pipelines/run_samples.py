@@ -1,10 +1,11 @@
 """From a scene's index to its samples: every stage in one process, without Ray."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from simreal_gen.assets.library import AssetIndex, AssetLibrary
+from simreal_gen.augment.backdrop import Backdrop, Photo, draw_tint
 from simreal_gen.augment.capture import capture
 from simreal_gen.augment.effects import Effect, ViewEffects
 from simreal_gen.core.draw import Streams
@@ -16,6 +17,7 @@ from simreal_gen.datasets.format import sample_key
 from simreal_gen.datasets.writer import pack_sample
 from simreal_gen.generators.frames import FrameMaker
 from simreal_gen.generators.plugin import chosen_backend
+from simreal_gen.pipelines.run_backgrounds import load_background
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.frame import Frame
@@ -23,6 +25,7 @@ from simreal_gen.scene.scene import Scene
 
 # High enough that a config whose draws fail half the time still gets through a million images.
 MAX_DRAWS = 25
+_EMPTY_VIEWS_HELD = 8
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ class SampleMaker:
 
     def __init__(self, config: RunConfig, assets: AssetIndex) -> None:
         self.stopwatch = Stopwatch()
-        self._config = config
+        self._config, self._backgrounds = config, assets.backgrounds
+        assert assets.backgrounds or not config.backgrounds, "use prepare_run_assets"
         self._drawer = SceneDrawer(config, AssetLibrary(assets))
         self._effects = config.load_plugins(Effect)
         backend = chosen_backend(config, config.backend)
@@ -54,8 +58,8 @@ class SampleMaker:
         records = []
         # All before the first view, so that params.json has one order however views are split.
         effects = {view: ViewEffects(self._effects, streams, view) for view in views}
-        for view, frame in zip(views, self._frames.frames(scene, views, streams), strict=True):
-            members = self._members(frame, effects[view], streams, view, len(failed))
+        for view, (frame, backdrop) in zip(views, self._views(scene, views, streams), strict=True):
+            members = self._members(frame, backdrop, effects[view], streams, view, len(failed))
             with self.stopwatch("encode"):
                 records.append(pack_sample(sample_key(scene_index, view), members))
         with self.stopwatch("encode"):
@@ -77,13 +81,43 @@ class SampleMaker:
             f"scene {scene_index} could not be built in {MAX_DRAWS} draws. The last: {failed[-1]}"
         )
 
+    def _views(
+        self, scene: Scene, views: Sequence[int], streams: Streams
+    ) -> Iterator[tuple[Frame, Backdrop | None]]:
+        if not self._backgrounds:
+            yield from ((frame, None) for frame in self._frames.frames(scene, views, streams))
+            return
+        sensor = self._config.sensor
+        draw = streams.draw("backgrounds", sensor)
+        name, key = self._backgrounds[int(draw.quantile("photo") * len(self._backgrounds))]
+        draw.note("photo", name)
+        photo = Photo(load_background(key))
+        full, empty = photo.scenes(scene)
+        # A back end holds one scene at a time.
+        for start in range(0, len(views), _EMPTY_VIEWS_HELD):
+            some = views[start : start + _EMPTY_VIEWS_HELD]
+            bare = list(self._frames.frames(empty, some, streams))
+            for view, frame in zip(some, self._frames.frames(full, some, streams), strict=True):
+                tint = draw_tint(sensor, streams.draw("backgrounds", sensor, view))
+                with self.stopwatch("render"):
+                    composed = photo.compose(frame, bare.pop(0), tint)
+                yield composed
+
     def _members(
-        self, frame: Frame, effects: ViewEffects, streams: Streams, view: int, attempt: int
+        self,
+        frame: Frame,
+        backdrop: Backdrop | None,
+        effects: ViewEffects,
+        streams: Streams,
+        view: int,
+        attempt: int,
     ) -> dict[str, bytes]:
         config = self._config
         depth = "depth" in config.outputs
         frame = effects.on_light(frame)
-        image = capture(frame, config.sensor, config.augment, streams, view, self.stopwatch, depth)
+        image = capture(
+            frame, config.sensor, config.augment, streams, view, self.stopwatch, depth, backdrop
+        )
         rgb = effects.on_image(image.rgb, frame)
         with self.stopwatch("encode"):
             return encode_sample(

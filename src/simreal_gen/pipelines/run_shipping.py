@@ -33,7 +33,7 @@ MAX_FOLDER_FILES = 200_000
 # Workers read these from the cache alone, and the sources may be far larger.
 _PREPARED = (MeshFile, HdriFile)
 # The index stands for the keys of the assets. `render.python` is each node's own.
-_NOT_SHIPPED = {*AssetConfig.model_fields, "out", "scene", "render", "ray"}
+_NOT_SHIPPED = {*AssetConfig.model_fields, "backgrounds", "out", "scene", "render", "ray"}
 
 
 class _Source(NamedTuple):

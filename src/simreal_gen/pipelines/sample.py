@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from simreal_gen.assets.library import AssetLibrary, prepare_assets
+from simreal_gen.assets.library import AssetLibrary
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
@@ -18,6 +18,7 @@ from simreal_gen.datasets.held import unpack_samples
 from simreal_gen.datasets.manifest import Manifest, read_manifest
 from simreal_gen.datasets.reader import ShardError, read_shard
 from simreal_gen.pipelines.run import describe_set
+from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
 from simreal_gen.pipelines.run_config import RunConfig, load_run_config
 from simreal_gen.pipelines.run_kernels import compile_kernels
 from simreal_gen.pipelines.run_progress import Progress
@@ -74,7 +75,7 @@ def sample(**keys: Any) -> SampleResult:
     if view >= config.views:
         raise SimrealError(f"key={own.key}: a scene has the views 0 to {config.views - 1}.")
     say = Progress().say
-    assets = prepare_assets(config, say)
+    assets = prepare_run_assets(config, say)
     if data and manifest:
         drawer = SceneDrawer(config, AssetLibrary(assets))
         fix = "Name the files that it was made from, or use config= in place of data=."

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from simreal_gen.assets.library import AssetLibrary, prepare_assets
+from simreal_gen.assets.library import AssetLibrary
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
@@ -21,6 +21,7 @@ from simreal_gen.core.section import Count
 from simreal_gen.datasets.held import HeldSample, unpack_samples
 from simreal_gen.datasets.sample_target import TargetKeys, read_item
 from simreal_gen.pipelines.commands import import_with_extras
+from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.run_plan import MAX_JOB_VIEWS, Job
 from simreal_gen.pipelines.run_pool import check_backend, started_workers, view_deadline_s
@@ -57,7 +58,7 @@ class SampleStream:
                 raise SimrealError(f"{output}= needs {output} in outputs=.")
         say = Progress().say
         check_backend(config, say)
-        assets = prepare_assets(config, say)
+        assets = prepare_run_assets(config, say)
         drawer = SceneDrawer(config, AssetLibrary(assets))
         self.classes = dict(assets.classes)
         self.position = stream.start  # the `start` that goes on from here

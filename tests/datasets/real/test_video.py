@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import sys
 import tempfile
 
 import cv2
@@ -64,6 +65,12 @@ def test_a_damaged_video_is_refused_without_noise(tmp_path, capfd, content):
     with pytest.raises(SimrealError, match=r"Cannot read the video .*a\.mp4"):
         open_image_set(tmp_path / "a.mp4", False)
     assert "OpenCV" not in capfd.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems have no such names")
+def test_a_name_that_would_crash_opencv_is_refused(tmp_path):
+    with pytest.raises(SimrealError, match="not UTF-8"):
+        open_image_set(write_video(tmp_path / "a.mp4").rename(tmp_path / "caf\udce9.mp4"), False)
 
 
 def test_a_video_has_no_labels_and_its_folder_points_to_it(tmp_path):

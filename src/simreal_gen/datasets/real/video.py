@@ -39,7 +39,7 @@ def is_camera(path: Path) -> bool:
 def read_video(path: Path, max_frames: int | None = None) -> ImageSet:
     """All frames, or `max_frames` evenly spaced ones. An image's id is its frame's number.
 
-    The file is decoded once to count them, since headers misstate their number.
+    Headers misstate the number of frames, so all are decoded once, unless only one is wanted.
     """
     with _quiet():
         capture = _open_file(path)
@@ -47,14 +47,14 @@ def read_video(path: Path, max_frames: int | None = None) -> ImageSet:
             stated = capture.get(cv2.CAP_PROP_FRAME_COUNT)
             found, first = capture.read()
             count = int(found)
-            while found and capture.grab():
+            while found and max_frames != 1 and capture.grab():
                 count += 1
         finally:
             capture.release()
     if not count:
         raise _unreadable(path)
     notes = []
-    if stated > 1.1 * count + 2:
+    if max_frames != 1 and stated > 1.1 * count + 2:
         notes.append(f"{path} should have {stated:.0f} frames, but only {count} can be decoded.")
     numbers = evenly_spaced(count, max_frames or count)
     if len(numbers) < count:
@@ -146,7 +146,10 @@ def _open_file(path: Path) -> Any:
     """By its absolute path, so that FFmpeg takes no part of the name for a protocol."""
     if not head_of(path, 4096):
         raise _unreadable(path)
-    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    name = str(path.absolute())
+    if (shown := name.encode(errors="replace").decode()) != name:  # OpenCV would crash
+        raise SimrealError(f"The path of the video {shown} is not UTF-8. Rename it.")
+    capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
     if not capture.isOpened():
         raise _unreadable(path)
     return capture

@@ -1,0 +1,110 @@
+"""Puts rendered parts, with their shadows, onto a photo of the empty cell.
+
+This is differential rendering (Debevec, SIGGRAPH 1998): the scene is rendered with and without
+its parts, and the photo changes by as much as the render did.
+"""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from simreal_gen.augment.isp import SRGB_GAMMA
+from simreal_gen.augment.metering import LUMA
+from simreal_gen.augment.sensor import Sensor
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
+from simreal_gen.core.distributions import Constant
+from simreal_gen.core.draw import Draw
+from simreal_gen.scene.frame import Frame
+from simreal_gen.scene.material import Material
+from simreal_gen.scene.scene import Scene
+
+_LINEAR = srgb_to_linear(np.arange(256) / 255).astype(np.float32)
+_EDGE_PX = 0.6  # about the renderers' pixel filter
+_NOISE = 0.02  # two renders differ by this share where nothing has changed
+# The photo has these already. On the parts alone they would leave a halo to find them by.
+_IN_THE_PHOTO = {
+    **dict.fromkeys(("haze", "glare", "vignetting", "dust_count", "chromatic_aberration_px"), 0),
+    **dict.fromkeys(("motion_blur_px", "defocus_px", "white_balance", "contrast"), 0),
+    **dict.fromkeys(("exposure_error_ev", "warmth_error_ev", "tint_error_ev"), 0),
+    "saturation": 1,
+    "gamma": SRGB_GAMMA,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Backdrop:
+    """What of an image is a photo, and so must not pass through the sensor a second time."""
+
+    rgb: Array  # uint8 (H, W, 3): the photo with the parts' shadows
+    rendered: Array  # float32 (H, W): 1 on the parts, falling to 0 just outside them
+
+    @staticmethod
+    def sensor(sensor: Sensor) -> Sensor:
+        """Only blur, noise and sharpening, which change no even area's level."""
+        return sensor.model_copy(update={key: Constant(v) for key, v in _IN_THE_PHOTO.items()})
+
+    def behind(self, image: Array) -> Array:
+        """The sensor's uint8 image, in colour or mono, with the photo around its parts."""
+        photo = self.rgb if image.ndim == 3 else cv2.cvtColor(self.rgb, cv2.COLOR_RGB2GRAY)
+        return cv2.blendLinear(image, photo, self.rendered, 1 - self.rendered)
+
+
+class Photo:
+    """A frame of the empty cell, taken to be sRGB."""
+
+    def __init__(self, rgb: Array) -> None:
+        self._light = np.ascontiguousarray(_LINEAR[rgb].transpose(2, 0, 1))
+        coarse = self._light[:, ::4, ::4].reshape(3, -1)
+        # Without highlights, a photo is of a dark cell or is underexposed: split the difference.
+        white = np.sqrt(np.clip(np.quantile(LUMA @ coarse, 0.99), 0.1, 1))
+        self._albedo = np.clip(coarse.mean(axis=1) / white, 0.01, 0.85)
+
+    def scenes(self, scene: Scene) -> tuple[Scene, Scene]:
+        """With and without parts. All else is matt, in the photo's colour, for parts to mirror."""
+        red, green, blue = self._albedo.tolist()
+        matt = Material((red, green, blue), roughness=1.0, specular=0.0, mesh_color=False)
+        full = tuple(i if i.obj_id else replace(i, material=matt) for i in scene.instances)
+        empty = tuple(instance for instance in full if not instance.obj_id)
+        return replace(scene, instances=full), replace(scene, instances=empty)
+
+    def compose(self, frame: Frame, empty: Frame, tint: Array) -> tuple[Frame, Backdrop]:
+        """The frame's light on the photo, exposed so that white is 1. `tint` (3,) scales parts'."""
+        labels, photo = frame.labels, self._light
+        is_part = np.zeros(len(labels.materials) + 1, np.float32)
+        is_part[[part.instance + 1 for part in labels.parts]] = 1
+        mask = is_part[labels.ids]
+        gain = self._gain(empty)[:, None, None]
+        full, bare = frame.radiance * gain, empty.radiance * gain
+
+        change = (full - bare) / np.maximum(bare, 1e-6)
+        change *= np.clip(np.abs(change) / _NOISE - 1, 0, 1)
+        # A shadow takes its share of the photo's light. Light that parts throw is added.
+        around = photo * (1 + np.minimum(change, 0)) + bare * np.maximum(change, 0)
+        cover = cv2.GaussianBlur(mask, (3, 3), _EDGE_PX)
+        light = cover * full * tint.astype(np.float32)[:, None, None] + (1 - cover) * around
+        rendered = cv2.GaussianBlur(cv2.dilate(mask, np.ones((3, 3), np.uint8)), (3, 3), 0)
+        shadowed = np.ascontiguousarray(linear_to_bytes(light).transpose(1, 2, 0))
+        return replace(frame, radiance=light), Backdrop(shadowed, rendered)
+
+    def _gain(self, empty: Frame) -> Array:
+        """float32 (3,): makes the empty render as bright as the photo, and of its colour."""
+        shown = empty.labels.ids[::4, ::4] > 0
+        if not shown.any():
+            return np.ones(3, np.float32)
+        photo, render = (
+            a[:, ::4, ::4][:, shown].mean(axis=1) for a in (self._light, empty.radiance)
+        )
+        # The floor keeps parts on a black photo lit, as the albedo's floor does in the render.
+        return (np.maximum(photo, 0.005) / np.maximum(render, 1e-9)).astype(np.float32)
+
+
+def draw_tint(sensor: Sensor, draw: Draw) -> Array:
+    """(3,): the errors of exposure and white balance, here of the parts against the photo."""
+    if not sensor.enabled:
+        return np.ones(3)
+    level, warmth, green = (
+        draw.value(sensor, f"{k}_error_ev") for k in ("exposure", "warmth", "tint")
+    )
+    return np.exp2(level + np.array([warmth / 2 - green, 0, -warmth / 2 - green]))

@@ -1,0 +1,175 @@
+"""`backgrounds=`: real renders onto drawn photos, in this process."""
+
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+
+from simreal_gen.assets.library import AssetLibrary
+from simreal_gen.assets.store import used_entries
+from simreal_gen.augment.backdrop import Photo
+from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.held import unpack_samples
+from simreal_gen.datasets.images import decode_rgb
+from simreal_gen.datasets.rle import decode_rle
+from simreal_gen.pipelines.run import describe_set
+from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+from simreal_gen.pipelines.run_recipe import require_same_recipe
+from simreal_gen.pipelines.run_samples import SampleMaker
+from simreal_gen.pipelines.run_shipping import Shipment
+from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.scene.frame import Frame, Labels
+from tests.datasets.real.test_video import write_video
+from tests.evaluation.plates import save_image
+from tests.pipelines.runs import write_parts
+
+PHOTO = (
+    np.random.default_rng(0).integers(-25, 25, (96, 128, 3)) + np.array([150, 130, 90])
+).astype(np.uint8)
+MOUNT = {"camera.mount.position_m": [0, 0, 0.6], "camera.fov_deg": 50}
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    root = tmp_path_factory.mktemp("cell")
+    return {
+        "scene": "tabletop",
+        "n": 1,
+        "objects": write_parts(root / "parts"),
+        "unit": "mm",
+        "backgrounds": save_image(root / "photos" / "leer ä.png", PHOTO).parent,
+        "image_format": "png",
+        "layout.count": 3,
+        "physics.concave": False,
+        "augment.enabled": False,
+    }
+
+
+def make(keys, views=(0,)):
+    config = load_run_config(keys)
+    maker = SampleMaker(config, prepare_run_assets(config, lambda _: None))
+    return [sample.members for sample in unpack_samples(maker.make(0, views)[1])]
+
+
+def parts_mask(members):
+    return np.any([decode_rle(m) for m in json.loads(members["mask_visib.json"]).values()], axis=0)
+
+
+def test_the_photo_changes_by_the_renders_ratio_and_parts_follow_its_exposure():
+    ids = np.ones((96, 128), np.int32)
+    bare = np.full((3, 96, 128), 7.0, np.float32)
+    full = bare.copy()
+    full[:, :, :20] *= 0.5  # a shadow
+    full[:, :, 100:] *= 1.01  # the renderer's noise
+    ids[40:60, 50:70], full[:, 40:60, 50:70] = 2, 14.0  # a part twice as bright as the ground
+    part = type("Part", (), {"instance": 1})
+    frame = Frame(None, full, Labels(ids, None, None, (None, None), (part,)))
+    empty = Frame(None, bare, Labels(np.ones_like(ids), None, None, (None,), ()))
+    composed, backdrop = Photo(PHOTO).compose(frame, empty, np.ones(3))
+    light = srgb_to_linear(PHOTO / 255)
+    assert np.abs(backdrop.rgb[:, :20] - linear_to_bytes(light[:, :20] / 2).astype(int)).max() <= 1
+    assert (backdrop.rgb[:, 75:] == PHOTO[:, 75:]).all()
+    assert composed.radiance[:, 50, 60] == pytest.approx(2 * light.mean(axis=(0, 1)), rel=0.03)
+
+
+@pytest.mark.slow
+def test_parts_and_shadows_land_on_an_otherwise_untouched_photo_with_the_same_labels(keys):
+    keys = keys | MOUNT | {"lighting.lamp_elevation_deg": 35, "lighting.lamp_share": 0.8}
+    keys |= {"lighting.lamp_count": 1, "sensor.shot_noise": 0.01, "sensor.vignetting": 0.8}
+    (members,) = make(keys)
+    rgb, mask = decode_rgb(members["rgb.png"]), parts_mask(members)
+    away_px = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3)
+    change = rgb.astype(int) - PHOTO
+    assert mask.sum() > 100 and np.abs(change[mask]).mean() > 15
+    assert (change[away_px > 30] == 0).mean() > 0.95
+    assert (change[away_px > 3].max(axis=1) < -15).sum() > 20
+    assert json.loads(members["params.json"])["backgrounds"]["photo"] == "leer ä.png"
+
+    stored = load_run_config(keys).model_dump(mode="json", exclude={"backgrounds", "ray"})
+    (plain,) = make(stored)
+    for name in ("gt.json", "gt_info.json", "mask.json", "mask_visib.json", "camera.json"):
+        assert members[name] == plain[name]
+    assert "backgrounds" not in json.loads(plain["params.json"])
+
+
+@pytest.mark.slow
+def test_an_empty_bin_is_the_photo_and_its_walls_hide_parts(keys):
+    keys = keys | MOUNT | {"scene": "bin_pick", "layout.bin_size_m": [0.15, 0.15, 0.12]}
+    assert (decode_rgb(make(keys | {"layout.count": 0})[0]["rgb.png"]) == PHOTO).all()
+    (members,) = make(keys | {"camera.mount.position_m": [0.6, 0, 0.1]})
+    infos = json.loads(members["gt_info.json"])
+    assert len(infos) == 3 and not any(info["px_count_visib"] for info in infos)
+    assert np.abs(decode_rgb(members["rgb.png"]).astype(int) - PHOTO).mean() < 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sensor", [{"sensor.color": "mono"}, {"sensor.enabled": False}])
+def test_a_view_is_the_same_alone_as_among_others(keys, sensor):
+    keys = keys | sensor | {"views": 10, "camera.width": 64}
+    assert make(keys, range(10))[9] == make(keys, [9])[0]
+
+
+def test_unset_keys_follow_the_frames_and_the_stored_config_gives_the_same(keys, tmp_path):
+    config = load_run_config(keys | MOUNT | {"camera.mount.jitter_m": 0.01})
+    camera = config.camera
+    assert (camera.width, camera.height, config.views, config.clutter.enabled) == (
+        128,
+        96,
+        1,
+        False,
+    )
+    assert (*camera.mount.jitter_deg.stated(), *camera.mount.jitter_m.stated()) == (0, 0.01)
+    (tmp_path / "config.yaml").write_text(config_yaml(config), "utf-8")
+    assert deciding_keys(load_run_config({"config": tmp_path / "config.yaml"})) == deciding_keys(
+        config
+    )
+    video = write_video(tmp_path / "cell.mp4", 5)
+    config = load_run_config(keys | {"backgrounds": video, "camera.height": 24})
+    assert (config.camera.width, config.views) == (32, 8)
+    names = [name for name, _ in prepare_run_assets(config, print).backgrounds]
+    assert names == [f"frame {number}" for number in range(5)]
+
+
+def test_a_set_goes_on_only_with_the_same_frames_which_workers_get_from_the_cache(keys, tmp_path):
+    def prepared(backgrounds):
+        config = load_run_config(keys | {"backgrounds": backgrounds})
+        assets = prepare_run_assets(config, print)
+        return config, assets, SceneDrawer(config, AssetLibrary(assets))
+
+    first = prepared(keys["backgrounds"])
+    moved = shutil.copytree(keys["backgrounds"], tmp_path / "moved")
+    require_same_recipe(tmp_path, describe_set(*first), describe_set(*prepared(moved)))
+    save_image(moved / "leer ä.png", PHOTO[::-1])
+    with pytest.raises(SimrealError, match="backgrounds"):
+        require_same_recipe(tmp_path, describe_set(*first), describe_set(*prepared(moved)))
+    shipment = Shipment(*first[:2])
+    cached = {path.name for path in used_entries() if path.parent.name == "backgrounds"}
+    shipped = {parcel.name.rpartition("/")[2] for parcel in shipment.parcels}
+    assert cached and cached <= shipped and "leer ä.png" not in shipped
+    assert shipment.on_node(tmp_path)[1].backgrounds == first[1].backgrounds
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"backgrounds": "nowhere"}, "no such file or folder"),
+        ({"backgrounds": "memory://cell/a.mp4"}, "on this machine"),
+        ({"clutter.enabled": True}, "clutter.enabled=false"),
+        ({"scene": "shelf"}, "random shelf"),
+        ({"scene": "bin_pick", **MOUNT}, r"Set layout\.bin or layout\.bin_size_m\."),
+        ({"camera.width": 100, "camera.height": 100}, r"leer ä\.png is 128 x 96, another shape"),
+    ],
+)
+def test_what_cannot_line_up_is_refused(keys, change, message):
+    with pytest.raises(SimrealError, match=message):
+        prepare_run_assets(load_run_config(keys | change), print)
+
+
+def test_grey_photos_suggest_a_mono_sensor(keys, tmp_path):
+    said, grey = [], save_image(tmp_path / "grey.png", PHOTO[..., 0])
+    prepare_run_assets(load_run_config(keys | {"backgrounds": grey}), said.append)
+    assert any("sensor.color=mono" in line for line in said)
