@@ -36,6 +36,13 @@ class ShardEntry(_Record):
         return int(self.name.removeprefix("shard-").removesuffix(".tar"))
 
 
+class TunedPhoto(_Record):
+    """A real photo that a set was fitted to or a model has learnt, and so must not be scored."""
+
+    name: str
+    fingerprint: str
+
+
 class ClassCounts(_Record):
     """Instances by class id, summed over some shards."""
 
@@ -57,6 +64,7 @@ class Manifest(_Record):
     reserved_classes: tuple[ClassEntry, ...] = ()  # of earlier sets, whose ids stay free
     assets: dict[str, str] = {}  # content hashes
     config: dict[str, Any] = {}  # the dotted keys that decide the samples
+    tuned_on: tuple[TunedPhoto, ...] = ()
     class_counts: ClassCounts = ClassCounts()  # of full shards, as a short one may yet grow
     shards: tuple[ShardEntry, ...] = ()
 

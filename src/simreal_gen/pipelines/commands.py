@@ -39,6 +39,7 @@ COMMANDS = {
     "doctor": Command("Check a back end against scenes with known answers.", "backend=trace"),
     "eval": Command("Score a model or detections on labelled photos.", "model=out/model real=DIR"),
     "gap": Command("Report the gap to real photos, with advice.", "data=out/bin_pick real=DIR"),
+    "calibrate": Command("Fit camera, sensor and scene ranges to real frames.", "real=DIR"),
 }
 
 

@@ -14,7 +14,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically
 from simreal_gen.core.records import parse_record
 from simreal_gen.core.text import read_json
-from simreal_gen.datasets.manifest import ClassEntry
+from simreal_gen.datasets.manifest import ClassEntry, TunedPhoto
 from simreal_gen.datasets.targets import BoxKind
 from simreal_gen.training.architectures import build_detector
 from simreal_gen.training.backbone import Backbone
@@ -25,15 +25,6 @@ from simreal_gen.training.settings import Arch
 FORMAT_VERSION = 1
 INFO_NAME = "model.json"
 WEIGHTS_NAME = "model.safetensors"
-
-
-class TunedPhoto(BaseModel):
-    """A real photo that the model has learnt, and so must not be scored on."""
-
-    model_config = ConfigDict(frozen=True)
-
-    name: str
-    fingerprint: str
 
 
 class ModelInfo(BaseModel):

@@ -72,7 +72,7 @@ def describe(
     keys = settings.model_dump(
         include=set(Training.model_fields) - _FREE_KEYS - _REAL_KEYS - {"backbone"}
     )
-    tuned_on = inherited_photos(settings)
+    tuned_on = tuple(dict.fromkeys((*inherited_photos(settings), *manifest.tuned_on)))
     if settings.init:
         keys["init"] = sha256_of(Path(settings.init) / WEIGHTS_NAME)
     if real:

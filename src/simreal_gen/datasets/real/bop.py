@@ -22,7 +22,14 @@ from simreal_gen.datasets.real.items import (
     clip_boxes,
     make_labels,
 )
-from simreal_gen.datasets.real.photos import children, image_size, is_image, load_rgb, photo_item
+from simreal_gen.datasets.real.photos import (
+    children,
+    image_size,
+    is_image,
+    load_depth_m,
+    load_rgb,
+    photo_item,
+)
 from simreal_gen.randomizers.calibration_file import lens_model
 from simreal_gen.scene.camera import Intrinsics
 
@@ -121,7 +128,7 @@ def _read_scene(
     notes: list[str],
 ) -> list[ImageItem]:
     folder = next(scene / name for name in _IMAGE_FOLDERS if (scene / name).is_dir())
-    files = {int(f.stem): f for f in children(folder) if is_image(f) and f.stem.isdecimal()}
+    files, depths = _numbered_images(folder), _numbered_images(scene / "depth")
     wanted = [i for i in files if targets is None or (scene_id, i) in targets]
     if len(wanted) < len(files):
         notes.append(
@@ -136,8 +143,20 @@ def _read_scene(
         item = photo_item(files[image_id], split, image_id, scene_id)
         with reading(f"{camera_file}, image {image_id}", "cam_K with 9 numbers"):
             camera = parse_camera(cameras.get(image_id, {}), item.width, item.height)
-        items.append(replace(item, intrinsics=camera))
+        depth = depths.get(image_id)
+        load_depth = partial(_load_depth, depth, cameras.get(image_id, {})) if depth else None
+        items.append(replace(item, intrinsics=camera, load_depth=load_depth))
     return _with_labels(scene, items, notes) if labelled else items
+
+
+def _numbered_images(folder: Path) -> dict[int, Path]:
+    return {int(f.stem): f for f in children(folder) if is_image(f) and f.stem.isdecimal()}
+
+
+def _load_depth(file: Path, camera: dict[str, Any]) -> Array:
+    with reading(f"scene_camera.json, for {file}", "a number for depth_scale"):
+        scale_mm = number(camera.get("depth_scale", 1))
+    return load_depth_m(file, scale_mm)
 
 
 def _with_labels(scene: Path, items: list[ImageItem], notes: list[str]) -> list[ImageItem]:

@@ -74,6 +74,7 @@ class ImageItem:
     labels: Labels | None = None
     load_masks: Callable[[], list[Rle]] | None = None  # visible masks, in the labels' order
     intrinsics: Intrinsics | None = None
+    load_depth: Callable[[], Array] | None = None  # float32 (H, W): z in metres; 0 for no reading
 
     @property
     def key(self) -> tuple[int, int]:

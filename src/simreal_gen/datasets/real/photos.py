@@ -116,6 +116,19 @@ def load_rgb(source: Path | bytes, upright: bool = True, name: str | None = None
         return rgb
 
 
+def is_16_bit_grey(path: Path) -> bool:
+    with _opened(path, path) as image:
+        return image.mode.startswith("I")
+
+
+def load_depth_m(path: Path, scale_mm: float = 1.0) -> Array:
+    """float32 (H, W) from a 16-bit image whose values times `scale_mm` are millimetres."""
+    with _opened(path, path) as image:
+        if not image.mode.startswith("I"):
+            raise ValueError("a depth image has one channel of 16 bits")
+        return np.asarray(image).astype(np.float32) * np.float32(scale_mm / 1000)
+
+
 def _to_8_bits(values: Array) -> Array:
     """Cameras store 10, 12 or 14 bits in a 16-bit file: take the least depth that fits."""
     values = np.nan_to_num(values)

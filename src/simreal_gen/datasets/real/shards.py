@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
+from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.format import MANIFEST_NAME
@@ -55,7 +58,14 @@ def _item(sample: Sample, labelled: bool) -> ImageItem:
             if "mask_visib.json" in sample.spans:
                 load_masks = partial(_load_masks, sample, kept)
     ids = sample.scene_id, sample.view
-    return ImageItem(*ids, sample.key, *size, sample.rgb, labels, load_masks, intrinsics)
+    depth = partial(_load_depth, sample) if "depth.png" in sample.spans else None
+    return ImageItem(*ids, sample.key, *size, sample.rgb, labels, load_masks, intrinsics, depth)
+
+
+def _load_depth(sample: Sample) -> Array:
+    with reading(f"{sample.shard}, sample {sample.key}", _EXPECTED):
+        scale_m = np.float32(sample.json("camera")["depth_scale"] / 1000)
+        return np.asarray(sample.depth(), np.float32) * scale_m
 
 
 def _load_masks(sample: Sample, kept: list[int]) -> list[Rle]:

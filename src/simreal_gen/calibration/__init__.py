@@ -1,0 +1,1 @@
+"""Fits of camera, sensor and scene ranges to real frames."""

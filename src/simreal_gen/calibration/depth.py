@@ -1,0 +1,122 @@
+"""A depth camera's noise, its shadows and its holes at edges."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simreal_gen.augment.depth import DepthSensor, measure_depth
+from simreal_gen.calibration.findings import (
+    Finding,
+    around,
+    around_by_factor,
+    by_frame,
+    span_text,
+)
+from simreal_gen.calibration.forward import METERED, chart_frame
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.distributions import Constant, Distribution
+from simreal_gen.core.draw import Draw
+
+_BLOCK = 8
+_LEAST_BLOCKS, _LEAST_JUMPS = 20, 50
+_JUMP = 0.04  # of the depth
+_USUAL_BASELINE = 0.08  # of the distance
+
+
+class DepthReading(NamedTuple):
+    distance_m: float
+    hole_share: float
+    roughness: float  # of 1 / z about planes, in 1/m; NaN without enough of them
+    jumps: Array  # (N, 2): the rise of 1 / z from left to right, and the pixels missing between
+
+
+def read_depth(depth_m: Array) -> DepthReading | None:
+    """None for a frame without readings."""
+    valid = depth_m > 0
+    if not valid.any():
+        return None
+    nearness = np.divide(1, depth_m, out=np.zeros(depth_m.shape), where=valid)
+    distance_m = float(np.median(depth_m[valid]))
+    return DepthReading(distance_m, 1 - float(valid.mean()), _roughness(nearness), _jumps(nearness))
+
+
+def _roughness(nearness: Array) -> float:
+    """1 / z is linear across a plane, and its noise is the same at any distance."""
+    rows, columns = nearness.shape[0] // _BLOCK, nearness.shape[1] // _BLOCK
+    blocks = nearness[: rows * _BLOCK, : columns * _BLOCK].reshape(rows, _BLOCK, columns, _BLOCK)
+    blocks = blocks.swapaxes(1, 2).reshape(-1, _BLOCK**2)
+    blocks = blocks[blocks.all(axis=1)]
+    if len(blocks) < _LEAST_BLOCKS:
+        return np.nan
+    planes = np.linalg.qr(np.c_[np.ones(_BLOCK**2), np.argwhere(np.ones((_BLOCK, _BLOCK)))])[0]
+    return float(np.percentile((blocks - blocks @ planes @ planes.T).std(axis=1), 25))
+
+
+def _jumps(nearness: Array) -> Array:
+    """Steps along rows between two surfaces that each go on smoothly."""
+    y, x = np.nonzero(nearness)
+    values = nearness[y, x]
+    rises, gaps, same_row = np.diff(values), np.diff(x) - 1, np.diff(y) == 0
+    smooth = same_row & (gaps == 0) & (np.abs(rises) < _JUMP / 4 * values[1:])
+    # Across a wide hole, a slope alone would look like a step.
+    slopes = np.maximum(np.abs(np.roll(rises, 1)), np.abs(np.roll(rises, -1)))
+    steep = np.abs(rises) > np.maximum(_JUMP * values[1:], 2 * slopes * gaps)
+    found = same_row & steep & np.roll(smooth, 1) & np.roll(smooth, -1)
+    return np.c_[rises[found], gaps[found]]
+
+
+def fit_depth(readings: Sequence[DepthReading], fx: float) -> list[Finding]:
+    if not readings:
+        return [Finding("Depth", "There are no depth frames with readings.")]
+    distance_m = float(np.median([reading.distance_m for reading in readings]))
+    holes, baseline_m = _fit_holes(readings, fx)
+    if baseline_m is None:
+        baseline_m = _USUAL_BASELINE * distance_m
+    return [_fit_noise(readings, fx, float(np.clip(baseline_m, 0.002, 4)), distance_m), holes]
+
+
+def _fit_holes(readings: Sequence[DepthReading], fx: float) -> tuple[Finding, float | None]:
+    """On one side of a part lies the projector's shadow. On the other, holes are by chance."""
+    share = span_text([100 * reading.hole_share for reading in readings], " %", 1)
+    text = f"{share} of pixels have no reading."
+    jumps = np.concatenate([reading.jumps for reading in readings])
+    sides = {"right": jumps[jumps[:, 0] > 0], "left": np.abs(jumps[jumps[:, 0] < 0])}
+    if min(map(len, sides.values())) < _LEAST_JUMPS:
+        return Finding("Depth holes", f"{text} There are too few jumps in depth to fit."), None
+    lit, shaded = sorted(sides, key=lambda side: sides[side][:, 1].mean())
+    chance = float((sides[lit][:, 1] > 0).mean())
+    keys: dict[str, Distribution] = {"sensor.depth.edge_holes": around([chance], 0.15, 0, 1)}
+    text += f" {100 * chance:.0f} % of unshaded edges have a hole."
+    rises, gaps = sides[shaded].T
+    if np.median(gaps) < np.median(sides[lit][:, 1]) + 2:
+        return Finding("Depth holes", f"{text} No shadows show the baseline.", keys), None
+    # A shadow is as wide as the jump in disparity, which is fx x baseline x the rise.
+    wide = rises >= np.median(rises)
+    baseline_m = float(np.median(gaps[wide] / rises[wide])) / fx
+    keys["sensor.depth.projector_side"] = Constant(shaded)
+    text += f" Shadows show a baseline of {1000 * baseline_m:.0f} mm at fx = {fx:.0f} px."
+    return Finding("Depth holes", text, keys), baseline_m
+
+
+def _fit_noise(
+    readings: Sequence[DepthReading], fx: float, baseline_m: float, distance_m: float
+) -> Finding:
+    roughness = np.array([r.roughness for r in readings if r.roughness > 1e-7])
+    if not len(roughness):
+        return Finding("Depth noise", "No frame has enough smooth surface with noise on it.")
+    # With the chart's focal length, this camera's 1 / z has a noise of 0.001 a metre.
+    keys = {"baseline_m": 1, "noise_px": 0.1, "step_px": 0, "edge_holes": 0, "shiny_holes": 0}
+    chart, known = chart_frame(np.ones((192, 192))), DepthSensor.model_validate(keys)
+    noise = 0.001 * roughness / _roughness(1 / measure_depth(chart, known, Draw("chart"), METERED))
+    noise_mm = 1000 * noise * distance_m**2
+    return Finding(
+        "Depth noise",
+        f"{span_text(noise_mm, ' mm')} at {distance_m:.2f} m, rounding included.",
+        {
+            "sensor.depth.baseline_m": around_by_factor([baseline_m], 1.15, 0.001, 5),
+            "sensor.depth.noise_px": around_by_factor(noise * fx * baseline_m, 1.4, 1e-4, 5),
+            "sensor.depth.step_px": Constant(0),
+        },
+        by_frame(noise_mm, "mm"),
+    )

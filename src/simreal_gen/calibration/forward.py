@@ -1,0 +1,80 @@
+"""Our own sensor model, run on test charts. Fits compare frames with these, measure by measure.
+
+A measure's bias is then on both sides, and the result is in the terms of the `sensor` keys.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+from scipy.interpolate import make_interp_spline
+
+from simreal_gen.augment.isp import tone_table
+from simreal_gen.augment.metering import Metered
+from simreal_gen.augment.photograph import photograph
+from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.stage import UNCOMPRESSED
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.draw import Draw
+from simreal_gen.scene.camera import Camera, Intrinsics
+from simreal_gen.scene.frame import Frame, Labels
+from simreal_gen.scene.material import Material
+
+NOMINAL = Sensor.model_validate({})
+# The chart fills the view evenly and is exposed as it is.
+METERED = Metered(1.0, np.full((3, 2, 2), 0.18, np.float32), 1.0)
+_PLAIN = {"vignetting": 0, "blur_px": 0, "white_balance": 0}
+
+
+@cache
+def light_of_level() -> Array:
+    """float32 (256,): the nominal tone curve, backwards."""
+    table = tone_table(NOMINAL.gamma.nominal, NOMINAL.contrast.nominal)
+    light = np.linspace(0, 1, len(table)) ** 2
+    return (np.bincount(table, light, 256) / np.bincount(table, minlength=256)).astype(np.float32)
+
+
+def luma(rgb: Array) -> Array:
+    """float32 (H, W), in grey levels: what JPEG and sharpening act on."""
+    return cv2.cvtColor(rgb.astype(np.float32), cv2.COLOR_RGB2GRAY)
+
+
+def chart_frame(light: Array) -> Frame:
+    """A chart, grey (H, W) or (3, H, W), that faces a focal length of 100 px at 1 m."""
+    height, width = shape = light.shape[-2:]
+    normals = np.zeros((3, *shape), np.float32)
+    normals[2] = -1
+    ones = np.ones(shape, np.float32)
+    labels = Labels(ones.astype(np.int32), ones, normals, (Material(roughness=1),), ())
+    camera = Camera(Intrinsics(width, height, 100, 100, width / 2, height / 2), np.eye(4))
+    return Frame(camera, (light * np.ones((3, 1, 1))).astype(np.float32), labels)
+
+
+def shoot(chart: Frame, jpeg_quality: int, take: int = 0, **keys: Any) -> Array:
+    """uint8 (H, W, 3) from the nominal camera with `keys` changed. Each take has new noise."""
+    sensor = Sensor.model_validate(_PLAIN | keys)
+    image = photograph(chart, sensor, Draw(f"chart/{take}", strength=0), METERED, pattern_seed=0)
+    image = cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.ndim == 2 else image
+    if jpeg_quality >= UNCOMPRESSED:
+        return image
+    bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+    data = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, jpeg_quality])[1]
+    return np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR_RGB))
+
+
+def tabulate(
+    measure: Callable[[float, float], Array], first: Array, second: Array, steps: int = 20
+) -> tuple[Array, Array, Array]:
+    """A measure over a grid of two settings, made `steps` times as fine by splines.
+
+    Returns both fine axes and the table (first, second, the measure's length).
+    """
+    table = np.array([[measure(float(a), float(b)) for b in second] for a in first])
+    fine = []
+    for axis, values in enumerate((first, second)):
+        places = np.arange((len(values) - 1) * steps + 1) / steps
+        fine.append(np.interp(places, np.arange(len(values)), values))
+        table = make_interp_spline(values, table, k=2, axis=axis)(fine[-1])
+    return fine[0], fine[1], table

@@ -1,0 +1,219 @@
+"""The command: labels, its files, bad input, and the way of its frames into a model."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+import simreal_gen
+from simreal_gen import SimrealError, calibrate
+from simreal_gen.assets.library import AssetLibrary, prepare_assets
+from simreal_gen.calibration.scene import fit_scene
+from simreal_gen.datasets.encode import encode_sample
+from simreal_gen.datasets.format import sample_key, shard_name
+from simreal_gen.datasets.image_set import make_labels, open_image_set
+from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, write_manifest
+from simreal_gen.datasets.writer import write_shard
+from simreal_gen.pipelines.run import describe_set
+from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.pipelines.run_recipe import require_same_recipe
+from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.scene.camera import look_at
+from tests.calibration import shots
+
+
+def grainy(folder, count=2, size=(96, 128)):
+    rng = np.random.default_rng(0)
+    ramps = (np.linspace(30 + 20 * i, 220, size[1])[:, None] for i in range(count))
+    return shots.save(folder, [rng.normal(r, 2, (*size, 3)).astype(np.uint8) for r in ramps])
+
+
+def manifest_of(keys):
+    config = load_run_config({"scene": "tabletop", "n": 1} | keys)
+    assets = prepare_assets(config, print)
+    return describe_set(config, assets, SceneDrawer(config, AssetLibrary(assets)))
+
+
+@pytest.mark.slow
+def test_a_labelled_set_gives_its_camera_depth_and_cell(tmp_path):
+    frames, samples = shots.cell_frames(), {}
+    for take, frame in enumerate(frames):
+        shot = shots.shoot(frame, take, depth={"baseline_m": 0.06, "noise_px": 0.1})
+        samples[sample_key(take, 0)] = encode_sample(
+            frame.camera,
+            frame.labels.parts,
+            shot.rgb,
+            shot.depth_m,
+            {},
+            ("rgb", "depth", "masks"),
+            "png",
+        )
+    (folder := tmp_path / "set").mkdir()
+    ids = sorted({part.obj_id for frame in frames for part in frame.labels.parts})
+    classes = [ClassEntry(id=i, name=f"<b>part {i}") for i in ids]
+    shards = [write_shard(folder / shard_name(0), samples)]
+    sizes = {"n": 9, "views": 1, "shard_size": 9}
+    write_manifest(folder, Manifest(generator_version="t", classes=classes, shards=shards, **sizes))
+    result = calibrate(real=folder, out=tmp_path / "fit.yaml")
+    keys = result.keys
+    assert keys["sensor.depth.noise_px"].nominal == pytest.approx(0.1, rel=0.2)
+    assert keys["sensor.depth.baseline_m"].nominal == pytest.approx(0.06, rel=0.15)
+    assert keys["layout.count"].low <= 8 <= keys["layout.count"].high
+    angles, distances = [], []
+    for frame in frames:
+        middle = np.mean([part.camera_from_model[:3, 3] for part in frame.labels.parts], axis=0)
+        distances.append(np.linalg.norm(middle))
+        angles.append(np.arcsin(-frame.camera.world_from_camera[2, :3] @ middle / distances[-1]))
+    assert keys["camera.elevation_deg"].nominal == pytest.approx(
+        np.degrees(np.median(angles)), abs=5
+    )
+    assert keys["camera.distance_m"].nominal == pytest.approx(np.median(distances), rel=0.1)
+    assert "of itself on average" in result.undetermined["Occlusion"]
+    page = result.report.read_text()
+    assert "&lt;b&gt;part" in page and "<b>part" not in page and "http" not in page
+    for scene in ("bin_pick", "tabletop", "conveyor", "shelf"):
+        load_run_config({"config": result.out, "scene": scene, "n": 1})
+    made = simreal_gen.sample(config=result.out, scene="tabletop", key="0_0")
+    focal_px = json.loads(made.members["camera.json"])["cam_K"][0]
+    assert focal_px == pytest.approx(frames[0].camera.intrinsics.fx, rel=0.021)
+    boxes_only = [make_labels(t.boxes, t.obj_ids) for t in open_image_set(folder, True).labels]
+    span = fit_scene(boxes_only, (320, 240))[1].keys["camera.part_span"]
+    assert span.low < shots.CELL["camera.part_span"] < span.high
+
+
+@pytest.mark.parametrize("upright", [True, False])
+def test_poses_give_the_view(upright):
+    rng = np.random.default_rng(0)
+    eye = 800 * np.array([np.cos(np.radians(30)), 0, np.sin(np.radians(30))])
+    poses = np.tile(np.eye(4), (8, 1, 1))
+    poses[:, :2, 3] = [(x, y) for x in (-90, -30, 30, 90) for y in (-60, 60)]
+    if not upright:
+        poses[:, :3, :3] = [cv2.Rodrigues(rng.normal(0, 2, 3))[0] for _ in poses]
+    poses = np.linalg.inv(look_at(eye, np.zeros(3), np.radians(20))) @ poses
+    labels = make_labels(np.full((8, 4), 10), range(8), camera_from_model=poses)
+    keys = {k: v for found in fit_scene([labels], (640, 480)) for k, v in found.keys.items()}
+    assert keys["camera.elevation_deg"].nominal == pytest.approx(30)
+    assert keys["camera.distance_m"].nominal == pytest.approx(0.8, abs=0.01)
+    assert keys["layout.count"].nominal == 8
+    assert ("layout.pose" in keys) == upright
+    assert not upright or keys["camera.roll_deg"].nominal == pytest.approx(20)
+
+
+def test_bop_depth_and_class_colours_are_read(tmp_path):
+    scene = tmp_path / "bop/test/000001"
+    rgb = np.full((64, 80, 3), 120, np.uint8)
+    rgb[10:30, 20:50] = 200, 40, 16
+    shots.save(scene / "rgb", [rgb])
+    shots.save(scene / "depth", [np.full((64, 80), 5000, np.uint16)])
+    files = {
+        "camera": {"cam_K": [90, 0, 40, 0, 90, 32, 0, 0, 1], "depth_scale": 0.1},
+        "gt": [{"obj_id": 3}],
+        "gt_info": [{"bbox_obj": [20, 10, 30, 20]}],
+    }
+    for name, entry in files.items():
+        (scene / f"scene_{name}.json").write_text(json.dumps({"0": entry}))
+    assert open_image_set(scene, None)[0].load_depth() == pytest.approx(0.5)
+    result = calibrate(real=scene, out=tmp_path / "fit.yaml")
+    assert result.class_colors == {"obj_000003": "#c82810"}
+    assert {"Depth noise", "Depth holes", "Viewing angle", "Noise"} <= result.undetermined.keys()
+
+
+@pytest.mark.parametrize("level", [0, 128, 255])
+def test_blank_frames_leave_the_defaults(tmp_path, level):
+    folder = shots.save(tmp_path / "blank", [np.full((64, 64, 3), level, np.uint8)] * 2)
+    result = calibrate(real=folder, out=tmp_path / "fit.yaml")
+    assert {"Lens", "Noise", "Blur", "Depth"} <= result.undetermined.keys()
+    assert ("sensor.color" in result.keys) == (level == 128)
+    config = load_run_config({"config": result.out, "scene": "bin_pick", "n": 1})
+    usual = load_run_config({"scene": "bin_pick", "n": 1})
+    assert config.sensor.shot_noise == usual.sensor.shot_noise
+    assert (config.sensor.blur_px, config.camera.width) == (usual.sensor.blur_px, 64)
+
+
+def test_it_replaces_its_own_files_and_no_others(tmp_path):
+    keys = {"real": grainy(tmp_path / "photos"), "out": tmp_path / "new/my fit.yaml"}
+    first = calibrate(**keys).out.read_bytes()
+    assert calibrate(**keys).out.read_bytes() == first
+    for name in ("yaml", "camera.yaml", "frames.yaml", "html"):
+        file = tmp_path / f"new/my fit.{name}"
+        file.write_bytes(mine := first + b"seed: 1\n")
+        with pytest.raises(SimrealError, match="Move it, or change out="):
+            calibrate(**keys)
+        assert file.read_bytes() == mine
+        file.unlink()
+
+
+def test_the_budget_and_the_commonest_size_choose_the_frames(tmp_path):
+    grainy(tmp_path / "photos/a", 5)
+    grainy(tmp_path / "photos/b", 1, (64, 64))
+    result = calibrate(real=tmp_path / "photos", out=tmp_path / "fit.yaml", max_frames=3)
+    assert "Left out 1 frame(s) that are not 128 x 96" in result.summary
+    photos = manifest_of({"config": result.out}).tuned_on
+    assert [photo.name for photo in photos] == ["a/0.png", "a/2.png", "a/4.png"]
+
+
+def test_a_video_is_measured(tmp_path):
+    video = cv2.VideoWriter(str(tmp_path / "a.avi"), cv2.VideoWriter.fourcc(*"FFV1"), 10, (128, 96))
+    for file in sorted(grainy(tmp_path / "photos", 4).iterdir()):
+        video.write(cv2.imread(str(file)))
+    video.release()
+    filmed, stills = (
+        calibrate(real=tmp_path / name, out=tmp_path / "fit.yaml") for name in ("a.avi", "photos")
+    )
+    assert filmed.keys["sensor.shot_noise"] == stills.keys["sensor.shot_noise"]
+    assert "JPEG" in filmed.undetermined
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"board": "9"}, "as in 9x6"),
+        ({"board": "2x6"}, "from 3 to 50"),
+        ({"board": "9x6"}, "shows in 0 different view"),
+        ({"charuco": "4x4_50"}, "needs board="),
+        ({"board": "9x6", "charuco": "9x9"}, "expected one of .*5x5_100"),
+        ({"board": "20x20", "charuco": "4x4_50"}, "too few markers"),
+        ({"out": "fit.json"}, r"ends in \.yaml"),
+        ({"real": "absent"}, "does not exist"),
+        ({"real": "tiny"}, "each side must be from 48"),
+        ({"real": "broken"}, "Cannot read the image"),
+    ],
+)
+def test_bad_input_is_explained_and_leaves_nothing(tmp_path, monkeypatch, keys, message):
+    monkeypatch.chdir(tmp_path)
+    grainy(tmp_path / "photos")
+    grainy(tmp_path / "tiny", size=(20, 20))
+    file = grainy(tmp_path / "broken") / "1.png"
+    file.write_bytes(file.read_bytes()[:900])
+    with pytest.raises(SimrealError, match=message):
+        calibrate(**{"real": "photos"} | keys)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_set_cannot_lose_or_change_its_frames(tmp_path):
+    result = calibrate(real=grainy(tmp_path / "photos"), out=tmp_path / "fit.yaml")
+    begun = manifest_of({"config": result.out})
+    with pytest.raises(SimrealError, match="content of tuned_on"):
+        require_same_recipe(tmp_path, begun, manifest_of({"config": result.out, "tuned_on": None}))
+    for path, message in ((tmp_path / "gone.yaml", "no such file"), (result.out, "no frames")):
+        with pytest.raises(SimrealError, match=message):
+            manifest_of({"tuned_on": path})
+
+
+@pytest.mark.slow
+def test_a_model_is_not_scored_on_the_frames_that_its_set_was_fitted_to(tmp_path):
+    pytest.importorskip("torch")
+    from tests.training.shapes import write_backbone, write_shapes
+
+    real = write_shapes(tmp_path / "real", n=2, parts=2)
+    result = calibrate(real=real, out=tmp_path / "fit.yaml")
+    data = write_shapes(tmp_path / "data")
+    photos = manifest_of({"config": result.out}).tuned_on
+    write_manifest(data, read_manifest(data).model_copy(update={"tuned_on": photos}))
+    tiny = {"backbone": write_backbone(tmp_path), "steps": 1, "batch_size": 2, "crop_size": 96}
+    model = simreal_gen.train(data=data, out=tmp_path / "model", workers=0, device="cpu", **tiny)
+    assert [photo["name"] for photo in model.info["tuned_on"]] == [p.name for p in photos]
+    with pytest.raises(SimrealError, match="2 of the 2 photos"):
+        simreal_gen.eval(model=model.out, real=real, out=tmp_path / "scores")
+    simreal_gen.eval(model=model.out, real=data, out=tmp_path / "scores")
