@@ -112,8 +112,8 @@ class _Player:
                 self._capture, self._grabbed, self._pid = _open_file(self._path), -1, os.getpid()
             while self._grabbed < number and self._capture.grab():
                 self._grabbed += 1
-            found, bgr = self._capture.retrieve() if self._grabbed == number else (False, None)
-        if not found:
+            bgr = self._capture.retrieve()[1] if self._grabbed == number else None
+        if bgr is None:
             raise SimrealError(f"Cannot read frame {number} of {self._path}. Replace the file.")
         return _to_rgb(bgr)
 
