@@ -26,7 +26,7 @@ Isaac Sim needs an NVIDIA RTX card, Linux, and an environment of its own:
   2. ~/isaac/bin/pip install "isaacsim[all,extscache]" with NVIDIA's package index, as shown at
      https://docs.isaacsim.omniverse.nvidia.com/latest/installation/install_python.html
   3. ~/isaac/bin/python -c "import isaacsim" asks once for consent to NVIDIA's licence.
-  4. In simreal-gen's own environment and folder: pip install ".[replicator]"
+  4. Add simreal-gen's `replicator` extra. If it is missing, the next step prints the command.
   5. simreal-gen doctor backend=replicator render.python=~/isaac/bin/python
 For a binary installation, render.python is its python.sh."""
 
