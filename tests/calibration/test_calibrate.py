@@ -216,4 +216,8 @@ def test_a_model_is_not_scored_on_the_frames_that_its_set_was_fitted_to(tmp_path
     assert [photo["name"] for photo in model.info["tuned_on"]] == [p.name for p in photos]
     with pytest.raises(SimrealError, match="2 of the 2 photos"):
         simreal_gen.eval(model=model.out, real=real, out=tmp_path / "scores")
-    simreal_gen.eval(model=model.out, real=data, out=tmp_path / "scores")
+    with pytest.raises(SimrealError, match="`calibrate` fitted"):
+        simreal_gen.gap(data=data, real=real, out=tmp_path / "gap", features=None)
+    assert not (tmp_path / "gap").exists()
+    others = write_shapes(tmp_path / "others", n=2, parts=1, radii=(40, 50))
+    simreal_gen.eval(model=model.out, real=others, out=tmp_path / "scores")

@@ -124,6 +124,7 @@ def test_blur_and_quality_come_back_from_jpeg_files(tmp_path):
     result = fit(shots.save(tmp_path / "jpeg", images, ".jpg", [cv2.IMWRITE_JPEG_QUALITY, 70]))
     assert abs(error(result, "augment.jpeg_quality", 70)) <= 2
     assert abs(error(result, "sensor.blur_px", 1)) < 0.3
+    error(result, "sensor.shot_noise", 1e-4)
 
 
 def test_copies_shaken_frames_and_other_views_are_no_burst():

@@ -74,7 +74,7 @@ def _edge_points(grey: Array) -> tuple[Array, Array]:
         places = places[evenly_spaced(len(places), _MOST_EDGES)]
     slopes = np.dstack([dx, dy])
     normals = slopes[places[:, 1], places[:, 0]]
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
     straight = np.ones(len(places), bool)
     for side in (-3, 3):
         x, y = np.rint(places + side * normals[:, ::-1] * (1, -1)).astype(int).T
@@ -109,8 +109,8 @@ def fit_blur(
         return Finding("Blur", "No frame has enough straight edges between plain areas.")
 
     def measure(blur_px: float, amount: float) -> Array:
-        keys = {"blur_px": blur_px, "sharpening": amount, "color": color}
-        profile = edge_profile(shoot(_chart(), jpeg_quality, **keys))
+        image = shoot(_chart(), jpeg_quality, blur_px=blur_px, sharpening=amount, color=color)
+        profile = edge_profile(image)
         return np.zeros(len(_OFFSETS_PX)) if profile is None else profile
 
     blurs, amounts, table = tabulate(measure, _BLURS_PX, _AMOUNTS)

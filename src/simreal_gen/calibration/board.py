@@ -51,7 +51,9 @@ class Board:
             board = detector.getBoard()
             if ids is None or len(ids) < _LEAST_CORNERS or board.checkCharucoCornersCollinear(ids):
                 continue
-            on_board = np.asarray(board.getChessboardCorners(), np.float32)[ids.ravel()]
+            on_board = np.asarray(board.getChessboardCorners(), np.float32)[
+                np.ravel(ids).astype(int)
+            ]
             views.append(BoardView(on_board, points.reshape(-1, 2)))
             if len(ids) > np.prod(self.corners) / 2:
                 break

@@ -44,8 +44,8 @@ def read_depth(depth_m: Array) -> DepthReading | None:
 def _roughness(nearness: Array) -> float:
     """1 / z is linear across a plane, and its noise is the same at any distance."""
     rows, columns = nearness.shape[0] // _BLOCK, nearness.shape[1] // _BLOCK
-    blocks = nearness[: rows * _BLOCK, : columns * _BLOCK].reshape(rows, _BLOCK, columns, _BLOCK)
-    blocks = blocks.swapaxes(1, 2).reshape(-1, _BLOCK**2)
+    tiles = nearness[: rows * _BLOCK, : columns * _BLOCK].reshape(rows, _BLOCK, columns, _BLOCK)
+    blocks = tiles.swapaxes(1, 2).reshape(-1, _BLOCK**2)
     blocks = blocks[blocks.all(axis=1)]
     if len(blocks) < _LEAST_BLOCKS:
         return np.nan
@@ -68,7 +68,7 @@ def _jumps(nearness: Array) -> Array:
 
 def fit_depth(readings: Sequence[DepthReading], fx: float) -> list[Finding]:
     if not readings:
-        return [Finding("Depth", "There are no depth frames with readings.")]
+        return [Finding("Depth", "It needs depth frames of the colour frames' size.")]
     distance_m = float(np.median([reading.distance_m for reading in readings]))
     holes, baseline_m = _fit_holes(readings, fx)
     if baseline_m is None:

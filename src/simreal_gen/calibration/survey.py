@@ -105,7 +105,8 @@ def survey(frames: Frames, board: Board | None, track: Callable[..., Iterable]) 
             found.colors[obj_id].append(color)
         previous = rgb
     if frames.depths:
-        readings = (read_depth(load()) for load in track(frames.depths, "Measuring depth"))
+        depths = (load() for load in track(frames.depths, "Measuring depth"))
+        readings = (read_depth(depth) for depth in depths if depth.shape[::-1] == frames.size)
         found.depths = [reading for reading in readings if reading]
     return found
 

@@ -62,9 +62,9 @@ def refuse_tuned_photos(fingerprints: Sequence[str], images: ImageSet) -> None:
     if copies := find_copies(fingerprints, images):
         raise SimrealError(
             f"{len(copies)} of the {len(images)} photos to score in {images.path} are, or look "
-            f"just like, photos that the model learns from (real_train): "
-            f"{listing(item.name for item in copies)}. Take them out of real=, or train without "
-            "them."
+            "just like, photos that the model learns from (real_train) or that `calibrate` fitted "
+            f"its images to: {listing(item.name for item in copies)}. Take them out of real=, or "
+            "train without them."
         )
 
 

@@ -7,6 +7,7 @@ import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -119,8 +120,8 @@ def calibrate(**keys: Any) -> CalibrateResult:
         settings["camera.width"], settings["camera.height"] = frames.size
     settings |= {k: v.nominal if isinstance(v, Constant) else str(v) for k, v in fitted.items()}
     write_calibration_page(page, frames, fit, str(out))
-    left = textwrap.wrap(f"Left at the defaults: {'; '.join(undetermined).lower()}.", 96)
-    write_yaml(out, _nested(settings), tuple(left))
+    left = (textwrap.wrap(f"{topic}: {text}", 96) for topic, text in undetermined.items())
+    write_yaml(out, _nested(settings), ("Left at the defaults:", *chain.from_iterable(left)))
     return CalibrateResult(out, page, fitted, undetermined, fit.class_colors, _summary(frames, fit))
 
 

@@ -8,6 +8,7 @@ from simreal_gen.core.config import load_config
 from simreal_gen.core.storage import local_folder
 from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.evaluation.detector import Detector, refuse_tuned_photos
 from simreal_gen.evaluation.distribution import Embed
 from simreal_gen.pipelines.eval_outputs import earlier_result, stamped, write_result
@@ -61,11 +62,13 @@ def write_report(study: Study, detector: Detector | None, embed: Embed | None) -
 def _refuse_overlap(study: Study) -> None:
     """Between the photos to score and those that the model still to be trained would learn."""
     settings = study.config.train
-    if not study.real.is_labelled or not (settings.init or settings.real_train):
+    if not study.real.is_labelled or study.config.model or not study.config.detector:
         return
-    from simreal_gen.training.plan import inherited_photos
+    known = [photo.fingerprint for photo in read_manifest(study.config.data).tuned_on]
+    if settings.init:
+        from simreal_gen.training.plan import inherited_photos
 
-    known = [photo.fingerprint for photo in inherited_photos(settings)]
+        known += [photo.fingerprint for photo in inherited_photos(settings)]
     if settings.real_train:
         known += [fingerprint(item.load()) for item in open_image_set(settings.real_train, True)]
     refuse_tuned_photos(known, study.real)

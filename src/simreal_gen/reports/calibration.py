@@ -38,6 +38,7 @@ def _picture(rgb: Array) -> str:
 def _drawing(plot: Plot) -> dict[str, Any]:
     """A plot in the coordinates of its SVG. y rises upwards from 0 or less, but in an image."""
     line = np.empty((0, 2)) if plot.line is None else plot.line
+    top: float
     if plot.image_size:
         (x0, x1), (bottom, top) = (0, plot.image_size[0]), (plot.image_size[1], 0)
     else:

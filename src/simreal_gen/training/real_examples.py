@@ -12,11 +12,11 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.lru import ByteLru
 from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.datasets.real.masks import to_pixels
 from simreal_gen.evaluation.classes import listing, match_classes
 from simreal_gen.evaluation.protocol import protocol_labels, require_shared_classes
 from simreal_gen.training.crops import Example
-from simreal_gen.training.model_files import TunedPhoto
 from simreal_gen.training.settings import Training
 
 MAX_PHOTOS = 10_000  # each leaves 1.4 kB in model.json
