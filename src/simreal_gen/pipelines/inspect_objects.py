@@ -102,7 +102,7 @@ def _part_card(title: str, part: PartFile, row: dict[str, str]) -> Card:
     }
     facts |= {name: str(value) for name, value in stated.items() if value}
     return Card(
-        title, image_uri(thumbnail(mesh, traits.up, traits.paint and traits.paint.color)), facts
+        title, image_uri(thumbnail(mesh, traits.up, (traits.paint or Paint()).color)), facts
     )
 
 
@@ -120,7 +120,7 @@ def _fixture_card(file: FixtureFile) -> Card:
     facts = {"Size": f"{format_size(np.ptp(mesh.bounds, axis=0), 1.0)} mm"}
     facts["In the scene"] = f"{_numbers(corners.min(axis=0))} to {_numbers(corners.max(axis=0))} m"
     facts["Look"] = _look(mesh, fixture.paint)
-    picture = thumbnail(mesh, tuple(pose[2, :3]), fixture.paint and fixture.paint.color)
+    picture = thumbnail(mesh, tuple(pose[2, :3]), (fixture.paint or Paint()).color)
     return Card(fixture.name, image_uri(picture), facts)
 
 
