@@ -1,6 +1,7 @@
 """The command: labels, its files, bad input, and the way of its frames into a model."""
 
 import json
+import os
 
 import cv2
 import numpy as np
@@ -100,6 +101,12 @@ def test_poses_give_the_view(upright):
     assert not upright or keys["camera.roll_deg"].nominal == pytest.approx(20)
 
 
+def test_mostly_empty_frames_still_give_scenes_with_parts():
+    labels = [make_labels([], [])] * 29 + [make_labels(np.full((3, 4), 10), range(3))]
+    count = fit_scene(labels, (640, 480))[0].keys["layout.count"]
+    assert (count.low, count.nominal, count.high) == (0, 3, 4)
+
+
 def test_bop_depth_and_class_colours_are_read(tmp_path):
     scene = tmp_path / "bop/test/000001"
     rgb = np.full((64, 80, 3), 120, np.uint8)
@@ -151,6 +158,25 @@ def test_the_budget_and_the_commonest_size_choose_the_frames(tmp_path):
     assert "Left out 1 frame(s) that are not 128 x 96" in result.summary
     photos = manifest_of({"config": result.out}).tuned_on
     assert [photo.name for photo in photos] == ["a/0.png", "a/2.png", "a/4.png"]
+
+
+def test_pictures_of_depth_are_not_taken_for_colour_frames(tmp_path):
+    grainy(tmp_path / "photos/depth_camera/color")
+    keys = {"real": tmp_path / "photos", "out": tmp_path / "fit.yaml"}
+    assert "Fitted to 2 frame(s)" in calibrate(**keys).summary
+    keys["real"] /= "depth_camera"
+    alone = calibrate(**keys).keys
+    shots.save(keys["real"] / "Depth", [np.full((96, 128, 3), (0, 90, 200), np.uint8)] * 3)
+    result = calibrate(**keys)
+    assert result.keys == alone and "Left out 3 image(s) with `depth`" in result.summary
+
+
+def test_a_frames_name_need_not_be_utf_8(tmp_path):
+    folder = grainy(tmp_path / "photos", 1)
+    (folder / "0.png").rename(folder / os.fsdecode(b"gr\xfcn.png"))
+    result = calibrate(real=folder, out=tmp_path / "fit.yaml")
+    write_manifest(tmp_path, manifest_of({"config": result.out}))
+    assert read_manifest(tmp_path).tuned_on[0].name == "gr?n.png"
 
 
 def test_a_video_is_measured(tmp_path):

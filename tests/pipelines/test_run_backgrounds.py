@@ -1,6 +1,7 @@
 """`backgrounds=`: real renders onto drawn photos, in this process."""
 
 import json
+import os
 import shutil
 
 import cv2
@@ -111,6 +112,25 @@ def test_an_empty_bin_is_the_photo_and_its_walls_hide_parts(keys):
 def test_a_view_is_the_same_alone_as_among_others(keys, sensor):
     keys = keys | sensor | {"views": 10, "camera.width": 64}
     assert make(keys, range(10))[9] == make(keys, [9])[0]
+
+
+@pytest.mark.slow
+def test_a_calibrated_exposure_and_cast_are_not_added_to_the_photos_own(keys):
+    def parts(stops, **more):
+        errors = {f"sensor.{key}_error_ev": stops for key in ("exposure", "warmth", "tint")}
+        (members,) = make(keys | MOUNT | errors | more)
+        return decode_rgb(members["rgb.png"])[parts_mask(members)].mean(axis=0)
+
+    fitted = "uniform(-1.01, -0.99, nominal=-1)"
+    assert parts(fitted, tuned_on="cell.frames.yaml") == pytest.approx(plain := parts(0), abs=2)
+    assert parts(fitted)[1] < plain[1] - 10
+
+
+@pytest.mark.slow
+def test_a_photos_name_need_not_be_utf_8(keys, tmp_path):
+    save_image(tmp_path / "a.png", PHOTO).rename(tmp_path / os.fsdecode(b"gr\xfcn.png"))
+    (members,) = make(keys | {"backgrounds": tmp_path})
+    assert json.loads(members["params.json"])["backgrounds"]["photo"] == "gr?n.png"
 
 
 def test_unset_keys_follow_the_frames_and_the_stored_config_gives_the_same(keys, tmp_path):

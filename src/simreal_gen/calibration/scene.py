@@ -46,7 +46,9 @@ def fit_scene(labels: Sequence[Labels], size: tuple[int, int]) -> list[Finding]:
 
 
 def _fit_count(counts: Sequence[int]) -> Finding:
-    low, high, middle = np.percentile(counts, (5, 95, 50))
+    # Frames of an empty cell lower only the low end, or scenes could come out all empty.
+    low = np.percentile(counts, 5)
+    high, middle = np.percentile([count for count in counts if count], (95, 50))
     # A scene may hold more parts than a view of it shows.
     ends = math.floor(0.8 * low), math.ceil(1.3 * high), round(middle)
     return Finding(

@@ -56,15 +56,20 @@ def choose_frames(images: ImageSet, most: int) -> Frames:
     items = [item for item in images if item not in loose] if loose else images.items
     if not items:
         raise SimrealError(f"{images.path} holds only depth frames. Add the colour frames.")
+    notes = list(images.notes)
+    # Viewers save depth in false colours beside each frame.
+    if others := [item for item in items if not _named_depth(images, item)]:
+        if pictures := len(items) - len(others):
+            notes.append(f"Left out {pictures} image(s) with `depth` in the name and not 16 bits.")
+        items = others
     size, count = Counter((item.width, item.height) for item in items).most_common(1)[0]
     if min(size) < MIN_SIDE or max(size) > MAX_SIDE:
         raise SimrealError(
             f"The frames in {images.path} are {size[0]} x {size[1]} pixels, but each side must be "
             f"from {MIN_SIDE} to {MAX_SIDE}. Give frames as the detector will see them."
         )
-    notes = list(images.notes)
-    if others := len(items) - count:
-        notes.append(f"Left out {others} frame(s) that are not {size[0]} x {size[1]} pixels.")
+    if odd := len(items) - count:
+        notes.append(f"Left out {odd} frame(s) that are not {size[0]} x {size[1]} pixels.")
     if count > most:
         notes.append(f"Took {most} of {count} frames, evenly spaced. max_frames= takes more.")
     items = [item for item in items if (item.width, item.height) == size]
@@ -75,12 +80,14 @@ def choose_frames(images: ImageSet, most: int) -> Frames:
     return Frames(chosen, size, depths)
 
 
+def _named_depth(images: ImageSet, item: ImageItem) -> bool:
+    """In a plain folder, with `depth` in its name or its subfolder's."""
+    return images.layout == "images" and "depth" in item.name.lower()
+
+
 def _is_depth_file(images: ImageSet, item: ImageItem) -> bool:
-    """In a plain folder, a 16-bit image with `depth` in its name or its subfolder's."""
-    if images.layout != "images" or "depth" not in item.name.lower():
-        return False
     path = Path(str(images.path), item.name)
-    return path.is_file() and is_16_bit_grey(path)
+    return _named_depth(images, item) and path.is_file() and is_16_bit_grey(path)
 
 
 def survey(frames: Frames, board: Board | None, track: Callable[..., Iterable]) -> Survey:
@@ -88,7 +95,7 @@ def survey(frames: Frames, board: Board | None, track: Callable[..., Iterable]) 
     found, previous = Survey(), None
     for item in track(frames.images.items, "Measuring frames"):
         rgb = item.load()
-        found.photos.append(TunedPhoto(name=item.name, fingerprint=fingerprint(rgb)))
+        found.photos.append(TunedPhoto(name=item.storable_name, fingerprint=fingerprint(rgb)))
         found.mono &= bool((rgb[::4, ::4] == rgb[::4, ::4, :1]).all())
         found.qualities.append(jpeg_quality(rgb))
         found.flat_noise.append(flat_noise(rgb))

@@ -8,7 +8,7 @@ from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.augment.backdrop import Backdrop, Photo, draw_tint
 from simreal_gen.augment.capture import capture
 from simreal_gen.augment.effects import Effect, ViewEffects
-from simreal_gen.core.draw import Streams
+from simreal_gen.core.draw import Draw, Streams
 from simreal_gen.core.errors import SceneError, SimrealError
 from simreal_gen.core.machine import peak_memory_bytes
 from simreal_gen.core.timing import Stopwatch
@@ -93,12 +93,14 @@ class SampleMaker:
         draw.note("photo", name)
         photo = Photo(load_background(key))
         full, empty = photo.scenes(scene)
+        # The exposure and the cast that `calibrate` fitted are in the photo already.
+        fitted = draw_tint(sensor, Draw("nominal", strength=0)) if self._config.tuned_on else 1
         # A back end holds one scene at a time.
         for start in range(0, len(views), _EMPTY_VIEWS_HELD):
             some = views[start : start + _EMPTY_VIEWS_HELD]
             bare = list(self._frames.frames(empty, some, streams))
             for view, frame in zip(some, self._frames.frames(full, some, streams), strict=True):
-                tint = draw_tint(sensor, streams.draw("backgrounds", sensor, view))
+                tint = draw_tint(sensor, streams.draw("backgrounds", sensor, view)) / fitted
                 with self.stopwatch("render"):
                     composed = photo.compose(frame, bare.pop(0), tint)
                 yield composed

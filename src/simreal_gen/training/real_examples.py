@@ -54,8 +54,7 @@ class RealPhotos:
             one = self[index]
             for array in (one.rgb, one.ids, one.boxes, one.labels, one.visib_fract):
                 digest.update(array.tobytes())
-            name = item.name.encode(errors="replace").decode()  # a file's name need not be UTF-8
-            photos.append(TunedPhoto(name=name, fingerprint=fingerprint(one.rgb)))
+            photos.append(TunedPhoto(name=item.storable_name, fingerprint=fingerprint(one.rgb)))
             boxes = one.boxes[one.visib_fract >= settings.min_visible]
             sizes += (boxes[:, 2:] - boxes[:, :2]).max(axis=1).clip(1).tolist()
         if not sizes:
