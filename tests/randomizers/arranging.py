@@ -39,7 +39,9 @@ def some_parts(scale=1.0):
 
 def arranger(parts, clutter=None, distractors=(), concave=False, fixtures=(), **layout):
     shapes = [box(0.8, 0.5, 0.33, obj_id=0), as_part(trimesh.creation.cone(0.4, 0.9, 8), 0)]
-    library = SimpleNamespace(parts=parts, distractors=distractors, shapes=shapes, fixtures=fixtures)
+    library = SimpleNamespace(
+        parts=parts, distractors=distractors, shapes=shapes, fixtures=fixtures
+    )
     clutter = Clutter(enabled=False) if clutter is None else Clutter(**clutter)
     return Arranger(Layout(**layout), Physics(concave=concave), clutter, library)
 

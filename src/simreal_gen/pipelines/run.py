@@ -14,8 +14,8 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.manifest import ClassEntry, Manifest
-from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
 from simreal_gen.pipelines.calibrate_files import read_frame_list
+from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
 from simreal_gen.pipelines.run_card import write_set_card
 from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.run_drafts import open_drafts, remove_drafts
