@@ -32,7 +32,8 @@ def test_output_and_gradients_are_those_of_a_plain_convolution(size, threads, mo
 @pytest.mark.parametrize(
     "keys", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"bias": True}, {"out_channels": 104}]
 )
-def test_other_convolutions_are_left_alone(keys):
+def test_other_convolutions_are_left_alone(keys, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     usual = {"in_channels": 128, "out_channels": 96, "kernel_size": 3, "padding": 1, "bias": False}
     layer = nn.Conv2d(**usual | keys)
     use_winograd(layer)

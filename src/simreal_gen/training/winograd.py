@@ -19,6 +19,7 @@ from simreal_gen.core.simd.types import LANES
 from simreal_gen.training.winograd_tiles import POINTS, STEP, collect, spread
 
 _MIN_CHANNELS = 96  # with fewer, moving the tiles costs more than it saves
+_MAX_THREADS = 4  # it is bound by memory, so its gain shrinks as threads are added
 
 
 class _Transform(NamedTuple):
@@ -121,6 +122,8 @@ class _WinogradConv2d(nn.Conv2d):
 
 def use_winograd(network: nn.Module) -> None:
     """Switch the layers that gain from it. Their parameters stay as they are."""
+    if torch.get_num_threads() > _MAX_THREADS:
+        return
     for layer in network.modules():
         if type(layer) is nn.Conv2d and _suits(layer):
             layer.__class__ = _WinogradConv2d
