@@ -2,9 +2,6 @@
 
 import io
 import math
-import os
-import subprocess
-import sys
 import tempfile
 from itertools import combinations
 from pathlib import Path
@@ -12,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from simreal_gen.assets.convex import convex_hull, hull_points, outside, simplify
+from simreal_gen.assets.programs import last_words, run_program
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 
@@ -71,18 +69,11 @@ def _run_coacd(vertices: Array, faces: Array, threshold: float, name: str) -> li
     np.savez(mesh, vertices=vertices, faces=faces, threshold=threshold)
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "pieces.npz"
-        process = subprocess.run(
-            # -P keeps this folder's modules from shadowing the standard library's.
-            [sys.executable, "-P", str(Path(__file__).with_name("coacd_process.py")), str(result)],
-            input=mesh.getvalue(),
-            capture_output=True,
-            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-        )
+        script = Path(__file__).with_name("coacd_process.py")
+        process = run_program(script, result, data=mesh.getvalue())
         if process.returncode:
-            last_words = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise SimrealError(
-                f"CoACD could not split {name} into convex pieces "
-                f"({last_words or f'exit status {process.returncode}'}). "
+                f"CoACD could not split {name} into convex pieces ({last_words(process)}). "
                 "Repair the mesh, or set physics.concave=false to collide parts as their hulls."
             )
         with np.load(result) as pieces:

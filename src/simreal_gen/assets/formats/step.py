@@ -1,10 +1,8 @@
 """STEP files, checked here and tessellated by OpenCASCADE in a process of its own."""
 
-import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
@@ -12,6 +10,7 @@ from pathlib import Path
 
 from simreal_gen.assets.formats.companions import decode
 from simreal_gen.assets.formats.limits import check_assembly
+from simreal_gen.assets.programs import last_words, run_program
 from simreal_gen.core.errors import SimrealError
 
 STEP_SUFFIXES = (".step", ".stp")
@@ -49,25 +48,22 @@ def to_glb(path: Path, data: bytes, warn: Callable[[str], None]) -> bytes:
     seconds = round(BASE_SECONDS + SECONDS_PER_MB * len(text) / 2**20)
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "shapes.glb"
-        # -P keeps this folder's modules from shadowing the standard library's.
-        command = [sys.executable, "-P", str(_PROGRAM), str(result)]
         try:
-            process = subprocess.run(
-                [*command, str(seconds), str(MAX_MEMORY_BYTES)],
-                input=f"{text}\n".encode(),
-                capture_output=True,
-                timeout=_WAITING_FACTOR * seconds,
-                env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            process = run_program(
+                _PROGRAM,
+                result,
+                seconds,
+                MAX_MEMORY_BYTES,
+                data=f"{text}\n".encode(),
+                timeout_s=_WAITING_FACTOR * seconds,
             )
         except subprocess.TimeoutExpired:
             raise _too_slow(path, seconds) from None
         if process.returncode == -signal.SIGXCPU:
             raise _too_slow(path, seconds)
         if process.returncode:
-            last_words = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise SimrealError(
-                f"{path}: OpenCASCADE failed on it "
-                f"({last_words[:200] or f'exit status {process.returncode}'}). "
+                f"{path}: OpenCASCADE failed on it ({last_words(process)[:200]}). "
                 "Export it again, or as STL or GLB."
             )
         glb = result.read_bytes()
