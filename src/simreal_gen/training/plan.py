@@ -28,7 +28,7 @@ from simreal_gen.training.settings import REAL_SHARE, Training, recipe_for
 _SURVEYED_IMAGES = 400
 _SURVEYED_SHARDS = 16
 _FREE_KEYS = {"device", "precision", "workers"}  # they may change when a run is resumed
-_REAL_KEYS = {"real_train", "real_share", "class_map"}
+_REAL_KEYS = {"real_train", "real_count", "real_share", "class_map"}
 
 
 def resolve(settings: Training) -> Training:

@@ -3,13 +3,14 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.lru import ByteLru
+from simreal_gen.core.picks import nested_spread
 from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.manifest import TunedPhoto
@@ -29,7 +30,14 @@ class RealPhotos:
 
     def __init__(self, settings: Training, classes: dict[int, str]) -> None:
         assert settings.real_train
-        self._images = images = open_image_set(settings.real_train, labels=True)
+        images = open_image_set(settings.real_train, labels=True)
+        if count := settings.real_count:
+            if count > len(images):
+                raise SimrealError(
+                    f"real_count={count}, but real_train={images.path} has {len(images)} photo(s)."
+                )
+            images = replace(images, items=[images[i] for i in nested_spread(len(images), count)])
+        self._images = images
         if len(images) > MAX_PHOTOS:
             raise SimrealError(
                 f"real_train={images.path} has {len(images):,} photos, and the most is "

@@ -39,6 +39,12 @@ class Training(Section):
     real_train: str | None = Field(
         None, description="Labelled photos to learn from too: any set that `eval` reads."
     )
+    real_count: Count | None = Field(
+        None,
+        ge=1,
+        description="Learn from only this many photos of `real_train`, spread over the set. A "
+        "larger count keeps the photos of a smaller one.",
+    )
     real_share: float | None = Field(
         None,
         gt=0,
@@ -98,6 +104,8 @@ class Training(Section):
     def _no_idle_keys(self) -> Self:
         if not self.real_train and (self.real_share or self.class_map):
             raise ValueError("real_share and class_map have no effect without real_train=PATH")
+        if not self.real_train and self.real_count:
+            raise ValueError("real_count has no effect without real_train=PATH")
         return self
 
     @field_validator("crop_size")
