@@ -37,28 +37,33 @@ def read_frame_list(path: str) -> tuple[TunedPhoto, ...]:
     ).frames
 
 
-def _first_line(body: bytes) -> bytes:
+def _first_line(body: bytes, command: str) -> bytes:
     checksum = hashlib.sha256(body).hexdigest()[:12]
-    return f"# From `simreal-gen calibrate`, which replaces it unless edited ({checksum}).".encode()
+    return f"# From `simreal-gen {command}`, which replaces it unless edited ({checksum}).".encode()
 
 
-def require_unedited(path: Path) -> None:
+def require_unedited(path: Path, command: str = "calibrate") -> None:
     """Refuse a path that holds anything but what `write_yaml` left there, or an empty file."""
     if path.is_file() and path.stat().st_size <= MAX_YAML_BYTES:
         first, _, body = path.read_bytes().partition(b"\n")
-        if first == _first_line(body) or not (first or body):
+        if first == _first_line(body, command) or not (first or body):
             return
     if os.path.lexists(path):
         raise SimrealError(
-            f"{path} exists, and is not as `calibrate` left it. Move it, or change out=."
+            f"{path} exists, and is not as `{command}` left it. Move it, or change out=."
         )
 
 
-def write_yaml(path: Path, content: Mapping[str, Any], comments: tuple[str, ...] = ()) -> None:
+def write_yaml(
+    path: Path,
+    content: Mapping[str, Any],
+    comments: tuple[str, ...] = (),
+    command: str = "calibrate",
+) -> None:
     text = "".join(f"# {line}\n" for line in comments) + yaml.safe_dump(
         {"format_version": FORMAT_VERSION, **content}, sort_keys=False, width=200
     )
     body = text.encode()
     with writing(path):
-        require_unedited(path)
-        write_atomically(path, _first_line(body) + b"\n" + body)
+        require_unedited(path, command)
+        write_atomically(path, _first_line(body, command) + b"\n" + body)

@@ -19,6 +19,8 @@ from simreal_gen.core.storage import Location, is_url, locate
 from simreal_gen.datasets.format import ImageFormat, Output
 from simreal_gen.generators.plugin import chosen_backend, require_rolling_shutter
 from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.pipelines.defaults import KEY as VERSION_KEY
+from simreal_gen.pipelines.defaults import LATEST, Versioned
 from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
 from simreal_gen.pipelines.ray_config import RayConfig
 from simreal_gen.pipelines.run_backgrounds import background_defaults, check_backgrounds
@@ -68,7 +70,7 @@ class _JobKeys(Section):
         return tuple(output for output in get_args(Output) if output in outputs)
 
 
-class RunConfig(SceneConfig, AssetConfig, _JobKeys):
+class RunConfig(SceneConfig, AssetConfig, Versioned, _JobKeys):
     """Everything that decides a data set."""
 
     backgrounds: str | None = Field(
@@ -91,25 +93,28 @@ class RunConfig(SceneConfig, AssetConfig, _JobKeys):
         return {name: preset_keys(name) for name in PRESETS}
 
 
-def load_run_config(keys: Mapping[str, Any], sparse_tabletop: bool = False) -> RunConfig:
-    """The scene, then `config=FILE`, then the keys; with paths made absolute for the workers."""
-    merged = PluginKeys(RunConfig, with_scene(given_layers(keys), sparse_tabletop))
+def load_run_config(keys: Mapping[str, Any], usual_version: int = LATEST) -> RunConfig:
+    """The scene, then `config=FILE`, then the keys; with paths made absolute for the workers.
+
+    The presets are those of `usual_version`, unless the keys or the file have their own.
+    """
+    merged = PluginKeys(RunConfig, with_scene(given_layers(keys), usual_version))
     mount = merged.settings.get(("camera", "mount", "position_m"))
     elevation = merged.settings.get(("camera", "elevation_deg"))
     if mount and mount.value is not None and elevation and elevation.origin == PRESET_ORIGIN:
         del merged.settings["camera", "elevation_deg"]  # It was for the preset's moving camera.
-    config = merged.build(RunConfig)
+    config = merged.build(model)
     if config.backgrounds is not None:
         defaults = flatten(RunConfig, background_defaults(config), "from backgrounds=: ")
         for key, default in defaults.items():
             given = merged.settings.get(key)
             if given is None or given.value is None or given.origin == PRESET_ORIGIN:
                 merged.settings[key] = default
-        check_backgrounds(merged.build(RunConfig))
+        check_backgrounds(merged.build(model))
     if config.camera.readout_ms and any(config.camera.readout_ms.stated()):
         require_rolling_shutter(chosen_backend(config, config.backend))
     absolute = {key: os.path.abspath(path) for key, path in _input_paths(config).items()}
-    return merged.build(RunConfig, merge_layers(RunConfig, absolute))
+    return merged.build(model, merge_layers(RunConfig, absolute))
 
 
 def _input_paths(config: RunConfig) -> dict[str, str]:
@@ -131,7 +136,8 @@ def _at(config: RunConfig, key: str) -> Any:
 def deciding_keys(config: RunConfig) -> dict[str, Any]:
     """The dotted keys that must stay the same for a set to be continued."""
     tree = config.model_dump(mode="json")
-    ignored = {*_OPERATIONAL, *_RAY_KEYS, *_input_paths(config)}
+    # The version acts only through the other keys.
+    ignored = {VERSION_KEY, *_OPERATIONAL, *_RAY_KEYS, *_input_paths(config)}
     if is_url(config.classes):
         ignored.add("classes")
     if any(entry.file for entry in config.fixtures or ()):
