@@ -1,0 +1,282 @@
+"""What `ablate` and `adapt` do alike: generate, train and score arms, each step only once.
+
+    config = load_study_config(MyConfig, keys, "my_command")
+    with open_study(config, "my_command") as study:
+        result = study.run_arm(Arm("wide", run={"strength": 2}))
+        print(result.ap)
+
+`run_arm` is `generate`, `train` and `score`, which also serve alone. The folder holds
+`study.json`, `sets/NAME/`, `realities/NAME/`, and `arms/NAME/` with `model/` and `detections/`.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simreal_gen.assets.library import AssetLibrary
+from simreal_gen.core.config import load_config
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import sha256_of, writing
+from simreal_gen.core.storage import local_folder
+from simreal_gen.core.text import read_json
+from simreal_gen.datasets.format import MANIFEST_NAME
+from simreal_gen.datasets.image_set import ImageSet
+from simreal_gen.datasets.manifest import TunedPhoto, read_manifest
+from simreal_gen.datasets.real.shards import read_shards
+from simreal_gen.datasets.split import is_validation
+from simreal_gen.evaluation.classes import match_classes
+from simreal_gen.evaluation.detections import Detections, read_detections, write_detections
+from simreal_gen.evaluation.detector import detect_all
+from simreal_gen.evaluation.protocol import Evaluation, Protocol, evaluate, labelled_classes
+from simreal_gen.pipelines.calibrate_files import read_frame_list, write_yaml
+from simreal_gen.pipelines.run import describe_set, run
+from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
+from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config, recipe_keys
+from simreal_gen.pipelines.run_progress import Progress
+from simreal_gen.pipelines.study_config import StudyConfig
+from simreal_gen.pipelines.study_folder import StudyFolder, earlier_study, open_study_folder
+from simreal_gen.pipelines.study_photos import Photos, read_photos
+from simreal_gen.pipelines.study_realities import Reality, hidden_reality
+from simreal_gen.pipelines.train import train
+from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.training.settings import Training
+
+REAL, SYNTHETIC = "real", "synthetic"
+RUN_CONFIG_NAME, FRAMES_NAME = "config.yaml", "config.frames.yaml"
+_OUTPUTS = ("rgb", "masks")  # all that training reads
+_HELD_OUT_IMAGES = 200
+_MACHINE_KEYS = {"train.device", "train.precision", "train.workers"}
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One training. Its name is a folder's, and must always stand for the same changes."""
+
+    name: str
+    run: Mapping[str, Any] = field(default_factory=dict)  # dotted keys over the study's
+    train: Mapping[str, Any] = field(default_factory=dict)  # keys of `train`, likewise
+    data: str | None = None  # the name of its set, if arms with the same `run` share one
+
+    @property
+    def set_name(self) -> str:
+        return self.data or self.name
+
+
+@dataclass(frozen=True, eq=False)
+class ArmResult:
+    """An `Evaluation` holds each image's labels and detections, and the scores in `boxes`."""
+
+    arm: Arm
+    model: Path
+    targets: dict[str, Evaluation]  # as `Study.targets`
+    synthetic: Evaluation | None  # on the held-out scenes of its own set, if they show a part
+    seconds: dict[str, float]  # by the clock: generate (all of a shared set), train, score
+
+    @property
+    def ap(self) -> float:
+        """From 0 to 1: on the photos, or the mean over the realities."""
+        return float(np.mean([one.boxes.ap for one in self.targets.values()]))
+
+
+class Study:
+    """Made by `open_study`. Each method takes up what an earlier call left unfinished."""
+
+    def __init__(
+        self,
+        config: StudyConfig,
+        command: str,
+        folder: StudyFolder,
+        photos: Sequence[Photos | None],
+    ) -> None:
+        self.config, self.command, self.folder = config, command, folder
+        self.real, self.real_train = photos
+        self.path, self.say = folder.path, folder.say
+
+    @property
+    def realities(self) -> list[Reality]:
+        """Those that are scored on: none if there are photos."""
+        count = 0 if self.real else self.config.realities
+        return [hidden_reality(self.config, number) for number in range(count)]
+
+    @cached_property
+    def targets(self) -> dict[str, ImageSet]:
+        """What arms are scored on, by name: `real`, or else each hidden reality."""
+        if self.real:
+            return {REAL: self.real.images}
+        return {reality.name: self.reality(i) for i, reality in enumerate(self.realities)}
+
+    def reality(self, number: int, part: int = 0, images: int | None = None) -> ImageSet:
+        """Labelled images of a hidden reality. Part 0 is for scoring; any other may be tuned on."""
+        reality = hidden_reality(self.config, number, part)
+        name = reality.name + (f"-part-{part}" if part else "")
+        changes = reality.changes | {"n": images or self.config.reality_images}
+        found = read_shards(self._generate(f"realities/{name}", changes), limit=changes["n"])
+        if not labelled_classes(found.labels):
+            raise SimrealError(f"No image of {found.path} shows a part. Raise reality_images.")
+        return found
+
+    def check(self, arms: Sequence[Arm]) -> None:
+        """Refuse now the keys that one of these arms would be refused for later."""
+        scored = self.real.images if self.real and self.real.images.layout == "shards" else None
+        scored_seed = read_manifest(scored.path).config.get("seed") if scored else None
+        for arm in arms:
+            seed = load_run_config(self.config.run_keys(arm.run)).seed
+            load_config(Training, self.config.train_keys(arm.train))
+            if seed == scored_seed:
+                raise SimrealError(
+                    f"real={self.config.real} was generated with seed={seed}, as an arm would be, "
+                    "so it would share scenes with that training. Choose a seed= far from it."
+                )
+
+    def generate(self, name: str, changes: Mapping[str, Any] | None = None) -> Path:
+        """The set `sets/NAME`, made with the study's keys and these dotted ones."""
+        return self._generate(f"sets/{name}", changes or {})
+
+    def _generate(self, name: str, changes: Mapping[str, Any]) -> Path:
+        out, keys = self.path / name, self.config.run_keys({"outputs": _OUTPUTS, **changes})
+        if (out / MANIFEST_NAME).is_file():
+            there, here = read_manifest(out), deciding_keys(load_run_config(keys))
+            is_whole = all((out / shard.name).is_file() for shard in there.shards)
+            if there.complete and is_whole and there.n >= keys["n"] and there.config == here:
+                return out
+        self.say(f"Generating {name}.")
+        with self.folder.timed(name):
+            run(out=str(out), **keys)
+        return out
+
+    def model_path(self, name: str) -> Path:
+        return self.path / "arms" / name / "model"
+
+    def is_trained(self, name: str) -> bool:
+        return (self.model_path(name) / "model.json").is_file()
+
+    def train(self, name: str, data: Path, changes: Mapping[str, Any] | None = None) -> Path:
+        """The model `arms/NAME/model`. `changes` may hold `init`, `real_train`, `steps`, `seed`."""
+        out = self.model_path(name)
+        if not self.is_trained(name):
+            self.say(f"Training {name}.")
+            with self.folder.timed(f"arms/{name}/model"):
+                train(data=str(data), out=str(out), **self.config.train_keys(changes))
+        return out
+
+    def score(
+        self, name: str, target: str, images: ImageSet, model: Path | None = None
+    ) -> Evaluation:
+        """Score the arm's model, or `model`, on `images`, which `target` must always stand for.
+
+        The detections are kept in `arms/NAME/detections/TARGET.json`, in BOP's form and the
+        model's class ids. Nothing here refuses photos that the model has learnt.
+        """
+        config, model = self.config, model or self.model_path(name)
+        file = self.path / "arms" / name / "detections" / f"{target}.json"
+        if not file.is_file():
+            from simreal_gen.training.predictor import Predictor
+
+            with self.folder.timed(f"arms/{name}/detections"):
+                predictor = Predictor(
+                    model, config.train.device, max_detections=config.max_detections
+                )
+                fresh = detect_all(predictor, images, f"Scoring {name} on {target}")
+            with writing(file):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                write_detections(file, {i.key: one for i, one in zip(images, fresh, strict=True)})
+        stored, info = read_detections(file), read_json(model / "model.json")
+        found = [stored.get(item.key) or Detections.empty() for item in images]
+        own = {entry["id"]: entry["name"] for entry in info["classes"]}
+        is_ours = isinstance(images.path, Path) and images.path.is_relative_to(self.path)
+        pairs = {} if is_ours else config.class_map
+        classes = match_classes(own, images.classes, images.ids_are_places, pairs)
+        protocol = {"max_detections": config.max_detections, "boxes": info["boxes"]}
+        return evaluate(images, found, classes, Protocol.model_validate(protocol))
+
+    def score_targets(self, name: str, model: Path | None = None) -> dict[str, Evaluation]:
+        return {key: self.score(name, key, images, model) for key, images in self.targets.items()}
+
+    def held_out(self, data: Path) -> ImageSet | None:
+        """The scenes of a set that training leaves out, or None if they show no part."""
+        keep = partial(is_validation, every=self.config.train.holdout_every)
+        images = read_shards(data, keep_scene=keep, limit=_HELD_OUT_IMAGES)
+        return images if labelled_classes(images.labels) else None
+
+    def run_arm(self, arm: Arm) -> ArmResult:
+        """Generate, train and score, as far as that is not done yet."""
+        _ = self.targets  # A reality that cannot be made shows before any training.
+        data = self.generate(arm.set_name, arm.run)
+        model = self.train(arm.name, data, arm.train)
+        targets, held_out = self.score_targets(arm.name), self.held_out(data)
+        synthetic = self.score(arm.name, SYNTHETIC, held_out) if held_out else None
+        steps = {
+            "generate": f"sets/{arm.set_name}",
+            "train": f"arms/{arm.name}/model",
+            "score": f"arms/{arm.name}/detections",
+        }
+        seconds = {key: self.folder.seconds(step) for key, step in steps.items()}
+        return ArmResult(arm, model, targets, synthetic, seconds)
+
+    def write_run_config(
+        self,
+        changes: Mapping[str, Any],
+        tuned_on: Sequence[TunedPhoto] = (),
+        comments: Sequence[str] = (),
+    ) -> Path:
+        """Write `config.yaml` for `run`: the study's keys with dotted `changes`.
+
+        `tuned_on` holds the photos that decided the changes. They join those that the starting
+        config was tuned on, so `eval` and `gap` refuse to score a later model on them.
+        """
+        config, path = self.config, self.path / RUN_CONFIG_NAME
+        keys = recipe_keys(load_run_config(config.run_keys(changes)))
+        least = {"scene": config.scene, "n": config.n}
+        usual = recipe_keys(load_run_config(least))
+        short = least | {key: value for key, value in keys.items() if usual.get(key) != value}
+        # A key at its usual value may have to be stated, as when `backgrounds` implies another.
+        implied = recipe_keys(load_run_config(short))
+        short |= {key: value for key, value in keys.items() if implied.get(key) != value}
+        if tuned_on:
+            earlier = read_frame_list(config.tuned_on) if config.tuned_on else ()
+            frames = [photo.model_dump() for photo in dict.fromkeys((*earlier, *tuned_on))]
+            write_yaml(self.path / FRAMES_NAME, {"frames": frames}, command=self.command)
+            short["tuned_on"] = str((self.path / FRAMES_NAME).absolute())
+        write_yaml(path, short, tuple(comments), self.command)
+        return path
+
+
+@contextmanager
+def open_study(config: StudyConfig, command: str, free: Collection[str] = ()) -> Iterator[Study]:
+    """Check the inputs, then lock `out` for this study.
+
+    A study is continued only with the same keys, parts and photos. `free` names the command's
+    own keys that may change, since they only add arms or leave some out.
+    """
+    from simreal_gen.training.devices import choose_device
+    from simreal_gen.training.model_files import WEIGHTS_NAME
+    from simreal_gen.training.plan import resolve
+
+    path = local_folder("out", config.out or f"out/{command}")
+    earlier_study(path, command)
+    for key in ("real", "real_train"):
+        if (place := getattr(config, key)) and path.resolve().is_relative_to(Path(place).resolve()):
+            raise SimrealError(f"out={path} lies in {key}={place}. Choose a folder outside it.")
+    settings = resolve(load_config(Training, config.train_keys()))
+    choose_device(settings.device)
+    assets = prepare_run_assets(config, Progress().say)
+    recipe = describe_set(config, assets, SceneDrawer(config, AssetLibrary(assets))).recipe
+    photos = read_photos(config, assets.classes)
+
+    own = config.model_dump(mode="json", exclude={*RunConfig.model_fields, "train"})
+    own |= {f"train.{key}": value for key, value in settings.model_dump(mode="json").items()}
+    own |= {f"train.{key}": getattr(config.train, key) for key in ("real_share", "real_count")}
+    for key, some in zip(("real", "real_train"), photos, strict=True):
+        own[key] = some and f"{len(some.images)} photos, hash {some.sha256[:12]}"
+    if settings.init:
+        own["train.init"] = f"hash {sha256_of(Path(settings.init) / WEIGHTS_NAME)[:12]}"
+    # The hash of the photos stands for `real_images`, and further realities are scored as well.
+    ignored = {*_MACHINE_KEYS, *free, "real_images", "realities", "outputs"}
+    keys = {k: v for k, v in ({"n": config.n} | recipe | own).items() if k not in ignored}
+    with open_study_folder(path, command, keys) as folder:
+        yield Study(config, command, folder, photos)

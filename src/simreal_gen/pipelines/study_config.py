@@ -1,0 +1,108 @@
+"""The keys that `ablate` and `adapt` share: those of `run`, a training budget, and photos.
+
+A command's config subclasses `StudyConfig`, and is loaded with `load_study_config`.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Self, TypeVar, cast
+
+from pydantic import Field, model_validator
+
+from simreal_gen.core.section import Count
+from simreal_gen.evaluation.matching import DEFAULT_CAP
+from simreal_gen.pipelines.plugin_config import given_layers, last_value
+from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_keys
+from simreal_gen.training.settings import Training
+
+# The short budget: 1,500 images and 12,000 crops.
+SHORT_IMAGES, SHORT_STEPS = 1500, 750
+_ONLY_WITH_PHOTOS = {"real_share", "real_count"}
+
+
+class StudyTraining(Training):
+    """The photos and their classes are the study's keys, so they are checked there."""
+
+    steps: Count = Field(SHORT_STEPS, ge=1, le=10**8, description="Optimizer steps of a training.")
+
+    @model_validator(mode="after")
+    def _no_idle_keys(self) -> Self:
+        for key in ("real_train", "class_map"):
+            if getattr(self, key):
+                raise ValueError(f"write {key}=, not train.{key}=")
+        return self
+
+
+class StudyConfig(RunConfig):
+    """A starting config for `run`, the budget of one arm, and what the arms are scored on."""
+
+    n: Count = Field(SHORT_IMAGES, ge=1, le=10**10, description="Images for each training.")
+    out: str | None = Field(
+        None,
+        description="A new or empty folder, or a study to continue. Default: out/<command>.",
+    )
+    real: str | None = Field(
+        None,
+        description="Labelled photos to score on: any set that `eval` reads. Without them, "
+        "models are scored on hidden simulated realities.",
+    )
+    real_train: str | None = Field(
+        None, description="Labelled photos to learn from. None of them may be in `real`."
+    )
+    real_images: Count = Field(500, ge=1, description="The most photos to score, evenly spaced.")
+    class_map: dict[str, str] = Field(
+        {},
+        description="The real class for a generated class, by name or id, where they do not "
+        "match by themselves: class_map='{bolt: Schraube, 2: 7}'.",
+    )
+    max_detections: Count = Field(
+        DEFAULT_CAP, ge=1, le=10_000, description="The cap on detections in a scored image."
+    )
+    realities: Count = Field(
+        4, ge=1, le=32, description="How many hidden simulated realities stand in for `real`."
+    )
+    reality_images: Count = Field(100, ge=1, le=100_000, description="Images of each reality.")
+    train: StudyTraining = StudyTraining.model_validate({})
+
+    @model_validator(mode="after")
+    def _no_idle_study_keys(self) -> Self:
+        idle = [f"train.{key}" for key in sorted(_ONLY_WITH_PHOTOS) if getattr(self.train, key)]
+        if idle and not self.real_train:
+            raise ValueError(f"{idle[0]} has no effect without real_train=PATH")
+        if self.class_map and not (self.real or self.real_train):
+            raise ValueError("class_map has no effect without real=PATH or real_train=PATH")
+        return self
+
+    def run_keys(self, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Dotted keys for `run(out=..., **keys)` or `load_run_config`, with dotted `changes`."""
+        ray = self.ray.model_dump(mode="json", exclude_unset=True)
+        render = self.render.model_dump(mode="json", exclude_unset=True)
+        return {
+            **{f"ray.{key}": value for key, value in ray.items()},
+            **{f"render.{key}": value for key, value in render.items()},
+            **recipe_keys(self),
+            "n": self.n,
+            "workers": self.workers,
+            **(changes or {}),
+        }
+
+    def train_keys(self, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Keys for `train(data=..., out=..., **keys)` or `Training`.
+
+        The photos are learnt only if `changes` has `real_train`.
+        """
+        changes = dict(changes or {})
+        left_out = set() if changes.get("real_train") else _ONLY_WITH_PHOTOS
+        keys = self.train.model_dump(exclude_unset=True, exclude=left_out)
+        if changes.get("real_train"):
+            keys["class_map"] = self.class_map
+        return keys | {"steps": self.train.steps} | changes
+
+
+S = TypeVar("S", bound=StudyConfig)
+
+
+def load_study_config(model: type[S], keys: Mapping[str, Any], command: str) -> S:
+    """As `run` loads its keys: the preset, then `config=FILE`, then the keys."""
+    if last_value(given_layers(keys), "out") is None:
+        keys = {**keys, "out": f"out/{command}"}
+    return cast(S, load_run_config(keys, model=model))

@@ -1,0 +1,124 @@
+"""A study's `out` folder: whose study it holds, its lock, and the time that each step took."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.files import is_litter, partial_path, writing
+from simreal_gen.core.records import parse_record
+from simreal_gen.core.text import read_json
+from simreal_gen.datasets.format import LOG_NAME
+from simreal_gen.pipelines.eval_outputs import FORMAT_VERSION, stamped, write_result
+from simreal_gen.pipelines.run_lock import claim
+from simreal_gen.pipelines.run_progress import Progress
+
+STUDY_NAME = "study.json"
+_SHOWN_DIFFERENCES = 12
+
+
+class _Record(BaseModel):
+    command: str
+    keys: dict[str, Any]
+    seconds: dict[str, float] = {}  # by step, over all the calls that worked on it
+
+
+class StudyFolder:
+    """Made by `open_study_folder`. `say` writes to standard error and to the folder's log."""
+
+    def __init__(self, path: Path, record: _Record, progress: Progress) -> None:
+        self.path, self._record, self.say = path, record, progress.say
+
+    @contextmanager
+    def timed(self, step: str) -> Iterator[None]:
+        """Add the time to `seconds(step)`, also if the step is stopped."""
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self._record.seconds[step] = self.seconds(step) + time.monotonic() - start
+            with suppress(SimrealError):
+                self.save()
+
+    def seconds(self, step: str) -> float:
+        return self._record.seconds.get(step, 0.0)
+
+    def save(self) -> None:
+        self.write(STUDY_NAME, self._record.model_dump())
+
+    def write(self, name: str, content: dict[str, Any]) -> dict[str, Any]:
+        """Write a JSON file, whole or not at all. Returns it as `read` will, with versions."""
+        content = stamped(content)
+        with writing(self.path / name):
+            write_result(self.path / name, content)
+        return content
+
+    def read(self, name: str) -> dict[str, Any] | None:
+        """What `write` left, or None."""
+        path = self.path / name
+        if not path.is_file():
+            return None
+        content = read_json(path)
+        if not isinstance(content, dict) or content.get("format_version") != FORMAT_VERSION:
+            raise SimrealError(f"{path} is damaged, or from a newer simreal-gen. Remove it.")
+        return content
+
+
+@contextmanager
+def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iterator[StudyFolder]:
+    """Lock a new or empty folder, or one that holds the study of this command with these keys.
+
+    A study that has not begun a step holds nothing, and gives way to one with other keys.
+    """
+    wanted = _Record(command=command, keys=stamped({"keys": dict(keys)})["keys"])
+    earlier_study(path, command)
+    with claim(path) as claimed:
+        earlier = earlier_study(path, command)
+        if earlier and any(path.glob("*/*")):
+            require_same_keys(path, earlier.keys, wanted.keys)
+            wanted.seconds = earlier.seconds
+        progress = Progress()
+        progress.log_to(claimed.log)
+        folder = StudyFolder(path, wanted, progress)
+        folder.save()
+        yield folder
+
+
+def earlier_study(path: Path, command: str) -> _Record | None:
+    """Refuses a place that holds anything but a study of this command."""
+    file = path / STUDY_NAME
+    with writing(path):
+        if os.path.lexists(path) and not path.is_dir():
+            raise SimrealError(f"out={path} is a file. Name a new or empty folder.")
+        if not file.exists():
+            ours = (LOG_NAME, partial_path(file).name)
+            names = sorted(os.listdir(path)) if path.exists() else []
+            if names := [name for name in names if name not in ours and not is_litter(name)]:
+                raise SimrealError(
+                    f"out={path} holds other files ({', '.join(names[:3])}) and no {STUDY_NAME}. "
+                    "Name a new or empty folder."
+                )
+            return None
+    record = parse_record(
+        _Record, read_json(file), file, FORMAT_VERSION, kind="a study", remedy="change out="
+    )
+    if record.command != command:
+        raise SimrealError(f"{path} holds a study of `{record.command}`. Choose another out=.")
+    return record
+
+
+def require_same_keys(path: Path, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
+    """Refuse to mix the results of two studies. A key that one side lacks counts as unset."""
+    keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
+    if not keys:
+        return
+    lines = [f"  {key}: {there.get(key)} there, {here.get(key)} now" for key in keys]
+    if len(lines) > _SHOWN_DIFFERENCES:
+        lines[_SHOWN_DIFFERENCES:] = [f"  and {len(lines) - _SHOWN_DIFFERENCES} more"]
+    fix = "Use the earlier values to continue it, or choose another out=."
+    raise SimrealError("\n".join([f"{path} holds a study that was made differently:", *lines, fix]))

@@ -1,0 +1,67 @@
+"""A study's real photos: read, matched to the parts and kept apart, before any long work."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from simreal_gen.datasets.fingerprints import fingerprint
+from simreal_gen.datasets.image_set import ImageSet, open_image_set
+from simreal_gen.datasets.manifest import TunedPhoto
+from simreal_gen.evaluation.classes import match_classes
+from simreal_gen.evaluation.detector import refuse_tuned_photos
+from simreal_gen.evaluation.protocol import require_shared_classes
+from simreal_gen.pipelines.calibrate_files import read_frame_list
+from simreal_gen.pipelines.study_config import StudyConfig
+
+
+@dataclass(frozen=True, eq=False)
+class Photos:
+    """A labelled set, with what recognises it again."""
+
+    images: ImageSet
+    fingerprints: tuple[TunedPhoto, ...]  # one for each image, as `tuned_on` lists them
+    sha256: str  # of pixels and labels, so the folder may move
+
+
+def read_photos(config: StudyConfig, classes: dict[int, str]) -> tuple[Photos | None, ...]:
+    """Those of `real` and of `real_train`, each None if its key is unset.
+
+    Refuses a set that labels none of `classes`, and photos in `real` that are also in
+    `real_train`, in `tuned_on`, or among those that the model in `train.init` was tuned on.
+    """
+    real = learnt = None
+    if config.real_train:
+        learnt = _checked(config, open_image_set(config.real_train, labels=True), classes)
+    if config.real:
+        images = open_image_set(config.real, labels=True).spread(config.real_images)
+        real = _checked(config, images, classes)
+        known = [*inherited_photos(config), *(learnt.fingerprints if learnt else ())]
+        refuse_overlap(known, images)
+    return real, learnt
+
+
+def inherited_photos(config: StudyConfig) -> tuple[TunedPhoto, ...]:
+    """The photos that the starting config, or the starting model, was tuned on."""
+    photos = read_frame_list(config.tuned_on) if config.tuned_on else ()
+    if config.train.init:
+        from simreal_gen.training.model_files import read_info
+
+        photos += read_info(Path(config.train.init)).tuned_on
+    return photos
+
+
+def refuse_overlap(tuned_on: Sequence[TunedPhoto], scored: ImageSet) -> None:
+    refuse_tuned_photos([photo.fingerprint for photo in tuned_on], scored)
+
+
+def _checked(config: StudyConfig, images: ImageSet, classes: dict[int, str]) -> Photos:
+    match = match_classes(classes, images.classes, images.ids_are_places, config.class_map)
+    require_shared_classes(match, images)
+    digest, photos = hashlib.sha256(repr(sorted(match.ids.items())).encode()), []
+    for item, truth in zip(images, images.labels, strict=True):
+        rgb = item.load()
+        photos.append(TunedPhoto(name=item.storable_name, fingerprint=fingerprint(rgb)))
+        for array in (rgb, truth.boxes, truth.obj_ids, truth.ignore):
+            digest.update(array.tobytes())
+    return Photos(images, tuple(photos), digest.hexdigest())

@@ -1,0 +1,124 @@
+"""Hidden simulated realities: stand-ins for a real cell, to score on when no photo is labelled.
+
+A reality keeps the config's parts, their materials' kinds, the camera and the layout. Like a real
+cell it has one light, one floor and one sensor. In each of the four factors below, half of the keys
+lie just beyond the range that the config draws from, and the others are fixed inside it.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from simreal_gen.core.distributions import Choice, Distribution
+from simreal_gen.core.draw import Draw
+from simreal_gen.core.section import Bounds, Factor, bounds_of
+from simreal_gen.pipelines.run_config import RunConfig
+
+# Far from any seed that a user trains with, so that no scene is shared.
+_FIRST_SEED = 2**62
+_TAIL = 0.01  # a normal distribution counts as ending where this share lies beyond
+_NEAREST = 0.25  # of a step
+_VIEWS = 2
+_FLOORS = ("concrete", "rubber_mat", "wood", "tread_plate", "white_plastic", "cardboard", "zinc")
+
+
+class _Reach(NamedTuple):
+    """How far beyond its range a key goes: by adding `step`, or with `log` by exp(step) times."""
+
+    step: float
+    log: bool = False
+    sides: tuple[int, ...] = (1, -1)
+
+
+_UP, _DOWN = (1,), (-1,)
+_REACHES = {
+    "lighting": {
+        "temperature_k": _Reach(0.3, log=True),
+        "lamp_share": _Reach(0.12),
+        "lamp_size_deg": _Reach(0.5, log=True),
+        "lamp_elevation_deg": _Reach(12, sides=_DOWN),
+    },
+    "materials": {
+        "brightness": _Reach(0.35, log=True),
+        "dirt": _Reach(0.3, sides=_UP),
+        "tint": _Reach(0.15, sides=_UP),
+        "scratches": _Reach(0.3, sides=_UP),
+    },
+    "clutter": {
+        "count": _Reach(24, sides=_UP),
+        "sheets": _Reach(6, sides=_UP),
+    },
+    "sensor": {
+        "blur_px": _Reach(0.5, log=True, sides=_UP),
+        "shot_noise": _Reach(1.4, log=True, sides=_UP),
+        "exposure_error_ev": _Reach(0.5),
+        "warmth_error_ev": _Reach(0.25),
+        "saturation": _Reach(0.2),
+        "vignetting": _Reach(0.2, sides=_UP),
+    },
+}
+
+
+class Reality(NamedTuple):
+    name: str  # reality-1, reality-2, ...
+    changes: dict[str, Any]  # dotted keys over the config's, with `seed` and `views`
+    outside: dict[str, str]  # those of them that lie beyond the config's ranges
+
+
+def hidden_reality(config: RunConfig, number: int, part: int = 0) -> Reality:
+    """Reality `number`, from 0. It follows from the config's ranges alone, not from its seed.
+
+    Another `part` shows other scenes of the same reality: to tune on one and score on another.
+    Each pair of realities has every key outside once, and the next pair takes the other side.
+    """
+    changes: dict[str, Any] = {"augment.enabled": False, "sensor.enabled": True}
+    outside = {}
+    draw, shuffle = Draw(f"reality/{number}"), Draw(f"realities/{number // 2}")
+    for name, reaches in _REACHES.items():
+        factor: Factor = getattr(config, name)
+        strength = config.strength if factor.strength is None else factor.strength
+        changes[f"{name}.strength"] = 1
+        for key in sorted(reaches, key=shuffle.quantile)[number % 2 :: 2]:
+            turn = number // 2 + Draw("realities").seed(key)
+            if beyond := _beyond(factor, key, strength, reaches[key], turn):
+                outside[f"{name}.{key}"] = beyond
+        for key in reaches:
+            bounds, quantile = bounds_of(type(factor), key), 0.1 + 0.8 * draw.quantile(key)
+            value = getattr(factor, key).sample(quantile, strength, bounds.low, bounds.high)
+            changes[f"{name}.{key}"] = round(value) if bounds.integer else value
+    if not config.clutter.enabled:
+        outside = {key: value for key, value in outside.items() if not key.startswith("clutter.")}
+    if config.materials.ground is None:
+        changes["materials.ground"] = _FLOORS[number % len(_FLOORS)]
+    changes |= {
+        "lighting.lamp_count": 1 + number % 2,
+        "seed": _FIRST_SEED + 1000 * number + part,
+        "views": min(config.views, _VIEWS),
+    }
+    return Reality(f"reality-{number + 1}", changes | outside, outside)
+
+
+def drawn_range(distribution: Distribution, strength: float, bounds: Bounds) -> tuple[float, float]:
+    """The ends of what a numeric key gives at a strength."""
+    if isinstance(distribution, Choice):
+        values = list(map(float, distribution.stated() if strength else [distribution.nominal]))
+    else:
+        values = [
+            distribution.sample(q, strength, bounds.low, bounds.high) for q in (_TAIL, 1 - _TAIL)
+        ]
+    return min(values), max(values)
+
+
+def _beyond(factor: Factor, key: str, strength: float, reach: _Reach, turn: int) -> str | None:
+    """A range next to the key's own, on a side where its physical bounds leave room."""
+    bounds = bounds_of(type(factor), key)
+    low, high = drawn_range(getattr(factor, key), strength, bounds)
+    first = turn % len(reach.sides)
+    for side in reach.sides[first:] + reach.sides[:first]:
+        edge = high if side > 0 else low
+        steps = (side * reach.step * share for share in (_NEAREST, 1))
+        near, far = (edge * math.exp(step) if reach.log else edge + step for step in steps)
+        if bounds.low <= near <= bounds.high and near != edge:
+            ends = sorted((near, min(max(far, bounds.low), bounds.high)))
+            texts = (str(round(end)) if bounds.integer else f"{end:.3g}" for end in ends)
+            return f"uniform({', '.join(texts)})"
+    return None
