@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 import trimesh
 
+from simreal_gen.assets.listed import open_listed
 from simreal_gen.assets.meshes import load_mesh
 from simreal_gen.assets.models_export import write_models
-from simreal_gen.assets.objects import open_objects
+from simreal_gen.assets.objects import Problems
 from tests.assets.mesh_files import shows_quadrants, write_textured_square
 
 
 def export(source, unit, folder):
-    write_models([part.load(7) for part in open_objects(str(source), unit, print)], folder)
+    parts = open_listed(str(source), unit, print, Problems()).parts
+    write_models([part.load(7) for part in parts], folder)
     return json.loads((folder / "models_info.json").read_text())["7"]
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from simreal_gen.assets.formats import step
+from simreal_gen.assets.listed import open_listed
 from simreal_gen.assets.meshes import load_mesh, open_mesh
-from simreal_gen.assets.objects import open_objects
+from simreal_gen.assets.objects import Problems
 from simreal_gen.core.errors import SimrealError
 from tests.assets.mesh_files import as_trimesh, color_at, write_box
 from tests.assets.step_files import Step, step_box
@@ -107,7 +108,7 @@ def test_a_step_twin_adds_no_class_and_settles_the_unit(tmp_path):
     write_box(tmp_path / "lid.stl", (2, 3, 6))
     for name in ("lid.STEP", "STEP/Lid.step"):
         step_box().write(tmp_path / name)
-    (part,) = open_objects(str(tmp_path), None, (notes := []).append)
+    (part,) = open_listed(str(tmp_path), None, (notes := []).append, Problems()).parts
     assert (part.file.path.name, part.unit, part.diameter_m) == ("lid.stl", "cm", 0.07)
     assert sum(note.startswith("Warning: objects: skipped STEP/Lid.step,") for note in notes) == 1
     assert "as the STEP file beside lid.stl implies" in notes[-1]

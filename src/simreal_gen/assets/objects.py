@@ -114,20 +114,11 @@ class Role:
 OBJECTS = Role("objects", "unit", PART_RANGE_M)
 
 
-def open_objects(source: str, unit: str | None, report: Report) -> list[PartFile]:
-    """The parts of a mesh file or a folder, in the order of their names."""
-    return _open_source(source, OBJECTS, unit, report)
-
-
 def open_distractors(
     source: str, unit: str | None, objects_unit: str | None, report: Report
 ) -> list[PartFile]:
     """Clutter. It often comes from elsewhere, so the objects' unit only settles a tie."""
     role = Role("distractors", "distractors_unit", CLUTTER_RANGE_M, objects_unit)
-    return _open_source(source, role, unit, report)
-
-
-def _open_source(source: str, role: Role, unit: str | None, report: Report) -> list[PartFile]:
     wanted = wanted_in(source, role, report)
     return open_parts(wanted, Path(source).expanduser(), role, unit, report, Problems())
 
