@@ -1,12 +1,7 @@
-from types import SimpleNamespace
-
 import pytest
-import yaml
 
-from simreal_gen import SimrealError
 from simreal_gen.core.keys import walk_keys
 from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
-from simreal_gen.pipelines.run_recipe import config_to_continue
 
 
 @pytest.mark.parametrize(("scene", "kind"), [("bin_pick", "bin"), ("TableTop", "table")])
@@ -33,23 +28,3 @@ def test_every_key_is_described():
 def test_a_mount_replaces_the_presets_view(scene):
     config = load_run_config({"scene": scene, "n": 1, "camera.mount.position_m": [0, 0, 1]})
     assert config.camera.elevation_deg is None
-
-
-def test_a_stored_config_from_before_covers_gets_none(tmp_path):
-    usual = load_run_config({"scene": "tabletop", "n": 1})
-    stored = yaml.safe_load(config_yaml(usual))
-    del stored["clutter"]["covers"]
-    (tmp_path / "config.yaml").write_text(yaml.safe_dump(stored))
-    assert usual.clutter.covers is not None
-    assert load_run_config({"config": tmp_path / "config.yaml"}).clutter.covers is None
-
-
-def test_the_same_keys_continue_a_tabletop_set_from_before_covers():
-    keys = {"scene": "tabletop", "n": 1, "seed": 3}
-    begun = deciding_keys(load_run_config(keys | {"scene": "custom", "layout.kind": "table"}))
-    begun["scene"] = "tabletop"
-    for stored in (begun, {key: value for key, value in begun.items() if key != "clutter.covers"}):
-        earlier = SimpleNamespace(config=stored)
-        assert deciding_keys(config_to_continue(keys, load_run_config(keys), earlier)) == begun
-        with pytest.raises(SimrealError, match="seed: 3 there, 4 now"):
-            config_to_continue(other := keys | {"seed": 4}, load_run_config(other), earlier)

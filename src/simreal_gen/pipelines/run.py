@@ -59,7 +59,7 @@ def run(**keys: Any) -> RunResult:
     progress = Progress()
     config = load_run_config(keys)
     if earlier := earlier_set(config.folder):
-        config = config_to_continue(keys, config, earlier)
+        config = config_to_continue(keys, earlier)
     with stop_request() as stop, ExitStack() as stack:
         with stop.at_once():
             check_backend(config, progress.say)
@@ -109,6 +109,7 @@ def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> 
     hashes = {"tuned_on": sha256_of(Path(config.tuned_on))} if config.tuned_on else {}
     return Manifest(
         generator_version=version("simreal-gen"),
+        defaults_version=config.defaults_version,
         n=config.n,
         views=config.views,
         shard_size=config.shard_size,

@@ -71,6 +71,7 @@ def _text(manifest: Manifest, config: RunConfig, counts: ClassCounts) -> str:
 def run_command(config: RunConfig, n: int) -> str:
     """The keys that differ from the preset's, wherever they came from."""
     keys: dict[str, Any] = {"scene": config.scene, "n": n}
+    keys["defaults_version"] = config.defaults_version
     preset = recipe_keys(load_run_config(keys))
     own = recipe_keys(config)
     keys |= {key: value for key, value in own.items() if preset.get(key, ...) != value}

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
-from operator import eq, getitem
+from operator import getitem
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
@@ -13,6 +13,7 @@ from simreal_gen.core.storage import Location
 from simreal_gen.core.text import parse_yaml
 from simreal_gen.datasets.format import CONFIG_NAME
 from simreal_gen.datasets.manifest import Manifest
+from simreal_gen.pipelines.defaults import versions_of_set
 from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config
 from simreal_gen.pipelines.scenes import CUSTOM
 
@@ -23,7 +24,7 @@ def require_same(
     path: Location, there: Mapping[str, Any], here: Mapping[str, Any], fix: str = ""
 ) -> None:
     """Refuse to mix samples of two recipes in one set."""
-    keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
+    keys = _differences(there, here)
     if not keys:
         return
     lines = [
@@ -36,8 +37,12 @@ def require_same(
     raise SimrealError("\n".join([f"{path} holds a set that was made differently:", *lines, fix]))
 
 
-def config_to_continue(keys: Mapping[str, Any], config: RunConfig, earlier: Manifest) -> RunConfig:
-    """`config`, or the same keys over the preset that the set was begun with.
+def _differences(there: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**there, **here} if there.get(key) != here.get(key)]
+
+
+def config_to_continue(keys: Mapping[str, Any], earlier: Manifest) -> RunConfig:
+    """The keys over the version of the preset that the set was begun with.
 
     This refuses other keys before any slow step. The assets' hashes are compared later.
     """
@@ -46,10 +51,8 @@ def config_to_continue(keys: Mapping[str, Any], config: RunConfig, earlier: Mani
         here = {k: value for k, value in deciding_keys(candidate).items() if k in earlier.config}
         return {key: earlier.config[key] for key in here}, here
 
-    if config.scene == "tabletop" and earlier.config.get("clutter.covers") is None:
-        sparse = load_run_config(keys, sparse_tabletop=True)
-        if eq(*shared(sparse)):
-            return sparse
+    candidates = [load_run_config(keys, version) for version in versions_of_set(earlier)]
+    config = min(candidates, key=lambda each: len(_differences(*shared(each))))
     require_same(config.folder, *shared(config))
     return config
 

@@ -1,0 +1,77 @@
+"""Versions of the presets, so that they can change while stored configs and sets stay as they are.
+
+To change a preset, keep its file as `presets/earlier/NAME.N.yaml`, where N is `LATEST`, and raise
+`LATEST`. A key's own default never changes, and a new key's default must change no sample.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from simreal_gen.core.config import build_config, flatten
+from simreal_gen.core.section import Count, Section
+from simreal_gen.datasets.manifest import Manifest
+from simreal_gen.pipelines.plugin_config import Layer
+
+LATEST = 2
+KEY = "defaults_version"
+_PRESETS = Path(__file__).with_name("presets")
+# Versions 1 and 2 were not stored. But a run stores every key, so these mark a file as its work,
+_ALWAYS_STORED = {"clutter.strength", "clutter.foreign", "layout.tilt_deg", "camera.close_up"}
+# and this one came with version 2.
+_SINCE_2 = "clutter.covers"
+
+
+class Versioned(Section):
+    defaults_version: Count = Field(
+        LATEST,
+        ge=1,
+        description="Which version of the presets to start from. A set or a stored config keeps "
+        "its own.",
+    )
+
+    @field_validator(KEY)
+    @classmethod
+    def _known(cls, version: int) -> int:
+        if version > LATEST:
+            raise ValueError(f"this simreal-gen knows 1 to {LATEST}; upgrade it")
+        return version
+
+
+def preset_file(name: str, version: int) -> Path:
+    earlier = (_PRESETS / "earlier" / f"{name}.{last}.yaml" for last in range(version, LATEST))
+    return next((path for path in earlier if path.exists()), _PRESETS / f"{name}.yaml")
+
+
+def version_of_keys(layers: Sequence[Layer], usual: int) -> int:
+    """The stated one; else that of a config that a run stored without one; else `usual`."""
+    for layer in reversed(layers):
+        if KEY in layer.keys:
+            return _checked(layer.keys[KEY], layer.origin)
+    listed = {key for layer in layers for key in _dotted(layer.keys)}
+    if listed >= _ALWAYS_STORED:
+        return 2 if _SINCE_2 in listed else 1
+    return usual
+
+
+def versions_of_set(manifest: Manifest) -> tuple[int, ...]:
+    """Those that a set may have been begun with, the likeliest first."""
+    if manifest.defaults_version is not None:
+        return (_checked(manifest.defaults_version, "the set in out= has "),)
+    if _SINCE_2 not in manifest.config:
+        return (1,)
+    # Version 2 wrote the key, unset, into the sets of version 1 that it continued.
+    return (2, 1) if manifest.config[_SINCE_2] is None else (2,)
+
+
+def _checked(version: Any, origin: str) -> int:
+    return build_config(Versioned, flatten(Versioned, {KEY: version}, origin)).defaults_version
+
+
+def _dotted(keys: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in keys.items():
+        yield f"{prefix}{key}"
+        if isinstance(value, Mapping) and not prefix:
+            yield from _dotted(value, f"{key}.")
