@@ -93,12 +93,15 @@ class RunConfig(SceneConfig, AssetConfig, Versioned, _JobKeys):
         return {name: preset_keys(name) for name in PRESETS}
 
 
-def load_run_config(keys: Mapping[str, Any], usual_version: int = LATEST) -> RunConfig:
+def load_run_config(
+    keys: Mapping[str, Any], usual_version: int = LATEST, model: type[RunConfig] = RunConfig
+) -> RunConfig:
     """The scene, then `config=FILE`, then the keys; with paths made absolute for the workers.
 
     The presets are those of `usual_version`, unless the keys or the file have their own.
+    `model` may add the keys of another command to those of `run`.
     """
-    merged = PluginKeys(RunConfig, with_scene(given_layers(keys), usual_version))
+    merged = PluginKeys(model, with_scene(given_layers(keys), usual_version))
     mount = merged.settings.get(("camera", "mount", "position_m"))
     elevation = merged.settings.get(("camera", "elevation_deg"))
     if mount and mount.value is not None and elevation and elevation.origin == PRESET_ORIGIN:
