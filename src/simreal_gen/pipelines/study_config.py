@@ -80,6 +80,7 @@ class StudyConfig(RunConfig):
             **{f"ray.{key}": value for key, value in ray.items()},
             **{f"render.{key}": value for key, value in render.items()},
             **recipe_keys(self),
+            "defaults_version": self.defaults_version,
             "n": self.n,
             "workers": self.workers,
             **(changes or {}),
