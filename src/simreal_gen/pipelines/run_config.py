@@ -155,11 +155,11 @@ def deciding_keys(config: RunConfig) -> dict[str, Any]:
 
 
 def recipe_keys(config: RunConfig) -> dict[str, Any]:
-    """`deciding_keys`, and the paths of the inputs."""
+    """`deciding_keys`, the version of the presets, and the paths of the inputs."""
     paths = {key: path for key, path in _input_paths(config).items() if key not in _OPERATIONAL}
     plugins = {f"{c.name}.{k}": v for c in config.plugin_choices for k, v in c.values.items()}
-    known_by_content = config.model_dump(mode="json", include={"classes", "fixtures"})
-    return paths | known_by_content | deciding_keys(config) | plugins
+    others = config.model_dump(mode="json", include={VERSION_KEY, "classes", "fixtures"})
+    return paths | others | deciding_keys(config) | plugins
 
 
 def config_yaml(config: RunConfig) -> str:
