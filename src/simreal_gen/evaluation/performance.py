@@ -1,10 +1,12 @@
 """The performance gap: one model and one metric on real and on held-out synthetic images."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.evaluation.ap import bootstrap_ap
 from simreal_gen.evaluation.protocol import Evaluation
 
@@ -44,7 +46,7 @@ def compare_performance(
     draws = {}
     for side, evaluation in (("real", real), ("synthetic", synthetic)):
         if evaluation is not None:
-            draws[side] = _redraw(evaluation, rng)
+            draws[side] = redraw(evaluation, rng)
             result[side] = evaluation.metrics() | _intervals(draws[side])
     if real and synthetic:
         rounds = min(len(draw) for draw in draws.values())
@@ -59,9 +61,14 @@ def compare_performance(
     return result | {"verdict": verdict}
 
 
-def _redraw(evaluation: Evaluation, rng: np.random.Generator) -> Array:
-    images = evaluation.images
-    groups = [i.scene_id for i in images] if images.layout == "shards" else range(len(images))
+def noise_groups(images: ImageSet) -> Sequence[int]:
+    """Views of one generated scene vary together, and each photo by itself."""
+    return [i.scene_id for i in images] if images.layout == "shards" else range(len(images))
+
+
+def redraw(evaluation: Evaluation, rng: np.random.Generator) -> Array:
+    """As `bootstrap_ap`, with no round if the groups are too few."""
+    groups = noise_groups(evaluation.images)
     rounds = ROUNDS if len(set(groups)) >= _MIN_GROUPS else 0
     return bootstrap_ap(evaluation.matches, groups, rounds, rng)
 
