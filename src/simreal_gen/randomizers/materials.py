@@ -46,6 +46,7 @@ class MaterialDrawer:
         self._config = config
         self._looks = looks
         self._by_class = {_class_id(key, classes): value for key, value in config.classes.items()}
+        self._colors = {_class_id(k, classes, "colors"): v for k, v in config.colors.items()}
         self._mean_colors: dict[str, Rgb] = {}
         named = {key: getattr(config, key) for key in ("parts", "bin", "ground", "clutter")}
         named |= {f"classes.{key}": value for key, value in config.classes.items()}
@@ -128,7 +129,16 @@ class MaterialDrawer:
         return draw.note("material", name)
 
     def _painted(self, material: Material, placed: Placed, draw: Draw) -> Material:
-        """In the colour that the objects file states, unless `materials.classes` has a say."""
+        """As `materials.colors` says, or the objects file unless `materials.classes` has a say."""
+        if channels := self._colors.get(placed.obj_id):
+            red, green, blue = (
+                channel.sample(draw.quantile(f"colors/{index}"), draw.strength, 0, 1)
+                for index, channel in enumerate(channels)
+            )
+            mean = draw.note("color", self._jitter((red, green, blue), draw, 0.4))
+            own = self._own_color(placed.mesh, material)
+            red, green, blue = (a / b for a, b in zip(mean, own, strict=True))
+            return replace(material, color=(red, green, blue))
         if not (placed.paint and placed.paint.color) or placed.obj_id in self._by_class:
             return material
         color = draw.note("color", self._jitter(placed.paint.color, draw, 0.4))
@@ -188,18 +198,24 @@ class MaterialDrawer:
             brightness = min(brightness, _MAX_ALBEDO / max(red, green, blue))
         return red * brightness, green * brightness, blue * brightness
 
+    def _own_color(self, mesh: Mesh, material: Material) -> Rgb:
+        """The mean of what the material's colour multiplies."""
+        if not material.mesh_color:
+            return 1.0, 1.0, 1.0
+        if mesh.key not in self._mean_colors:
+            self._mean_colors[mesh.key] = _mean_color(mesh)
+        return self._mean_colors[mesh.key]
+
     def _like_part(self, models: list[tuple[Mesh, Material]], draw: Draw) -> Material:
         """Only shape then tells this clutter from a part."""
         mesh, material = models[draw.note("like_part", int(draw.quantile("like") * len(models)))]
-        if mesh.key not in self._mean_colors:
-            self._mean_colors[mesh.key] = _mean_color(mesh)
-        own = self._mean_colors[mesh.key] if material.mesh_color else (1.0, 1.0, 1.0)
+        own = self._own_color(mesh, material)
         red, green, blue = (a * b for a, b in zip(own, material.color, strict=True))
         color = draw.note("color", self._jitter((red, green, blue), draw))
         return replace(material, color=color, mesh_color=False, uv_offset=_uv_offset(draw))
 
 
-def _class_id(key: str, classes: Mapping[int, str]) -> int:
+def _class_id(key: str, classes: Mapping[int, str], table: str = "classes") -> int:
     ids = {name.casefold(): obj_id for obj_id, name in classes.items()}
     ids = {str(obj_id): obj_id for obj_id in classes} | ids
     ids |= {name: obj_id for obj_id, name in classes.items()}
@@ -207,7 +223,7 @@ def _class_id(key: str, classes: Mapping[int, str]) -> int:
         return found
     nearest = difflib.get_close_matches(key, list(classes.values()), 5, 0)
     raise SimrealError(
-        f"materials.classes: no class has the name or id {key!r}. "
+        f"materials.{table}: no class has the name or id {key!r}. "
         f"The nearest names are: {', '.join(nearest)}."
     )
 

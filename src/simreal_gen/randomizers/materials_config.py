@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Normal, Uniform
 from simreal_gen.core.section import Bounds, Factor, ranged
+from simreal_gen.core.text import parse_yaml
 from simreal_gen.randomizers.finishes import (
     FINISHES,
     PART_COLOR,
@@ -27,6 +28,11 @@ class Materials(Factor):
     classes: dict[str, Distribution] = Field(
         default_factory=dict,
         description="Materials by class name or id, as in {bolt: zinc}. They win over `parts`.",
+    )
+    colors: dict[str, tuple[Distribution, ...]] = Field(
+        default_factory=dict,
+        description="The mean colour by class name or id, as linear red, green and blue from 0 to "
+        "1, each a number or a range: {bolt: [0.6, 0.1, 0.1]}. A mesh keeps its pattern.",
     )
     bin: Distribution | None = ranged(
         None, "The bin's material. Unset: plastics, cardboard and metal.", options=_NAMES
@@ -81,4 +87,24 @@ class Materials(Factor):
     def _known(cls, value: dict[str, Distribution]) -> dict[str, Distribution]:
         for material in value.values():
             Bounds(options=_NAMES).check(material)
+        return value
+
+    @field_validator("colors", mode="before")
+    @classmethod
+    def _lists_by_text(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
+        return {
+            str(key): parse_yaml(rgb, "materials.colors") if isinstance(rgb, str) else rgb
+            for key, rgb in value.items()
+        }
+
+    @field_validator("colors")
+    @classmethod
+    def _three_shares(cls, value: dict[str, tuple[Distribution, ...]]) -> Any:
+        for key, channels in value.items():
+            if len(channels) != 3:
+                raise ValueError(f"{key} needs red, green and blue, as in [0.6, 0.1, 0.1]")
+            for channel in channels:
+                Bounds(0, 1).check(channel)
         return value
