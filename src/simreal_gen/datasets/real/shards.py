@@ -39,7 +39,7 @@ def read_shards(
         samples = read_shard(path / entry.name, entry.count)
         samples = [s for s in samples if keep_scene is None or keep_scene(s.scene_id)]
         room = None if limit is None else limit - len(items)
-        items += (_item(sample, labels) for sample in samples[:room])
+        items += (sample_item(sample, labels) for sample in samples[:room])
         if len(items) == limit:
             break
     notes = [] if manifest.complete else [f"The set has {manifest.count} of {manifest.n} images."]
@@ -47,7 +47,7 @@ def read_shards(
     return ImageSet(path, "shards", items, manifest.class_names, models, notes)
 
 
-def _item(sample: Sample, labelled: bool) -> ImageItem:
+def sample_item(sample: Sample, labelled: bool) -> ImageItem:
     labels = load_masks = None
     with reading(f"{sample.shard}, sample {sample.key}", _EXPECTED):
         camera = sample.json("camera")
