@@ -56,3 +56,9 @@ def image_uri(rgb: Array, quality: int = 85) -> str:
         pixels = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
     data = cv2.imencode(f".{kind}", pixels, options)[1].tobytes()
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def small_image_uri(rgb: Array, side: int) -> str:
+    """As `image_uri`, shrunk to at most `side` pixels."""
+    scale = min(side / max(rgb.shape), 1.0)
+    return image_uri(cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
