@@ -40,6 +40,7 @@ COMMANDS = {
     "eval": Command("Score a model or detections on labelled photos.", "model=out/model real=DIR"),
     "gap": Command("Report the gap to real photos, with advice.", "data=out/bin_pick real=DIR"),
     "calibrate": Command("Fit camera, sensor and scene ranges to real frames.", "real=DIR"),
+    "ablate": Command("Measure what each factor or strength is worth.", "scene=bin_pick real=DIR"),
 }
 
 

@@ -44,7 +44,7 @@ from simreal_gen.pipelines.study_photos import Photos, read_photos
 from simreal_gen.pipelines.study_realities import Reality, hidden_reality
 from simreal_gen.pipelines.train import train
 from simreal_gen.randomizers.compose import SceneDrawer
-from simreal_gen.training.settings import Training
+from simreal_gen.training.settings import Training, recipe_for
 
 REAL, SYNTHETIC = "real", "synthetic"
 RUN_CONFIG_NAME, FRAMES_NAME = "config.yaml", "config.frames.yaml"
@@ -92,9 +92,11 @@ class Study:
         command: str,
         folder: StudyFolder,
         photos: Sequence[Photos | None],
+        classes: dict[int, str],
     ) -> None:
         self.config, self.command, self.folder = config, command, folder
         self.real, self.real_train = photos
+        self.classes = classes  # of the generated sets
         self.path, self.say = folder.path, folder.say
 
     @property
@@ -126,12 +128,26 @@ class Study:
         scored_seed = read_manifest(scored.path).config.get("seed") if scored else None
         for arm in arms:
             seed = load_run_config(self.config.run_keys(arm.run)).seed
-            load_config(Training, self.config.train_keys(arm.train))
             if seed == scored_seed:
                 raise SimrealError(
                     f"real={self.config.real} was generated with seed={seed}, as an arm would be, "
                     "so it would share scenes with that training. Choose a seed= far from it."
                 )
+        left = [arm.train for arm in arms if not self.is_trained(arm.name)]
+        for changes in {repr({**one, "seed": 0}): one for one in left}.values():
+            self._check_training(load_config(Training, self.config.train_keys(changes)))
+
+    def _check_training(self, settings: Training) -> None:
+        from simreal_gen.training.backbone import backbone_name, load_backbone
+        from simreal_gen.training.plan import resolve
+        from simreal_gen.training.real_examples import RealPhotos
+
+        settings = resolve(settings)
+        if settings.real_train:
+            RealPhotos(settings, self.classes)
+        if settings.backbone and not settings.init:
+            usual = recipe_for(settings.arch).backbone
+            load_backbone(settings.backbone, backbone_name(settings.backbone, usual))
 
     def generate(self, name: str, changes: Mapping[str, Any] | None = None) -> Path:
         """The set `sets/NAME`, made with the study's keys and these dotted ones."""
@@ -279,4 +295,4 @@ def open_study(config: StudyConfig, command: str, free: Collection[str] = ()) ->
     ignored = {*_MACHINE_KEYS, *free, "real_images", "realities", "outputs"}
     keys = {k: v for k, v in ({"n": config.n} | recipe | own).items() if k not in ignored}
     with open_study_folder(path, command, keys) as folder:
-        yield Study(config, command, folder, photos)
+        yield Study(config, command, folder, photos, assets.classes)

@@ -73,14 +73,19 @@ class StudyFolder:
 def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iterator[StudyFolder]:
     """Lock a new or empty folder, or one that holds the study of this command with these keys.
 
-    A study that has not begun a step holds nothing, and gives way to one with other keys.
+    A study that holds nothing yet gives way to one with other keys. Until it holds a model or a
+    checkpoint, the keys of `train` may change.
     """
     wanted = _Record(command=command, keys=stamped({"keys": dict(keys)})["keys"])
     earlier_study(path, command)
     with claim(path) as claimed:
         earlier = earlier_study(path, command)
         if earlier and any(path.glob("*/*")):
-            require_same_keys(path, earlier.keys, wanted.keys)
+            is_trained = any(path.rglob("*.safetensors"))
+            new = {
+                k: v for k, v in wanted.keys.items() if k.startswith("train.") and not is_trained
+            }
+            require_same_keys(path, earlier.keys | new, wanted.keys)
             wanted.seconds = earlier.seconds
         progress = Progress()
         progress.log_to(claimed.log)
