@@ -196,7 +196,7 @@ class Failures:
                 name: ((low <= visible) & (visible < high), none)
                 for name, (low, high) in _OCCLUSION.items()
             }
-        covered = np.concatenate([_covered_share(truth.boxes) for truth in self.labels])
+        covered = np.concatenate([covered_share(truth.boxes) for truth in self.labels])
         return {
             "box overlapped by over 30 %": (covered > 0.3, none),
             "box mostly free": (covered <= 0.3, none),
@@ -234,7 +234,7 @@ class Failures:
         )
 
 
-def _covered_share(boxes: Array) -> Array:
+def covered_share(boxes: Array) -> Array:
     shares = box_ious(boxes, boxes, np.ones(len(boxes), bool))
     np.fill_diagonal(shares, 0)
     return shares.max(axis=1, initial=0)

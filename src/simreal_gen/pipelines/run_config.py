@@ -136,6 +136,15 @@ def _at(config: RunConfig, key: str) -> Any:
     return reduce(getattr, key.split("."), config)
 
 
+def changed(section: Any, changes: Mapping[str, Any]) -> Any:
+    """A copy with other values under dotted keys. They must have the keys' types already."""
+    for key, value in changes.items():
+        name, _, rest = key.partition(".")
+        inner = changed(getattr(section, name), {rest: value}) if rest else value
+        section = section.model_copy(update={name: inner})
+    return section
+
+
 def deciding_keys(config: RunConfig) -> dict[str, Any]:
     """The dotted keys that must stay the same for a set to be continued."""
     tree = config.model_dump(mode="json")

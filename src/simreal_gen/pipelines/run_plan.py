@@ -1,8 +1,8 @@
 """Which images go into which shard, and the jobs that make them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from simreal_gen.datasets.manifest import Manifest
 
@@ -17,6 +17,7 @@ class Job(NamedTuple):
     first: int  # the index of its first sample
     scene: int
     views: range
+    changes: Mapping[str, Any] | None = None  # for this job alone, as `SampleMaker.vary` takes them
 
 
 @dataclass(frozen=True)

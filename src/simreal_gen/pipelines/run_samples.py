@@ -1,8 +1,9 @@
 """From a scene's index to its samples: every stage in one process, without Ray."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.augment.backdrop import Backdrop, Photo, draw_tint
@@ -18,7 +19,7 @@ from simreal_gen.datasets.writer import pack_sample
 from simreal_gen.generators.frames import FrameMaker
 from simreal_gen.generators.plugin import chosen_backend
 from simreal_gen.pipelines.run_backgrounds import load_background
-from simreal_gen.pipelines.run_config import RunConfig
+from simreal_gen.pipelines.run_config import RunConfig, changed
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.frame import Frame
 from simreal_gen.scene.scene import Scene
@@ -46,10 +47,18 @@ class SampleMaker:
         self.stopwatch = Stopwatch()
         self._config, self._backgrounds = config, assets.backgrounds
         assert assets.backgrounds or not config.backgrounds, "use prepare_run_assets"
-        self._drawer = SceneDrawer(config, AssetLibrary(assets))
+        self._usual, self._changes = config, dict[str, Any]()
+        self._library = AssetLibrary(assets)
+        self._drawer = SceneDrawer(config, self._library)
         self._effects = config.load_plugins(Effect)
         backend = chosen_backend(config, config.backend)
         self._frames = FrameMaker(backend, config.render, self.stopwatch)
+
+    def vary(self, changes: Mapping[str, Any]) -> None:
+        """Draw from other ranges from now on: dotted keys over the first config's, unchecked."""
+        if changes != self._changes:
+            self._config, self._changes = changed(self._usual, changes), dict(changes)
+            self._drawer = SceneDrawer(self._config, self._library)
 
     def make(self, scene_index: int, views: Sequence[int]) -> tuple[JobReport, bytes]:
         """Some views of a scene, as tar records."""

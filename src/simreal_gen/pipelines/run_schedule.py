@@ -110,7 +110,8 @@ class JobCalls:
         if self._timed_jobs >= JOBS_TO_LEARN_FROM:
             learnt_s = max(SHORTEST_LEARNT_DEADLINE_S, HUNG_FACTOR * self._slowest_s)
             deadline_s = min(deadline_s, learnt_s)
-        return Call("make", (job.scene, job.views), deadline_s, has_payload=True, jobs=(job,))
+        arguments = (job.scene, job.views, *([job.changes] if job.changes else ()))
+        return Call("make", arguments, deadline_s, has_payload=True, jobs=(job,))
 
     def learn(self, wall_s: float) -> None:
         self._timed_jobs += 1

@@ -1,9 +1,10 @@
 """What a worker process does: make samples, and write them into shards."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import cv2
 
@@ -42,7 +43,10 @@ class Worker:
         self.maker = SampleMaker(config, assets)
         warm_up()
 
-    def make(self, scene: int, views: Sequence[int]) -> tuple[JobReport, bytes]:
+    def make(
+        self, scene: int, views: Sequence[int], changes: Mapping[str, Any] | None = None
+    ) -> tuple[JobReport, bytes]:
+        self.maker.vary(changes or {})
         return self.maker.make(scene, views)
 
     def write(

@@ -21,7 +21,7 @@ from simreal_gen.scene.camera import Camera, Intrinsics, look_at
 CLEARANCE = 0.2
 # A close-up stops where a part would be wider than this share of the image.
 _CLOSEST_SPAN = 0.7
-_ELEVATION_DEG = {"bin": Uniform(62, 90), "table": Uniform(18, 88)}
+USUAL_ELEVATION_DEG = {"bin": Uniform(62, 90), "table": Uniform(18, 88)}
 
 
 class CameraDrawer:
@@ -31,7 +31,7 @@ class CameraDrawer:
         self._intrinsics = IntrinsicsDrawer(config)
         self._configs = {
             kind: config.model_copy(update={"elevation_deg": config.elevation_deg or usual})
-            for kind, usual in _ELEVATION_DEG.items()
+            for kind, usual in USUAL_ELEVATION_DEG.items()
         }
 
     def draw(self, arrangement: Arrangement, draws: list[Draw]) -> tuple[Camera, ...]:

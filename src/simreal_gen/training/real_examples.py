@@ -12,7 +12,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.lru import ByteLru
 from simreal_gen.core.picks import nested_spread
 from simreal_gen.datasets.fingerprints import fingerprint
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.datasets.real.masks import to_pixels
 from simreal_gen.evaluation.classes import listing, match_classes
@@ -25,19 +25,27 @@ _HELD_BYTES = 256 * 2**20
 _CORE = 0.5
 
 
+def chosen_photos(settings: Training) -> ImageSet:
+    """The set in `real_train`, or `real_count` of its photos."""
+    assert settings.real_train
+    images, count = open_image_set(settings.real_train, labels=True), settings.real_count
+    if not count:
+        return images
+    if count > len(images):
+        raise SimrealError(
+            f"real_count={count}, but real_train={images.path} has {len(images)} photo(s)."
+        )
+    return replace(images, items=[images[i] for i in nested_spread(len(images), count)])
+
+
 class RealPhotos:
     """The set in `real_train`, in the model's classes. Opening it reads and checks every photo."""
 
-    def __init__(self, settings: Training, classes: dict[int, str]) -> None:
-        assert settings.real_train
-        images = open_image_set(settings.real_train, labels=True)
-        if count := settings.real_count:
-            if count > len(images):
-                raise SimrealError(
-                    f"real_count={count}, but real_train={images.path} has {len(images)} photo(s)."
-                )
-            images = replace(images, items=[images[i] for i in nested_spread(len(images), count)])
-        self._images = images
+    def __init__(
+        self, settings: Training, classes: dict[int, str], images: ImageSet | None = None
+    ) -> None:
+        """`images` stands in for what `chosen_photos` gives."""
+        self._images = images = images or chosen_photos(settings)
         if len(images) > MAX_PHOTOS:
             raise SimrealError(
                 f"real_train={images.path} has {len(images):,} photos, and the most is "
