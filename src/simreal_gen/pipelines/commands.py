@@ -41,6 +41,7 @@ COMMANDS = {
     "gap": Command("Report the gap to real photos, with advice.", "data=out/bin_pick real=DIR"),
     "calibrate": Command("Fit camera, sensor and scene ranges to real frames.", "real=DIR"),
     "ablate": Command("Measure what each factor or strength is worth.", "scene=bin_pick real=DIR"),
+    "adapt": Command("Train while the ranges adapt to the model.", "method=adr scene=bin_pick"),
 }
 
 

@@ -1,0 +1,150 @@
+"""Where a model's errors on photos lie, against what is generated, and which keys close that gap.
+
+Each trait is measured alike on both. Photos and parts count by how badly the model does on them, so
+the generated images move towards the failures, and not merely towards the photos.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simreal_gen.calibration.scene import _view as view_of
+from simreal_gen.core.arrays import Array
+from simreal_gen.datasets.real.items import Labels
+from simreal_gen.evaluation.failures import covered_share
+from simreal_gen.evaluation.statistics import measure_image
+from simreal_gen.pipelines.adapt_ranges import BY_FACTORS, HIGH, LOW, Ends, Range
+
+_GAMMA = 2.2
+_LEAST_IMAGES = 2
+_STEEPEST_FOR_ROLL_DEG = 75
+_LONGEST_MOVE, _WIDEST = 1.5, 4.0  # in half the usual width: in one round, and in all
+_LEADING, _TRAILING = 1.3, 0.7  # so a range widens as it moves
+_PRIOR_PARTS = 5  # with the mean error, which each class starts from
+_CLASS_WEIGHTS = 0.5, 3.0
+_CLASSES_DIFFER = 1.25
+
+
+class Trait(NamedTuple):
+    topic: str
+    words: tuple[str, str]  # for less of it, and for more
+    unit: str
+    # How far it moves with each key, or with the key's logarithm if that is in `BY_FACTORS`.
+    slopes: Mapping[str, float]
+    # In the generated images' standard deviations: a smaller gap is left alone. What an image
+    # shows changes its colours and sharpness too, so these need a larger one.
+    slack: float = 0.5
+
+
+_CROWDING = {"layout.coverage": 0.15, "clutter.covers": 0.03}
+_NEARNESS = {"camera.part_span": 1, "camera.bin_span": 1, "camera.distance_m": -1}
+TRAITS = {
+    "size": Trait("size", ("smaller parts", "larger parts"), "ln px", _NEARNESS, 0.1),
+    "hidden": Trait("occlusion", ("less hidden", "more hidden"), "share", _CROWDING, 0.1),
+    "overlap": Trait("occlusion", ("less overlap", "more overlap"), "share", _CROWDING, 0.1),
+    "elevation": Trait(
+        "view", ("lower views", "higher views"), "degrees", {"camera.elevation_deg": 1}, 0.1
+    ),
+    "roll": Trait("view", ("rolled left", "rolled right"), "degrees", {"camera.roll_deg": 1}),
+    "brightness": Trait("light", ("darker", "brighter"), "stops", {"sensor.exposure_error_ev": 1}),
+    "warmth": Trait("light", ("bluer", "redder"), "stops", {"sensor.warmth_error_ev": 1}),
+    "saturation": Trait("light", ("paler", "more colourful"), "ln", {"sensor.saturation": 1.5}, 1),
+    "noise": Trait("sensor", ("cleaner", "noisier"), "ln levels", {"sensor.shot_noise": 0.35}),
+    "blur": Trait("sensor", ("sharper", "more blurred"), "ln px", {"sensor.blur_px": 0.45}),
+}
+
+
+class Summary(NamedTuple):
+    mean: float
+    spread: float
+    error: float  # of the mean
+
+
+def measure_traits(rgb: Array, labels: Labels) -> dict[str, Array]:
+    """float64 (parts,) for each trait that this image tells. `labels` has the parts that count."""
+    seen = measure_image(rgb)
+    traits = {
+        "size": np.log(labels.boxes[:, 2:].prod(axis=1).clip(1)) / 2,
+        "overlap": covered_share(labels.boxes),
+        "brightness": _GAMMA * math.log2(max(seen["brightness"], 1) / 255),
+        "warmth": _GAMMA * seen["warmth"],
+        "saturation": math.log(seen["saturation"] + 0.05),
+        "noise": math.log(seen["noise"] + 0.2),
+        "blur": math.log(seen["blur"]),
+    }
+    if labels.visib_fract is not None:
+        traits["hidden"] = 1 - labels.visib_fract
+    poses = labels.camera_from_model
+    if poses is not None and (poses[:, 2, 3] > 0).all() and (view := view_of(poses)):
+        traits["elevation"] = view.elevation_deg
+        if view.elevation_deg < _STEEPEST_FOR_ROLL_DEG:
+            traits["roll"] = view.roll_deg
+    known = {name: value for name, value in traits.items() if np.isfinite(value).all()}
+    return {name: np.broadcast_to(value, len(labels)) for name, value in known.items()}
+
+
+def summarize(
+    images: Sequence[Mapping[str, Array]], errors: Sequence[Array] | None = None
+) -> dict[str, Summary]:
+    """Each trait over all parts, weighted by their `errors`. An image is one observation."""
+    summaries = {}
+    for name in TRAITS:
+        places = [place for place, traits in enumerate(images) if name in traits]
+        values = [images[place][name] for place in places]
+        weights = [errors[p] if errors else np.ones(len(images[p][name])) for p in places]
+        totals = np.array([weight.sum() for weight in weights])
+        if np.count_nonzero(totals) < max(_LEAST_IMAGES, len(images) / 3):
+            continue
+        mean = np.average(np.hstack(values), weights=np.hstack(weights))
+        spread = np.average((np.hstack(values) - mean) ** 2, weights=np.hstack(weights)) ** 0.5
+        pulls = np.array([w @ (v - mean) for v, w in zip(values, weights, strict=True)])
+        error = math.sqrt(pulls @ pulls * len(pulls) / (len(pulls) - 1)) / totals.sum()
+        summaries[name] = Summary(float(mean), float(spread), float(error))
+    if "hidden" in summaries and errors:  # Overlap only stands in for it.
+        summaries.pop("overlap", None)
+    return summaries
+
+
+def gap(trait: Trait, failing: Summary, generated: Summary) -> float:
+    """From the generated images to the failures, less what is noise or slack."""
+    difference = failing.mean - generated.mean
+    doubt = math.hypot(failing.error, generated.error, trait.slack * generated.spread)
+    return math.copysign(max(abs(difference) - doubt, 0), difference)
+
+
+def shifted(one: Range, ends: Ends, change: float) -> Ends:
+    """Moved by about `change`, as `Trait.slopes` counts it. It keeps the nominal value inside."""
+    if one.key in BY_FACTORS and not one.by_factors:
+        change = math.expm1(min(change, 3)) * sum(ends) / 2
+    elif one.by_factors and one.key not in BY_FACTORS:
+        change /= one.centre
+    places = min(max(change / one.unit, -_LONGEST_MOVE), _LONGEST_MOVE)
+    moved = list(ends)
+    for side in one.sides if places else ():
+        sign = 1 if side == HIGH else -1
+        pace = _LEADING if sign * places > 0 else _TRAILING
+        widest = max(_WIDEST, abs(one.place(one.start[side])))
+        reach = sign * (one.place(ends[side]) + pace * places)
+        moved[side] = one.value(sign * min(max(reach, 0), widest))
+    return moved[LOW], moved[HIGH]
+
+
+def class_errors(obj_ids: Array, errors: Array) -> dict[int, float]:
+    """Each class's mean error over that of all. One with few parts stays near 1."""
+    mean = max(float(errors.mean()), 1e-6)
+    own = {obj_id: errors[obj_ids == obj_id] for obj_id in np.unique(obj_ids).tolist()}
+    return {
+        obj_id: float(some.sum() / mean + _PRIOR_PARTS) / (len(some) + _PRIOR_PARTS)
+        for obj_id, some in own.items()
+    }
+
+
+def class_weights(errors: Mapping[str, float], trust: float) -> dict[str, float]:
+    """How much more often each class should appear: empty if they fare about alike."""
+    low, high = _CLASS_WEIGHTS
+    weights = {name: min(max(error ** (2 * trust), low), high) for name, error in errors.items()}
+    if max(weights.values(), default=1) < _CLASSES_DIFFER * min(weights.values(), default=1):
+        return {}
+    return {name: round(weight, 2) for name, weight in weights.items()}
