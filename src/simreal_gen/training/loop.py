@@ -42,8 +42,8 @@ class Trainer:
         if muon:
             detector.backbone.keep_statistics()
         self.average = copy.deepcopy(detector).eval()
-        if runtime.device.type == "cpu" and runtime.dtype == torch.float32:
-            use_winograd(detector)
+        if runtime.device.type == "cpu":
+            use_winograd(detector, runtime.dtype)
         self.step = 0
         self._runtime, self._steps, self._seed = runtime, steps, seed
         self._trained = {n: p for n, p in detector.named_parameters() if p.requires_grad}

@@ -1,13 +1,10 @@
-"""3 x 3 convolutions with a quarter of the multiplications, for training in float32 on a CPU.
+"""3 x 3 convolutions with a quarter of the multiplications, for training on a CPU.
 
 This is F(4 x 4, 3 x 3) of Lavin and Gray (CVPR 2016), which torch has on GPUs only. A tile's
 output is A' [(G w G') * (B' x B)] A, and the sum over channels is 36 matrix products.
+This file has it in float32, and chooses the layers.
 """
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +13,9 @@ from torch import Tensor, nn
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.simd.types import LANES
+from simreal_gen.training import winograd_bfloat16
+from simreal_gen.training.threads import in_shares
+from simreal_gen.training.winograd_blocks import PANEL
 from simreal_gen.training.winograd_tiles import POINTS, STEP, collect, spread
 
 _MIN_CHANNELS = 96  # with fewer, moving the tiles costs more than it saves
@@ -51,24 +51,13 @@ class _Transform(NamedTuple):
             own = images[start:stop].numpy().ravel()
             kernel(own, flat[start * per_image :], sizes, square, work)
 
-        threads = min(torch.get_num_threads(), len(images))
-        first, *others = pairwise(len(images) * i // threads for i in range(threads + 1))
-        pending = [_threads(os.getpid()).submit(share, *other) for other in others]
-        share(*first)
-        for future in pending:
-            future.result()
+        in_shares(share, len(images))
 
 
 def _new_domain(rows: int, columns: int) -> Tensor:
     """The gap after each plane keeps the planes from falling on the same cache sets."""
     planes = torch.empty(POINTS**2, rows * columns + 5 * LANES, dtype=torch.float32)
     return planes[:, : rows * columns].unflatten(1, (rows, columns))
-
-
-@cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(thread_name_prefix="winograd")
 
 
 def _transforms() -> tuple[_Transform, _Transform, _Transform]:
@@ -115,25 +104,27 @@ class _Convolution(torch.autograd.Function):
 
 
 class _WinogradConv2d(nn.Conv2d):
-    def forward(self, input: Tensor) -> Tensor:
-        pair = (each.permute(0, 2, 3, 1) for each in (input, self.weight))
-        return _Convolution.apply(*pair).permute(0, 3, 1, 2)
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        pair = (each.permute(0, 2, 3, 1) for each in (input, weight))
+        output = _Convolution.apply(*pair)
+        return (output if bias is None else output + bias).permute(0, 3, 1, 2)
 
 
-def use_winograd(network: nn.Module) -> None:
-    """Switch the layers that gain from it. Their parameters stay as they are."""
+def use_winograd(network: nn.Module, dtype: torch.dtype = torch.float32) -> None:
+    """Switch the layers that gain from it when run in `dtype`. Their parameters stay the same."""
     if torch.get_num_threads() > _MAX_THREADS:
         return
     for layer in network.modules():
-        if type(layer) is nn.Conv2d and _suits(layer):
-            layer.__class__ = _WinogradConv2d
+        if type(layer) is not nn.Conv2d or not _is_plain_3x3(layer):
+            continue
+        channels = layer.in_channels, layer.out_channels
+        if dtype == torch.float32:
+            if layer.bias is None and all(n >= _MIN_CHANNELS and n % LANES == 0 for n in channels):
+                layer.__class__ = _WinogradConv2d
+        elif winograd_bfloat16.is_fast() and all(n % PANEL == 0 for n in channels):
+            layer.__class__ = winograd_bfloat16.Bfloat16Conv2d
 
 
-def _suits(layer: nn.Conv2d) -> bool:
+def _is_plain_3x3(layer: nn.Conv2d) -> bool:
     geometry = layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups
-    return (
-        geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
-        and layer.bias is None
-        and layer.padding_mode == "zeros"
-        and all(n >= _MIN_CHANNELS and n % LANES == 0 for n in layer.weight.shape[:2])
-    )
+    return geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and layer.padding_mode == "zeros"

@@ -1,0 +1,241 @@
+"""Kernels of Winograd's convolution in bfloat16, which work on blocks of tiles that fit the cache.
+
+All arrays are flat. Images are int16 (count, height, width, channels), and weights
+(outputs, 3, 3, inputs). Channels come in multiples of `PANEL`. Sums are float32.
+
+A factor of the 36 matrix products is int32: two bfloat16 that are neighbours along the axis that is
+summed over. As panels it is (columns / PANEL, 36, pairs, PANEL), with a gap after each plane.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.jit import inline, lane_kernel
+from simreal_gen.core.simd.memory import gather, load, store
+from simreal_gen.core.simd.types import LANES, floats, ints, lane_index
+from simreal_gen.training.bfloat16_lanes import (
+    add_products,
+    load_halves,
+    paired,
+    store_halves,
+    unpaired,
+)
+from simreal_gen.training.winograd_points import (
+    POINTS,
+    ROW,
+    STEP,
+    TILE,
+    from_filter,
+    from_input,
+    from_output,
+    to_filter,
+    to_output,
+)
+
+PANEL = 2 * LANES
+PLANES = POINTS * POINTS
+GAP = LANES  # keeps the planes from falling on the same cache sets
+Sizes = tuple[int, int, int, int]  # height, width, inputs, outputs
+
+
+@inline
+def _add_row(sums: Any, left: Array, at: int, right: Any) -> Any:
+    pair = ints(left[np.uint64(at)])
+    return add_products(sums[0], pair, right[0]), add_products(sums[1], pair, right[1])
+
+
+@inline
+def _put_row(sums: Array, at: int, row: Any) -> None:
+    store(sums, at, row[0])
+    store(sums, at + TILE, row[1])
+
+
+@inline
+def _multiply(sums: Array, left: Array, strides: Any, right: Array, rows: int, pairs: int) -> None:
+    """Fill the tiles (rows, 2) of `sums`, eight rows at a time, from `left` and one panel.
+
+    `strides` are those of `left`: from plane to plane, row to row and pair to pair.
+    """
+    plane_stride, down, along = strides
+    for plane in range(PLANES):
+        panel = plane * (pairs * PANEL + GAP)
+        for row in range(0, rows, 8):
+            a = b = c = d = e = f = g = h = floats(0), floats(0)
+            at = plane * plane_stride + row * down
+            for source in range(panel, panel + pairs * PANEL, PANEL):
+                x = load(right, source), load(right, source + LANES)
+                a, b = _add_row(a, left, at, x), _add_row(b, left, at + down, x)
+                c, d = _add_row(c, left, at + 2 * down, x), _add_row(d, left, at + 3 * down, x)
+                e, f = _add_row(e, left, at + 4 * down, x), _add_row(f, left, at + 5 * down, x)
+                g, h = _add_row(g, left, at + 6 * down, x), _add_row(h, left, at + 7 * down, x)
+                at += along
+            at = 2 * row * TILE + plane * LANES
+            _put_row(sums, at, a)
+            _put_row(sums, at + 2 * TILE, b)
+            _put_row(sums, at + 4 * TILE, c)
+            _put_row(sums, at + 6 * TILE, d)
+            _put_row(sums, at + 8 * TILE, e)
+            _put_row(sums, at + 10 * TILE, f)
+            _put_row(sums, at + 12 * TILE, g)
+            _put_row(sums, at + 14 * TILE, h)
+
+
+@inline
+def _place(tile: int, height: int, width: int) -> Any:
+    """The number of a tile's first output pixel, and that pixel's row and column."""
+    across, down = -(-width // STEP), -(-height // STEP)
+    y, x = tile // across % down * STEP, tile % across * STEP
+    return (tile // (across * down) * height + y) * width + x, y, x
+
+
+@inline
+def _read(tile: Array, at: int, images: Array, shape: Any, place: Any, c: int, margin: int) -> None:
+    """Copy a tile's 4 x 4 pixels and a margin, with zeros for what lies outside the image."""
+    (height, width, channels), (pixel, y, x) = shape, place
+    for row in range(-margin, STEP + margin):
+        for column in range(-margin, STEP + margin):
+            value = floats(0)
+            if 0 <= y + row < height and 0 <= x + column < width:
+                value = load_halves(images, (pixel + row * width + column) * channels + c)
+            store(tile, at + (row + margin) * ROW + (column + margin) * LANES, value)
+
+
+@inline
+def _put_pairs(panels: Array, pairs: int, pair: int, column: int, tiles: Array) -> None:
+    """Write the first two of `tiles` as one pair."""
+    stride = pairs * PANEL + GAP
+    at = column // PANEL * PLANES * stride + pair * PANEL + column % PANEL
+    for plane in range(PLANES):
+        both = paired(load(tiles, plane * LANES), load(tiles, TILE + plane * LANES))
+        store(panels, at + plane * stride, both)
+
+
+@lane_kernel
+def pack_filters(panels: Array, weights: Array, inputs: int, outputs: int, work: Array) -> None:
+    """The panels with which `convolve` gives the output. `weights` are seen as int32."""
+    pairs = inputs // 2
+    for c in range(0, outputs, LANES):
+        starts = (lane_index() + c) * (9 * pairs)
+        for pair in range(pairs):
+            for tap in range(9):
+                first, second = unpaired(gather(weights, starts + tap * pairs + pair, starts >= 0))
+                store(work, tap // 3 * ROW + tap % 3 * LANES, first)
+                store(work, tap // 3 * ROW + tap % 3 * LANES + TILE, second)
+            for half in range(2):
+                from_filter(work, half * TILE)
+            _put_pairs(panels, pairs, pair, c, work)
+
+
+@lane_kernel
+def pack_adjoint(panels: Array, weights: Array, inputs: int, outputs: int, work: Array) -> None:
+    """The panels with which `convolve` turns the output's gradient into the input's."""
+    for c in range(0, inputs, LANES):
+        for pair in range(outputs // 2):
+            for half in range(2):
+                for tap in range(9):
+                    value = load_halves(weights, ((2 * pair + half) * 9 + 8 - tap) * inputs + c)
+                    store(work, half * TILE + tap // 3 * ROW + tap % 3 * LANES, value)
+                from_filter(work, half * TILE)
+            _put_pairs(panels, outputs // 2, pair, c, work)
+
+
+@lane_kernel
+def convolve(
+    result: Array,
+    images: Array,
+    filters: Array,
+    bias: Array,
+    sizes: Sizes,
+    tiles: tuple[int, int, int],
+    spread: Array,
+    work: Array,
+) -> None:
+    """Write the result's tiles in `range(*tiles)`, whose step, a multiple of 8, is a block.
+
+    `spread` is (36, block, inputs / 2) with gaps, and `work` holds two tiles for each of a block.
+    """
+    (height, width, inputs, outputs), (start, stop, block) = sizes, tiles
+    pairs = inputs // 2
+    stride, panel = block * pairs + GAP, PLANES * (pairs * PANEL + GAP)
+    for first in range(start, stop, block):
+        rows = min(block, stop - first)
+        for row in range(rows):
+            place = _place(first + row, height, width)
+            for c in range(0, inputs, LANES):
+                _read(work, 0, images, (height, width, inputs), place, c, 1)
+                from_input(work, 0)
+                for plane in range(PLANES):
+                    at = plane * stride + row * pairs + c // 2
+                    store_halves(spread, at, load(work, plane * LANES))
+        for c in range(0, outputs, PANEL):
+            _multiply(work, spread, (stride, pairs, 1), filters[c // PANEL * panel :], rows, pairs)
+            for row in range(rows):
+                pixel, y, x = _place(first + row, height, width)
+                for half in range(2):
+                    at, channel = (2 * row + half) * TILE, c + half * LANES
+                    to_output(work, at)
+                    for i in range(min(STEP, height - y)):
+                        for j in range(min(STEP, width - x)):
+                            value = load(work, at + i * ROW + j * LANES) + load(bias, channel)
+                            store_halves(result, (pixel + i * width + j) * outputs + channel, value)
+
+
+def _tile_packer(transform: Any, margin: int) -> Any:
+    @inline
+    def pack(panels: Array, images: Array, shape: Any, first: int, count: int, work: Array) -> None:
+        height, width, channels = shape
+        pairs = (count + 1) // 2
+        for pair in range(pairs):
+            tile = first + 2 * pair
+            # An odd tile's partner lies wholly outside the image.
+            other = _place(tile + 1, height, width) if 2 * pair + 1 < count else (0, -POINTS, 0)
+            places = _place(tile, height, width), other
+            for c in range(0, channels, LANES):
+                for half in range(2):
+                    _read(work, half * TILE, images, shape, places[half], c, margin)
+                    transform(work, half * TILE)
+                _put_pairs(panels, pairs, pair, c, work)
+
+    return pack
+
+
+_pack_inputs, _pack_outputs = _tile_packer(from_input, 1), _tile_packer(from_output, 0)
+
+
+@lane_kernel
+def correlate(
+    result: Array,
+    images: Array,
+    slopes: Array,
+    sizes: Sizes,
+    tiles: tuple[int, int, int],
+    panels: tuple[Array, Array],
+    work: Array,
+) -> None:
+    """Write the weights' float32 gradient over the tiles in `range(*tiles)`, whose step is a block.
+
+    `panels` take a block of `images` and of `slopes`, and `work` holds 2 x `PANEL` tiles.
+    """
+    (height, width, inputs, outputs), (start, stop, block) = sizes, tiles
+    right, left = panels
+    for first in range(start, stop, block):
+        count = min(block, stop - first)
+        _pack_inputs(right, images, (height, width, inputs), first, count, work)
+        _pack_outputs(left, slopes, (height, width, outputs), first, count, work)
+        pairs = (count + 1) // 2
+        stride = pairs * PANEL + GAP
+        for output in range(0, outputs, PANEL):
+            rows = left[output // PANEL * PLANES * stride :]
+            for c in range(0, inputs, PANEL):
+                columns = right[c // PANEL * PLANES * stride :]
+                _multiply(work, rows, (stride, 1, PANEL), columns, PANEL, pairs)
+                for tile in range(2 * PANEL):
+                    to_filter(work, tile * TILE)
+                    at = (output + tile // 2) * 9 * inputs + c + tile % 2 * LANES
+                    for tap in range(9):
+                        value = load(work, tile * TILE + tap // 3 * ROW + tap % 3 * LANES)
+                        if first > start:
+                            value += load(result, at + tap * inputs)
+                        store(result, at + tap * inputs, value)
