@@ -164,7 +164,7 @@ def test_real_counts_fine_tune_one_model_for_equal_steps(with_photos, rendered):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"factors": "light"}, "factors=light: expected 'layout'"),
+        ({"factors": "light"}, "factors=.*light.*: expected 'layout'"),
         ({"strengths": "[-1]"}, "strengths"),
         ({"strengths": "1"}, "only the config's own"),
         ({"factors": "clutter", "clutter.enabled": False}, "clutter is off already"),
