@@ -38,6 +38,8 @@ def write_ablation_page(
 ) -> None:
     """`samples` has the start of each setting's set by its label, and `targets` what was scored."""
     rows = _in_order(report)
+    zero = {"mean": 0.0, "by_seed": (), "interval": None}  # so that the line meets the baseline
+    changes = [{**row, "difference": row["difference"] or zero} for row in rows]
     write_page(
         path,
         "ablate.html",
@@ -45,7 +47,7 @@ def write_ablation_page(
         rows=rows,
         verdicts=VERDICTS,
         levels=_chart(report, rows, _levels(report, rows), from_zero=False),
-        differences=_chart(report, rows, _scored(report, rows, "difference"), from_zero=True),
+        differences=_chart(report, rows, _scored(report, changes, "difference"), from_zero=True),
         samples=_pictures(samples) if len(samples) > 1 else {},
         targets=_pictures(targets) if report["realities"] else {},
     )
