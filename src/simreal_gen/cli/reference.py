@@ -26,11 +26,17 @@ This page is generated from the typed configs: `python -m simreal_gen.cli.refere
 """
 
 
+def _extends_run(name: str) -> bool:
+    return name != "run" and issubclass(command_config(name), command_config("run"))
+
+
 def rows_by_command() -> dict[str, list[Row]]:
     rows = {}
     for name in COMMANDS:
         model = command_config(name)
         rows[name] = describe(model, getattr(model, "presets", dict)())
+        if _extends_run(name):  # Its own keys come first, or those of `run` would bury them.
+            rows[name].sort(key=lambda row: ("." in row["key"], row in rows["run"]))
     for name in own_plugins():
         rows["run"] += describe(import_plugin(installed()[name]), {}, f"{name}.")
     return rows
@@ -49,6 +55,9 @@ def page_text(rows: dict[str, list[Row]]) -> str:
     lines = [_INTRODUCTION, " · ".join(f"[`{name}`](#{name})" for name in rows)]
     for name, own in rows.items():
         lines.append(f"\n## `{name}`\n\n{COMMANDS[name].summary}")
+        if _extends_run(name):
+            lines.append("\nIt takes the keys of [`run`](#run), and these.")
+            own = [row for row in own if row not in rows["run"]]
         for section, group in groupby(own, lambda row: row["key"].rpartition(".")[0]):
             lines += [f"\n### `{name}`: `{section}`"] if section else []
             lines += ["\n| Key | Default | Meaning |", "|---|---|---|", *map(_table_row, group)]
