@@ -12,6 +12,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.workers import to_tensors
 from simreal_gen.training.detector import Batch, Detector
 from simreal_gen.training.devices import Runtime
+from simreal_gen.training.frozen import shorten_frozen_layers
 from simreal_gen.training.optimizers import make_optimizers
 from simreal_gen.training.winograd import use_winograd
 
@@ -44,6 +45,7 @@ class Trainer:
         self.average = copy.deepcopy(detector).eval()
         if runtime.device.type == "cpu":
             use_winograd(detector, runtime.dtype)
+            shorten_frozen_layers(detector.backbone)
         self.step = 0
         self._runtime, self._steps, self._seed = runtime, steps, seed
         self._trained = {n: p for n, p in detector.named_parameters() if p.requires_grad}

@@ -14,6 +14,7 @@ from torch import Tensor
 _MOMENTUM = 0.9
 _QUINTIC = 3.4445, -4.775, 2.0315  # lifts small singular values towards 1, and keeps those near it
 _ITERATIONS = 5
+_MIN_ONEDNN_ROWS = 96  # with fewer, the call costs more than it saves
 
 
 class Muon(torch.optim.Optimizer):
@@ -38,9 +39,11 @@ class Muon(torch.optim.Optimizer):
             state["momentum"] = torch.zeros_like(weight)
         momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
         ahead = weight.grad.lerp(momentum, _MOMENTUM)
-        direction = orthogonalized(ahead.flatten(1)).view(weight.shape)
+        # The order of the columns does not matter, and this one needs no copy if channels are last.
+        ahead = ahead.movedim(1, -1)
+        direction = orthogonalized(ahead.flatten(1)).view(ahead.shape).movedim(-1, 1)
         norm = weight.norm()
-        weight -= direction * (share * norm / direction.norm().clamp(min=1e-12))
+        weight.addcmul_(direction, share * norm / direction.norm().clamp(min=1e-12), value=-1)
         weight *= norm / weight.norm().clamp(min=1e-12)
 
 
@@ -51,11 +54,20 @@ def orthogonalized(matrix: Tensor) -> Tensor:
     a, b, c = _QUINTIC
     matrix = matrix / matrix.norm().clamp(min=1e-12)
     # Each iteration multiplies by a polynomial of the Gram matrix, which is the smaller to track.
-    gram = matrix @ matrix.T
+    # These polynomials are symmetric, so their rows are their columns.
+    gram = _by_rows(matrix, matrix)
     factors: list[Tensor] = []
     for iteration in range(_ITERATIONS):
         if iteration:
-            gram = factors[-1] @ gram @ factors[-1]
-        factors.append(torch.addmm(gram, gram, gram, beta=b, alpha=c))
+            gram = _by_rows(_by_rows(factors[-1], gram), factors[-1])
+        factors.append(_by_rows(gram, gram).mul_(c).add_(gram, alpha=b))
         factors[-1].diagonal().add_(a)
-    return reduce(torch.mm, reversed(factors)) @ matrix
+    return _by_rows(reduce(_by_rows, reversed(factors)), matrix.T)
+
+
+def _by_rows(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.T`. On AMD's CPUs oneDNN is twice as fast as MKL, which `@` calls."""
+    suits = left.is_cpu and left.dtype == torch.float32 and len(left) >= _MIN_ONEDNN_ROWS
+    if suits and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return left @ right.T

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.simd.types import LANES
 from simreal_gen.training import winograd_bfloat16
+from simreal_gen.training.bfloat16_products import PANEL
 from simreal_gen.training.threads import in_shares
-from simreal_gen.training.winograd_blocks import PANEL
 from simreal_gen.training.winograd_tiles import POINTS, STEP, collect, spread
 
 _MIN_CHANNELS = 96  # with fewer, moving the tiles costs more than it saves

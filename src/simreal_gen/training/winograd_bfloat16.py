@@ -7,6 +7,7 @@ in the output and in the gradients. A plain bfloat16 convolution leaves 0.3 %.
 from functools import cache, reduce
 from typing import Any
 
+import numpy as np
 import torch
 from numba.core.registry import cpu_target
 from torch import Tensor, nn
@@ -14,8 +15,9 @@ from torch import Tensor, nn
 from simreal_gen.core.arrays import Array
 from simreal_gen.training import winograd_blocks as blocks
 from simreal_gen.training.bfloat16_lanes import has_dot_products
-from simreal_gen.training.threads import in_shares
-from simreal_gen.training.winograd_blocks import GAP, PANEL, PLANES
+from simreal_gen.training.bfloat16_products import PANEL
+from simreal_gen.training.threads import in_shares, scratch
+from simreal_gen.training.winograd_blocks import GAP, PLANES
 from simreal_gen.training.winograd_points import STEP, TILE
 
 _BLOCK = 32  # tiles
@@ -34,12 +36,12 @@ def _flat(tensor: Tensor, dtype: torch.dtype = torch.int16) -> Array:
     return tensor.detach().view(-1).view(dtype).numpy()
 
 
-def _panels(pairs: int, columns: int) -> Array:
-    return torch.empty(columns // PANEL * PLANES * (pairs * PANEL + GAP), dtype=torch.int32).numpy()
+def _panels(use: str, pairs: int, columns: int) -> Array:
+    return scratch(use, columns // PANEL * PLANES * (pairs * PANEL + GAP), np.int32)
 
 
 def _work(tiles: int) -> Array:
-    return torch.empty(tiles * TILE, dtype=torch.float32).numpy()
+    return scratch("tiles", tiles * TILE, np.float32)
 
 
 def _tile_count(images: Tensor) -> int:
@@ -54,8 +56,8 @@ def _convolve(images: Tensor, filters: Array, bias: Tensor) -> Tensor:
 
     def share(start: int, stop: int) -> None:
         # The last block's spare rows are multiplied too, and then ignored.
-        spread = torch.empty(PLANES * (_BLOCK * images.shape[3] // 2 + GAP), dtype=torch.int32)
-        blocks.convolve(*arrays, sizes, (start, stop, _BLOCK), spread.numpy(), _work(2 * _BLOCK))
+        spread = scratch("left", _BLOCK * (PLANES * images.shape[3] // 2 + GAP), np.int32)
+        blocks.convolve(*arrays, sizes, (start, stop, _BLOCK), spread, _work(2 * _BLOCK))
 
     in_shares(share, _tile_count(images))
     return result
@@ -68,7 +70,10 @@ def _correlate(images: Tensor, slopes: Tensor) -> Tensor:
     def share(start: int, stop: int) -> Tensor:
         result = torch.empty(outputs, 3, 3, inputs, dtype=torch.float32)
         arrays = _flat(result, torch.float32), _flat(images), _flat(slopes)
-        panels = _panels(_GRADIENT_BLOCK // 2, inputs), _panels(_GRADIENT_BLOCK // 2, outputs)
+        panels = (
+            _panels("right", _GRADIENT_BLOCK // 2, inputs),
+            _panels("left", _GRADIENT_BLOCK // 2, outputs),
+        )
         blocks.correlate(*arrays, sizes, (start, stop, _GRADIENT_BLOCK), panels, _work(2 * PANEL))
         return result
 
@@ -83,7 +88,7 @@ class _Convolution(torch.autograd.Function):
         images, weight = images.contiguous(), weight.bfloat16().contiguous()
         context.save_for_backward(images, weight)
         outputs, _, _, inputs = weight.shape
-        filters = _panels(inputs // 2, outputs)
+        filters = _panels("right", inputs // 2, outputs)
         blocks.pack_filters(filters, _flat(weight, torch.int32), inputs, outputs, _work(2))
         return _convolve(images, filters, bias)
 
@@ -94,7 +99,7 @@ class _Convolution(torch.autograd.Function):
         outputs, _, _, inputs = weight.shape
         of_images = of_weight = of_bias = None
         if context.needs_input_grad[0]:
-            filters = _panels(outputs // 2, inputs)
+            filters = _panels("right", outputs // 2, inputs)
             blocks.pack_adjoint(filters, _flat(weight), inputs, outputs, _work(2))
             of_images = _convolve(slopes, filters, torch.zeros(inputs, dtype=torch.float32))
         if context.needs_input_grad[1]:

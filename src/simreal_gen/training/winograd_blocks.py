@@ -9,19 +9,17 @@ summed over. As panels it is (columns / PANEL, 36, pairs, PANEL), with a gap aft
 
 from typing import Any
 
-import numpy as np
-
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
 from simreal_gen.core.simd.memory import gather, load, store
-from simreal_gen.core.simd.types import LANES, floats, ints, lane_index
+from simreal_gen.core.simd.types import LANES, floats, lane_index
 from simreal_gen.training.bfloat16_lanes import (
-    add_products,
     load_halves,
     paired,
     store_halves,
     unpaired,
 )
+from simreal_gen.training.bfloat16_products import PANEL, ROWS, multiply, put_products
 from simreal_gen.training.winograd_points import (
     POINTS,
     ROW,
@@ -34,52 +32,23 @@ from simreal_gen.training.winograd_points import (
     to_output,
 )
 
-PANEL = 2 * LANES
 PLANES = POINTS * POINTS
 GAP = LANES  # keeps the planes from falling on the same cache sets
 Sizes = tuple[int, int, int, int]  # height, width, inputs, outputs
 
 
 @inline
-def _add_row(sums: Any, left: Array, at: int, right: Any) -> Any:
-    pair = ints(left[np.uint64(at)])
-    return add_products(sums[0], pair, right[0]), add_products(sums[1], pair, right[1])
-
-
-@inline
-def _put_row(sums: Array, at: int, row: Any) -> None:
-    store(sums, at, row[0])
-    store(sums, at + TILE, row[1])
-
-
-@inline
 def _multiply(sums: Array, left: Array, strides: Any, right: Array, rows: int, pairs: int) -> None:
-    """Fill the tiles (rows, 2) of `sums`, eight rows at a time, from `left` and one panel.
+    """Fill the tiles (rows, 2) of `sums` from `left` and one panel.
 
     `strides` are those of `left`: from plane to plane, row to row and pair to pair.
     """
     plane_stride, down, along = strides
     for plane in range(PLANES):
-        panel = plane * (pairs * PANEL + GAP)
-        for row in range(0, rows, 8):
-            a = b = c = d = e = f = g = h = floats(0), floats(0)
-            at = plane * plane_stride + row * down
-            for source in range(panel, panel + pairs * PANEL, PANEL):
-                x = load(right, source), load(right, source + LANES)
-                a, b = _add_row(a, left, at, x), _add_row(b, left, at + down, x)
-                c, d = _add_row(c, left, at + 2 * down, x), _add_row(d, left, at + 3 * down, x)
-                e, f = _add_row(e, left, at + 4 * down, x), _add_row(f, left, at + 5 * down, x)
-                g, h = _add_row(g, left, at + 6 * down, x), _add_row(h, left, at + 7 * down, x)
-                at += along
-            at = 2 * row * TILE + plane * LANES
-            _put_row(sums, at, a)
-            _put_row(sums, at + 2 * TILE, b)
-            _put_row(sums, at + 4 * TILE, c)
-            _put_row(sums, at + 6 * TILE, d)
-            _put_row(sums, at + 8 * TILE, e)
-            _put_row(sums, at + 10 * TILE, f)
-            _put_row(sums, at + 12 * TILE, g)
-            _put_row(sums, at + 14 * TILE, h)
+        panel = right[plane * (pairs * PANEL + GAP) :]
+        for row in range(0, rows, ROWS):
+            products = multiply(left, plane * plane_stride + row * down, down, along, panel, pairs)
+            put_products(sums, 2 * row * TILE + plane * LANES, TILE, products)
 
 
 @inline
@@ -154,11 +123,11 @@ def convolve(
 ) -> None:
     """Write the result's tiles in `range(*tiles)`, whose step, a multiple of 8, is a block.
 
-    `spread` is (36, block, inputs / 2) with gaps, and `work` holds two tiles for each of a block.
+    `spread` is (block, 36, inputs / 2) with gaps, and `work` holds two tiles for each of a block.
     """
     (height, width, inputs, outputs), (start, stop, block) = sizes, tiles
     pairs = inputs // 2
-    stride, panel = block * pairs + GAP, PLANES * (pairs * PANEL + GAP)
+    stride, panel = PLANES * pairs + GAP, PLANES * (pairs * PANEL + GAP)
     for first in range(start, stop, block):
         rows = min(block, stop - first)
         for row in range(rows):
@@ -167,10 +136,10 @@ def convolve(
                 _read(work, 0, images, (height, width, inputs), place, c, 1)
                 from_input(work, 0)
                 for plane in range(PLANES):
-                    at = plane * stride + row * pairs + c // 2
+                    at = row * stride + plane * pairs + c // 2
                     store_halves(spread, at, load(work, plane * LANES))
         for c in range(0, outputs, PANEL):
-            _multiply(work, spread, (stride, pairs, 1), filters[c // PANEL * panel :], rows, pairs)
+            _multiply(work, spread, (pairs, stride, 1), filters[c // PANEL * panel :], rows, pairs)
             for row in range(rows):
                 pixel, y, x = _place(first + row, height, width)
                 for half in range(2):
