@@ -22,3 +22,9 @@ def test_a_step_goes_downhill_by_a_share_of_the_norm_and_keeps_the_norm(slope):
     assert weight.norm().item() == pytest.approx(before.norm().item())
     assert ((weight - before).norm() / before.norm()).item() == pytest.approx(0.03, rel=0.02)
     assert torch.cosine_similarity((before - weight).flatten(), weight.grad.flatten(), 0) > 0.9
+
+
+def test_large_matrices_come_out_as_in_double_precision():
+    torch.manual_seed(0)
+    matrix = torch.logspace(0, -2, 128)[:, None] * torch.randn(128, 300)
+    assert (orthogonalized(matrix) - orthogonalized(matrix.double())).abs().max() < 1e-3

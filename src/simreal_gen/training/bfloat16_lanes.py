@@ -4,10 +4,20 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import types
+from numba.core.cgutils import voidptr_t
 from numba.extending import intrinsic
 
 from simreal_gen.core.jit import inline
-from simreal_gen.core.simd.types import FLOATS, INTS, LANES, VECTORS, call, constant, reinterpret
+from simreal_gen.core.simd.types import (
+    FLOATS,
+    I32,
+    INTS,
+    LANES,
+    VECTORS,
+    call,
+    constant,
+    reinterpret,
+)
 
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
 _SHIFT, _UPPER, _HALF_STEP = 16, -(1 << 16), 1 << 15
@@ -47,6 +57,19 @@ def store_halves(_: Any, array: Any, index: Any, value: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(array, types.intp, FLOATS), lower
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for `array[index]` in the second-level cache. It is harmless beyond the array's end."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, values), voidptr_t)
+        read, level, data = I32(0), I32(2), I32(1)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, level, data)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), lower
 
 
 @inline

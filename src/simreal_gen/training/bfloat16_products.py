@@ -12,7 +12,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline
 from simreal_gen.core.simd.memory import load, store
 from simreal_gen.core.simd.types import LANES, floats, ints
-from simreal_gen.training.bfloat16_lanes import add_products
+from simreal_gen.training.bfloat16_lanes import add_products, prefetch
 
 ROWS = 8
 PANEL = 2 * LANES
@@ -25,10 +25,16 @@ def _add_row(sums: Any, left: Array, at: int, right: Any) -> Any:
 
 
 @inline
-def multiply(left: Array, at: int, down: int, along: int, panel: Array, pairs: int) -> Any:
-    """Eight rows, which start at `at` and lie `down` apart with pairs `along` apart, by a panel."""
+def multiply(
+    left: Array, at: int, down: int, along: int, panel: Array, pairs: int, ahead: int
+) -> Any:
+    """Eight rows, which start at `at` and lie `down` apart with pairs `along` apart, by a panel.
+
+    Meanwhile a quarter of a panel's length is fetched into the cache, from `panel[ahead]` on.
+    """
     a = b = c = d = e = f = g = h = floats(0), floats(0)
     for pair in range(pairs):
+        prefetch(panel, ahead + pair * (PANEL // 4))
         x = load(panel, pair * PANEL), load(panel, pair * PANEL + LANES)
         a, b = _add_row(a, left, at, x), _add_row(b, left, at + down, x)
         c, d = _add_row(c, left, at + 2 * down, x), _add_row(d, left, at + 3 * down, x)

@@ -61,6 +61,8 @@ class _FoldingBlock(BasicBlock):
 def _has_plain_stem(body: Any) -> bool:
     if type(body) is not FeatureListNet or list(body)[:4] != ["conv1", "bn1", "act1", "maxpool"]:
         return False
+    if {"conv1", "bn1", "act1", "maxpool"} & set(body.return_layers) != {"act1"}:
+        return False
     usual = (
         nn.Conv2d(3, FILTERS, SIDE, 2, 3, bias=False, device="meta"),
         nn.ReLU(inplace=True),
@@ -75,7 +77,7 @@ class _OnePassStem(FeatureListNet):
     """It gives an empty tensor for the map at stride 2, which `Backbone` does not use."""
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        fits = x.shape[2] % 4 == x.shape[3] % 16 == 0 and not x.requires_grad
+        fits = len(x) > 0 and x.shape[2] % 4 == x.shape[3] % 16 == 0 and not x.requires_grad
         if not (fits and torch.is_autocast_enabled("cpu") and _is_frozen(self.conv1, self.bn1)):
             return super().forward(x)
         maps = [x.new_empty(0)]

@@ -53,7 +53,7 @@ def _convolve_row(row: Array, image: Array, y: int, panels: Array, windows: Arra
             store(windows, x * _WINDOW + line * _LINE, load(image, (2 * y + line, 3 * x)))
     for p in range(len(panels)):
         for x in range(0, width, ROWS):
-            products = multiply(windows, x * _WINDOW, _WINDOW, 1, panels[p], _PAIRS)
+            products = multiply(windows, x * _WINDOW, _WINDOW, 1, panels[p], _PAIRS, 0)
             put_products(row, (p * width + x) * PANEL, LANES, products)
 
 

@@ -118,4 +118,4 @@ class Bfloat16Conv2d(nn.Conv2d):
             return super()._conv_forward(input, weight, bias)
         pair = (each.permute(0, 2, 3, 1) for each in (input.bfloat16(), weight))
         bias = weight.new_zeros(len(weight)) if bias is None else bias
-        return _Convolution.apply(*pair, bias.float()).permute(0, 3, 1, 2)
+        return _Convolution.apply(*pair, bias.float().contiguous()).permute(0, 3, 1, 2)

@@ -47,7 +47,8 @@ def _multiply(sums: Array, left: Array, strides: Any, right: Array, rows: int, p
     for plane in range(PLANES):
         panel = right[plane * (pairs * PANEL + GAP) :]
         for row in range(0, rows, ROWS):
-            products = multiply(left, plane * plane_stride + row * down, down, along, panel, pairs)
+            at, ahead = plane * plane_stride + row * down, pairs * PANEL + GAP + row * pairs
+            products = multiply(left, at, down, along, panel, pairs, ahead)
             put_products(sums, 2 * row * TILE + plane * LANES, TILE, products)
 
 

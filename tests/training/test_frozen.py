@@ -1,0 +1,72 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from simreal_gen.training import winograd_bfloat16
+from simreal_gen.training.backbone import Backbone
+from simreal_gen.training.frozen import shorten_frozen_layers
+from simreal_gen.training.stem import run_stem
+
+
+@pytest.fixture(autouse=True)
+def on_any_cpu(monkeypatch):
+    monkeypatch.setattr(winograd_bfloat16, "is_fast", lambda: True)
+    torch.manual_seed(0)
+
+
+def plain_and_short(name):
+    plain = Backbone(name)
+    plain.keep_statistics()
+    for norm in plain.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            for values in (norm.weight, norm.running_var):
+                nn.init.uniform_(values, 0.5, 1.5)
+            for values in (norm.bias, norm.running_mean):
+                nn.init.normal_(values, std=0.3)
+    short = copy.deepcopy(plain)
+    shorten_frozen_layers(short)
+    return plain, short
+
+
+@pytest.mark.parametrize("threads, size", [(1, (4, 16)), (2, (20, 48))])
+def test_the_stem_is_a_convolution_relu_and_pooling(threads, size, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    images, weight = (torch.randn(s).bfloat16().float() for s in [(3, 3, *size), (64, 3, 7, 7)])
+    bias = torch.randn(64)
+    wanted = functional.max_pool2d(functional.conv2d(images, weight, bias, 2, 3).relu(), 3, 2, 1)
+    torch.testing.assert_close(run_stem(images, weight, bias).float(), wanted, rtol=4e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name, width, autocast, norms_run",
+    [
+        ("resnet18", 48, True, 0),
+        ("resnet18", 40, True, 1),
+        ("resnet18", 48, False, 1),
+        ("resnet10t", 48, False, 3),  # its stem has three convolutions
+    ],
+)
+def test_the_maps_and_the_state_stay_the_same(name, width, autocast, norms_run):
+    plain, short = plain_and_short(name)
+    run = []
+    for norm in short.modules():
+        if isinstance(norm, nn.BatchNorm2d) and not norm.weight.requires_grad:
+            norm.register_forward_hook(lambda *_: run.append(1))
+    images = torch.rand(2, 3, 32, width)
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        maps = short(images)
+    assert len(run) == norms_run
+    for found, wanted in zip(maps, plain(images), strict=True):
+        assert (found - wanted).norm() < (0.03 if autocast else 1e-5) * wanted.norm()
+    torch.testing.assert_close(short.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+def test_layers_that_are_thawed_later_learn():
+    _, short = plain_and_short("resnet18")
+    short.requires_grad_(True)
+    with torch.autocast("cpu", torch.bfloat16):
+        short(torch.rand(2, 3, 32, 32))[0].sum().backward()
+    assert short.body.conv1.weight.grad.any() and short.body.layer1[0].bn1.bias.grad.any()
