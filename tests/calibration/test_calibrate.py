@@ -10,6 +10,9 @@ import pytest
 import simreal_gen
 from simreal_gen import SimrealError, calibrate
 from simreal_gen.assets.library import AssetLibrary, prepare_assets
+from simreal_gen.calibration import survey
+from simreal_gen.calibration.journal import Journal
+from simreal_gen.calibration.looks import measure_look
 from simreal_gen.calibration.scene import fit_scene
 from simreal_gen.datasets.encode import encode_sample
 from simreal_gen.datasets.format import sample_key, shard_name
@@ -201,6 +204,12 @@ def test_a_video_is_measured(tmp_path):
         ({"board": "9x6", "charuco": "9x9"}, "expected one of .*5x5_100"),
         ({"board": "20x20", "charuco": "4x4_50"}, "too few markers"),
         ({"out": "fit.json"}, r"ends in \.yaml"),
+        ({"objects": "cad"}, "a key of `run`, which needs scene="),
+        ({"max_frame": 3}, "Did you mean max_frames"),
+        ({"budget_s": 0}, "greater than 0"),
+        ({"scene": "tabletop", "objects": "absent"}, "absent"),
+        ({"scene": "tabletop", "sensor.enabled": False}, "leave both enabled"),
+        ({"scene": "tabletop", "backgrounds": "photos"}, "Give it to `run`"),
         ({"real": "absent"}, "does not exist"),
         ({"real": "tiny"}, "each side must be from 48"),
         ({"real": "broken"}, "Cannot read the image"),
@@ -247,3 +256,25 @@ def test_a_model_is_not_scored_on_the_frames_that_its_set_was_fitted_to(tmp_path
     assert not (tmp_path / "gap").exists()
     others = write_shapes(tmp_path / "others", n=2, parts=1, radii=(40, 50))
     simreal_gen.eval(model=model.out, real=others, out=tmp_path / "scores")
+
+
+def test_a_budget_gives_a_usable_config_and_the_next_call_goes_on(tmp_path, monkeypatch):
+    keys = {"real": grainy(tmp_path / "photos"), "out": tmp_path / "fit.yaml"}
+    whole = calibrate(**keys).out.read_bytes()
+    measured = []
+    monkeypatch.setattr(survey, "measure_look", lambda rgb: measured.append(1) or measure_look(rgb))
+    first = calibrate(**keys, budget_s=1e-9)
+    assert not first.complete and "budget_s ended after 1 frame(s)" in first.summary
+    assert len(manifest_of({"config": first.out}).tuned_on) == 1
+    second = calibrate(**keys, budget_s=1e-9)
+    assert second.complete and second.out.read_bytes() == whole and len(measured) == 2
+    assert not Journal(first.out, None).folder.exists()
+
+
+def test_a_damaged_measurement_is_made_again(tmp_path):
+    journal = Journal(tmp_path / "fit.yaml", None)
+    journal.keep("a", lambda: {"x": 1})
+    assert journal.keep("a", lambda: {"x": 2})["x"] == 1
+    (journal.folder / "a.npz").write_bytes(b"PK")
+    assert journal.keep("a", lambda: {"x": 3})["x"] == 3
+    journal.discard()

@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 
 from simreal_gen import SimrealError, calibrate
+from simreal_gen.augment.capture import capture
 from simreal_gen.calibration.jpeg import jpeg_quality
 from simreal_gen.calibration.noise_measures import is_still
+from simreal_gen.core.draw import Streams
+from simreal_gen.evaluation.statistics import measure_image
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.randomizers.calibration_file import read_calibration
 from tests.calibration import shots
@@ -62,6 +65,7 @@ def test_a_board_that_is_never_tilted_gives_no_lens(tmp_path):
         (0, {"shot_noise": 6e-5}),
         (3, {"shot_noise": 5e-4, "blur_px": 0.8, "gamma": 2.2, "contrast": 0.3}),
         (6, {"shot_noise": 3e-3, "sharpening": 0.6}),
+        (2, {"shot_noise": 4e-4, "gamma": 2.8, "contrast": 0.5, "sharpening": 1}),
         (1, {"shot_noise": 4e-4, "color": "mono"}),
         (4, {"shot_noise": 3e-4, "read_noise": 0.006}),
     ],
@@ -80,7 +84,7 @@ def test_noise_comes_back_from_a_burst(tmp_path, view, hidden):
     theirs, ours = (np.sqrt(np.var(takes, axis=0).mean()) for takes in (burst, again))
     shot = result.keys["sensor.shot_noise"].nominal / hidden["shot_noise"]
     print(f"{hidden}: shot_noise x {shot:.3f}, noise in the image x {ours / theirs:.3f}")
-    assert abs(ours / theirs - 1) < 0.15
+    assert abs(ours / theirs - 1) < 0.15 and abs(shot - 1) < 0.15
     error(result, "sensor.shot_noise", hidden["shot_noise"])
     if "read_noise" in hidden:
         assert abs(error(result, "sensor.read_noise", 0.006)) < 0.15 * 0.006
@@ -100,6 +104,23 @@ def test_blur_and_rough_noise_come_back_from_any_frames(tmp_path, hidden):
     assert abs(error(result, "sensor.blur_px", hidden["blur_px"])) < 0.3
     error(result, "sensor.shot_noise", hidden["shot_noise"])
     assert "still frames" not in result.summary
+
+
+@pytest.mark.parametrize("streak_px", [0, 5])
+def test_images_from_the_config_are_as_sharp_as_the_frames(tmp_path, streak_px):
+    folder = shots.photos(tmp_path / "photos", blur_px=0.4, motion_blur_px=streak_px)
+    result = fit(folder)
+    print(streaks := result.keys["sensor.motion_blur_px"])
+    assert streaks.nominal == pytest.approx(streak_px, abs=1)
+    config = load_run_config({"config": result.out, "scene": "tabletop", "n": 1})
+    theirs = [cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) for path in folder.iterdir()]
+    ours = [
+        capture(frame, config.sensor, config.augment, Streams(1, take), 0, depth=False).rgb
+        for take, frame in enumerate(2 * shots.cell_frames())
+    ]
+    blurs_px = [np.median([measure_image(rgb)["blur"] for rgb in side]) for side in (theirs, ours)]
+    print(f"edges of the frames and of ours: {blurs_px}")
+    assert blurs_px[1] == pytest.approx(blurs_px[0], rel=0.15)
 
 
 @pytest.mark.parametrize(("stops", "warmth", "tint"), [(-1.2, 0.5, 0.1), (0.4, -0.4, -0.1)])

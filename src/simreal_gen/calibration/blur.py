@@ -1,12 +1,13 @@
 """Blur and sharpening, from the profile across a frame's sharpest step edges."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 
 import cv2
 import numpy as np
 
-from simreal_gen.calibration.findings import Finding, Plot, around, span_text
+from simreal_gen.calibration.findings import Finding, Plot, around, rounded, span_text
 from simreal_gen.calibration.forward import (
     NOMINAL,
     chart_frame,
@@ -16,14 +17,16 @@ from simreal_gen.calibration.forward import (
     tabulate,
 )
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Constant, Distribution
+from simreal_gen.core.distributions import Constant, Distribution, Normal, Uniform
 from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.scene.frame import Frame
 
 _REACH_PX = 6
-_OFFSETS_PX = np.array([0.5, 1, 1.5, 2, 2.5, 3, 4], np.float32)
+OFFSETS_PX = np.array([0.5, 1, 1.5, 2, 2.5, 3, 4], np.float32)
 _LEAST_STEP = 24  # grey levels
 _MOST_EDGES, _LEAST_EDGES = 3000, 40
+_DIRECTIONS, _LEAST_EACH_WAY = 4, 12
+_LEAST_STREAK_PX = 1.5
 _BLURS_PX = np.array([0, 0.35, 0.6, 0.9, 1.3, 1.8, 2.4, 3.2])
 _AMOUNTS = np.array([0, 0.5, 1.1, 2.0])
 # What an error of 1 in sharpening costs beside the profile's: soft edges hardly show it.
@@ -32,17 +35,19 @@ _PULL_TO_NOMINAL = 6e-3
 _RENDERED_BLUR_PX = 0.44
 
 
-def edge_profile(rgb: Array) -> Array | None:
-    """The share of an edge's step, in linear light, within each of `_OFFSETS_PX` of its middle.
+def edge_profiles(rgb: Array) -> Array:
+    """The share of an edge's step, in linear light, within each of `OFFSETS_PX` of its middle.
 
-    It is the median over the sharper half of the edges, as shadows and rounded shapes give softer
-    ones. None if there are too few.
+    The first row is of all edges, and the next four of those that face 0, 45, 90 and 135 degrees.
+    Each is the median over the sharper half, as shadows and rounded shapes give softer edges. A
+    row with too few is NaN.
     """
+    rows = np.full((1 + _DIRECTIONS, len(OFFSETS_PX)), np.nan)
     grey = luma(rgb)
     light = luma(cv2.LUT(rgb, light_of_level()))
     places, normals = _edge_points(grey)
     if len(places) < _LEAST_EDGES:
-        return None
+        return rows
     across = np.arange(-_REACH_PX, _REACH_PX + 1, dtype=np.float32)
     levels = _sample(grey, places, normals, across)
     step = levels[:, -2] - levels[:, 1]
@@ -50,17 +55,21 @@ def edge_profile(rgb: Array) -> Array | None:
     clean = (step > _LEAST_STEP) & (wobble < 0.15 * step) & (np.ptp(levels, axis=1) < 1.6 * step)
     clean &= levels[:, -2] < 248  # A burnt-out side hides half of the profile.
     if clean.sum() < _LEAST_EDGES:
-        return None
+        return rows
     places, normals = places[clean], normals[clean]
     # The area under a step says where its middle is.
     values = _sample(light, places, normals, across[1:-1])
     step = np.maximum(values[:, -1] - values[:, 0], 1e-4)
     shares = np.clip((values - values[:, :1]) / step[:, None], 0, 1)
     places = places + normals * (values.shape[1] / 2 - shares.sum(axis=1))[:, None]
-    offsets = np.append(_OFFSETS_PX, np.float32(_REACH_PX - 1))
+    offsets = np.append(OFFSETS_PX, np.float32(_REACH_PX - 1))
     rises = _sample(light, places, normals, offsets) - _sample(light, places, normals, -offsets)
     profiles = rises[:, :-1] / np.maximum(rises[:, -1:], 1e-4)
-    return np.median(profiles[profiles[:, 0] >= np.median(profiles[:, 0])], axis=0)
+    ways = np.rint(np.arctan2(*normals.T[::-1]) / np.pi * _DIRECTIONS) % _DIRECTIONS
+    for row, some in enumerate([profiles, *(profiles[ways == way] for way in range(_DIRECTIONS))]):
+        if len(some) >= _LEAST_EACH_WAY:
+            rows[row] = np.median(some[some[:, 0] >= np.median(some[:, 0])], axis=0)
+    return rows
 
 
 def _edge_points(grey: Array) -> tuple[Array, Array]:
@@ -101,38 +110,68 @@ def _chart() -> Frame:
     return chart_frame(np.hstack([a + (b - a) * disc for a, b in shades]))
 
 
-def fit_blur(
-    profiles: Sequence[Array], jpeg_quality: int, color: str, sharpening: float | None
-) -> Finding:
-    """A blur for each frame, and one amount of sharpening for the camera unless it is known."""
-    if not profiles:
-        return Finding("Blur", "No frame has enough straight edges between plain areas.")
+@cache
+def profile_table(jpeg_quality: int, color: str) -> tuple[Array, Array, Array]:
+    """Blurs, amounts of sharpening, and the chart's profile at each pair of them."""
 
     def measure(blur_px: float, amount: float) -> Array:
         image = shoot(_chart(), jpeg_quality, blur_px=blur_px, sharpening=amount, color=color)
-        profile = edge_profile(image)
-        return np.zeros(len(_OFFSETS_PX)) if profile is None else profile
+        return np.nan_to_num(edge_profiles(image)[0])
 
-    blurs, amounts, table = tabulate(measure, _BLURS_PX, _AMOUNTS)
-    costs = np.array([((table - profile) ** 2).sum(axis=2) for profile in profiles])
+    return tabulate(measure, _BLURS_PX, _AMOUNTS)
+
+
+def fit_blur(
+    edges: Sequence[Array], jpeg_quality: int, color: str, sharpening: float | None
+) -> Finding:
+    """A blur and a streak for each frame, and one amount of sharpening unless it is known."""
+    known = np.array([rows for rows in edges if np.isfinite(rows[0]).all()])
+    if not len(known):
+        return Finding("Blur", "No frame has enough straight edges between plain areas.")
+    blurs, amounts, table = profile_table(jpeg_quality, color)
+    costs = np.array([((table - profile) ** 2).sum(axis=2) for profile in known[:, 0]])
     pull = _PULL_TO_NOMINAL * (amounts - NOMINAL.sharpening.nominal) ** 2
     amount = int((np.median(costs.min(axis=1), axis=0) + pull).argmin())
     if sharpening is not None:
         amount = int(np.abs(amounts - sharpening).argmin())
-    best = costs[:, :, amount].argmin(axis=1)
-    if np.median(best) >= len(blurs) - 1:
+    misfits = ((known[:, :, None] - table[:, amount]) ** 2).sum(axis=3)
+    best = np.nan_to_num(misfits).argmin(axis=2)
+    if np.median(best[:, 0]) >= len(blurs) - 1:
         return Finding("Blur", f"Edges are softer than the {blurs[-1]:g} px that can be measured.")
+    seen = np.where(np.isfinite(known[:, :, 0]), blurs[best], np.nan)
+    blurs_px, streaks_px = np.array([_blur_and_streak_px(widths) for widths in seen]).T
+    # Most frames of a hand-held camera have no streak, and a few have long ones.
+    streak_px, longer_px = np.percentile(streaks_px, (50, 75))
+    spread_px = max(1.5 * (longer_px - streak_px), 0.7)
+    # The edges have shown all blur, wherever it arose, so no other key may add much to it.
     keys: dict[str, Distribution] = {
-        "sensor.blur_px": around(blurs[best], 0.2, 0, 8),
-        "augment.blur_px": Constant(0),  # The edges have shown all blur, wherever it arose.
+        "sensor.blur_px": around(blurs_px, 0.2, 0, 8),
+        "sensor.motion_blur_px": Normal(rounded(streak_px), rounded(spread_px)),
+        "sensor.defocus_px": Uniform(0, 1, nominal=0),
+        "augment.blur_px": Constant(0),
     }
     if sharpening is None:
         keys["sensor.sharpening"] = around([amounts[amount]], 0.4, 0, 5)
-    points = np.c_[_OFFSETS_PX, np.median(profiles, axis=0)]
-    line = np.c_[_OFFSETS_PX, table[int(np.median(best)), amount]]
+    points = np.c_[OFFSETS_PX, np.median(known[:, 0], axis=0)]
+    line = np.c_[OFFSETS_PX, table[int(np.median(best[:, 0])), amount]]
     return Finding(
         "Blur",
-        f"{span_text(blurs[best], ' px')} at the sharpest edges of {len(profiles)} frame(s).",
+        f"{span_text(blurs_px, ' px')} at the sharpest edges of {len(known)} frame(s), and "
+        f"streaks of {span_text(streaks_px, ' px', 1)}.",
         keys,
         Plot("pixels from an edge's middle", "share of its step", points, line),
     )
+
+
+def _blur_and_streak_px(widths_px: Array) -> tuple[float, float]:
+    """From the blur of all edges and of each direction's. A streak's variance is length^2 / 12."""
+    overall, variances = float(widths_px[0]), widths_px[1:] ** 2
+    if np.isnan(variances).any():
+        return overall, 0.0
+    # It softens more than one of the directions.
+    least, _, second, _ = np.sort(variances)
+    across = min(math.hypot(*(variances[:2] - variances[2:])), 2 * (second - least))
+    # The directions' edges belong to different things, so they differ a little in any frame.
+    if not across > _LEAST_STREAK_PX**2 / 12 + 0.3 * variances.mean():
+        return overall, 0.0
+    return min(overall, math.sqrt(max(variances.mean() - across / 2, 0))), math.sqrt(12 * across)

@@ -24,7 +24,7 @@ class Board:
     """`corners` counts inner corners. `dictionary` names a ChArUco board's markers."""
 
     def __init__(self, corners: tuple[int, int], dictionary: str | None = None) -> None:
-        self.corners = corners
+        self.corners, self.name = corners, f"{corners} {dictionary}"
         self._detectors = _charuco_detectors(corners, dictionary) if dictionary else []
 
     def find(self, rgb: Array) -> BoardView | None:

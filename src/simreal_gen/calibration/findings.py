@@ -9,6 +9,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import Distribution, LogUniform, Uniform
 
 Values = Sequence[float] | Array
+Albedo = tuple[Distribution, ...]  # linear red, green and blue
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +25,17 @@ class Plot:
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """Without `keys`, `text` says why the topic stays at its defaults."""
+    """Unless it is fitted, `text` says why the topic stays at its defaults."""
 
     topic: str
     text: str
     keys: dict[str, Distribution] = field(default_factory=dict)  # the nominal value is the fit
     plot: Plot | None = None
+    albedos: dict[str, Albedo] = field(default_factory=dict)  # `materials.colors`
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.keys or self.albedos)
 
 
 def rounded(value: float) -> float:

@@ -4,7 +4,7 @@ A measure's bias is then on both sides, and the result is in the terms of the `s
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -28,12 +28,17 @@ METERED = Metered(1.0, np.full((3, 2, 2), 0.18, np.float32), 1.0)
 _PLAIN = {"vignetting": 0, "blur_px": 0, "white_balance": 0}
 
 
-@cache
-def light_of_level() -> Array:
-    """float32 (256,): the nominal tone curve, backwards."""
-    table = tone_table(NOMINAL.gamma.nominal, NOMINAL.contrast.nominal)
+@lru_cache(maxsize=8)
+def light_of_level(
+    gamma: float = NOMINAL.gamma.nominal, contrast: float = NOMINAL.contrast.nominal
+) -> Array:
+    """float32 (256,): a tone curve, backwards."""
+    table = tone_table(gamma, contrast)
     light = np.linspace(0, 1, len(table)) ** 2
-    return (np.bincount(table, light, 256) / np.bincount(table, minlength=256)).astype(np.float32)
+    counts = np.bincount(table, minlength=256)
+    levels = np.flatnonzero(counts)
+    means = np.bincount(table, light)[levels] / counts[levels]
+    return np.interp(np.arange(256), levels, means).astype(np.float32)
 
 
 def luma(rgb: Array) -> Array:

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from simreal_gen.augment.stage import UNCOMPRESSED
 from simreal_gen.calibration.findings import Finding, Plot, around_by_factor, rounded
 from simreal_gen.calibration.forward import chart_frame, light_of_level, shoot, tabulate
 from simreal_gen.calibration.noise_measures import (
@@ -26,7 +24,6 @@ from simreal_gen.scene.frame import Frame
 
 _LN_SHOT = np.linspace(math.log(1e-6), math.log(0.04), 11)
 _LN_READ = np.linspace(math.log(1e-4), math.log(0.06), 8)
-_AMOUNTS = (0, 0.3, 0.7, 1.2, 2.0)
 _CHART_BLOCKS = 24, 48
 
 
@@ -40,13 +37,13 @@ def fit_noise(
         return Finding("Noise", "The frames have too little between black and white.")
     # Texture only ever adds to a single frame's figure.
     measured = np.nanpercentile(curves[:, bands], 50 if pairs else 25, axis=0)
-    chart = _patches(pairs, bands) if pairs else _wedge()
+    chart = patches(pairs, bands, light_of_level()) if pairs else _wedge()
 
     def measure(ln_shot: float, ln_read: float) -> Array:
         keys = sensor | {"shot_noise": math.exp(ln_shot), "read_noise": math.exp(ln_read)}
         takes = [shoot(chart, jpeg_quality, take, **keys) for take in range(2 if pairs else 1)]
         curve = measure_pair(*takes).noise if pairs else flat_noise(*takes)
-        return np.log(_at(bands, curve) + FLOOR)
+        return np.log(at_bands(bands, curve) + FLOOR)
 
     ln_shot, ln_read, table = tabulate(measure, _LN_SHOT, _LN_READ)
     # Not squared: a band that texture has spoilt must not drag the others along.
@@ -79,42 +76,28 @@ def fit_noise(
     return Finding("Noise", text, keys, Plot("grey level", "noise measure, levels", points, line))
 
 
-def fit_sharpening(pairs: Sequence[StillPair], noise: Finding, color: str) -> float | None:
-    """From the grain of lossless frames. None if a denoiser has smoothed it."""
-    grains = np.array([pair.grain for pair in pairs])
-    bands = np.flatnonzero(np.isfinite(grains).any(axis=0))
-    keys = {key.removeprefix("sensor."): value.nominal for key, value in noise.keys.items()}
-    chart, modelled = _patches(pairs, bands), []
-    for amount in _AMOUNTS:
-        camera = keys | {"color": color, "sharpening": amount}
-        takes = [shoot(chart, UNCOMPRESSED, take, **camera) for take in range(5)]
-        modelled.append(np.mean([_at(bands, measure_pair(*p).grain) for p in pairwise(takes)]))
-    grain = np.nanmean(grains[:, bands], axis=0).mean()
-    return float(np.interp(grain, modelled, _AMOUNTS)) if grain > modelled[0] - 0.15 else None
-
-
-def _at(bands: Array, curve: Array) -> Array:
+def at_bands(bands: Array, curve: Array) -> Array:
     """Heavy noise may empty a chart's darkest and brightest bands."""
     known = np.flatnonzero(np.isfinite(curve))
     return np.interp(bands, known, curve[known]) if len(known) else np.full(len(bands), 1e3)
 
 
-def _light(levels: Array) -> Array:
-    return np.interp(levels, np.arange(256), light_of_level())
+def _light(levels: Array, lights: Array) -> Array:
+    return np.interp(levels, np.arange(256), lights)
 
 
 def _wedge() -> Frame:
     """Grey levels without steps, whose edges would count as detail."""
     height, width = (BLOCK * count for count in _CHART_BLOCKS)
     levels = np.linspace(LEVELS[0] - BAND / 2, LEVELS[-1] + BAND / 2, width)
-    return chart_frame(np.tile(_light(levels), (height, 1)))
+    return chart_frame(np.tile(_light(levels, light_of_level()), (height, 1)))
 
 
-def _patches(pairs: Sequence[StillPair], bands: Array) -> Frame:
+def patches(pairs: Sequence[StillPair], bands: Array, lights: Array) -> Frame:
     """Blocks in the burst's own colours, since each channel has noise of its own."""
     colors = np.concatenate([pair.colors for pair in pairs])
     apart = np.abs(band_of(colors[None])[0] - bands[:, None])
     rng, count = np.random.default_rng(0), math.prod(_CHART_BLOCKS)
     picks = [rng.choice(np.flatnonzero(a == a.min()), count // len(bands) + 1) for a in apart]
-    blocks = _light(colors[np.concatenate(picks)[:count]]).T.reshape(3, *_CHART_BLOCKS)
+    blocks = _light(colors[np.concatenate(picks)[:count]], lights).T.reshape(3, *_CHART_BLOCKS)
     return chart_frame(blocks.repeat(BLOCK, axis=1).repeat(BLOCK, axis=2))

@@ -1,6 +1,7 @@
 """Measures of noise by grey level, in single frames and in pairs of still ones."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -18,6 +19,7 @@ FLOOR = 0.02
 _LEAST_BLOCKS = 24
 _FLAT_PERCENTILE = 15
 _COLORS = 2000
+_MOST_UNREST = 8  # times the usual variance: in such a block something has moved
 
 
 class StillPair(NamedTuple):
@@ -44,13 +46,12 @@ def band_of(colors: Array) -> Array:
     return np.where((colors.min(axis=2) < 8) | (colors.max(axis=2) > 245), -1, bands)
 
 
-def _by_band(colors: Array, values: Array, percentile: float) -> Array:
-    """NaN for a band with too few blocks."""
+def _by_band(colors: Array, values: Array, percentile: float | None = None) -> Array:
+    """A percentile, or the mean. NaN for a band with too few blocks."""
     bands = band_of(colors)
     groups = (values[bands == band] for band in range(len(LEVELS)))
-    return np.array(
-        [np.percentile(g, percentile) if len(g) >= _LEAST_BLOCKS else np.nan for g in groups]
-    )
+    usual = np.mean if percentile is None else partial(np.percentile, q=percentile)
+    return np.array([usual(g) if len(g) >= _LEAST_BLOCKS else np.nan for g in groups])
 
 
 def flat_noise(rgb: Array) -> Array:
@@ -65,10 +66,12 @@ def measure_pair(rgb: Array, other: Array) -> StillPair:
     fine, middle, coarse = (
         _block_variances(_block_means(change, side), BLOCK // side) / 2 for side in (1, 2, 4)
     )
-    grain = np.log((fine + FLOOR) / (coarse + FLOOR / 16))
+    # Means, since the median of so few cells' variances is biased wherever a block has texture.
+    calm = np.where((fine <= _MOST_UNREST * np.median(fine) + FLOOR)[..., None], colors, 0)
+    grain = np.log((_by_band(calm, fine) + FLOOR) / (_by_band(calm, coarse) + FLOOR / 16))
     listed = colors.reshape(-1, 3)
     some = listed[evenly_spaced(len(listed), _COLORS)]
-    return StillPair(_by_band(colors, middle, 50), _by_band(colors, grain, 50), some)
+    return StillPair(_by_band(colors, middle, 50), grain, some)
 
 
 def is_still(rgb: Array, other: Array) -> bool:

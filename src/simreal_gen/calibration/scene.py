@@ -1,4 +1,4 @@
-"""What labels say of the cell: counts, distances, viewing angles, occlusion and colours."""
+"""What labels say of the cell: counts, distances and viewing angles."""
 
 import math
 from collections.abc import Sequence
@@ -15,9 +15,7 @@ from simreal_gen.calibration.findings import (
 )
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import Choice, Distribution, Uniform
-from simreal_gen.datasets.real.items import ImageItem, Labels
-from simreal_gen.datasets.real.masks import to_pixels
-from simreal_gen.evaluation.statistics import measure_labels
+from simreal_gen.datasets.real.items import Labels
 from simreal_gen.randomizers.layout import MAX_COUNT
 
 _ALIKE = math.cos(math.radians(15))
@@ -39,9 +37,8 @@ def fit_scene(labels: Sequence[Labels], size: tuple[int, int]) -> list[Finding]:
     poses = [pose for pose in poses if (pose[:, 2, 3] > 0).all()]
     return [
         _fit_count([int((~truth.crowd).sum()) for truth in labels]),
-        _fit_distance(poses) if poses else _fit_span(shown, size),
+        _fit_distance(poses) if poses else fit_span(_spans(shown, size)),
         _fit_angles(poses),
-        _occlusion(measure_labels(labels)["visibility"]),
     ]
 
 
@@ -69,8 +66,11 @@ def _fit_distance(poses: Sequence[Array]) -> Finding:
     )
 
 
-def _fit_span(labels: Sequence[Labels], size: tuple[int, int]) -> Finding:
-    spans = [float(np.median(np.hypot(*truth.boxes[:, 2:].T))) / max(size) for truth in labels]
+def _spans(labels: Sequence[Labels], size: tuple[int, int]) -> list[float]:
+    return [float(np.median(np.hypot(*truth.boxes[:, 2:].T))) / max(size) for truth in labels]
+
+
+def fit_span(spans: Sequence[float]) -> Finding:
     return Finding(
         "Distance",
         f"A box's diagonal is {span_text(spans)} of the image's longer side. That sets the "
@@ -120,35 +120,3 @@ def _fit_angles(poses: Sequence[Array]) -> Finding:
             keys["camera.roll_deg"] = around(rolls, 8, -180, 180)
             text += f" The camera is rolled by {span_text(rolls, '°', 0)}."
     return Finding("Viewing angle", text, keys, by_frame(elevations, "degrees above the ground"))
-
-
-def _occlusion(visible: Array) -> Finding:
-    if not len(visible):
-        return Finding("Occlusion", "The labels do not say how much of each part shows.")
-    return Finding(
-        "Occlusion",
-        f"A part shows {100 * visible.mean():.0f} % of itself on average, and "
-        f"{100 * (visible < 0.7).mean():.0f} % of parts show under 70 %. No key sets that "
-        "directly: compare with `gap`, and change layout.coverage or clutter.occluders.",
-    )
-
-
-def part_colors(item: ImageItem, rgb: Array) -> list[tuple[int, Array]]:
-    """The class and median colour of each part in good view: of its mask, or its box's middle."""
-    if (labels := item.labels) is None:
-        return []
-    clear = ~labels.ignore
-    if labels.visib_fract is not None:
-        clear &= labels.visib_fract > 0.7
-    masks = item.load_masks() if item.load_masks else None
-    colors = []
-    for index in np.flatnonzero(clear):
-        if masks:
-            pixels = rgb[to_pixels(masks[index]).astype(bool)]
-        else:
-            corner, sides = labels.boxes[index].reshape(2, 2)
-            (x0, y0), (x1, y1) = (np.rint(corner + t * sides).astype(int) for t in (0.3, 0.7))
-            pixels = rgb[y0:y1, x0:x1].reshape(-1, 3)
-        if len(pixels):
-            colors.append((int(labels.obj_ids[index]), np.median(pixels, axis=0)))
-    return colors

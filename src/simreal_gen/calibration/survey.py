@@ -1,30 +1,34 @@
 """One pass over the frames, which keeps their measurements and not their pixels."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from simreal_gen.calibration.blur import edge_profile
+from simreal_gen.assets.store import Arrays, content_key
 from simreal_gen.calibration.board import Board, BoardView
 from simreal_gen.calibration.depth import DepthReading, read_depth
+from simreal_gen.calibration.journal import Journal, OutOfTime, record_of
 from simreal_gen.calibration.jpeg import jpeg_quality
-from simreal_gen.calibration.noise_measures import StillPair, flat_noise, is_still, measure_pair
-from simreal_gen.calibration.scene import part_colors
-from simreal_gen.calibration.tones import Tones, measure_tones
+from simreal_gen.calibration.looks import Look, Parts, Sight, measure_look, measure_parts
+from simreal_gen.calibration.noise_measures import StillPair, is_still, measure_pair
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.fingerprints import fingerprint
-from simreal_gen.datasets.image_set import ImageItem, ImageSet
+from simreal_gen.datasets.image_set import ImageItem, ImageSet, make_labels
 from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.datasets.real.photos import is_16_bit_grey, load_depth_m
+from simreal_gen.evaluation.detector import Detector
 from simreal_gen.randomizers.camera_config import MAX_SIDE
 
 MIN_SIDE = 48
+_SURE_SCORE = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,16 +42,26 @@ class Frames:
 
 @dataclass(eq=False)
 class Survey:
-    photos: list[TunedPhoto] = field(default_factory=list)
+    photos: list[TunedPhoto] = field(default_factory=list)  # as many as there was time for
     mono: bool = True
     qualities: list[int] = field(default_factory=list)
-    profiles: list[Array] = field(default_factory=list)
-    flat_noise: list[Array] = field(default_factory=list)
+    looks: list[Look] = field(default_factory=list)
+    cell_looks: list[Look] = field(default_factory=list)  # A board in view misleads a meter.
+    parts: list[Parts] = field(default_factory=list)
     still_pairs: list[StillPair] = field(default_factory=list)
-    tones: list[Tones] = field(default_factory=list)
     boards: list[BoardView] = field(default_factory=list)
     depths: list[DepthReading] = field(default_factory=list)
-    colors: dict[int, list[Array]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def cell(self) -> Sight:
+        return Sight(self.cell_looks, self.parts)
+
+
+class Finder(NamedTuple):
+    """A detector, whose confident boxes stand in for labels."""
+
+    detect: Detector
+    identity: str
 
 
 def choose_frames(images: ImageSet, most: int) -> Frames:
@@ -90,32 +104,65 @@ def _is_depth_file(images: ImageSet, item: ImageItem) -> bool:
     return _named_depth(images, item) and path.is_file() and is_16_bit_grey(path)
 
 
-def survey(frames: Frames, board: Board | None, track: Callable[..., Iterable]) -> Survey:
-    """`track(sequence, label)` may show progress."""
-    found, previous = Survey(), None
-    for item in track(frames.images.items, "Measuring frames"):
-        rgb = item.load()
-        found.photos.append(TunedPhoto(name=item.storable_name, fingerprint=fingerprint(rgb)))
-        found.mono &= bool((rgb[::4, ::4] == rgb[::4, ::4, :1]).all())
-        found.qualities.append(jpeg_quality(rgb))
-        found.flat_noise.append(flat_noise(rgb))
-        if (profile := edge_profile(rgb)) is not None:
-            found.profiles.append(profile)
-        if previous is not None and is_still(rgb, previous):
-            found.still_pairs.append(measure_pair(rgb, previous))
-        if board and (view := board.find(rgb)):
-            if not (found.boards and _same_place(view, found.boards[-1])):
-                found.boards.append(view)
-        else:  # A board in view misleads a meter.
-            found.tones.append(measure_tones(rgb))
-        for obj_id, color in part_colors(item, rgb):
-            found.colors[obj_id].append(color)
-        previous = rgb
-    if frames.depths:
-        depths = (load() for load in track(frames.depths, "Measuring depth"))
-        readings = (read_depth(depth) for depth in depths if depth.shape[::-1] == frames.size)
-        found.depths = [reading for reading in readings if reading]
+def survey(
+    frames: Frames,
+    board: Board | None,
+    finder: Finder | None,
+    journal: Journal,
+    track: Callable[..., Iterable],
+) -> Survey:
+    """Of as many frames as there is time for. `track(sequence, label)` may show progress."""
+    found, previous, previous_key = Survey(), None, None
+    tools = board and board.name, finder and finder.identity
+    with suppress(OutOfTime):
+        for item in track(frames.images.items, "Measuring frames"):
+            rgb = item.load()
+            key = content_key(rgb)
+            measure = partial(_measure, rgb, previous, board, finder)
+            _add(found, item, rgb, journal.keep(content_key(key, previous_key, tools), measure))
+            previous, previous_key = rgb, key
+        for load in track(frames.depths, "Measuring depth") if frames.depths else ():
+            if (depth := load()).shape[::-1] == frames.size:
+                entry = journal.keep(content_key(depth), partial(_measure_depth, depth))
+                if reading := record_of(DepthReading, entry):
+                    found.depths.append(reading)
     return found
+
+
+def _measure(
+    rgb: Array, previous: Array | None, board: Board | None, finder: Finder | None
+) -> Arrays:
+    entry = {"quality": np.array(jpeg_quality(rgb)), **measure_look(rgb)._asdict()}
+    if previous is not None and is_still(rgb, previous):
+        entry |= measure_pair(rgb, previous)._asdict()
+    if board and (view := board.find(rgb)):
+        entry |= view._asdict()
+    if finder:
+        detections = finder.detect(rgb)
+        sure = detections.select(detections.scores >= _SURE_SCORE)
+        entry |= {"boxes": sure.boxes, "obj_ids": sure.obj_ids}
+    return entry
+
+
+def _measure_depth(depth_m: Array) -> Arrays:
+    return reading._asdict() if (reading := read_depth(depth_m)) else {}
+
+
+def _add(found: Survey, item: ImageItem, rgb: Array, entry: Arrays) -> None:
+    found.photos.append(TunedPhoto(name=item.storable_name, fingerprint=fingerprint(rgb)))
+    found.mono &= bool((rgb[::4, ::4] == rgb[::4, ::4, :1]).all())
+    found.qualities.append(int(entry["quality"]))
+    found.looks.append(record_of(Look, entry))
+    if pair := record_of(StillPair, entry):
+        found.still_pairs.append(pair)
+    if not (view := record_of(BoardView, entry)):
+        found.cell_looks.append(found.looks[-1])
+    elif not (found.boards and _same_place(view, found.boards[-1])):
+        found.boards.append(view)
+    if "boxes" in entry:
+        item = replace(item, labels=make_labels(entry["boxes"], entry["obj_ids"]))
+    if item.labels is not None:
+        found.parts.append(measure_parts(item, rgb))
 
 
 def _same_place(view: BoardView, other: BoardView) -> bool:

@@ -48,7 +48,7 @@ def fit_exposure(tones: Sequence[Tones]) -> Finding:
     return Finding(
         "Exposure",
         f"{span_text(stops, ' stops')} above our auto-exposure.",
-        {"sensor.exposure_error_ev": around(stops, 0.4, -10, 10)},
+        {"sensor.exposure_error_ev": around(stops, 0.3, -10, 10)},
         by_frame(stops, "stops"),
     )
 

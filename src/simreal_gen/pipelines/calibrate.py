@@ -1,12 +1,14 @@
 """`calibrate`: a config for `run` whose ranges lie around a real camera and cell."""
 
+import json
 import os
 import re
 import shlex
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -14,17 +16,24 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 from tqdm import tqdm
 
+from simreal_gen.assets.store import content_key, file_hash
 from simreal_gen.calibration.board import Board
 from simreal_gen.calibration.fit import Fit, fit_all
+from simreal_gen.calibration.journal import Journal
 from simreal_gen.calibration.lens import LEAST_VIEWS
-from simreal_gen.calibration.survey import Frames, Survey, choose_frames, survey
+from simreal_gen.calibration.looks import Sight
+from simreal_gen.calibration.matching import ROUNDS, Match, Matcher
+from simreal_gen.calibration.survey import Finder, Frames, Survey, choose_frames, survey
 from simreal_gen.core.config import load_config
 from simreal_gen.core.distributions import Constant, Distribution
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
 from simreal_gen.core.section import Count, Section
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.image_set import ImageSet, open_image_set
+from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.pipelines.calibrate_files import require_unedited, write_yaml
+from simreal_gen.pipelines.calibrate_scene import UserScene
+from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.reports.calibration import write_calibration_page
 from simreal_gen.reports.page import require_replaceable
 
@@ -46,6 +55,28 @@ class CalibrateConfig(Section):
         None, description="The markers of a ChArUco board, as in 5x5_100. Unset: a chessboard."
     )
     max_frames: Count = Field(60, ge=1, le=1000, description="The most frames, evenly spaced.")
+    scene: str | None = Field(
+        None,
+        description="A scene of `run`, with any other keys of `run` beside it, such as objects=. "
+        "The fit is corrected until images of it look like the frames, and the config has it all.",
+    )
+    renders: Count = Field(
+        32, ge=2, le=1000, description=f"With `scene`: images in each of the {ROUNDS} rounds."
+    )
+    model: str | None = Field(
+        None, description="A trained model, to find the parts' sizes and colours without labels."
+    )
+    class_map: dict[str, str] = Field(
+        {},
+        description="With `scene`: the frames' class for a generated class, by name or id, where "
+        "they do not match by themselves: class_map='{bolt: Schraube, 2: 7}'.",
+    )
+    budget_s: float | None = Field(
+        None,
+        gt=0,
+        description="Seconds to measure and generate for. It then writes what it has, and the same "
+        "command goes on. Unset: no limit.",
+    )
 
     @field_validator("out")
     @classmethod
@@ -71,6 +102,9 @@ class CalibrateConfig(Section):
         return self
 
 
+_OWN_KEYS = {"config", *CalibrateConfig.model_fields}
+
+
 @dataclass(frozen=True)
 class CalibrateResult:
     out: Path
@@ -79,18 +113,18 @@ class CalibrateResult:
     undetermined: dict[str, str]  # by topic: why it stays at its defaults
     class_colors: dict[str, str]  # by class name, as #rrggbb
     summary: str
+    complete: bool = True  # false if `budget_s` ended first
+    has_scene: bool = False
 
     def __str__(self) -> str:
         command = shlex.join(["simreal-gen", "run", f"config={self.out}"])
-        return (
-            f"{self.summary}\nThe report is {self.report}. Generate with:\n"
-            f"  {command} scene=bin_pick n=1000 objects=PATH"
-        )
+        rest = "n=1000" if self.has_scene else "scene=bin_pick n=1000 objects=PATH"
+        return f"{self.summary}\nThe report is {self.report}. Generate with:\n  {command} {rest}"
 
 
 def calibrate(**keys: Any) -> CalibrateResult:
     """Fit the simulator to real frames. Writes a config for `run`, and a report beside it."""
-    config = load_config(CalibrateConfig, keys)
+    config, run_keys = _split(keys)
     out = Path(config.out)
     page = out.with_suffix(".html")
     camera_file, frames_file = (out.with_suffix(f".{x}.yaml") for x in ("camera", "frames"))
@@ -102,48 +136,143 @@ def calibrate(**keys: Any) -> CalibrateResult:
         across, down = map(int, config.board.split("x"))
         board = Board((across, down), config.charuco)
     frames = choose_frames(open_image_set(config.real, None, config.max_frames), config.max_frames)
-    found = survey(frames, board, _track)
-    if board and len(found.boards) < LEAST_VIEWS:
-        raise _too_few_boards(config, found)
-    fit = fit_all(frames, found)
+    finder = _finder(config, frames.images)
+    classes = finder.detect.classes if finder else frames.images.classes
+    scene = UserScene({"scene": config.scene, **run_keys}) if config.scene else None
+    own_classes = _own_classes(config, scene, frames.images, classes) if scene else {}
 
-    fitted = {key: value for finding in fit.findings for key, value in finding.keys.items()}
-    undetermined = {finding.topic: finding.text for finding in fit.findings if not finding.keys}
+    journal = Journal(out, config.budget_s)
+    found = survey(frames, board, finder, journal, _track)
+    if board and len(found.boards) < LEAST_VIEWS:
+        raise _too_few_boards(config, found, journal.ran_out)
+    measured = frames.images.items[: len(found.photos)]
+    frames = replace(frames, images=replace(frames.images, items=measured))
+    match = Match(fit_all(frames, found, classes), 0, [])
+    if scene:
+        lens = journal.write("camera.json", json.dumps(_camera_keys(match.fit)).encode())
+        masks = frames.images.has_masks
+
+        def generate(fit: Fit, label: str) -> Sight:
+            settings = _settings(fit, frames, scene, lens)
+            track = partial(_track, label=label)
+            return scene.generate(settings, config.renders, masks, journal, track)
+
+        matcher = Matcher(found, scene.config, own_classes)
+        match = matcher.run(match.fit, len(scene.assets.classes), generate)
+    frames = replace(frames, images=replace(frames.images, notes=_notes(frames, match, journal)))
+
+    fit = match.fit
+    undetermined = {each.topic: each.text for each in fit.findings if not each.is_fitted}
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
-    write_yaml(frames_file, {"frames": [photo.model_dump() for photo in found.photos]})
-    settings: dict[str, Any] = {"tuned_on": os.path.abspath(frames_file)}
+    earlier = scene.tuned_on if scene else ()
+    listed = [*found.photos, *(photo for photo in earlier if photo not in found.photos)]
+    write_yaml(frames_file, {"frames": [photo.model_dump() for photo in listed]})
     if fit.camera:
         write_yaml(camera_file, _camera_keys(fit))
-        settings["camera.calibration"] = os.path.abspath(camera_file)
-    else:
-        settings["camera.width"], settings["camera.height"] = frames.size
-    settings |= {k: v.nominal if isinstance(v, Constant) else str(v) for k, v in fitted.items()}
-    write_calibration_page(page, frames, fit, str(out))
+    settings = _settings(fit, frames, scene, camera_file)
+    settings["tuned_on"] = os.path.abspath(frames_file)
+    write_calibration_page(page, frames, match, scene.pictures if scene else [], str(out))
     left = (textwrap.wrap(f"{topic}: {text}", 96) for topic, text in undetermined.items())
     write_yaml(out, _nested(settings), ("Left at the defaults:", *chain.from_iterable(left)))
-    return CalibrateResult(out, page, fitted, undetermined, fit.class_colors, _summary(frames, fit))
+    if not journal.ran_out:
+        journal.discard()
+    return CalibrateResult(
+        out,
+        page,
+        fit.keys,
+        undetermined,
+        fit.class_colors,
+        _summary(frames, match),
+        complete=not journal.ran_out,
+        has_scene=scene is not None,
+    )
+
+
+def _split(keys: dict[str, Any]) -> tuple[CalibrateConfig, dict[str, Any]]:
+    """Its own keys, and those that it takes for `run`'s."""
+    own = {k: v for k, v in keys.items() if k.partition(".")[0] in _OWN_KEYS}
+    others = {k: v for k, v in keys.items() if k not in own}
+    config = load_config(CalibrateConfig, own)
+    if others and not config.scene:
+        if (key := next(iter(others))).partition(".")[0] in RunConfig.model_fields:
+            raise SimrealError(
+                f"{key} is a key of `run`, which needs scene=, as in scene=tabletop."
+            )
+        load_config(CalibrateConfig, keys)
+    return config, others
+
+
+def _finder(config: CalibrateConfig, images: ImageSet) -> Finder | None:
+    if config.model is None:
+        return None
+    if images.labels:
+        raise SimrealError(f"{images.path} has labels, which are better than model='s. Drop it.")
+    from simreal_gen.training.predictor import Predictor
+
+    predictor = Predictor(config.model)
+    weights = sorted(Path(config.model).glob("model.*"))
+    return Finder(predictor, content_key([file_hash(path) for path in weights]))
+
+
+def _own_classes(
+    config: CalibrateConfig, scene: UserScene, images: ImageSet, classes: Mapping[int, str]
+) -> dict[int, tuple[int, str]]:
+    """The scene's class for each of the frames'. Ids alone are too weak a reason to recolour."""
+    own = scene.assets.classes
+    match = match_classes(own, classes, images.ids_are_places, config.class_map)
+    return {} if match.is_guess else {real: (i, own[i]) for i, real in match.ids.items()}
+
+
+def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> dict[str, Any]:
+    """The keys of `run`: the user's, and over them the fit."""
+    settings = dict(scene.keys) if scene else {}
+    if fit.camera:
+        for key in ("camera.width", "camera.height", "camera.fov_deg"):
+            settings.pop(key, None)
+        settings["camera.calibration"] = os.path.abspath(lens)
+    else:
+        settings["camera.width"], settings["camera.height"] = frames.size
+    if albedos := {name: list(map(str, albedo)) for name, albedo in fit.albedos.items()}:
+        settings["materials.colors"] = settings.get("materials.colors", {}) | albedos
+    fitted = {k: v.nominal if isinstance(v, Constant) else str(v) for k, v in fit.keys.items()}
+    return settings | fitted
+
+
+def _notes(frames: Frames, match: Match, journal: Journal) -> list[str]:
+    notes = list(frames.images.notes)
+    if journal.reused:
+        notes.append(f"Took up {journal.reused} measurement(s) of an earlier call.")
+    if journal.ran_out:
+        rounds = f" and {match.rounds} round(s) of matching" if match.rounds else ""
+        notes.append(
+            f"budget_s ended after {len(frames.images)} frame(s){rounds}, so this fit is "
+            "unfinished. The same command goes on from there."
+        )
+    return notes
 
 
 def _track(steps: Sequence[Any], label: str) -> Iterable[Any]:
     """A bar in a terminal, and one line in a log."""
     bar = tqdm(steps, label, unit="frame", leave=False, disable=None)
     if bar.disable:
-        print(f"{label}: {len(steps)}.", file=sys.stderr, flush=True)
+        print(f"{label}: {len(steps)} frame(s).", file=sys.stderr, flush=True)
     return bar
 
 
-def _too_few_boards(config: CalibrateConfig, found: Survey) -> SimrealError:
+def _too_few_boards(config: CalibrateConfig, found: Survey, ran_out: bool) -> SimrealError:
     kind = "charuco= names its markers" if config.charuco else "a ChArUco board needs charuco="
+    fix = f"Count inner corners (10 x 7 squares have 9x6); {kind}."
     return SimrealError(
         f"board={config.board} shows in {len(found.boards)} different view(s) among "
-        f"{len(found.photos)} frame(s) of {config.real}, and {LEAST_VIEWS} are needed. Count inner "
-        f"corners (10 x 7 squares have 9x6); {kind}."
+        f"{len(found.photos)} frame(s) of {config.real}, and {LEAST_VIEWS} are needed. "
+        + ("budget_s has ended: the same command goes on from there." if ran_out else fix)
     )
 
 
 def _camera_keys(fit: Fit) -> dict[str, Any]:
-    assert fit.camera
+    if not fit.camera:
+        return {}
     keys = {name: getattr(fit.camera, name) for name in ("width", "height", "fx", "fy", "cx", "cy")}
     return keys | {"cam_dist": list(fit.camera.distortion), "cam_dist_model": fit.camera.model}
 
@@ -159,9 +288,13 @@ def _nested(settings: dict[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def _summary(frames: Frames, fit: Fit) -> str:
+def _summary(frames: Frames, match: Match) -> str:
+    findings = match.fit.findings
     lines = [*frames.images.notes, f"Fitted to {len(frames.images)} frame(s):"]
-    lines += [f"  {finding.topic}: {finding.text}" for finding in fit.findings if finding.keys]
+    lines += [f"  {each.topic}: {each.text}" for each in findings if each.is_fitted]
     lines.append("Left at the defaults:")
-    lines += [f"  {finding.topic}: {finding.text}" for finding in fit.findings if not finding.keys]
+    lines += [f"  {each.topic}: {each.text}" for each in findings if not each.is_fitted]
+    if match.rows:
+        lines.append("The frames | images from the config:")
+        lines += [f"  {row.title}: {row.real} | {row.ours}" for row in match.rows]
     return "\n".join(lines)

@@ -7,32 +7,38 @@ import cv2
 import numpy as np
 
 from simreal_gen.calibration.findings import Plot
-from simreal_gen.calibration.fit import Fit
+from simreal_gen.calibration.matching import Match
 from simreal_gen.calibration.survey import Frames
 from simreal_gen.core.arrays import Array
 from simreal_gen.reports.page import image_uri, write_page
 
-_PICTURES, _PICTURE_SIDE = 4, 400
+PICTURES, _PICTURE_SIDE = 4, 640
 _LEFT, _TOP, _WIDTH, _HEIGHT = 52, 8, 298, 150  # a plot's area, within the template's viewBox
 _MOST_POINTS = 1500
 
 
-def write_calibration_page(path: Path, frames: Frames, fit: Fit, config_name: str) -> None:
+def write_calibration_page(
+    path: Path, frames: Frames, match: Match, generated: list[str], config_name: str
+) -> None:
+    """`generated` holds pictures from `picture_uri`."""
+    fit = match.fit
     write_page(
         path,
         "calibrate.html",
         frames=frames,
         config_name=config_name,
-        fitted=[(f, f.plot and _drawing(f.plot)) for f in fit.findings if f.keys],
-        left=[finding for finding in fit.findings if not finding.keys],
+        fitted=[(f, f.plot and _drawing(f.plot)) for f in fit.findings if f.is_fitted],
+        left=[finding for finding in fit.findings if not finding.is_fitted],
         colors=fit.class_colors,
-        pictures=[(item.name, _picture(item.load())) for item in frames.images.spread(_PICTURES)],
+        rows=match.rows,
+        generated=generated,
+        pictures=[(item.name, picture_uri(item.load())) for item in frames.images.spread(PICTURES)],
     )
 
 
-def _picture(rgb: Array) -> str:
+def picture_uri(rgb: Array) -> str:
     scale = min(_PICTURE_SIDE / max(rgb.shape), 1.0)
-    return image_uri(cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+    return image_uri(cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), 92)
 
 
 def _drawing(plot: Plot) -> dict[str, Any]:

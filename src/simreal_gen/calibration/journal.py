@@ -1,0 +1,68 @@
+"""Finished measurements, kept until a calibration is complete, and its budget of time."""
+
+import io
+import math
+import os
+import shutil
+import time
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simreal_gen.assets.store import Arrays, content_key
+from simreal_gen.core.cache import cache_root
+from simreal_gen.core.files import write_atomically, writing
+
+FORMAT_VERSION = 1
+
+
+class OutOfTime(Exception):
+    """The budget has ended. What was measured until then stands."""
+
+
+class Journal:
+    """Entries are found by a key made from their input's content, so none can be stale."""
+
+    def __init__(self, out: Path, budget_s: float | None) -> None:
+        name = content_key(FORMAT_VERSION, os.path.abspath(out))[:20]
+        self.folder = cache_root() / "calibrate" / name
+        self._end = time.monotonic() + (budget_s or math.inf)
+        self.made = self.reused = 0
+        self.ran_out = False
+
+    def keep(self, key: str, make: Callable[[], Arrays]) -> Arrays:
+        """What an earlier call made, or else `make()`. Any budget is good for one new entry."""
+        path = self.folder / f"{key[:40]}.npz"
+        with (
+            suppress(OSError, ValueError, EOFError, zipfile.BadZipFile),
+            np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as stored,
+        ):
+            arrays = {name: stored[name] for name in stored.files}
+            self.reused += 1
+            return arrays
+        if self.made and time.monotonic() >= self._end:
+            self.ran_out = True
+            raise OutOfTime
+        arrays, packed = {k: np.asarray(v) for k, v in make().items()}, io.BytesIO()
+        np.savez(packed, allow_pickle=False, **arrays)
+        self.write(path.name, packed.getvalue())
+        self.made += 1
+        return arrays
+
+    def write(self, name: str, content: bytes) -> Path:
+        with writing(path := self.folder / name):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)
+        return path
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def record_of(kind: Any, arrays: Arrays) -> Any:
+    """The named tuple whose fields an entry holds, or None if it has none."""
+    return kind(*map(arrays.get, kind._fields)) if kind._fields[0] in arrays else None

@@ -1,0 +1,215 @@
+"""Corrects a fit in rounds, until images generated from it measure as the frames do.
+
+Charts cannot tell what a scene adds to a measure, such as its shadows, textures and colours.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from simreal_gen.calibration import corrections
+from simreal_gen.calibration.blur import OFFSETS_PX
+from simreal_gen.calibration.corrections import reaching, scaled
+from simreal_gen.calibration.findings import Finding, around_by_factor, by_frame
+from simreal_gen.calibration.fit import COLOURS, OCCLUSION, TONES, Fit, occlusion_text
+from simreal_gen.calibration.journal import OutOfTime
+from simreal_gen.calibration.looks import PERCENTILES, Sight
+from simreal_gen.calibration.survey import Survey
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.distributions import Distribution, Uniform
+from simreal_gen.core.section import bounds_of
+from simreal_gen.randomizers.compose import SceneConfig
+from simreal_gen.randomizers.layout import with_defaults
+
+ROUNDS = 4
+_LEAST_PARTS = 3  # of a class, for its colour
+_MOST_CROWDING = 4  # times the scene's own, or that many times less
+_MOST_SHADING = 1.6  # between the quartiles of a class's grey levels; light alone gives less
+_DISTANCE, _SPAN = "camera.distance_m", "camera.part_span"
+
+
+class Row(NamedTuple):
+    title: str
+    real: str
+    ours: str
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    fit: Fit
+    rounds: int  # that were generated and measured; the last one's images are of `fit`
+    rows: list[Row]
+
+
+class Matcher:
+    """`own_classes` has the scene's id and name for each id of the frames' parts that it knows."""
+
+    def __init__(
+        self, found: Survey, scene: SceneConfig, own_classes: Mapping[int, tuple[int, str]]
+    ) -> None:
+        self._found, self._real, self._scene = found, found.cell, scene
+        self._colors = {
+            own_classes[obj_id]: seen
+            for obj_id, seen in self._real.colors.items()
+            if obj_id in own_classes and len(seen) >= _LEAST_PARTS and _is_one_colour(seen)
+        }
+        self._crowding, self._size_key = 1.0, ""
+        self._crowd: dict[str, Distribution] = {}
+
+    def run(self, fit: Fit, classes: int, generate: Callable[[Fit, str], Sight]) -> Match:
+        """With too little time, the result is that of the last whole round, or else `fit`."""
+        fit = self._for_this_camera(fit)
+        match = Match(fit, 0, [])
+        if not self._real.looks:
+            return match
+        self._crowd = self._crowd_ranges(classes) if len(self._real.visible) else {}
+        with suppress(OutOfTime):
+            fit = self._first_guess(fit)
+            first = fit.keys
+            for number in range(1, ROUNDS + 1):
+                ours = generate(fit, f"Matching, round {number} of {ROUNDS}")
+                match = Match(fit, number, self._rows(ours))
+                fit = self._corrected(fit, ours, first)
+        return match
+
+    def _for_this_camera(self, fit: Fit) -> Fit:
+        """A size must go to the key that this scene heeds, and a fixed camera has none."""
+        camera, spans, findings = self._scene.camera, np.array(self._real.spans), []
+        for finding in fit.findings:
+            if camera.mount.position_m and finding.topic in ("Distance", "Viewing angle"):
+                keys = {k: v for k, v in finding.keys.items() if not k.startswith("camera.")}
+                text = f"{finding.text} camera.mount decides the view."
+                finding = replace(finding, text=text, keys=keys)
+            elif _SPAN in finding.keys and camera.distance_m and len(spans):
+                metres = camera.distance_m.nominal * np.median(spans) / spans
+                keys = {_DISTANCE: around_by_factor(metres, 1.3, 0.001, 100)}
+                text = f"{finding.text.partition('. ')[0]}."
+                finding, self._size_key = replace(finding, text=text, keys=keys), _DISTANCE
+            elif _SPAN in finding.keys and self._scene.layout.kind == "table":
+                self._size_key = _SPAN
+            findings.append(finding)
+        return replace(fit, findings=findings)
+
+    def _crowd_ranges(self, classes: int) -> dict[str, Distribution]:
+        """The scene's own ranges of what hides parts."""
+        layout, clutter = with_defaults(self._scene.layout, classes), self._scene.clutter
+        assert layout.coverage
+        ranges = {"layout.coverage": layout.coverage}
+        if layout.kind == "table" and clutter.enabled:
+            ranges["clutter.occluders"] = clutter.occluders
+            ranges["clutter.covers"] = clutter.covers or Uniform(0, 2)
+        return ranges
+
+    def _crowded(self) -> dict[str, Distribution]:
+        ranges = {}
+        for key, span in self._crowd.items():
+            section, name = key.split(".")
+            bounds = bounds_of(type(getattr(self._scene, section)), name)
+            ranges[key] = scaled(span, self._crowding, bounds.low, bounds.high)
+        return ranges
+
+    def _first_guess(self, fit: Fit) -> Fit:
+        new, visible = [], self._real.visible
+        if "sensor.exposure_error_ev" in fit.keys:
+            keys = {} if "sensor.gamma" in fit.keys else reaching("gamma") | reaching("contrast")
+            keys |= {} if "sensor.color" in fit.keys else reaching("saturation")
+            text = (
+                "They give generated images the frames' grey levels and saturation. The scene may "
+                "be the cause as well as the camera, so each range reaches the usual value."
+            )
+            new.append(Finding(TONES, text, keys))
+        if self._crowd:
+            plot = by_frame(visible, "visible share")
+            plot = replace(plot, x_label="parts, in rising order")
+            new.append(Finding(OCCLUSION, occlusion_text(visible), self._crowded(), plot))
+        if albedos := {
+            name: corrections.albedo_around(corrections.linear_color(seen), len(seen))
+            for (_, name), seen in self._colors.items()
+        }:
+            text = (
+                f"Of {len(albedos)} class(es). Each needs {_LEAST_PARTS} clear parts of one colour."
+            )
+            new.append(Finding(COLOURS, text, albedos=albedos))
+        elif self._real.colors:
+            text = f"No class of `objects` has {_LEAST_PARTS} parts in good view, of one colour."
+            new.append(Finding(COLOURS, text))
+        if "sensor.exposure_error_ev" not in fit.keys:
+            new.append(Finding(TONES, "They need frames that are neither black nor white."))
+        by_topic = {finding.topic: finding for finding in new}
+        return replace(fit, findings=[by_topic.get(f.topic, f) for f in fit.findings])
+
+    def _corrected(self, fit: Fit, ours: Sight, first: corrections.Ranges) -> Fit:
+        ranges, real = fit.keys, self._real
+        looks = ranges, real.usual, ours.usual
+        # What a burst has told is exact.
+        held = next(finding.keys for finding in fit.findings if finding.topic == "Noise")
+        quality = int(np.median(self._found.qualities))
+        changed = {
+            **corrections.correct_levels(*looks, "sensor.gamma" in held),
+            **corrections.correct_colour(*looks),
+            **corrections.correct_edges(*looks, first, quality, "sensor.sharpening" in held),
+            **({} if self._found.still_pairs else corrections.correct_noise(*looks, first)),
+        }
+        if self._size_key and real.spans and ours.spans:
+            larger = float(np.median(real.spans) / np.median(ours.spans))
+            step = (larger, 0.01, 1.5) if self._size_key == _SPAN else (1 / larger, 0.001, 100)
+            changed[self._size_key] = scaled(ranges[self._size_key], *step)
+        if self._crowd and len(ours.visible):
+            more = ((1.02 - real.visible.mean()) / (1.02 - ours.visible.mean())) ** 1.5
+            self._crowding = min(max(self._crowding * more, 1 / _MOST_CROWDING), _MOST_CROWDING)
+            changed |= self._crowded()
+        albedos, our_colors = fit.albedos, ours.colors
+        for (obj_id, name), seen in self._colors.items():
+            if obj_id in our_colors:
+                albedos[name] = corrections.correct_albedo(albedos[name], seen, our_colors[obj_id])
+        findings = [
+            replace(
+                finding,
+                keys={key: changed.get(key, span) for key, span in finding.keys.items()},
+                albedos={name: albedos[name] for name in finding.albedos},
+            )
+            for finding in fit.findings
+        ]
+        return replace(fit, findings=findings)
+
+    def _rows(self, ours: Sight) -> list[Row]:
+        real, made = _figures(self._real), _figures(ours)
+        rows = [Row(title, real[title], made[title]) for title in real if title in made]
+        colors = ours.colors
+        return rows + [
+            Row(f"Colour of {name}", *(_text(np.median(c, axis=0)) for c in (seen, colors[obj_id])))
+            for (obj_id, name), seen in self._colors.items()
+            if obj_id in colors
+        ]
+
+
+def _is_one_colour(seen: Array) -> bool:
+    darker, lighter = np.percentile(seen.max(axis=1), (25, 75))
+    return bool(lighter + 10 < _MOST_SHADING * (darker + 10))
+
+
+def _figures(sight: Sight) -> dict[str, str]:
+    look, figures = sight.usual, {}
+    noise, profile = look.flat_noise[np.isfinite(look.flat_noise)], look.edges[0]
+    shown = [PERCENTILES.index(each) for each in (5, 50, 99)]
+    values = {
+        "Grey level of shadows, middle and highlights": (look.levels[shown], 0),
+        "Saturation of the most colourful quarter": (look.saturation, 2),
+        "Warmth and tint of greyish surfaces, stops": (look.tones[1:], 2),
+        f"Share of an edge's step within {OFFSETS_PX[0]:g} px": (profile[0], 2),
+        "Halo beside an edge, % of its step": (100 * (np.maximum(profile.max(), 1) - 1), 1),
+        "Noise in flat areas, levels": (np.sqrt(np.median(noise)) if len(noise) else np.nan, 2),
+        "A box's diagonal, % of the image": (100 * np.median(sight.spans or np.nan), 1),
+        "Visible share of a part": (sight.visible.mean() if len(sight.visible) else np.nan, 2),
+    }
+    for title, (value, digits) in values.items():
+        if np.isfinite(value).all():
+            figures[title] = _text(value, digits)
+    return figures
+
+
+def _text(values: object, digits: int = 0) -> str:
+    return ", ".join(f"{value:z.{digits}f}" for value in np.ravel(np.asarray(values, float)))
