@@ -1,9 +1,11 @@
 """All that scenes are made from: prepared once on the driver, and loaded lazily by workers."""
 
-from collections.abc import Callable, Sequence
+import copy
+import difflib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import overload
+from typing import Any, overload
 
 from pydantic import Field, field_validator
 
@@ -17,6 +19,7 @@ from simreal_gen.assets.objects import PartFile, Problems, open_distractors
 from simreal_gen.assets.part import Part
 from simreal_gen.assets.store import content_key
 from simreal_gen.assets.units import Unit
+from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.lru import ByteLru
 from simreal_gen.core.section import Section
 
@@ -157,6 +160,25 @@ class AssetLibrary:
         named = {part.name: part for part in builtin_parts()}
         return [replace(named[name], obj_id=obj_id) for obj_id, name in classes.items()]
 
+    def reweighted(self, weights: Mapping[str, float]) -> "AssetLibrary":
+        """With the classes' weights multiplied, by name or id. It shares what is loaded."""
+        if not weights:
+            return self
+        classes, factors = self.index.classes, dict[int, float]()
+        ids = {str(obj_id): obj_id for obj_id in classes} | {n: i for i, n in classes.items()}
+        for key, weight in weights.items():
+            if key not in ids:
+                nearest = ", ".join(difflib.get_close_matches(key, list(classes.values()), 5, 0))
+                raise SimrealError(
+                    f"class_weights: no class has the name or id {key!r}. The nearest names are: "
+                    f"{nearest}."
+                )
+            factors[ids[key]] = factors.get(ids[key], 1) * weight
+        other = copy.copy(self)
+        other.parts = _Reweighted(self.parts, factors)
+        other.distractors, other.fixtures = self.distractors, self.fixtures
+        return other
+
     @cached_property
     def distractors(self) -> Sequence[Part]:
         """The user's clutter, at true size."""
@@ -195,6 +217,21 @@ class _LazyParts(Sequence[Part]):
             return [self[number] for number in range(len(self))[index]]
         file, obj_id = self._files[index]
         return self._held.get(file.name, lambda: _Held(file.load(obj_id))).part
+
+
+class _Reweighted(Sequence[Part]):
+    def __init__(self, parts: Sequence[Part], factors: Mapping[int, float]) -> None:
+        self._parts, self._factors = parts, factors
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        part = self._parts[index]
+        weight = part.traits.weight * self._factors.get(part.obj_id, 1)
+        return replace(part, traits=replace(part.traits, weight=weight))
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ from simreal_gen.pipelines.adapt_method import Detect, History, Method, Round
 from simreal_gen.pipelines.adapt_quality import part_quality, sample_labels
 from simreal_gen.pipelines.adapt_ranges import Ranges
 
-WEIGHTS_KEY = "layout.weights"
+WEIGHTS_KEY = "class_weights"
 _MOST_PHOTOS = 100  # of each half: both are searched in every round
 _MEASURED_IMAGES = 96
 _BLOCKS = 4
@@ -77,7 +77,7 @@ class Failures(Method):
             {"max_detections": config.max_detections, "boxes": boxes}
         )
         self._weighs_classes = not config.ranges or "layout" in config.ranges
-        self._weights = config.layout.weights
+        self._weights = config.class_weights
         self.steering, self.held_out = halves = split_photos(photos)
         if not all(shares_classes(self._match, half.labels) for half in halves):
             raise SimrealError(

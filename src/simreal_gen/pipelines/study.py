@@ -22,6 +22,7 @@ from simreal_gen.assets.library import AssetLibrary
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of, writing
+from simreal_gen.core.keys import section_of
 from simreal_gen.core.storage import local_folder
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.format import MANIFEST_NAME
@@ -285,6 +286,9 @@ def open_study(config: StudyConfig, command: str, free: Collection[str] = ()) ->
     photos = read_photos(config, assets.classes)
 
     own = config.model_dump(mode="json", exclude={*RunConfig.model_fields, "train"})
+    for name, field_info in type(config).model_fields.items():
+        if name in own and section_of(field_info.annotation):
+            own |= {f"{name}.{key}": value for key, value in own.pop(name).items()}
     own |= {f"train.{key}": value for key, value in settings.model_dump(mode="json").items()}
     own |= {f"train.{key}": getattr(config.train, key) for key in ("real_share", "real_count")}
     for key, some in zip(("real", "real_train"), photos, strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -32,6 +32,11 @@ if TYPE_CHECKING:
 class SceneConfig(PluginHost):
     """The factors that make a scene."""
 
+    class_weights: dict[str, Annotated[float, Field(gt=0, le=1e6)]] = Field(
+        default_factory=dict,
+        description="How often each class appears, by name or id, as in {bolt: 3}. They multiply "
+        "the objects file's weights.",
+    )
     layout: Layout = Field(
         default_factory=Layout.model_construct, description="The parts, and their bin or table."
     )
@@ -63,6 +68,7 @@ class SceneDrawer:
         self._cameras = CameraDrawer(config.camera)
         self._lighting = LightingDrawer(config.lighting, library.looks)
         self._materials = MaterialDrawer(config.materials, library.index.classes, library.looks)
+        library = library.reweighted(config.class_weights)
         self._arranger = Arranger(config.layout, config.physics, config.clutter, library)
 
     @property
