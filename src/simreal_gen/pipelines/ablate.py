@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.format import MANIFEST_NAME
+from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.real.shards import read_shards
 from simreal_gen.pipelines.ablate_config import FREE_KEYS, AblateConfig, FactorName
 from simreal_gen.pipelines.ablate_findings import Trial, findings
@@ -107,13 +109,17 @@ def _cost(
         text += f" {total - len(left)} are done."
     sizes = {f"sets/{arm.set_name}": config.n for arm in left}
     sizes |= {f"realities/{reality.name}": config.reality_images for reality in study.realities}
-    images = sum(n for name, n in sizes.items() if not (study.path / name).exists())
+    images = sum(n - _images_in(study.path / name) for name, n in sizes.items())
     crops = len(left) * config.train.steps * config.train.batch_size
     rough = format_duration(images / _IMAGES_A_SECOND + crops / _CROPS_A_SECOND)
     return (
         f"{text}\nTo do: {counted(images, 'image')} and {counted(crops, 'training crop')}, roughly "
         f"{rough} on two CPU cores at the default sizes. If stopped, the same command goes on."
     )
+
+
+def _images_in(folder: Path) -> int:
+    return read_manifest(folder).count if (folder / MANIFEST_NAME).is_file() else 0
 
 
 def _write(
