@@ -11,9 +11,18 @@ from simreal_gen.core.simd.maths import dot, gather3, normalize
 from simreal_gen.core.simd.types import Vec3, vec3, where
 from simreal_gen.generators.embree import Bvh, Tracer, instanced_bvh, mesh_bvh
 from simreal_gen.generators.packets import Hit
+from simreal_gen.scene.mesh import Mesh
 from simreal_gen.scene.scene import Scene
 
 _MESH_TREES: ByteLru[Bvh] = ByteLru(200 * 2**20)
+# Bins and furniture are drawn anew for each scene, and their trees would take thousands of scenes
+# to fill the cache. So a tree that is quick to build again is kept only as long as its mesh.
+_FEW_FACES = 5000
+
+
+def _mesh_tree(mesh: Mesh) -> Bvh:
+    owner = mesh if len(mesh.faces) < _FEW_FACES else None
+    return _MESH_TREES.get(mesh.key, partial(mesh_bvh, mesh.vertices, mesh.faces), owner)
 
 
 class Geometry:
@@ -21,10 +30,7 @@ class Geometry:
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self.mesh_trees = [
-            _MESH_TREES.get(mesh.key, partial(mesh_bvh, mesh.vertices, mesh.faces))
-            for mesh in (instance.mesh for instance in scene.instances)
-        ]
+        self.mesh_trees = [_mesh_tree(instance.mesh) for instance in scene.instances]
         # float64 (N, 4, 4) each
         self.world_from_mesh = np.reshape([i.world_from_mesh for i in scene.instances], (-1, 4, 4))
         self.mesh_from_world = np.linalg.inv(self.world_from_mesh)
