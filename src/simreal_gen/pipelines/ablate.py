@@ -134,14 +134,7 @@ def _write(
     deciding = study.real.fingerprints if study.real and chosen.run else ()
     path = study.write_run_config(chosen.run, deciding, [f"The setting: {chosen.label}."])
     content = found | {
-        "budget": {
-            "images": config.n,
-            "steps": config.train.steps,
-            "batch_size": config.train.batch_size,
-            "init": config.train.init,
-        },
-        "real": config.real,
-        "real_train": config.real_train,
+        **config.described(),
         "scored_images": {name: len(images) for name, images in study.targets.items()},
         "realities": {reality.name: reality.outside for reality in study.realities},
         "config": str(path),

@@ -53,14 +53,7 @@ def findings(
     ]
     result = {
         "method": config.method,
-        "budget": {
-            "images": config.n,
-            "steps": config.train.steps,
-            "batch_size": config.train.batch_size,
-            "init": config.train.init,
-        },
-        "real": config.real,
-        "real_train": config.real_train,
+        **config.described(),
         "model": str(model),
         "scores": _scores(scores),
         "scored_images": {k: len(one.images) for k, one in scores.get(ADAPTED, {}).items()},

@@ -72,6 +72,15 @@ class StudyConfig(RunConfig):
             raise ValueError("class_map has no effect without real=PATH or real_train=PATH")
         return self
 
+    def described(self) -> dict[str, Any]:
+        """The budget and the photos, for `report.json`."""
+        budget = self.train.model_dump(include={"steps", "batch_size", "init"})
+        return {
+            "budget": {"images": self.n, **budget},
+            "real": self.real,
+            "real_train": self.real_train,
+        }
+
     def run_keys(self, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Dotted keys for `run(out=..., **keys)` or `load_run_config`, with dotted `changes`."""
         ray = self.ray.model_dump(mode="json", exclude_unset=True)
