@@ -29,6 +29,7 @@ from simreal_gen.pipelines.adapt_ranges import Ranges
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.study_config import load_study_config
 from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.training.scales import Pyramid
 from tests.pipelines import runs
 
 CLASSES = {1: "nut", 2: "plate"}
@@ -56,8 +57,11 @@ def test_a_parts_quality_is_its_best_score_times_the_fit():
 def test_a_window_keeps_the_parts_that_lie_in_it_where_they_show():
     rgb = np.zeros((480, 640, 3), np.uint8)
     rgb[400:440, 590:630] = 255
-    labels = make_labels([[590, 400, 40, 40], [364, 300, 40, 40], [10, 10, 40, 40]], [1, 2, 3])
-    cut, inside = window(rgb, labels, 0.0)
+    boxes = [[590, 400, 40, 40], [364, 300, 40, 40], [10, 10, 40, 40], [500, 400, 12, 12]]
+    labels, pyramid = make_labels(boxes, [1, 2, 3, 4]), Pyramid((2.0, 1.0), 1.0, 192)
+    cut, inside, scale = window(rgb, labels, 0.9, pyramid, 256)
+    assert cut.shape == (128, 128, 3) and inside.obj_ids.tolist() == [4] and scale == 2
+    cut, inside, scale = window(rgb, labels, 0.0, pyramid, 256)
     x, y, width, height = inside.boxes[0].astype(int)
     assert cut.shape == (256, 256, 3) and inside.obj_ids.tolist() == [1]
     assert cut[y : y + height, x : x + width].sum() == rgb.sum()

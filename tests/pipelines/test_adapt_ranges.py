@@ -23,6 +23,7 @@ from simreal_gen.pipelines.adapt_edges import (
 from simreal_gen.pipelines.adapt_method import History, Round
 from simreal_gen.pipelines.adapt_ranges import Ranges
 from simreal_gen.pipelines.run_config import changed, load_run_config
+from simreal_gen.training.settings import Training
 
 EXPOSURE, SHARE = "sensor.exposure_error_ev", "lighting.lamp_share"
 
@@ -127,7 +128,7 @@ def test_class_size_and_visibility_explain_what_follows_from_them():
 def settled(limits, rounds=30, **keys):
     """The ends after many rounds, for a model that copes inside `limits` and nowhere else."""
     ranges = Ranges(config(), 2, list(limits))
-    adr, history = Adr(ranges, AdrKeys(**keys), rounds, 0, "amodal"), History()
+    adr, history = Adr(ranges, AdrKeys(**keys), rounds, 0, Training()), History()
     for _ in range(rounds):
         history.rounds.append(one := adr.plan(history))
         one.measured["costs"] = {
@@ -148,7 +149,7 @@ def test_edges_settle_where_the_model_stops_coping():
 
 def test_probes_lie_at_each_edge_now_and_then_and_leave_the_inside_as_it_was():
     run = config(**{EXPOSURE: "uniform(-1, 2)"})
-    adr = Adr(Ranges(run, 2), AdrKeys(probes=64), 12, 0, "amodal")
+    adr = Adr(Ranges(run, 2), AdrKeys(probes=64), 12, 0, Training())
     values = drawn(changed(run, adr.scene_changes(Round(), 0, 0)), EXPOSURE)
     inside = (values > -1) & (values < 2)
     assert [np.mean(values == edge) for edge in (-1, 2)] == pytest.approx([0.1, 0.1], abs=0.025)

@@ -113,7 +113,7 @@ def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
     if config.method == "curriculum":
         method = Curriculum(config, config.curriculum.schedule, rounds)
     elif config.method == "adr":
-        method = Adr(ranges, config.adr, rounds, config.seed, settings.boxes)
+        method = Adr(ranges, config.adr, rounds, config.seed, settings)
     else:
         assert photos
         method = failures = Failures(config, ranges, photos, study.classes, settings.boxes)

@@ -25,6 +25,7 @@ from simreal_gen.pipelines.adapt_probing import AtEdges, edge_at
 from simreal_gen.pipelines.adapt_quality import part_quality, sample_labels, window
 from simreal_gen.pipelines.adapt_ranges import HIGH, Range, Ranges, typed
 from simreal_gen.pipelines.run_progress import counted
+from simreal_gen.training.settings import Training
 
 # That an image lies at a given edge. There are fewer scenes than views to learn from.
 _VIEW_CHANCE, _SCENE_CHANCE = 0.1, 0.15
@@ -58,10 +59,12 @@ def _for_each_view(one: Range) -> bool:
 class Adr(Method):
     """A round's images are probes before they are training images, so probing renders nothing."""
 
-    def __init__(self, ranges: Ranges, keys: AdrKeys, rounds: int, seed: int, boxes: str) -> None:
+    def __init__(
+        self, ranges: Ranges, keys: AdrKeys, rounds: int, seed: int, settings: Training
+    ) -> None:
         if not any(one.sides for one in ranges.values()):
             raise SimrealError("The config has no range that can move. Name keys in ranges=.")
-        self._ranges, self._keys, self._seed, self._boxes = ranges, keys, seed, boxes
+        self._ranges, self._keys, self._seed, self._settings = ranges, keys, seed, settings
         self._step = min(_TRAVEL / rounds, 1.0)
 
     def _edges(self, one: Round) -> list[Edge]:
@@ -125,12 +128,13 @@ class Adr(Method):
 
     def _probes(self, one: Round, detect: Detect, samples: Sequence[Sample]) -> list[Probe]:
         edges, looked = self._edges(one), list[tuple[int, list[str], Labels]]()
-        qualities = []
+        qualities, crop_px = [], self._settings.crop_size
+        assert crop_px
         for sample in samples[: self._keys.probes]:
-            if len(labels := sample_labels(sample, self._boxes)):
+            if len(labels := sample_labels(sample, self._settings.boxes)):
                 quantile = Draw(f"{self._seed}/windows").quantile(sample.key)
-                rgb, labels = window(sample.rgb(), labels, quantile)
-                qualities.append(part_quality(labels, detect(rgb)))
+                rgb, labels, scale = window(sample.rgb(), labels, quantile, detect.pyramid, crop_px)
+                qualities.append(part_quality(labels, detect.glance(rgb, scale)))
                 looked.append((sample.scene_id, self._lies_at(one, edges, sample), labels))
         if not looked:
             return []

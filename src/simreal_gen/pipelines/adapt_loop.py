@@ -3,7 +3,7 @@
 import json
 import time
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,15 +14,18 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
+from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically, writing
 from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.datasets.shard_index import ShardIndex
+from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.adapt_data import GrowingSet, Samples, Schedule, among, to_learn
 from simreal_gen.pipelines.adapt_method import History, Method
 from simreal_gen.pipelines.run_signals import Interrupted, StopRequest, stop_request
 from simreal_gen.pipelines.study_folder import StudyFolder
 from simreal_gen.reports.curves import plot_curves
+from simreal_gen.training.detector import Detector
 from simreal_gen.training.devices import Runtime, open_runtime
 from simreal_gen.training.fit import make_stream, make_trainer
 from simreal_gen.training.folder import CHECKPOINT_NAME, CURVES_NAME, PLOT_NAME, Curves
@@ -46,6 +49,7 @@ from simreal_gen.training.validation import validate
 MODEL_NAME, ROUNDS_NAME = "model", "rounds.json"
 _CHECKPOINT_EVERY_S = 120
 _VALIDATION_IMAGES = 200
+_GLANCED_DETECTIONS = 50
 _KEPT = "kept/"
 
 
@@ -73,6 +77,24 @@ class Adaptation:
     folder: StudyFolder
     mixed_in: RealPhotos | None
     tuned_on: tuple[TunedPhoto, ...]
+
+
+@dataclass(frozen=True)
+class _Model:
+    detector: Detector
+    info: ModelInfo
+
+    @property
+    def pyramid(self) -> Pyramid:
+        return self.info.pyramid
+
+    def __call__(self, rgb: Array) -> Detections:
+        return find_parts(self.detector, self.info, rgb)
+
+    def glance(self, rgb: Array, scale: float) -> Detections:
+        pyramid = replace(self.pyramid, scales=(scale,), working=scale)
+        info = self.info.model_copy(update={"pyramid": pyramid})
+        return find_parts(self.detector, info, rgb, limit=_GLANCED_DETECTIONS)
 
 
 def finished_history(folder: StudyFolder) -> History | None:
@@ -163,7 +185,7 @@ class _Loop:
             state.pyramid = read_info(Path(job.settings.init)).pyramid
             info = self._info.model_copy(update={"pyramid": state.pyramid})
             with job.folder.timed("measure"):
-                job.method.begin(state.history, partial(find_parts, self._trainer.average, info))
+                job.method.begin(state.history, _Model(self._trainer.average, info))
 
     def _round(self, number: int, progress: Progress) -> None:
         job, state, trainer = self._job, self._state, self._trainer
@@ -173,7 +195,7 @@ class _Loop:
             self._generate(number)
             self._info, index = self._described(), self._index()
             fresh = Samples(index, among(index.numbers, schedule.images(number)))
-            detect = partial(find_parts, trainer.average, self._info)
+            detect = _Model(trainer.average, self._info)
             if state.step == steps.start:
                 with job.folder.timed("measure"):
                     job.method.probe(history, detect, fresh)

@@ -1,7 +1,7 @@
 """What the rounds of an adaptation record, and what they ask of a method."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from pydantic import BaseModel
 
@@ -9,8 +9,20 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.reader import Sample
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.adapt_ranges import typed
+from simreal_gen.training.scales import Pyramid
 
-Detect = Callable[[Array], Detections]
+
+class Detect(Protocol):
+    """The model as it is now."""
+
+    @property
+    def pyramid(self) -> Pyramid: ...
+
+    def __call__(self, rgb: Array) -> Detections:
+        """As `predict` finds them."""
+
+    def glance(self, rgb: Array, scale: float) -> Detections:
+        """The best few in a small image, at one scale."""
 
 
 class Round(BaseModel):

@@ -10,10 +10,9 @@ from simreal_gen.datasets.real.items import Labels, clip_boxes
 from simreal_gen.datasets.real.shards import sample_item
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.matching import box_ious
+from simreal_gen.training.scales import Pyramid
 
 _LOOSE, _TIGHT = 0.3, 0.9  # IoU
-_WINDOW_PARTS = 4  # a window's side, in those of the image's median box
-_LEAST_WINDOW_PX = 256
 _MOSTLY = 0.8
 
 
@@ -33,15 +32,23 @@ def sample_labels(sample: Sample, boxes: str) -> Labels:
     return labels.select(~labels.ignore)
 
 
-def window(rgb: Array, labels: Labels, quantile: float) -> tuple[Array, Labels]:
-    """A square around one part, and the parts that lie in it. It costs a fraction of the image."""
+def window(
+    rgb: Array, labels: Labels, quantile: float, pyramid: Pyramid, crop_px: int
+) -> tuple[Array, Labels, float]:
+    """A square around one part, the parts to find in it, and the scale to look at it.
+
+    At that scale it is as large as a training crop, so it costs a fraction of a whole image.
+    """
     sides = labels.boxes[:, 2:].max(axis=1)
     focus = int(quantile * len(labels))
-    image = np.array(rgb.shape[1::-1])
-    usual = min(_WINDOW_PARTS * np.median(sides), image.max() / 2)
-    extent = np.minimum(int(max(usual, _LEAST_WINDOW_PX, 1.25 * sides[focus])), image)
+    scale, image = pyramid.scale_for(float(sides[focus])), np.array(rgb.shape[1::-1])
+    extent = np.minimum(int(max(crop_px / scale, 1.25 * sides[focus])), image)
     centre = labels.boxes[focus, :2] + labels.boxes[focus, 2:] / 2
     x, y = origin = np.clip(np.rint(centre - extent / 2), 0, image - extent).astype(int)
     boxes = clip_boxes(labels.boxes - (*origin, 0, 0), *extent)
-    inside = boxes[:, 2:].prod(axis=1) >= _MOSTLY * labels.boxes[:, 2:].prod(axis=1)
-    return rgb[y : y + extent[1], x : x + extent[0]], replace(labels, boxes=boxes).select(inside)
+    low, high = pyramid.size_range(scale)
+    wanted = boxes[:, 2:].prod(axis=1) >= _MOSTLY * labels.boxes[:, 2:].prod(axis=1)
+    wanted &= (low <= sides) & (sides <= high)
+    wanted[focus] = True
+    cut = rgb[y : y + extent[1], x : x + extent[0]]
+    return cut, replace(labels, boxes=boxes).select(wanted), scale
