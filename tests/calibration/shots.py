@@ -24,7 +24,7 @@ from tests.generators.props import SQUARE, at, card
 
 CELL = {"scene": "tabletop", "n": 1, "views": 3, "camera.width": 320, "camera.fov_deg": 50}
 CELL |= {"camera.focal_scale": 1, "clutter.count": 12, "clutter.background": 6, "layout.count": 8}
-CELL |= {"camera.part_span": 0.2, "camera.elevation_deg": "uniform(35, 60)"}
+CELL |= {"defaults_version": 2, "camera.part_span": 0.2, "camera.elevation_deg": "uniform(35, 60)"}
 LENS = Intrinsics(640, 480, 612.0, 608.0, 331.5, 228.25, (-0.18, 0.07, 0.001, -0.0015, 0.0))
 # Turns about x, y and z in degrees, and the board's place in board widths.
 _BOARD_POSES = [

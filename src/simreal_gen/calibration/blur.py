@@ -27,6 +27,7 @@ _LEAST_STEP = 24  # grey levels
 _MOST_EDGES, _LEAST_EDGES = 3000, 40
 _DIRECTIONS, _LEAST_EACH_WAY = 4, 12
 _LEAST_STREAK_PX = 1.5
+_ZIPS_PX = 0.3  # with less blur, our demosaicing leaves zips along coloured edges
 _BLURS_PX = np.array([0, 0.35, 0.6, 0.9, 1.3, 1.8, 2.4, 3.2])
 _AMOUNTS = np.array([0, 0.5, 1.1, 2.0])
 # What an error of 1 in sharpening costs beside the profile's: soft edges hardly show it.
@@ -145,7 +146,7 @@ def fit_blur(
     spread_px = max(1.5 * (longer_px - streak_px), 0.7)
     # The edges have shown all blur, wherever it arose, so no other key may add much to it.
     keys: dict[str, Distribution] = {
-        "sensor.blur_px": around(blurs_px, 0.2, 0, 8),
+        "sensor.blur_px": around(blurs_px, 0.2, min(0.7 * float(np.median(blurs_px)), _ZIPS_PX), 8),
         "sensor.motion_blur_px": Normal(rounded(streak_px), rounded(spread_px)),
         "sensor.defocus_px": Uniform(0, 1, nominal=0),
         "augment.blur_px": Constant(0),

@@ -99,7 +99,7 @@ def _modelled(pairs: Sequence[StillPair], bands: Array, color: str, values: Valu
 def _solve(
     model: Callable[[Values], Array], measured: Array, doubts: Array, start: Values
 ) -> tuple[float, Values, Array]:
-    """Gauss-Newton steps with the first slopes. Returns the cost, the values and their model."""
+    """By Gauss and Newton. Returns the cost, the values and their model."""
     steps, low, high, spreads = np.array([_UNKNOWNS[name] for name in start]).T
     first = values = np.array(list(start.values()), float)
 
@@ -107,8 +107,9 @@ def _solve(
         return model(dict(zip(start, values.tolist(), strict=True)))
 
     fitted = at(values)
-    slopes = np.array([at(values + step) - fitted for step in np.diag(steps)]).T / steps
-    for _ in range(_STEPS):
+    for number in range(_STEPS):
+        if number == 0 or "read_noise" in start:  # The other slopes hardly change.
+            slopes = np.array([at(values + step) - fitted for step in np.diag(steps)]).T / steps
         system = np.vstack([slopes / doubts[:, None], np.diag(1 / spreads)])
         errors = np.r_[(measured - fitted) / doubts, (first - values) / spreads]
         change = lsq_linear(system, errors, (low - values, high - values)).x

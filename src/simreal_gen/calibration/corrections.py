@@ -15,7 +15,7 @@ from simreal_gen.augment.isp import tone_table
 from simreal_gen.calibration.blur import profile_table
 from simreal_gen.calibration.findings import Albedo, rounded
 from simreal_gen.calibration.forward import NOMINAL, light_of_level
-from simreal_gen.calibration.looks import Look
+from simreal_gen.calibration.looks import PERCENTILES, Look, Sight
 from simreal_gen.calibration.noise_measures import FLOOR
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Normal, Uniform
@@ -29,12 +29,12 @@ _EITHER_CAUSE = {
     "contrast": (0.2, 0, 0.35),
     "saturation": (0.2, 0.6, 1.15),
 }
-_STOPS = np.linspace(-2, 2, 81)
+_STOPS, _LEAST_STOPS = np.linspace(-2, 2, 81), 0.5
 # What leaving the usual value by 1 costs, beside squared errors in grey levels.
 _GAMMA_PULL, _CONTRAST_PULL = 100, 300
 # A scene's rounded shapes and soft textures must not be made up for by harsh sharpening. These are
 # the most that blur, sharpening and noise may leave their fit to the charts.
-_BLUR_LEEWAY_PX, _SHARPENING_LEEWAY, _NOISE_LEEWAY = 0.15, 0.5, 3
+_BLUR_LEEWAY_PX, _SHARPENING_LEEWAY, _NOISE_LEEWAY = 0.15, 0.6, 3
 _PULL_TO_LAST = 1e-3
 _DARK = 0.01  # linear; a channel that is darker than this shows sheen, not colour
 _ALBEDOS = 0.003, 0.9
@@ -92,6 +92,19 @@ def correct_levels(ranges: Ranges, real: Look, ours: Look, held: bool) -> Ranges
     return {key: shifted(ranges[key], stops, -10, 10), **curve}
 
 
+def narrowed_exposure(span: Uniform, real: Sight, ours: Sight) -> Uniform:
+    """The meter's readings also vary with what is in view, which our scenes add once more."""
+    spreads = []
+    for sight in (real, ours):
+        highlights = [look.levels[PERCENTILES.index(95)] for look in sight.looks]
+        light = np.interp(np.percentile(highlights, (15, 85)), np.arange(256), light_of_level())
+        spreads.append(math.log2((light[1] + _DARK) / (light[0] + _DARK)) + 0.1)
+    share = min(max(spreads[0] / spreads[1], 0.7), 1)
+    reaches = np.abs(np.array([span.low, span.high]) - span.nominal)
+    below, above = np.maximum(share * reaches, np.minimum(reaches, _LEAST_STOPS))
+    return Uniform(rounded(span.nominal - below), rounded(span.nominal + above), span.nominal)
+
+
 def correct_colour(ranges: Ranges, real: Look, ours: Look) -> Ranges:
     changed: dict[str, Distribution] = {}
     for name, stops in zip(("warmth", "tint"), real.tones[1:] - ours.tones[1:], strict=True):
@@ -121,7 +134,9 @@ def correct_edges(
     )
     costs = ((table - table[row, column] - off) ** 2).sum(axis=2)
     costs += (1e6 if held else _PULL_TO_LAST) * (amounts - amounts[column]) ** 2
-    costs[np.abs(blurs - first["sensor.blur_px"].nominal) > _BLUR_LEEWAY_PX] = np.inf
+    fit_px = first["sensor.blur_px"].nominal
+    least_px = max(fit_px - _BLUR_LEEWAY_PX, min(fit_px, NOMINAL.blur_px.nominal))
+    costs[(blurs < least_px) | (blurs > fit_px + _BLUR_LEEWAY_PX)] = np.inf
     amount = first.get("sensor.sharpening", NOMINAL.sharpening).nominal
     costs[:, np.abs(amounts - amount) > _SHARPENING_LEEWAY] = np.inf
     new_row, new_column = np.unravel_index(costs.argmin(), costs.shape)

@@ -153,6 +153,8 @@ class Matcher:
             **corrections.correct_edges(*looks, first, quality, "sensor.sharpening" in held),
             **({} if self._found.still_pairs else corrections.correct_noise(*looks, first)),
         }
+        if exposure := changed.get(key := "sensor.exposure_error_ev"):
+            changed[key] = corrections.narrowed_exposure(exposure, real, ours)
         if self._size_key and real.spans and ours.spans:
             larger = float(np.median(real.spans) / np.median(ours.spans))
             step = (larger, 0.01, 1.5) if self._size_key == _SPAN else (1 / larger, 0.001, 100)
