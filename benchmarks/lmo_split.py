@@ -1,0 +1,41 @@
+"""LM-O's photos as separate sets: the first 60 to tune on, and the last 120 to score on."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from lmo import FIRST_UNSEEN_ID, LAST_TUNING_ID
+
+from simreal_gen.core.text import read_json
+
+_PARTS = {
+    "labelled": lambda image_id: image_id <= LAST_TUNING_ID,
+    "scored": lambda image_id: image_id >= FIRST_UNSEEN_ID,
+}
+
+
+class Split(NamedTuple):
+    labelled: Path
+    unlabelled: Path  # the same photos, with no file beside them
+    scored: Path
+
+
+def split_lmo(root, out):
+    """Makes the folders under `out`, each whole or not at all. The photos are linked."""
+    (scene,) = (root / "lmo" / "test").iterdir()
+    for name, belongs in _PARTS.items():
+        if (out / name).exists():
+            continue
+        partial = out / f"{name}.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        (rgb := partial / "test" / scene.name / "rgb").mkdir(parents=True)
+        (partial / "models").symlink_to(root / "lmo" / "models")
+        for photo in (scene / "rgb").iterdir():
+            if belongs(int(photo.stem)):
+                (rgb / photo.name).symlink_to(photo)
+        for file in scene.glob("scene_*.json"):
+            kept = {key: value for key, value in read_json(file).items() if belongs(int(key))}
+            (rgb.parent / file.name).write_text(json.dumps(kept))
+        partial.rename(out / name)
+    return Split(out / "labelled", out / "labelled" / "test" / scene.name / "rgb", out / "scored")
