@@ -5,10 +5,15 @@
 `soak` makes default images in one `run`, and compares its last tenth with its second. `scaling`
 makes the same images with one worker and with two, and times them after the first shard. Both end
 with projections for a million images. Further keys go to `run`. Nothing else should be running.
+
+A shared machine's speed drifts. So the soak also times a yardstick, a fixed piece of work in this
+process, all along. If an image's time rises with the yardstick's, the machine has slowed down; if
+it rises in yardsticks, the run has.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,6 +32,56 @@ from simreal_gen.pipelines.run_progress import format_duration, format_size
 MOST_GROWTH, LEAST_SPEED_UP = 0.10, 1.8
 LOOK_EVERY_S = 0.05
 SCALING_SHARD_SIZE = 32
+YARDSTICK_SHARE = 0.01  # of a core
+# The soak's figures: each one's title, scale and digits in the table.
+COLUMNS = {
+    "wall_s_an_image": ("Wall ms", 1000, 1),
+    "cpu_s_an_image": ("CPU ms", 1000, 1),
+    "worker_mb": ("Worker MB", 1, 1),
+    "driver_mb": ("Driver MB", 1, 1),
+    "yardstick_s": ("Yardstick ms", 1000, 2),
+    "wall_yardsticks_an_image": ("Wall / yardstick", 1, 2),
+    "cpu_yardsticks_an_image": ("CPU / yardstick", 1, 2),
+}
+
+
+class Yardstick:
+    """The same work each round, of a renderer's kinds: scattered reads, arithmetic, image passes.
+
+    It uses none of the product's code, allocates nothing, and is timed by its thread's CPU time.
+    """
+
+    def __init__(self) -> None:
+        rng = np.random.default_rng(0)
+        self._table = rng.random(2**24, np.float32)  # 64 MB: textures and trees outgrow caches too
+        self._places = rng.integers(len(self._table), size=(480, 640))
+        self._planes = np.ones((6, 480, 640), np.float32)
+        self._cores = sorted(os.sched_getaffinity(0))
+        self._due_s = 0.0
+        self.rounds, self.cpu_s = 0, 0.0
+
+    def run_if_due(self) -> None:
+        if time.monotonic() < self._due_s:
+            return
+        # The cores take turns, since each may drift on its own.
+        os.sched_setaffinity(0, [self._cores[self.rounds % len(self._cores)]])
+        start = time.thread_time()
+        self._work()
+        round_s = time.thread_time() - start
+        os.sched_setaffinity(0, self._cores)
+        self.rounds, self.cpu_s = self.rounds + 1, self.cpu_s + round_s
+        self._due_s = time.monotonic() + round_s / YARDSTICK_SHARE
+
+    def _work(self) -> None:
+        texels, *planes = self._planes
+        np.take(self._table, self._places, out=texels, mode="clip")
+        for plane in planes:
+            np.sqrt(texels, out=plane)
+            for band in np.split(plane, 8):  # stays in a core's own cache
+                np.sin(band, out=band)
+                np.exp(band, out=band)
+                np.log(band, out=band)
+            np.multiply(texels, plane, out=plane)
 
 
 class Reading(NamedTuple):
@@ -37,9 +92,13 @@ class Reading(NamedTuple):
     cpu_s: float  # of the driver, the workers and Ray
     worker_bytes: float  # resident, without the object store; the mean of the workers
     driver_bytes: int
+    yardstick_rounds: int = 0
+    yardstick_cpu_s: float = 0.0  # of all those rounds
 
 
-def read_processes(driver: psutil.Process, images: int, cpu_s: dict[int, float]) -> Reading:
+def read_processes(
+    driver: psutil.Process, images: int, cpu_s: dict[int, float], yardstick: Yardstick | None
+) -> Reading:
     """`cpu_s` remembers each process's time, so that one that has ended still counts."""
     workers, own_bytes = [], {}
     for process in (driver, *driver.children(recursive=True)):
@@ -51,22 +110,24 @@ def read_processes(driver: psutil.Process, images: int, cpu_s: dict[int, float])
             if " ".join(process.cmdline()).startswith("ray::Worker"):
                 workers.append(own_bytes[process.pid])
     worker_bytes = float(np.mean(workers)) if workers else np.nan
-    now = time.monotonic()
-    return Reading(images, now, sum(cpu_s.values()), worker_bytes, own_bytes[driver.pid])
+    now, timed = time.monotonic(), (yardstick.rounds, yardstick.cpu_s) if yardstick else (0, 0.0)
+    return Reading(images, now, sum(cpu_s.values()), worker_bytes, own_bytes[driver.pid], *timed)
 
 
-def watch_run(words: list[str], out: Path) -> list[Reading]:
+def watch_run(words: list[str], out: Path, yardstick: Yardstick | None = None) -> list[Reading]:
     """One reading each time that shards are listed, but for the last, when workers run dry."""
     readings, cpu_s, seen = list[Reading](), dict[int, float](), None
     command = [sys.executable, "-m", "simreal_gen", "run", "scene=bin_pick", *words, f"out={out}"]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as driver:
         while driver.poll() is None:
             time.sleep(LOOK_EVERY_S)
+            if yardstick:
+                yardstick.run_if_due()
             with suppress(FileNotFoundError):
                 if seen != (seen := (out / "manifest.json").stat().st_mtime_ns):
                     manifest = read_manifest(out)
                     if manifest.count and not manifest.complete:
-                        readings.append(read_processes(driver, manifest.count, cpu_s))
+                        readings.append(read_processes(driver, manifest.count, cpu_s, yardstick))
     if driver.returncode:
         sys.exit("The run failed.")
     if len(readings) < 2:
@@ -81,7 +142,7 @@ def stretch(readings: list[Reading], first: float, last: float) -> dict[str, flo
     start = min(start, len(readings) - 2)
     within = readings[start : max(stop, start + 1) + 1]
     images = within[-1].images - within[0].images
-    return {
+    figures = {
         "from_image": within[0].images,
         "to_image": within[-1].images,
         "wall_s_an_image": (within[-1].wall_s - within[0].wall_s) / images,
@@ -89,6 +150,13 @@ def stretch(readings: list[Reading], first: float, last: float) -> dict[str, flo
         "worker_mb": float(np.nanmean([reading.worker_bytes for reading in within])) / 1e6,
         "driver_mb": float(np.mean([reading.driver_bytes for reading in within])) / 1e6,
     }
+    if within[-1].yardstick_rounds:
+        rounds = within[-1].yardstick_rounds - within[0].yardstick_rounds
+        round_s = (within[-1].yardstick_cpu_s - within[0].yardstick_cpu_s) / (rounds or np.nan)
+        figures["yardstick_s"] = round_s
+        figures["wall_yardsticks_an_image"] = figures["wall_s_an_image"] / round_s
+        figures["cpu_yardsticks_an_image"] = figures["cpu_s_an_image"] / round_s
+    return figures
 
 
 def bytes_an_image(out: Path) -> float:
@@ -97,23 +165,23 @@ def bytes_an_image(out: Path) -> float:
 
 
 def soak(images: int, keys: list[str], folder: Path) -> dict[str, Any]:
-    readings = watch_run([f"n={images}", *keys], folder / "soak")
+    readings = watch_run([f"n={images}", *keys], folder / "soak", Yardstick())
     tenths = [stretch(readings, images * i / 10, images * (i + 1) / 10) for i in range(10)]
-    header = ("Tenth", "Images", "Wall ms", "CPU ms", "Worker MB", "Driver MB")
-    names = ("wall_s_an_image", "cpu_s_an_image", "worker_mb", "driver_mb")
-    scales = dict(zip(names, (1000, 1000, 1, 1), strict=True))
     rows = [
         (
             number,
             f"{t['from_image']} to {t['to_image']}",
-            *(f"{t[n] * scales[n]:.1f}" for n in names),
+            *(f"{t[name] * scale:.{digits}f}" for name, (_, scale, digits) in COLUMNS.items()),
         )
         for number, t in enumerate(tenths, 1)
     ]
-    growth = {name: tenths[9][name] / tenths[1][name] - 1 for name in names}
-    rows.append(("10 over 2", "", *(f"{growth[name]:+.1%}" for name in names)))
-    verdicts = ("met" if abs(growth[name]) <= MOST_GROWTH else "MISSED" for name in names)
-    print(table(header, [*rows, (f"Within {MOST_GROWTH:.0%}", "", *verdicts)]), "\n", flush=True)
+    growth = {name: tenths[9][name] / tenths[1][name] - 1 for name in COLUMNS}
+    rows.append(("10 over 2", "", *(f"{change:+.1%}" for change in growth.values())))
+    verdicts = {name: "met" if abs(growth[name]) <= MOST_GROWTH else "MISSED" for name in COLUMNS}
+    verdicts["yardstick_s"] = ""  # the machine has no target
+    rows.append((f"Within {MOST_GROWTH:.0%}", "", *verdicts.values()))
+    header = ("Tenth", "Images", *(title for title, _, _ in COLUMNS.values()))
+    print(table(header, rows), "\n", flush=True)
     return {
         "tenths": tenths,
         "growth": growth,
