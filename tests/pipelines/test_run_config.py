@@ -28,3 +28,10 @@ def test_every_key_is_described():
 def test_a_mount_replaces_the_presets_view(scene):
     config = load_run_config({"scene": scene, "n": 1, "camera.mount.position_m": [0, 0, 1]})
     assert config.camera.elevation_deg is None
+
+
+@pytest.mark.parametrize("plugin", ["belt", "shelf"])
+def test_furniture_on_the_tabletop_gets_no_piles(plugin):
+    keys = {"scene": "tabletop", "n": 1}
+    assert "piled" in load_run_config(keys).layout.pose.stated()
+    assert "piled" not in load_run_config(keys | {f"{plugin}.enabled": True}).layout.pose.stated()

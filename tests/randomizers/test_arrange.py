@@ -109,6 +109,30 @@ def test_nothing_on_a_packed_table_overlaps_or_hovers(scene):
         assert max(overlap(hull, other) for other in hulls if other is not hull) > -0.012
 
 
+@pytest.mark.parametrize("scene", range(2))
+def test_piled_parts_lean_on_others_without_overlap(scene):
+    maker = arranger(some_parts(), kind="table", pose="piled", count=14)
+    parts = with_role(arrange(maker, scene)[0], "part")
+    hulls = [vertices(part) for part in parts]
+    assert len(hulls) == 14 and min(hull[:, 2].min() for hull in hulls) > -1e-5
+    assert max(overlap(*pair) for pair in combinations(hulls, 2)) < 1e-5
+    raised = [hull for hull in hulls if hull[:, 2].min() > 1e-5]
+    assert 2 <= len(raised) <= 10
+    for hull in raised:
+        assert max(overlap(hull, other) for other in hulls if other is not hull) > -0.012
+
+
+def test_neighbours_stand_beside_parts_that_are_far_apart():
+    clutter = dict.fromkeys(("count", "background", "sheets", "occluders"), 0) | {"neighbours": 2}
+    maker = arranger([box(0.06, 0.04, 0.03)], clutter, kind="table", count=5, coverage=0.02)
+    arrangement, _ = arrange(maker)
+    parts, things = ([*map(vertices, with_role(arrangement, role))] for role in ("part", "clutter"))
+    assert 8 <= len(things) <= 10
+    assert max(overlap(*pair) for pair in combinations(parts + things, 2)) < 1e-5
+    for thing in things:
+        assert min(np.linalg.norm(thing.mean(0) - part.mean(0)) for part in parts) < 0.13
+
+
 def test_clutter_leaves_a_tables_parts_where_they_were():
     boards = 0
     for scene in range(12):

@@ -50,6 +50,24 @@ def test_at_strength_0_own_colours_are_exact_and_scenes_are_alike():
         assert (material.color, material.dirt, material.scratches) == ((1, 1, 1), 0, 0)
 
 
+def test_gloss_keys_scale_non_metals_only():
+    for name, scale in (("grey_plastic", 0.5), ("steel", 1)):
+        usual = parts(heap(), 3, parts=name)
+        scaled = parts(heap(), 3, parts=name, roughness_scale=0.5, specular_scale=0.5)
+        assert [(m.roughness, m.specular) for m in scaled] == [
+            (scale * m.roughness, scale * m.specular) for m in usual
+        ]
+
+
+def test_posters_and_lookalikes_give_way_to_stated_materials():
+    def names(**keys):
+        ((_, record),) = scenes(heap("table", clutter=6), 1, posters=True, lookalikes=True, **keys)
+        return record["ground"]["material"], set(record["clutter"]["material"])
+
+    assert names() == ("poster", {"part_color"})
+    assert names(ground="wood", clutter="zinc") == ("wood", {"zinc"})
+
+
 def test_strength_2_doubles_the_jitter():
     def spread(strength):
         return np.log(

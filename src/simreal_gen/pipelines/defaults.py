@@ -15,7 +15,7 @@ from simreal_gen.core.section import Count, Section
 from simreal_gen.datasets.manifest import Manifest
 from simreal_gen.pipelines.plugin_config import Layer
 
-LATEST = 2
+LATEST = 3
 KEY = "defaults_version"
 _PRESETS = Path(__file__).with_name("presets")
 # Versions 1 and 2 were not stored. But a run stores every key, so these mark a file as its work,

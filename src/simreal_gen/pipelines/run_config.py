@@ -107,6 +107,15 @@ def load_run_config(
     if mount and mount.value is not None and elevation and elevation.origin == PRESET_ORIGIN:
         del merged.settings["camera", "elevation_deg"]  # It was for the preset's moving camera.
     config = merged.build(model)
+    pose = merged.settings.get(("layout", "pose"))
+    lined_up = any(c.name in ("belt", "shelf") and c.enabled for c in config.plugin_choices)
+    if (
+        lined_up
+        and pose
+        and pose.origin == PRESET_ORIGIN
+        and "piled" in config.layout.pose.stated()
+    ):
+        del merged.settings["layout", "pose"]  # Those take parts that stand by themselves.
     if config.backgrounds is not None:
         defaults = flatten(RunConfig, background_defaults(config), "from backgrounds=: ")
         for key, default in defaults.items():

@@ -203,6 +203,8 @@ class Arranger:
             bodies = [replace(body, position_m=body.position_m + lift_m) for body in bodies]
         around.add_parts(bodies)
         around.add_fixtures(self._blocks)
+        neighbours = draw.value(self._clutter, "neighbours") or 0
+        around.stand_beside(round(neighbours * len(bodies)), bodies)
         around.scatter(draw.value(self._clutter, "count"))
         around.cover(draw.value(self._clutter, "covers") or 0, bodies)
         around.lay_across(draw.value(self._clutter, "occluders"), bodies)

@@ -40,6 +40,9 @@ class Clutter(Factor):
     covers: Distribution | None = ranged(
         None, "Things of any shape put on top of parts on a table.", low=0, high=50, integer=True
     )
+    neighbours: Distribution | None = ranged(
+        None, "Things that stand right beside parts on a table, for each part.", low=0, high=10
+    )
     foreign: Distribution = _count(
         Choice([0, 1, 2, 4], weights=[13, 4, 2, 1]), "Things dropped into a bin with the parts.", 50
     )

@@ -12,7 +12,7 @@ from simreal_gen.randomizers import rotations
 from simreal_gen.randomizers.arrangement import Placed
 from simreal_gen.randomizers.clutter import Stock, Thing
 from simreal_gen.randomizers.heightmap import Footprint, HeightMap
-from simreal_gen.randomizers.layout_table import in_ring
+from simreal_gen.randomizers.layout_table import in_ring, lowest_lean
 from simreal_gen.randomizers.simulation import Body
 from simreal_gen.randomizers.terrain import Block, keep_off
 
@@ -71,6 +71,17 @@ class Surroundings:
             first_m = self._reach_m * (0.4 + 0.6 * item.quantile("reach"))
             self._stand(thing, footprint, item, [(0, first_m), (0, self._reach_m)])
 
+    def stand_beside(self, count: int, parts: Sequence[Body]) -> None:
+        """Things of about a part's size, as near to it as there is room."""
+        for _ in range(count):
+            item = self._draw.item("neighbour_draws")
+            part = parts[int(item.rng.integers(len(parts)))]
+            size_m = part.solid.diameter_m
+            thing = self._stock.draw(item, 0.9 * size_m, 1.5 * size_m)
+            apart_m = (size_m + thing.solid.diameter_m) / 2
+            rings = [(0.3 * apart_m, 0.7 * apart_m), (0.7 * apart_m, 1.3 * apart_m)]
+            self._stand(thing, self._standing(thing, item), item, rings, part.position_m[:2])
+
     def lay_across(self, count: int, parts: Sequence[Body]) -> None:
         """Rods and strips that lie on a part, or lean against it."""
         for _ in range(count if parts else 0):
@@ -92,12 +103,9 @@ class Surroundings:
         offset_m = in_ring(0, 0.3 * part.solid.diameter_m, 1, item.rng)
         place_m = self._map.snap(part.position_m[:2] + offset_m)
         lying = rotations.facing_down(thing.down, rotations.any_yaw(item.rng))
-        tries = [rotations.tilted(lying, tilt, item.rng) for tilt in np.linspace(0, 0.9, 8)]
-        footprints = [self._map.footprint(thing.solid, rotation) for rotation in tries]
-        heights_m = [self._map.rest_heights(each, place_m)[0] for each in footprints]
-        best = int(np.argmin(heights_m))
-        if item.note("placed", bool(heights_m[best] < _TAKEN_M / 2)):
-            self._put(thing, footprints[best], np.append(place_m[0], heights_m[best]))
+        footprint, height_m = lowest_lean(self._map, thing.solid, lying, place_m, item.rng)
+        if item.note("placed", height_m < _TAKEN_M / 2):
+            self._put(thing, footprint, np.append(place_m[0], height_m))
 
     def fill_background(self, count: int) -> None:
         """Larger things beyond all the others. Nothing near can be added after this."""
@@ -117,11 +125,16 @@ class Surroundings:
         return self._map.footprint(thing.solid, rotation)
 
     def _stand(
-        self, thing: Thing, footprint: Footprint, item: Draw, rings: list[tuple[float, float]]
+        self,
+        thing: Thing,
+        footprint: Footprint,
+        item: Draw,
+        rings: list[tuple[float, float]],
+        centre_m: Array | float = 0.0,
     ) -> None:
         """On the first free place of the ground or the board, if there is one."""
         for ring in rings:
-            places_m = self._map.snap(in_ring(*ring, _PLACES, self._draw.rng))
+            places_m = self._map.snap(centre_m + in_ring(*ring, _PLACES, self._draw.rng))
             board_half_m, board_m = self._board
             floor_m = np.where((np.abs(places_m) < board_half_m).all(axis=1), board_m, 0.0)
             heights_m = floor_m - footprint.lowest_m

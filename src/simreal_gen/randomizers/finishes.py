@@ -37,6 +37,7 @@ def _mapped(family: str, roughness: tuple[float, float], tile: float = 1.0) -> F
 
 OWN = "own"  # the mesh's colours
 TEXTURE = "texture"  # one of the user's textures
+POSTER = "poster"
 PART_COLOR = "part_color"  # for clutter: what one of the scene's parts is made of
 
 FINISHES: dict[str, Finish] = {
@@ -72,6 +73,7 @@ FINISHES: dict[str, Finish] = {
     "packaging": _mapped("packaging", (0.25, 0.75), 1.3),
     "collage": _mapped("collage", (0.4, 0.9), 1.3),
     "dead_leaves": _mapped("dead_leaves", (0.4, 0.9), 1.2),
+    POSTER: _mapped("poster", (0.3, 0.9), 1.0),
     # Heavy wear would hide the colours by which such a class is known.
     OWN: Finish(_greys(1.0, 1.0), (0.3, 0.85), specular=0.4, wear=0.5, tint=1.0),
     TEXTURE: Finish(_greys(0.75, 1.2), (0.4, 0.9), wear=0.5, tint=1.0),

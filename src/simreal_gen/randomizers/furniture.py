@@ -118,7 +118,7 @@ def bounds_of(items: Sequence[Item], least_m: float) -> Array:
 
 
 def require_loose_parts(config: "SceneConfig") -> None:
-    if config.layout.kind != "table" or "dropped" in config.layout.pose.stated():
+    if config.layout.kind != "table" or {"piled", "dropped"} & set(config.layout.pose.stated()):
         raise SimrealError(
             "it lays out parts that stand by themselves. Set layout.kind=table, with "
             "layout.pose=stable or upright."

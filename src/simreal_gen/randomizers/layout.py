@@ -38,8 +38,9 @@ class Layout(Factor):
     )
     pose: Distribution = ranged(
         Choice(["stable"]),
-        "On a table: `upright` (the model's +Z up), `stable` (any resting pose) or `dropped`.",
-        options=("upright", "stable", "dropped"),
+        "On a table: `upright` (the model's +Z up), `stable` (any resting pose), `piled` (some "
+        "lean on others) or `dropped` (simulated).",
+        options=("upright", "stable", "piled", "dropped"),
     )
     tilt_deg: Distribution = ranged(
         Uniform(0, 15, nominal=0),

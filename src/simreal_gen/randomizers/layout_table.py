@@ -11,7 +11,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SceneError
 from simreal_gen.randomizers import rotations
-from simreal_gen.randomizers.heightmap import HeightMap
+from simreal_gen.randomizers.heightmap import Footprint, HeightMap
 from simreal_gen.randomizers.layout import Layout
 from simreal_gen.randomizers.simulation import Body
 from simreal_gen.randomizers.terrain import Block, Terrain
@@ -19,6 +19,7 @@ from simreal_gen.randomizers.terrain import Block, Terrain
 _CELLS_PER_PART = 24
 _PLACES, _MOST_ROUNDS = 32, 500
 _LEANING_SHARE = 0.25
+_PILED_SHARE = 0.5
 
 
 def place_on_table(
@@ -30,7 +31,7 @@ def place_on_table(
     ups: Sequence[tuple[float, ...] | None] = (),
     blocks: Sequence[Block] = (),
 ) -> list[Body]:
-    """Poses that do not overlap. Those of `dropped` may lie on each other, and must be settled."""
+    """Poses that do not overlap. Those of `dropped` must yet be settled."""
     area_m2 = sum(solid.shadow_m2 for solid in solids) / draw.value(layout, "coverage")
     radius_m = max(math.sqrt(area_m2 / math.pi), size_m / 2)
     # Room for every solid side by side, however tight the wish.
@@ -38,11 +39,16 @@ def place_on_table(
     room_m *= 2 if blocks else 1
     ground = HeightMap(np.full(2, room_m), size_m / _CELLS_PER_PART)
     terrain = Terrain(ground, blocks, max((solid.diameter_m for solid in solids), default=size_m))
-    bodies = []
+    bodies: list[Body] = []
     for solid, up in zip_longest(solids, ups):
         rotation = _draw_rotation(layout, pose, solid, draw)
         if pose == "upright" and up is not None:
             rotation = rotation @ rotations.facing_down(-np.array(up), 0.0)
+        if pose == "piled" and bodies and draw.rng.random() < _PILED_SHARE:
+            under = bodies[draw.rng.integers(len(bodies))]
+            if body := _pile_on(under, solid, rotation, ground, terrain, draw.rng):
+                bodies.append(body)
+                continue
         footprint = ground.footprint(solid, rotation)
         reach_m = radius_m
         for _ in range(_MOST_ROUNDS):
@@ -65,6 +71,38 @@ def place_on_table(
     return bodies
 
 
+def _pile_on(
+    under: Body,
+    solid: Solid,
+    rotation: Array,
+    ground: HeightMap,
+    terrain: Terrain,
+    rng: np.random.Generator,
+) -> Body | None:
+    """Lay a solid on another or against it, unless that makes a tower or meets a fixture."""
+    apart_m = (under.solid.diameter_m + solid.diameter_m) / 2
+    place_m = ground.snap(under.position_m[:2] + in_ring(0.15 * apart_m, 0.5 * apart_m, 1, rng))
+    footprint, _ = lowest_lean(ground, solid, rotation, place_m, rng)
+    height_m = terrain.rest_heights(footprint, place_m)[0]
+    clear_m = height_m + footprint.lowest_m - terrain.floors(footprint, place_m)[0][0]
+    if clear_m > 0.7 * min(under.solid.diameter_m, solid.diameter_m):
+        return None
+    body = Body(solid, footprint.rotation, np.append(place_m[0], height_m))
+    ground.add(footprint, body.position_m)
+    return body
+
+
+def lowest_lean(
+    ground: HeightMap, solid: Solid, rotation: Array, place_m: Array, rng: np.random.Generator
+) -> tuple[Footprint, float]:
+    """Of a few tilts, the one that rests lowest at a (1, 2) place, and its centre's height."""
+    tries = [rotations.tilted(rotation, tilt, rng) for tilt in np.linspace(0, 0.9, 8)]
+    footprints = [ground.footprint(solid, each) for each in tries]
+    heights_m = [float(ground.rest_heights(each, place_m)[0]) for each in footprints]
+    best = int(np.argmin(heights_m))
+    return footprints[best], heights_m[best]
+
+
 def in_ring(inner_m: float, outer_m: float, count: int, rng: np.random.Generator) -> Array:
     """(count, 2) points, even over a ring around the origin."""
     radii_m = np.sqrt(rng.uniform(inner_m**2, outer_m**2, count))
@@ -75,7 +113,7 @@ def in_ring(inner_m: float, outer_m: float, count: int, rng: np.random.Generator
 def _draw_rotation(layout: Layout, pose: str, solid: Solid, draw: Draw) -> Array:
     if pose == "dropped":
         return rotations.any_rotation(draw.rng)
-    if pose == "stable":
+    if pose in ("stable", "piled"):
         return rotations.any_resting(solid.downs, draw.rng)
     item = draw.item("parts")
     leans = item.quantile("leans") < _LEANING_SHARE

@@ -17,6 +17,7 @@ from simreal_gen.randomizers.finishes import (
     FINISHES,
     OWN,
     PART_COLOR,
+    POSTER,
     TEXTURE,
     Finish,
 )
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 _MAX_ALBEDO = 0.95
 # Each of the user's textures costs a decode, so a scene's objects share a few.
 _TEXTURES_PER_SCENE = 3
+_FLATS = ("ground", "sheet", "board")
 # Grease, grime, rust and dust.
 _DIRT_COLORS = ((0.03, 0.025, 0.02), (0.08, 0.06, 0.04), (0.16, 0.07, 0.03), (0.3, 0.27, 0.23))
 # Shares of coloured things up to each hue: reds, yellows and blues are commoner than purples.
@@ -121,6 +123,11 @@ class MaterialDrawer:
             choices = material_of(placed.paint)
         if choices is None and key is not None:
             choices = getattr(self._config, key)
+        if choices is None and key in ("ground", "clutter"):
+            if placed.name in _FLATS and draw.value(self._config, "posters"):
+                return draw.note("material", POSTER)
+            if key == "clutter" and draw.value(self._config, "lookalikes"):
+                return draw.note("material", PART_COLOR)
         if choices is None:
             choices = usual_material(kind, placed.mesh.has_color, len(self._looks.index.textures))
         name = choices.sample(draw.quantile("material"), draw.strength, -math.inf, math.inf)
@@ -152,6 +159,10 @@ class MaterialDrawer:
             finish = replace(finish, roughness=(0.8, 1.2))  # the map says how rough it is
         smooth, rough = finish.roughness
         roughness = (smooth + rough + spread(draw, "roughness") * (rough - smooth)) / 2
+        specular = finish.specular
+        if not metallic:
+            roughness *= self._scale("roughness_scale", draw)
+            specular *= self._scale("specular_scale", draw)
         scale_m = size_m * draw.value(config, "texture_scale")
         dirt, scratches = (finish.wear * draw.value(config, key) for key in ("dirt", "scratches"))
         wear_map = draw.note("wear", pick(draw, "wear", self._looks.variants("wear")))
@@ -159,7 +170,7 @@ class MaterialDrawer:
             color=draw.note("color", self._jitter(_base_color(finish, draw), draw, finish.tint)),
             roughness=draw.note("roughness", min(max(roughness, 0.05), 1.0)),
             metallic=metallic,
-            specular=finish.specular,
+            specular=specular,
             mesh_color=name == OWN,
             surface=surface,
             tile_m=finish.tile * scale_m,
@@ -170,6 +181,10 @@ class MaterialDrawer:
             scratches=scratches,
             uv_offset=_uv_offset(draw),
         )
+
+    def _scale(self, key: str, draw: Draw) -> float:
+        scale = draw.value(self._config, key)
+        return 1.0 if scale is None else scale
 
     def _surface(
         self, name: str, finish: Finish, draw: Draw, scene: Draw

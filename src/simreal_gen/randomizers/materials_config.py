@@ -50,6 +50,17 @@ class Materials(Factor):
         "Whether a part draws its own material, rather than share its class's in this scene.",
         options=(False, True),
     )
+    posters: Distribution | None = ranged(
+        None,
+        "Whether the ground or a sheet bears a bold print, where its material is unset.",
+        options=(False, True),
+    )
+    lookalikes: Distribution | None = ranged(
+        None,
+        "Whether a piece of clutter looks like a part's material, where its own is unset. "
+        "Unset: about one in eight does.",
+        options=(False, True),
+    )
     brightness: Distribution = ranged(
         LogUniform(0.7, 1.4, nominal=1), "Scales a material's colour.", low=0.05, high=20
     )
@@ -63,6 +74,12 @@ class Materials(Factor):
         Normal(0.05, 0.2, nominal=0), "How fully dirt covers where it lies.", low=0, high=1
     )
     scratches: Distribution = ranged(Normal(0, 0.15), "How clearly scratches show.", low=0, high=1)
+    roughness_scale: Distribution | None = ranged(
+        None, "Scales the roughness of non-metals: less gives smaller highlights.", low=0.05, high=5
+    )
+    specular_scale: Distribution | None = ranged(
+        None, "Scales the sheen of non-metals: less gives purer colours.", low=0, high=2
+    )
     texture_scale: Distribution = ranged(
         LogUniform(0.5, 2, nominal=1),
         "Scales textures, whose size otherwise follows the parts'.",

@@ -36,6 +36,7 @@ FAMILIES: dict[str, tuple[Callable[[Generator], Maps], int]] = {
     "packaging": (prints.packaging, 24),
     "collage": (prints.collage, 16),
     "dead_leaves": (prints.dead_leaves, 10),
+    "poster": (prints.poster, 32),
     "wear": (metals.wear, 6),
     "room": (_room, 16),
 }

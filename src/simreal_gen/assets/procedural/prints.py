@@ -13,6 +13,7 @@ from simreal_gen.assets.procedural.fields import (
     Maps,
     any_color,
     grid,
+    hsv,
     maps,
     mix,
     noise,
@@ -149,3 +150,47 @@ def dead_leaves(rng: Generator) -> Maps:
             cv2.fillPoly(canvas, [points], ink, cv2.LINE_AA)
     shade = (0.92 + rng.uniform(0.04, 0.14) * noise(rng, _SIZE, 4, 1.4)) / 255
     return maps(canvas * shade[..., None])
+
+
+def _bold_color(rng: Generator) -> Array:
+    """An sRGB colour as printers have them: black, white or a pure ink."""
+    if rng.random() < 0.5:
+        return hsv(rng.random(), rng.uniform(0, 0.12), rng.choice([0.1, 0.22, 0.85, 0.97]))
+    return hsv(rng.random(), rng.uniform(0.55, 1), rng.uniform(0.3, 1))
+
+
+def _picture(rng: Generator, side: int, fields: list[Array], palette: list[Array]) -> Array:
+    """uint8 (side, side, 3): a stand-in for a printed photo, with soft and hard edges."""
+    picture = np.broadcast_to(palette[rng.integers(len(palette))], (side, side, 3))
+    for index in rng.integers(len(fields), size=3):
+        left, top = rng.integers(_SIZE - side + 1, size=2)
+        start, softness = rng.uniform(-0.8, 0.6), rng.choice([0.1, 0.6, 2])
+        amount = step(fields[index][top : top + side, left : left + side], start, start + softness)
+        picture = mix(picture, palette[rng.integers(len(palette))], amount)
+    return to_bytes(picture)
+
+
+def poster(rng: Generator) -> Maps:
+    """Pictures, headlines, shapes and strokes, with stronger edges than most parts have."""
+    palette = [_bold_color(rng) for _ in range(rng.integers(4, 12))]
+    palette += [np.full(3, level, np.float32) for level in (0.12, 0.95)]
+    fields = [noise(rng, _SIZE, cycles, 2.8) for cycles in (4, 9, 20)]
+    canvas = np.full((_SIZE, _SIZE, 3), _ink(palette[0]), np.uint8)
+    for side in np.geomspace(400, 28, rng.integers(25, 90)).astype(int).tolist():
+        paper, ink = (_ink(palette[index]) for index in rng.permutation(len(palette))[:2])
+        piece, kind = np.full((side, side, 3), paper, np.uint8), rng.integers(5)
+        if kind < 2:
+            piece = _picture(rng, side, fields, palette)
+        elif kind == 2:
+            _write(rng, piece, ink, int(np.clip(side * rng.uniform(0.08, 0.5), 8, 70)))
+        elif kind == 3:
+            for _ in range(rng.integers(2, 9)):
+                points = _outline(rng, side * rng.uniform(0.1, 0.6)) + rng.uniform(0, side, 2)
+                width = int(rng.integers(1, 4 + side // 20))
+                cv2.polylines(piece, [points.astype(np.int32)], False, ink, width, cv2.LINE_AA)
+        mask = np.zeros((side, side), np.uint8)
+        outline = _outline(rng, 0.6 * side) + side / 2
+        cv2.fillPoly(mask, [outline.astype(np.int32)], (255,), cv2.LINE_AA)
+        left, top = rng.integers(_SIZE, size=2)
+        paste(canvas, np.rot90(piece, int(rng.integers(4))), left, top, mask / np.float32(255))
+    return {"color": canvas}
