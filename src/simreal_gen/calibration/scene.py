@@ -22,7 +22,7 @@ _ALIKE = math.cos(math.radians(15))
 _STEEPEST_FOR_ROLL_DEG = 75
 
 
-class _View(NamedTuple):
+class View(NamedTuple):
     elevation_deg: float
     roll_deg: float
     upright: bool
@@ -80,7 +80,7 @@ def fit_span(spans: Sequence[float]) -> Finding:
     )
 
 
-def _view(poses: Array) -> _View | None:
+def view_of(poses: Array) -> View | None:
     """Up is where the parts' +Z axes agree, or else across the plane that they lie in."""
     axes, places = poses[:, :3, 2], poses[:, :3, 3]
     agreeing = axes @ axes.T > _ALIKE
@@ -98,11 +98,11 @@ def _view(poses: Array) -> _View | None:
         return None
     up = up / np.linalg.norm(up) * (-1 if up @ centre > 0 else 1)
     elevation = math.asin(min(-up @ centre / np.linalg.norm(centre), 1))
-    return _View(math.degrees(elevation), math.degrees(math.atan2(-up[0], -up[1])), upright)
+    return View(math.degrees(elevation), math.degrees(math.atan2(-up[0], -up[1])), upright)
 
 
 def _fit_angles(poses: Sequence[Array]) -> Finding:
-    views = [view for view in map(_view, poses) if view]
+    views = [view for view in map(view_of, poses) if view]
     if not views or len(views) < len(poses) / 3:
         return Finding(
             "Viewing angle", "It needs BOP poses of three upright parts, or of five in a plane."

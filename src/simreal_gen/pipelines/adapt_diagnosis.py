@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simreal_gen.calibration.scene import _view as view_of
+from simreal_gen.calibration.scene import view_of
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.real.items import Labels
 from simreal_gen.evaluation.failures import covered_share
