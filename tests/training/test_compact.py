@@ -78,7 +78,7 @@ def test_giou_agrees_with_torchvision():
 
 def test_a_batch_without_parts_reaches_every_weight():
     """Or distributed training would stop at the first empty bin."""
-    detector = Compact(Backbone("test_resnet"), 2, masks=True)
+    detector = Compact(Backbone("test_resnet"), 2, masks=True, refine=True)
     batch = to_tensors(detector.collate([crop_of(np.zeros((64, 64), np.uint16))] * 2))
     sum(detector(batch).values()).backward()
     assert all(p.grad.isfinite().all() for p in detector.parameters() if p.requires_grad)

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
@@ -99,22 +100,35 @@ def test_a_stopped_run_resumes_to_the_same_weights_with_any_workers(tiny, tmp_pa
     assert all(torch.equal(whole[name], parts[name]) for name in whole)
 
 
-def test_a_checkpoint_that_names_no_optimizer_goes_on_with_adamw(tiny, tmp_path, monkeypatch):
+def test_a_checkpoint_from_before_muon_and_the_refiner_goes_on_without(tiny, tmp_path, monkeypatch):
     keys = tiny | {"steps": 3, "holdout_every": 0}
-    train(**keys, optimizer="adamw", out=tmp_path / "whole")
+    train(**keys, optimizer="adamw", refine=False, out=tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt_after(1, patch)
-        train(**keys, optimizer="adamw", out=tmp_path / "parts")
+        train(**keys, optimizer="adamw", refine=False, out=tmp_path / "parts")
     path = tmp_path / "parts" / "checkpoint.safetensors"
     with safe_open(path, "pt") as file:
         header = json.loads(file.metadata()["simreal_gen"])
-    del header["model"]["training"]["optimizer"]
+    del header["model"]["training"]["optimizer"], header["model"]["training"]["refine"]
+    del header["model"]["refine"]
     write_tensors(path, load_file(path), header)
     with pytest.raises(SimrealError, match="optimizer: adamw -> muon"):
         train(**keys, optimizer="muon", out=tmp_path / "parts")
     train(**keys, out=tmp_path / "parts")
     whole, parts = weights(tmp_path / "whole"), weights(tmp_path / "parts")
     assert all(torch.equal(whole[name], parts[name]) for name in whole)
+
+
+def test_a_model_from_before_the_refiner_predicts_and_trains_on(tiny, tmp_path):
+    old = tmp_path / "old"
+    train(**tiny, refine=False, out=old)
+    content = json.loads((old / "model.json").read_text())
+    del content["refine"], content["training"]["refine"]
+    (old / "model.json").write_text(json.dumps(content))
+    assert len(Predictor(old, min_score=0)(np.zeros((64, 64, 3), np.uint8)))
+    for refine in (None, True):
+        train(**tiny, init=old, refine=refine, out=tmp_path / str(refine))
+        assert ("refiner.sizes.weight" in weights(tmp_path / str(refine))) == bool(refine)
 
 
 def test_a_finished_run_is_kept_and_another_is_refused(tiny, tmp_path):

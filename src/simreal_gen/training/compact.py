@@ -1,4 +1,4 @@
-"""The compact detector: one stage, one map at stride 8, and an optional mask head."""
+"""The compact detector: one map at stride 8, a second look at each box, and optional masks."""
 
 import math
 from functools import partial
@@ -13,7 +13,10 @@ from simreal_gen.training.backbone import STRIDES, Backbone
 from simreal_gen.training.compact_loss import MASK_PX, collate_compact, dense_losses, mask_loss
 from simreal_gen.training.crops import PAD_RGB
 from simreal_gen.training.detector import Batch, Detector, Found, to_input
-from simreal_gen.training.suppress import clip_boxes, suppress
+from simreal_gen.training.layers import block, by_cell, doubled, in_float32, lateral, output
+from simreal_gen.training.refiner import Refiner
+from simreal_gen.training.refiner_loss import propose, refiner_losses
+from simreal_gen.training.suppress import best_of_each, inside, suppress, where
 from simreal_gen.training.tiles import run_tiled
 
 _WIDTH = 96
@@ -21,35 +24,7 @@ _MASK_WIDTH = 32
 _PRIOR = 0.01  # the first score of every cell; at 0.5 the background would swamp the first steps
 _CANDIDATES = 20_000
 _MAX_LOG_DISTANCE = 7.0
-
-
-def _block(inputs: int, outputs: int, dilation: int = 1) -> nn.Sequential:
-    # BatchNorm, since GroupNorm's statistics would differ between crops, tiles and whole images.
-    convolution = nn.Conv2d(inputs, outputs, 3, padding=dilation, dilation=dilation, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
-
-
-def _lateral(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, stride, stride, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
-
-
-def _output(inputs: int, outputs: int, bias: float) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, 1)
-    nn.init.normal_(layer.weight, std=0.01)
-    assert layer.bias is not None
-    nn.init.constant_(layer.bias, bias)
-    return layer
-
-
-def _doubled(features: Tensor) -> Tensor:
-    return functional.interpolate(features, scale_factor=2, mode="bilinear")
-
-
-def _in_float32(layer: nn.Module, features: Tensor) -> Tensor:
-    """bfloat16 has 8 bits: too few to rank scores or to place the side of a large box."""
-    with torch.autocast(features.device.type, enabled=False):
-        return layer(features.float())
+_WORTH_A_LOOK, _LEAST_LOOKS = 0.05, 100
 
 
 class MaskHead(nn.Module):
@@ -57,19 +32,19 @@ class MaskHead(nn.Module):
 
     def __init__(self, fine_channels: int) -> None:
         super().__init__()
-        self.fine = _lateral(fine_channels, _MASK_WIDTH)
-        self.coarse = _lateral(_WIDTH, _MASK_WIDTH)
+        self.fine = lateral(fine_channels, _MASK_WIDTH)
+        self.coarse = lateral(_WIDTH, _MASK_WIDTH)
         self.tower = nn.Sequential(
-            _block(_MASK_WIDTH + 4, _MASK_WIDTH),
-            *(_block(_MASK_WIDTH, _MASK_WIDTH, dilation) for dilation in (2, 4, 1)),
+            block(_MASK_WIDTH + 4, _MASK_WIDTH),
+            *(block(_MASK_WIDTH, _MASK_WIDTH, dilation) for dilation in (2, 4, 1)),
         )
         self.logits = nn.Conv2d(_MASK_WIDTH, 1, 1)
 
     def features(self, fine: Tensor, merged: Tensor, log_distances: Tensor) -> Tensor:
         """At stride 4: learnt features, then the pixels from each cell's centre to its box."""
-        learnt = functional.relu(self.fine(fine) + _doubled(self.coarse(merged))).float()
+        learnt = functional.relu(self.fine(fine) + doubled(self.coarse(merged))).float()
         reach_px = (log_distances.detach().clamp(max=_MAX_LOG_DISTANCE).exp() - 0.5) * STRIDE
-        return torch.cat([learnt, _doubled(reach_px)], dim=1)
+        return torch.cat([learnt, doubled(reach_px)], dim=1)
 
     def forward(self, features: Tensor, regions: Tensor) -> Tensor:
         """Logits (N, M, M) for regions (N, 5): the index in the batch, then the box."""
@@ -80,63 +55,100 @@ class MaskHead(nn.Module):
         # Like parts in a heap look the same, but each one's cells predict its own box.
         mismatch = patches[:, -4:] / sides - torch.stack([x, y, 1 - x, 1 - y])
         patches = torch.cat([patches[:, :-4], (8 * mismatch).abs().clamp(max=3)], dim=1)
-        return _in_float32(self.logits, self.tower(patches))[:, 0]
+        return in_float32(self.logits, self.tower(patches))[:, 0]
 
 
 class Compact(Detector):
     """Each cell gives a score per class, and its distances to the four sides of a box."""
 
-    def __init__(self, backbone: Backbone, class_count: int, masks: bool) -> None:
+    def __init__(
+        self, backbone: Backbone, class_count: int, masks: bool, refine: bool = False
+    ) -> None:
         super().__init__()
         self.backbone = backbone
         fine, *coarser = backbone.channels
-        self.laterals = nn.ModuleList(_lateral(channels, _WIDTH) for channels in coarser)
-        self.mergers = nn.ModuleList(_block(_WIDTH, _WIDTH) for _ in coarser)
+        self.laterals = nn.ModuleList(lateral(channels, _WIDTH) for channels in coarser)
+        self.mergers = nn.ModuleList(block(_WIDTH, _WIDTH) for _ in coarser)
         # The stride-4 map tells where in a cell an edge lies.
-        self.detail = _lateral(fine, _WIDTH, stride=2)
-        self.shared = _block(_WIDTH, _WIDTH)
-        self.class_tower = _block(_WIDTH, _WIDTH)
-        self.box_tower = _block(_WIDTH, _WIDTH)
-        self.logits = _output(_WIDTH, class_count, math.log(_PRIOR / (1 - _PRIOR)))
-        self.distances = _output(_WIDTH, 4, math.log(4.0))
+        self.detail = lateral(fine, _WIDTH, stride=2)
+        self.shared = block(_WIDTH, _WIDTH)
+        self.class_tower = block(_WIDTH, _WIDTH)
+        self.box_tower = block(_WIDTH, _WIDTH)
+        self.logits = output(_WIDTH, class_count, math.log(_PRIOR / (1 - _PRIOR)))
+        self.distances = output(_WIDTH, 4, math.log(4.0))
         self.mask_head = MaskHead(fine) if masks else None
+        self.refiner = Refiner(fine, _WIDTH, class_count) if refine else None
         self.collate = partial(collate_compact, class_count=class_count, masks=masks)
 
     def maps(self, images: Tensor) -> list[Tensor]:
-        """For uint8 (B, H, W, 3): class logits, log distances and, if any, mask features."""
+        """For uint8 (B, H, W, 3): class logits, log distances, then the features of each head."""
         fine, at8, at16, at32 = self.backbone(to_input(images))
         merged = self.mergers[2](self.laterals[2](at32))
-        merged = self.mergers[1](self.laterals[1](at16) + _doubled(merged))
-        merged = self.mergers[0](self.laterals[0](at8) + _doubled(merged) + self.detail(fine))
+        merged = self.mergers[1](self.laterals[1](at16) + doubled(merged))
+        merged = self.mergers[0](self.laterals[0](at8) + doubled(merged) + self.detail(fine))
         merged = self.shared(merged)
         maps = [
-            _in_float32(self.logits, self.class_tower(merged)),
-            _in_float32(self.distances, self.box_tower(merged)),
+            in_float32(self.logits, self.class_tower(merged)),
+            in_float32(self.distances, self.box_tower(merged)),
         ]
+        if self.refiner:
+            maps.append(self.refiner.features(fine, merged))
         if self.mask_head:
             maps.append(self.mask_head.features(fine, merged, maps[1]))
         return maps
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         logits, distances, *features = self.maps(batch["images"])
-        losses = dense_losses(_by_cell(logits), decode_boxes(distances), batch)
+        boxes = decode_boxes(distances)
+        losses = dense_losses(by_cell(logits), boxes, batch)
+        if self.refiner:
+            given = propose(logits, boxes, batch)
+            refined = self.refiner(features[0], given.images, given.boxes, given.labels)
+            losses |= refiner_losses(refined, given)
         if self.mask_head:
-            losses["mask"] = mask_loss(self.mask_head(features[0], batch["regions"]), batch)
+            losses["mask"] = mask_loss(self.mask_head(features[-1], batch["regions"]), batch)
         return losses
 
     def detect(self, image: Tensor, min_score: float, limit: int) -> Found:
         height, width = image.shape[:2]
-        logits, distances, *features = run_tiled(self.maps, _padded(image))
-        scores = _by_cell(logits).flatten().sigmoid()
-        scores, index = scores.topk(min(_CANDIDATES, int((scores >= min_score).sum())))
-        cells, labels = index // logits.shape[1], index % logits.shape[1]
-        boxes, whole = clip_boxes(decode_boxes(distances)[cells], width, height)
-        found = Found(boxes, scores, labels, None).take(whole)
-        kept, boxes = suppress(found.boxes, found.scores, found.labels, limit)
-        masks = None
+        maps = run_tiled(self.maps, _padded(image))
+        size = torch.tensor([width, height], dtype=torch.float32, device=image.device)
+        return self.pick(maps, size, size.new_tensor(min_score), limit)
+
+    def pick(self, maps: list[Tensor], size: Tensor, min_score: Tensor, limit: int) -> Found:
+        """The detections in one image's maps. In tensors alone, so that it can be traced."""
+        logits, distances, *features = maps
+        scores = by_cell(logits).flatten().sigmoid()
+        # The second look may raise a score, so it also gets some that would not be kept.
+        least = min_score.clamp(max=_WORTH_A_LOOK) if self.refiner else min_score
+        count = (scores >= least).long().sum().clamp(max=_CANDIDATES)
+        scores, index = scores.topk(count)  # type: ignore[arg-type]
+        cells, labels = index // self.logits.out_channels, index % self.logits.out_channels
+        found = inside(Found(decode_boxes(distances)[cells], scores, labels, None), size)
+        most = max(limit, _LEAST_LOOKS) if self.refiner else limit
+        kept, boxes = suppress(found.boxes, found.scores, found.labels, most)
+        found = Found(boxes, found.scores[kept], found.labels[kept], None)
+        if self.refiner:
+            found = inside(_refined(self.refiner, features[0], found), size)
+            found = found.take(where(found.scores >= min_score))
+            found = found.take(best_of_each(found.boxes, found.scores, found.labels, limit))
         if self.mask_head:
-            masks = self.mask_head(features[0], functional.pad(boxes, (1, 0))).sigmoid()
-        return Found(boxes, found.scores[kept], found.labels[kept], masks)
+            regions = functional.pad(_with_a_spare(found.boxes), (1, 0))
+            found = found._replace(masks=self.mask_head(features[-1], regions).sigmoid()[:-1])
+        return found
+
+
+def _refined(refiner: Refiner, features: Tensor, found: Found) -> Found:
+    """A score becomes the geometric mean of both stages', whose mistakes differ."""
+    boxes, labels = _with_a_spare(found.boxes), _with_a_spare(found.labels)
+    new = refiner(features, torch.zeros_like(labels), boxes, labels)
+    scores = (found.scores * new.logits[:-1].sigmoid()).sqrt()
+    return Found(new.boxes[:-1], scores, found.labels, None)
+
+
+def _with_a_spare(rows: Tensor) -> Tensor:
+    """ONNX runtimes fail on an empty batch."""
+    return torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])])
 
 
 def decode_boxes(log_distances: Tensor) -> Tensor:
@@ -151,10 +163,6 @@ def decode_boxes(log_distances: Tensor) -> Tensor:
     left, top, right, bottom = log_distances.clamp(max=_MAX_LOG_DISTANCE).exp().unbind(1)
     sides = [x + 1 - left, y + 1 - top, x + right, y + bottom]
     return torch.stack(sides, dim=-1).reshape(-1, 4) * STRIDE
-
-
-def _by_cell(maps: Tensor) -> Tensor:
-    return maps.permute(0, 2, 3, 1).reshape(-1, maps.shape[1])
 
 
 def _padded(image: Tensor) -> Tensor:

@@ -87,7 +87,7 @@ def dense_losses(logits: Tensor, boxes: Tensor, batch: Batch) -> dict[str, Tenso
     by score puts the tightest box first.
     """
     cells, labels, truth = batch["cells"], batch["labels"], batch["boxes"]
-    iou, giou = overlaps(_forgive_cut_sides(boxes[cells], truth, batch["cut"]), truth)
+    iou, giou = overlaps(forgive_cut_sides(boxes[cells], truth, batch["cut"]), truth)
     box_weights, class_weights = batch["box_weights"], batch["class_weights"]
     box_loss = ((1 - giou) * box_weights).sum() / box_weights.sum().clamp(min=1)
 
@@ -100,7 +100,7 @@ def dense_losses(logits: Tensor, boxes: Tensor, batch: Batch) -> dict[str, Tenso
     return {"class": class_loss * 2, "box": box_loss * _BOX_WEIGHT}
 
 
-def _forgive_cut_sides(boxes: Tensor, truth: Tensor, cut: Tensor) -> Tensor:
+def forgive_cut_sides(boxes: Tensor, truth: Tensor, cut: Tensor) -> Tensor:
     """Where a part runs out of the picture, any side beyond the border is right."""
     clipped = torch.cat([boxes.maximum(truth)[:, :2], boxes.minimum(truth)[:, 2:]], dim=1)
     return torch.where(cut, clipped, boxes)

@@ -15,7 +15,7 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.training.crops import Cropper, Example
 from simreal_gen.training.detector import Detector
 from simreal_gen.training.devices import Runtime, open_runtime
-from simreal_gen.training.folder import RunFolder, claim, keep_optimizer
+from simreal_gen.training.folder import RunFolder, claim, keep_defaults
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import ModelInfo, save_model
 from simreal_gen.training.plan import describe, first_detector, resolve
@@ -36,7 +36,7 @@ def fit(
     settings: Training, data: Location, out: Path, follow_timeout_s: float | None = None
 ) -> ModelInfo | None:
     """Train, or go on training, into `out`. Under torchrun, only the first rank gets the result."""
-    settings = resolve(keep_optimizer(settings, out))
+    settings = resolve(keep_defaults(settings, out))
     index = open_index(data, "train", settings.holdout_every, follow_timeout_s)
     real = RealPhotos(settings, index.manifest.class_names) if settings.real_train else None
     with open_runtime(settings.device, settings.precision) as runtime, ExitStack() as stack:

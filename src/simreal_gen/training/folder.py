@@ -29,7 +29,7 @@ CHECKPOINT_NAME = "checkpoint.safetensors"
 CURVES_NAME = "curves.json"
 PLOT_NAME = "curves.png"
 # What a stored training means by leaving a key out.
-_OLDEST_KEYS = {"optimizer": "adamw", "real_train": None}
+_OLDEST_KEYS = {"optimizer": "adamw", "real_train": None, "refine": False}
 
 
 @dataclass
@@ -107,16 +107,17 @@ class RunFolder:
             )
 
 
-def keep_optimizer(settings: Training, path: Path) -> Training:
-    """Unless the key is given, a training in `path` goes on with the optimizer it began with."""
-    if settings.optimizer or settings.arch != "compact":  # The others have no choice.
+def keep_defaults(settings: Training, path: Path) -> Training:
+    """For keys whose default has changed, a training in `path` goes on as it began."""
+    if settings.arch != "compact":  # The others have no choice.
         return settings
+    open_keys = [key for key in ("optimizer", "refine") if getattr(settings, key) is None]
     try:
         if (path / INFO_NAME).exists():
             stored = read_info(path).training
         else:
             stored = _header(path / CHECKPOINT_NAME)["model"]["training"]
-        return settings.model_copy(update={"optimizer": (_OLDEST_KEYS | stored)["optimizer"]})
+        return settings.model_copy(update={key: (_OLDEST_KEYS | stored)[key] for key in open_keys})
     except (OSError, SafetensorError, ValueError, KeyError, TypeError):
         return settings  # No training yet, or a damaged one, which `RunFolder` reports.
 

@@ -37,6 +37,7 @@ class ModelInfo(BaseModel):
     arch: Arch
     backbone: str
     masks: bool
+    refine: bool = False
     classes: tuple[ClassEntry, ...] = Field(min_length=1)  # in the order of the network's outputs
     boxes: BoxKind
     channel_order: str = "rgb"
@@ -70,7 +71,8 @@ def parse_info(content: Any, path: Path) -> ModelInfo:
 def load_detector(folder: Path, info: ModelInfo) -> Detector:
     """Needs no network: the backbone's weights are in the file too."""
     path = folder / WEIGHTS_NAME
-    detector = build_detector(info.arch, Backbone(info.backbone), len(info.classes), info.masks)
+    backbone = Backbone(info.backbone)
+    detector = build_detector(info.arch, backbone, len(info.classes), info.masks, info.refine)
     try:
         detector.load_state_dict(load_file(path))
     except (OSError, SafetensorError) as error:

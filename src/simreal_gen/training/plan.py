@@ -37,7 +37,7 @@ def resolve(settings: Training) -> Training:
     if settings.init:
         start = read_info(Path(settings.init))
         chosen = {key: getattr(start, key) for key in ("arch", "backbone", "masks", "boxes")}
-        chosen["crop_size"] = start.training.get("crop_size")
+        chosen |= {"crop_size": start.training.get("crop_size"), "refine": start.refine}
     chosen |= {
         key: value
         for key in settings.model_fields_set
@@ -50,6 +50,8 @@ def resolve(settings: Training) -> Training:
         raise SimrealError(f"arch={arch} has no masks. Use arch=compact or arch=mask_rcnn.")
     if arch != "compact" and chosen.get("optimizer") == "muon":
         raise SimrealError(f"optimizer=muon is for arch=compact. Leave it out for arch={arch}.")
+    if arch != "compact" and settings.refine:
+        raise SimrealError(f"refine=true is for arch=compact. Leave it out for arch={arch}.")
     if arch == "mask_rcnn":
         chosen["masks"] = True
     return settings.model_copy(update=recipe_for(arch)._asdict() | chosen)
@@ -86,6 +88,7 @@ def describe(
         arch=settings.arch,
         backbone=backbone_name(settings.backbone, recipe_for(settings.arch).backbone),
         masks=settings.masks,
+        refine=bool(settings.refine),
         classes=tuple(sorted(manifest.classes, key=lambda entry: entry.id)),
         boxes=settings.boxes,
         pyramid=choose_pyramid(sizes_px, settings.crop_size, settings.scale),
@@ -142,7 +145,7 @@ def first_detector(settings: Training, info: ModelInfo, resuming: bool) -> Detec
         backbone = Backbone(info.backbone)
     else:
         backbone = load_backbone(settings.backbone, info.backbone)
-    detector = build_detector(info.arch, backbone, len(info.classes), info.masks)
+    detector = build_detector(info.arch, backbone, len(info.classes), info.masks, info.refine)
     if settings.init and not resuming:
         _inherit(detector, info, Path(settings.init))
     return detector

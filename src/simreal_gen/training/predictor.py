@@ -18,7 +18,7 @@ from simreal_gen.training.crops import resize
 from simreal_gen.training.detector import Detector, Found
 from simreal_gen.training.devices import choose_device
 from simreal_gen.training.model_files import ModelInfo, load_detector, read_info
-from simreal_gen.training.suppress import best_of_each, clip_boxes
+from simreal_gen.training.suppress import best_of_each, inside, of_sizes
 
 MIN_SCORE = 0.02
 MAX_DETECTIONS = 300
@@ -84,10 +84,8 @@ def _at_scale(
     image = torch.from_numpy(resize(np.ascontiguousarray(rgb), size))
     found = detector.detect(image.to(detector.backbone.mean.device), min_score, limit)
     back = found.boxes.new_tensor([width / size[0], height / size[1]] * 2)
-    boxes, whole = clip_boxes(found.boxes * back, width, height)
-    sizes = (boxes[:, 2:] - boxes[:, :2]).amax(dim=1)
-    low, high = info.pyramid.size_range(scale)
-    return found._replace(boxes=boxes).take(whole & (sizes >= low) & (sizes <= high))
+    found = inside(found._replace(boxes=found.boxes * back), back.new_tensor([width, height]))
+    return of_sizes(found, *info.pyramid.size_range(scale))
 
 
 def paste_mask(grid: Array, box: Array, width: int, height: int) -> Rle:

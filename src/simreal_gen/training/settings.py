@@ -17,13 +17,14 @@ class Recipe(NamedTuple):
     crop_size: int
     learning_rate: float
     optimizer: str
+    refine: bool
 
 
 def recipe_for(arch: Arch) -> Recipe:
     if arch == "compact":
-        return Recipe("resnet18.a1_in1k", 256, 3e-3, "muon")
+        return Recipe("resnet18.a1_in1k", 256, 3e-3, "muon", True)
     # torchvision's R-CNN heads have no normalisation, and diverge at the compact one's rate.
-    return Recipe("resnet50.a1_in1k", 512, 4e-4, "adamw")
+    return Recipe("resnet50.a1_in1k", 512, 4e-4, "adamw", False)
 
 
 class Training(Section):
@@ -58,6 +59,11 @@ class Training(Section):
         "do not match by themselves: class_map='{bolt: Schraube, 2: 7}'.",
     )
     masks: bool = Field(False, description="Give `compact` a head for visible masks.")
+    refine: bool | None = Field(
+        None,
+        description="Give `compact` a second look at each box, which makes boxes tighter. On by "
+        "default; a resumed training, or one from `init`, keeps what it has.",
+    )
     boxes: BoxKind = Field("amodal", description="Around the whole part, or what shows of it.")
     min_visible: float = Field(0.1, gt=0, le=1, description="Parts that show less are ignored.")
     steps: Count = Field(2500, ge=1, le=10**8, description="Optimizer steps.")

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
+from simreal_gen.training.detector import Found
+
 # Amodal boxes of neighbours in a heap overlap a lot, so this is above the usual 0.5.
 _SAME_INSTANCE_IOU = 0.6
 
@@ -26,7 +28,20 @@ def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> tuple
     return kept, weights @ boxes / weights.sum(dim=1, keepdim=True)
 
 
-def clip_boxes(boxes: Tensor, width: int, height: int) -> tuple[Tensor, Tensor]:
-    """The boxes inside the image, and which of them are still a pixel wide and high."""
-    clipped = boxes.clamp(min=0).minimum(boxes.new_tensor([width, height, width, height]))
-    return clipped, (clipped[:, 2:] - clipped[:, :2] >= 1).all(dim=1)
+def inside(found: Found, size: Tensor) -> Found:
+    """Clipped to a (width, height), without the boxes that are then under a pixel wide or high."""
+    boxes = found.boxes.clamp(min=0).minimum(torch.cat([size, size]))
+    whole = (boxes[:, 2] - boxes[:, 0] >= 1) & (boxes[:, 3] - boxes[:, 1] >= 1)
+    return found._replace(boxes=boxes).take(where(whole))
+
+
+def of_sizes(found: Found, low: float, high: float) -> Found:
+    """Those whose longer side lies in a range."""
+    boxes = found.boxes
+    longer = torch.maximum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
+    return found.take(where((longer >= low) & (longer <= high)))
+
+
+def where(chosen: Tensor) -> Tensor:
+    """Indices, since indexing by a mask does not trace well."""
+    return chosen.nonzero()[:, 0]

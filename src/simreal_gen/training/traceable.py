@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from simreal_gen.training.compact import _CANDIDATES, Compact, decode_boxes
+from simreal_gen.training.compact import Compact
 from simreal_gen.training.crops import PAD_RGB
 from simreal_gen.training.detector import Found
 from simreal_gen.training.model_files import ModelInfo
-from simreal_gen.training.suppress import best_of_each, suppress
+from simreal_gen.training.suppress import best_of_each, inside, of_sizes
 
 
 class Traceable(nn.Module):
@@ -38,44 +38,20 @@ class Traceable(nn.Module):
             pixels = _resampled(pixels, axis, scaled[axis], scale)
         found = self._detect((pixels + 0.5).floor())
         back = (size / scaled).float()[[1, 0, 1, 0]]
-        boxes, whole = _clipped(found.boxes * back, size)
-        longer = torch.maximum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
-        low, high = self.pyramid.size_range(scale)
-        return found._replace(boxes=boxes).take(_where(whole & (longer >= low) & (longer <= high)))
+        found = inside(found._replace(boxes=found.boxes * back), size.float()[[1, 0]])
+        return of_sizes(found, *self.pyramid.size_range(scale))
 
     def _detect(self, pixels: Tensor) -> Found:
         """As `Compact.detect`, without tiles."""
         size, grey = _shape(pixels)[:2], torch.tensor(PAD_RGB, dtype=torch.float32)
         below, right = (31 - (size + 31) % 32).unbind()
         padded = functional.pad(pixels - grey, [0, 0, 0, right, 0, below]) + grey  # type: ignore[list-item]
-        logits, distances, *features = self.detector.maps(padded[None])
-        scores = logits.permute(0, 2, 3, 1).flatten().sigmoid()
-        count = (scores >= self.min_score).long().sum().clamp(max=_CANDIDATES)
-        scores, index = scores.topk(count)  # type: ignore[arg-type]
-        cells, labels = index // len(self.class_ids), index % len(self.class_ids)
-        boxes, whole = _clipped(decode_boxes(distances)[cells], size)
-        found = Found(boxes, scores, labels, None).take(_where(whole))
-        kept, boxes = suppress(found.boxes, found.scores, found.labels, self.limit)
-        masks = None
-        if self.detector.mask_head:
-            # With one region more, as runtimes fail on an empty batch.
-            regions = torch.cat([functional.pad(boxes, (1, 0)), torch.zeros(1, 5)])
-            masks = self.detector.mask_head(features[0], regions).sigmoid()[:-1]
-        return Found(boxes, found.scores[kept], found.labels[kept], masks)
+        maps = self.detector.maps(padded[None])
+        return self.detector.pick(maps, size.float()[[1, 0]], self.min_score, self.limit)
 
 
 def _shape(tensor: Tensor) -> Tensor:
     return torch._shape_as_tensor(tensor)
-
-
-def _where(chosen: Tensor) -> Tensor:
-    return chosen.nonzero()[:, 0]
-
-
-def _clipped(boxes: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
-    """As `clip_boxes`, for a tensor of height and width."""
-    boxes = boxes.clamp(min=0).minimum(size.float()[[1, 0, 1, 0]])
-    return boxes, (boxes[:, 2] - boxes[:, 0] >= 1) & (boxes[:, 3] - boxes[:, 1] >= 1)
 
 
 def _resampled(pixels: Tensor, axis: int, count: Tensor, scale: float) -> Tensor:

@@ -1,0 +1,88 @@
+"""The compact detector's second look at each box: it moves the sides, and judges the result.
+
+A cell places a box from one spot inside the part. This head sees the whole part and its
+surroundings at one size, whatever the part's own.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from simreal_gen.training.backbone import STRIDES
+from simreal_gen.training.layers import block, doubled, in_float32, lateral, output
+
+_GRID = 16
+_WIDTH = 64
+_CONTEXT = 0.3  # of a box's size, on each side
+_STEP = 0.1  # the share of a box's size by which an output of 1 moves a side
+
+
+class Refined(NamedTuple):
+    boxes: Tensor  # (N, 4)
+    log_spreads: Tensor  # (N, 4): each side's expected error, as a share of the box's size
+    logits: Tensor  # (N,): how well the new box fits a part of the class
+
+
+class Refiner(nn.Module):
+    def __init__(self, fine_channels: int, merged_channels: int, class_count: int) -> None:
+        super().__init__()
+        self.fine, self.coarse = lateral(fine_channels, _WIDTH), lateral(merged_channels, _WIDTH)
+        self.classes = nn.Embedding(class_count, _WIDTH)
+        nn.init.normal_(self.classes.weight, std=0.3)
+        self.sizes = nn.Linear(2, _WIDTH)
+        self.tower = nn.Sequential(
+            block(_WIDTH, 64),
+            block(64, 96, stride=2),
+            block(96, 96),
+            block(96, 128, stride=2),
+            lateral(128, 256, stride=_GRID // 4),
+            nn.ReLU(inplace=True),
+        )
+        self.outputs = output(256, 9, 0.0)
+
+    def features(self, fine: Tensor, merged: Tensor) -> Tensor:
+        """At stride 4."""
+        return self.fine(fine) + doubled(self.coarse(merged))
+
+    def forward(self, features: Tensor, images: Tensor, boxes: Tensor, labels: Tensor) -> Refined:
+        """`images` (N,) holds each box's index in the batch."""
+        sizes = (boxes[:, 2:] - boxes[:, :2]).clamp(min=4)
+        regions = boxes + torch.cat([-sizes, sizes], dim=1) * _CONTEXT
+        known = self.classes(labels) + self.sizes((sizes / 64).log())
+        patches = sample_grids(features, images, regions / STRIDES[0], _GRID)
+        found = self.tower(functional.relu(patches + known[:, :, None, None]))
+        found = in_float32(self.outputs, found).flatten(1)
+        moved = boxes + found[:, :4] * torch.cat([sizes, sizes], dim=1) * _STEP
+        return Refined(moved, found[:, 4:8] - 3, found[:, 8])
+
+
+def sample_grids(maps: Tensor, images: Tensor, regions: Tensor, count: int) -> Tensor:
+    """float32 (N, C, count, count): bilinear samples of (B, C, h, w), at the middles of a grid.
+
+    As `roi_align` with one sample a bin, which on a CPU is several times slower.
+    """
+    channels, height, width = maps.shape[1:]
+    columns, across = _taps(regions[:, 0], regions[:, 2], count, width)
+    rows, down = _taps(regions[:, 1], regions[:, 3], count, height)
+    rows = (images[:, None, None] * height + rows) * width
+    places = (rows[:, :, None, :, None] + columns[:, None, :, None, :]).reshape(-1, 4)
+    shares = (down[:, :, None, :, None] * across[:, None, :, None, :]).reshape(-1, 4)
+    cells = maps.permute(0, 2, 3, 1).reshape(-1, channels).float()
+    if torch.jit.is_tracing():  # ONNX would make a loop of the bags.
+        samples = (cells[places] * shares[:, :, None]).sum(dim=1)
+    else:
+        samples = functional.embedding_bag(places, cells, per_sample_weights=shares, mode="sum")
+    return samples.reshape(-1, count, count, channels).permute(0, 3, 1, 2)
+
+
+def _taps(low: Tensor, high: Tensor, count: int, cells: int) -> tuple[Tensor, Tensor]:
+    """(N, count, 2): the cells on both sides of each sample along one axis, and their shares."""
+    steps = (torch.arange(count, device=low.device) + 0.5) / count
+    last = torch.zeros_like(steps) + (cells - 1)
+    places = (low[:, None] + steps * (high - low)[:, None] - 0.5).nan_to_num()
+    places = places.clamp(min=0).minimum(last)
+    before = places.floor()
+    both = torch.stack([before, (before + 1).minimum(last)], dim=-1).long()
+    return both, torch.stack([1 - (places - before), places - before], dim=-1)
