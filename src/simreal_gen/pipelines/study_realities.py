@@ -119,6 +119,11 @@ def _beyond(factor: Factor, key: str, strength: float, reach: _Reach, turn: int)
         near, far = (edge * math.exp(step) if reach.log else edge + step for step in steps)
         if bounds.low <= near <= bounds.high and near != edge:
             ends = sorted((near, min(max(far, bounds.low), bounds.high)))
-            texts = (str(round(end)) if bounds.integer else f"{end:.3g}" for end in ends)
+            texts = (str(round(end)) if bounds.integer else _short(end) for end in ends)
             return f"uniform({', '.join(texts)})"
     return None
+
+
+def _short(value: float) -> str:
+    text = f"{value:.3g}"
+    return str(float(text)) if "e+" in text else text
