@@ -105,7 +105,12 @@ def weights(result):
 @pytest.fixture(scope="module")
 def dark(keys, tmp_path_factory):
     """A curriculum, whose images serve as the photos of a dim cell."""
-    own = {EXPOSURE: -3, "seed": 7, "curriculum.schedule": "[0,1]"}
+    own = {
+        EXPOSURE: -3,
+        "sensor.gamma": "uniform(2, 2.8)",
+        "seed": 7,
+        "curriculum.schedule": "[0,1]",
+    }
     out = tmp_path_factory.mktemp("curriculum") / "my <b>study"
     return simreal_gen.adapt(**keys | own, method="curriculum", out=out)
 

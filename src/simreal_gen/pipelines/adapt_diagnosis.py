@@ -38,7 +38,7 @@ class Trait(NamedTuple):
     slack: float = 0.5
 
 
-_CROWDING = {"layout.coverage": 0.15, "clutter.covers": 0.03}
+_CROWDING = {"layout.coverage": 0.15, "clutter.covers": 0.03, "clutter.neighbours": 0.15}
 _NEARNESS = {"camera.part_span": 1, "camera.bin_span": 1, "camera.distance_m": -1}
 TRAITS = {
     "size": Trait("size", ("smaller parts", "larger parts"), "ln px", _NEARNESS, 0.1),

@@ -33,6 +33,7 @@ _USUAL: dict[str, Ends] = {
     "layout.coverage": (0.05, 3),
     "clutter.count": (0, 120),
     "clutter.covers": (0, 15),
+    "clutter.neighbours": (0, 2.5),
     "materials.brightness": _ANY,
     "materials.tint": _ANY,
     "materials.dirt": _ANY,
@@ -257,6 +258,7 @@ def _is_drawn(config: RunConfig, key: str) -> bool:
         "camera.part_span": follows_span and not in_bin,
         "camera.bin_span": follows_span and in_bin,
         "clutter.covers": not in_bin,
+        "clutter.neighbours": not in_bin,
         "layout.coverage": not (config.layout.bin or config.layout.bin_size_m),
     }
     is_on = getattr(_at(config, key.partition(".")[0]), "enabled", True)
