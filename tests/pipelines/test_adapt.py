@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from contextlib import nullcontext
 
@@ -12,7 +13,7 @@ import simreal_gen
 from simreal_gen import SimrealError
 from simreal_gen.cli.main import main
 from simreal_gen.datasets.reader import read_samples
-from simreal_gen.pipelines import adapt_adr, adapt_data, adapt_loop
+from simreal_gen.pipelines import adapt_adr, adapt_data, adapt_loop, study
 from simreal_gen.pipelines.adapt_failures import Failures
 from simreal_gen.pipelines.calibrate_files import read_frame_list
 from simreal_gen.pipelines.run_config import load_run_config
@@ -199,7 +200,9 @@ def test_a_finished_adaptation_is_not_repeated_changed_or_continued_by_run(keys,
 @pytest.mark.slow
 def test_dark_photos_darken_the_images_and_are_never_scored(keys, dark, tmp_path):
     photos = dark.out / "data"
-    result = simreal_gen.adapt(**keys, method="failures", real_train=photos, out=tmp_path / "out")
+    own = {"method": "failures", "real_train": photos, "real": None, "out": tmp_path / "out"}
+    result = simreal_gen.adapt(**keys | own)
+    assert "held-out photos" in result.report["headline"] and not result.report["scores"]
     assert "darker" in result.report["rounds"][1]["moves"]
     drawn = [one.json("params")["sensor"] for one in read_samples(result.out / "data")]
     first, second = (sum(one["exposure_error_ev"] for one in drawn[n : n + 8]) / 8 for n in (0, 8))
@@ -233,6 +236,22 @@ def test_rounds_that_the_held_out_photos_reject_leave_no_trace_in_the_model(
     _, _, index, _, _, photos = learnt[-1]
     assert index.numbers.tolist() == list(range(16, 24))
     assert {photo.name[:6] for photo in photos.photos} == {"000000", "000002", "000004"}
+
+
+@pytest.mark.slow
+def test_without_photos_it_is_compared_with_a_fixed_training_on_a_reality(
+    keys, adr, tmp_path, monkeypatch
+):
+    render_here(monkeypatch)
+    monkeypatch.setattr(study, "run", lambda out, **_: shutil.copytree(adr.out / "data", out))
+    own = {"method": "curriculum", "n": 8, "rounds": 2, "train.steps": 2, "real": None}
+    result = simreal_gen.adapt(
+        **keys | own, realities=1, reality_images=4, compare=True, out=tmp_path
+    )
+    fixed = json.loads((tmp_path / "arms/fixed/model/model.json").read_text())["training"]
+    assert fixed | {"adapt": {"method": "curriculum", "rounds": 2}} == info(result)["training"]
+    assert "against the fixed starting config" in result.report["headline"]
+    assert "reality-1" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,9 @@ def test_only_failures_count_and_only_a_clear_gap_moves_anything():
     assert summarize(images)["brightness"] == pytest.approx((-1.5, 1.5, 1.5 / 3**0.5))
     assert summarize(images, errors)["brightness"] == (-3, 0, 0)
     assert summarize(images, [0 * error for error in errors]) == {}
+    assert summarize(images, scenes=[7, 7, 8, 8])["brightness"].error == pytest.approx(1.5)
     generated = Summary(0, 0.8, 0)
+    assert gap(TRAITS["noise"], Summary(-3, 0, 0), generated) == 0
     assert gap(TRAITS["brightness"], Summary(-3, 0, 0.3), generated) == pytest.approx(-2.5)
     assert gap(TRAITS["brightness"], Summary(-0.45, 0, 0.3), generated) == 0
 

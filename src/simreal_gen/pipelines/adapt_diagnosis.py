@@ -29,7 +29,7 @@ _CLASSES_DIFFER = 1.25
 
 class Trait(NamedTuple):
     topic: str
-    words: tuple[str, str]  # for less of it, and for more
+    words: tuple[str | None, str]  # for less of it, if that can make a model fail, and for more
     unit: str
     # How far it moves with each key, or with the key's logarithm if that is in `BY_FACTORS`.
     slopes: Mapping[str, float]
@@ -42,8 +42,8 @@ _CROWDING = {"layout.coverage": 0.15, "clutter.covers": 0.03, "clutter.neighbour
 _NEARNESS = {"camera.part_span": 1, "camera.bin_span": 1, "camera.distance_m": -1}
 TRAITS = {
     "size": Trait("size", ("smaller parts", "larger parts"), "ln px", _NEARNESS, 0.1),
-    "hidden": Trait("occlusion", ("less hidden", "more hidden"), "share", _CROWDING, 0.1),
-    "overlap": Trait("occlusion", ("less overlap", "more overlap"), "share", _CROWDING, 0.1),
+    "hidden": Trait("occlusion", (None, "more hidden"), "share", _CROWDING, 0.1),
+    "overlap": Trait("occlusion", (None, "more overlap"), "share", _CROWDING, 0.1),
     "elevation": Trait(
         "view", ("lower views", "higher views"), "degrees", {"camera.elevation_deg": 1}, 0.1
     ),
@@ -51,8 +51,8 @@ TRAITS = {
     "brightness": Trait("light", ("darker", "brighter"), "stops", {"sensor.exposure_error_ev": 1}),
     "warmth": Trait("light", ("bluer", "redder"), "stops", {"sensor.warmth_error_ev": 1}),
     "saturation": Trait("light", ("paler", "more colourful"), "ln", {"sensor.saturation": 1.5}, 1),
-    "noise": Trait("sensor", ("cleaner", "noisier"), "ln levels", {"sensor.shot_noise": 0.35}),
-    "blur": Trait("sensor", ("sharper", "more blurred"), "ln px", {"sensor.blur_px": 0.45}),
+    "noise": Trait("sensor", (None, "noisier"), "ln levels", {"sensor.shot_noise": 0.35}),
+    "blur": Trait("sensor", (None, "more blurred"), "ln px", {"sensor.blur_px": 0.45}),
 }
 
 
@@ -86,9 +86,11 @@ def measure_traits(rgb: Array, labels: Labels) -> dict[str, Array]:
 
 
 def summarize(
-    images: Sequence[Mapping[str, Array]], errors: Sequence[Array] | None = None
+    images: Sequence[Mapping[str, Array]],
+    errors: Sequence[Array] | None = None,
+    scenes: Sequence[int] | None = None,
 ) -> dict[str, Summary]:
-    """Each trait over all parts, weighted by their `errors`. An image is one observation."""
+    """Each trait over all parts, weighted by their `errors`. A scene is one observation."""
     summaries = {}
     for name in TRAITS:
         places = [place for place, traits in enumerate(images) if name in traits]
@@ -100,7 +102,12 @@ def summarize(
         mean = np.average(np.hstack(values), weights=np.hstack(weights))
         spread = np.average((np.hstack(values) - mean) ** 2, weights=np.hstack(weights)) ** 0.5
         pulls = np.array([w @ (v - mean) for v, w in zip(values, weights, strict=True)])
-        error = math.sqrt(pulls @ pulls * len(pulls) / (len(pulls) - 1)) / totals.sum()
+        groups = np.unique([scenes[p] if scenes else p for p in places], return_inverse=True)[1]
+        pulls = np.bincount(groups, pulls)
+        freedom = len(pulls) - 1
+        error = (
+            math.sqrt(pulls @ pulls * len(pulls) / freedom) / totals.sum() if freedom else spread
+        )
         summaries[name] = Summary(float(mean), float(spread), float(error))
     if "hidden" in summaries and errors:  # Overlap only stands in for it.
         summaries.pop("overlap", None)
@@ -111,6 +118,8 @@ def gap(trait: Trait, failing: Summary, generated: Summary) -> float:
     """From the generated images to the failures, less what is noise or slack."""
     difference = failing.mean - generated.mean
     doubt = math.hypot(failing.error, generated.error, trait.slack * generated.spread)
+    if trait.words[difference > 0] is None:
+        return 0.0
     return math.copysign(max(abs(difference) - doubt, 0), difference)
 
 

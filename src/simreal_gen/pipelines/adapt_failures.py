@@ -12,6 +12,7 @@ from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.reader import Sample
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.evaluation.classes import listing, match_classes
+from simreal_gen.evaluation.performance import noise_groups
 from simreal_gen.evaluation.protocol import (
     Evaluation,
     Protocol,
@@ -87,10 +88,13 @@ class Failures(Method):
             )
         self._searched = [half.spread(_MOST_PHOTOS) for half in halves]
         self._traits: list[dict[str, Array]] = []
+        self._scenes: list[int] = []
         known, steering = list(self._match.ids.values()), self._searched[0]
-        for item, truth in zip(steering, protocol_labels(steering, boxes), strict=True):
+        labels, scenes = protocol_labels(steering, boxes), noise_groups(steering)
+        for item, truth, scene in zip(steering, labels, scenes, strict=True):
             if len(parts := truth.select(~truth.ignore & np.isin(truth.obj_ids, known))):
                 self._traits.append(measure_traits(item.load(), parts))
+                self._scenes.append(scene)
 
     def _scored(self, images: ImageSet, detect: Detect) -> Evaluation:
         found = [detect(item.load()) for item in images]
@@ -102,7 +106,7 @@ class Failures(Method):
         errors = [1 - part_quality(*pair) for pair in zip(parts, scored.detections, strict=True)]
         by_class = class_errors(np.hstack([each.obj_ids for each in parts]), np.hstack(errors))
         ids = self._match.ids
-        failing = summarize(self._traits, [some for some in errors if len(some)])
+        failing = summarize(self._traits, [some for some in errors if len(some)], self._scenes)
         return {
             "steering_ap": scored.boxes.ap,
             "failing": {name: summary._asdict() for name, summary in failing.items()},
@@ -131,7 +135,8 @@ class Failures(Method):
         some = [samples[place] for place in evenly_spaced(len(samples), _MEASURED_IMAGES)]
         labelled = [(sample, sample_labels(sample, self._boxes)) for sample in some]
         traits = [measure_traits(sample.rgb(), parts) for sample, parts in labelled if len(parts)]
-        return {name: summary._asdict() for name, summary in summarize(traits).items()}
+        scenes = [sample.scene_id for sample, parts in labelled if len(parts)]
+        return {name: one._asdict() for name, one in summarize(traits, None, scenes).items()}
 
     def plan(self, history: History) -> Round:
         if not history.rounds:
@@ -147,7 +152,8 @@ class Failures(Method):
             for key in keys:
                 change = trust * difference / trait.slopes[key] / len(keys)
                 ends[key] = shifted(self._ranges[key], ends[key], change)
-            moves += [trait.words[difference > 0]] if ends != before else []
+            if ends != before and (word := trait.words[difference > 0]):
+                moves.append(word)
         changes = self._ranges.changes(ends)
         if self._weighs_classes and (weights := class_weights(errors["classes"], trust)):
             own = {name: self._weights.get(name, 1) * more for name, more in weights.items()}

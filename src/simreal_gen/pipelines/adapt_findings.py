@@ -5,12 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from simreal_gen.core.text import read_json
 from simreal_gen.evaluation.comparison import Comparison, Measure
 from simreal_gen.evaluation.protocol import Evaluation
 from simreal_gen.pipelines.adapt_config import AdaptConfig
 from simreal_gen.pipelines.adapt_diagnosis import TRAITS
-from simreal_gen.pipelines.adapt_failures import Failures, diagnosed, gaps
+from simreal_gen.pipelines.adapt_failures import WEIGHTS_KEY, Failures, diagnosed, gaps
 from simreal_gen.pipelines.adapt_method import History, Round
 from simreal_gen.pipelines.adapt_ranges import HIGH, LOW, Ranges
 from simreal_gen.pipelines.run_progress import counted
@@ -156,8 +158,9 @@ def _summary(result: Mapping[str, Any]) -> str:
         return f"The strength went from {first:g} to {last:g} in {len(rounds)} rounds."
     if result["method"] == "failures":
         kept = [one for one in rounds if one["kept"]]
-        moves = dict.fromkeys(move for one in kept for move in one["moves"])
-        moved = f"They moved towards: {'; '.join(moves)}." if moves else "No range has moved."
+        keys = [row["key"] for row in rows if not np.allclose(row["start"], row["end"], 0.01, 0)]
+        keys += [WEIGHTS_KEY] if WEIGHTS_KEY in result["changes"] else []
+        moved = f"These have moved: {', '.join(keys)}." if keys else "No range has moved."
         return f"The held-out photos agreed with {len(kept)} of {len(rounds)} rounds. {moved}"
     outwards = [
         sign * (row["end"][side] - row["start"][side])

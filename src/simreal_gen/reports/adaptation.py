@@ -19,7 +19,7 @@ def write_adaptation_page(
 ) -> None:
     """`report` is the content of `report.json`, and `samples` has images by title."""
     rows = report["ranges"]
-    moved = [row for row in rows if any(ends != row["start"] for ends in row["by_round"])]
+    moved = [row for row in rows if not np.allclose(row["by_round"], row["start"], 0.01, 0)]
     write_page(
         path,
         "adapt.html",
