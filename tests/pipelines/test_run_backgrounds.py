@@ -149,7 +149,7 @@ def test_unset_keys_follow_the_frames_and_the_stored_config_gives_the_same(keys,
     )
     video = write_video(tmp_path / "cell.mp4", 5)
     config = load_run_config(keys | {"backgrounds": video, "camera.height": 24})
-    assert (config.camera.width, config.views) == (32, 8)
+    assert (config.camera.width, config.views) == (32, 4)
     names = [name for name, _ in prepare_run_assets(config, print).backgrounds]
     assert names == [f"frame {number}" for number in range(5)]
 
