@@ -147,6 +147,16 @@ def test_edges_settle_where_the_model_stops_coping():
     assert settled({SHARE: (0.3, 1)}, narrowest=0)[SHARE][0] == pytest.approx(0.3, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("score", "moves"), [(0.36, ["widened 1 edge", "narrowed 1 edge"]), (0.3, ["narrowed 1 edge"])]
+)
+def test_nothing_widens_while_the_score_is_well_under_its_best(score, moves):
+    adr = Adr(Ranges(config(), 2, [SHARE]), AdrKeys(narrowest=0), 12, 0, Training())
+    costs = {f"{SHARE} low": Cost(0, 0, 9)._asdict(), f"{SHARE} high": Cost(1, 0, 9)._asdict()}
+    rounds = [Round(measured={"score": one, "costs": costs}) for one in (0.4, score)]
+    assert adr.plan(History(rounds=rounds)).moves == moves
+
+
 def test_probes_lie_at_each_edge_now_and_then_and_leave_the_inside_as_it_was():
     run = config(**{EXPOSURE: "uniform(-1, 2)"})
     adr = Adr(Ranges(run, 2), AdrKeys(probes=64), 12, 0, Training())

@@ -173,8 +173,12 @@ class Adr(Method):
             return Round(changes=last.changes)
         ends = {key: list(pair) for key, pair in self._ranges.ends(last.changes).items()}
         moved = {"widened": 0, "narrowed": 0}
+        # Dozens of edges that each cost little can together cost more than training gains.
+        scores = [one.measured.get("score", 0.0) for one in history.rounds]
+        copes = scores[-1] >= (1 - self._keys.tolerance) * max(scores)
         for edge in self._edges(last):
-            value = self._moved(edge, urge(Cost(**costs[edge.name]), self._keys.tolerance))
+            push = urge(Cost(**costs[edge.name]), self._keys.tolerance)
+            value = self._moved(edge, push if copes else min(push, 0.0))
             if value != edge.value:
                 ends[edge.range.key][edge.side] = value
                 moved["widened" if (value > edge.value) == edge.side else "narrowed"] += 1
