@@ -31,8 +31,8 @@ from simreal_gen import SimrealError
 from simreal_gen.calibration.matching import ROUNDS
 from simreal_gen.core.section import Count, Section
 from simreal_gen.pipelines.run_config import load_run_config
-from simreal_gen.pipelines.study_config import SHORT_IMAGES, SHORT_STEPS
-from simreal_gen.pipelines.study_realities import hidden_reality
+from simreal_gen.pipelines.studies.config import SHORT_IMAGES, SHORT_STEPS
+from simreal_gen.pipelines.studies.realities import hidden_reality
 
 START = {"scene": "tabletop", "strength": 0.5, "outputs": "[rgb,masks]"}
 METHODS = ("calibrated", "adr", "failures")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from simreal_gen.evaluation.comparison import Measure
-from simreal_gen.pipelines.ablate_config import AblateConfig
-from simreal_gen.pipelines.ablate_findings import Trial, findings
-from simreal_gen.pipelines.ablate_settings import settings_of
-from simreal_gen.pipelines.study_config import load_study_config
+from simreal_gen.pipelines.ablation.config import AblateConfig
+from simreal_gen.pipelines.ablation.findings import Trial, findings
+from simreal_gen.pipelines.ablation.settings import settings_of
+from simreal_gen.pipelines.studies.config import load_study_config
 from simreal_gen.reports.ablation import round_ticks
 
 

@@ -13,12 +13,15 @@ import simreal_gen
 from simreal_gen import SimrealError
 from simreal_gen.cli.main import main
 from simreal_gen.datasets.reader import read_samples
-from simreal_gen.pipelines import adapt_adr, adapt_data, adapt_loop, study
-from simreal_gen.pipelines.adapt_failures import Failures
+from simreal_gen.pipelines.adaptation import adr as adapt_adr
+from simreal_gen.pipelines.adaptation import data as adapt_data
+from simreal_gen.pipelines.adaptation import loop as adapt_loop
+from simreal_gen.pipelines.adaptation.failures import Failures
 from simreal_gen.pipelines.calibrate_files import read_frame_list
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.run_samples import SampleMaker
 from simreal_gen.pipelines.run_signals import Interrupted
+from simreal_gen.pipelines.studies import study
 from simreal_gen.training.progress import Progress
 from tests.pipelines import runs
 from tests.training.shapes import write_backbone, write_shapes
@@ -182,6 +185,30 @@ def test_a_kill_and_a_ctrl_c_change_neither_images_nor_weights(keys, adr, tmp_pa
     assert scenes[6:] == [2]
     assert runs.shard_bytes(tmp_path / "data") == runs.shard_bytes(adr.out / "data")
     assert weights(result) == weights(adr) and result.report["ranges"] == adr.report["ranges"]
+
+
+@pytest.mark.slow
+def test_only_images_that_were_drawn_as_probes_count_as_probes(keys, tmp_path, monkeypatch):
+    render_here(monkeypatch)
+    probed = []
+
+    def probe(self, history, detect, samples):
+        probed.extend(sample.scene_id for sample in samples)
+        raise Killed
+
+    monkeypatch.setattr(adapt_adr.Adr, "probe", probe)
+    # With the first scene held out, the first four images to learn are those of the second.
+    index = adapt_loop._Loop._index
+
+    def without_first_scene(self):
+        found = index(self)
+        found.numbers = found.numbers[found.numbers >= 4]
+        return found
+
+    monkeypatch.setattr(adapt_loop._Loop, "_index", without_first_scene)
+    with pytest.raises(Killed):
+        simreal_gen.adapt(**keys | {"adr.probes": 4, "n": 36}, method="adr", out=tmp_path)
+    assert probed == []
 
 
 @pytest.mark.slow

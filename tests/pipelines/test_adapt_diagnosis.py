@@ -11,8 +11,8 @@ from simreal_gen.assets.library import AssetLibrary, prepare_assets
 from simreal_gen.core.draw import Streams
 from simreal_gen.datasets.image_set import ImageItem, ImageSet, make_labels
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.pipelines.adapt_config import AdaptConfig
-from simreal_gen.pipelines.adapt_diagnosis import (
+from simreal_gen.pipelines.adaptation.config import AdaptConfig
+from simreal_gen.pipelines.adaptation.diagnosis import (
     TRAITS,
     Summary,
     class_errors,
@@ -22,12 +22,12 @@ from simreal_gen.pipelines.adapt_diagnosis import (
     shifted,
     summarize,
 )
-from simreal_gen.pipelines.adapt_failures import Failures, split_photos
-from simreal_gen.pipelines.adapt_method import History
-from simreal_gen.pipelines.adapt_quality import part_quality, window
-from simreal_gen.pipelines.adapt_ranges import Ranges
+from simreal_gen.pipelines.adaptation.failures import Failures, split_photos
+from simreal_gen.pipelines.adaptation.method import History
+from simreal_gen.pipelines.adaptation.quality import part_quality, window
+from simreal_gen.pipelines.adaptation.ranges import Ranges
 from simreal_gen.pipelines.run_config import load_run_config
-from simreal_gen.pipelines.study_config import load_study_config
+from simreal_gen.pipelines.studies.config import load_study_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.training.scales import Pyramid
 from tests.pipelines import runs

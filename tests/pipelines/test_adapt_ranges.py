@@ -8,11 +8,11 @@ import pytest
 from simreal_gen import SimrealError
 from simreal_gen.core.distributions import Constant, Normal, Uniform
 from simreal_gen.core.draw import Streams
-from simreal_gen.pipelines.adapt_adr import Adr
-from simreal_gen.pipelines.adapt_config import AdrKeys
-from simreal_gen.pipelines.adapt_curriculum import Curriculum
-from simreal_gen.pipelines.adapt_data import Schedule, to_learn
-from simreal_gen.pipelines.adapt_edges import (
+from simreal_gen.pipelines.adaptation.adr import Adr
+from simreal_gen.pipelines.adaptation.config import AdrKeys
+from simreal_gen.pipelines.adaptation.curriculum import Curriculum
+from simreal_gen.pipelines.adaptation.data import Schedule, to_learn
+from simreal_gen.pipelines.adaptation.edges import (
     Cost,
     Probe,
     ProbedRound,
@@ -20,8 +20,8 @@ from simreal_gen.pipelines.adapt_edges import (
     expected_quality,
     urge,
 )
-from simreal_gen.pipelines.adapt_method import History, Round
-from simreal_gen.pipelines.adapt_ranges import Ranges
+from simreal_gen.pipelines.adaptation.method import History, Round
+from simreal_gen.pipelines.adaptation.ranges import Ranges
 from simreal_gen.pipelines.run_config import changed, load_run_config
 from simreal_gen.training.settings import Training
 
@@ -142,9 +142,37 @@ def settled(limits, rounds=30, **keys):
 def test_edges_settle_where_the_model_stops_coping():
     ends = settled({EXPOSURE: (-2, 99), SHARE: (0.3, 1), "camera.elevation_deg": (40, 90)})
     assert ends[EXPOSURE] == (pytest.approx(-2, abs=0.25), pytest.approx(3 * 0.9, abs=0.01))
-    assert ends[SHARE] == (0.15, pytest.approx(0.98, abs=0.01))
+    assert ends[SHARE] == (pytest.approx(0.3, abs=0.1), pytest.approx(0.98, abs=0.01))
     assert ends["camera.elevation_deg"] == (pytest.approx(40, abs=4), 90)
-    assert settled({SHARE: (0.3, 1)}, narrowest=0)[SHARE][0] == pytest.approx(0.3, abs=0.1)
+    assert settled({SHARE: (0.45, 1)})[SHARE][0] == 0.325  # half way to the nominal value
+    assert settled({SHARE: (0.3, 1)}, narrowest=1)[SHARE][0] == 0.15
+
+
+@pytest.mark.parametrize(
+    ("high", "cost", "then"),
+    [(0.85, 0.25, 0.85), (0.85, 0.6, 0.675), (0.8, 0.0, 0.85), (0.84, 0.2, 0.85), (0.9, 0.6, 0.85)],
+)
+def test_the_starting_range_is_given_up_late_and_won_back_early(high, cost, then):
+    ranges = Ranges(config(), 2, [SHARE])
+    costs = {f"{SHARE} low": Cost(0, 0, 0)._asdict(), f"{SHARE} high": Cost(cost, 0, 9)._asdict()}
+    last = Round(changes=ranges.changes({SHARE: (0.15, high)}), measured={"costs": costs})
+    planned = Adr(ranges, AdrKeys(), 12, 0, Training()).plan(History(rounds=[last]))
+    assert ranges.ends(planned.changes)[SHARE] == (0.15, then)
+
+
+@pytest.mark.parametrize("scene", ["bin_pick", "tabletop", "conveyor", "shelf"])
+@pytest.mark.parametrize("cost", [0, 1])
+def test_all_ranges_of_a_preset_stay_valid_however_far_they_move(scene, cost):
+    ranges = Ranges(config(scene=scene), 2)
+    adr, history = Adr(ranges, AdrKeys(), 6, 0, Training()), History()
+    names = [f"{key} {side}" for key in ranges for side in ("low", "high")]
+    for _ in range(6):
+        history.rounds.append(one := adr.plan(history))
+        one.measured["costs"] = dict.fromkeys(names, Cost(cost, 0, 9)._asdict())
+    for key, moved in Ranges(config(scene=scene, **one.changes), 2).items():
+        growth = np.ptp(moved.start) - np.ptp(ranges[key].start)
+        assert growth <= 0 if cost else growth >= 0, key
+        assert growth or not ranges[key].sides or ranges[key].start == ranges[key].limits, key
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from simreal_gen import SimrealError
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.picks import nested_spread
 from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
-from simreal_gen.pipelines.study_config import StudyConfig, load_study_config
-from simreal_gen.pipelines.study_folder import open_study_folder
-from simreal_gen.pipelines.study_realities import hidden_reality
+from simreal_gen.pipelines.studies.config import StudyConfig, load_study_config
+from simreal_gen.pipelines.studies.folder import open_study_folder
+from simreal_gen.pipelines.studies.realities import hidden_reality
 
 
 def study_config(**keys):
@@ -58,6 +58,19 @@ def test_realities_lie_outside_what_training_draws_and_keep_the_cell(keys):
             above = sum(value > max(hidden) for value in seen)
             assert max(below, above) >= 194, key  # A normal distribution has no end.
     assert len({str(reality.outside) for reality in realities}) == 4
+
+
+@pytest.mark.parametrize("scene", ["bin_pick", "tabletop"])
+def test_a_reality_has_one_fault_of_tone_and_is_never_overexposed(scene):
+    config = study_config(scene=scene)
+    tones = {f"sensor.{key}" for key in ("exposure_error_ev", "warmth_error_ev", "saturation")}
+    tones.add("lighting.temperature_k")
+    realities = [hidden_reality(config, number) for number in range(8)]
+    for reality in realities:
+        assert len(tones & reality.outside.keys()) == 1
+        there = load_run_config(config.run_keys(reality.changes))
+        assert max(drawn(there, "sensor.exposure_error_ev", 20)) < 0.5
+    assert tones < {key for reality in realities[:4] for key in reality.outside}
 
 
 def test_a_realitys_parts_differ_only_in_their_scenes_and_ignore_the_studys_seed():

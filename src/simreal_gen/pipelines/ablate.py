@@ -10,20 +10,16 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.real.shards import read_shards
-from simreal_gen.pipelines.ablate_config import FREE_KEYS, AblateConfig, FactorName
-from simreal_gen.pipelines.ablate_findings import Trial, findings
-from simreal_gen.pipelines.ablate_settings import Setting, settings_of
-from simreal_gen.pipelines.calibrate_files import require_unedited
-from simreal_gen.pipelines.eval_outputs import earlier_result
+from simreal_gen.pipelines.ablation.config import FREE_KEYS, AblateConfig, FactorName
+from simreal_gen.pipelines.ablation.findings import Trial, findings
+from simreal_gen.pipelines.ablation.settings import Setting, settings_of
 from simreal_gen.pipelines.run_progress import counted, format_duration
-from simreal_gen.pipelines.study import FRAMES_NAME, RUN_CONFIG_NAME, Arm, Study, open_study
-from simreal_gen.pipelines.study_config import load_study_config
+from simreal_gen.pipelines.studies.config import load_study_config
+from simreal_gen.pipelines.studies.study import JSON_NAME, PAGE_NAME, Arm, Study, open_study
 from simreal_gen.reports.ablation import text_table, write_ablation_page
-from simreal_gen.reports.page import require_replaceable
 
-PAGE_NAME, JSON_NAME = "report.html", "report.json"
 # On two CPU cores, at 640 x 480 with the compact detector: see docs/benchmarks.md.
-_IMAGES_A_SECOND, _CROPS_A_SECOND = 9, 15
+_IMAGES_A_SECOND, _CROPS_A_SECOND = 11, (45, 15)
 
 
 @dataclass(frozen=True)
@@ -88,10 +84,7 @@ def _check(study: Study, config: AblateConfig, arms: Sequence[Arm]) -> None:
             f"real_counts asks for {most} photos, and real_train={config.real_train} has "
             f"{len(study.real_train.images)}."
         )
-    earlier_result(study.path / JSON_NAME)
-    require_replaceable(study.path / PAGE_NAME)
-    for name in (RUN_CONFIG_NAME, FRAMES_NAME):
-        require_unedited(study.path / name, study.command)
+    study.require_replaceable_results()
     study.check(arms)
 
 
@@ -111,10 +104,11 @@ def _cost(
     sizes |= {f"realities/{reality.name}": config.reality_images for reality in study.realities}
     images = sum(n - _images_in(study.path / name) for name, n in sizes.items())
     crops = len(left) * config.train.steps * config.train.batch_size
-    rough = format_duration(images / _IMAGES_A_SECOND + crops / _CROPS_A_SECOND)
+    least, most = (format_duration(images / _IMAGES_A_SECOND + crops / n) for n in _CROPS_A_SECOND)
     return (
-        f"{text}\nTo do: {counted(images, 'image')} and {counted(crops, 'training crop')}, roughly "
-        f"{rough} on two CPU cores at the default sizes. If stopped, the same command goes on."
+        f"{text}\nTo do: {counted(images, 'image')} and {counted(crops, 'training crop')}. As a "
+        f"rough guess, that is {least} to {most} on two CPU cores at the default sizes, and the "
+        "scoring comes on top. If stopped, the same command goes on."
     )
 
 

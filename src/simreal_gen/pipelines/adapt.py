@@ -12,30 +12,27 @@ from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.evaluation.protocol import Evaluation
-from simreal_gen.pipelines.adapt_adr import Adr
-from simreal_gen.pipelines.adapt_config import AdaptConfig
-from simreal_gen.pipelines.adapt_curriculum import Curriculum
-from simreal_gen.pipelines.adapt_data import GrowingSet, Schedule
-from simreal_gen.pipelines.adapt_failures import Failures
-from simreal_gen.pipelines.adapt_findings import ADAPTED, FIXED, START, findings
-from simreal_gen.pipelines.adapt_method import History, Method, Round
-from simreal_gen.pipelines.adapt_ranges import Ranges
-from simreal_gen.pipelines.calibrate_files import require_unedited
-from simreal_gen.pipelines.eval_outputs import earlier_result
+from simreal_gen.pipelines.adaptation.adr import Adr
+from simreal_gen.pipelines.adaptation.config import AdaptConfig
+from simreal_gen.pipelines.adaptation.curriculum import Curriculum
+from simreal_gen.pipelines.adaptation.data import GrowingSet, Schedule
+from simreal_gen.pipelines.adaptation.failures import Failures
+from simreal_gen.pipelines.adaptation.findings import ADAPTED, FIXED, START, findings
+from simreal_gen.pipelines.adaptation.method import History, Method, Round
+from simreal_gen.pipelines.adaptation.ranges import Ranges
 from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.run_pool import check_backend
 from simreal_gen.pipelines.run_progress import counted
-from simreal_gen.pipelines.study import FRAMES_NAME, RUN_CONFIG_NAME, Arm, Study, open_study
-from simreal_gen.pipelines.study_config import load_study_config
+from simreal_gen.pipelines.studies.config import load_study_config
+from simreal_gen.pipelines.studies.study import JSON_NAME, PAGE_NAME, Arm, Study, open_study
 from simreal_gen.reports.adaptation import write_adaptation_page
-from simreal_gen.reports.page import require_replaceable
 from simreal_gen.training.settings import Training
 
 if TYPE_CHECKING:
-    from simreal_gen.pipelines.adapt_loop import Adaptation
+    from simreal_gen.pipelines.adaptation.loop import Adaptation
 
-PAGE_NAME, JSON_NAME, DATA_NAME = "report.html", "report.json", "data"
+DATA_NAME = "data"
 _PICTURES = 6
 
 
@@ -65,13 +62,10 @@ def adapt(**keys: Any) -> AdaptResult:
     config = load_study_config(AdaptConfig, keys, "adapt")
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise SimrealError("adapt trains on one device. Start it without torchrun.")
-    from simreal_gen.pipelines.adapt_loop import MODEL_NAME, finished_history, run_rounds
+    from simreal_gen.pipelines.adaptation.loop import MODEL_NAME, finished_history, run_rounds
 
     with open_study(config, "adapt", free={"compare"}) as study:
-        earlier_result(study.path / JSON_NAME)
-        require_replaceable(study.path / PAGE_NAME)
-        for name in (RUN_CONFIG_NAME, FRAMES_NAME):
-            require_unedited(study.path / name, study.command)
+        study.require_replaceable_results()
         ranges = Ranges(config, len(study.classes), config.ranges)
         job, model = _prepare(study, config, ranges), study.path / MODEL_NAME
         if (history := finished_history(study.folder)) is None:
@@ -99,7 +93,7 @@ def _mixed_in(config: AdaptConfig) -> dict[str, Any]:
 
 def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
     """Check all that can be checked before the first image."""
-    from simreal_gen.pipelines.adapt_loop import Adaptation
+    from simreal_gen.pipelines.adaptation.loop import Adaptation
     from simreal_gen.training.plan import resolve
     from simreal_gen.training.real_examples import RealPhotos, chosen_photos
 

@@ -10,16 +10,16 @@ import numpy as np
 from simreal_gen.core.text import read_json
 from simreal_gen.evaluation.comparison import Comparison, Measure
 from simreal_gen.evaluation.protocol import Evaluation
-from simreal_gen.pipelines.adapt_config import AdaptConfig
-from simreal_gen.pipelines.adapt_diagnosis import TRAITS
-from simreal_gen.pipelines.adapt_failures import WEIGHTS_KEY, Failures, diagnosed, gaps
-from simreal_gen.pipelines.adapt_method import History, Round
-from simreal_gen.pipelines.adapt_ranges import HIGH, LOW, Ranges
+from simreal_gen.pipelines.adaptation.config import AdaptConfig
+from simreal_gen.pipelines.adaptation.diagnosis import TRAITS
+from simreal_gen.pipelines.adaptation.failures import WEIGHTS_KEY, Failures, diagnosed, gaps
+from simreal_gen.pipelines.adaptation.method import History, Round
+from simreal_gen.pipelines.adaptation.ranges import HIGH, LOW, Ranges
 from simreal_gen.pipelines.run_progress import counted
-from simreal_gen.pipelines.study import Study
+from simreal_gen.pipelines.studies.study import Study
 
 if TYPE_CHECKING:
-    from simreal_gen.pipelines.adapt_loop import Adaptation
+    from simreal_gen.pipelines.adaptation.loop import Adaptation
 
 ADAPTED, START, FIXED = "adapted", "start", "fixed"
 _LABELS = {ADAPTED: "the adapted model", START: "train.init", FIXED: "the fixed starting config"}
@@ -189,6 +189,16 @@ def _notes(study: Study, result: Mapping[str, Any], ranges: Ranges) -> list[str]
         )
     if result["method"] == "adr" and not any(any(row["costs"]) for row in result["ranges"]):
         notes.append("The model found too little to judge the edges by. Raise train.steps.")
+    narrowed = [
+        row["key"]
+        for row in result["ranges"]
+        if row["end"][LOW] > row["start"][LOW] or row["end"][HIGH] < row["start"][HIGH]
+    ]
+    if result["method"] == "adr" and narrowed:
+        notes.append(
+            f"The model could not cope with all of your range of {', '.join(narrowed)}, so the "
+            "config has less of it. If your cell needs it all, set adr.narrowest=1."
+        )
     if not failures:
         return notes
     if not any(one["kept"] for one in rounds):

@@ -15,7 +15,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.real.items import Labels
 from simreal_gen.evaluation.failures import covered_share
 from simreal_gen.evaluation.statistics import measure_image
-from simreal_gen.pipelines.adapt_ranges import BY_FACTORS, HIGH, LOW, Ends, Range
+from simreal_gen.pipelines.adaptation.ranges import BY_FACTORS, HIGH, LOW, Ends, Range
 
 _GAMMA = 2.2
 _LEAST_IMAGES = 2

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from simreal_gen.core.section import Count
-from simreal_gen.pipelines.study_config import StudyConfig
+from simreal_gen.pipelines.studies.config import StudyConfig
 
 FactorName = Literal[
     "layout", "physics", "clutter", "materials", "lighting", "camera", "sensor", "augment"

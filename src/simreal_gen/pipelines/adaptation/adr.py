@@ -11,8 +11,8 @@ from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.reader import Sample
 from simreal_gen.datasets.real.items import Labels
-from simreal_gen.pipelines.adapt_config import AdrKeys
-from simreal_gen.pipelines.adapt_edges import (
+from simreal_gen.pipelines.adaptation.config import AdrKeys
+from simreal_gen.pipelines.adaptation.edges import (
     Cost,
     Probe,
     ProbedRound,
@@ -20,10 +20,10 @@ from simreal_gen.pipelines.adapt_edges import (
     expected_quality,
     urge,
 )
-from simreal_gen.pipelines.adapt_method import Detect, History, Method, Round
-from simreal_gen.pipelines.adapt_probing import AtEdges, edge_at
-from simreal_gen.pipelines.adapt_quality import part_quality, sample_labels, window
-from simreal_gen.pipelines.adapt_ranges import HIGH, Range, Ranges, typed
+from simreal_gen.pipelines.adaptation.method import Detect, History, Method, Round
+from simreal_gen.pipelines.adaptation.probing import AtEdges, edge_at
+from simreal_gen.pipelines.adaptation.quality import part_quality, sample_labels, window
+from simreal_gen.pipelines.adaptation.ranges import HIGH, Range, Ranges, typed
 from simreal_gen.pipelines.run_progress import counted
 from simreal_gen.training.settings import Training
 
@@ -32,6 +32,9 @@ _VIEW_CHANCE, _SCENE_CHANCE = 0.1, 0.15
 _POOLED_ROUNDS = 4
 _LEAST_SCORE = 0.02  # under it, the model finds too little to tell edges apart
 _TRAVEL = 8  # in half widths: how far an edge that costs nothing could move over all rounds
+# Times the tolerance. The starting range is what the user expects to meet, and a hard edge of it,
+# such as a full bin, is still worth learning.
+_PATIENCE_INSIDE = 2
 _FOR_EACH_VIEW = {"camera", "sensor", "augment"}
 _SEVERAL_IN_A_VIEW = ("aim_offset", "principal_shift", "jitter_m", "jitter_deg", "dust_opacity")
 _GEOMETRY = {"layout", "physics", "clutter", "camera"}
@@ -65,7 +68,7 @@ class Adr(Method):
         if not any(one.sides for one in ranges.values()):
             raise SimrealError("The config has no range that can move. Name keys in ranges=.")
         self._ranges, self._keys, self._seed, self._settings = ranges, keys, seed, settings
-        self._step = min(_TRAVEL / rounds, 1.0)
+        self._step, self.probed_images = min(_TRAVEL / rounds, 1.0), keys.probes
 
     def _edges(self, one: Round) -> list[Edge]:
         ends = self._ranges.ends(one.changes)
@@ -130,7 +133,7 @@ class Adr(Method):
         edges, looked = self._edges(one), list[tuple[int, list[str], Labels]]()
         qualities, crop_px = [], self._settings.crop_size
         assert crop_px
-        for sample in samples[: self._keys.probes]:
+        for sample in samples:
             if len(labels := sample_labels(sample, self._settings.boxes)):
                 quantile = Draw(f"{self._seed}/windows").quantile(sample.key)
                 rgb, labels, scale = window(sample.rgb(), labels, quantile, detect.pyramid, crop_px)
@@ -177,8 +180,7 @@ class Adr(Method):
         scores = [one.measured.get("score", 0.0) for one in history.rounds]
         copes = scores[-1] >= (1 - self._keys.tolerance) * max(scores)
         for edge in self._edges(last):
-            push = urge(Cost(**costs[edge.name]), self._keys.tolerance)
-            value = self._moved(edge, push if copes else min(push, 0.0))
+            value = self._moved(edge, Cost(**costs[edge.name]), copes)
             if value != edge.value:
                 ends[edge.range.key][edge.side] = value
                 moved["widened" if (value > edge.value) == edge.side else "narrowed"] += 1
@@ -186,15 +188,18 @@ class Adr(Method):
         moves = [f"{verb} {counted(count, 'edge')}" for verb, count in moved.items() if count]
         return Round(changes=changes, moves=moves)
 
-    def _moved(self, edge: Edge, push: float) -> float:
+    def _moved(self, edge: Edge, cost: Cost, may_widen: bool) -> float:
         one, sign = edge.range, 1 if edge.side == HIGH else -1
-        start = abs(one.place(one.start[edge.side]))
+        keys, start = self._keys, abs(one.place(one.start[edge.side]))
+        push, patient = urge(cost, keys.tolerance), urge(cost, _PATIENCE_INSIDE * keys.tolerance)
+        least, most = start, max(keys.widest, start)
+        if edge.reach < start or (edge.reach == start and patient < 0):
+            push, least, most = patient, keys.narrowest * start, start
+        push = push if may_widen else min(push, 0.0)
         # The last stretch before a limit, such as a view along the ground, is the hardest.
         room = abs(one.place(one.limits[edge.side])) - edge.reach
         step = push * min(self._step, room / 2 if push > 0 else math.inf)
-        reach = min(
-            max(edge.reach + step, self._keys.narrowest * start), max(self._keys.widest, start)
-        )
+        reach = min(max(edge.reach + step, least), most)
         if reach == start:
             return one.start[edge.side]
         return edge.value if abs(reach - edge.reach) < 0.01 else one.value(sign * reach)

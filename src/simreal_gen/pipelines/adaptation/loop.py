@@ -20,10 +20,10 @@ from simreal_gen.core.files import write_atomically, writing
 from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.pipelines.adapt_data import GrowingSet, Samples, Schedule, among, to_learn
-from simreal_gen.pipelines.adapt_method import History, Method
+from simreal_gen.pipelines.adaptation.data import GrowingSet, Samples, Schedule, among, to_learn
+from simreal_gen.pipelines.adaptation.method import History, Method
 from simreal_gen.pipelines.run_signals import Interrupted, StopRequest, stop_request
-from simreal_gen.pipelines.study_folder import StudyFolder
+from simreal_gen.pipelines.studies.folder import StudyFolder
 from simreal_gen.reports.curves import plot_curves
 from simreal_gen.training.detector import Detector
 from simreal_gen.training.devices import Runtime, open_runtime
@@ -197,8 +197,9 @@ class _Loop:
             fresh = Samples(index, among(index.numbers, schedule.images(number)))
             detect = _Model(trainer.average, self._info)
             if state.step == steps.start:
+                probed = among(index.numbers, schedule.images(number)[: job.method.probed_images])
                 with job.folder.timed("measure"):
-                    job.method.probe(history, detect, fresh)
+                    job.method.probe(history, detect, Samples(index, probed))
                 if job.method.rejects:
                     self._kept = {k: v.detach().cpu().clone() for k, v in trainer.tensors().items()}
         with job.folder.timed("train"):

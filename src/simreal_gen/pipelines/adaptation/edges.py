@@ -80,7 +80,7 @@ def edge_costs(rounds: Sequence[ProbedRound], adjusted: bool) -> dict[str, Cost]
     prior = _PRIOR_COST * np.array(list(now.values())) ** 2
     groups = np.unique(scenes, return_inverse=True)[1]
     means, errors = _posterior(design, np.hstack(targets), np.hstack(weights), groups, prior)
-    return {edge: Cost(*cost) for edge, *cost in zip(now, means, errors, counts, strict=True)}
+    return dict(zip(now, map(Cost, means, errors, counts), strict=True))
 
 
 def _posterior(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from simreal_gen.evaluation.comparison import Comparison, Measure
-from simreal_gen.pipelines.ablate_config import Kind
-from simreal_gen.pipelines.ablate_settings import HYBRID, Setting
-from simreal_gen.pipelines.study import REAL, ArmResult
+from simreal_gen.pipelines.ablation.config import Kind
+from simreal_gen.pipelines.ablation.settings import HYBRID, Setting
+from simreal_gen.pipelines.studies.study import REAL, ArmResult
 
 Row = dict[str, Any]
 
@@ -26,7 +26,7 @@ class Trial:
     def of(cls, result: ArmResult, repeat: int) -> "Trial":
         scored = enumerate(result.targets.items())
         targets = {name: Measure.of(one, (0, place)) for place, (name, one) in scored}
-        synthetic = result.synthetic and Measure.of(result.synthetic, (1, repeat))
+        synthetic = Measure.of(result.synthetic, (1, repeat)) if result.synthetic else None
         return cls(targets, synthetic, result.seconds)
 
 

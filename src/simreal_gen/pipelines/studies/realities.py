@@ -1,8 +1,8 @@
 """Hidden simulated realities: stand-ins for a real cell, to score on when no photo is labelled.
 
 A reality keeps the config's parts, their materials' kinds, the camera and the layout. Like a real
-cell it has one light, one floor and one sensor. In each of the four factors below, half of the keys
-lie just beyond the range that the config draws from, and the others are fixed inside it.
+cell it has one light, one floor and one sensor. In each of the four factors below, some keys lie
+just beyond the range that the config draws from, and the others are fixed inside it.
 """
 
 import math
@@ -32,7 +32,7 @@ class _Reach(NamedTuple):
 _UP, _DOWN = (1,), (-1,)
 _REACHES = {
     "lighting": {
-        "temperature_k": _Reach(0.3, log=True),
+        "temperature_k": _Reach(0.3, log=True, sides=(-1, 1)),
         "lamp_share": _Reach(0.12),
         "lamp_size_deg": _Reach(0.5, log=True),
         "lamp_elevation_deg": _Reach(12, sides=_DOWN),
@@ -50,12 +50,15 @@ _REACHES = {
     "sensor": {
         "blur_px": _Reach(0.5, log=True, sides=_UP),
         "shot_noise": _Reach(1.4, log=True, sides=_UP),
-        "exposure_error_ev": _Reach(0.5),
+        "exposure_error_ev": _Reach(0.5, sides=_DOWN),  # Beyond the other end, parts burn out.
         "warmth_error_ev": _Reach(0.25),
         "saturation": _Reach(0.2),
         "vignetting": _Reach(0.2, sides=_UP),
     },
 }
+# These tone the whole picture, and their shifts add up. Several at once would be a broken camera,
+# so a reality has one outside, and the others near the middle of their ranges.
+_TONES = ("temperature_k", "exposure_error_ev", "saturation", "warmth_error_ev")
 
 
 class Reality(NamedTuple):
@@ -69,6 +72,7 @@ def hidden_reality(config: RunConfig, number: int, part: int = 0) -> Reality:
 
     Another `part` shows other scenes of the same reality: to tune on one and score on another.
     Each pair of realities has every key outside once, and the next pair takes the other side.
+    The keys that tone the whole picture take turns likewise, over four realities.
     """
     changes: dict[str, Any] = {"augment.enabled": False, "sensor.enabled": True}
     outside = {}
@@ -77,12 +81,16 @@ def hidden_reality(config: RunConfig, number: int, part: int = 0) -> Reality:
         factor: Factor = getattr(config, name)
         strength = config.strength if factor.strength is None else factor.strength
         changes[f"{name}.strength"] = 1
-        for key in sorted(reaches, key=shuffle.quantile)[number % 2 :: 2]:
-            turn = number // 2 + Draw("realities").seed(key)
+        halved = sorted(reaches.keys() - _TONES, key=shuffle.quantile)[number % 2 :: 2]
+        turns = {key: number // 2 + Draw("realities").seed(key) for key in halved}
+        if (tone := _TONES[number % len(_TONES)]) in reaches:
+            turns[tone] = number // len(_TONES)
+        for key, turn in turns.items():
             if beyond := _beyond(factor, key, strength, reaches[key], turn):
                 outside[f"{name}.{key}"] = beyond
         for key in reaches:
-            bounds, quantile = bounds_of(type(factor), key), 0.1 + 0.8 * draw.quantile(key)
+            bounds, spread = bounds_of(type(factor), key), 0.4 if key in _TONES else 0.8
+            quantile = 0.5 + spread * (draw.quantile(key) - 0.5)
             value = getattr(factor, key).sample(quantile, strength, bounds.low, bounds.high)
             changes[f"{name}.{key}"] = round(value) if bounds.integer else value
     if not config.clutter.enabled:

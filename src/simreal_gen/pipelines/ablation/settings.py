@@ -5,8 +5,8 @@ from typing import Any
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.ablate_config import USUAL_FACTORS, AblateConfig
-from simreal_gen.pipelines.study import Arm
+from simreal_gen.pipelines.ablation.config import USUAL_FACTORS, AblateConfig
+from simreal_gen.pipelines.studies.study import Arm
 from simreal_gen.training.settings import Training
 
 _AS_GIVEN = "as-given"

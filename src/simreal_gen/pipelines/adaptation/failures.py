@@ -20,8 +20,8 @@ from simreal_gen.evaluation.protocol import (
     protocol_labels,
     shares_classes,
 )
-from simreal_gen.pipelines.adapt_config import AdaptConfig
-from simreal_gen.pipelines.adapt_diagnosis import (
+from simreal_gen.pipelines.adaptation.config import AdaptConfig
+from simreal_gen.pipelines.adaptation.diagnosis import (
     TRAITS,
     Summary,
     class_errors,
@@ -31,9 +31,9 @@ from simreal_gen.pipelines.adapt_diagnosis import (
     shifted,
     summarize,
 )
-from simreal_gen.pipelines.adapt_method import Detect, History, Method, Round
-from simreal_gen.pipelines.adapt_quality import part_quality, sample_labels
-from simreal_gen.pipelines.adapt_ranges import Ranges
+from simreal_gen.pipelines.adaptation.method import Detect, History, Method, Round
+from simreal_gen.pipelines.adaptation.quality import part_quality, sample_labels
+from simreal_gen.pipelines.adaptation.ranges import Ranges
 
 WEIGHTS_KEY = "class_weights"
 _MOST_PHOTOS = 100  # of each half: both are searched in every round

@@ -16,7 +16,7 @@ from simreal_gen.core.distributions import (
 )
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.keys import accepts, nearest_keys, walk_keys
-from simreal_gen.core.section import Bounds, bounds_of
+from simreal_gen.core.section import Bounds, Section, bounds_of
 from simreal_gen.pipelines.run_config import RunConfig, changed
 from simreal_gen.randomizers.camera import USUAL_ELEVATION_DEG
 from simreal_gen.randomizers.layout import with_defaults
@@ -222,7 +222,7 @@ def _at(config: RunConfig, key: str) -> Any:
 
 def _declared(config: RunConfig, key: str) -> tuple[Bounds, Distribution | None]:
     place, _, name = key.rpartition(".")
-    section = type(_at(config, place))
+    section: type[Section] = type(_at(config, place))
     return bounds_of(section, name), section.model_fields[name].default
 
 

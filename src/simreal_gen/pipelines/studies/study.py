@@ -34,20 +34,23 @@ from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.evaluation.detections import Detections, read_detections, write_detections
 from simreal_gen.evaluation.detector import detect_all
 from simreal_gen.evaluation.protocol import Evaluation, Protocol, evaluate, labelled_classes
-from simreal_gen.pipelines.calibrate_files import read_frame_list, write_yaml
+from simreal_gen.pipelines.calibrate_files import read_frame_list, require_unedited, write_yaml
+from simreal_gen.pipelines.eval_outputs import earlier_result
 from simreal_gen.pipelines.run import describe_set, run
 from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
 from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config, recipe_keys
 from simreal_gen.pipelines.run_progress import Progress
-from simreal_gen.pipelines.study_config import StudyConfig
-from simreal_gen.pipelines.study_folder import StudyFolder, earlier_study, open_study_folder
-from simreal_gen.pipelines.study_photos import Photos, read_photos
-from simreal_gen.pipelines.study_realities import Reality, hidden_reality
+from simreal_gen.pipelines.studies.config import StudyConfig
+from simreal_gen.pipelines.studies.folder import StudyFolder, earlier_study, open_study_folder
+from simreal_gen.pipelines.studies.photos import Photos, read_photos
+from simreal_gen.pipelines.studies.realities import Reality, hidden_reality
 from simreal_gen.pipelines.train import train
 from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.reports.page import require_replaceable
 from simreal_gen.training.settings import Training, recipe_for
 
 REAL, SYNTHETIC = "real", "synthetic"
+PAGE_NAME, JSON_NAME = "report.html", "report.json"
 RUN_CONFIG_NAME, FRAMES_NAME = "config.yaml", "config.frames.yaml"
 _OUTPUTS = ("rgb", "masks")  # all that training reads
 _HELD_OUT_IMAGES = 200
@@ -122,6 +125,13 @@ class Study:
         if not labelled_classes(found.labels):
             raise SimrealError(f"No image of {found.path} shows a part. Raise reality_images.")
         return found
+
+    def require_replaceable_results(self) -> None:
+        """Refuse to write over a report or a config that is not as this command left it."""
+        earlier_result(self.path / JSON_NAME)
+        require_replaceable(self.path / PAGE_NAME)
+        for name in (RUN_CONFIG_NAME, FRAMES_NAME):
+            require_unedited(self.path / name, self.command)
 
     def check(self, arms: Sequence[Arm]) -> None:
         """Refuse now the keys that one of these arms would be refused for later."""

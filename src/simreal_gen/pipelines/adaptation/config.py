@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from simreal_gen.core.section import Count, Section
-from simreal_gen.pipelines.study_config import SHORT_IMAGES, StudyConfig
+from simreal_gen.pipelines.studies.config import SHORT_IMAGES, StudyConfig
 
 # A round of `failures` is judged on a few photos, so it must be long enough to show there.
 _USUAL_ROUNDS = {"curriculum": 12, "adr": 12, "failures": 6}
@@ -30,7 +30,7 @@ class AdrKeys(Section):
         3.0, ge=1, le=10, description="How many times its usual width a range may reach."
     )
     narrowest: float = Field(
-        1.0,
+        0.5,
         ge=0,
         le=1,
         description="How much of its starting width a range keeps. At 1 none of it is given up.",

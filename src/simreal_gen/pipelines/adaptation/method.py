@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.reader import Sample
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.pipelines.adapt_ranges import typed
+from simreal_gen.pipelines.adaptation.ranges import typed
 from simreal_gen.training.scales import Pyramid
 
 
@@ -47,6 +47,7 @@ class Method:
     """A round is planned, generated, probed, trained on and judged. The last is the current one."""
 
     rejects = False  # whether `judge` may clear `kept`
+    probed_images = 0  # how many of a round's first images are for `probe`
 
     def begin(self, history: History, detect: Detect) -> None:
         """Look at the model in `train.init`, before any step."""
@@ -60,7 +61,7 @@ class Method:
         return typed(one.changes)
 
     def probe(self, history: History, detect: Detect, samples: Sequence[Sample]) -> None:
-        """Look at the round's images before the model has learnt them."""
+        """Look at those of `probed_images` that the model will learn, before it does."""
 
     def judge(self, history: History, detect: Detect, samples: Sequence[Sample]) -> str:
         """Look at the model after the round. Returns what to tell the user, if anything."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.section import Factor
-from simreal_gen.pipelines.adapt_method import History, Method, Round
+from simreal_gen.pipelines.adaptation.method import History, Method, Round
 from simreal_gen.pipelines.run_config import RunConfig
 
 _STRONGEST = 10

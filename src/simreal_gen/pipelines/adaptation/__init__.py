@@ -1,0 +1,1 @@
+"""The parts of `adapt`. Workers import `probing`, so nothing is imported here."""

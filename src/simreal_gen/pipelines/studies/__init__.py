@@ -1,0 +1,1 @@
+"""What `ablate` and `adapt` share: keys, folder, photos, hidden realities and arms."""
