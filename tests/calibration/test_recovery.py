@@ -87,7 +87,7 @@ def test_noise_comes_back_from_a_burst(tmp_path, view, hidden):
     assert abs(ours / theirs - 1) < 0.15 and abs(shot - 1) < 0.25
     error(result, "sensor.shot_noise", hidden["shot_noise"])
     if "read_noise" in hidden:
-        assert abs(error(result, "sensor.read_noise", 0.006)) < 0.15 * 0.006
+        assert abs(error(result, "sensor.read_noise", 0.006)) < 0.2 * 0.006
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ _GAMMA_PULL, _CONTRAST_PULL = 100, 300
 # A scene's rounded shapes and soft textures must not be made up for by harsh sharpening. These are
 # the most that blur, sharpening and noise may leave their fit to the charts.
 _BLUR_LEEWAY_PX, _SHARPENING_LEEWAY, _NOISE_LEEWAY = 0.15, 0.6, 3
+_SMOOTH_PX = 0.45  # Sharper images come better from sharpening than from less blur, which zips.
 _PULL_TO_LAST = 1e-3
 _DARK = 0.01  # linear; a channel that is darker than this shows sheen, not colour
 _ALBEDOS = 0.003, 0.9
@@ -135,7 +136,7 @@ def correct_edges(
     costs = ((table - table[row, column] - off) ** 2).sum(axis=2)
     costs += (1e6 if held else _PULL_TO_LAST) * (amounts - amounts[column]) ** 2
     fit_px = first["sensor.blur_px"].nominal
-    least_px = max(fit_px - _BLUR_LEEWAY_PX, min(fit_px, NOMINAL.blur_px.nominal))
+    least_px = max(fit_px - _BLUR_LEEWAY_PX, min(fit_px + 0.1, _SMOOTH_PX))
     costs[(blurs < least_px) | (blurs > fit_px + _BLUR_LEEWAY_PX)] = np.inf
     amount = first.get("sensor.sharpening", NOMINAL.sharpening).nominal
     costs[:, np.abs(amounts - amount) > _SHARPENING_LEEWAY] = np.inf

@@ -53,7 +53,7 @@ def _saturation(rgb: Array) -> float:
 
 
 def measure_parts(item: ImageItem, rgb: Array) -> Parts:
-    """A colour is the median of a part's mask, or of its box's middle."""
+    """A colour is the mean of a part's mask, or of its box's middle."""
     assert item.labels is not None
     labels, masks = item.labels, item.load_masks() if item.load_masks else None
     kept = np.flatnonzero(~labels.ignore)
@@ -66,7 +66,7 @@ def measure_parts(item: ImageItem, rgb: Array) -> Parts:
             (x0, y0), (x1, y1) = (np.rint(corner + t * sides).astype(int) for t in (0.3, 0.7))
             pixels = rgb[y0:y1, x0:x1].reshape(-1, 3)
         if len(pixels):
-            colors[row] = np.median(pixels, axis=0)
+            colors[row] = pixels.mean(axis=0)  # A median would jump between a pattern's colours.
     shown = labels.select(kept)
     visible = np.full(len(kept), np.nan) if shown.visib_fract is None else shown.visib_fract
     return Parts(shown.obj_ids, np.hypot(*shown.boxes[:, 2:].T) / max(rgb.shape), visible, colors)

@@ -101,6 +101,7 @@ class Matcher:
         if layout.kind == "table" and clutter.enabled:
             ranges["clutter.occluders"] = clutter.occluders
             ranges["clutter.covers"] = clutter.covers or Uniform(0, 2)
+            ranges |= {"clutter.neighbours": clutter.neighbours} if clutter.neighbours else {}
         return ranges
 
     def _crowded(self) -> dict[str, Distribution]:

@@ -33,6 +33,7 @@ from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.pipelines.calibrate_files import require_unedited, write_yaml
 from simreal_gen.pipelines.calibrate_scene import UserScene
+from simreal_gen.pipelines.defaults import LATEST
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.reports.calibration import write_calibration_page
 from simreal_gen.reports.page import require_replaceable
@@ -226,7 +227,7 @@ def _own_classes(
 
 def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> dict[str, Any]:
     """The keys of `run`: the user's, and over them the fit."""
-    settings = dict(scene.keys) if scene else {}
+    settings: dict[str, Any] = dict(scene.keys) if scene else {"defaults_version": LATEST}
     if fit.camera:
         for key in ("camera.width", "camera.height", "camera.fov_deg"):
             settings.pop(key, None)

@@ -44,8 +44,9 @@ class UserScene:
         preset = {"scene": config.scene, "defaults_version": config.defaults_version}
         usual = recipe_keys(load_run_config({**preset, "n": 1}))
         own = {k: value for k, value in recipe_keys(config).items() if value != usual.get(k)}
+        own |= {key: getattr(config, key) for key in ("n", "workers") if key in keys}
         # Those that make the scene again from any folder.
-        self.keys: dict[str, Any] = preset | own | ({"n": config.n} if "n" in keys else {})
+        self.keys: dict[str, Any] = preset | own
         self.pictures: list[str] = []  # of the last whole `generate`
 
     def generate(
