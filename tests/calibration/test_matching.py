@@ -160,7 +160,7 @@ def test_a_class_has_its_colour_and_a_mesh_keeps_its_pattern(tmp_path, scene):
     assert mean == pytest.approx([0.1, 0.2, 0.3], rel=0.09)
     params = json.loads(unpack_samples(maker.make(0, [0])[1])[0].members["params.json"])
     assert params["materials"]["part_looks"]["color"][0] == [0.1, 0.2, 0.3]
-    for color, message in (("[1, 0]", "red, green and blue"), ("[255, 0, 0]", "outside")):
+    for color, message in (("[1, 0]", "and blue"), ("red", "and blue"), ("[255, 0, 0]", "outside")):
         with pytest.raises(SimrealError, match=message):
             load_run_config(keys | {"materials.colors.striped": color})
     with pytest.raises(SimrealError, match=r"materials\.colors: no class"):

@@ -12,11 +12,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from simreal_gen import SimrealError
+from simreal_gen import SimrealError, sample
 from simreal_gen.assets.library import AssetLibrary, prepare_assets
 from simreal_gen.cli.main import parse_keys
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.reader import read_samples
+from simreal_gen.pipelines.calibrate_files import write_yaml
 from simreal_gen.pipelines.defaults import LATEST
 from simreal_gen.pipelines.run import describe_set
 from simreal_gen.pipelines.run_card import run_command
@@ -54,8 +55,8 @@ def test_the_same_command_continues_a_set_with_the_same_draws(version, tmp_path)
     assert config_to_continue(COMMAND | {"out": folder, "n": 3}, read_manifest(folder)) == config
 
     params = json.loads(json.dumps(SampleMaker(config, assets).draw(0)[1].params(0)))
-    (sample,) = read_samples(HERE / f"tabletop-{version}")
-    drawn, stored = leaves(params), leaves({key: sample.json("params")[key] for key in params})
+    (first,) = read_samples(HERE / f"tabletop-{version}")
+    drawn, stored = leaves(params), leaves({key: first.json("params")[key] for key in params})
     assert drawn.keys() == stored.keys()
     for path, value in stored.items():
         near = pytest.approx(value, rel=1e-2, abs=1e-4) if isinstance(value, float) else value
@@ -85,6 +86,23 @@ def test_a_new_set_and_a_hand_written_file_take_the_latest(tmp_path):
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(COMMAND | {"clutter": {"foreign": 0}}))
     for keys in (COMMAND, {"config": tmp_path / "mine.yaml"}):
         assert yaml.safe_load(config_yaml(load_run_config(keys)))["defaults_version"] == LATEST
+
+
+def test_a_calibration_from_before_versions_keeps_its_preset(tmp_path):
+    fitted = {"tuned_on": str(tmp_path / "cell.frames.yaml"), "camera": {"width": 64, "height": 48}}
+    write_yaml(tmp_path / "cell.yaml", fitted)
+    keys = {"scene": "tabletop", "n": 1, "config": tmp_path / "cell.yaml"}
+    assert load_run_config(keys).defaults_version == 2
+    assert load_run_config(keys, usual_version=1).defaults_version == 1
+    assert load_run_config(keys | {"defaults_version": LATEST}).defaults_version == LATEST
+    assert load_run_config({"scene": "tabletop", "n": 1} | fitted).defaults_version == LATEST
+
+
+def test_a_key_of_the_eight_views_that_tabletop_had_still_gives_a_sample():
+    keys = {"scene": "tabletop", "camera.width": 64, "layout.count": 1, "clutter.enabled": False}
+    assert "rgb.jpg" in sample(key="0_7", **keys).members
+    with pytest.raises(SimrealError, match="views 0 to 3"):
+        sample(key="0_7", views=4, **keys)
 
 
 @pytest.mark.parametrize(("version", "given"), [(1, {}), (2, {"clutter.covers": "null"})])

@@ -164,16 +164,10 @@ class AssetLibrary:
         """With the classes' weights multiplied, by name or id. It shares what is loaded."""
         if not weights:
             return self
-        classes, factors = self.index.classes, dict[int, float]()
-        ids = {str(obj_id): obj_id for obj_id in classes} | {n: i for i, n in classes.items()}
-        for key, weight in weights.items():
-            if key not in ids:
-                nearest = ", ".join(difflib.get_close_matches(key, list(classes.values()), 5, 0))
-                raise SimrealError(
-                    f"class_weights: no class has the name or id {key!r}. The nearest names are: "
-                    f"{nearest}."
-                )
-            factors[ids[key]] = factors.get(ids[key], 1) * weight
+        factors: dict[int, float] = {}
+        for name, weight in weights.items():
+            obj_id = class_id(name, self.index.classes, "class_weights")
+            factors[obj_id] = factors.get(obj_id, 1) * weight
         other = copy.copy(self)
         other.parts = _Reweighted(self.parts, factors)
         other.distractors, other.fixtures = self.distractors, self.fixtures
@@ -196,6 +190,19 @@ class AssetLibrary:
     @cached_property
     def looks(self) -> LookLibrary:
         return LookLibrary(self.index.looks)
+
+
+def class_id(name: str, classes: Mapping[int, str], key: str) -> int:
+    """Of the class that a user gave by name or id under the config's `key`."""
+    ids = {own.casefold(): obj_id for obj_id, own in classes.items()}
+    ids = {str(obj_id): obj_id for obj_id in classes} | ids
+    ids |= {own: obj_id for obj_id, own in classes.items()}
+    if (found := ids.get(name, ids.get(name.casefold()))) is not None:
+        return found
+    nearest = difflib.get_close_matches(name, list(classes.values()), 5, 0)
+    raise SimrealError(
+        f"{key}: no class has the name or id {name!r}. The nearest names are: {', '.join(nearest)}."
+    )
 
 
 class _LazyParts(Sequence[Part]):

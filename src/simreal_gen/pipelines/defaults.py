@@ -22,6 +22,8 @@ _PRESETS = Path(__file__).with_name("presets")
 _ALWAYS_STORED = {"clutter.strength", "clutter.foreign", "layout.tilt_deg", "camera.close_up"}
 # and this one came with version 2.
 _SINCE_2 = "clutter.covers"
+# Until version 3, `calibrate` wrote these and neither a scene nor a version.
+_ALWAYS_FITTED = {"tuned_on", "camera"}
 
 
 class Versioned(Section):
@@ -46,13 +48,16 @@ def preset_file(name: str, version: int) -> Path:
 
 
 def version_of_keys(layers: Sequence[Layer], usual: int) -> int:
-    """The stated one; else that of a config that a run stored without one; else `usual`."""
+    """The stated one; else that of a file that was written without one; else `usual`."""
     for layer in reversed(layers):
         if KEY in layer.keys:
             return _checked(layer.keys[KEY], layer.origin)
     listed = {key for layer in layers for key in _dotted(layer.keys)}
     if listed >= _ALWAYS_STORED:
         return 2 if _SINCE_2 in listed else 1
+    files = (layer.keys for layer in layers if layer.origin)
+    if any(keys.keys() >= _ALWAYS_FITTED and "scene" not in keys for keys in files):
+        return min(usual, 2)
     return usual
 
 

@@ -1,7 +1,6 @@
 """The materials factor: what the parts, the bin, the ground and the clutter are made of."""
 
 import colorsys
-import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from simreal_gen.assets.library import class_id
 from simreal_gen.core.arrays import Rgb
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
@@ -47,8 +47,14 @@ class MaterialDrawer:
     def __init__(self, config: Materials, classes: Mapping[int, str], looks: "LookLibrary") -> None:
         self._config = config
         self._looks = looks
-        self._by_class = {_class_id(key, classes): value for key, value in config.classes.items()}
-        self._colors = {_class_id(k, classes, "colors"): v for k, v in config.colors.items()}
+        self._by_class = {
+            class_id(key, classes, "materials.classes"): value
+            for key, value in config.classes.items()
+        }
+        self._colors = {
+            class_id(key, classes, "materials.colors"): value
+            for key, value in config.colors.items()
+        }
         self._mean_colors: dict[str, Rgb] = {}
         named = {key: getattr(config, key) for key in ("parts", "bin", "ground", "clutter")}
         named |= {f"classes.{key}": value for key, value in config.classes.items()}
@@ -228,19 +234,6 @@ class MaterialDrawer:
         red, green, blue = (a * b for a, b in zip(own, material.color, strict=True))
         color = draw.note("color", self._jitter((red, green, blue), draw))
         return replace(material, color=color, mesh_color=False, uv_offset=_uv_offset(draw))
-
-
-def _class_id(key: str, classes: Mapping[int, str], table: str = "classes") -> int:
-    ids = {name.casefold(): obj_id for obj_id, name in classes.items()}
-    ids = {str(obj_id): obj_id for obj_id in classes} | ids
-    ids |= {name: obj_id for obj_id, name in classes.items()}
-    if (found := ids.get(key, ids.get(key.casefold()))) is not None:
-        return found
-    nearest = difflib.get_close_matches(key, list(classes.values()), 5, 0)
-    raise SimrealError(
-        f"materials.{table}: no class has the name or id {key!r}. "
-        f"The nearest names are: {', '.join(nearest)}."
-    )
 
 
 def _size_m(placed: Placed) -> float:

@@ -111,17 +111,19 @@ class Materials(Factor):
     def _lists_by_text(cls, value: Any) -> Any:
         if not isinstance(value, Mapping):
             return value
-        return {
+        colors = {
             str(key): parse_yaml(rgb, "materials.colors") if isinstance(rgb, str) else rgb
             for key, rgb in value.items()
         }
+        for key, rgb in colors.items():
+            if not isinstance(rgb, list | tuple) or len(rgb) != 3:
+                raise ValueError(f"{key} needs red, green and blue, as in [0.6, 0.1, 0.1]")
+        return colors
 
     @field_validator("colors")
     @classmethod
-    def _three_shares(cls, value: dict[str, tuple[Distribution, ...]]) -> Any:
-        for key, channels in value.items():
-            if len(channels) != 3:
-                raise ValueError(f"{key} needs red, green and blue, as in [0.6, 0.1, 0.1]")
+    def _shares(cls, value: dict[str, tuple[Distribution, ...]]) -> Any:
+        for channels in value.values():
             for channel in channels:
                 Bounds(0, 1).check(channel)
         return value
