@@ -166,7 +166,7 @@ class _Loop:
         return ShardIndex(self._job.data.path, "train", self._job.settings.holdout_every)
 
     def _described(self) -> ModelInfo:
-        """The model's scales follow the boxes of all images so far."""
+        """The model's scales follow the boxes of the images so far."""
         return describe(self._job.settings, self._index(), 1, self._job.mixed_in)
 
     def _open_trainer(self) -> None:
