@@ -24,7 +24,11 @@ def test_a_step_goes_downhill_by_a_share_of_the_norm_and_keeps_the_norm(slope):
     assert torch.cosine_similarity((before - weight).flatten(), weight.grad.flatten(), 0) > 0.9
 
 
-def test_large_matrices_come_out_as_in_double_precision():
+@pytest.mark.parametrize("as_on_arm", [False, True])
+def test_large_matrices_come_out_as_in_double_precision(as_on_arm, monkeypatch):
+    if as_on_arm:  # ARM must do without the private operator.
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "SVE256")
+        monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", None, raising=False)
     torch.manual_seed(0)
     matrix = torch.logspace(0, -2, 128)[:, None] * torch.randn(128, 300)
     assert (orthogonalized(matrix) - orthogonalized(matrix.double())).abs().max() < 1e-3

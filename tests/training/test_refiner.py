@@ -4,6 +4,7 @@ import torch
 from torchvision.ops import roi_align
 
 from simreal_gen.datasets.workers import to_tensors
+from simreal_gen.training import chunks
 from simreal_gen.training.backbone import Backbone
 from simreal_gen.training.compact import Compact, decode_boxes
 from simreal_gen.training.compact_loss import collate_compact
@@ -64,13 +65,29 @@ def test_the_score_learns_how_tight_the_new_box_is(width, quality):
     assert logits.grad.item() == pytest.approx(0.7 * (0.5 - quality), abs=1e-4)
 
 
-def test_a_least_score_or_a_limit_only_shortens_the_list():
+def eager_detector():
+    """With an image in which it finds many boxes."""
     torch.manual_seed(0)
     detector = Compact(Backbone("test_resnet"), 2, masks=True, refine=True).eval()
     torch.nn.init.normal_(detector.logits.weight, std=3)
     torch.nn.init.constant_(detector.logits.bias, -1.5)
     torch.nn.init.constant_(detector.distances.bias, 0.3)
-    image = torch.randint(0, 256, (64, 96, 3), dtype=torch.uint8)
+    return detector, torch.randint(0, 256, (64, 96, 3), dtype=torch.uint8)
+
+
+@torch.no_grad()
+def test_many_boxes_go_through_the_heads_a_few_at_a_time(monkeypatch):
+    detector, image = eager_detector()
+    at_once, counts = detector.detect(image, 0.05, 30), []
+    for head in (detector.refiner, detector.mask_head):
+        head.tower.register_forward_pre_hook(lambda _, inputs: counts.append(len(inputs[0])))
+    monkeypatch.setattr(chunks, "ROWS", 7)
+    torch.testing.assert_close(detector.detect(image, 0.05, 30), at_once, atol=1e-3, rtol=0)
+    assert len(at_once.boxes) == 30 and max(counts) == 7
+
+
+def test_a_least_score_or_a_limit_only_shortens_the_list():
+    detector, image = eager_detector()
     with torch.no_grad():
         every = detector.detect(image, 0.05, 100)
         least = float(every.scores[4:6].mean())

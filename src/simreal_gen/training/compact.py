@@ -10,6 +10,7 @@ from torchvision.ops import roi_align
 
 from simreal_gen.training.assign import STRIDE
 from simreal_gen.training.backbone import STRIDES, Backbone
+from simreal_gen.training.chunks import in_chunks
 from simreal_gen.training.compact_loss import MASK_PX, collate_compact, dense_losses, mask_loss
 from simreal_gen.training.crops import PAD_RGB
 from simreal_gen.training.detector import Batch, Detector, Found, to_input
@@ -134,16 +135,21 @@ class Compact(Detector):
             found = found.take(best_of_each(found.boxes, found.scores, found.labels, limit))
         if self.mask_head:
             regions = functional.pad(_with_a_spare(found.boxes), (1, 0))
-            found = found._replace(masks=self.mask_head(features[-1], regions).sigmoid()[:-1])
+            masks = in_chunks(partial(self.mask_head, features[-1]), regions)
+            found = found._replace(masks=masks.sigmoid()[:-1])
         return found
 
 
 def _refined(refiner: Refiner, features: Tensor, found: Found) -> Found:
     """A score becomes the geometric mean of both stages', whose mistakes differ."""
-    boxes, labels = _with_a_spare(found.boxes), _with_a_spare(found.labels)
-    new = refiner(features, torch.zeros_like(labels), boxes, labels)
-    scores = (found.scores * new.logits[:-1].sigmoid()).sqrt()
-    return Found(new.boxes[:-1], scores, found.labels, None)
+
+    def look(boxes: Tensor, labels: Tensor) -> Tensor:
+        new = refiner(features, torch.zeros_like(labels), boxes, labels)
+        return torch.cat([new.boxes, new.logits[:, None]], dim=1)
+
+    rows = in_chunks(look, _with_a_spare(found.boxes), _with_a_spare(found.labels))[:-1]
+    scores = (found.scores * rows[:, 4].contiguous().sigmoid()).sqrt()
+    return Found(rows[:, :4], scores, found.labels, None)
 
 
 def _with_a_spare(rows: Tensor) -> Tensor:

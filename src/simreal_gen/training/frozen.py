@@ -76,7 +76,7 @@ def _has_plain_stem(body: Any) -> bool:
 class _OnePassStem(FeatureListNet):
     """It gives an empty tensor for the map at stride 2, which `Backbone` does not use."""
 
-    def forward(self, x: Tensor) -> list[Tensor]:
+    def forward(self, x: Tensor) -> list[Tensor]:  # type: ignore[override]
         fits = len(x) > 0 and x.shape[2] % 4 == x.shape[3] % 16 == 0 and not x.requires_grad
         if not (fits and torch.is_autocast_enabled("cpu") and _is_frozen(self.conv1, self.bn1)):
             return super().forward(x)

@@ -68,6 +68,12 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 def _by_rows(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right.T`. On AMD's CPUs oneDNN is twice as fast as MKL, which `@` calls."""
     suits = left.is_cpu and left.dtype == torch.float32 and len(left) >= _MIN_ONEDNN_ROWS
-    if suits and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+    if suits and _has_onednn_on_x86():
         return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
     return left @ right.T
+
+
+def _has_onednn_on_x86() -> bool:
+    """The operator is private, and on ARM it is another library's, made for constant weights."""
+    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return on_x86 and hasattr(torch.ops.mkldnn, "_linear_pointwise")

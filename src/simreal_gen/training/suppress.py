@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
+from simreal_gen.training.chunks import in_chunks
 from simreal_gen.training.detector import Found
 
 # Amodal boxes of neighbours in a heap overlap a lot, so this is above the usual 0.5.
@@ -21,11 +22,15 @@ def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> tuple
     A kept box becomes the mean of those it beat, weighted by score and overlap, which averages
     out the errors of single cells.
     """
+
+    def vote(winners: Tensor) -> Tensor:
+        overlap = box_iou(boxes[winners], boxes)
+        voters = (overlap > _SAME_INSTANCE_IOU) & (labels[winners, None] == labels)
+        weights = voters * scores.square() * torch.exp(-(1 - overlap).square() / 0.05)
+        return weights @ boxes / weights.sum(dim=1, keepdim=True)
+
     kept = best_of_each(boxes, scores, labels, limit)
-    overlap = box_iou(boxes[kept], boxes)
-    voters = (overlap > _SAME_INSTANCE_IOU) & (labels[kept, None] == labels)
-    weights = voters * scores.square() * torch.exp(-(1 - overlap).square() / 0.05)
-    return kept, weights @ boxes / weights.sum(dim=1, keepdim=True)
+    return kept, in_chunks(vote, kept)
 
 
 def inside(found: Found, size: Tensor) -> Found:
