@@ -108,7 +108,8 @@ class Matcher:
         ranges = {}
         for key, span in self._crowd.items():
             section, name = key.split(".")
-            bounds = bounds_of(type(getattr(self._scene, section)), name)
+            factor: type = type(getattr(self._scene, section))
+            bounds = bounds_of(factor, name)
             ranges[key] = scaled(span, self._crowding, bounds.low, bounds.high)
         return ranges
 
