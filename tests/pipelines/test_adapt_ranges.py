@@ -160,6 +160,21 @@ def test_the_starting_range_is_given_up_late_and_won_back_early(high, cost, then
     assert ranges.ends(planned.changes)[SHARE] == (0.15, then)
 
 
+@pytest.mark.parametrize("low", [-0.749, -0.751])
+@pytest.mark.parametrize(("cost", "moves"), [(0, ["widened 1 edge"]), (1, ["narrowed 1 edge"])])
+def test_an_edge_that_rounding_took_off_its_start_moves_both_ways(low, cost, moves):
+    ranges = Ranges(config(), 2, [EXPOSURE])
+    costs = {"low": Cost(cost, 0, 9), "high": Cost(0, 0, 0)}
+    last = Round(
+        changes=ranges.changes({EXPOSURE: (low, 1.2)}),
+        measured={"costs": {f"{EXPOSURE} {side}": one._asdict() for side, one in costs.items()}},
+    )
+    assert ranges.ends(last.changes)[EXPOSURE][0] != ranges[EXPOSURE].start[0] == -0.75
+    planned = Adr(ranges, AdrKeys(), 12, 0, Training()).plan(History(rounds=[last]))
+    assert planned.moves == moves
+    assert abs(ranges.ends(planned.changes)[EXPOSURE][0] - low) > 0.1
+
+
 @pytest.mark.parametrize("scene", ["bin_pick", "tabletop", "conveyor", "shelf"])
 @pytest.mark.parametrize("cost", [0, 1])
 def test_all_ranges_of_a_preset_stay_valid_however_far_they_move(scene, cost):

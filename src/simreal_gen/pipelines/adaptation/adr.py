@@ -23,7 +23,7 @@ from simreal_gen.pipelines.adaptation.edges import (
 from simreal_gen.pipelines.adaptation.method import Detect, History, Method, Round
 from simreal_gen.pipelines.adaptation.probing import AtEdges, edge_at
 from simreal_gen.pipelines.adaptation.quality import part_quality, sample_labels, window
-from simreal_gen.pipelines.adaptation.ranges import HIGH, Range, Ranges, typed
+from simreal_gen.pipelines.adaptation.ranges import HIGH, STILL, Range, Ranges, typed
 from simreal_gen.pipelines.run_progress import counted
 from simreal_gen.training.settings import Training
 
@@ -193,16 +193,17 @@ class Adr(Method):
         keys, start = self._keys, abs(one.place(one.start[edge.side]))
         push, patient = urge(cost, keys.tolerance), urge(cost, _PATIENCE_INSIDE * keys.tolerance)
         least, most = start, max(keys.widest, start)
-        if edge.reach < start or (edge.reach == start and patient < 0):
+        growth = one.growth(edge.side, edge.value)
+        if growth < 0 or (growth == 0 and patient < 0):
             push, least, most = patient, keys.narrowest * start, start
         push = push if may_widen else min(push, 0.0)
         # The last stretch before a limit, such as a view along the ground, is the hardest.
         room = abs(one.place(one.limits[edge.side])) - edge.reach
         step = push * min(self._step, room / 2 if push > 0 else math.inf)
         reach = min(max(edge.reach + step, least), most)
-        if reach == start:
-            return one.start[edge.side]
-        return edge.value if abs(reach - edge.reach) < 0.01 else one.value(sign * reach)
+        if abs(reach - edge.reach) < STILL:
+            return edge.value
+        return one.start[edge.side] if reach == start else one.value(sign * reach)
 
     def judge(self, history: History, detect: Detect, samples: Sequence[Sample]) -> str:
         measured = history.rounds[-1].measured

@@ -106,6 +106,7 @@ def _ranges(ranges: Ranges, history: History, final: Round) -> list[Row]:
             "by_factors": one.by_factors,
             "start": one.start,
             "end": ends[key],
+            "growth": [one.growth(side, ends[key][side]) for side in (LOW, HIGH)],
             "by_round": [each[key] for each in by_round],
             "costs": [costs.get(f"{key} {side}") for side in ("low", "high")],
         }
@@ -162,11 +163,7 @@ def _summary(result: Mapping[str, Any]) -> str:
         keys += [WEIGHTS_KEY] if WEIGHTS_KEY in result["changes"] else []
         moved = f"These have moved: {', '.join(keys)}." if keys else "No range has moved."
         return f"The held-out photos agreed with {len(kept)} of {len(rounds)} rounds. {moved}"
-    outwards = [
-        sign * (row["end"][side] - row["start"][side])
-        for row in rows
-        for side, sign in ((LOW, -1), (HIGH, 1))
-    ]
+    outwards = [way for row in rows for way in row["growth"]]
     wider, narrower = sum(way > 0 for way in outwards), sum(way < 0 for way in outwards)
     return (
         f"Of the edges of {counted(len(rows), 'range')}, {wider} ended further out than they "
@@ -189,11 +186,7 @@ def _notes(study: Study, result: Mapping[str, Any], ranges: Ranges) -> list[str]
         )
     if result["method"] == "adr" and not any(any(row["costs"]) for row in result["ranges"]):
         notes.append("The model found too little to judge the edges by. Raise train.steps.")
-    narrowed = [
-        row["key"]
-        for row in result["ranges"]
-        if row["end"][LOW] > row["start"][LOW] or row["end"][HIGH] < row["start"][HIGH]
-    ]
+    narrowed = [row["key"] for row in result["ranges"] if min(row["growth"]) < 0]
     if result["method"] == "adr" and narrowed:
         notes.append(
             f"The model could not cope with all of your range of {', '.join(narrowed)}, so the "

@@ -25,6 +25,7 @@ from simreal_gen.randomizers.variation import brief
 Ends = tuple[float, float]
 LOW, HIGH = 0, 1
 DIGITS = 4
+STILL = 0.01  # in places: a smaller move is none, as writing an end down rounds it
 _SIGMAS = 2  # a normal distribution's ends
 _ANY = -math.inf, math.inf
 # The ranges that move unless `ranges=` names others. Beyond their limits a scene is slow to make,
@@ -120,6 +121,11 @@ class Range:
 
     def place(self, value: float) -> float:
         return (self._warp(value) - self._warp(self.centre)) / self.unit
+
+    def growth(self, side: int, value: float) -> float:
+        """In places: how much further out than at the start an end lies."""
+        way = self.place(value) - self.place(self.start[side])
+        return 0.0 if abs(way) < STILL else way if side == HIGH else -way
 
     def value(self, place: float) -> float:
         """At a place, as far as the key's limits allow."""
