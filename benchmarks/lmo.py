@@ -1,13 +1,14 @@
 """Zero-shot box AP on LM-O's real photos: generate, train with the defaults, score.
 
-    SIMREAL_DATA=DIR python benchmarks/lmo.py [budget=short|default|full] [out=DIR] [KEY=VALUE]
+    SIMREAL_DATA=DIR python benchmarks/lmo.py [budget=short|default|full|double] [KEY=VALUE]
 
 SIMREAL_DATA holds lmo/, ycb/, hdri/ and textures/. Generation sees LM-O's models and camera
 only. The model scored is the last one of the training, so no photo takes part in any choice.
 
 Each stage's result and cost stay in `out`, and the same command goes on where it stopped.
-`data=` names a set that exists already. Keys under `run.` and `train.` go to those commands,
-and are listed in the result. Exits with 1 if a run other than a short one misses the target.
+`data=` names a set that exists already, and `assets=builtin` leaves out ycb/, hdri/ and textures/.
+Keys under `run.` and `train.` go to those commands, and are listed in the result. Exits with 1 if
+the budget's target is missed.
 """
 
 import json
@@ -29,23 +30,27 @@ from simreal_gen.evaluation.ap import box_ap
 from simreal_gen.evaluation.detections import Detections, read_detections
 from simreal_gen.training.settings import Training
 
-TARGET_AP = 0.50
-IMAGES = {"short": 1500, "default": 3584, "full": 6000}
-STEPS = {"short": 750, "default": Training().steps, "full": 4000}  # of 16 crops
+TARGET_AP = {"default": 0.50, "full": 0.62}
+IMAGES = {"short": 1500, "default": 3584, "full": 6000, "double": 6000}
+STEPS = {"short": 750, "default": Training().steps, "full": 4000, "double": 8000}
 # The photos are frames of one video. Tuning may look at the first 60; the last 120 lie apart.
 LAST_TUNING_ID, FIRST_UNSEEN_ID = 365, 494
 
 
 class Keys(Section):
-    budget: Literal["short", "default", "full"] = Field(
-        "default", description="Images and training steps."
+    budget: Literal["short", "default", "full", "double"] = Field(
+        "default", description="Images, and training steps of 16 crops."
     )
-    out: str | None = Field(None, description="By default out/lmo-<budget>-<seed>.")
+    assets: Literal["outside", "builtin"] = Field(
+        "outside", description="Where distractors, HDRIs and textures come from."
+    )
+    out: str | None = Field(None, description="By default out/lmo-<budget>-<assets>-<seed>.")
     data: str | None = Field(None, description="A generated set to use instead of a new one.")
     seed: int = Field(0, ge=0, description="Of generation and of training.")
 
 
 def generation_keys(root, keys):
+    outside = {"distractors": root / "ycb", "hdris": root / "hdri", "textures": root / "textures"}
     return {
         "scene": "tabletop",
         "n": IMAGES[keys.budget],
@@ -57,9 +62,7 @@ def generation_keys(root, keys):
         "layout.pose": "choice(upright,stable,weights=[3,1])",
         "camera.distance_m": "uniform(0.35,1.5)",
         "camera.calibration": root / "lmo" / "camera.json",
-        "distractors": root / "ycb",
-        "hdris": root / "hdri",
-        "textures": root / "textures",
+        **(outside if keys.assets == "outside" else {}),
     }
 
 
@@ -80,7 +83,7 @@ def scores_by_part(real, detections_path):
 
 
 def benchmark(keys, changes, root):
-    out = Path(keys.out or f"out/lmo-{keys.budget}-{keys.seed}").resolve()
+    out = Path(keys.out or f"out/lmo-{keys.budget}-{keys.assets}-{keys.seed}").resolve()
     data = Path(keys.data).resolve() if keys.data else out / "data"
     stages = Stages(out / "stages.json")
     if not keys.data:
@@ -97,6 +100,7 @@ def benchmark(keys, changes, root):
     )
     result = {
         "budget": keys.budget,
+        "assets": keys.assets,
         "seed": keys.seed,
         "changed_keys": changes,
         "images": manifest.count,
@@ -128,7 +132,7 @@ def main(arguments):
     except SimrealError as error:
         sys.exit(f"{Path(__file__).name}: {error}")
     print(json.dumps(result, indent=1))
-    sys.exit(keys.budget != "short" and result["ap"] < TARGET_AP)
+    sys.exit(result["ap"] < TARGET_AP.get(keys.budget, 0))
 
 
 if __name__ == "__main__":
