@@ -35,10 +35,10 @@ def results(layer, images, slopes, autocast=True):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("count, size", [(5, (8, 8)), (1, (3, 3)), (7, (17, 18)), (3, (3, 14))])
 def test_output_and_gradients_are_near_those_of_float32(count, size, threads, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     exact = nn.Conv2d(64, 96, 3, padding=1, bias=count > 3)
     layer = switched(exact)
     assert type(layer) is not nn.Conv2d
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     images, slopes = torch.randn(count, 64, *size).relu(), torch.randn(count, 96, *size)
     expected = results(exact, images, slopes, autocast=False)
     for found, wanted in zip(results(layer, images, slopes), expected, strict=True):

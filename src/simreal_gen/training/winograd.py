@@ -19,7 +19,8 @@ from simreal_gen.training.threads import in_shares
 from simreal_gen.training.winograd_tiles import POINTS, STEP, collect, spread
 
 _MIN_CHANNELS = 96  # with fewer, moving the tiles costs more than it saves
-_MAX_THREADS = 4  # it is bound by memory, so its gain shrinks as threads are added
+# It is bound by memory, and one thread transforms the filters, so more threads gain little.
+_MAX_THREADS = {torch.float32: 4, torch.bfloat16: 2}
 
 
 class _Transform(NamedTuple):
@@ -112,7 +113,7 @@ class _WinogradConv2d(nn.Conv2d):
 
 def use_winograd(network: nn.Module, dtype: torch.dtype = torch.float32) -> None:
     """Switch the layers that gain from it when run in `dtype`. Their parameters stay the same."""
-    if torch.get_num_threads() > _MAX_THREADS:
+    if torch.get_num_threads() > _MAX_THREADS[dtype]:
         return
     for layer in network.modules():
         if type(layer) is not nn.Conv2d or not _is_plain_3x3(layer):
