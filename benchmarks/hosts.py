@@ -189,7 +189,7 @@ def _serve(ip: str, head: str, cpus: str, gpus: str, folder: str) -> None:
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    from simreal_gen.pipelines.ray_local import _UNWANTED_PROCESSES
+    from simreal_gen.pipelines.ray_runtime.local import _UNWANTED_PROCESSES
 
     for name in _UNWANTED_PROCESSES:
         setattr(Node, name, lambda *_, **__: None)

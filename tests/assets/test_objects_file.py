@@ -19,7 +19,7 @@ from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.config import load_config
 from simreal_gen.core.draw import Streams
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.run_card import run_command
+from simreal_gen.pipelines.generation.card import run_command
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.randomizers.compose import SceneConfig, SceneDrawer
 from tests.assets.mesh_files import write_box

@@ -12,7 +12,7 @@ from simreal_gen.cli.main import main
 from simreal_gen.core.picks import nested_spread
 from simreal_gen.datasets.real.shards import read_shards
 from simreal_gen.evaluation.comparison import Comparison
-from simreal_gen.pipelines.calibrate_files import read_frame_list
+from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
 from simreal_gen.pipelines.studies import study
 from tests.pipelines import runs

@@ -17,10 +17,10 @@ from simreal_gen.pipelines.adaptation import adr as adapt_adr
 from simreal_gen.pipelines.adaptation import data as adapt_data
 from simreal_gen.pipelines.adaptation import loop as adapt_loop
 from simreal_gen.pipelines.adaptation.failures import Failures
-from simreal_gen.pipelines.calibrate_files import read_frame_list
+from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.pipelines.run_config import load_run_config
-from simreal_gen.pipelines.run_samples import SampleMaker
-from simreal_gen.pipelines.run_signals import Interrupted
+from simreal_gen.pipelines.generation.samples import SampleMaker
+from simreal_gen.core.signals import Interrupted
 from simreal_gen.pipelines.studies import study
 from simreal_gen.training.progress import Progress
 from tests.pipelines import runs

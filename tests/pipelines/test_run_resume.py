@@ -37,7 +37,7 @@ def test_rows_23_and_31_four_workers_write_the_bytes_of_one(reference, tmp_path)
 EXTEND_FROM_PYTHON = """
 import os, signal, sys
 import ray, simreal_gen
-from simreal_gen.pipelines.ray_local import local_ray
+from simreal_gen.pipelines.ray_runtime.local import local_ray
 
 config, out = sys.argv[1:]
 def state():

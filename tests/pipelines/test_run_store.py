@@ -7,8 +7,8 @@ import pytest
 
 import simreal_gen
 from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY
-from simreal_gen.pipelines.run_schedule import Outcome
-from simreal_gen.pipelines.run_worker import Worker
+from simreal_gen.pipelines.generation.schedule import Outcome
+from simreal_gen.pipelines.generation.worker import Worker
 from tests.pipelines import runs
 
 

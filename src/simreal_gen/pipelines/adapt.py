@@ -20,10 +20,10 @@ from simreal_gen.pipelines.adaptation.failures import Failures
 from simreal_gen.pipelines.adaptation.findings import ADAPTED, FIXED, START, findings
 from simreal_gen.pipelines.adaptation.method import History, Method, Round
 from simreal_gen.pipelines.adaptation.ranges import Ranges
-from simreal_gen.pipelines.run_backgrounds import prepare_run_assets
+from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
 from simreal_gen.pipelines.run_config import load_run_config
-from simreal_gen.pipelines.run_pool import check_backend
-from simreal_gen.pipelines.run_progress import counted
+from simreal_gen.pipelines.generation.launch import check_backend
+from simreal_gen.core.phrases import counted
 from simreal_gen.pipelines.studies.config import load_study_config
 from simreal_gen.pipelines.studies.study import JSON_NAME, PAGE_NAME, Arm, Study, open_study
 from simreal_gen.reports.adaptation import write_adaptation_page

@@ -32,7 +32,7 @@ from simreal_gen.evaluation.detector import (
 from simreal_gen.evaluation.interface.boxes import find_format, likeliest_boxes, stored_boxes
 from simreal_gen.evaluation.interface.names import describe_shift
 from simreal_gen.evaluation.protocol import Protocol, align, evaluate, require_shared_classes
-from simreal_gen.pipelines.eval_outputs import EvalFolder
+from simreal_gen.pipelines.result_files import EvalFolder
 
 
 class EvalConfig(Protocol):

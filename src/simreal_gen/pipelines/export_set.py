@@ -22,7 +22,7 @@ from simreal_gen.datasets.manifest import Manifest, read_manifest
 from simreal_gen.datasets.reader import read_samples
 from simreal_gen.datasets.real.bop import parse_camera
 from simreal_gen.pipelines.export_config import ExportConfig, ExportResult
-from simreal_gen.pipelines.run_progress import counted
+from simreal_gen.core.phrases import counted
 
 # More threads only wait for the interpreter's lock, unless they are waiting for a store.
 _MOST_THREADS, _STORE_THREADS = 4, 16

@@ -10,7 +10,7 @@ from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.section import Section
 from simreal_gen.core.storage import Location, locate
-from simreal_gen.pipelines.run_progress import counted
+from simreal_gen.core.phrases import counted
 
 
 class VerifyConfig(Section):
@@ -32,7 +32,7 @@ def verify(**keys: Any) -> VerifyResult:
     """Check counts, hashes and decoding. Raises `SimrealError`, naming each bad shard."""
     from simreal_gen.datasets.manifest import read_manifest
     from simreal_gen.datasets.verify import find_faults, missing_models, report_fault, shard_fault
-    from simreal_gen.pipelines.run_recipe import keys_to_continue
+    from simreal_gen.pipelines.generation.recipe import keys_to_continue
 
     folder = locate(load_config(VerifyConfig, keys).data)
     manifest = read_manifest(folder)

@@ -24,7 +24,7 @@ from simreal_gen.pipelines.adaptation.method import Detect, History, Method, Rou
 from simreal_gen.pipelines.adaptation.probing import AtEdges, edge_at
 from simreal_gen.pipelines.adaptation.quality import part_quality, sample_labels, window
 from simreal_gen.pipelines.adaptation.ranges import HIGH, STILL, Range, Ranges, typed
-from simreal_gen.pipelines.run_progress import counted
+from simreal_gen.core.phrases import counted
 from simreal_gen.training.settings import Training
 
 # That an image lies at a given edge. There are fewer scenes than views to learn from.

@@ -22,11 +22,11 @@ from simreal_gen.datasets.verify import file_fault, missing_models
 from simreal_gen.datasets.writer import seal_shard, write_records
 from simreal_gen.pipelines.run import describe_set
 from simreal_gen.pipelines.run_config import RunConfig
-from simreal_gen.pipelines.run_plan import Job, Plan
-from simreal_gen.pipelines.run_pool import Say, started_workers, view_deadline_s
-from simreal_gen.pipelines.run_progress import LINE_INTERVAL_S
-from simreal_gen.pipelines.run_schedule import Pool
-from simreal_gen.pipelines.stream_feed import Feed
+from simreal_gen.pipelines.generation.plan import Job, Plan
+from simreal_gen.pipelines.generation.launch import Say, started_workers, view_deadline_s
+from simreal_gen.pipelines.generation.progress import LINE_INTERVAL_S
+from simreal_gen.pipelines.generation.schedule import Pool
+from simreal_gen.pipelines.generation.feed import Feed
 from simreal_gen.randomizers.compose import SceneDrawer
 
 SceneChanges = Callable[[int, int], Mapping[str, Any]]  # by scene, and its place in the round

@@ -15,7 +15,7 @@ from simreal_gen.pipelines.adaptation.diagnosis import TRAITS
 from simreal_gen.pipelines.adaptation.failures import WEIGHTS_KEY, Failures, diagnosed, gaps
 from simreal_gen.pipelines.adaptation.method import History, Round
 from simreal_gen.pipelines.adaptation.ranges import HIGH, LOW, Ranges
-from simreal_gen.pipelines.run_progress import counted
+from simreal_gen.core.phrases import counted
 from simreal_gen.pipelines.studies.study import Study
 
 if TYPE_CHECKING:

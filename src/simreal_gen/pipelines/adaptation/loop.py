@@ -22,7 +22,7 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.adaptation.data import GrowingSet, Samples, Schedule, among, to_learn
 from simreal_gen.pipelines.adaptation.method import History, Method
-from simreal_gen.pipelines.run_signals import Interrupted, StopRequest, stop_request
+from simreal_gen.core.signals import Interrupted, StopRequest, stop_request
 from simreal_gen.pipelines.studies.folder import StudyFolder
 from simreal_gen.reports.curves import plot_curves
 from simreal_gen.training.detector import Detector

@@ -16,12 +16,12 @@ from simreal_gen.core.files import partial_path, publish
 from simreal_gen.datasets.format import sample_key
 from simreal_gen.datasets.reader import read_shard
 from simreal_gen.datasets.writer import pack_sample
-from simreal_gen.pipelines.run_drafts import DeliveryFailure, open_drafts, scratch_folder
-from simreal_gen.pipelines.run_plan import Plan
-from simreal_gen.pipelines.run_progress import Progress
-from simreal_gen.pipelines.run_samples import JobReport
-from simreal_gen.pipelines.run_schedule import MAX_TRIES, Outcome, Scheduler, jobs_under_way
-from simreal_gen.pipelines.run_worker import Worker
+from simreal_gen.pipelines.generation.drafts import DeliveryFailure, open_drafts, scratch_folder
+from simreal_gen.pipelines.generation.plan import Plan
+from simreal_gen.pipelines.generation.progress import Progress
+from simreal_gen.pipelines.generation.samples import JobReport
+from simreal_gen.pipelines.generation.schedule import MAX_TRIES, Outcome, Scheduler, jobs_under_way
+from simreal_gen.pipelines.generation.worker import Worker
 
 
 class OwnDisk:

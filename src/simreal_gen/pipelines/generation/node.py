@@ -14,7 +14,7 @@ from simreal_gen.core.cache import cache_root
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import partial_path, sha256_of
 from simreal_gen.core.machine import usable_cores, usable_memory_bytes
-from simreal_gen.pipelines.run_drafts import Draft, scratch_folder
+from simreal_gen.pipelines.generation.drafts import Draft, scratch_folder
 
 WORKER_MEMORY_BYTES = 1.5e9
 SHIPPED_NAME = "shipped-v1"
@@ -60,7 +60,7 @@ def cpu_model() -> str:
 
 def makeup() -> dict[str, str]:
     """What two machines must have in common to make the same bytes."""
-    package, code = Path(__file__).parents[1], hashlib.sha256()
+    package, code = Path(__file__).parents[2], hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         code.update(path.read_bytes())
     found = {"CPU": cpu_model(), "source of simreal-gen": code.hexdigest()[:12]}

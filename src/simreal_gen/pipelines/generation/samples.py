@@ -18,7 +18,7 @@ from simreal_gen.datasets.format import sample_key
 from simreal_gen.datasets.writer import pack_sample
 from simreal_gen.generators.frames import FrameMaker
 from simreal_gen.generators.plugin import chosen_backend
-from simreal_gen.pipelines.run_backgrounds import load_background
+from simreal_gen.pipelines.generation.backgrounds import load_background
 from simreal_gen.pipelines.run_config import RunConfig, changed
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.frame import Frame

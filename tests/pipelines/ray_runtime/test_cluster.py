@@ -133,10 +133,10 @@ refused(r"no node .* take part:\\s+old .*: it has simreal-gen 0\\.0\\.1, and the
 GPU_AND_HANG = """
 import os, signal, sys, time
 from simreal_gen.assets.library import prepare_assets
-from simreal_gen.pipelines.ray_cluster import open_cluster
-from simreal_gen.pipelines.ray_config import GpuNeed
+from simreal_gen.pipelines.ray_runtime.cluster import open_cluster
+from simreal_gen.pipelines.ray_runtime.config import GpuNeed
 from simreal_gen.pipelines.run_config import load_run_config
-from simreal_gen.pipelines.run_schedule import Call
+from simreal_gen.pipelines.generation.schedule import Call
 
 class Worker:
     def pid(self): return os.getpid()

@@ -8,13 +8,13 @@ from typing import Any
 
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.core.machine import usable_memory_bytes
-from simreal_gen.pipelines.ray_config import GpuNeed
+from simreal_gen.pipelines.ray_runtime.config import GpuNeed
 from simreal_gen.pipelines.run_config import RunConfig
-from simreal_gen.pipelines.run_drafts import Drafts
-from simreal_gen.pipelines.run_kernels import compile_kernels
-from simreal_gen.pipelines.run_node import default_workers
-from simreal_gen.pipelines.run_plan import MAX_JOB_VIEWS
-from simreal_gen.pipelines.run_schedule import Pool, jobs_under_way
+from simreal_gen.pipelines.generation.drafts import Drafts
+from simreal_gen.pipelines.generation.kernels import compile_kernels
+from simreal_gen.pipelines.generation.node import default_workers
+from simreal_gen.pipelines.generation.plan import MAX_JOB_VIEWS
+from simreal_gen.pipelines.generation.schedule import Pool, jobs_under_way
 from simreal_gen.randomizers.compose import SceneDrawer
 
 SAMPLE_BYTES = 1e6  # generous for 640 x 480; what overflows the object store spills to disk
@@ -46,12 +46,12 @@ def started_workers(
     slow_step: Callable[[], AbstractContextManager[Any]] = nullcontext,
 ) -> Iterator[Pool]:
     """Workers for that many images. `slow_step` is entered around what may be broken off."""
-    from simreal_gen.pipelines.run_worker import Worker
+    from simreal_gen.pipelines.generation.worker import Worker
 
     gpus = GpuNeed.of(config.backend, config.ray.gpus)
     with ExitStack() as stack:
         if config.ray.address:
-            from simreal_gen.pipelines.ray_cluster import open_cluster
+            from simreal_gen.pipelines.ray_runtime.cluster import open_cluster
 
             opening = open_cluster(Worker, config.ray, gpus, config.workers, images, say)
             cluster = stack.enter_context(opening)
@@ -60,7 +60,7 @@ def started_workers(
                 cluster.start(config, assets, drafts, secrets.token_hex(8))
             yield cluster
             return
-        from simreal_gen.pipelines.ray_pool import open_pool
+        from simreal_gen.pipelines.ray_runtime.pool import open_pool
 
         if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
             say("Warning: this Ray job uses only this machine. Add ray.address=auto for all nodes.")

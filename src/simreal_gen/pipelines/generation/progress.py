@@ -12,35 +12,17 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from tqdm import tqdm
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.core.storage import Location, free_bytes
-from simreal_gen.pipelines.run_plan import Job
+from simreal_gen.pipelines.generation.plan import Job
 
 if TYPE_CHECKING:
-    from simreal_gen.pipelines.run_samples import JobReport
+    from simreal_gen.pipelines.generation.samples import JobReport
 
 LINE_INTERVAL_S = 15
 # The run stops when at least this many draws, and this share of all draws, have failed.
 MANY_FAILED_DRAWS, MANY_FAILED_SHARE = 50, 0.75
 _REASONS_KEPT = 1000
-
-
-def format_size(size_bytes: float) -> str:
-    scale, unit = next(
-        ((s, u) for s, u in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB")) if size_bytes >= s),
-        (1e3, "kB"),
-    )
-    return f"{size_bytes / scale:,.1f} {unit}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def format_duration(seconds: float) -> str:
-    for scale, unit in ((86400, "days"), (3600, "h"), (60, "min")):
-        if seconds >= 2 * scale:
-            return f"{seconds / scale:,.1f} {unit}"
-    return f"{seconds:.0f} s"
 
 
 def _has_room_for_a_bar() -> bool:

@@ -33,7 +33,7 @@ def test_a_run_listens_and_connects_on_loopback_only(reference, tmp_path):
 TOKEN_AND_LEFTOVERS = """
 import os, subprocess, sys
 import psutil, ray
-from simreal_gen.pipelines.ray_local import local_ray
+from simreal_gen.pipelines.ray_runtime.local import local_ray
 
 ASK = "import sys, ray; ray._raylet.GcsClient(address=sys.argv[1]).internal_kv_get(b'k', None)"
 with local_ray(cpus=1, store_bytes=10**8):
@@ -59,9 +59,9 @@ FAULTS = """
 import os, signal
 import pytest, ray
 from simreal_gen import SimrealError
-from simreal_gen.pipelines.ray_config import GpuNeed
-from simreal_gen.pipelines.ray_pool import open_pool
-from simreal_gen.pipelines.run_schedule import Call
+from simreal_gen.pipelines.ray_runtime.config import GpuNeed
+from simreal_gen.pipelines.ray_runtime.pool import open_pool
+from simreal_gen.pipelines.generation.schedule import Call
 from tests.pipelines import runs
 
 class Worker:

@@ -1,4 +1,4 @@
-"""The result files of `eval` and `gap`, which replace only their own earlier versions."""
+"""The JSON results of `eval`, `gap` and the studies, which replace only their earlier versions."""
 
 import hashlib
 import json

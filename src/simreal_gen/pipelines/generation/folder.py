@@ -29,9 +29,9 @@ from simreal_gen.datasets.verify import (
     reported_faults,
     shard_fault,
 )
-from simreal_gen.pipelines.run_lock import Claim, claim
-from simreal_gen.pipelines.run_plan import Plan
-from simreal_gen.pipelines.run_recipe import has_users_edits, require_same_recipe
+from simreal_gen.pipelines.generation.lock import Claim, claim
+from simreal_gen.pipelines.generation.plan import Plan
+from simreal_gen.pipelines.generation.recipe import has_users_edits, require_same_recipe
 
 # Reading a larger unfinished set would hold up each resume for minutes.
 ALWAYS_HASHED_BYTES = 2 * 10**9

@@ -17,7 +17,7 @@ from typing import Any
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import SINGLE_THREADED
-from simreal_gen.pipelines.ray_config import NO_CLIENT
+from simreal_gen.pipelines.ray_runtime.config import NO_CLIENT
 
 # Ray puts its sockets about 65 characters below its folder, and a socket's path holds 107.
 _LONGEST_TEMP_ROOT = 20

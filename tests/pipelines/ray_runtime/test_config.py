@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from simreal_gen.cli.main import parse_keys
-from simreal_gen.pipelines.ray_config import GpuNeed
+from simreal_gen.pipelines.ray_runtime.config import GpuNeed
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 
 

@@ -8,9 +8,9 @@ import ray
 from ray.exceptions import ObjectLostError
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.run_plan import Job
-from simreal_gen.pipelines.run_progress import Progress
-from simreal_gen.pipelines.run_schedule import Call, JobCalls, Outcome, Pool
+from simreal_gen.pipelines.generation.plan import Job
+from simreal_gen.pipelines.generation.progress import Progress
+from simreal_gen.pipelines.generation.schedule import Call, JobCalls, Outcome, Pool
 
 JOBS_AHEAD_A_WORKER = 4
 MOST_IMAGES_AHEAD = 2048

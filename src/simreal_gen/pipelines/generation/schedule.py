@@ -9,9 +9,9 @@ from typing import Any, Protocol
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.format import shard_name
 from simreal_gen.datasets.manifest import ShardEntry
-from simreal_gen.pipelines.run_drafts import DeliveryFailure, Draft, Drafts, Remote
-from simreal_gen.pipelines.run_plan import Job, Plan
-from simreal_gen.pipelines.run_progress import Progress
+from simreal_gen.pipelines.generation.drafts import DeliveryFailure, Draft, Drafts, Remote
+from simreal_gen.pipelines.generation.plan import Job, Plan
+from simreal_gen.pipelines.generation.progress import Progress
 
 MAX_TRIES = 4
 JOBS_A_WRITE = 8

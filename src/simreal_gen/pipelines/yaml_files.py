@@ -1,4 +1,4 @@
-"""The YAML files that `calibrate` writes. A checksum shows whether someone has edited one."""
+"""The YAML files that `calibrate` and the studies write. A checksum shows if one was edited."""
 
 import hashlib
 import os

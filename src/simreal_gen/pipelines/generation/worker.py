@@ -18,9 +18,9 @@ from simreal_gen.datasets.reader import ShardError, read_shard
 from simreal_gen.datasets.shard_table import scan_headers, table_path, write_table
 from simreal_gen.datasets.writer import seal_shard, write_records
 from simreal_gen.pipelines.run_config import RunConfig
-from simreal_gen.pipelines.run_drafts import Draft, Upload
-from simreal_gen.pipelines.run_kernels import prepare_node
-from simreal_gen.pipelines.run_samples import JobReport, SampleMaker
+from simreal_gen.pipelines.generation.drafts import Draft, Upload
+from simreal_gen.pipelines.generation.kernels import prepare_node
+from simreal_gen.pipelines.generation.samples import JobReport, SampleMaker
 
 
 class Worker:
