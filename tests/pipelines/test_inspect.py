@@ -9,7 +9,7 @@ from PIL import Image
 
 import simreal_gen
 from simreal_gen.assets.meshes import load_mesh
-from simreal_gen.assets.surface import surface_state
+from simreal_gen.assets.watertight import surface_state
 from simreal_gen.cli.main import main
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.reports.thumbnails import SIDE_PX, thumbnail

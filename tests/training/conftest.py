@@ -1,5 +1,6 @@
 import pytest
 
+from simreal_gen.datasets.reader import read_samples
 from simreal_gen.pipelines.train import train
 from tests.training.shapes import write_backbone, write_shapes
 
@@ -7,6 +8,11 @@ from tests.training.shapes import write_backbone, write_shapes
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     return write_shapes(tmp_path_factory.mktemp("shapes") / "set", n=8)
+
+
+@pytest.fixture
+def rgb(shapes):
+    return next(read_samples(shapes)).rgb()
 
 
 @pytest.fixture(scope="session")

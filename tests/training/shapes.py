@@ -1,5 +1,8 @@
 """Sets of drawn shapes in the shard format, and a small backbone that needs no download."""
 
+import json
+import shutil
+
 import cv2
 import numpy as np
 import timm
@@ -94,3 +97,11 @@ def _silhouette(obj_id, centre, radii, size):
     else:
         cv2.rectangle(canvas, (centre - radii).tolist(), (centre + radii).tolist(), 1, cv2.FILLED)
     return canvas.view(bool)
+
+
+def with_info(model, folder, **changes):
+    """A copy of a model, with those changes to its `model.json`."""
+    shutil.copytree(model, folder)
+    info = json.loads((folder / "model.json").read_text())
+    (folder / "model.json").write_text(json.dumps(info | changes))
+    return folder

@@ -16,15 +16,9 @@ from simreal_gen.datasets.reader import read_samples
 from simreal_gen.training import onnx_export, predictor, traceable
 from simreal_gen.training.crops import resize
 from simreal_gen.training.predictor import Predictor, paste_mask
+from tests.training.shapes import with_info
 
 MIN_SCORE = 0.2
-
-
-def with_info(model, folder, **changes):
-    shutil.copytree(model, folder)
-    info = json.loads((folder / "model.json").read_text())
-    (folder / "model.json").write_text(json.dumps(info | changes))
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +29,6 @@ def exported(overfitted, tmp_path_factory):
     model = with_info(overfitted, folder / "model", pyramid=pyramid)
     keys = {"min_score": MIN_SCORE, "out": folder / "out/parts.onnx"}
     return model, simreal_gen.export(model=model, format="onnx", **keys).out
-
-
-@pytest.fixture
-def rgb(shapes):
-    return next(read_samples(shapes)).rgb()
 
 
 def resampled(rgb, size, scale=None):

@@ -12,20 +12,9 @@ from simreal_gen.datasets.reader import read_samples
 from simreal_gen.pipelines.predict import predict
 from simreal_gen.training import compact, tiles
 from simreal_gen.training.predictor import Predictor
+from tests.training.shapes import with_info
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def rgb(shapes):
-    return next(read_samples(shapes)).rgb()
-
-
-def with_info(model, folder, **changes):
-    shutil.copytree(model, folder)
-    info = json.loads((folder / "model.json").read_text())
-    (folder / "model.json").write_text(json.dumps(info | changes))
-    return folder
 
 
 def test_predicting_opens_no_socket(overfitted, rgb, monkeypatch):

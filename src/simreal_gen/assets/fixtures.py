@@ -23,7 +23,8 @@ _CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
 _SIDES = np.array(
     [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
 )
-_FACES = np.vstack([_SIDES[:, :3], _SIDES[:, [0, 2, 3]]])
+# Triangles between the corners of a box, in the order of `product((low, high), repeat=3)`.
+BOX_FACES = np.vstack([_SIDES[:, :3], _SIDES[:, [0, 2, 3]]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,5 +91,5 @@ class FixtureFile:
 def boxes_mesh(centres_m: Array, size_m: Array) -> Mesh:
     """Boxes of one size at (N, 3) centres, as one mesh."""
     vertices = (centres_m[:, None] + _CORNERS * size_m).reshape(-1, 3).astype(np.float32)
-    faces = (8 * np.arange(len(centres_m))[:, None, None] + _FACES).reshape(-1, 3)
+    faces = (8 * np.arange(len(centres_m))[:, None, None] + BOX_FACES).reshape(-1, 3)
     return Mesh(content_key("boxes", vertices)[:32], vertices, faces.astype(np.int32))

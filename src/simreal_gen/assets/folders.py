@@ -10,6 +10,7 @@ from simreal_gen.assets.formats.step import STEP_SUFFIXES
 from simreal_gen.assets.meshes import FORMAT_NAMES, SUFFIXES
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import is_generated_set, is_litter
+from simreal_gen.core.phrases import listing
 
 MAX_DEPTH = 8
 MAX_ENTRIES = 200_000
@@ -120,5 +121,4 @@ def _names(files: list[Path], root: Path) -> list[str]:
 
 
 def _some(files: list[Path], root: Path) -> str:
-    shown = ", ".join(str(file.relative_to(root)) for file in files[:3])
-    return shown + (f" and {len(files) - 3} more" if len(files) > 3 else "")
+    return listing((str(file.relative_to(root)) for file in files), 3)

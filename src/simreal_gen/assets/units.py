@@ -38,7 +38,7 @@ def is_gltf(path: Path) -> bool:
 def ask_for_unit(path: Path, size: Sequence[float], key: str) -> SimrealError:
     """The error that shows a file's size under each unit."""
     options = [
-        f"  {f'{key}={unit}':<{len(key) + 3}}  {format_size(size, metres)} mm"
+        f"  {f'{key}={unit}':<{len(key) + 3}}  {format_sides(size, metres)} mm"
         for unit, metres in METRES_PER_UNIT.items()
     ]
     question = f"{path}: the file does not state its unit. Add the one that gives its true size:"
@@ -64,7 +64,7 @@ def check_size(path: Path, diameter: float, unit: str, key: str | None) -> None:
     )
 
 
-def format_size(size: Sequence[float], metres_per_unit: float) -> str:
+def format_sides(size: Sequence[float], metres_per_unit: float) -> str:
     """The sides of a box in millimetres."""
     return " x ".join(format_mm(side * metres_per_unit) for side in size)
 

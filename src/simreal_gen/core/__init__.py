@@ -1,1 +1,1 @@
-"""Config sections, distributions, random streams, errors and compiled-kernel tools."""
+"""What all stages share: configs, random streams, errors, files and storage, and kernel tools."""

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import errno
+import fcntl
 import hashlib
 import os
 from collections.abc import Iterator
@@ -53,6 +54,17 @@ def publish(path: Path) -> None:
         pass  # Some network file systems cannot sync a folder; the rename stands.
     finally:
         os.close(folder)
+
+
+def try_lock(descriptor: int) -> bool:
+    """Lock a file until it is closed. False if another has the lock."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # A file system without locks.
+    return True
 
 
 def sha256_of(path: Path) -> str:

@@ -1,4 +1,6 @@
-"""Counts, sizes and durations as messages word them."""
+"""Counts, lists, sizes and durations as messages word them."""
+
+from collections.abc import Iterable
 
 
 def format_size(size_bytes: float) -> str:
@@ -18,3 +20,8 @@ def format_duration(seconds: float) -> str:
         if seconds >= 2 * scale:
             return f"{seconds / scale:,.1f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -1,1 +1,1 @@
-"""The shard format, its writer and loader, and readers of real sets."""
+"""The shard format, its writer and loader, readers of real sets, and exports."""

@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import listing
 from simreal_gen.datasets.real.items import Labels
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.matching import box_ious
@@ -41,11 +42,6 @@ class ClassMatch:
 
     def describe(self) -> str:
         return listing(f"{self.own[own]} = {self.real[real]}" for own, real in self.ids.items())
-
-
-def listing(names: Iterable[str], most: int = 12) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def match_classes(

@@ -12,8 +12,8 @@ from simreal_gen.assets.listed import open_listed
 from simreal_gen.assets.meshes import MeshFile
 from simreal_gen.assets.objects import PartFile, Problems
 from simreal_gen.assets.part import Paint
-from simreal_gen.assets.surface import surface_state
-from simreal_gen.assets.units import METRES_PER_UNIT, format_mm, format_size
+from simreal_gen.assets.watertight import surface_state
+from simreal_gen.assets.units import METRES_PER_UNIT, format_mm, format_sides
 from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.randomizers.paints import material_of
 from simreal_gen.reports.inspection import Card, Inspection
@@ -46,7 +46,7 @@ def inspect_objects(
         row = {"Id": str(ids.get(name, "?")), "Name": name}
         title = f"{name} (id {row['Id']})"
         if part := parts.get(name):
-            row |= {"Size, mm": format_size(part.file.size, part.metres_per_unit)}
+            row |= {"Size, mm": format_sides(part.file.size, part.metres_per_unit)}
             row |= {"Unit": _unit(part), "Triangles": f"{part.file.triangles:,}"}
             row |= {"File": os.path.relpath(part.file.path, root)}
             cards += [_part_card(title, part, row)] if len(cards) < MOST_PICTURES else []
@@ -108,7 +108,7 @@ def _part_card(title: str, part: PartFile, row: dict[str, str]) -> Card:
 
 def _unsized_card(title: str, file: MeshFile) -> Card:
     """A file that was read, but whose unit is unknown or gives no sound size."""
-    sizes = {f"In {u}": f"{format_size(file.size, m)} mm" for u, m in METRES_PER_UNIT.items()}
+    sizes = {f"In {u}": f"{format_sides(file.size, m)} mm" for u, m in METRES_PER_UNIT.items()}
     picture = image_uri(thumbnail(file.load("m", 1 / file.diameter)))
     return Card(title, picture, {} if file.own_unit else sizes, failed=True)
 
@@ -117,7 +117,7 @@ def _fixture_card(file: FixtureFile) -> Card:
     fixture = file.load()
     pose, mesh = fixture.world_from_model, fixture.mesh
     corners = mesh.vertices @ pose[:3, :3].T + pose[:3, 3]
-    facts = {"Size": f"{format_size(np.ptp(mesh.bounds, axis=0), 1.0)} mm"}
+    facts = {"Size": f"{format_sides(np.ptp(mesh.bounds, axis=0), 1.0)} mm"}
     facts["In the scene"] = f"{_numbers(corners.min(axis=0))} to {_numbers(corners.max(axis=0))} m"
     facts["Look"] = _look(mesh, fixture.paint)
     picture = thumbnail(mesh, tuple(pose[2, :3]), (fixture.paint or Paint()).color)

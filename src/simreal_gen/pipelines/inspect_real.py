@@ -10,6 +10,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import listing
 from simreal_gen.datasets.image_set import ImageItem, ImageSet, open_image_set
 from simreal_gen.datasets.real.items import Rle
 from simreal_gen.datasets.real.masks import to_pixels
@@ -30,9 +31,8 @@ def inspect_real(source: str, shown: int) -> tuple[Inspection, dict[int, str]]:
     found.notes += images.notes
     found.figures = {"image" + "s" * (len(images) != 1): f"{len(images):,}"}
     sizes = Counter(f"{item.width} x {item.height}" for item in images)
-    listed = ", ".join(f"{size} ({count:,})" for size, count in sizes.most_common(5))
-    more = f" and {len(sizes) - 5} more" if len(sizes) > 5 else ""
-    found.report(f"Read as: {images.layout}. Sizes in pixels: {listed or 'none'}{more}.")
+    listed = listing((f"{size} ({count:,})" for size, count in sizes.most_common()), 5)
+    found.report(f"Read as: {images.layout}. Sizes in pixels: {listed or 'none'}.")
     if lens := next((item.intrinsics for item in images if item.intrinsics), None):
         found.report(
             f"Camera: fx {lens.fx:.1f}, fy {lens.fy:.1f}, cx {lens.cx:.1f}, cy {lens.cy:.1f}."

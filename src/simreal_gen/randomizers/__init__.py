@@ -1,1 +1,1 @@
-"""One module per factor that draws its part of a scene."""
+"""The factors that draw a scene. `compose` calls them in turn, and is the place to start."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simreal_gen.assets.fixtures import BOX_FACES
 from simreal_gen.assets.part import Paint
 from simreal_gen.assets.store import content_key
 from simreal_gen.core.arrays import Array
@@ -19,10 +20,6 @@ if TYPE_CHECKING:
     from simreal_gen.randomizers.compose import SceneConfig
 
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
-_SIDES = np.array(
-    [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
-)
-_TRIANGLES = np.vstack([_SIDES[:, :3], _SIDES[:, [0, 2, 3]]])
 
 
 def boxes(name: str, corners_m: ArrayLike, material: str | None = None) -> Placed:
@@ -30,7 +27,7 @@ def boxes(name: str, corners_m: ArrayLike, material: str | None = None) -> Place
     bounds = np.reshape(np.asarray(corners_m, float), (-1, 2, 3))
     low, high = bounds[:, :1], bounds[:, 1:]
     vertices = (low + _CORNERS * (high - low)).reshape(-1, 3).astype(np.float32)
-    faces = (_TRIANGLES + 8 * np.arange(len(low))[:, None, None]).reshape(-1, 3).astype(np.int32)
+    faces = (BOX_FACES + 8 * np.arange(len(low))[:, None, None]).reshape(-1, 3).astype(np.int32)
     mesh = Mesh(content_key("boxes", vertices), vertices, faces)
     paint = None if material is None else Paint(material, origin=name)
     return Placed("fixture", name, mesh, np.eye(4), paint=paint, boxes=bounds)

@@ -1,7 +1,6 @@
 """Where an export goes: a new place, which does not look whole before it is."""
 
 import ctypes
-import fcntl
 import os
 import shutil
 import tempfile
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import is_litter, writing
+from simreal_gen.core.files import is_litter, try_lock, writing
 from simreal_gen.core.storage import Location, StorePath, list_folder
 from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
 
@@ -83,7 +82,8 @@ def _in_folder(out: Path, notice: bytes) -> Iterator[Destination]:
         is_new = not out.exists()
         out.mkdir(parents=True, exist_ok=True)
         with open(marker, "ab", buffering=0) as lock:
-            _lock(lock.fileno(), out)
+            if not try_lock(lock.fileno()):
+                raise SimrealError(f"{out} is in use by another export. Choose another out=.")
             try:
                 lock.truncate(0)
                 lock.write(notice)
@@ -99,15 +99,6 @@ def _in_folder(out: Path, notice: bytes) -> Iterator[Destination]:
             for entry in sorted((stage / "files").iterdir(), key=Path.is_file):
                 entry.rename(out / entry.name)
             _clear(marker, stage, False)
-
-
-def _lock(descriptor: int, out: Path) -> None:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise SimrealError(f"{out} is in use by another export. Choose another out=.") from None
-    except OSError:
-        pass  # A file system without locks.
 
 
 def _clear(marker: Path, stage: Path, with_folder: bool) -> None:

@@ -11,7 +11,8 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.reader import Sample
 from simreal_gen.datasets.real.items import ImageSet
-from simreal_gen.evaluation.classes import listing, match_classes
+from simreal_gen.core.phrases import listing
+from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.evaluation.performance import noise_groups
 from simreal_gen.evaluation.protocol import (
     Evaluation,

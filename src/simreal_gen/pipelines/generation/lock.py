@@ -1,6 +1,5 @@
 """Keeps a second run out of a folder, and opens the log of the one that has it."""
 
-import fcntl
 import io
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import writing
+from simreal_gen.core.files import try_lock, writing
 from simreal_gen.core.storage import Location, StorePath
 from simreal_gen.core.storage.lease import Lease
 from simreal_gen.datasets.format import LEASE_NAME, LOG_NAME
@@ -40,12 +39,8 @@ def _lock(path: Path) -> Iterator[Claim]:
         path.mkdir(parents=True, exist_ok=True)
         log = open(path / LOG_NAME, "ab", buffering=0)  # noqa: SIM115
     with log:
-        try:
-            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _in_use(path) from None
-        except OSError:
-            pass  # A file system without locks.
+        if not try_lock(log.fileno()):
+            raise _in_use(path)
         yield Claim(log, lambda: None)
 
 

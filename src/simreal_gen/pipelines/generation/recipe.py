@@ -24,17 +24,24 @@ def require_same(
     path: Location, there: Mapping[str, Any], here: Mapping[str, Any], fix: str = ""
 ) -> None:
     """Refuse to mix samples of two recipes in one set."""
-    keys = _differences(there, here)
-    if not keys:
+    if not (lines := difference_lines(there, here)):
         return
+    fix = fix or f"Choose another out=, or continue that set with {keys_to_continue(path)}"
+    raise SimrealError("\n".join([f"{path} holds a set that was made differently:", *lines, fix]))
+
+
+def difference_lines(
+    there: Mapping[str, Any], here: Mapping[str, Any], unset: str = "(none)"
+) -> list[str]:
+    """For a message: the first keys that differ, with both values."""
+    keys = _differences(there, here)
     lines = [
-        f"  {key}: {there.get(key, '(none)')} there, {here.get(key, '(none)')} now"
+        f"  {key}: {there.get(key, unset)} there, {here.get(key, unset)} now"
         for key in keys[:_SHOWN_DIFFERENCES]
     ]
     if len(keys) > len(lines):
         lines.append(f"  and {len(keys) - len(lines)} more")
-    fix = fix or f"Choose another out=, or continue that set with {keys_to_continue(path)}"
-    raise SimrealError("\n".join([f"{path} holds a set that was made differently:", *lines, fix]))
+    return lines
 
 
 def _differences(there: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]:

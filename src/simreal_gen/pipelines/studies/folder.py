@@ -17,9 +17,9 @@ from simreal_gen.datasets.format import LOG_NAME
 from simreal_gen.pipelines.result_files import FORMAT_VERSION, stamped, write_result
 from simreal_gen.pipelines.generation.lock import claim
 from simreal_gen.pipelines.generation.progress import Progress
+from simreal_gen.pipelines.generation.recipe import difference_lines
 
 STUDY_NAME = "study.json"
-_SHOWN_DIFFERENCES = 12
 
 
 class _Record(BaseModel):
@@ -119,11 +119,7 @@ def earlier_study(path: Path, command: str) -> _Record | None:
 
 def require_same_keys(path: Path, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
     """Refuse to mix the results of two studies. A key that one side lacks counts as unset."""
-    keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
-    if not keys:
+    if not (lines := difference_lines(there, here, unset="None")):
         return
-    lines = [f"  {key}: {there.get(key)} there, {here.get(key)} now" for key in keys]
-    if len(lines) > _SHOWN_DIFFERENCES:
-        lines[_SHOWN_DIFFERENCES:] = [f"  and {len(lines) - _SHOWN_DIFFERENCES} more"]
     fix = "Use the earlier values to continue it, or choose another out=."
     raise SimrealError("\n".join([f"{path} holds a study that was made differently:", *lines, fix]))
