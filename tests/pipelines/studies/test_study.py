@@ -30,6 +30,16 @@ def test_the_default_is_the_short_budget_whatever_else_is_set():
     assert config.out == "out/probe"
 
 
+def test_a_sets_config_gives_its_ranges_but_not_its_size_or_folder(tmp_path):
+    (file := tmp_path / "config.yaml").write_text(f"n: 1000000\nout: {tmp_path}\nstrength: 2\n")
+    config = study_config(config=file)
+    assert (config.n, config.out) == (1_000_000, str(tmp_path))
+    (tmp_path / "manifest.json").touch()
+    config = study_config(config=file)
+    assert (config.n, config.out, config.strength) == (1500, "out/probe", 2)
+    assert study_config(config=file, n=40).n == 40
+
+
 @pytest.mark.parametrize("scene", ["bin_pick", "tabletop", "conveyor", "shelf"])
 def test_an_arm_has_the_keys_that_run_would_have(scene):
     keys = {"scene": scene, "n": 5, "materials.classes": "{bolt: zinc}", "sensor.gamma": 2.2}

@@ -11,6 +11,7 @@ from simreal_gen.training.settings import Training
 
 _AS_GIVEN = "as-given"
 HYBRID = "hybrid"
+_NETWORK_KEYS = {"arch", "backbone", "masks", "refine", "boxes", "crop_size"}
 # Series of the study of real counts.
 _PHOTOS_ALONE = {
     "backbone": ("real-only", "{} alone"),
@@ -90,7 +91,7 @@ def _real_counts(config: AblateConfig) -> list[Setting]:
 
     # A training that leaves `init` out must still build the same detector.
     detector = resolve(load_config(Training, config.train_keys()))
-    afresh = detector.model_dump(include={"arch", "backbone", "masks", "boxes", "crop_size"})
+    afresh = detector.model_dump(include=_NETWORK_KEYS)
     settings = [Setting(f"{HYBRID}-0", "no photo", x=0, series=HYBRID)]
     for count in sorted(set(config.real_counts or ()) - {0}):
         text = f"{count} photo{'s' * (count > 1)}"

@@ -4,11 +4,13 @@ A command's config subclasses `StudyConfig`, and is loaded with `load_study_conf
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 from pydantic import Field, model_validator
 
 from simreal_gen.core.section import Count
+from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.evaluation.matching import DEFAULT_CAP
 from simreal_gen.pipelines.plugin_config import given_layers, last_value
 from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_keys
@@ -112,7 +114,12 @@ S = TypeVar("S", bound=StudyConfig)
 
 
 def load_study_config(model: type[S], keys: Mapping[str, Any], command: str) -> S:
-    """As `run` loads its keys: the preset, then `config=FILE`, then the keys."""
+    """As `run` loads its keys: the preset, then `config=FILE`, then the keys.
+
+    The `n` and `out` in a set's own config are that set's, and not meant for a study.
+    """
+    if (file := keys.get("config")) and (Path(str(file)).parent / MANIFEST_NAME).is_file():
+        keys = {"n": SHORT_IMAGES, "out": f"out/{command}", **keys}
     if last_value(given_layers(keys), "out") is None:
         keys = {**keys, "out": f"out/{command}"}
     return cast(S, load_run_config(keys, model=model))
