@@ -12,16 +12,17 @@ from safetensors.torch import load_file
 import simreal_gen
 from simreal_gen import SimrealError
 from simreal_gen.cli.main import main
+from simreal_gen.core.signals import Interrupted
 from simreal_gen.datasets.reader import read_samples
 from simreal_gen.pipelines.adaptation import adr as adapt_adr
 from simreal_gen.pipelines.adaptation import data as adapt_data
 from simreal_gen.pipelines.adaptation import loop as adapt_loop
 from simreal_gen.pipelines.adaptation.failures import Failures
-from simreal_gen.pipelines.yaml_files import read_frame_list
-from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.core.signals import Interrupted
+from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.studies import study
+from simreal_gen.pipelines.yaml_files import read_frame_list
+from simreal_gen.training import loop as training_loop
 from simreal_gen.training.progress import Progress
 from tests.pipelines import runs
 from tests.training.shapes import write_backbone, write_shapes
@@ -250,6 +251,8 @@ def test_rounds_that_the_held_out_photos_reject_leave_no_trace_in_the_model(
     monkeypatch.setattr(Failures, "_held_out_ap", lambda *_: next(scores))
     learnt, make_stream = [], adapt_loop.make_stream
     monkeypatch.setattr(adapt_loop, "make_stream", lambda *a: learnt.append(a) or make_stream(*a))
+    places = []
+    monkeypatch.setattr(training_loop, "rate_share", lambda *place: places.append(place) or 1)
     own = {"method": "failures", "real_train": dark.out / "data", "out": tmp_path}
     own |= {"train.init": adr.model, "train.real_share": 0.5}
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):
@@ -257,6 +260,7 @@ def test_rounds_that_the_held_out_photos_reject_leave_no_trace_in_the_model(
         simreal_gen.adapt(**keys | own)
     result = simreal_gen.adapt(**keys | own)
     assert [one["kept"] for one in result.report["rounds"]] == [False] * 3
+    assert places == [(0, 2), (1, 2)] * 3  # each is judged at the end of a cycle of its own
     start, end = (load_file(one.model / "model.safetensors") for one in (adr, result))
     assert all(tensor.equal(end[name]) for name, tensor in start.items())
     assert result.report["changes"] == {} and result.report["scores"]["start"]["gain"]["mean"] == 0

@@ -58,15 +58,23 @@ class Trainer:
         }
         self._scaler = torch.amp.GradScaler("cuda", enabled=runtime.dtype == torch.float16)
 
-    def run(self, batches: Iterable[Batch]) -> Iterator[dict[str, float]]:
-        """Take one step for each batch, and yield its losses."""
+    def run(
+        self, batches: Iterable[Batch], cycle: range | None = None, peak: float = 1.0
+    ) -> Iterator[dict[str, float]]:
+        """Take one step for each batch, and yield its losses.
+
+        The rate rises to `peak` times the usual and falls again over the steps of `cycle`, by
+        default all.
+        """
+        cycle = cycle or range(self._steps)
         network: nn.Module = self.detector
         if self._runtime.ranks > 1:
             # Each rank keeps its own BatchNorm statistics, and the first rank's are saved.
             network = DistributedDataParallel(network, broadcast_buffers=False)
         for batch in batches:
+            share = peak * rate_share(self.step - cycle.start, len(cycle))
             try:
-                losses = self._descend(network, to_tensors(batch, self._runtime.device))
+                losses = self._descend(network, to_tensors(batch, self._runtime.device), share)
             except torch.cuda.OutOfMemoryError:
                 raise SimrealError(
                     f"{self._runtime.device} ran out of memory at step {self.step + 1}. Free it "
@@ -76,7 +84,7 @@ class Trainer:
             self._update_average()
             yield losses
 
-    def _descend(self, network: nn.Module, batch: Batch) -> dict[str, float]:
+    def _descend(self, network: nn.Module, batch: Batch, share: float) -> dict[str, float]:
         # torchvision samples anchors from the global state; seeded by step, a resume repeats it.
         torch.manual_seed(hash((self._seed, self.step, self._runtime.rank)) % 2**32)
         with self._runtime.autocast():
@@ -95,7 +103,7 @@ class Trainer:
         # Clipping spreads one optimizer's overflow to the gradients of all, so all must skip.
         for optimizer in self._optimizers if norm.isfinite() else ():
             for group in optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * rate_share(self.step, self._steps)
+                group["lr"] = group["peak_lr"] * share
             self._scaler.step(optimizer)
         self._scaler.update()
         return {name.removeprefix("loss_"): loss.item() for name, loss in losses.items()}

@@ -1,4 +1,4 @@
-"""One training, of one cycle of the learning rate, over rounds whose images a method decides."""
+"""One training, over rounds whose images a method decides."""
 
 import json
 import time
@@ -17,12 +17,12 @@ from torch import Tensor
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically, writing
+from simreal_gen.core.signals import Interrupted, StopRequest, stop_request
 from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.adaptation.data import GrowingSet, Samples, Schedule, among, to_learn
 from simreal_gen.pipelines.adaptation.method import History, Method
-from simreal_gen.core.signals import Interrupted, StopRequest, stop_request
 from simreal_gen.pipelines.studies.folder import StudyFolder
 from simreal_gen.reports.curves import plot_curves
 from simreal_gen.training.detector import Detector
@@ -51,6 +51,7 @@ _CHECKPOINT_EVERY_S = 120
 _VALIDATION_IMAGES = 200
 _GLANCED_DETECTIONS = 50
 _KEPT = "kept/"
+_ROUND_PEAK = 1 / 3  # of the learning rate: a short cycle has little time to settle
 
 
 class _State(BaseModel):
@@ -230,8 +231,11 @@ class _Loop:
         settings, runtime = job.settings.model_copy(update={"seed": seed}), self._runtime
         stream = make_stream(settings, self._info, index, trainer.detector, runtime, job.mixed_in)
         workers = runtime.default_workers if settings.workers is None else settings.workers
+        batches = stream.batches(state.step - steps.start, len(steps), workers)
+        # In the middle of a cycle a model scores less than a finished one, whatever its images.
+        own_cycle = (steps, _ROUND_PEAK) if job.method.rejects and settings.init else ()
         saved_at = time.monotonic()
-        for losses in trainer.run(stream.batches(state.step - steps.start, len(steps), workers)):
+        for losses in trainer.run(batches, *own_cycle):
             state.step = trainer.step
             progress.record(state.step, losses)
             is_due = self._stop.is_set() or time.monotonic() - saved_at >= _CHECKPOINT_EVERY_S
