@@ -23,8 +23,8 @@ from simreal_gen.generators.blenderproc import install
 from simreal_gen.generators.blenderproc import renderer as blenderproc
 from simreal_gen.generators.external.pinhole import make_canvas
 from simreal_gen.generators.frames import FrameMaker
-from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.generation.samples import SampleMaker
+from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.scene.camera import Intrinsics
 
 

@@ -19,9 +19,9 @@ from simreal_gen.datasets.format import sample_key, shard_name
 from simreal_gen.datasets.image_set import make_labels, open_image_set
 from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, write_manifest
 from simreal_gen.datasets.writer import write_shard
+from simreal_gen.pipelines.generation.recipe import require_same_recipe
 from simreal_gen.pipelines.run import describe_set
 from simreal_gen.pipelines.run_config import load_run_config
-from simreal_gen.pipelines.generation.recipe import require_same_recipe
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.camera import look_at
 from tests.calibration import shots

@@ -17,8 +17,8 @@ from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.manifest import ClassEntry, Manifest, write_manifest
 from simreal_gen.datasets.writer import write_shard
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.generation.samples import SampleMaker
+from simreal_gen.pipelines.run_config import load_run_config
 from tests.calibration import shots
 
 SCENE = {"scene": "tabletop", "defaults_version": 2, "camera.width": 160, "camera.fov_deg": 50}

@@ -11,8 +11,8 @@ from simreal_gen.datasets.encode import encode_sample
 from simreal_gen.datasets.real.bop import parse_camera
 from simreal_gen.datasets.rle import decode_rle
 from simreal_gen.generators.external.pinhole import make_canvas
-from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.generation.kernels import compile_kernels
+from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.randomizers.calibration_file import read_calibration
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.material import Material

@@ -12,9 +12,9 @@ from simreal_gen.cli.main import main
 from simreal_gen.core.picks import nested_spread
 from simreal_gen.datasets.real.shards import read_shards
 from simreal_gen.evaluation.comparison import Comparison
-from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
 from simreal_gen.pipelines.studies import study
+from simreal_gen.pipelines.yaml_files import read_frame_list
 from tests.pipelines import runs
 from tests.training.shapes import write_backbone, write_shapes
 

@@ -13,8 +13,8 @@ from simreal_gen.assets.meshes import load_mesh
 from simreal_gen.generators.geometry import Geometry
 from simreal_gen.generators.hits import cast_view
 from simreal_gen.generators.labels import label_view
-from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.generation.samples import SampleMaker
+from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.scene.scene import Instance, Scene
 from tests.generators.props import at, camera_at, pinhole
 

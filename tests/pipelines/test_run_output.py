@@ -15,8 +15,8 @@ from pycocotools import mask as coco
 
 from simreal_gen.assets.library import prepare_assets
 from simreal_gen.core.errors import SceneError, SimrealError
-from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.generation.samples import SampleMaker
+from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from tests.pipelines import runs
 

@@ -17,14 +17,14 @@ from simreal_gen.assets.library import AssetLibrary, prepare_assets
 from simreal_gen.cli.main import parse_keys
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.reader import read_samples
-from simreal_gen.pipelines.yaml_files import write_yaml
 from simreal_gen.pipelines.defaults import LATEST
-from simreal_gen.pipelines.run import describe_set
 from simreal_gen.pipelines.generation.card import run_command
-from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.generation.folder import open_folder
 from simreal_gen.pipelines.generation.recipe import config_to_continue
 from simreal_gen.pipelines.generation.samples import SampleMaker
+from simreal_gen.pipelines.run import describe_set
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+from simreal_gen.pipelines.yaml_files import write_yaml
 from simreal_gen.randomizers.compose import SceneDrawer
 
 HERE = Path(__file__).parent

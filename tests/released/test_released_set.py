@@ -12,8 +12,8 @@ import pytest
 
 import simreal_gen
 from simreal_gen.datasets.manifest import read_manifest
-from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.generation.folder import open_folder
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 
 SET = Path(__file__).with_name("set-0.1.0")
 

@@ -1,6 +1,4 @@
-import json
 import re
-import shutil
 
 import cv2
 import numpy as np
@@ -12,7 +10,6 @@ from pycocotools import mask as coco_mask
 
 import simreal_gen
 from simreal_gen import SimrealError
-from simreal_gen.datasets.reader import read_samples
 from simreal_gen.training import onnx_export, predictor, traceable
 from simreal_gen.training.crops import resize
 from simreal_gen.training.predictor import Predictor, paste_mask

@@ -1,5 +1,4 @@
 import json
-import shutil
 import socket
 from functools import partial
 
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.reader import read_samples
 from simreal_gen.pipelines.predict import predict
 from simreal_gen.training import compact, tiles
 from simreal_gen.training.predictor import Predictor

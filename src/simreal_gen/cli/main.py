@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.commands import COMMANDS, command_function, missing_extra
 from simreal_gen.core.signals import Interrupted
+from simreal_gen.pipelines.commands import COMMANDS, command_function, missing_extra
 
 HELP_WORDS = ("--help", "-h", "help")
 

@@ -7,11 +7,11 @@ from tqdm import tqdm
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import listing
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.fingerprints import find_copies
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.datasets.shard_index import ShardIndex
-from simreal_gen.core.phrases import listing
 from simreal_gen.evaluation.detections import Detections
 
 _SIZE_RATIO = 1.5  # beyond the jitter of scale in training

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import counted, format_duration
 from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.real.shards import read_shards
 from simreal_gen.pipelines.ablation.config import FREE_KEYS, AblateConfig, FactorName
 from simreal_gen.pipelines.ablation.findings import Trial, findings
 from simreal_gen.pipelines.ablation.settings import Setting, settings_of
-from simreal_gen.core.phrases import counted, format_duration
 from simreal_gen.pipelines.studies.config import load_study_config
 from simreal_gen.pipelines.studies.study import JSON_NAME, PAGE_NAME, Arm, Study, open_study
 from simreal_gen.reports.ablation import text_table, write_ablation_page

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import counted
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.manifest import TunedPhoto
@@ -21,9 +22,8 @@ from simreal_gen.pipelines.adaptation.findings import ADAPTED, FIXED, START, fin
 from simreal_gen.pipelines.adaptation.method import History, Method, Round
 from simreal_gen.pipelines.adaptation.ranges import Ranges
 from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
-from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.generation.launch import check_backend
-from simreal_gen.core.phrases import counted
+from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.studies.config import load_study_config
 from simreal_gen.pipelines.studies.study import JSON_NAME, PAGE_NAME, Arm, Study, open_study
 from simreal_gen.reports.adaptation import write_adaptation_page

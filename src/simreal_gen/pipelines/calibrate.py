@@ -31,10 +31,10 @@ from simreal_gen.core.files import writing
 from simreal_gen.core.section import Count, Section
 from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.evaluation.classes import match_classes
-from simreal_gen.pipelines.yaml_files import require_unedited, write_yaml
 from simreal_gen.pipelines.calibrate_scene import UserScene
 from simreal_gen.pipelines.defaults import LATEST
 from simreal_gen.pipelines.run_config import RunConfig
+from simreal_gen.pipelines.yaml_files import require_unedited, write_yaml
 from simreal_gen.reports.calibration import write_calibration_page
 from simreal_gen.reports.page import require_replaceable
 

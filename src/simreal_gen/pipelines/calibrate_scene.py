@@ -15,11 +15,11 @@ from simreal_gen.calibration.looks import Look, Parts, Sight, measure_look, meas
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.held import HeldSample, unpack_samples
 from simreal_gen.datasets.real.shards import sample_item
-from simreal_gen.pipelines.yaml_files import read_frame_list
-from simreal_gen.pipelines.run_config import load_run_config, recipe_keys
 from simreal_gen.pipelines.generation.kernels import compile_kernels
 from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.samples import SampleMaker
+from simreal_gen.pipelines.run_config import load_run_config, recipe_keys
+from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.reports.calibration import PICTURES, picture_uri
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from simreal_gen.core.config import load_config
+from simreal_gen.core.signals import stop_request
 from simreal_gen.pipelines.commands import import_with_extras
 from simreal_gen.pipelines.export_config import ExportConfig, ExportResult
-from simreal_gen.core.signals import stop_request
 
 
 def export(**keys: Any) -> ExportResult:

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import usable_cores
+from simreal_gen.core.phrases import counted
 from simreal_gen.core.storage import Location, is_url, locate
 from simreal_gen.datasets import card
 from simreal_gen.datasets.export import key_to_shard
@@ -22,7 +23,6 @@ from simreal_gen.datasets.manifest import Manifest, read_manifest
 from simreal_gen.datasets.reader import read_samples
 from simreal_gen.datasets.real.bop import parse_camera
 from simreal_gen.pipelines.export_config import ExportConfig, ExportResult
-from simreal_gen.core.phrases import counted
 
 # More threads only wait for the interpreter's lock, unless they are waiting for a store.
 _MOST_THREADS, _STORE_THREADS = 4, 16

@@ -11,9 +11,9 @@ from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.evaluation.detector import Detector, refuse_tuned_photos
 from simreal_gen.evaluation.distribution import Embed
-from simreal_gen.pipelines.result_files import earlier_result, stamped, write_result
 from simreal_gen.pipelines.gap_config import GapConfig
 from simreal_gen.pipelines.gap_study import Study
+from simreal_gen.pipelines.result_files import earlier_result, stamped, write_result
 from simreal_gen.reports.gap import write_gap_page
 from simreal_gen.reports.page import require_replaceable
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import listing
 from simreal_gen.core.storage import locate
 from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.real.shards import read_shards
 from simreal_gen.datasets.split import HOLDOUT_EVERY, is_validation
 from simreal_gen.evaluation.advice import gather_advice
-from simreal_gen.core.phrases import listing
 from simreal_gen.evaluation.classes import ClassMatch, match_classes
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.detector import (

@@ -12,8 +12,8 @@ from simreal_gen.assets.listed import open_listed
 from simreal_gen.assets.meshes import MeshFile
 from simreal_gen.assets.objects import PartFile, Problems
 from simreal_gen.assets.part import Paint
-from simreal_gen.assets.watertight import surface_state
 from simreal_gen.assets.units import METRES_PER_UNIT, format_mm, format_sides
+from simreal_gen.assets.watertight import surface_state
 from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.randomizers.paints import material_of
 from simreal_gen.reports.inspection import Card, Inspection

@@ -12,20 +12,20 @@ from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.assets.models_export import write_models
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of
+from simreal_gen.core.phrases import counted, format_duration, format_size
+from simreal_gen.core.signals import Interrupted, stop_request
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.manifest import ClassEntry, Manifest
-from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
 from simreal_gen.pipelines.generation.card import write_set_card
-from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.generation.drafts import open_drafts, remove_drafts
 from simreal_gen.pipelines.generation.folder import RunFolder, earlier_set, open_folder
 from simreal_gen.pipelines.generation.launch import check_backend, started_workers, view_deadline_s
-from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.recipe import config_to_continue
 from simreal_gen.pipelines.generation.schedule import Scheduler
-from simreal_gen.core.signals import Interrupted, stop_request
+from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
+from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.randomizers.compose import SceneDrawer
 
 

@@ -21,9 +21,9 @@ from simreal_gen.generators.plugin import chosen_backend, require_rolling_shutte
 from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.pipelines.defaults import KEY as VERSION_KEY
 from simreal_gen.pipelines.defaults import LATEST, Versioned
+from simreal_gen.pipelines.generation.backgrounds import background_defaults, check_backgrounds
 from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
 from simreal_gen.pipelines.ray_runtime.config import RayConfig
-from simreal_gen.pipelines.generation.backgrounds import background_defaults, check_backgrounds
 from simreal_gen.pipelines.scenes import PRESET_ORIGIN, PRESETS, preset_keys, with_scene
 from simreal_gen.randomizers.compose import SceneConfig
 

@@ -17,13 +17,13 @@ from simreal_gen.datasets.format import CONFIG_NAME, parse_key, sample_key, shar
 from simreal_gen.datasets.held import unpack_samples
 from simreal_gen.datasets.manifest import Manifest, read_manifest
 from simreal_gen.datasets.reader import ShardError, read_shard
-from simreal_gen.pipelines.run import describe_set
 from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
-from simreal_gen.pipelines.run_config import RunConfig, load_run_config
 from simreal_gen.pipelines.generation.kernels import compile_kernels
 from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.recipe import require_same_recipe
 from simreal_gen.pipelines.generation.samples import SampleMaker
+from simreal_gen.pipelines.run import describe_set
+from simreal_gen.pipelines.run_config import RunConfig, load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 
 

@@ -22,11 +22,11 @@ from simreal_gen.datasets.held import HeldSample, unpack_samples
 from simreal_gen.datasets.sample_target import TargetKeys, read_item
 from simreal_gen.pipelines.commands import import_with_extras
 from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
-from simreal_gen.pipelines.run_config import load_run_config
-from simreal_gen.pipelines.generation.plan import MAX_JOB_VIEWS, Job
-from simreal_gen.pipelines.generation.launch import check_backend, started_workers, view_deadline_s
-from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.feed import Feed
+from simreal_gen.pipelines.generation.launch import check_backend, started_workers, view_deadline_s
+from simreal_gen.pipelines.generation.plan import MAX_JOB_VIEWS, Job
+from simreal_gen.pipelines.generation.progress import Progress
+from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 
 ENDLESS = 10**10

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import counted
 from simreal_gen.core.section import Section
 from simreal_gen.core.storage import Location, locate
-from simreal_gen.core.phrases import counted
 
 
 class VerifyConfig(Section):

@@ -10,12 +10,12 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.lru import ByteLru
+from simreal_gen.core.phrases import listing
 from simreal_gen.core.picks import nested_spread
 from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.datasets.real.masks import to_pixels
-from simreal_gen.core.phrases import listing
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.evaluation.protocol import protocol_labels, require_shared_classes
 from simreal_gen.training.crops import Example

@@ -16,12 +16,12 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.held import unpack_samples
 from simreal_gen.datasets.images import decode_rgb
 from simreal_gen.datasets.rle import decode_rle
-from simreal_gen.pipelines.run import describe_set
 from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
-from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.generation.recipe import require_same_recipe
 from simreal_gen.pipelines.generation.samples import SampleMaker
 from simreal_gen.pipelines.generation.shipping import Shipment
+from simreal_gen.pipelines.run import describe_set
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.frame import Frame, Labels
 from tests.datasets.real.test_video import write_video

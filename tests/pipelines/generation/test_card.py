@@ -16,8 +16,8 @@ from simreal_gen.datasets.manifest import ClassCounts, ClassEntry, Manifest, rea
 from simreal_gen.datasets.reader import read_samples, read_shard
 from simreal_gen.datasets.writer import pack_sample, seal_shard, write_records
 from simreal_gen.pipelines.generation import card as run_card
-from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.generation.folder import open_folder
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from tests.datasets.export import panels
 from tests.evaluation.plates import edit_json
 

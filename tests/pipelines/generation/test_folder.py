@@ -18,9 +18,9 @@ from simreal_gen.datasets.format import sample_key, shard_name
 from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, write_manifest
 from simreal_gen.datasets.writer import pack_sample, seal_shard, write_records, write_shard
 from simreal_gen.pipelines.generation import folder as run_folder
-from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.pipelines.generation.folder import open_folder
 from simreal_gen.pipelines.generation.recipe import require_same_recipe
+from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.scene.camera import Camera, Intrinsics
 from tests.datasets.stored import upload_shard
 

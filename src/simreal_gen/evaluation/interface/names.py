@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from simreal_gen.datasets.real.items import Labels
 from simreal_gen.core.phrases import listing
+from simreal_gen.datasets.real.items import Labels
 from simreal_gen.evaluation.classes import ClassMatch
 from simreal_gen.evaluation.findings import Check, advise
 from simreal_gen.evaluation.protocol import class_warnings, labelled_classes, shares_classes

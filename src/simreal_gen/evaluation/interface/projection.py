@@ -10,8 +10,8 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.real.items import ImageItem, ImageSet, clip_boxes
 from simreal_gen.core.phrases import listing
+from simreal_gen.datasets.real.items import ImageItem, ImageSet, clip_boxes
 from simreal_gen.evaluation.classes import ClassMatch
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.findings import Advice, Check, advise

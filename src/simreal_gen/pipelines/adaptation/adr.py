@@ -9,6 +9,7 @@ import numpy as np
 from simreal_gen.core.distributions import Constant
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import counted
 from simreal_gen.datasets.reader import Sample
 from simreal_gen.datasets.real.items import Labels
 from simreal_gen.pipelines.adaptation.config import AdrKeys
@@ -24,7 +25,6 @@ from simreal_gen.pipelines.adaptation.method import Detect, History, Method, Rou
 from simreal_gen.pipelines.adaptation.probing import AtEdges, edge_at
 from simreal_gen.pipelines.adaptation.quality import part_quality, sample_labels, window
 from simreal_gen.pipelines.adaptation.ranges import HIGH, STILL, Range, Ranges, typed
-from simreal_gen.core.phrases import counted
 from simreal_gen.training.settings import Training
 
 # That an image lies at a given edge. There are fewer scenes than views to learn from.

@@ -20,13 +20,13 @@ from simreal_gen.datasets.reader import Sample
 from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.datasets.verify import file_fault, missing_models
 from simreal_gen.datasets.writer import seal_shard, write_records
-from simreal_gen.pipelines.run import describe_set
-from simreal_gen.pipelines.run_config import RunConfig
-from simreal_gen.pipelines.generation.plan import Job, Plan
+from simreal_gen.pipelines.generation.feed import Feed
 from simreal_gen.pipelines.generation.launch import Say, started_workers, view_deadline_s
+from simreal_gen.pipelines.generation.plan import Job, Plan
 from simreal_gen.pipelines.generation.progress import LINE_INTERVAL_S
 from simreal_gen.pipelines.generation.schedule import Pool
-from simreal_gen.pipelines.generation.feed import Feed
+from simreal_gen.pipelines.run import describe_set
+from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.compose import SceneDrawer
 
 SceneChanges = Callable[[int, int], Mapping[str, Any]]  # by scene, and its place in the round

@@ -8,10 +8,10 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import listing
 from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.reader import Sample
 from simreal_gen.datasets.real.items import ImageSet
-from simreal_gen.core.phrases import listing
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.evaluation.performance import noise_groups
 from simreal_gen.evaluation.protocol import (

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simreal_gen.core.phrases import counted
 from simreal_gen.core.text import read_json
 from simreal_gen.evaluation.comparison import Comparison, Measure
 from simreal_gen.evaluation.protocol import Evaluation
@@ -15,7 +16,6 @@ from simreal_gen.pipelines.adaptation.diagnosis import TRAITS
 from simreal_gen.pipelines.adaptation.failures import WEIGHTS_KEY, Failures, diagnosed, gaps
 from simreal_gen.pipelines.adaptation.method import History, Round
 from simreal_gen.pipelines.adaptation.ranges import HIGH, LOW, Ranges
-from simreal_gen.core.phrases import counted
 from simreal_gen.pipelines.studies.study import Study
 
 if TYPE_CHECKING:

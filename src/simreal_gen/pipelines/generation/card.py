@@ -7,14 +7,14 @@ from typing import Any
 import yaml
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import counted, format_size
 from simreal_gen.datasets import card
 from simreal_gen.datasets.class_counts import count_shard, covers, with_shard
 from simreal_gen.datasets.manifest import ClassCounts, Manifest
 from simreal_gen.datasets.reader import read_shard
 from simreal_gen.datasets.real.items import MIN_VISIBLE
-from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_keys
 from simreal_gen.pipelines.generation.folder import RunFolder
-from simreal_gen.core.phrases import counted, format_size
+from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_keys
 
 
 def write_set_card(

@@ -9,8 +9,8 @@ from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.assets.store import content_key
 from simreal_gen.core.cache import cache_root
 from simreal_gen.generators.plugin import chosen_backend
-from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.pipelines.generation.node import cpu_model
+from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
 

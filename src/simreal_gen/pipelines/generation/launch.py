@@ -8,13 +8,13 @@ from typing import Any
 
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.core.machine import usable_memory_bytes
-from simreal_gen.pipelines.ray_runtime.config import GpuNeed
-from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.pipelines.generation.drafts import Drafts
 from simreal_gen.pipelines.generation.kernels import compile_kernels
 from simreal_gen.pipelines.generation.node import default_workers
 from simreal_gen.pipelines.generation.plan import MAX_JOB_VIEWS
 from simreal_gen.pipelines.generation.schedule import Pool, jobs_under_way
+from simreal_gen.pipelines.ray_runtime.config import GpuNeed
+from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.compose import SceneDrawer
 
 SAMPLE_BYTES = 1e6  # generous for 640 x 480; what overflows the object store spills to disk

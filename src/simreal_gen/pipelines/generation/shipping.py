@@ -25,8 +25,8 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import is_generated_set, is_litter
 from simreal_gen.core.keys import accepts, walk_keys
 from simreal_gen.core.plugins import PluginChoice
-from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.pipelines.generation.node import SHIPPED_NAME, Parcel, Piece
+from simreal_gen.pipelines.run_config import RunConfig
 
 BATCH_BYTES = 16 * 2**20
 MAX_FOLDER_FILES = 200_000

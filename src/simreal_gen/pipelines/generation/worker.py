@@ -17,10 +17,10 @@ from simreal_gen.datasets.manifest import ShardEntry
 from simreal_gen.datasets.reader import ShardError, read_shard
 from simreal_gen.datasets.shard_table import scan_headers, table_path, write_table
 from simreal_gen.datasets.writer import seal_shard, write_records
-from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.pipelines.generation.drafts import Draft, Upload
 from simreal_gen.pipelines.generation.kernels import prepare_node
 from simreal_gen.pipelines.generation.samples import JobReport, SampleMaker
+from simreal_gen.pipelines.run_config import RunConfig
 
 
 class Worker:

@@ -13,10 +13,10 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.ray_runtime.pool import pinned
 from simreal_gen.pipelines.generation.drafts import DeliveryFailure, Draft
 from simreal_gen.pipelines.generation.node import NodeFacts
 from simreal_gen.pipelines.generation.shipping import Shipment
+from simreal_gen.pipelines.ray_runtime.pool import pinned
 
 ANSWER_DEADLINE_S = 600
 CHUNK_BYTES, CHUNKS_AHEAD = 8 * 2**20, 2

@@ -15,17 +15,17 @@ from ray.exceptions import RayError
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import SINGLE_THREADED
+from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.core.storage import StoreError, StorePath
+from simreal_gen.pipelines.generation.drafts import Drafts, Remote
+from simreal_gen.pipelines.generation.node import makeup
+from simreal_gen.pipelines.generation.schedule import MAX_TRIES, Call, Outcome
+from simreal_gen.pipelines.generation.shipping import Shipment
 from simreal_gen.pipelines.ray_runtime.agent import ANSWER_DEADLINE_S, Agent, Equipped
 from simreal_gen.pipelines.ray_runtime.config import GpuNeed, RayConfig
 from simreal_gen.pipelines.ray_runtime.local import autoscaler_offers, joined_ray
 from simreal_gen.pipelines.ray_runtime.pool import CLOSE_DEADLINE_S, RayPool, Slot
 from simreal_gen.pipelines.run_config import RunConfig
-from simreal_gen.pipelines.generation.drafts import Drafts, Remote
-from simreal_gen.pipelines.generation.node import makeup
-from simreal_gen.core.phrases import counted, format_duration, format_size
-from simreal_gen.pipelines.generation.schedule import MAX_TRIES, Call, Outcome
-from simreal_gen.pipelines.generation.shipping import Shipment
 
 LOOK_EVERY_S, ASK_EVERY_S = 1.0, 30.0
 # A node that has had no CPU to spare for this long gives up the shards that it has begun.

@@ -15,10 +15,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from simreal_gen.core.cache import cache_root
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import SINGLE_THREADED
-from simreal_gen.pipelines.ray_runtime.config import GpuNeed
-from simreal_gen.pipelines.ray_runtime.local import local_ray
 from simreal_gen.pipelines.generation.drafts import Remote
 from simreal_gen.pipelines.generation.schedule import MAX_TRIES, Call, Outcome
+from simreal_gen.pipelines.ray_runtime.config import GpuNeed
+from simreal_gen.pipelines.ray_runtime.local import local_ray
 
 START_DEADLINE_S = 1800
 CLOSE_DEADLINE_S = 5

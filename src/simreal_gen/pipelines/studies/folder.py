@@ -14,10 +14,10 @@ from simreal_gen.core.files import is_litter, partial_path, writing
 from simreal_gen.core.records import parse_record
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.format import LOG_NAME
-from simreal_gen.pipelines.result_files import FORMAT_VERSION, stamped, write_result
 from simreal_gen.pipelines.generation.lock import claim
 from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.recipe import difference_lines
+from simreal_gen.pipelines.result_files import FORMAT_VERSION, stamped, write_result
 
 STUDY_NAME = "study.json"
 

@@ -11,8 +11,8 @@ from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.evaluation.detector import refuse_tuned_photos
 from simreal_gen.evaluation.protocol import require_shared_classes
-from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.pipelines.studies.config import StudyConfig
+from simreal_gen.pipelines.yaml_files import read_frame_list
 
 
 @dataclass(frozen=True, eq=False)

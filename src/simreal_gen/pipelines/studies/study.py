@@ -34,17 +34,17 @@ from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.evaluation.detections import Detections, read_detections, write_detections
 from simreal_gen.evaluation.detector import detect_all
 from simreal_gen.evaluation.protocol import Evaluation, Protocol, evaluate, labelled_classes
-from simreal_gen.pipelines.yaml_files import read_frame_list, require_unedited, write_yaml
+from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
+from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.result_files import earlier_result
 from simreal_gen.pipelines.run import describe_set, run
-from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
 from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config, recipe_keys
-from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.studies.config import StudyConfig
 from simreal_gen.pipelines.studies.folder import StudyFolder, earlier_study, open_study_folder
 from simreal_gen.pipelines.studies.photos import Photos, read_photos
 from simreal_gen.pipelines.studies.realities import Reality, hidden_reality
 from simreal_gen.pipelines.train import train
+from simreal_gen.pipelines.yaml_files import read_frame_list, require_unedited, write_yaml
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.reports.page import require_replaceable
 from simreal_gen.training.settings import Training, recipe_for
