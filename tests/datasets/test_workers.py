@@ -1,7 +1,10 @@
 import os
+import signal
 import subprocess
 import sys
+from threading import Event, Thread
 
+import cv2
 import psutil
 import pytest
 
@@ -15,11 +18,16 @@ def own_pid(_):
     return os.getpid()
 
 
-def test_a_sigterm_from_outside_leaves_the_owner_time_to_finish():
+def test_a_sigterm_from_outside_leaves_the_owner_time_to_finish(monkeypatch):
+    # As a library's own thread would, which could take the signal.
+    monkeypatch.setattr(
+        cv2, "setNumThreads", lambda _: Thread(target=Event().wait, daemon=True).start()
+    )
     results = map_in_workers(own_pid, range(50), workers=1)
     worker = next(results)
     subprocess.run(["sh", "-c", f"kill -TERM {worker}"], check=True)
     assert list(results) == [worker] * 49
+    assert signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, ())
 
 
 def test_the_owner_can_end_a_worker():

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import cv2
@@ -38,7 +39,9 @@ def map_in_workers(
         prefetch_factor=max(2, -(-ahead // workers)),
         generator=torch.Generator(),  # or each pass would advance the caller's random state
     )
-    for result in loader:
+    with _sigterm_blocked():
+        results = iter(loader)
+    for result in results:
         if isinstance(result, SimrealError):
             raise result
         yield result
@@ -69,6 +72,19 @@ class _Calls(Dataset[Any]):
 
 def _unchanged(value: T) -> T:
     return value
+
+
+@contextmanager
+def _sigterm_blocked() -> Iterator[None]:
+    """For the fork. Some libraries start threads in a child at once, and those inherit the mask."""
+    if not hasattr(signal, "sigtimedwait") or multiprocessing.get_start_method() != "fork":
+        yield
+        return
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
 
 
 def _prepare_worker(worker: int) -> None:
