@@ -94,5 +94,7 @@ def _agrees(model: onnx.ModelProto, detector: Compact, info: ModelInfo, limit: i
     rgb = patches.repeat(15, axis=0).repeat(13, axis=1)
     theirs = session.run(["scores"], {"image": rgb})[0][:5]
     ours = find_parts(detector, info, rgb, 0.0, min(limit, 300)).scores[:5]
-    # Any pair will do, since rounding may decide whether a box at a threshold is kept.
-    return len(theirs) == len(ours) == 0 or bool(np.isclose(theirs[:, None], ours, rtol=0.05).any())
+    # Half will do, since rounding may decide whether a box at a threshold is kept.
+    is_close = np.isclose(theirs[:, None], ours, rtol=0.05)
+    paired = min(is_close.any(axis=0).sum(), is_close.any(axis=1).sum())
+    return bool(2 * paired >= max(len(theirs), len(ours)))
