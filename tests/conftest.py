@@ -8,6 +8,9 @@ from benchmarks import s3_server
 
 # Without credentials, the S3 client would ask a cloud's metadata address for some.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Threads that spin while they wait would take the cores from the other worker.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(scope="session")
