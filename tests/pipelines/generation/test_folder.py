@@ -136,7 +136,9 @@ def test_a_key_newer_than_the_set_may_only_be_at_its_default(tmp_path):
     write_manifest(tmp_path, manifest.model_copy(update={"config": older}))
     with pytest.raises(SimrealError, match=r"camera\.width: .* there, 320 now"):
         fill(tmp_path, 9, **{"camera.width": 320})
+    followed = read_manifest(tmp_path).recipe
     assert fill(tmp_path, 9) == [2]
+    assert read_manifest(tmp_path).recipe == followed
 
 
 def test_another_config_is_refused_and_changes_nothing(out):

@@ -91,7 +91,9 @@ class RunFolder:
         self._shards = {shard.index: shard for shard in earlier.shards} if earlier else {}
         # A smaller `n` never removes images.
         ends = (index * wanted.shard_size + shard.count for index, shard in self._shards.items())
-        self._header = wanted.model_copy(update={"n": max(wanted.n, max(ends, default=0))})
+        n = max(wanted.n, max(ends, default=0))
+        # Keys newer than the set stay unlisted: those who follow it know it by its recipe.
+        self._header = wanted.model_copy(update={"n": n, "config": (earlier or wanted).config})
         self._counts = (earlier or wanted).class_counts
         self._unsaved, self._next_save_at = False, 0.0
         self._damaged: list[ShardEntry] = []
