@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 from simreal_gen.core.section import Count, Section
 from simreal_gen.pipelines.studies.config import SHORT_IMAGES, StudyConfig
 
+_USUAL_ROUNDS = 12
 # A round of `failures` is judged on a few photos, so it must be long enough to show there.
-_USUAL_ROUNDS = {"curriculum": 12, "adr": 12, "failures": 6}
+_JUDGED_STEPS, _FEWEST_JUDGED, _MOST_JUDGED = 50, 3, 6
 
 
 class CurriculumKeys(Section):
@@ -52,7 +53,11 @@ class AdaptConfig(StudyConfig):
         "other methods mix them into the training.",
     )
     rounds: Count | None = Field(
-        None, ge=2, le=1000, description="Of generating and training. Default: 12; failures, 6."
+        None,
+        ge=2,
+        le=1000,
+        description="Of generating and training. Default: 12; for failures, one for every 50 "
+        "steps, from 3 to 6.",
     )
     ranges: tuple[str, ...] | None = Field(
         None,
@@ -73,7 +78,9 @@ class AdaptConfig(StudyConfig):
 
     @property
     def round_count(self) -> int:
-        return self.rounds or min(_USUAL_ROUNDS[self.method], self.most_rounds)
+        judged = min(max(self.train.steps // _JUDGED_STEPS, _FEWEST_JUDGED), _MOST_JUDGED)
+        usual = judged if self.method == "failures" else _USUAL_ROUNDS
+        return self.rounds or min(usual, self.most_rounds)
 
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:
