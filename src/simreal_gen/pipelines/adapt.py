@@ -66,7 +66,7 @@ def adapt(**keys: Any) -> AdaptResult:
 
     with open_study(config, "adapt", free={"compare"}) as study:
         study.require_replaceable_results()
-        ranges = Ranges(config, len(study.classes), config.ranges)
+        ranges = Ranges(config, len(study.classes), config.ranges, config.method == "adr")
         job, model = _prepare(study, config, ranges), study.path / MODEL_NAME
         if (history := finished_history(study.folder)) is None:
             study.say(

@@ -139,9 +139,25 @@ def settled(limits, rounds=30, **keys):
     return ranges.ends(history.rounds[-1].changes)
 
 
+def test_adr_leaves_the_parts_and_the_camera_in_place_unless_they_are_named():
+    table = config(scene="tabletop")
+    usual, looks = Ranges(table, 2), Ranges(table, 2, looks_only=True)
+    assert usual.keys() - looks.keys() == {
+        "layout.coverage",
+        "clutter.covers",
+        "clutter.neighbours",
+        "camera.elevation_deg",
+        "camera.roll_deg",
+        "camera.part_span",
+    }
+    assert "camera.roll_deg" in Ranges(table, 2, ["camera"], looks_only=True)
+
+
 def test_edges_settle_where_the_model_stops_coping():
-    ends = settled({EXPOSURE: (-2, 99), SHARE: (0.3, 1), "camera.elevation_deg": (40, 90)})
-    assert ends[EXPOSURE] == (pytest.approx(-2, abs=0.25), pytest.approx(3 * 0.9, abs=0.01))
+    ends = settled(
+        {EXPOSURE: (-2, 99), SHARE: (0.3, 1), "camera.elevation_deg": (40, 90)}, widest=3
+    )
+    assert ends[EXPOSURE] == (pytest.approx(-2, abs=0.25), pytest.approx(3 * 1.05, abs=0.01))
     assert ends[SHARE] == (pytest.approx(0.3, abs=0.1), pytest.approx(0.98, abs=0.01))
     assert ends["camera.elevation_deg"] == (pytest.approx(40, abs=4), 90)
     assert settled({SHARE: (0.45, 1)})[SHARE][0] == 0.325  # half way to the nominal value

@@ -192,7 +192,9 @@ class Adr(Method):
         one, sign = edge.range, 1 if edge.side == HIGH else -1
         keys, start = self._keys, abs(one.place(one.start[edge.side]))
         push, patient = urge(cost, keys.tolerance), urge(cost, _PATIENCE_INSIDE * keys.tolerance)
-        least, most = start, max(keys.widest, start)
+        # A range that runs from its nominal value one way only has all of its width on that side.
+        usual = max(abs(one.place(one.ends_of(one.stated)[edge.side])), 1)
+        least, most = start, max(keys.widest * usual, start)
         growth = one.growth(edge.side, edge.value)
         if growth < 0 or (growth == 0 and patient < 0):
             push, least, most = patient, keys.narrowest * start, start

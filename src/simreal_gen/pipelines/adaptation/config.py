@@ -28,7 +28,7 @@ class AdrKeys(Section):
         description="The share of its score that the model may lose at a range's edge.",
     )
     widest: float = Field(
-        3.0, ge=1, le=10, description="How many times its usual width a range may reach."
+        1.5, ge=1, le=10, description="How many times its usual width a range may reach."
     )
     narrowest: float = Field(
         0.5,
@@ -63,7 +63,8 @@ class AdaptConfig(StudyConfig):
         None,
         min_length=1,
         description="The factors or keys that adr and failures may move, as in "
-        "[sensor,camera.elevation_deg]. Default: all that bear on how parts look.",
+        "[sensor,camera.elevation_deg]. Default: all that bear on how parts look; for failures "
+        "also the layout and the camera.",
     )
     compare: bool = Field(
         False, description="Also train on the fixed starting config at the same budget."

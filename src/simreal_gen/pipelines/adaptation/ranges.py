@@ -63,6 +63,8 @@ _USUAL: dict[str, Ends] = {
     "sensor.contrast": _ANY,
     "sensor.sharpening": _ANY,
 }
+# These decide how much of a part shows, and how large.
+_PLACING = ("layout.", "camera.", "clutter.covers", "clutter.neighbours")
 # These move by factors, whatever their distribution.
 BY_FACTORS = {
     "layout.coverage",
@@ -176,15 +178,27 @@ def _open_ends(distribution: Distribution, strength: float) -> Ends:
 
 
 class Ranges(dict[str, Range]):
-    """By key: those of a config that may move. `names` are factors or keys, as in `ranges=`."""
+    """By key: those of a config that may move. `names` are factors or keys, as in `ranges=`.
 
-    def __init__(self, config: RunConfig, classes: int, names: Sequence[str] | None = None) -> None:
+    Without names, `looks_only` leaves out those that place the parts and the camera.
+    """
+
+    def __init__(
+        self,
+        config: RunConfig,
+        classes: int,
+        names: Sequence[str] | None = None,
+        looks_only: bool = False,
+    ) -> None:
         camera = config.camera
         elevation = camera.elevation_deg or USUAL_ELEVATION_DEG[config.layout.kind]
         automatic = {"layout": with_defaults(config.layout, classes)}
         self._config = config = changed(config, automatic | {"camera.elevation_deg": elevation})
         usual = [key for key in _USUAL if _is_drawn(config, key) and _is_range(_at(config, key))]
-        keys = [key for name in names for key in _named(config, name, usual)] if names else usual
+        if names:
+            keys = [key for name in names for key in _named(config, name, usual)]
+        else:
+            keys = [key for key in usual if not (looks_only and key.startswith(_PLACING))]
         super().__init__({key: _range(config, key) for key in keys})
 
     def ends(self, changes: Mapping[str, Any]) -> dict[str, Ends]:
