@@ -10,13 +10,20 @@ import trimesh
 
 from simreal_gen import SimrealError, calibrate
 from simreal_gen.assets.library import prepare_assets
-from simreal_gen.calibration.looks import Sight, measure_look, measure_parts
+from simreal_gen.calibration.findings import Finding
+from simreal_gen.calibration.fit import OCCLUSION, Fit
+from simreal_gen.calibration.looks import Sight, measure_look, measure_parts, prevailing_color
+from simreal_gen.calibration.matching import _is_one_colour
+from simreal_gen.calibration.strength import at_strength
+from simreal_gen.core.distributions import LogUniform, Normal, Uniform
+from simreal_gen.core.draw import Streams
 from simreal_gen.datasets.format import shard_name
 from simreal_gen.datasets.held import unpack_samples
 from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.manifest import ClassEntry, Manifest, write_manifest
 from simreal_gen.datasets.writer import write_shard
 from simreal_gen.evaluation.detections import Detections
+from simreal_gen.pipelines.calibrate_scene import UserScene
 from simreal_gen.pipelines.generation.samples import SampleMaker
 from simreal_gen.pipelines.run_config import load_run_config
 from tests.calibration import shots
@@ -167,3 +174,43 @@ def test_a_class_has_its_colour_and_a_mesh_keeps_its_pattern(tmp_path, scene):
         SampleMaker(
             load_run_config(keys | {"materials.colors.x": [0, 0, 0]}), prepare_assets(config, print)
         )
+
+
+@pytest.mark.parametrize("own", [{}, {"strength": 0.5}, {"strength": 2, "sensor.strength": 0.7}])
+def test_fitted_ranges_are_drawn_as_fitted_at_any_strength(own):
+    sensor = {"exposure_error_ev": Uniform(-1, 0.5, 0), "shot_noise": LogUniform(1e-4, 8e-4, 4e-4)}
+    keys = {f"sensor.{key}": span for key, span in sensor.items()}
+    keys["sensor.warmth_error_ev"] = Normal(0.3, 0.1, 0.2)
+    covers = {"clutter.covers": Uniform(0, 4)}
+    fit = Fit([Finding("Noise", "", keys), Finding(OCCLUSION, "", covers)], None, {})
+    scene = {"scene": "tabletop", "n": 1, **own}
+    stated = at_strength(fit, load_run_config(scene))
+    run = load_run_config(scene | {key: str(span) for key, span in stated.items()})
+    draws = [Streams(0, n, run.strength).draw("sensor", run.sensor) for n in range(1000)]
+    for key, span in sensor.items():
+        values = [draw.value(run.sensor, key) for draw in draws]
+        assert (min(values), max(values)) == pytest.approx((span.low, span.high), rel=0.03)
+    warmth = [draw.value(run.sensor, "warmth_error_ev") for draw in draws]
+    assert (np.mean(warmth), np.std(warmth)) == pytest.approx((0.3, 0.1), abs=0.01)
+    assert run.clutter.covers == Uniform(0, 4)
+
+
+def test_a_box_has_the_colour_of_its_part_and_not_of_what_hides_it():
+    white, red = np.array([200, 200, 180]), np.array([120, 10, 10])
+
+    def mixed(whites):
+        return prevailing_color(np.array([white] * whites + [red] * (100 - whites), np.uint8))
+
+    assert mixed(70) == pytest.approx(white, abs=8)
+    assert mixed(50) == pytest.approx((white + red) / 2)
+
+
+def test_a_class_that_is_now_and_then_black_keeps_its_many_materials(scene):
+    grey = np.random.default_rng(0).uniform(95, 160, (40, 1)) * np.ones(3)
+    mixed = np.vstack([grey, np.full((8, 3), 30)])
+    assert _is_one_colour(grey, is_varied=True) and _is_one_colour(mixed, is_varied=False)
+    assert not _is_one_colour(mixed, is_varied=True)
+    assert UserScene(scene).varied_classes() == set()
+    assert UserScene(scene | {"materials.parts": None}).varied_classes() == {1, 2}
+    steel = {"materials.parts": None, "materials.classes": {"brick": "steel"}}
+    assert UserScene(scene | steel).varied_classes() == {2}

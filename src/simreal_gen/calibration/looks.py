@@ -53,7 +53,7 @@ def _saturation(rgb: Array) -> float:
 
 
 def measure_parts(item: ImageItem, rgb: Array) -> Parts:
-    """A colour is the mean of a part's mask, or of its box's middle."""
+    """A colour is the mean of a part's mask, or what prevails in its box's middle."""
     assert item.labels is not None
     labels, masks = item.labels, item.load_masks() if item.load_masks else None
     kept = np.flatnonzero(~labels.ignore)
@@ -66,10 +66,22 @@ def measure_parts(item: ImageItem, rgb: Array) -> Parts:
             (x0, y0), (x1, y1) = (np.rint(corner + t * sides).astype(int) for t in (0.3, 0.7))
             pixels = rgb[y0:y1, x0:x1].reshape(-1, 3)
         if len(pixels):
-            colors[row] = pixels.mean(axis=0)  # A median would jump between a pattern's colours.
+            colors[row] = pixels.mean(axis=0) if masks else prevailing_color(pixels)
     shown = labels.select(kept)
     visible = np.full(len(kept), np.nan) if shown.visib_fract is None else shown.visib_fract
     return Parts(shown.obj_ids, np.hypot(*shown.boxes[:, 2:].T) / max(rgb.shape), visible, colors)
+
+
+def prevailing_color(pixels: Array) -> Array:
+    """A mean of (N, 3) that gives little weight to what lies before or behind a part.
+
+    A median would jump between the colours of an even pattern, where this stays near the mean.
+    """
+    color = pixels.mean(axis=0)
+    for _ in range(4):
+        squares = ((pixels - color) ** 2).sum(axis=1)
+        color = np.average(pixels, axis=0, weights=1 / (squares + np.median(squares) + 1))
+    return color
 
 
 @dataclass(frozen=True, eq=False)

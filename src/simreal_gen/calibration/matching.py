@@ -3,7 +3,7 @@
 Charts cannot tell what a scene adds to a measure, such as its shadows, textures and colours.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -27,7 +27,7 @@ from simreal_gen.randomizers.layout import with_defaults
 ROUNDS = 4
 _LEAST_PARTS = 3  # of a class, for its colour
 _MOST_CROWDING = 4  # times the scene's own, or that many times less
-_MOST_SHADING = 1.6  # between the quartiles of a class's grey levels; light alone gives less
+_MOST_SHADING = 1.5  # times a class's middle grey level, or that many times less
 _DISTANCE, _SPAN = "camera.distance_m", "camera.part_span"
 
 
@@ -45,16 +45,24 @@ class Match:
 
 
 class Matcher:
-    """`own_classes` has the scene's id and name for each id of the frames' parts that it knows."""
+    """`own_classes` has the scene's id and name for each id of the frames' parts that it knows.
+
+    `varied` has the scene's ids of the classes that it draws in many materials.
+    """
 
     def __init__(
-        self, found: Survey, scene: SceneConfig, own_classes: Mapping[int, tuple[int, str]]
+        self,
+        found: Survey,
+        scene: SceneConfig,
+        own_classes: Mapping[int, tuple[int, str]],
+        varied: Collection[int],
     ) -> None:
         self._found, self._real, self._scene = found, found.cell, scene
+        known = {own_classes[i]: seen for i, seen in self._real.colors.items() if i in own_classes}
         self._colors = {
-            own_classes[obj_id]: seen
-            for obj_id, seen in self._real.colors.items()
-            if obj_id in own_classes and len(seen) >= _LEAST_PARTS and _is_one_colour(seen)
+            own: seen
+            for own, seen in known.items()
+            if len(seen) >= _LEAST_PARTS and _is_one_colour(seen, own[0] in varied)
         }
         self._crowding, self._size_key = 1.0, ""
         self._crowd: dict[str, Distribution] = {}
@@ -190,9 +198,11 @@ class Matcher:
         ]
 
 
-def _is_one_colour(seen: Array) -> bool:
-    darker, lighter = np.percentile(seen.max(axis=1), (25, 75))
-    return bool(lighter + 10 < _MOST_SHADING * (darker + 10))
+def _is_one_colour(seen: Array, is_varied: bool) -> bool:
+    """Where one colour would replace many materials, more of the parts must agree on it."""
+    levels = np.log(seen + 10)
+    apart = np.abs((levels - np.median(levels, axis=0)).mean(axis=1))
+    return bool(np.percentile(apart, 90 if is_varied else 60) < np.log(_MOST_SHADING))
 
 
 def _figures(sight: Sight) -> dict[str, str]:

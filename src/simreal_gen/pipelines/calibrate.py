@@ -23,6 +23,7 @@ from simreal_gen.calibration.journal import Journal
 from simreal_gen.calibration.lens import LEAST_VIEWS
 from simreal_gen.calibration.looks import Sight
 from simreal_gen.calibration.matching import ROUNDS, Match, Matcher
+from simreal_gen.calibration.strength import at_strength
 from simreal_gen.calibration.survey import Finder, Frames, Survey, choose_frames, survey
 from simreal_gen.core.config import load_config
 from simreal_gen.core.distributions import Constant, Distribution
@@ -158,7 +159,7 @@ def calibrate(**keys: Any) -> CalibrateResult:
             track = partial(_track, label=label)
             return scene.generate(settings, config.renders, masks, journal, track)
 
-        matcher = Matcher(found, scene.config, own_classes)
+        matcher = Matcher(found, scene.config, own_classes, scene.varied_classes())
         match = matcher.run(match.fit, len(scene.assets.classes), generate)
     frames = replace(frames, images=replace(frames.images, notes=_notes(frames, match, journal)))
 
@@ -236,7 +237,8 @@ def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> 
         settings["camera.width"], settings["camera.height"] = frames.size
     if albedos := {name: list(map(str, albedo)) for name, albedo in fit.albedos.items()}:
         settings["materials.colors"] = settings.get("materials.colors", {}) | albedos
-    fitted = {k: v.nominal if isinstance(v, Constant) else str(v) for k, v in fit.keys.items()}
+    keys = at_strength(fit, scene.config) if scene else fit.keys
+    fitted = {k: v.nominal if isinstance(v, Constant) else str(v) for k, v in keys.items()}
     return settings | fitted
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from simreal_gen.assets.library import AssetLibrary, prepare_assets
+from simreal_gen.assets.library import AssetLibrary, class_id, prepare_assets
+from simreal_gen.assets.part import Part
 from simreal_gen.assets.store import Arrays, content_key
 from simreal_gen.calibration.journal import Journal, record_of
 from simreal_gen.calibration.looks import Look, Parts, Sight, measure_look, measure_parts
+from simreal_gen.core.distributions import Choice
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.held import HeldSample, unpack_samples
 from simreal_gen.datasets.real.shards import sample_item
@@ -48,6 +50,21 @@ class UserScene:
         # Those that make the scene again from any folder.
         self.keys: dict[str, Any] = preset | own
         self.pictures: list[str] = []  # of the last whole `generate`
+
+    def varied_classes(self) -> set[int]:
+        """Those that are drawn in many materials."""
+        materials, classes = self.config.materials, self.assets.classes
+        stated = {
+            class_id(name, classes, "materials.classes"): value
+            for name, value in materials.classes.items()
+        }
+
+        def is_varied(part: Part) -> bool:
+            if value := stated.get(part.obj_id, None if part.traits.paint else materials.parts):
+                return isinstance(value, Choice)
+            return not (part.traits.paint or part.mesh.has_color)
+
+        return {part.obj_id for part in AssetLibrary(self.assets).parts if is_varied(part)}
 
     def generate(
         self,
