@@ -45,7 +45,7 @@ def per_second(items, count):
 
 def measure(keys):
     cv2.setNumThreads(0)
-    settings = resolve(Training(backbone=keys.backbone))
+    settings = resolve(Training(backbone=keys.backbone), {})
     size = settings.batch_size
     index = ShardIndex(keys.data, "train")
     with open_runtime(settings.device, settings.precision) as runtime:

@@ -131,6 +131,19 @@ def test_a_model_from_before_the_refiner_predicts_and_trains_on(tiny, tmp_path):
         assert ("refiner.sizes.weight" in weights(tmp_path / str(refine))) == bool(refine)
 
 
+def test_a_fine_tuning_is_gentle_unless_it_has_something_new_to_learn(tiny, tmp_path):
+    start = train(**tiny, out=tmp_path / "start").out
+    others = write_shapes(tmp_path / "set", n=4, classes=CLASSES | {9: "ring"})
+
+    def rate(name, **keys):
+        result = train(**tiny | keys, init=start, out=tmp_path / name)
+        return result.info["training"]["learning_rate"]
+
+    assert rate("same") == 6e-4
+    assert rate("classes", data=others) == rate("masks", masks=True) == 3e-3
+    assert rate("stated", learning_rate=3e-3) == rate("stated") == 3e-3  # It keeps its own.
+
+
 def test_a_finished_run_is_kept_and_another_is_refused(tiny, tmp_path):
     first = train(**tiny, out=tmp_path)
     written = (tmp_path / "model.safetensors").stat().st_mtime_ns

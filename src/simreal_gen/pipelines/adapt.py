@@ -97,7 +97,7 @@ def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
     from simreal_gen.training.plan import resolve
     from simreal_gen.training.real_examples import RealPhotos, chosen_photos
 
-    settings = resolve(load_config(Training, config.train_keys(_mixed_in(config))))
+    settings = resolve(load_config(Training, config.train_keys(_mixed_in(config))), study.classes)
     rounds, photos, learnt = config.round_count, None, None
     if config.real_train:
         photos = learnt = chosen_photos(

@@ -36,8 +36,10 @@ def fit(
     settings: Training, data: Location, out: Path, follow_timeout_s: float | None = None
 ) -> ModelInfo | None:
     """Train, or go on training, into `out`. Under torchrun, only the first rank gets the result."""
-    settings = resolve(keep_defaults(settings, out))
+    settings = keep_defaults(settings, out)
+    resolve(settings, {})  # Bad keys show before any wait for the data.
     index = open_index(data, "train", settings.holdout_every, follow_timeout_s)
+    settings = resolve(settings, index.manifest.class_names)
     real = RealPhotos(settings, index.manifest.class_names) if settings.real_train else None
     with open_runtime(settings.device, settings.precision) as runtime, ExitStack() as stack:
         info = describe(settings, index, runtime.ranks, real)

@@ -109,9 +109,9 @@ class RunFolder:
 
 def keep_defaults(settings: Training, path: Path) -> Training:
     """For keys whose default has changed, a training in `path` goes on as it began."""
-    if settings.arch != "compact":  # The others have no choice.
-        return settings
-    open_keys = [key for key in ("optimizer", "refine") if getattr(settings, key) is None]
+    keys = ["optimizer", "refine"] if settings.arch == "compact" else []  # Others have no choice.
+    keys += ["learning_rate"] if settings.init else []
+    open_keys = [key for key in keys if getattr(settings, key) is None]
     try:
         if (path / INFO_NAME).exists():
             stored = read_info(path).training

@@ -59,12 +59,11 @@ class Trainer:
         self._scaler = torch.amp.GradScaler("cuda", enabled=runtime.dtype == torch.float16)
 
     def run(
-        self, batches: Iterable[Batch], cycle: range | None = None, peak: float = 1.0
+        self, batches: Iterable[Batch], cycle: range | None = None
     ) -> Iterator[dict[str, float]]:
         """Take one step for each batch, and yield its losses.
 
-        The rate rises to `peak` times the usual and falls again over the steps of `cycle`, by
-        default all.
+        The rate rises and falls again over the steps of `cycle`, by default all.
         """
         cycle = cycle or range(self._steps)
         network: nn.Module = self.detector
@@ -72,7 +71,7 @@ class Trainer:
             # Each rank keeps its own BatchNorm statistics, and the first rank's are saved.
             network = DistributedDataParallel(network, broadcast_buffers=False)
         for batch in batches:
-            share = peak * rate_share(self.step - cycle.start, len(cycle))
+            share = rate_share(self.step - cycle.start, len(cycle))
             try:
                 losses = self._descend(network, to_tensors(batch, self._runtime.device), share)
             except torch.cuda.OutOfMemoryError:

@@ -1,5 +1,6 @@
 """From keys and data to a description of the model to train, and its first weights."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,17 +28,22 @@ from simreal_gen.training.settings import REAL_SHARE, Training, recipe_for
 
 _SURVEYED_IMAGES = 400
 _SURVEYED_SHARDS = 16
+_FINE_TUNING_SLOWER = 5  # at the full rate, a short training undoes more than it wins back
 _FREE_KEYS = {"device", "precision", "workers"}  # they may change when a run is resumed
 _REAL_KEYS = {"real_train", "real_count", "real_share", "class_map"}
 
 
-def resolve(settings: Training) -> Training:
-    """Fill in the keys that follow from `init` or from the architecture."""
+def resolve(settings: Training, classes: Mapping[int, str]) -> Training:
+    """Fill in the keys that follow from `init`, the architecture and the data's classes."""
     chosen: dict[str, Any] = {}
     if settings.init:
         start = read_info(Path(settings.init))
         chosen = {key: getattr(start, key) for key in ("arch", "backbone", "masks", "boxes")}
         chosen |= {"crop_size": start.training.get("crop_size"), "refine": start.refine}
+        new_head = (settings.masks and not start.masks) or (settings.refine and not start.refine)
+        if not new_head and classes == {entry.id: entry.name for entry in start.classes}:
+            usual = recipe_for(start.arch).learning_rate
+            chosen["learning_rate"] = round(usual / _FINE_TUNING_SLOWER, 9)
     chosen |= {
         key: value
         for key in settings.model_fields_set

@@ -86,7 +86,8 @@ class Training(Section):
         gt=0,
         le=1,
         description="The heads' peak rate with AdamW; the backbone gets a fifth, and Muon's "
-        "rates are in proportion. By default 3e-3 for `compact`, else 4e-4.",
+        "rates are in proportion. By default 3e-3 for `compact`, else 4e-4; a fifth of that "
+        "if `init` has the same classes and heads.",
     )
     optimizer: Literal["muon", "adamw"] | None = Field(
         None,

@@ -90,7 +90,7 @@ def _real_counts(config: AblateConfig) -> list[Setting]:
     from simreal_gen.training.plan import resolve
 
     # A training that leaves `init` out must still build the same detector.
-    detector = resolve(load_config(Training, config.train_keys()))
+    detector = resolve(load_config(Training, config.train_keys()), {})
     afresh = detector.model_dump(include=_NETWORK_KEYS)
     settings = [Setting(f"{HYBRID}-0", "no photo", x=0, series=HYBRID)]
     for count in sorted(set(config.real_counts or ()) - {0}):

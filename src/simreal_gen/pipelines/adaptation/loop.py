@@ -51,7 +51,6 @@ _CHECKPOINT_EVERY_S = 120
 _VALIDATION_IMAGES = 200
 _GLANCED_DETECTIONS = 50
 _KEPT = "kept/"
-_ROUND_PEAK = 1 / 3  # of the learning rate: a short cycle has little time to settle
 
 
 class _State(BaseModel):
@@ -233,9 +232,9 @@ class _Loop:
         workers = runtime.default_workers if settings.workers is None else settings.workers
         batches = stream.batches(state.step - steps.start, len(steps), workers)
         # In the middle of a cycle a model scores less than a finished one, whatever its images.
-        own_cycle = (steps, _ROUND_PEAK) if job.method.rejects and settings.init else ()
+        own_cycle = steps if job.method.rejects and settings.init else None
         saved_at = time.monotonic()
-        for losses in trainer.run(batches, *own_cycle):
+        for losses in trainer.run(batches, own_cycle):
             state.step = trainer.step
             progress.record(state.step, losses)
             is_due = self._stop.is_set() or time.monotonic() - saved_at >= _CHECKPOINT_EVERY_S

@@ -153,7 +153,7 @@ class Study:
         from simreal_gen.training.plan import resolve
         from simreal_gen.training.real_examples import RealPhotos
 
-        settings = resolve(settings)
+        settings = resolve(settings, self.classes)
         if settings.real_train:
             RealPhotos(settings, self.classes)
         if settings.backbone and not settings.init:
@@ -289,9 +289,10 @@ def open_study(config: StudyConfig, command: str, free: Collection[str] = ()) ->
     for key in ("real", "real_train"):
         if (place := getattr(config, key)) and path.resolve().is_relative_to(Path(place).resolve()):
             raise SimrealError(f"out={path} lies in {key}={place}. Choose a folder outside it.")
-    settings = resolve(load_config(Training, config.train_keys()))
-    choose_device(settings.device)
+    given = load_config(Training, config.train_keys())
+    choose_device(resolve(given, {}).device)  # Bad keys show before the assets are read.
     assets = prepare_run_assets(config, Progress().say)
+    settings = resolve(given, assets.classes)
     recipe = describe_set(config, assets, SceneDrawer(config, AssetLibrary(assets))).recipe
     photos = read_photos(config, assets.classes)
 
