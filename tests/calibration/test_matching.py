@@ -184,7 +184,8 @@ def test_fitted_ranges_are_drawn_as_fitted_at_any_strength(own):
     covers = {"clutter.covers": Uniform(0, 4)}
     fit = Fit([Finding("Noise", "", keys), Finding(OCCLUSION, "", covers)], None, {})
     scene = {"scene": "tabletop", "n": 1, **own}
-    stated = at_strength(fit, load_run_config(scene))
+    config = load_run_config(scene)
+    stated = at_strength(fit, config, config.strength)
     run = load_run_config(scene | {key: str(span) for key, span in stated.items()})
     draws = [Streams(0, n, run.strength).draw("sensor", run.sensor) for n in range(1000)]
     for key, span in sensor.items():

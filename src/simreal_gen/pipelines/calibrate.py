@@ -237,7 +237,7 @@ def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> 
         settings["camera.width"], settings["camera.height"] = frames.size
     if albedos := {name: list(map(str, albedo)) for name, albedo in fit.albedos.items()}:
         settings["materials.colors"] = settings.get("materials.colors", {}) | albedos
-    keys = at_strength(fit, scene.config) if scene else fit.keys
+    keys = at_strength(fit, scene.config, scene.config.strength) if scene else fit.keys
     fitted = {k: v.nominal if isinstance(v, Constant) else str(v) for k, v in keys.items()}
     return settings | fitted
 
