@@ -1,6 +1,6 @@
 """`calibrate`, ADR and failure-driven adaptation against a hidden simulated reality.
 
-    python benchmarks/hidden.py [arms=[fixed,calibrated,adr,failures,preset]] [out=DIR] [KEY=VALUE]
+    python benchmarks/hidden.py [arms=[fixed,calibrated,adr,failures]] [out=DIR] [KEY=VALUE]
 
 The starting config is `tabletop` with the built-in parts, at half of the preset's ranges. The
 reality is one of those that `ablate` scores on, which follow from that config by a rule: one light,
@@ -10,8 +10,9 @@ layout and viewpoints. Its keys go into the result, and no arm sees them.
 Each arm trains from the pretrained backbone, with the same seed, steps and number of generated
 images, among which count those of `calibrate`'s matching and of ADR's probes. `calibrated` and
 `failures` get the same labelled images of the reality and do not train on them; `adr` gets none.
-All are scored on other scenes of it. `preset` is a control that runs only if named: the full
-ranges, fixed. The reality comes from our renderer and sensor model, which flatters `calibrate`.
+All are scored on other scenes of it. The reality comes from our renderer and sensor model, which
+flatters `calibrate`. Two controls run only if named: `preset` has the full ranges, fixed, and
+`oracle` has the reality's own keys, to show what there is to gain.
 
 The same command goes on where it stopped, and the table has every arm that is done. Keys under
 `run.` change the starting config, and those under `train.` every training. Exits with 1 unless each
@@ -36,7 +37,7 @@ from simreal_gen.pipelines.studies.realities import hidden_reality
 
 START = {"scene": "tabletop", "strength": 0.5, "outputs": "[rgb,masks]"}
 METHODS = ("calibrated", "adr", "failures")
-ARMS = ("fixed", *METHODS, "preset")
+ARMS = ("fixed", *METHODS, "preset", "oracle")
 
 
 class Keys(Section):
@@ -65,6 +66,9 @@ def run_arm(stages, out, arm, name, keys, start, training):
         start = {"config": folder / "fit.yaml", "n": keys.images - ROUNDS * keys.renders}
     elif arm == "preset":
         start["strength"] = 1
+    elif arm == "oracle":
+        reality = hidden_reality(load_run_config(start), keys.reality - 1)
+        start |= {k: v for k, v in reality.changes.items() if k not in ("seed", "views")}
     stages.run("run", f"{name}/run", **start, out=folder / "data")
     stages.run("train", f"{name}/train", data=folder / "data", **training, out=folder / "model")
 
