@@ -1,11 +1,13 @@
 """`calibrate`, ADR and failure-driven adaptation against a hidden simulated reality.
 
-    python benchmarks/hidden.py [arms=[fixed,calibrated,adr,failures]] [out=DIR] [KEY=VALUE]
+    python benchmarks/hidden.py [gap=near|far] [arms=[fixed,calibrated,adr,failures]] [KEY=VALUE]
 
-The starting config is `tabletop` with the built-in parts, at half of the preset's ranges. The
-reality is one of those that `ablate` scores on, which follow from that config by a rule: one light,
-floor and sensor, with half of their keys just beyond the starting ranges, and the same parts,
-layout and viewpoints. Its keys go into the result, and no arm sees them.
+The starting config is `tabletop` with the built-in parts. The reality is one of those that `ablate`
+scores on, which follow from that config by a rule: one light, floor and sensor, with half of their
+keys just beyond the starting ranges, and the same parts and layout. Its keys go into the result.
+
+    gap=near   The start has half of the preset's ranges, and the reality has its viewpoints.
+    gap=far    The start has a fifth of them and looks from above; the reality looks from the side.
 
 Each arm trains from the pretrained backbone, with the same seed, steps and number of generated
 images, among which count those of `calibrate`'s matching and of ADR's probes. `calibrated` and
@@ -35,14 +37,20 @@ from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.studies.config import SHORT_IMAGES, SHORT_STEPS
 from simreal_gen.pipelines.studies.realities import hidden_reality
 
-START = {"scene": "tabletop", "strength": 0.5, "outputs": "[rgb,masks]"}
+SCENE = {"scene": "tabletop", "outputs": "[rgb,masks]"}
+START = {
+    "near": {"strength": 0.5},
+    "far": {"strength": 0.2, "camera.elevation_deg": "uniform(50,85)"},
+}
+REAL_VIEW = {"near": {}, "far": {"camera.elevation_deg": "uniform(20,40)"}}
 METHODS = ("calibrated", "adr", "failures")
 ARMS = ("fixed", *METHODS, "preset", "oracle")
 
 
 class Keys(Section):
     arms: tuple[Literal[ARMS], ...] = Field(("fixed", *METHODS), description="Those to run now.")
-    out: str | None = Field(None, description="By default out/hidden-<reality>.")
+    out: str | None = Field(None, description="By default out/hidden-<gap>-<reality>.")
+    gap: Literal["near", "far"] = Field("near", description="From the start to the reality.")
     reality: int = Field(1, ge=1, le=32, description="Which of the hidden realities.")
     seeds: int = Field(1, ge=1, description="Trainings of each arm.")
     images: Count = Field(SHORT_IMAGES, ge=2, description="That each arm generates.")
@@ -50,6 +58,12 @@ class Keys(Section):
     shown: Count = Field(60, ge=4, description="Images of the reality to tune on.")
     scored: Count = Field(200, ge=1, description="Images of the reality to score on.")
     renders: Count = Field(32, ge=2, description="`calibrate`'s.")
+
+
+def reality_keys(keys, start, part=0):
+    """Each `part` has other scenes."""
+    config = load_run_config(start | {"n": 1})
+    return hidden_reality(config, keys.reality - 1, part).changes | REAL_VIEW[keys.gap]
 
 
 def run_arm(stages, out, arm, name, keys, start, training):
@@ -67,8 +81,7 @@ def run_arm(stages, out, arm, name, keys, start, training):
     elif arm == "preset":
         start["strength"] = 1
     elif arm == "oracle":
-        reality = hidden_reality(load_run_config(start), keys.reality - 1)
-        start |= {k: v for k, v in reality.changes.items() if k not in ("seed", "views")}
+        start |= {k: v for k, v in reality_keys(keys, start).items() if k not in ("seed", "views")}
     stages.run("run", f"{name}/run", **start, out=folder / "data")
     stages.run("train", f"{name}/train", data=folder / "data", **training, out=folder / "model")
 
@@ -76,12 +89,10 @@ def run_arm(stages, out, arm, name, keys, start, training):
 def benchmark(keys, changes):
     if keys.images <= ROUNDS * keys.renders:
         raise SimrealError(f"images= must exceed the {ROUNDS} x renders= that `calibrate` uses.")
-    out = Path(keys.out or f"out/hidden-{keys.reality}").resolve()
-    start, stages = START | changes["run"], Stages(out / "stages.json")
-    config = load_run_config(start | {"n": 1})
+    out = Path(keys.out or f"out/hidden-{keys.gap}-{keys.reality}").resolve()
+    start, stages = SCENE | START[keys.gap] | changes["run"], Stages(out / "stages.json")
     for part, name in enumerate(("scored", "shown")):
-        reality = hidden_reality(config, keys.reality - 1, part)
-        own = reality.changes | {"n": getattr(keys, name)}
+        own = reality_keys(keys, start, part) | {"n": getattr(keys, name)}
         stages.run("run", name, **start | own, out=out / name)
     names = {arm: [f"{arm}-{seed}" for seed in range(keys.seeds)] for arm in ARMS}
     for seed in range(keys.seeds):
@@ -98,7 +109,7 @@ def benchmark(keys, changes):
         "keys": keys.model_dump(),
         "changed_keys": changes,
         "start": start,
-        "reality": hidden_reality(config, keys.reality - 1)._asdict(),
+        "reality": reality_keys(keys, start),
         "arms": rows,
         "wall_s": {name: wall_s(stages, name) for own in done.values() for name in own},
         "beats_fixed": beats,  # null until both arms have run
