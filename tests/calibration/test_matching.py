@@ -96,6 +96,9 @@ def test_labelled_frames_give_colours_occlusion_and_tones(tmp_path, monkeypatch,
 
     print(result, errors(before), errors(after))
     assert (errors(after) < 0.5 * errors(before)).all()
+    cut = list((tmp_path / "fit.textures").iterdir())
+    assert config.cell_textures == str(cut[0].parent) and len(cut) == len(reality)
+    assert len(prepare_assets(config, print).looks.textures) == len(cut)
     page = result.report.read_text()
     assert page.count("A generated image") == 4 and "materials.colors.brick" in page
 

@@ -57,6 +57,10 @@ class AssetConfig(Section):
     textures: str | None = Field(
         None, description="A folder of PBR texture sets or plain photos, for surfaces."
     )
+    cell_textures: str | None = Field(
+        None,
+        description="More textures: photos of your cell that show no part. `calibrate` sets it.",
+    )
     hdris: str | None = Field(None, description="An environment map, or a folder of them.")
 
     @field_validator("fixtures")
@@ -107,7 +111,7 @@ def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetI
     }
     hashes |= {f"fixtures/{n}/{each.name}": each.hash for n, each in enumerate(fixtures, 1)}
     hashes["shapes"] = content_key([shape.mesh.key for shape in builtin_shapes()])
-    looks = prepare_looks(config.textures, config.hdris, report)
+    looks = prepare_looks(config.textures, config.hdris, report, config.cell_textures)
     classes = dict(sorted((obj_id, name) for name, obj_id in ids.items()))
     earlier = earlier_classes(config.classes)
     reserved = dict(sorted((obj_id, name) for name, obj_id in earlier.items() if name not in ids))

@@ -36,11 +36,16 @@ class LookIndex:
 
 
 def prepare_looks(
-    textures: str | None, hdris: str | None, report: Callable[[str], None]
+    textures: str | None,
+    hdris: str | None,
+    report: Callable[[str], None],
+    cell_textures: str | None = None,
 ) -> LookIndex:
     """Check the user's files and fill the cache, so that no bad file stops a run halfway."""
+    places = {"textures": textures, "cell_textures": cell_textures}
+    found = (find_textures(key, at, report) for key, at in places.items() if at is not None)
     index = LookIndex(
-        () if textures is None else find_textures(textures, report),
+        sum(found, ()),
         () if hdris is None else find_hdris(hdris),
     )
     if index.hdris:

@@ -50,17 +50,19 @@ class TextureFiles:
     is_photo: bool
 
 
-def find_textures(location: str, report: Callable[[str], None]) -> tuple[TextureFiles, ...]:
+def find_textures(
+    key: str, location: str, report: Callable[[str], None]
+) -> tuple[TextureFiles, ...]:
     """Group a folder's images into sets and photos, and check that all can be read."""
-    paths = find_images("textures", location, _SUFFIXES)
+    paths = find_images(key, location, _SUFFIXES)
     groups, orphans = _group(list(paths))
     if not groups:
         raise SimrealError(
-            f"textures={location}: found maps such as {orphans[0]}, but no colour map or photo. "
+            f"{key}={location}: found maps such as {orphans[0]}, but no colour map or photo. "
             "Add each set's colour map, named as in Wood01_Color.jpg or wood_diff_1k.jpg."
         )
     if orphans:
-        report(f"textures: left out {len(orphans)} map(s) with no colour map, such as {orphans[0]}")
+        report(f"{key}: left out {len(orphans)} map(s) with no colour map, such as {orphans[0]}")
     found = tuple(
         _describe(names["color"], {role: paths[name] for role, name in names.items()})
         for names in sorted(groups, key=lambda names: names["color"])

@@ -32,10 +32,11 @@ class Finding:
     keys: dict[str, Distribution] = field(default_factory=dict)  # the nominal value is the fit
     plot: Plot | None = None
     albedos: dict[str, Albedo] = field(default_factory=dict)  # `materials.colors`
+    has_files: bool = False  # which the config names
 
     @property
     def is_fitted(self) -> bool:
-        return bool(self.keys or self.albedos)
+        return bool(self.keys or self.albedos or self.has_files)
 
 
 def rounded(value: float) -> float:

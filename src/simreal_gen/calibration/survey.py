@@ -28,7 +28,7 @@ from simreal_gen.evaluation.detector import Detector
 from simreal_gen.randomizers.camera_config import MAX_SIDE
 
 MIN_SIDE = 48
-_SURE_SCORE = 0.4
+_SURE_SCORE, _POSSIBLE_SCORE = 0.4, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,8 @@ class Survey:
     looks: list[Look] = field(default_factory=list)
     cell_looks: list[Look] = field(default_factory=list)  # A board in view misleads a meter.
     parts: list[Parts] = field(default_factory=list)
+    # Frames of the cell, each with the boxes of all that may be a part.
+    boxed: list[tuple[ImageItem, Array]] = field(default_factory=list)
     still_pairs: list[StillPair] = field(default_factory=list)
     boards: list[BoardView] = field(default_factory=list)
     depths: list[DepthReading] = field(default_factory=list)
@@ -140,7 +142,8 @@ def _measure(
     if finder:
         detections = finder.detect(rgb)
         sure = detections.select(detections.scores >= _SURE_SCORE)
-        entry |= {"boxes": sure.boxes, "obj_ids": sure.obj_ids}
+        possible = detections.boxes[detections.scores >= _POSSIBLE_SCORE]
+        entry |= {"boxes": sure.boxes, "obj_ids": sure.obj_ids, "possible": possible}
     return entry
 
 
@@ -163,6 +166,8 @@ def _add(found: Survey, item: ImageItem, rgb: Array, entry: Arrays) -> None:
         item = replace(item, labels=make_labels(entry["boxes"], entry["obj_ids"]))
     if item.labels is not None:
         found.parts.append(measure_parts(item, rgb))
+        if not view:
+            found.boxed.append((item, entry.get("possible", item.labels.boxes)))
 
 
 def _same_place(view: BoardView, other: BoardView) -> bool:

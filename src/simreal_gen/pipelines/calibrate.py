@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from simreal_gen.assets.store import content_key, file_hash
 from simreal_gen.calibration.board import Board
+from simreal_gen.calibration.cell_textures import cut_textures, own_textures, write_textures
 from simreal_gen.calibration.fit import Fit, fit_all
 from simreal_gen.calibration.journal import Journal
 from simreal_gen.calibration.lens import LEAST_VIEWS
@@ -67,6 +68,11 @@ class CalibrateConfig(Section):
     )
     model: str | None = Field(
         None, description="A trained model, to find the parts' sizes and colours without labels."
+    )
+    cut_textures: bool = Field(
+        True,
+        description="With `scene`, and labels or `model`: paint over the frames' parts, and put "
+        "what is left on the ground and on clutter.",
     )
     class_map: dict[str, str] = Field(
         {},
@@ -133,6 +139,9 @@ def calibrate(**keys: Any) -> CalibrateResult:
     for path in (out, camera_file, frames_file):
         require_unedited(path)
     require_replaceable(page)
+    textures_folder, cuts = out.with_suffix(".textures"), config.scene and config.cut_textures
+    if cuts:
+        own_textures(textures_folder)
     board = None
     if config.board:
         across, down = map(int, config.board.split("x"))
@@ -161,6 +170,11 @@ def calibrate(**keys: Any) -> CalibrateResult:
 
         matcher = Matcher(found, scene.config, own_classes, scene.varied_classes())
         match = matcher.run(match.fit, len(scene.assets.classes), generate)
+    textures: list[bytes] = []
+    if cuts:
+        finding, textures = cut_textures(found.boxed)
+        *usual, last = match.fit.findings  # "All else"
+        match = replace(match, fit=replace(match.fit, findings=[*usual, finding, last]))
     frames = replace(frames, images=replace(frames.images, notes=_notes(frames, match, journal)))
 
     fit = match.fit
@@ -174,6 +188,9 @@ def calibrate(**keys: Any) -> CalibrateResult:
         write_yaml(camera_file, _camera_keys(fit))
     settings = _settings(fit, frames, scene, camera_file)
     settings["tuned_on"] = os.path.abspath(frames_file)
+    if textures:
+        write_textures(textures_folder, textures)
+        settings["cell_textures"] = os.path.abspath(textures_folder)
     write_calibration_page(page, frames, match, scene.pictures if scene else [], str(out))
     left = (textwrap.wrap(f"{topic}: {text}", 96) for topic, text in undetermined.items())
     write_yaml(out, _nested(settings), ("Left at the defaults:", *chain.from_iterable(left)))
