@@ -16,6 +16,7 @@ single photos and know one seed, are too narrow.
 
 These run only if named:
 
+    calibrated_uncut       `calibrated` with cut_textures=false
     calibrated_no_model    `calibrate` on the 60 without labels, and without the checkpoint
     calibrated_labelled    `calibrate` on the 60 with labels
     adr                    `adapt method=adr`, with no photo
@@ -49,7 +50,7 @@ from simreal_gen.evaluation.detector import detect_all
 
 LEAST_GAIN, LEAST_CLOSED = 0.02, 1 / 3
 USUAL = ("zero_shot", "calibrated", "adapted", "hybrid_10", "hybrid_60", "real_10", "real_60")
-ARMS = (*USUAL, "calibrated_no_model", "calibrated_labelled", "adr")
+ARMS = (*USUAL, "calibrated_uncut", "calibrated_no_model", "calibrated_labelled", "adr")
 _NEW_SEEDS = 1000  # above the checkpoint's, so that no scene comes again
 _HELD_OUT_IMAGES = 200
 
@@ -112,8 +113,10 @@ class Arms:
         self.stages.run("train", f"{arm}/train", data=data, **self._training | own, out=out)
 
     def _calibrated_set(self, arm):
+        found = {"real": self._photos.unlabelled, "model": self._model}
         frames = {
-            "calibrated": {"real": self._photos.unlabelled, "model": self._model},
+            "calibrated": found,
+            "calibrated_uncut": found | {"cut_textures": False},
             "calibrated_no_model": {"real": self._photos.unlabelled},
             "calibrated_labelled": {"real": self._photos.labelled},
         }[arm]

@@ -11,9 +11,10 @@ keys just beyond the starting ranges, and the same parts and layout. Its keys go
 
 Each arm trains from the pretrained backbone, with the same seed, steps and number of generated
 images, among which count those of `calibrate`'s matching and of ADR's probes. `calibrated` and
-`failures` get the same labelled images of the reality and do not train on them; `adr` gets none.
+`failures` get the same labelled images of the reality; `adr` gets none. No arm learns the parts in
+them, but `calibrate` cuts its textures from what lies between.
 All are scored on other scenes of it. The reality comes from our renderer and sensor model, which
-flatters `calibrate`. Two controls run only if named: `preset` has the full ranges, fixed, and
+flatters `calibrate`. Two controls run only if named: `preset` has `strength=1`, fixed, and
 `oracle` has the reality's own keys, to show what there is to gain.
 
 The same command goes on where it stopped, and the table has every arm that is done. Keys under

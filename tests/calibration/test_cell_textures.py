@@ -22,6 +22,15 @@ def frame(boxes, size=(120, 160)):
     return SimpleNamespace(load=lambda: rgb), np.array(boxes, float).reshape(-1, 4)
 
 
+def labelled(folder):
+    """A YOLO set of one frame."""
+    for name in ("images", "labels"):
+        (folder / name).mkdir(parents=True)
+    cv2.imwrite(str(folder / "images" / "a.png"), frame([])[0].load())
+    (folder / "labels" / "a.txt").write_text("0 0.5 0.5 0.2 0.2\n")
+    return folder
+
+
 def decoded(content):
     return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
 
@@ -42,10 +51,10 @@ def test_large_frames_are_shrunk_with_their_boxes():
     assert rgb.shape == (768, 1024, 3) and rgb[..., 0].max() < 90
 
 
-def test_frames_full_of_parts_are_left_out():
-    full, empty = frame([(0, 0, 160, 80)]), frame([])
-    assert len(cut_textures([full, empty])[1]) == 1
-    for frames, reason in (([full], "under 60 %"), ([], "model=")):
+def test_frames_full_of_parts_or_without_a_box_are_left_out():
+    full, unlabelled = frame([(0, 0, 160, 80)]), frame([])
+    assert len(cut_textures([full, unlabelled, frame([(5, 5, 9, 9)])])[1]) == 1
+    for frames, reason in (([full], "under 60 %"), ([unlabelled], "model=")):
         finding, files = cut_textures(frames)
         assert not files and not finding.is_fitted and reason in finding.text
 
@@ -57,16 +66,24 @@ def test_only_its_own_files_are_replaced(tmp_path):
     (kept,) = folder.iterdir()
     kept.write_bytes(b"edited")
     with pytest.raises(SimrealError, match="not as `calibrate` left it"):
-        calibrate(real=tmp_path, scene="tabletop", out=tmp_path / "cell.yaml")
+        calibrate(real=labelled(tmp_path / "real"), scene="tabletop", out=tmp_path / "cell.yaml")
     assert kept.read_bytes() == b"edited"
 
 
+def test_they_are_not_written_among_the_frames(tmp_path):
+    with pytest.raises(SimrealError, match="lies inside real="):
+        calibrate(real=labelled(tmp_path), scene="tabletop", out=tmp_path / "out" / "cell.yaml")
+
+
 def test_they_join_the_users_textures(tmp_path):
-    for name, boxes in (("own", []), ("cell", [(9, 9, 50, 50)])):
+    for name, boxes in (("own", [(1, 1, 5, 5)]), ("cell", [(9, 9, 50, 50)])):
         write_textures(tmp_path / name, cut_textures([frame(boxes)])[1])
     keys = {"scene": "tabletop", "n": 1, "textures": tmp_path / "own"}
     alone = prepare_assets(load_run_config(keys), print)
     both = prepare_assets(load_run_config(keys | {"cell_textures": tmp_path / "cell"}), print)
     assert len(both.looks.textures) == 2 and both.hashes != alone.hashes
+    (tmp_path / "emptied").mkdir()
+    emptied = load_run_config(keys | {"cell_textures": tmp_path / "emptied"})
+    assert prepare_assets(emptied, print).hashes == alone.hashes
     with pytest.raises(SimrealError, match=r"^cell_textures=.*no such file"):
         prepare_assets(load_run_config(keys | {"cell_textures": tmp_path / "gone"}), print)

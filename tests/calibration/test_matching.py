@@ -101,6 +101,10 @@ def test_labelled_frames_give_colours_occlusion_and_tones(tmp_path, monkeypatch,
     assert len(prepare_assets(config, print).looks.textures) == len(cut)
     page = result.report.read_text()
     assert page.count("A generated image") == 4 and "materials.colors.brick" in page
+    again = {"real": reality.path, "scene": result.out, "renders": 2, "max_frames": 2}
+    for own, folder in (({"cut_textures": False}, None), ({"cell_textures": cut[0]}, str(cut[0]))):
+        out = calibrate(**again, **own, out=tmp_path / "again.yaml").out
+        assert load_run_config({"config": out, "n": 1}).cell_textures == folder
 
 
 @pytest.mark.slow

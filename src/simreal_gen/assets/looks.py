@@ -1,6 +1,7 @@
 """Surfaces, wear maps and panoramas: the built-in ones and the user's."""
 
 import hashlib
+import os
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ def prepare_looks(
     cell_textures: str | None = None,
 ) -> LookIndex:
     """Check the user's files and fill the cache, so that no bad file stops a run halfway."""
+    if cell_textures and os.path.isdir(cell_textures) and not os.listdir(cell_textures):
+        cell_textures = None  # Users are told to delete those that show a part.
     places = {"textures": textures, "cell_textures": cell_textures}
     found = (find_textures(key, at, report) for key, at in places.items() if at is not None)
     index = LookIndex(

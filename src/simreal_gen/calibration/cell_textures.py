@@ -27,8 +27,11 @@ _MOST_BYTES = 2**23
 
 def cut_textures(frames: Sequence[tuple[ImageItem, Array]]) -> tuple[Finding, list[bytes]]:
     """JPEG files, from frames of one size and the boxes (N, 4) of their parts."""
-    if not frames:
-        return Finding(TOPIC, "They need labelled frames, or model= to find the parts."), []
+    # A frame with no box is more often unlabelled, or too hard for the model, than empty.
+    if not (frames := [frame for frame in frames if len(frame[1])]):
+        return Finding(
+            TOPIC, "They need frames with parts that are labelled, or that model= finds."
+        ), []
     pictures, holes = [], []
     for place in evenly_spaced(len(frames), _MOST_FRAMES):
         rgb, hole = _shrunk(frames[place][0].load(), frames[place][1])
@@ -43,7 +46,8 @@ def cut_textures(frames: Sequence[tuple[ImageItem, Array]]) -> tuple[Finding, li
     files = [cv2.imencode(".jpg", rgb[..., ::-1])[1].tobytes() for rgb in filled]
     text = (
         f"{len(files)} frame(s), with the {100 * np.mean(holes):.0f} % that show parts painted "
-        "over. They go on the ground and on clutter."
+        "over. They go on the ground and on clutter. Before `run`, look through the .textures "
+        "folder beside the config, and delete the files that still show a part."
     )
     return Finding(TOPIC, text, has_files=True), files
 

@@ -139,9 +139,6 @@ def calibrate(**keys: Any) -> CalibrateResult:
     for path in (out, camera_file, frames_file):
         require_unedited(path)
     require_replaceable(page)
-    textures_folder, cuts = out.with_suffix(".textures"), config.scene and config.cut_textures
-    if cuts:
-        own_textures(textures_folder)
     board = None
     if config.board:
         across, down = map(int, config.board.split("x"))
@@ -149,7 +146,13 @@ def calibrate(**keys: Any) -> CalibrateResult:
     frames = choose_frames(open_image_set(config.real, None, config.max_frames), config.max_frames)
     finder = _finder(config, frames.images)
     classes = finder.detect.classes if finder else frames.images.classes
-    scene = UserScene({"scene": config.scene, **run_keys}) if config.scene else None
+    textures_folder = out.with_suffix(".textures")
+    cuts = config.scene and config.cut_textures and not run_keys.get("cell_textures")
+    if cuts and (finder or frames.images.labels):
+        _require_room(textures_folder, config)
+    # The textures of an earlier fit, which `scene` may be, are not those of these frames.
+    scene_keys = {"scene": config.scene, "cell_textures": None, **run_keys}
+    scene = UserScene(scene_keys) if config.scene else None
     own_classes = _own_classes(config, scene, frames.images, classes) if scene else {}
 
     journal = Journal(out, config.budget_s)
@@ -220,6 +223,15 @@ def _split(keys: dict[str, Any]) -> tuple[CalibrateConfig, dict[str, Any]]:
             )
         load_config(CalibrateConfig, keys)
     return config, others
+
+
+def _require_room(textures: Path, config: CalibrateConfig) -> None:
+    if Path(config.real).resolve() in textures.resolve().parents:
+        raise SimrealError(
+            f"out={config.out} lies inside real={config.real}, where the textures that are cut "
+            "would later pass for frames. Choose an out= elsewhere, or add cut_textures=false."
+        )
+    own_textures(textures)
 
 
 def _finder(config: CalibrateConfig, images: ImageSet) -> Finder | None:
