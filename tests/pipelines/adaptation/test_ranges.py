@@ -139,14 +139,13 @@ def settled(limits, rounds=30, **keys):
     return ranges.ends(history.rounds[-1].changes)
 
 
-def test_adr_leaves_the_parts_and_the_camera_in_place_unless_they_are_named():
+def test_adr_leaves_what_hides_and_shrinks_parts_unless_it_is_named():
     table = config(scene="tabletop")
     usual, looks = Ranges(table, 2), Ranges(table, 2, looks_only=True)
     assert usual.keys() - looks.keys() == {
         "layout.coverage",
         "clutter.covers",
         "clutter.neighbours",
-        "camera.elevation_deg",
         "camera.roll_deg",
         "camera.part_span",
     }

@@ -63,8 +63,8 @@ class AdaptConfig(StudyConfig):
         None,
         min_length=1,
         description="The factors or keys that adr and failures may move, as in "
-        "[sensor,camera.elevation_deg]. Default: all that bear on how parts look; for failures "
-        "also the layout and the camera.",
+        "[sensor,camera.elevation_deg]. Default: all that bear on how parts look, and the "
+        "elevation; for failures also the layout and the rest of the camera.",
     )
     compare: bool = Field(
         False, description="Also train on the fixed starting config at the same budget."

@@ -63,8 +63,10 @@ _USUAL: dict[str, Ends] = {
     "sensor.contrast": _ANY,
     "sensor.sharpening": _ANY,
 }
-# These decide how much of a part shows, and how large.
-_PLACING = ("layout.", "camera.", "clutter.covers", "clutter.neighbours")
+# These decide how much of a part shows, and how large. The elevation is not among them: it decides
+# which side shows, and no augmentation makes up for a side that was never seen.
+_PLACING: tuple[str, ...] = ("layout.", "clutter.covers", "clutter.neighbours")
+_PLACING += ("camera.roll_deg", "camera.distance_m", "camera.part_span", "camera.bin_span")
 # These move by factors, whatever their distribution.
 BY_FACTORS = {
     "layout.coverage",
@@ -180,7 +182,7 @@ def _open_ends(distribution: Distribution, strength: float) -> Ends:
 class Ranges(dict[str, Range]):
     """By key: those of a config that may move. `names` are factors or keys, as in `ranges=`.
 
-    Without names, `looks_only` leaves out those that place the parts and the camera.
+    Without names, `looks_only` leaves out those that hide and shrink parts.
     """
 
     def __init__(
