@@ -156,9 +156,9 @@ def test_a_curriculum_widens_what_is_drawn_and_leaves_an_ordinary_model_and_set(
 def test_adr_widens_the_ranges_that_it_probed_and_its_config_states_them(adr):
     rows = {row["key"]: row for row in adr.report["ranges"]}
     assert all(row["by_round"][1] == row["start"] for row in rows.values())
+    assert sum(row["end"][1] > row["start"][1] for row in rows.values()) > 5
     widened = {key for key, row in rows.items() if np.ptp(row["end"]) > np.ptp(row["start"])}
-    factors = {key.split(".")[0] for key in widened}
-    assert len(widened) > 5 and factors >= {"materials", "lighting", "camera", "sensor"}
+    assert {key.split(".")[0] for key in widened} >= {"materials", "lighting", "camera", "sensor"}
     config = load_run_config({"config": adr.config})
     for key, text in adr.report["changes"].items():
         factor, name = key.split(".")
