@@ -1,7 +1,10 @@
 import multiprocessing
 import os
 import signal
+import threading
+import time
 import tracemalloc
+from pathlib import Path
 
 import pytest
 import yaml
@@ -9,6 +12,7 @@ import yaml
 import simreal_gen
 from simreal_gen import SimrealError
 from simreal_gen.cli.main import main
+from simreal_gen.core.signals import Interrupted
 from simreal_gen.core.storage import locate
 from simreal_gen.datasets.export.destination import Destination, open_destination
 from simreal_gen.datasets.image_set import open_image_set
@@ -99,6 +103,26 @@ def test_two_exports_cannot_share_a_folder(data, tmp_path):
         with pytest.raises(SimrealError, match="in use by another export"):
             simreal_gen.export(data=data, format="coco", out=tmp_path)
     assert files_of(tmp_path) == {"a": {"b": b"c"}}
+
+
+def test_a_thread_that_outlives_a_stopped_export_leaves_nothing(tmp_path, monkeypatch):
+    out, has_begun, mkdir = tmp_path / "out", threading.Event(), Path.mkdir
+
+    def slow_mkdir(path, *arguments, **keys):
+        has_begun.set()
+        time.sleep(0.1)
+        mkdir(path, *arguments, **keys)
+
+    with pytest.raises(Interrupted), open_destination(out, "recipe") as destination:
+        monkeypatch.setattr(Path, "mkdir", slow_mkdir)
+        (thread := threading.Thread(target=destination.write, args=("a/b", b"c"))).start()
+        has_begun.wait()
+        raise Interrupted
+    thread.join()
+    assert not out.exists()
+    with pytest.raises(Interrupted):
+        destination.write("a/later", b"c")
+    assert not out.exists()
 
 
 def test_a_flipped_bit_in_an_image_stops_the_export_and_leaves_nothing(tmp_path):

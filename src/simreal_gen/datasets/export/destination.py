@@ -4,13 +4,14 @@ import ctypes
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import is_litter, try_lock, writing
+from simreal_gen.core.signals import Interrupted
 from simreal_gen.core.storage import Location, StorePath, list_folder
 from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
 
@@ -18,28 +19,51 @@ _STAGE_NAME = ".export.partial"
 _NOTICE = "This export is not finished. Run its command again.\nformat_version: 1\nrecipe: {}\n"
 
 
-@dataclass(frozen=True)
 class Destination:
     """Any thread may write. `scratch` is a local folder for files that grow."""
 
-    root: Location
-    scratch: Path
+    def __init__(self, root: Location, scratch: Path) -> None:
+        self.root, self.scratch = root, scratch
+        self._changed = threading.Condition()
+        self._writers: set[int] = set()
+        self._is_closed = False
 
-    def _prepared(self, name: str) -> Location:
-        path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
+    @contextmanager
+    def _prepared(self, name: str) -> Iterator[Location]:
+        with self._changed:
+            if self._is_closed:
+                raise Interrupted
+            self._writers.add(threading.get_ident())
+        try:
+            path = self.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield path
+        finally:
+            with self._changed:
+                self._writers.discard(threading.get_ident())
+                self._changed.notify_all()
 
     def write(self, name: str, data: bytes) -> None:
-        self._prepared(name).write_bytes(data)
+        with self._prepared(name) as path:
+            path.write_bytes(data)
 
     def adopt(self, name: str, file: Path) -> None:
         """Take over a file in `scratch`."""
-        path = self._prepared(name)
-        if isinstance(path, StorePath):
-            path.upload(file)
-        else:
-            file.rename(path)
+        with self._prepared(name) as path:
+            if isinstance(path, StorePath):
+                path.upload(file)
+            else:
+                file.rename(path)
+
+    def close(self) -> None:
+        """Wait for other threads' writes, and refuse later ones.
+
+        A pool that is interrupted while it starts a thread never waits for that thread, which
+        would then make the folders again that a stopped export has just removed.
+        """
+        with self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: self._writers <= {threading.get_ident()})
 
 
 @contextmanager
@@ -47,7 +71,7 @@ def open_destination(out: Location, recipe: str) -> Iterator[Destination]:
     """`recipe` is a hash of all that decides the files."""
     notice = _NOTICE.format(recipe).encode()
     opened = _in_store(out, notice) if isinstance(out, StorePath) else _in_folder(out, notice)
-    with opened as destination:
+    with opened as destination, closing(destination):
         yield destination
 
 
