@@ -144,6 +144,20 @@ def test_a_fine_tuning_is_gentle_unless_it_has_something_new_to_learn(tiny, tmp_
     assert rate("stated", learning_rate=3e-3) == rate("stated") == 3e-3  # It keeps its own.
 
 
+@pytest.mark.parametrize("added", [{}, {1: "ring"}])
+def test_init_keeps_what_a_class_learnt_under_another_id(added, tiny, tmp_path):
+    start = train(**tiny, out=tmp_path / "start").out
+    swapped = dict(zip(CLASSES, reversed(CLASSES.values()), strict=True))
+    data = write_shapes(tmp_path / "set", n=4, classes=swapped | added)
+    keys = tiny | {"data": data, "learning_rate": 1e-9}
+    tuned = train(**keys, init=start, out=tmp_path / "tuned").out
+    names = [entry.name for entry in read_info(tuned).classes]
+    places = [names.index(name) for name in CLASSES.values()]
+    assert places != [0, 1]
+    for key in ("logits.weight", "logits.bias", "refiner.classes.weight"):
+        assert torch.allclose(weights(tuned)[key][places], weights(start)[key], atol=1e-6)
+
+
 def test_a_finished_run_is_kept_and_another_is_refused(tiny, tmp_path):
     first = train(**tiny, out=tmp_path)
     written = (tmp_path / "model.safetensors").stat().st_mtime_ns

@@ -62,6 +62,8 @@ class MaskHead(nn.Module):
 class Compact(Detector):
     """Each cell gives a score per class, and its distances to the four sides of a box."""
 
+    class_tensors = ("logits.weight", "logits.bias", "refiner.classes.weight")
+
     def __init__(
         self, backbone: Backbone, class_count: int, masks: bool, refine: bool = False
     ) -> None:

@@ -37,6 +37,7 @@ class Detector(nn.Module):
     backbone: Backbone
     # Runs in loader workers, so it holds no reference to the network.
     collate: Callable[[Sequence[Crop]], Batch]
+    class_tensors: tuple[str, ...] = ()  # the names of weights that have one row for each class
 
     def detect(self, image: Tensor, min_score: float, limit: int) -> Found:
         """Find up to `limit` instances in a uint8 (H, W, 3) RGB image."""

@@ -158,7 +158,7 @@ def first_detector(settings: Training, info: ModelInfo, resuming: bool) -> Detec
 
 
 def _inherit(detector: Detector, info: ModelInfo, folder: Path) -> None:
-    """Take every layer that fits. With another number of classes, the class layers start anew."""
+    """Take every layer that fits, and from the class layers what each name has learnt."""
     start = read_info(folder)
     for key in ("arch", "backbone"):
         if getattr(start, key) != getattr(info, key):
@@ -170,3 +170,17 @@ def _inherit(detector: Detector, info: ModelInfo, folder: Path) -> None:
     given = load_detector(folder, start).state_dict()
     fitting = {k: v for k, v in given.items() if k in own and own[k].shape == v.shape}
     detector.load_state_dict(own | fitting)
+    pairs = _namesakes(info, start)
+    for key in detector.class_tensors:
+        if key in own and key in given:
+            own[key][list(pairs)] = given[key][list(pairs.values())]
+
+
+def _namesakes(info: ModelInfo, start: ModelInfo) -> dict[int, int]:
+    """Each class's place in `start`, if its name stands once in both models."""
+    now, before = ([entry.name for entry in model.classes] for model in (info, start))
+    return {
+        place: before.index(name)
+        for place, name in enumerate(now)
+        if now.count(name) == before.count(name) == 1
+    }
