@@ -25,7 +25,8 @@ from simreal_gen.datasets.writer import write_shard
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.calibrate_scene import UserScene
 from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.pipelines.plugin_config import Layer
+from simreal_gen.pipelines.run_config import config_yaml, load_run_config
 from tests.calibration import shots
 
 SCENE = {"scene": "tabletop", "defaults_version": 2, "camera.width": 160, "camera.fov_deg": 50}
@@ -160,6 +161,32 @@ def test_a_stopped_matching_goes_on_to_the_same_config(tmp_path, monkeypatch, sc
 
 
 @pytest.mark.slow
+def test_the_config_of_a_set_gives_the_fit_that_its_keys_give(tmp_path, scene, reality):
+    own = {"real": reality.path, "renders": 2, "max_frames": 2, "out": tmp_path / "fit.yaml"}
+    typed = calibrate(**scene, **own, n=7, seed=3).out.read_text()
+    stored = tmp_path / "config.yaml"
+    stored.write_text(config_yaml(load_run_config(scene | {"n": 7, "out": tmp_path / "set"})))
+    assert calibrate(config=stored, **own, seed=3).out.read_text() == typed
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("unit: mm", "my.yaml: unit is a key of `run`, which needs scene="),
+        ("bord: 9x6", "my.yaml: unknown key 'bord'. Did you mean board"),
+        ("out: results", r"my.yaml: out=results: expected a local file that ends in \.yaml"),
+        ("scene: tabletop\nrenders: 1", "my.yaml: renders=1"),
+        ("scene: tabletop\nout: a/set\nviews: 0", "my.yaml: views=0"),
+    ],
+)
+def test_a_wrong_key_in_a_config_is_named_with_its_file(tmp_path, text, message):
+    photos = shots.save(tmp_path / "photos", [np.zeros((48, 64, 3), np.uint8)])
+    (tmp_path / "my.yaml").write_text(text)
+    with pytest.raises(SimrealError, match=message):
+        calibrate(real=photos, config=tmp_path / "my.yaml")
+
+
+@pytest.mark.slow
 def test_a_class_has_its_colour_and_a_mesh_keeps_its_pattern(tmp_path, scene):
     mesh = trimesh.creation.box((0.06, 0.04, 0.03))
     mesh.visual.vertex_colors = [(250, 250, 250), (90, 60, 90)] * 4
@@ -218,7 +245,7 @@ def test_a_class_that_is_now_and_then_black_keeps_its_many_materials(scene):
     mixed = np.vstack([grey, np.full((8, 3), 30)])
     assert _is_one_colour(grey, is_varied=True) and _is_one_colour(mixed, is_varied=False)
     assert not _is_one_colour(mixed, is_varied=True)
-    assert UserScene(scene).varied_classes() == set()
-    assert UserScene(scene | {"materials.parts": None}).varied_classes() == {1, 2}
+    assert UserScene([Layer(scene)]).varied_classes() == set()
+    assert UserScene([Layer(scene | {"materials.parts": None})]).varied_classes() == {1, 2}
     steel = {"materials.parts": None, "materials.classes": {"brick": "steel"}}
-    assert UserScene(scene | steel).varied_classes() == {2}
+    assert UserScene([Layer(scene | steel)]).varied_classes() == {2}

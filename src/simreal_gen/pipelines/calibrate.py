@@ -26,7 +26,7 @@ from simreal_gen.calibration.looks import Sight
 from simreal_gen.calibration.matching import ROUNDS, Match, Matcher
 from simreal_gen.calibration.strength import at_strength
 from simreal_gen.calibration.survey import Finder, Frames, Survey, choose_frames, survey
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config import Key, Setting, build_config, flatten
 from simreal_gen.core.distributions import Constant, Distribution
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
@@ -35,6 +35,7 @@ from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.pipelines.calibrate_scene import UserScene
 from simreal_gen.pipelines.defaults import LATEST
+from simreal_gen.pipelines.plugin_config import Layer, given_layers
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.pipelines.yaml_files import require_unedited, write_yaml
 from simreal_gen.reports.calibration import write_calibration_page
@@ -89,7 +90,7 @@ class CalibrateConfig(Section):
     @field_validator("out")
     @classmethod
     def _a_yaml_file(cls, out: str) -> str:
-        if "://" in out or Path(out).suffix.lower() not in (".yaml", ".yml"):
+        if "://" in out or not _is_yaml(out):
             raise ValueError("expected a local file that ends in .yaml")
         return out
 
@@ -108,9 +109,6 @@ class CalibrateConfig(Section):
         if self.charuco and not self.board:
             raise ValueError("charuco= needs board=, the inner corners: 9x6 for 10 x 7 squares")
         return self
-
-
-_OWN_KEYS = {"config", *CalibrateConfig.model_fields}
 
 
 @dataclass(frozen=True)
@@ -132,7 +130,7 @@ class CalibrateResult:
 
 def calibrate(**keys: Any) -> CalibrateResult:
     """Fit the simulator to real frames. Writes a config for `run`, and a report beside it."""
-    config, run_keys = _split(keys)
+    config, run_layers = _split(keys)
     out = Path(config.out)
     page = out.with_suffix(".html")
     camera_file, frames_file = (out.with_suffix(f".{x}.yaml") for x in ("camera", "frames"))
@@ -147,12 +145,13 @@ def calibrate(**keys: Any) -> CalibrateResult:
     finder = _finder(config, frames.images)
     classes = finder.detect.classes if finder else frames.images.classes
     textures_folder = out.with_suffix(".textures")
-    cuts = config.scene and config.cut_textures and not run_keys.get("cell_textures")
+    cuts = config.scene and config.cut_textures and not keys.get("cell_textures")
     if cuts and (finder or frames.images.labels):
         _require_room(textures_folder, config)
-    # The textures of an earlier fit, which `scene` may be, are not those of these frames.
-    scene_keys = {"scene": config.scene, "cell_textures": None, **run_keys}
-    scene = UserScene(scene_keys) if config.scene else None
+    # The textures of an earlier fit, which `scene` or `config` may be, are not of these frames.
+    *from_file, typed = run_layers
+    typed = Layer({"scene": config.scene, "cell_textures": None, **typed.keys})
+    scene = UserScene([*from_file, typed]) if config.scene else None
     own_classes = _own_classes(config, scene, frames.images, classes) if scene else {}
 
     journal = Journal(out, config.budget_s)
@@ -211,18 +210,32 @@ def calibrate(**keys: Any) -> CalibrateResult:
     )
 
 
-def _split(keys: dict[str, Any]) -> tuple[CalibrateConfig, dict[str, Any]]:
-    """Its own keys, and those that it takes for `run`'s."""
-    own = {k: v for k, v in keys.items() if k.partition(".")[0] in _OWN_KEYS}
-    others = {k: v for k, v in keys.items() if k not in own}
-    config = load_config(CalibrateConfig, own)
-    if others and not config.scene:
-        if (key := next(iter(others))).partition(".")[0] in RunConfig.model_fields:
+def _split(keys: dict[str, Any]) -> tuple[CalibrateConfig, list[Layer]]:
+    """Its own keys, and those of `config=FILE` and of the call that it takes for `run`'s."""
+    settings: dict[Key, Setting] = {}
+    others: list[Layer] = []
+    for layer in given_layers(keys):
+        own = {k: v for k, v in layer.keys.items() if _section(k) in CalibrateConfig.model_fields}
+        others.append(layer._replace(keys={k: v for k, v in layer.keys.items() if k not in own}))
+        if layer.origin and others[-1].keys and not _is_yaml(str(own.get("out"))):
+            own.pop("out", None)  # In a config of `run`, that is the folder of a set.
+        settings |= flatten(CalibrateConfig, own, layer.origin)
+    config = build_config(CalibrateConfig, settings)
+    for layer in () if config.scene else others:
+        if key := next((k for k in layer.keys if _section(k) in RunConfig.model_fields), None):
             raise SimrealError(
-                f"{key} is a key of `run`, which needs scene=, as in scene=tabletop."
+                f"{layer.origin}{key} is a key of `run`, which needs scene=, as in scene=tabletop."
             )
-        load_config(CalibrateConfig, keys)
+        flatten(CalibrateConfig, layer.keys, layer.origin)  # Refuses any that is left.
     return config, others
+
+
+def _section(key: object) -> str:
+    return str(key).partition(".")[0]
+
+
+def _is_yaml(path: str) -> bool:
+    return Path(path).suffix.lower() in (".yaml", ".yml")
 
 
 def _require_room(textures: Path, config: CalibrateConfig) -> None:

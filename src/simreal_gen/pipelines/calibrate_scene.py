@@ -1,6 +1,6 @@
 """`calibrate scene=`: the user's keys of `run`, and images generated from them and a fit."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cache, lru_cache, partial
 from importlib.metadata import version
@@ -20,7 +20,8 @@ from simreal_gen.datasets.real.shards import sample_item
 from simreal_gen.pipelines.generation.kernels import compile_kernels
 from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.pipelines.run_config import load_run_config, recipe_keys
+from simreal_gen.pipelines.plugin_config import Layer
+from simreal_gen.pipelines.run_config import load_run_config, recipe_keys, run_config_from
 from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.reports.calibration import PICTURES, picture_uri
@@ -31,8 +32,8 @@ _VIEWS = 2
 class UserScene:
     """Making one checks the keys and their files."""
 
-    def __init__(self, keys: Mapping[str, Any]) -> None:
-        self.config = config = load_run_config({"n": 1, **keys})
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self.config = config = run_config_from([Layer({"n": 1}), *layers])
         if config.backgrounds is not None:
             raise SimrealError(
                 "backgrounds= would have `calibrate` compare photos with photos. Give it to `run`."
@@ -46,7 +47,8 @@ class UserScene:
         preset = {"scene": config.scene, "defaults_version": config.defaults_version}
         usual = recipe_keys(load_run_config({**preset, "n": 1}))
         own = {k: value for k, value in recipe_keys(config).items() if value != usual.get(k)}
-        own |= {key: getattr(config, key) for key in ("n", "workers") if key in keys}
+        given = {key for layer in layers for key in layer.keys}
+        own |= {key: getattr(config, key) for key in ("n", "workers") if key in given}
         # Those that make the scene again from any folder.
         self.keys: dict[str, Any] = preset | own
         self.pictures: list[str] = []  # of the last whole `generate`

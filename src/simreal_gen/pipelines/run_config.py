@@ -22,7 +22,7 @@ from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.pipelines.defaults import KEY as VERSION_KEY
 from simreal_gen.pipelines.defaults import LATEST, Versioned
 from simreal_gen.pipelines.generation.backgrounds import background_defaults, check_backgrounds
-from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
+from simreal_gen.pipelines.plugin_config import Layer, PluginKeys, given_layers
 from simreal_gen.pipelines.ray_runtime.config import RayConfig
 from simreal_gen.pipelines.scenes import PRESET_ORIGIN, PRESETS, preset_keys, with_scene
 from simreal_gen.randomizers.compose import SceneConfig
@@ -101,7 +101,13 @@ def load_run_config(
     The presets are those of `usual_version`, unless the keys or the file have their own.
     `model` may add the keys of another command to those of `run`.
     """
-    merged = PluginKeys(model, with_scene(given_layers(keys), usual_version))
+    return run_config_from(given_layers(keys), usual_version, model)
+
+
+def run_config_from(
+    layers: list[Layer], usual_version: int = LATEST, model: type[RunConfig] = RunConfig
+) -> RunConfig:
+    merged = PluginKeys(model, with_scene(layers, usual_version))
     mount = merged.settings.get(("camera", "mount", "position_m"))
     elevation = merged.settings.get(("camera", "elevation_deg"))
     if mount and mount.value is not None and elevation and elevation.origin == PRESET_ORIGIN:
