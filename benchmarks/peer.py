@@ -24,6 +24,7 @@ from stages import Stages, write_json
 from simreal_gen import SimrealError
 from simreal_gen.core.machine import usable_cores
 from simreal_gen.core.section import Count, Section
+from simreal_gen.core.text import read_json
 from simreal_gen.datasets.reader import read_samples
 from simreal_gen.pipelines.run_config import load_run_config
 
@@ -54,12 +55,22 @@ def spend(stages, keys, out, budget_s):
     return n, spent_s
 
 
+def with_square_pixels(camera_file, out):
+    """Any other camera would cost BlenderProc twice the pixels. LM-O's are 0.2 % from square."""
+    camera = read_json(camera_file)
+    focal = (camera["fx"] + camera["fy"]) / 2
+    write_json(out / "camera.json", camera | {"fx": focal, "fy": focal})
+    return out / "camera.json"
+
+
 def generate(root, keys, changes, out):
     """The images and core-seconds of each arm."""
     shared = lmo.generation_keys(root, lmo.Keys()) | {"workers": usable_cores()} | changes
     config = load_run_config(shared)
     # With a shard for each scene, a stop loses little of BlenderProc's time.
     small = shared | {"workers": config.workers, "shard_size": config.views}
+    if "camera.calibration" not in changes:
+        small["camera.calibration"] = with_square_pixels(shared["camera.calibration"], out)
     stages = Stages(out / "stages.json")
     n, spent_s = spend(stages, small | CYCLES, out / "blenderproc", 3600 * keys.core_hours)
     arms = {"blenderproc": {"images": n, "core_s": round(spent_s)}}
