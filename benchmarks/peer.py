@@ -6,6 +6,7 @@ Three sets get the keys, the detector and the training of lmo.py: as many images
 makes in the time, the same views by `trace`, and the full budget's images by `trace`, which must
 take no longer. Time is wall time by workers, start-up included, so keep the machine quiet while
 the sets are generated; that comes first. Both sides share physics, labels and sensor model.
+The first two sets have square pixels, which spares BlenderProc a remap.
 
 The same command goes on where it stopped, and another `budget` or `seed` trains anew on the same
 sets. Keys under `run.` and `train.` go to those commands. Exits with 1 if a target is missed.

@@ -33,6 +33,8 @@ def test_every_model_trains_on_a_gpu_and_predicts_on_either_device(arch, tiny, r
 def test_each_number_format_learns_and_the_cpu_finds_the_same(
     dtype, tiny, rgb, tmp_path, monkeypatch
 ):
+    if dtype == torch.bfloat16 and torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("bfloat16 needs Ampere or later")
     monkeypatch.setattr("simreal_gen.training.devices.fastest_dtype", lambda _: dtype)
     train(**tiny | BY_HEART | {"device": "cuda"}, holdout_every=0, out=tmp_path)
     gpu, cpu = (Predictor(tmp_path, device, min_score=0.5)(rgb) for device in ("cuda", "cpu"))
