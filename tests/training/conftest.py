@@ -2,7 +2,7 @@ import pytest
 
 from simreal_gen.datasets.reader import read_samples
 from simreal_gen.pipelines.train import train
-from tests.training.shapes import write_backbone, write_shapes
+from tests.training.shapes import BY_HEART, write_backbone, write_shapes
 
 
 @pytest.fixture(scope="session")
@@ -26,5 +26,4 @@ def tiny(shapes, tmp_path_factory):
 @pytest.fixture(scope="session")
 def overfitted(tiny, tmp_path_factory):
     """The folder of a compact model with masks that has learnt `shapes` by heart."""
-    keys = {"steps": 160, "batch_size": 4, "crop_size": 128, "masks": True, "augment": False}
-    return train(**tiny | keys, holdout_every=0, out=tmp_path_factory.mktemp("overfitted")).out
+    return train(**tiny | BY_HEART, holdout_every=0, out=tmp_path_factory.mktemp("overfitted")).out

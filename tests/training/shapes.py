@@ -17,6 +17,7 @@ from simreal_gen.datasets.writer import write_shard
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.frame import NO_BOX, PartLabel
 
+BY_HEART = {"steps": 160, "batch_size": 4, "crop_size": 128, "masks": True, "augment": False}
 CLASSES = {2: "disc", 5: "plate"}
 COLOURS = {2: (220, 40, 40), 5: (40, 60, 220)}
 DEPTH_STEPS = (1, 256, 65535)

@@ -1,22 +1,17 @@
-import json
-
 import numpy as np
 import pytest
 import torch
 
 from simreal_gen.pipelines.train import train
+from simreal_gen.training.devices import fastest_dtype
 from simreal_gen.training.predictor import Predictor
-from tests.training.test_fit import interrupt_after, weights
+from tests.training.shapes import BY_HEART
+from tests.training.test_fit import interrupt_after, losses, weights
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU"),
 ]
-BY_HEART = {"steps": 160, "batch_size": 4, "crop_size": 128, "masks": True, "augment": False}
-
-
-def losses(folder):
-    return json.loads((folder / "curves.json").read_text())["losses"]
 
 
 @pytest.mark.parametrize("arch", ["compact", "faster_rcnn", "mask_rcnn", "fcos"])
@@ -33,7 +28,7 @@ def test_every_model_trains_on_a_gpu_and_predicts_on_either_device(arch, tiny, r
 def test_each_number_format_learns_and_the_cpu_finds_the_same(
     dtype, tiny, rgb, tmp_path, monkeypatch
 ):
-    if dtype == torch.bfloat16 and torch.cuda.get_device_capability()[0] < 8:
+    if dtype == torch.bfloat16 and fastest_dtype(torch.device("cuda")) != dtype:
         pytest.skip("bfloat16 needs Ampere or later")
     monkeypatch.setattr("simreal_gen.training.devices.fastest_dtype", lambda _: dtype)
     train(**tiny | BY_HEART | {"device": "cuda"}, holdout_every=0, out=tmp_path)

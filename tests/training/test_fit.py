@@ -28,6 +28,10 @@ def weights(folder):
     return load_file(folder / "model.safetensors")
 
 
+def losses(folder):
+    return json.loads((folder / "curves.json").read_text())["losses"]
+
+
 def interrupt_after(step, monkeypatch):
     record = Progress.record
 
@@ -43,9 +47,8 @@ def interrupt_after(step, monkeypatch):
 @pytest.mark.parametrize("arch", ["compact", "faster_rcnn", "mask_rcnn", "fcos"])
 def test_every_model_trains_two_steps_and_predicts(arch, tiny, tmp_path):
     train(**tiny, arch=arch, holdout_every=0, out=tmp_path)
-    losses = json.loads((tmp_path / "curves.json").read_text())["losses"]
-    assert [row["step"] for row in losses] == [1, 2]
-    assert all(0 <= value < 1e3 for row in losses for value in row.values())
+    assert [row["step"] for row in losses(tmp_path)] == [1, 2]
+    assert all(0 <= value < 1e3 for row in losses(tmp_path) for value in row.values())
     rgb = next(read_samples(tiny["data"])).rgb()[:70, :90]
     found = Predictor(tmp_path, "cpu", min_score=1e-4, max_detections=5)(rgb)
     assert 0 < len(found) <= 5
