@@ -2,12 +2,13 @@
 
 import difflib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -76,8 +77,11 @@ class Backbone(nn.Module):
         self.train()
 
 
-def backbone_name(source: str, default_name: str) -> str:
-    """The timm model meant by `source`. A file tells by its name or the config.json beside it."""
+def backbone_name(source: str, usual_names: Sequence[str]) -> str:
+    """The timm model meant by `source`. A file tells by its name or the config.json beside it.
+
+    Any other file is taken for the usual model whose tensors it has, or else for the first.
+    """
     path = _local_file(source)
     if path is None:
         return source
@@ -86,7 +90,22 @@ def backbone_name(source: str, default_name: str) -> str:
     try:
         return str(json.loads(path.with_name("config.json").read_bytes())["architecture"])
     except (OSError, ValueError, KeyError, TypeError):
-        return default_name
+        return next((name for name in usual_names if _has_tensors_of(name, path)), usual_names[0])
+
+
+def _has_tensors_of(name: str, path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            given = set(map(_dotted, file.keys()))
+    except (OSError, SafetensorError):
+        return False  # `load_backbone` says why.
+    with torch.device("meta"):
+        return given >= {_dotted(key) for key, _ in _create(name, False).named_parameters()}
+
+
+def _dotted(key: str) -> str:
+    """timm's feature wrapper renames "stages.0" to "stages_0"."""
+    return key.replace("_", ".")
 
 
 def load_backbone(source: str, name: str) -> Backbone:
@@ -135,7 +154,7 @@ def _create(name: str, pretrained: bool) -> Any:
 def _no_pyramid(name: str) -> SimrealError:
     return SimrealError(
         f"backbone: {name} does not give feature maps at strides 4, 8, 16 and 32 for any image "
-        "size. Use a convolutional network, such as resnet18.a1_in1k or convnext_tiny."
+        "size. Use a convolutional network, such as convnext_atto.d2_in1k or resnet18.a1_in1k."
     )
 
 
@@ -147,11 +166,10 @@ def _local_file(source: str) -> Path | None:
 
 
 def _load_weights(backbone: Backbone, weights: dict[str, Tensor], path: Path) -> None:
-    # timm's feature wrapper renames "stages.0" to "stages_0".
-    given = {key.replace("_", "."): value for key, value in weights.items()}
+    given = {_dotted(key): value for key, value in weights.items()}
     state = backbone.body.state_dict()
     for key, own in state.items():
-        found = given.get(key.replace("_", "."))
+        found = given.get(_dotted(key))
         if found is not None and found.shape == own.shape:
             state[key] = found
         elif not key.endswith("num_batches_tracked"):

@@ -18,6 +18,7 @@ from simreal_gen.training.devices import Runtime, open_runtime
 from simreal_gen.training.folder import RunFolder, claim, keep_defaults
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import ModelInfo, save_model
+from simreal_gen.training.optimizers import MUON_PLANS
 from simreal_gen.training.plan import describe, first_detector, resolve
 from simreal_gen.training.progress import Progress, deferred_stop, say
 from simreal_gen.training.real_examples import MixedExamples, RealPhotos
@@ -79,10 +80,10 @@ def fit(
 def make_trainer(
     settings: Training, info: ModelInfo, runtime: Runtime, resuming: bool = False
 ) -> Trainer:
-    assert settings.learning_rate
+    assert settings.learning_rate and settings.defaults_version
     torch.manual_seed(settings.seed)
     detector = first_detector(settings, info, resuming)
-    muon = settings.optimizer == "muon"
+    muon = MUON_PLANS[settings.defaults_version] if settings.optimizer == "muon" else None
     return Trainer(detector, runtime, settings.steps, settings.learning_rate, settings.seed, muon)
 
 

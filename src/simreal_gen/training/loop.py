@@ -10,10 +10,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.workers import to_tensors
+from simreal_gen.training.depthwise import use_fast_depthwise
 from simreal_gen.training.detector import Batch, Detector
 from simreal_gen.training.devices import Runtime
 from simreal_gen.training.frozen import shorten_frozen_layers
-from simreal_gen.training.optimizers import make_optimizers
+from simreal_gen.training.optimizers import MuonPlan, make_optimizers
 from simreal_gen.training.winograd import use_winograd
 
 _MAX_GRADIENT_NORM = 10.0
@@ -37,7 +38,7 @@ class Trainer:
         steps: int,
         learning_rate: float,
         seed: int,
-        muon: bool = False,
+        muon: MuonPlan | None = None,
     ) -> None:
         self.detector = detector.to(runtime.device).train()
         if muon:
@@ -45,6 +46,7 @@ class Trainer:
         self.average = copy.deepcopy(detector).eval()
         if runtime.device.type == "cpu":
             use_winograd(detector, runtime.dtype)
+            use_fast_depthwise(detector)
             shorten_frozen_layers(detector.backbone)
         self.step = 0
         self._runtime, self._steps, self._seed = runtime, steps, seed

@@ -20,6 +20,8 @@ from simreal_gen.pipelines.generation.recipe import difference_lines
 from simreal_gen.pipelines.result_files import FORMAT_VERSION, stamped, write_result
 
 STUDY_NAME = "study.json"
+_TRAINING_VERSION = "train.defaults_version"
+_OLDEST_KEYS = {_TRAINING_VERSION: 1}  # what a stored study means by leaving a key out
 
 
 class _Record(BaseModel):
@@ -85,7 +87,7 @@ def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iter
             new = {
                 k: v for k, v in wanted.keys.items() if k.startswith("train.") and not is_trained
             }
-            require_same_keys(path, earlier.keys | new, wanted.keys)
+            require_same_keys(path, _OLDEST_KEYS | earlier.keys | new, _OLDEST_KEYS | wanted.keys)
             wanted.seconds = earlier.seconds
         progress = Progress()
         progress.log_to(claimed.log)
@@ -115,6 +117,15 @@ def earlier_study(path: Path, command: str) -> _Record | None:
     if record.command != command:
         raise SimrealError(f"{path} holds a study of `{record.command}`. Choose another out=.")
     return record
+
+
+def training_version(path: Path, command: str) -> int | None:
+    """The version of the training's defaults that the study in `path` began with, if any."""
+    try:
+        earlier = earlier_study(path, command)
+    except SimrealError:
+        return None  # Opening the study reports it.
+    return (_OLDEST_KEYS | earlier.keys)[_TRAINING_VERSION] if earlier else None
 
 
 def require_same_keys(path: Path, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
