@@ -13,6 +13,7 @@ from simreal_gen.core.storage import Location, StoreError
 from simreal_gen.datasets.follow import RunEnded, open_index
 from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.training.crops import Cropper, Example
+from simreal_gen.training.depthwise import use_fast_depthwise
 from simreal_gen.training.detector import Detector
 from simreal_gen.training.devices import Runtime, open_runtime
 from simreal_gen.training.folder import RunFolder, claim, keep_defaults
@@ -84,7 +85,11 @@ def make_trainer(
     torch.manual_seed(settings.seed)
     detector = first_detector(settings, info, resuming)
     muon = MUON_PLANS[settings.defaults_version] if settings.optimizer == "muon" else None
-    return Trainer(detector, runtime, settings.steps, settings.learning_rate, settings.seed, muon)
+    rate = settings.learning_rate
+    trainer = Trainer(detector, runtime, settings.steps, rate, settings.seed, muon)
+    if runtime.device.type == "cpu" and settings.defaults_version >= 2:  # It rounds differently.
+        use_fast_depthwise(trainer.detector)
+    return trainer
 
 
 def make_stream(

@@ -10,7 +10,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.workers import to_tensors
-from simreal_gen.training.depthwise import use_fast_depthwise
 from simreal_gen.training.detector import Batch, Detector
 from simreal_gen.training.devices import Runtime
 from simreal_gen.training.frozen import shorten_frozen_layers
@@ -46,7 +45,6 @@ class Trainer:
         self.average = copy.deepcopy(detector).eval()
         if runtime.device.type == "cpu":
             use_winograd(detector, runtime.dtype)
-            use_fast_depthwise(detector)
             shorten_frozen_layers(detector.backbone)
         self.step = 0
         self._runtime, self._steps, self._seed = runtime, steps, seed

@@ -90,12 +90,14 @@ def test_a_realitys_parts_differ_only_in_their_scenes_and_ignore_the_studys_seed
 
 @pytest.mark.parametrize(("stored", "version"), [({}, 1), ({"train.defaults_version": 2}, 2)])
 def test_a_study_keeps_the_training_defaults_that_it_began_with(stored, version, tmp_path):
-    assert "defaults_version" not in study_config(out=tmp_path).train_keys()
     with open_study_folder(tmp_path, "probe", stored):
         (tmp_path / "arms").mkdir()
+        assert "defaults_version" not in study_config(out=tmp_path).train_keys()
         (tmp_path / "arms" / "model.safetensors").touch()
     keys = study_config(out=tmp_path, train={"steps": 9}).train_keys()
     assert keys == {"steps": 9, "defaults_version": version}
+    unset = study_config(out=tmp_path, train={"defaults_version": None})
+    assert unset.train.defaults_version == version
     with open_study_folder(tmp_path, "probe", {"train.defaults_version": version}):
         pass
     with (

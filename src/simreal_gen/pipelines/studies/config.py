@@ -128,4 +128,5 @@ def load_study_config(model: type[S], keys: Mapping[str, Any], command: str) -> 
     began_with = training_version(local_folder("out", config.out or f"out/{command}"), command)
     if began_with is None or config.train.defaults_version:
         return config
-    return cast(S, load_run_config({**keys, "train.defaults_version": began_with}, model=model))
+    train = config.train.model_copy(update={"defaults_version": began_with})
+    return config.model_copy(update={"train": train})

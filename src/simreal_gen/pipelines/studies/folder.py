@@ -83,7 +83,7 @@ def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iter
     with claim(path) as claimed:
         earlier = earlier_study(path, command)
         if earlier and any(path.glob("*/*")):
-            is_trained = any(path.rglob("*.safetensors"))
+            is_trained = _is_trained(path)
             new = {
                 k: v for k, v in wanted.keys.items() if k.startswith("train.") and not is_trained
             }
@@ -120,12 +120,18 @@ def earlier_study(path: Path, command: str) -> _Record | None:
 
 
 def training_version(path: Path, command: str) -> int | None:
-    """The version of the training's defaults that the study in `path` began with, if any."""
+    """The version of the training's defaults in `path`, once its study has trained."""
     try:
         earlier = earlier_study(path, command)
     except SimrealError:
         return None  # Opening the study reports it.
-    return (_OLDEST_KEYS | earlier.keys)[_TRAINING_VERSION] if earlier else None
+    return (
+        (_OLDEST_KEYS | earlier.keys)[_TRAINING_VERSION] if earlier and _is_trained(path) else None
+    )
+
+
+def _is_trained(path: Path) -> bool:
+    return any(path.rglob("*.safetensors"))
 
 
 def require_same_keys(path: Path, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
