@@ -29,7 +29,7 @@ from typing import Literal
 from arguments import run_benchmark
 from arms import FEW_SCORED, compare, is_scored, score, show, under_train, wall_s
 from pydantic import Field
-from stages import Stages, require_one_training, write_json
+from stages import Stages, write_json
 
 from simreal_gen import SimrealError
 from simreal_gen.calibration.matching import ROUNDS
@@ -101,7 +101,6 @@ def benchmark(keys, changes):
         for arm in keys.arms:
             run_arm(stages, out, arm, names[arm][seed], keys, start | {"seed": seed}, training)
             score(stages, out, names[arm][seed], out / "scored")
-    require_one_training(out)
     done = {arm: own for arm, own in names.items() if all(is_scored(out, name) for name in own)}
     rows = compare(out, done, out / "scored", "fixed")
     show(rows)

@@ -1,6 +1,6 @@
 """Does the loader keep ahead of the compact detector? The target is 3 times.
 
-    python benchmarks/loader.py data=DIR [steps=32] [backbone=NAME_OR_FILE] [defaults_version=N]
+    python benchmarks/loader.py data=DIR [steps=32] [backbone=NAME_OR_FILE]
 
 In one run, with the defaults of `train`: the loader alone on one thread, from reading shards to
 finished targets; then the model alone on every core, on batches held in memory.
@@ -24,7 +24,7 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.training.devices import open_runtime
 from simreal_gen.training.fit import make_stream, make_trainer
 from simreal_gen.training.plan import describe, resolve
-from simreal_gen.training.settings import LATEST_DEFAULTS, Training
+from simreal_gen.training.settings import Training
 
 TARGET = 3.0
 WARM_UP_STEPS = 4
@@ -36,7 +36,6 @@ class Keys(Section):
     data: str = Field(description="A folder that `run` wrote.")
     steps: int = Field(32, ge=1, description="Timed steps of the model.")
     backbone: str | None = Field(None, description="As for `train`.")
-    defaults_version: int | None = Field(None, ge=1, le=LATEST_DEFAULTS, description="Likewise.")
 
 
 def per_second(items, count):
@@ -46,7 +45,7 @@ def per_second(items, count):
 
 def measure(keys):
     cv2.setNumThreads(0)
-    settings = resolve(Training(backbone=keys.backbone, defaults_version=keys.defaults_version), {})
+    settings = resolve(Training(backbone=keys.backbone), {})
     size = settings.batch_size
     index = ShardIndex(keys.data, "train")
     with open_runtime(settings.device, settings.precision) as runtime:

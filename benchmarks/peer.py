@@ -20,7 +20,7 @@ import lmo
 from arguments import run_benchmark
 from common import real_data
 from pydantic import Field
-from stages import Stages, require_one_training, write_json
+from stages import Stages, write_json
 
 from simreal_gen import SimrealError
 from simreal_gen.core.machine import usable_cores
@@ -94,7 +94,6 @@ def benchmark(keys, changes):
         )
         scored = lmo.benchmark(own, changes, root)
         arm |= {key: scored[key] for key in ("crops", "ap", "ap50", "unseen_photos")}
-    require_one_training(trained)
     peer = arms["blenderproc"]
     leads = {name: arms[name]["ap"] - peer["ap"] for name in ("same_views", "same_time")}
     result = {

@@ -39,16 +39,6 @@ class Stages:
             raise SimrealError(f"`{command}` ended with status {status}. Run this again to resume.")
 
 
-def require_one_training(folder):
-    """A benchmark that was resumed after an upgrade must not compare two kinds of detector."""
-    infos = (read_json(path) for path in folder.rglob("model.json"))
-    if len({info["training"].get("defaults_version", 1) for info in infos}) > 1:
-        raise SimrealError(
-            f"{folder} holds models of several versions of the training's defaults. "
-            "Choose another out=."
-        )
-
-
 def run_to_its_end(command):
     """Ctrl-C reaches the child too, which needs a moment to save its work."""
     with subprocess.Popen(command) as child:

@@ -23,7 +23,7 @@ def test_a_failed_download_says_how_to_give_a_file(monkeypatch):
 def test_a_local_file_loads_whatever_the_family(name, tmp_path):
     path = tmp_path / f"{name}.safetensors"
     save_file(timm.create_model(name).state_dict(), path)
-    backbone = load_backbone(str(path), backbone_name(str(path), ["resnet18"]))
+    backbone = load_backbone(str(path), backbone_name(str(path), "resnet18"))
     stored = {key.replace("_", "."): value for key, value in load_file(path).items()}
     for key, value in backbone.body.state_dict().items():
         assert torch.equal(value, stored[key.replace("_", ".")])
@@ -35,7 +35,7 @@ def test_a_local_file_loads_whatever_the_family(name, tmp_path):
 def test_a_hub_snapshot_is_known_by_its_config(tiny, tmp_path):
     shutil.copy(tiny["backbone"], tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps({"architecture": "test_resnet"}))
-    assert backbone_name(str(tmp_path), ["resnet18"]) == "test_resnet"
+    assert backbone_name(str(tmp_path), "resnet18") == "test_resnet"
 
 
 def test_other_weights_are_refused_rather_than_skipped(tiny):

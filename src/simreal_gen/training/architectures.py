@@ -10,11 +10,11 @@ from simreal_gen.training.torchvision_models import TorchvisionDetector
 
 
 def build_detector(
-    arch: Arch, backbone: Backbone, class_count: int, masks: bool, refine: bool, standardize: bool
+    arch: Arch, backbone: Backbone, class_count: int, masks: bool, refine: bool = False
 ) -> Detector:
     detector: Detector
     if arch == "compact":
-        detector = Compact(backbone, class_count, masks, refine, standardize)
+        detector = Compact(backbone, class_count, masks, refine)
     else:
         detector = TorchvisionDetector(arch, backbone, class_count)
     return detector.to(memory_format=torch.channels_last)

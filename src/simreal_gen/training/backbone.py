@@ -2,13 +2,12 @@
 
 import difflib
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -77,11 +76,8 @@ class Backbone(nn.Module):
         self.train()
 
 
-def backbone_name(source: str, usual_names: Sequence[str]) -> str:
-    """The timm model meant by `source`. A file tells by its name or the config.json beside it.
-
-    Any other file is taken for the usual model whose tensors it has, or else for the first.
-    """
+def backbone_name(source: str, default_name: str) -> str:
+    """The timm model meant by `source`. A file tells by its name or the config.json beside it."""
     path = _local_file(source)
     if path is None:
         return source
@@ -90,22 +86,7 @@ def backbone_name(source: str, usual_names: Sequence[str]) -> str:
     try:
         return str(json.loads(path.with_name("config.json").read_bytes())["architecture"])
     except (OSError, ValueError, KeyError, TypeError):
-        return next((name for name in usual_names if _has_tensors_of(name, path)), usual_names[0])
-
-
-def _has_tensors_of(name: str, path: Path) -> bool:
-    try:
-        with safe_open(path, "pt") as file:
-            given = set(map(_dotted, file.keys()))
-    except (OSError, SafetensorError):
-        return False  # `load_backbone` says why.
-    with torch.device("meta"):
-        return given >= {_dotted(key) for key, _ in _create(name, False).named_parameters()}
-
-
-def _dotted(key: str) -> str:
-    """timm's feature wrapper renames "stages.0" to "stages_0"."""
-    return key.replace("_", ".")
+        return default_name
 
 
 def load_backbone(source: str, name: str) -> Backbone:
@@ -154,7 +135,7 @@ def _create(name: str, pretrained: bool) -> Any:
 def _no_pyramid(name: str) -> SimrealError:
     return SimrealError(
         f"backbone: {name} does not give feature maps at strides 4, 8, 16 and 32 for any image "
-        "size. Use a convolutional network, such as convnext_atto.d2_in1k or resnet18.a1_in1k."
+        "size. Use a convolutional network, such as resnet18.a1_in1k or convnext_tiny."
     )
 
 
@@ -166,10 +147,11 @@ def _local_file(source: str) -> Path | None:
 
 
 def _load_weights(backbone: Backbone, weights: dict[str, Tensor], path: Path) -> None:
-    given = {_dotted(key): value for key, value in weights.items()}
+    # timm's feature wrapper renames "stages.0" to "stages_0".
+    given = {key.replace("_", "."): value for key, value in weights.items()}
     state = backbone.body.state_dict()
     for key, own in state.items():
-        found = given.get(_dotted(key))
+        found = given.get(key.replace("_", "."))
         if found is not None and found.shape == own.shape:
             state[key] = found
         elif not key.endswith("num_batches_tracked"):

@@ -65,20 +65,10 @@ class Compact(Detector):
     class_tensors = ("logits.weight", "logits.bias", "refiner.classes.weight")
 
     def __init__(
-        self,
-        backbone: Backbone,
-        class_count: int,
-        masks: bool,
-        refine: bool = False,
-        standardize: bool = False,
+        self, backbone: Backbone, class_count: int, masks: bool, refine: bool = False
     ) -> None:
         super().__init__()
         self.backbone = backbone
-        # In a ConvNeXt's map, one channel can have most of the variance.
-        self.norms = nn.ModuleList(
-            nn.BatchNorm2d(channels, affine=False) if standardize else nn.Identity()
-            for channels in backbone.channels
-        )
         fine, *coarser = backbone.channels
         self.laterals = nn.ModuleList(lateral(channels, _WIDTH) for channels in coarser)
         self.mergers = nn.ModuleList(block(_WIDTH, _WIDTH) for _ in coarser)
@@ -95,8 +85,7 @@ class Compact(Detector):
 
     def maps(self, images: Tensor) -> list[Tensor]:
         """For uint8 (B, H, W, 3): class logits, log distances, then the features of each head."""
-        raw = self.backbone(to_input(images))
-        fine, at8, at16, at32 = (norm(each) for norm, each in zip(self.norms, raw, strict=True))
+        fine, at8, at16, at32 = self.backbone(to_input(images))
         merged = self.mergers[2](self.laterals[2](at32))
         merged = self.mergers[1](self.laterals[1](at16) + doubled(merged))
         merged = self.mergers[0](self.laterals[0](at8) + doubled(merged) + self.detail(fine))

@@ -13,13 +13,11 @@ from simreal_gen.core.storage import Location, StoreError
 from simreal_gen.datasets.follow import RunEnded, open_index
 from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.training.crops import Cropper, Example
-from simreal_gen.training.depthwise import use_fast_depthwise
 from simreal_gen.training.detector import Detector
 from simreal_gen.training.devices import Runtime, open_runtime
 from simreal_gen.training.folder import RunFolder, claim, keep_defaults
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import ModelInfo, save_model
-from simreal_gen.training.optimizers import MUON_PLANS
 from simreal_gen.training.plan import describe, first_detector, resolve
 from simreal_gen.training.progress import Progress, deferred_stop, say
 from simreal_gen.training.real_examples import MixedExamples, RealPhotos
@@ -81,15 +79,11 @@ def fit(
 def make_trainer(
     settings: Training, info: ModelInfo, runtime: Runtime, resuming: bool = False
 ) -> Trainer:
-    assert settings.learning_rate and settings.defaults_version
+    assert settings.learning_rate
     torch.manual_seed(settings.seed)
     detector = first_detector(settings, info, resuming)
-    muon = MUON_PLANS[settings.defaults_version] if settings.optimizer == "muon" else None
-    rate = settings.learning_rate
-    trainer = Trainer(detector, runtime, settings.steps, rate, settings.seed, muon)
-    if runtime.device.type == "cpu" and settings.defaults_version >= 2:  # It rounds differently.
-        use_fast_depthwise(trainer.detector)
-    return trainer
+    muon = settings.optimizer == "muon"
+    return Trainer(detector, runtime, settings.steps, settings.learning_rate, settings.seed, muon)
 
 
 def make_stream(

@@ -29,7 +29,7 @@ CHECKPOINT_NAME = "checkpoint.safetensors"
 CURVES_NAME = "curves.json"
 PLOT_NAME = "curves.png"
 # What a stored training means by leaving a key out.
-_OLDEST_KEYS = {"defaults_version": 1, "optimizer": "adamw", "real_train": None, "refine": False}
+_OLDEST_KEYS = {"optimizer": "adamw", "real_train": None, "refine": False}
 
 
 @dataclass
@@ -110,7 +110,7 @@ class RunFolder:
 def keep_defaults(settings: Training, path: Path) -> Training:
     """For keys whose default has changed, a training in `path` goes on as it began."""
     keys = ["optimizer", "refine"] if settings.arch == "compact" else []  # Others have no choice.
-    keys += ["defaults_version", "learning_rate"] if settings.init else ["defaults_version"]
+    keys += ["learning_rate"] if settings.init else []
     open_keys = [key for key in keys if getattr(settings, key) is None]
     try:
         if (path / INFO_NAME).exists():

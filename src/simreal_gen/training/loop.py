@@ -13,7 +13,7 @@ from simreal_gen.datasets.workers import to_tensors
 from simreal_gen.training.detector import Batch, Detector
 from simreal_gen.training.devices import Runtime
 from simreal_gen.training.frozen import shorten_frozen_layers
-from simreal_gen.training.optimizers import MuonPlan, make_optimizers
+from simreal_gen.training.optimizers import make_optimizers
 from simreal_gen.training.winograd import use_winograd
 
 _MAX_GRADIENT_NORM = 10.0
@@ -37,7 +37,7 @@ class Trainer:
         steps: int,
         learning_rate: float,
         seed: int,
-        muon: MuonPlan | None = None,
+        muon: bool = False,
     ) -> None:
         self.detector = detector.to(runtime.device).train()
         if muon:

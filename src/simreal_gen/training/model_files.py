@@ -38,7 +38,6 @@ class ModelInfo(BaseModel):
     backbone: str
     masks: bool
     refine: bool = False
-    standardize: bool = False
     classes: tuple[ClassEntry, ...] = Field(min_length=1)  # in the order of the network's outputs
     boxes: BoxKind
     channel_order: str = "rgb"
@@ -53,10 +52,6 @@ class ModelInfo(BaseModel):
     @property
     def class_names(self) -> dict[int, str]:
         return {entry.id: entry.name for entry in self.classes}
-
-    def untrained(self, backbone: Backbone) -> Detector:
-        heads = self.masks, self.refine, self.standardize
-        return build_detector(self.arch, backbone, len(self.classes), *heads)
 
 
 def read_info(folder: Path) -> ModelInfo:
@@ -76,7 +71,8 @@ def parse_info(content: Any, path: Path) -> ModelInfo:
 def load_detector(folder: Path, info: ModelInfo) -> Detector:
     """Needs no network: the backbone's weights are in the file too."""
     path = folder / WEIGHTS_NAME
-    detector = info.untrained(Backbone(info.backbone))
+    backbone = Backbone(info.backbone)
+    detector = build_detector(info.arch, backbone, len(info.classes), info.masks, info.refine)
     try:
         detector.load_state_dict(load_file(path))
     except (OSError, SafetensorError) as error:

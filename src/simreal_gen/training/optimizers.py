@@ -1,8 +1,7 @@
 """Which optimizer moves which weights, and how fast. Each group has its `peak_lr`."""
 
-from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,34 +14,18 @@ _WEIGHT_DECAY = 0.05
 # From AdamW's rate, which is for each weight, to Muon's, which is a share of a layer's norm.
 _MUON_NEW = 10.0
 _MUON_PRETRAINED = 0.7  # faster fits renders better, but not photos
-_MUON_MAX_SIDE = 256  # a step's cost grows with its square
+_MUON_MAX_FILTERS = 256  # a step's cost grows with their square
 
 
-class MuonPlan(NamedTuple):
-    side: Callable[[Tensor], int]  # of a backbone's filters, as one matrix
-    backbone_share: float  # of AdamW's rate, for the rest of the backbone
-
-
-# By `defaults_version`. A checkpoint's moments fit only the plan that it began with.
-MUON_PLANS = {
-    1: MuonPlan(len, _BACKBONE_SHARE),
-    2: MuonPlan(lambda weight: min(len(weight), weight[0].numel()), 0.1),
-}
-
-
-def make_optimizers(
-    detector: Detector, rate: float, muon: MuonPlan | None
-) -> list[torch.optim.Optimizer]:
+def make_optimizers(detector: Detector, rate: float, muon: bool) -> list[torch.optim.Optimizer]:
     """AdamW for all that Muon does not take."""
     groups: list[dict[str, Any]] = []
     if muon:
         groups.append({"params": _new_filters(detector), "peak_lr": rate * _MUON_NEW})
-        pretrained = [w for w in _pretrained_filters(detector) if muon.side(w) <= _MUON_MAX_SIDE]
-        groups.append({"params": pretrained, "peak_lr": rate * _MUON_PRETRAINED})
+        groups.append({"params": _pretrained_filters(detector), "peak_lr": rate * _MUON_PRETRAINED})
     taken = {weight for group in groups for weight in group["params"]}
-    share = muon.backbone_share if muon else _BACKBONE_SHARE
     adam = torch.optim.AdamW(
-        _parameter_groups(detector, rate, share, taken), betas=(0.9, 0.99), fused=True
+        _parameter_groups(detector, rate, taken), betas=(0.9, 0.99), fused=True
     )
     return [adam, Muon(groups)] if muon else [adam]
 
@@ -63,19 +46,22 @@ def _pretrained_filters(detector: Detector) -> list[Tensor]:
     return [
         layer.weight
         for layer in detector.backbone.modules()
-        if isinstance(layer, nn.Conv2d) and layer.weight.requires_grad and layer.groups == 1
+        if isinstance(layer, nn.Conv2d)
+        and layer.weight.requires_grad
+        and layer.groups == 1
+        and layer.out_channels <= _MUON_MAX_FILTERS
     ]
 
 
 def _parameter_groups(
-    detector: Detector, learning_rate: float, backbone_share: float, taken: set[Tensor]
+    detector: Detector, learning_rate: float, taken: set[Tensor]
 ) -> list[dict[str, Any]]:
     """The pretrained backbone learns more slowly. Norms and biases do not decay."""
     pretrained = set(detector.backbone.parameters())
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for parameter in detector.parameters():
         if parameter.requires_grad and parameter not in taken:
-            rate = learning_rate * (backbone_share if parameter in pretrained else 1)
+            rate = learning_rate * (_BACKBONE_SHARE if parameter in pretrained else 1)
             decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
             groups.setdefault((rate, decay), []).append(parameter)
     return [

@@ -12,6 +12,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of
 from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.datasets.targets import read_instances
+from simreal_gen.training.architectures import build_detector
 from simreal_gen.training.backbone import Backbone, backbone_name, load_backbone
 from simreal_gen.training.detector import Detector
 from simreal_gen.training.model_files import (
@@ -23,13 +24,7 @@ from simreal_gen.training.model_files import (
 )
 from simreal_gen.training.real_examples import RealPhotos
 from simreal_gen.training.scales import choose_pyramid
-from simreal_gen.training.settings import (
-    LATEST_DEFAULTS,
-    REAL_SHARE,
-    Training,
-    default_backbones,
-    recipe_for,
-)
+from simreal_gen.training.settings import REAL_SHARE, Training, recipe_for
 
 _SURVEYED_IMAGES = 400
 _SURVEYED_SHARDS = 16
@@ -40,12 +35,11 @@ _REAL_KEYS = {"real_train", "real_count", "real_share", "class_map"}
 
 def resolve(settings: Training, classes: Mapping[int, str]) -> Training:
     """Fill in the keys that follow from `init`, the architecture and the data's classes."""
-    chosen: dict[str, Any] = {"defaults_version": LATEST_DEFAULTS}
+    chosen: dict[str, Any] = {}
     if settings.init:
         start = read_info(Path(settings.init))
         chosen = {key: getattr(start, key) for key in ("arch", "backbone", "masks", "boxes")}
         chosen |= {"crop_size": start.training.get("crop_size"), "refine": start.refine}
-        chosen["defaults_version"] = start.training.get("defaults_version", 1)
         new_head = (settings.masks and not start.masks) or (settings.refine and not start.refine)
         if not new_head and classes == {entry.id: entry.name for entry in start.classes}:
             usual = recipe_for(start.arch).learning_rate
@@ -66,13 +60,7 @@ def resolve(settings: Training, classes: Mapping[int, str]) -> Training:
         raise SimrealError(f"refine=true is for arch=compact. Leave it out for arch={arch}.")
     if arch == "mask_rcnn":
         chosen["masks"] = True
-    if chosen["defaults_version"] not in range(1, LATEST_DEFAULTS + 1):
-        raise SimrealError(
-            f"The training in `out` or `init` has defaults_version={chosen['defaults_version']}, "
-            f"and this simreal-gen knows 1 to {LATEST_DEFAULTS}. Upgrade it."
-        )
-    recipe = recipe_for(arch, chosen["defaults_version"])
-    return settings.model_copy(update=recipe._asdict() | chosen)
+    return settings.model_copy(update=recipe_for(arch)._asdict() | chosen)
 
 
 def describe(
@@ -93,9 +81,7 @@ def describe(
         include=set(Training.model_fields) - _FREE_KEYS - _REAL_KEYS - {"backbone"}
     )
     tuned_on = tuple(dict.fromkeys((*inherited_photos(settings), *manifest.tuned_on)))
-    standardize = settings.arch == "compact" and settings.defaults_version != 1
     if settings.init:
-        standardize = read_info(Path(settings.init)).standardize
         keys["init"] = sha256_of(Path(settings.init) / WEIGHTS_NAME)
     if real:
         assert settings.real_share
@@ -106,10 +92,9 @@ def describe(
     return ModelInfo(
         generator_version=version("simreal-gen"),
         arch=settings.arch,
-        backbone=backbone_name(settings.backbone, default_backbones(settings.arch)),
+        backbone=backbone_name(settings.backbone, recipe_for(settings.arch).backbone),
         masks=settings.masks,
         refine=bool(settings.refine),
-        standardize=standardize,
         classes=tuple(sorted(manifest.classes, key=lambda entry: entry.id)),
         boxes=settings.boxes,
         pyramid=choose_pyramid(sizes_px, settings.crop_size, settings.scale),
@@ -166,7 +151,7 @@ def first_detector(settings: Training, info: ModelInfo, resuming: bool) -> Detec
         backbone = Backbone(info.backbone)
     else:
         backbone = load_backbone(settings.backbone, info.backbone)
-    detector = info.untrained(backbone)
+    detector = build_detector(info.arch, backbone, len(info.classes), info.masks, info.refine)
     if settings.init and not resuming:
         _inherit(detector, info, Path(settings.init))
     return detector

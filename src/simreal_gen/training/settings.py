@@ -10,8 +10,6 @@ from simreal_gen.datasets.targets import BoxKind
 
 Arch = Literal["compact", "faster_rcnn", "mask_rcnn", "fcos"]
 REAL_SHARE = 0.25
-# Raise it with any change to the weights that a training's keys lead to, and keep the earlier way.
-LATEST_DEFAULTS = 2
 
 
 class Recipe(NamedTuple):
@@ -22,34 +20,21 @@ class Recipe(NamedTuple):
     refine: bool
 
 
-def recipe_for(arch: Arch, version: int = LATEST_DEFAULTS) -> Recipe:
+def recipe_for(arch: Arch) -> Recipe:
     if arch == "compact":
-        backbone = "convnext_atto.d2_in1k" if version >= 2 else "resnet18.a1_in1k"
-        return Recipe(backbone, 256, 3e-3, "muon", True)
+        return Recipe("resnet18.a1_in1k", 256, 3e-3, "muon", True)
     # torchvision's R-CNN heads have no normalisation, and diverge at the compact one's rate.
     return Recipe("resnet50.a1_in1k", 512, 4e-4, "adamw", False)
-
-
-def default_backbones(arch: Arch) -> list[str]:
-    """Those of all versions, oldest first."""
-    return [recipe_for(arch, version).backbone for version in range(1, LATEST_DEFAULTS + 1)]
 
 
 class Training(Section):
     """How to train, whatever the data and the folder."""
 
     arch: Arch = Field("compact", description="The detector. All but `compact` need a GPU.")
-    defaults_version: Count | None = Field(
-        None,
-        ge=1,
-        le=LATEST_DEFAULTS,
-        description=f"Which version of the training's defaults to use. By default {LATEST_DEFAULTS}"
-        "; a resumed training, or one from `init`, keeps its own.",
-    )
     backbone: str | None = Field(
         None,
-        description="A timm model's name, or its .safetensors file. By default "
-        "convnext_atto.d2_in1k for `compact`, else resnet50.a1_in1k.",
+        description="A timm model's name, or its .safetensors file. By default resnet18.a1_in1k "
+        "for `compact`, else resnet50.a1_in1k.",
     )
     init: str | None = Field(None, description="The folder of a trained model to start from.")
     real_train: str | None = Field(
@@ -100,8 +85,8 @@ class Training(Section):
         None,
         gt=0,
         le=1,
-        description="The heads' peak rate with AdamW; the backbone's and Muon's rates are in "
-        "proportion. By default 3e-3 for `compact`, else 4e-4; a fifth of that "
+        description="The heads' peak rate with AdamW; the backbone gets a fifth, and Muon's "
+        "rates are in proportion. By default 3e-3 for `compact`, else 4e-4; a fifth of that "
         "if `init` has the same classes and heads.",
     )
     optimizer: Literal["muon", "adamw"] | None = Field(

@@ -88,25 +88,6 @@ def test_a_realitys_parts_differ_only_in_their_scenes_and_ignore_the_studys_seed
     assert [key for key in scored if scored[key] != tuned[key]] == ["seed"]
 
 
-@pytest.mark.parametrize(("stored", "version"), [({}, 1), ({"train.defaults_version": 2}, 2)])
-def test_a_study_keeps_the_training_defaults_that_it_began_with(stored, version, tmp_path):
-    with open_study_folder(tmp_path, "probe", stored):
-        (tmp_path / "arms").mkdir()
-        assert "defaults_version" not in study_config(out=tmp_path).train_keys()
-        (tmp_path / "arms" / "model.safetensors").touch()
-    keys = study_config(out=tmp_path, train={"steps": 9}).train_keys()
-    assert keys == {"steps": 9, "defaults_version": version}
-    unset = study_config(out=tmp_path, train={"defaults_version": None})
-    assert unset.train.defaults_version == version
-    with open_study_folder(tmp_path, "probe", {"train.defaults_version": version}):
-        pass
-    with (
-        pytest.raises(SimrealError, match=r"train\.defaults_version"),
-        open_study_folder(tmp_path, "probe", {"train.defaults_version": 3 - version}),
-    ):
-        pass
-
-
 def test_a_folder_is_locked_and_keeps_to_its_study(tmp_path):
     out, keys = tmp_path / "out", {"n": 5, "train.steps": 2}
 

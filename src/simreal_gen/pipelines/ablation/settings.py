@@ -11,7 +11,7 @@ from simreal_gen.training.settings import Training
 
 _AS_GIVEN = "as-given"
 HYBRID = "hybrid"
-_NETWORK_KEYS = {"defaults_version", "arch", "backbone", "masks", "refine", "boxes", "crop_size"}
+_NETWORK_KEYS = {"arch", "backbone", "masks", "refine", "boxes", "crop_size"}
 # Series of the study of real counts.
 _PHOTOS_ALONE = {
     "backbone": ("real-only", "{} alone"),

@@ -10,12 +10,10 @@ from typing import Any, Self, TypeVar, cast
 from pydantic import Field, model_validator
 
 from simreal_gen.core.section import Count
-from simreal_gen.core.storage import local_folder
 from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.evaluation.matching import DEFAULT_CAP
 from simreal_gen.pipelines.plugin_config import given_layers, last_value
 from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_keys
-from simreal_gen.pipelines.studies.folder import training_version
 from simreal_gen.training.settings import Training
 
 # The short budget: 1,500 images and 12,000 crops.
@@ -124,9 +122,4 @@ def load_study_config(model: type[S], keys: Mapping[str, Any], command: str) -> 
         keys = {"n": SHORT_IMAGES, "out": f"out/{command}", **keys}
     if last_value(given_layers(keys), "out") is None:
         keys = {**keys, "out": f"out/{command}"}
-    config = cast(S, load_run_config(keys, model=model))
-    began_with = training_version(local_folder("out", config.out or f"out/{command}"), command)
-    if began_with is None or config.train.defaults_version:
-        return config
-    train = config.train.model_copy(update={"defaults_version": began_with})
-    return config.model_copy(update={"train": train})
+    return cast(S, load_run_config(keys, model=model))

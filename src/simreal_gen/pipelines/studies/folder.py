@@ -20,8 +20,6 @@ from simreal_gen.pipelines.generation.recipe import difference_lines
 from simreal_gen.pipelines.result_files import FORMAT_VERSION, stamped, write_result
 
 STUDY_NAME = "study.json"
-_TRAINING_VERSION = "train.defaults_version"
-_OLDEST_KEYS = {_TRAINING_VERSION: 1}  # what a stored study means by leaving a key out
 
 
 class _Record(BaseModel):
@@ -83,11 +81,11 @@ def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iter
     with claim(path) as claimed:
         earlier = earlier_study(path, command)
         if earlier and any(path.glob("*/*")):
-            is_trained = _is_trained(path)
+            is_trained = any(path.rglob("*.safetensors"))
             new = {
                 k: v for k, v in wanted.keys.items() if k.startswith("train.") and not is_trained
             }
-            require_same_keys(path, _OLDEST_KEYS | earlier.keys | new, _OLDEST_KEYS | wanted.keys)
+            require_same_keys(path, earlier.keys | new, wanted.keys)
             wanted.seconds = earlier.seconds
         progress = Progress()
         progress.log_to(claimed.log)
@@ -117,21 +115,6 @@ def earlier_study(path: Path, command: str) -> _Record | None:
     if record.command != command:
         raise SimrealError(f"{path} holds a study of `{record.command}`. Choose another out=.")
     return record
-
-
-def training_version(path: Path, command: str) -> int | None:
-    """The version of the training's defaults in `path`, once its study has trained."""
-    try:
-        earlier = earlier_study(path, command)
-    except SimrealError:
-        return None  # Opening the study reports it.
-    return (
-        (_OLDEST_KEYS | earlier.keys)[_TRAINING_VERSION] if earlier and _is_trained(path) else None
-    )
-
-
-def _is_trained(path: Path) -> bool:
-    return any(path.rglob("*.safetensors"))
 
 
 def require_same_keys(path: Path, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:

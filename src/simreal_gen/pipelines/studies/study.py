@@ -47,7 +47,7 @@ from simreal_gen.pipelines.train import train
 from simreal_gen.pipelines.yaml_files import read_frame_list, require_unedited, write_yaml
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.reports.page import require_replaceable
-from simreal_gen.training.settings import Training, default_backbones
+from simreal_gen.training.settings import Training, recipe_for
 
 REAL, SYNTHETIC = "real", "synthetic"
 PAGE_NAME, JSON_NAME = "report.html", "report.json"
@@ -157,7 +157,7 @@ class Study:
         if settings.real_train:
             RealPhotos(settings, self.classes)
         if settings.backbone and not settings.init:
-            usual = default_backbones(settings.arch)
+            usual = recipe_for(settings.arch).backbone
             load_backbone(settings.backbone, backbone_name(settings.backbone, usual))
 
     def generate(self, name: str, changes: Mapping[str, Any] | None = None) -> Path:
