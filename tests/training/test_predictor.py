@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.pipelines.eval import eval as evaluate
 from simreal_gen.pipelines.predict import predict
 from simreal_gen.training import compact, tiles
 from simreal_gen.training.predictor import Predictor
@@ -39,9 +40,33 @@ def test_boxes_come_back_in_the_pixels_of_the_image(overfitted, rgb, tmp_path):
     assert large.masks[0]["size"] == [512, 640]
 
 
+@pytest.mark.parametrize("thorough", [False, True])
 @pytest.mark.parametrize("shape", [(1, 1, 3), (3, 200, 3), (33, 31, 3)])
-def test_any_size_of_image_works(overfitted, shape):
-    assert len(Predictor(overfitted, "cpu", min_score=0.9)(np.full(shape, 120, np.uint8))) == 0
+def test_any_size_of_image_works(overfitted, shape, thorough):
+    predictor = Predictor(overfitted, "cpu", min_score=0.9, thorough=thorough)
+    assert len(predictor(np.full(shape, 120, np.uint8))) == 0
+
+
+def test_limits_only_shorten_a_thorough_list(overfitted, rgb):
+    whole = Predictor(overfitted, "cpu", thorough=True)(rgb)
+    assert len(whole) > 2 and len(whole.masks) == len(whole)
+    for limits in ({"max_detections": 2}, {"min_score": whole.scores[1:3].mean()}):
+        short = Predictor(overfitted, "cpu", thorough=True, **limits)(rgb)
+        assert short.boxes.tolist() == whole.boxes[:2].tolist()
+        assert short.scores.tolist() == whole.scores[:2].tolist()
+
+
+def test_predict_and_eval_can_be_thorough(overfitted, shapes, rgb, tmp_path):
+    keys = {"model": overfitted, "device": "cpu", "thorough": True}
+    predict(**keys, images=shapes, out=tmp_path / "found")
+    scored = evaluate(**keys, real=shapes, out=tmp_path / "eval")
+    assert scored.ap50 > 0.8 and scored.metrics["inputs"]["thorough"]
+    plain, thorough = (Predictor(overfitted, "cpu", thorough=flag)(rgb) for flag in (False, True))
+    for name in ("found", "eval"):
+        best = json.loads((tmp_path / name / "detections.json").read_text())[0]
+        assert best["bbox"] == thorough.boxes[0].tolist() != plain.boxes[0].tolist()
+    with pytest.raises(SimrealError, match="thorough= goes with model="):
+        evaluate(real=shapes, detections=tmp_path / "eval" / "detections.json", thorough=True)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,9 @@ class EvalConfig(Protocol):
         description="The model or generated set whose class ids `detections` uses. By default "
         "they are the real set's.",
     )
+    thorough: bool = Field(
+        False, description="Look at each image at three sizes, and let them vote. Slower."
+    )
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
 
     @model_validator(mode="after")
@@ -57,6 +60,8 @@ class EvalConfig(Protocol):
             raise ValueError("give either model=DIR or detections=FILE")
         if self.model and self.classes:
             raise ValueError("classes= goes with detections=; a model knows its own")
+        if self.detections and self.thorough:
+            raise ValueError("thorough= goes with model=; a file's detections are scored as given")
         return self
 
 
@@ -123,6 +128,7 @@ def eval(**keys: Any) -> EvalResult:
             "layout": real.layout,
             "model": config.model,
             "detections": config.detections,
+            "thorough": config.thorough,
         },
         "class_map": classes.ids,
         "notes": list(real.notes),
@@ -139,7 +145,9 @@ def _from_model(config: EvalConfig, real: ImageSet) -> Source:
     from simreal_gen.training.predictor import Predictor
 
     assert config.model
-    predictor = Predictor(config.model, config.device, max_detections=config.max_detections)
+    predictor = Predictor(
+        config.model, config.device, max_detections=config.max_detections, thorough=config.thorough
+    )
     classes = match_classes(predictor.classes, real.classes, real.ids_are_places, config.class_map)
     require_shared_classes(classes, real)
     refuse_tuned_photos(tuned_fingerprints(predictor.info), real)

@@ -45,6 +45,9 @@ class PredictConfig(Section):
         description="The most frames of a video, evenly spaced, or of a camera. By default all of "
         "a video, and 30 of a camera.",
     )
+    thorough: bool = Field(
+        False, description="Look at each image at three sizes, and let them vote. Slower."
+    )
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
 
 
@@ -72,7 +75,9 @@ def predict(**keys: Any) -> PredictResult:
     out = local_folder("out", config.out)
     images = open_image_set(config.images, labels=False, max_frames=config.max_frames)
     _check_out(out, Path(config.images))
-    predictor = Predictor(config.model, config.device, config.min_score, config.max_detections)
+    predictor = Predictor(
+        config.model, config.device, config.min_score, config.max_detections, config.thorough
+    )
     try:
         return _predict_all(predictor, images, config, out)
     except OSError as error:

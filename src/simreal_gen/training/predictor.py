@@ -14,14 +14,16 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.real.items import Rle
 from simreal_gen.datasets.real.masks import from_pixels
 from simreal_gen.evaluation.detections import Detections
+from simreal_gen.training.consensus import consensus
 from simreal_gen.training.crops import resize
 from simreal_gen.training.detector import Detector, Found
 from simreal_gen.training.devices import choose_device
 from simreal_gen.training.model_files import ModelInfo, load_detector, read_info
-from simreal_gen.training.suppress import best_of_each, inside, of_sizes
+from simreal_gen.training.suppress import best_of_each, inside, of_sizes, where
 
 MIN_SCORE = 0.02
 MAX_DETECTIONS = 300
+_THOROUGH_ZOOMS = 0.8, 1.0, 1.25  # within the jitter of scale in training
 
 
 class Predictor:
@@ -33,10 +35,12 @@ class Predictor:
         device: str = "auto",
         min_score: float = MIN_SCORE,
         max_detections: int = MAX_DETECTIONS,
+        thorough: bool = False,
     ) -> None:
         folder = Path(model_dir).expanduser()
         self._info = read_info(folder)
         self._limits = min_score, max_detections
+        self._thorough = thorough
         self._detector = load_detector(folder, self._info).to(choose_device(device)).eval()
         self.classes: dict[int, str] = self._info.class_names
         self.info: dict[str, Any] = self._info.model_dump(mode="json")
@@ -44,7 +48,7 @@ class Predictor:
     def __call__(self, rgb: Array) -> Detections:
         if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
             raise SimrealError(f"Expected a uint8 (H, W, 3) image, not {rgb.dtype} {rgb.shape}.")
-        return find_parts(self._detector, self._info, rgb, *self._limits)
+        return find_parts(self._detector, self._info, rgb, *self._limits, self._thorough)
 
 
 @torch.inference_mode()
@@ -54,13 +58,12 @@ def find_parts(
     rgb: Array,
     min_score: float = MIN_SCORE,
     limit: int = MAX_DETECTIONS,
+    thorough: bool = False,
 ) -> Detections:
     """Look at each of the model's scales, in float32. Boxes are clipped to the image."""
     start = time.perf_counter()
     height, width = rgb.shape[:2]
-    levels = [_at_scale(detector, info, rgb, s, min_score, limit) for s in info.pyramid.scales]
-    found = Found.join(levels)
-    found = found.take(best_of_each(found.boxes, found.scores, found.labels, limit))
+    found = (_look_thoroughly if thorough else _look)(detector, info, rgb, min_score, limit)
     boxes = found.boxes.cpu().double().numpy().clip(0, (width, height) * 2)
     masks = None
     if found.masks is not None:
@@ -75,17 +78,35 @@ def find_parts(
     )
 
 
-def _at_scale(
-    detector: Detector, info: ModelInfo, rgb: Array, scale: float, min_score: float, limit: int
+def _look_thoroughly(
+    detector: Detector, info: ModelInfo, rgb: Array, min_score: float, limit: int
 ) -> Found:
-    """The detections of the sizes that this scale serves, in the image's own pixels."""
+    # A detection that one look ranks low still has its vote.
+    least, most = min(min_score, MIN_SCORE), max(limit, MAX_DETECTIONS)
+    found = consensus([_look(detector, info, rgb, least, most, zoom) for zoom in _THOROUGH_ZOOMS])
+    return found.take(where(found.scores >= min_score)[:limit])
+
+
+def _look(
+    detector: Detector, info: ModelInfo, rgb: Array, min_score: float, limit: int, zoom: float = 1
+) -> Found:
+    """Each of the model's scales gives the detections of the sizes that it serves."""
+    levels = [
+        of_sizes(_at_scale(detector, rgb, s * zoom, min_score, limit), *info.pyramid.size_range(s))
+        for s in info.pyramid.scales
+    ]
+    found = Found.join(levels)
+    return found.take(best_of_each(found.boxes, found.scores, found.labels, limit))
+
+
+def _at_scale(detector: Detector, rgb: Array, scale: float, min_score: float, limit: int) -> Found:
+    """In the image's own pixels."""
     height, width = rgb.shape[:2]
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     image = torch.from_numpy(resize(np.ascontiguousarray(rgb), size))
     found = detector.detect(image.to(detector.backbone.mean.device), min_score, limit)
     back = found.boxes.new_tensor([width / size[0], height / size[1]] * 2)
-    found = inside(found._replace(boxes=found.boxes * back), back.new_tensor([width, height]))
-    return of_sizes(found, *info.pyramid.size_range(scale))
+    return inside(found._replace(boxes=found.boxes * back), back.new_tensor([width, height]))
 
 
 def paste_mask(grid: Array, box: Array, width: int, height: int) -> Rle:

@@ -8,12 +8,12 @@ from simreal_gen.training.chunks import in_chunks
 from simreal_gen.training.detector import Found
 
 # Amodal boxes of neighbours in a heap overlap a lot, so this is above the usual 0.5.
-_SAME_INSTANCE_IOU = 0.6
+SAME_INSTANCE_IOU = 0.6
 
 
 def best_of_each(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> Tensor:
     """Class-wise NMS: the indices of the boxes to keep, best first."""
-    return batched_nms(boxes, scores, labels, _SAME_INSTANCE_IOU)[:limit]
+    return batched_nms(boxes, scores, labels, SAME_INSTANCE_IOU)[:limit]
 
 
 def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
@@ -25,7 +25,7 @@ def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> tuple
 
     def vote(winners: Tensor) -> Tensor:
         overlap = box_iou(boxes[winners], boxes)
-        voters = (overlap > _SAME_INSTANCE_IOU) & (labels[winners, None] == labels)
+        voters = (overlap > SAME_INSTANCE_IOU) & (labels[winners, None] == labels)
         weights = voters * scores.square() * torch.exp(-(1 - overlap).square() / 0.05)
         return weights @ boxes / weights.sum(dim=1, keepdim=True)
 
