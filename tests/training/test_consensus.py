@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -38,6 +39,26 @@ def test_a_neighbour_in_a_heap_does_not_pull_a_box():
     found = consensus([look([6, 0, 106, 50, 0.9, 0]), both])
     assert found.boxes[0, 0].item() == pytest.approx(6 * 0.81 / (0.81 + 0.49))
     assert found.scores[0].item() == pytest.approx(0.8)
+
+
+def test_a_box_between_two_parts_does_not_remove_one_of_them():
+    both = look([22, 0, 122, 50, 0.8, 0], [-8, 0, 92, 50, 0.7, 0])
+    found = consensus([look([6, 0, 106, 50, 0.9, 0]), both, both])
+    assert found.scores.tolist() == pytest.approx([(0.9 + 2 * 0.7) / 3, 2 * 0.8 / 3])
+    assert found.boxes[1].tolist() == pytest.approx([22, 0, 122, 50])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_detection_votes_exactly_once(seed):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 30, (3, 20, 2))
+    scores, labels = rng.uniform(0.1, 1, (3, 20, 1)), rng.integers(2, size=(3, 20, 1))
+    rows = np.concatenate([corners, corners + 50, scores, labels], axis=2)
+    found = consensus([look(*own.tolist()) for own in rows])
+    assert 20 <= len(found.scores) < 40
+    for label in (0, 1):
+        total = found.scores[found.labels == label].sum().item()
+        assert total == pytest.approx(scores[labels == label].sum() / 3, rel=1e-5)
 
 
 def test_looks_may_be_empty():

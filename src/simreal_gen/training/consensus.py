@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from simreal_gen.training.chunks import in_chunks
 from simreal_gen.training.detector import Found
-from simreal_gen.training.suppress import SAME_INSTANCE_IOU, best_of_each
+from simreal_gen.training.suppress import SAME_INSTANCE_IOU
 
 
 def consensus(looks: Sequence[Found]) -> Found:
@@ -18,23 +17,36 @@ def consensus(looks: Sequence[Found]) -> Found:
     of theirs, weighted by squared scores.
     """
     found = Found.join(looks)
-    found = found.take(best_of_each(found.boxes, found.scores, found.labels, len(found.scores)))
     if not len(found.scores):
         return found
-
-    def vote(boxes: Tensor, labels: Tensor) -> Tensor:
-        votes = torch.stack([_nearest(look, boxes, labels) for look in looks if len(look.scores)])
-        scores = votes[..., 4:]
-        means = (votes[..., :4] * scores.square()).sum(dim=0) / scores.square().sum(dim=0)
-        return torch.cat([means, scores.sum(dim=0) / len(looks)], dim=1)
-
-    rows = in_chunks(vote, found.boxes, found.labels)
-    found = found._replace(boxes=rows[:, :4], scores=rows[:, 4])
+    counts = [len(look.scores) for look in looks if len(look.scores)]
+    leaders, votes = _instances(found.boxes.cpu(), found.scores.cpu(), found.labels.cpu(), counts)
+    votes = votes.to(found.scores.device)
+    scores = found.scores[votes] * (votes >= 0)
+    weights = scores.square()[..., None]
+    boxes = (found.boxes[votes] * weights).sum(dim=1) / weights.sum(dim=1)
+    found = found.take(leaders)._replace(boxes=boxes, scores=scores.sum(dim=1) / len(looks))
     return found.take(found.scores.argsort(descending=True, stable=True))
 
 
-def _nearest(look: Found, boxes: Tensor, labels: Tensor) -> Tensor:
-    """(N, 5): the look's box and score for each instance. A neighbour in a heap has no vote."""
-    overlap, index = (box_iou(boxes, look.boxes) * (labels[:, None] == look.labels)).max(dim=1)
-    scores = look.scores[index] * (overlap > SAME_INSTANCE_IOU)
-    return torch.cat([look.boxes[index], scores[:, None]], dim=1)
+def _instances(
+    boxes: Tensor, scores: Tensor, labels: Tensor, counts: list[int]
+) -> tuple[Tensor, Tensor]:
+    """Each instance's best detection (N,), and its detection in each look (N, looks), or -1.
+
+    The best free detection takes the nearest free one of each look, and no more: NMS would let a
+    box that lies between two parts in a heap remove both.
+    """
+    free = torch.ones(len(scores), dtype=torch.bool)
+    starts = torch.tensor([0, *counts[:-1]]).cumsum(0)
+    leaders, votes = [], []
+    for leader in scores.argsort(descending=True, stable=True).tolist():
+        if not free[leader]:
+            continue
+        overlap = box_iou(boxes[leader, None], boxes)[0] * (free & (labels == labels[leader]))
+        nearest = starts + torch.stack([own.argmax() for own in overlap.split(counts)])
+        same = overlap[nearest] > SAME_INSTANCE_IOU
+        free[nearest[same]] = False
+        leaders.append(leader)
+        votes.append(nearest.where(same, -1))
+    return torch.tensor(leaders), torch.stack(votes)
