@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from simreal_gen.training.muon import Muon, orthogonalized
+from simreal_gen.training.muon import Muon, all_orthogonalized, orthogonalized
 
 
 @pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
@@ -32,3 +32,11 @@ def test_large_matrices_come_out_as_in_double_precision(as_on_arm, monkeypatch):
     torch.manual_seed(0)
     matrix = torch.logspace(0, -2, 128)[:, None] * torch.randn(128, 300)
     assert (orthogonalized(matrix) - orthogonalized(matrix.double())).abs().max() < 1e-3
+
+
+def test_matrices_taken_together_come_out_as_each_alone():
+    torch.manual_seed(0)
+    shapes = [(8, 30), (16, 16), (30, 8), (8, 12), (16, 40)]
+    matrices = [10.0**place * torch.randn(shape) for place, shape in enumerate(shapes)]
+    for together, matrix in zip(all_orthogonalized(matrices), matrices, strict=True):
+        torch.testing.assert_close(together, orthogonalized(matrix), atol=1e-3, rtol=0)

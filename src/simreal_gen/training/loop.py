@@ -46,6 +46,7 @@ class Trainer:
         if runtime.device.type == "cpu":
             use_winograd(detector, runtime.dtype)
             shorten_frozen_layers(detector.backbone)
+        self._means, self._averaged = _floats(self.average), _floats(detector)
         self.step = 0
         self._runtime, self._steps, self._seed = runtime, steps, seed
         self._trained = {n: p for n, p in detector.named_parameters() if p.requires_grad}
@@ -110,11 +111,7 @@ class Trainer:
     @torch.no_grad()
     def _update_average(self) -> None:
         """It spans about the last tenth of the steps so far, whatever the length of the run."""
-        share = 9 / (8 + self.step)
-        current = self.detector.state_dict()
-        for name, mean in self.average.state_dict().items():
-            if mean.is_floating_point():
-                mean.lerp_(current[name], share)
+        torch._foreach_lerp_(self._means, self._averaged, 9 / (8 + self.step))
 
     def tensors(self) -> dict[str, Tensor]:
         state = {f"weights/{name}": value for name, value in self.detector.state_dict().items()}
@@ -133,6 +130,11 @@ class Trainer:
                 # The fused optimizer needs its moments laid out in memory as their parameter is.
                 like = parameter.new_empty(()) if key == "step" else torch.empty_like(parameter)
                 self._optimizer_of[parameter].state[parameter][key] = like.copy_(value)
+
+
+def _floats(detector: Detector) -> list[Tensor]:
+    """They share the detector's memory, which steps and `load_state_dict` change in place."""
+    return [tensor for tensor in detector.state_dict().values() if tensor.is_floating_point()]
 
 
 def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
