@@ -64,3 +64,11 @@ def test_every_detection_votes_exactly_once(seed):
 def test_looks_may_be_empty():
     assert len(consensus([look(), look()]).scores) == 0
     assert consensus([look(), look([0, 0, 9, 9, 0.5, 0])]).scores.tolist() == [0.25]
+
+
+@pytest.mark.parametrize("score", [1e-25, 0.0])
+def test_a_score_too_small_to_square_keeps_its_box(score):
+    boxes = torch.tensor([[5.0, 5, 15, 15], [50, 50, 70, 70]])
+    faint = Found(boxes[:1], torch.tensor([score]), torch.tensor([0]), None)
+    clear = Found(boxes[1:], torch.tensor([0.9]), torch.tensor([0]), None)
+    torch.testing.assert_close(consensus([faint, clear]).boxes, boxes.flip(0))
