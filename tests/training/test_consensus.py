@@ -68,7 +68,5 @@ def test_looks_may_be_empty():
 
 @pytest.mark.parametrize("score", [1e-25, 0.0])
 def test_a_score_too_small_to_square_keeps_its_box(score):
-    boxes = torch.tensor([[5.0, 5, 15, 15], [50, 50, 70, 70]])
-    faint = Found(boxes[:1], torch.tensor([score]), torch.tensor([0]), None)
-    clear = Found(boxes[1:], torch.tensor([0.9]), torch.tensor([0]), None)
-    torch.testing.assert_close(consensus([faint, clear]).boxes, boxes.flip(0))
+    found = consensus([look([5, 5, 15, 15, score, 0]), look([50, 50, 70, 70, 0.9, 0])])
+    torch.testing.assert_close(found.boxes, torch.tensor([[50.0, 50, 70, 70], [5, 5, 15, 15]]))
