@@ -13,12 +13,11 @@ from numba.core.registry import cpu_target
 from torch import Tensor, nn
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.training import winograd_blocks as blocks
+from simreal_gen.training import winograd_bfloat16_blocks as blocks
 from simreal_gen.training.bfloat16_lanes import has_dot_products
 from simreal_gen.training.bfloat16_products import PANEL
 from simreal_gen.training.threads import in_shares, scratch
-from simreal_gen.training.winograd_blocks import GAP, PLANES
-from simreal_gen.training.winograd_points import STEP, TILE
+from simreal_gen.training.winograd_points import GAP, PLANES, TILE, tile_count
 
 _BLOCK = 32  # tiles
 _GRADIENT_BLOCK = 64
@@ -44,11 +43,6 @@ def _work(tiles: int) -> Array:
     return scratch("tiles", tiles * TILE, np.float32)
 
 
-def _tile_count(images: Tensor) -> int:
-    count, height, width, _ = images.shape
-    return count * -(-height // STEP) * -(-width // STEP)
-
-
 def _convolve(images: Tensor, filters: Array, bias: Tensor) -> Tensor:
     result = images.new_empty(*images.shape[:3], len(bias))
     arrays = _flat(result), _flat(images), filters, _flat(bias, torch.float32)
@@ -59,7 +53,7 @@ def _convolve(images: Tensor, filters: Array, bias: Tensor) -> Tensor:
         spread = scratch("left", _BLOCK * (PLANES * images.shape[3] // 2 + GAP), np.int32)
         blocks.convolve(*arrays, sizes, (start, stop, _BLOCK), spread, _work(2 * _BLOCK))
 
-    in_shares(share, _tile_count(images))
+    in_shares(share, tile_count(*images.shape[:3]))
     return result
 
 
@@ -77,7 +71,7 @@ def _correlate(images: Tensor, slopes: Tensor) -> Tensor:
         blocks.correlate(*arrays, sizes, (start, stop, _GRADIENT_BLOCK), panels, _work(2 * PANEL))
         return result
 
-    return reduce(Tensor.add_, in_shares(share, _tile_count(images)))
+    return reduce(Tensor.add_, in_shares(share, tile_count(*images.shape[:3])))
 
 
 class _Convolution(torch.autograd.Function):

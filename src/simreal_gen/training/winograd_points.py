@@ -16,10 +16,25 @@ STEP = 4
 POINTS = 6
 ROW = POINTS * LANES
 TILE = POINTS * ROW
+PLANES = POINTS * POINTS
+GAP = LANES  # keeps the planes from falling on the same cache sets
+Sizes = tuple[int, int, int, int]  # height, width, inputs, outputs
 _A, _B = 2 / 3, 3 / 2
 _AA, _BB = _A * _A, _B * _B
 # Lagrange's denominators, which go with the filters.
 _OVER_A, _OVER_B = 1 / (2 * _AA * (_AA - _BB)), 1 / (2 * _BB * (_BB - _AA))
+
+
+def tile_count(count: int, height: int, width: int) -> int:
+    return count * -(-height // STEP) * -(-width // STEP)
+
+
+@inline
+def tile_place(tile: int, height: int, width: int) -> Any:
+    """The number of a tile's first output pixel, and that pixel's row and column."""
+    across, down = -(-width // STEP), -(-height // STEP)
+    y, x = tile // across % down * STEP, tile % across * STEP
+    return (tile // (across * down) * height + y) * width + x, y, x
 
 
 @inline

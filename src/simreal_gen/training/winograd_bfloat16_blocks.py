@@ -21,20 +21,20 @@ from simreal_gen.training.bfloat16_lanes import (
 )
 from simreal_gen.training.bfloat16_products import PANEL, ROWS, multiply, put_products
 from simreal_gen.training.winograd_points import (
+    GAP,
+    PLANES,
     POINTS,
     ROW,
     STEP,
     TILE,
+    Sizes,
     from_filter,
     from_input,
     from_output,
+    tile_place,
     to_filter,
     to_output,
 )
-
-PLANES = POINTS * POINTS
-GAP = LANES  # keeps the planes from falling on the same cache sets
-Sizes = tuple[int, int, int, int]  # height, width, inputs, outputs
 
 
 @inline
@@ -50,14 +50,6 @@ def _multiply(sums: Array, left: Array, strides: Any, right: Array, rows: int, p
             at, ahead = plane * plane_stride + row * down, pairs * PANEL + GAP + row * pairs
             products = multiply(left, at, down, along, panel, pairs, ahead)
             put_products(sums, 2 * row * TILE + plane * LANES, TILE, products)
-
-
-@inline
-def _place(tile: int, height: int, width: int) -> Any:
-    """The number of a tile's first output pixel, and that pixel's row and column."""
-    across, down = -(-width // STEP), -(-height // STEP)
-    y, x = tile // across % down * STEP, tile % across * STEP
-    return (tile // (across * down) * height + y) * width + x, y, x
 
 
 @inline
@@ -132,7 +124,7 @@ def convolve(
     for first in range(start, stop, block):
         rows = min(block, stop - first)
         for row in range(rows):
-            place = _place(first + row, height, width)
+            place = tile_place(first + row, height, width)
             for c in range(0, inputs, LANES):
                 _read(work, 0, images, (height, width, inputs), place, c, 1)
                 from_input(work, 0)
@@ -142,7 +134,7 @@ def convolve(
         for c in range(0, outputs, PANEL):
             _multiply(work, spread, (pairs, stride, 1), filters[c // PANEL * panel :], rows, pairs)
             for row in range(rows):
-                pixel, y, x = _place(first + row, height, width)
+                pixel, y, x = tile_place(first + row, height, width)
                 for half in range(2):
                     at, channel = (2 * row + half) * TILE, c + half * LANES
                     to_output(work, at)
@@ -160,8 +152,8 @@ def _tile_packer(transform: Any, margin: int) -> Any:
         for pair in range(pairs):
             tile = first + 2 * pair
             # An odd tile's partner lies wholly outside the image.
-            other = _place(tile + 1, height, width) if 2 * pair + 1 < count else (0, -POINTS, 0)
-            places = _place(tile, height, width), other
+            other = tile_place(tile + 1, height, width) if 2 * pair + 1 < count else (0, -POINTS, 0)
+            places = tile_place(tile, height, width), other
             for c in range(0, channels, LANES):
                 for half in range(2):
                     _read(work, half * TILE, images, shape, places[half], c, margin)
