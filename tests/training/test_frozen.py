@@ -9,6 +9,7 @@ from simreal_gen.training import winograd_bfloat16
 from simreal_gen.training.backbone import Backbone
 from simreal_gen.training.frozen import shorten_frozen_layers
 from simreal_gen.training.stem import run_stem
+from simreal_gen.training.stem_float32 import run_float32_stem
 
 
 @pytest.fixture(autouse=True)
@@ -31,13 +32,21 @@ def plain_and_short(name):
     return plain, short
 
 
-@pytest.mark.parametrize("threads, size", [(1, (4, 16)), (2, (20, 48))])
-def test_the_stem_is_a_convolution_relu_and_pooling(threads, size, monkeypatch):
+@pytest.mark.parametrize(
+    "run, threads, size, rounding",
+    [
+        (run_stem, 1, (4, 16), 4e-3),
+        (run_stem, 2, (20, 48), 4e-3),
+        (run_float32_stem, 1, (4, 32), 0),
+        (run_float32_stem, 2, (20, 96), 0),
+    ],
+)
+def test_the_stem_is_a_convolution_relu_and_pooling(run, threads, size, rounding, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     images, weight = (torch.randn(s).bfloat16().float() for s in [(3, 3, *size), (64, 3, 7, 7)])
     bias = torch.randn(64)
     wanted = functional.max_pool2d(functional.conv2d(images, weight, bias, 2, 3).relu(), 3, 2, 1)
-    torch.testing.assert_close(run_stem(images, weight, bias).float(), wanted, rtol=4e-3, atol=1e-4)
+    torch.testing.assert_close(run(images, weight, bias).float(), wanted, rtol=rounding, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +55,7 @@ def test_the_stem_is_a_convolution_relu_and_pooling(threads, size, monkeypatch):
         ("resnet18", 48, True, 0),
         ("resnet18", 40, True, 1),
         ("resnet18", 48, False, 1),
+        ("resnet18", 64, False, 0),
         ("resnet10t", 48, False, 3),  # its stem has three convolutions
     ],
 )

@@ -4,6 +4,7 @@ Modules change their class and keep their parameters, so the state dict stays as
 kept from call to call, and a layer that is no longer frozen takes its usual way.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from simreal_gen.training import winograd_bfloat16
 from simreal_gen.training.backbone import Backbone
 from simreal_gen.training.stem import FILTERS, SIDE, run_stem
+from simreal_gen.training.stem_float32 import run_float32_stem
 
 
 def shorten_frozen_layers(backbone: Backbone) -> None:
@@ -21,7 +23,7 @@ def shorten_frozen_layers(backbone: Backbone) -> None:
     for block in backbone.modules():
         if type(block) is BasicBlock and _is_plain(block):
             block.__class__ = _FoldingBlock
-    if winograd_bfloat16.is_fast() and _has_plain_stem(backbone.body):
+    if _has_plain_stem(backbone.body):
         backbone.body.__class__ = _OnePassStem
 
 
@@ -73,15 +75,24 @@ def _has_plain_stem(body: Any) -> bool:
     )
 
 
+def _stem_for(images: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+    count, _, height, width = images.shape
+    if count == 0 or height % 4 or images.requires_grad:
+        return None
+    if torch.is_autocast_enabled("cpu"):
+        return run_stem if width % 16 == 0 and winograd_bfloat16.is_fast() else None
+    return run_float32_stem if width % 32 == 0 and images.dtype == torch.float32 else None
+
+
 class _OnePassStem(FeatureListNet):
     """It gives an empty tensor for the map at stride 2, which `Backbone` does not use."""
 
     def forward(self, x: Tensor) -> list[Tensor]:  # type: ignore[override]
-        fits = len(x) > 0 and x.shape[2] % 4 == x.shape[3] % 16 == 0 and not x.requires_grad
-        if not (fits and torch.is_autocast_enabled("cpu") and _is_frozen(self.conv1, self.bn1)):
+        run = _stem_for(x)
+        if not (run and _is_frozen(self.conv1, self.bn1)):
             return super().forward(x)
         maps = [x.new_empty(0)]
-        x = run_stem(x, *_folded(self.conv1, self.bn1))
+        x = run(x, *_folded(self.conv1, self.bn1))
         for name, stage in list(self.items())[4:]:
             x = stage(x)
             if name in self.return_layers:

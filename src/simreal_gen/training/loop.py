@@ -14,6 +14,7 @@ from simreal_gen.training.detector import Batch, Detector
 from simreal_gen.training.devices import Runtime
 from simreal_gen.training.frozen import shorten_frozen_layers
 from simreal_gen.training.optimizers import make_optimizers
+from simreal_gen.training.strided import use_strided_gradients
 from simreal_gen.training.winograd import use_winograd
 
 _MAX_GRADIENT_NORM = 10.0
@@ -45,6 +46,7 @@ class Trainer:
         self.average = copy.deepcopy(detector).eval()
         if runtime.device.type == "cpu":
             use_winograd(detector, runtime.dtype)
+            use_strided_gradients(detector)
             shorten_frozen_layers(detector.backbone)
         self._means, self._averaged = _floats(self.average), _floats(detector)
         self.step = 0
