@@ -92,6 +92,12 @@ def test_suppression_is_by_class_and_averages_what_it_removes():
     assert 0.5 < refined[0, 0] < 1 and torch.allclose(refined[1:], boxes[2:])
 
 
+def test_suppression_keeps_the_box_of_a_very_faint_score():
+    boxes = torch.tensor([[10.0, 20, 50, 60]])
+    _, refined = suppress(boxes, torch.tensor([1e-25]), torch.tensor([0]), 10)
+    assert torch.allclose(refined, boxes)
+
+
 def test_tiles_give_the_maps_of_the_whole_image():
     torch.manual_seed(0)
     fine, coarse = nn.Conv2d(3, 2, 9, 4, 4), nn.Conv2d(2, 2, 9, 2, 4)

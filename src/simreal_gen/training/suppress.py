@@ -26,7 +26,8 @@ def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> tuple
     def vote(winners: Tensor) -> Tensor:
         overlap = box_iou(boxes[winners], boxes)
         voters = (overlap > SAME_INSTANCE_IOU) & (labels[winners, None] == labels)
-        weights = voters * scores.square() * torch.exp(-(1 - overlap).square() / 0.05)
+        strengths = scores.square().clamp(min=1e-30)  # A faint score's square rounds to zero.
+        weights = voters * strengths * torch.exp(-(1 - overlap).square() / 0.05)
         return weights @ boxes / weights.sum(dim=1, keepdim=True)
 
     kept = best_of_each(boxes, scores, labels, limit)
