@@ -15,6 +15,7 @@ from simreal_gen.training.stem_float32 import run_float32_stem
 @pytest.fixture(autouse=True)
 def on_any_cpu(monkeypatch):
     monkeypatch.setattr(winograd_bfloat16, "is_fast", lambda: True)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     torch.manual_seed(0)
 
 

@@ -14,8 +14,8 @@ def on_any_cpu(monkeypatch):
     torch.manual_seed(0)
 
 
-def fast_and_exact(*keys, bias=False):
-    fast = nn.Conv2d(*keys, bias=bias)
+def fast_and_exact(*keys):
+    fast = nn.Conv2d(*keys, bias=False)
     exact = copy.deepcopy(fast).double()
     use_strided_gradients(fast)
     assert type(fast) is not nn.Conv2d
@@ -43,9 +43,8 @@ def test_gradients_are_those_of_a_plain_convolution(window, threads, outputs, si
     assert_same(results(fast, images), results(exact, images.double()))
 
 
-@pytest.mark.parametrize("bias", [False, True])
-def test_a_layer_after_frozen_ones_learns(bias):
-    fast, exact = fast_and_exact(16, 32, 3, 2, 1, bias=bias)
+def test_a_layer_after_frozen_ones_learns():
+    fast, exact = fast_and_exact(16, 32, 3, 2, 1)
     images = torch.randn(2, 16, 9, 8)
     assert_same(results(fast, images, False), results(exact, images.double(), False))
 
@@ -64,11 +63,13 @@ def test_a_batch_without_boxes_gives_a_gradient_of_zero():
         {"dilation": 2},
         {"groups": 2},
         {"in_channels": 3},
+        {"bias": True},
+        {"padding": "valid"},
         {"padding_mode": "reflect"},
     ],
 )
 def test_other_convolutions_are_left_alone(keys):
-    usual = {"in_channels": 32, "out_channels": 32, "kernel_size": 3, "stride": 2, "padding": 1}
+    usual = {"in_channels": 32, "out_channels": 32, "kernel_size": 3, "stride": 2, "bias": False}
     layer = nn.Conv2d(**usual | keys)
     use_strided_gradients(layer)
     assert type(layer) is nn.Conv2d

@@ -1,4 +1,5 @@
 """Detectors, checkpoints and the training loop. `fit` is the place to start.
 
-`winograd*`, `bfloat16_*`, `frozen`, `stem` and `threads` only make training on a CPU faster.
+`winograd*`, `strided*`, `stem*`, `bfloat16_*`, `float32_products`, `frozen` and `threads` only make
+training on a CPU faster.
 """

@@ -81,7 +81,8 @@ def _stem_for(images: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor] | No
         return None
     if torch.is_autocast_enabled("cpu"):
         return run_stem if width % 16 == 0 and winograd_bfloat16.is_fast() else None
-    return run_float32_stem if width % 32 == 0 and images.dtype == torch.float32 else None
+    busy = count >= torch.get_num_threads()  # Each thread takes whole images.
+    return run_float32_stem if busy and width % 32 == 0 and images.dtype == torch.float32 else None
 
 
 class _OnePassStem(FeatureListNet):

@@ -30,10 +30,11 @@ def use_strided_gradients(network: nn.Module) -> None:
 
 
 def _suits(layer: nn.Conv2d) -> bool:
-    square = all(len(set(pair)) == 1 for pair in (layer.kernel_size, layer.stride, layer.padding))
+    pairs = layer.kernel_size, layer.stride, layer.padding
+    square = all(len(pair) == 2 and pair[0] == pair[1] for pair in pairs)
     plain = (layer.dilation, layer.groups, layer.padding_mode) == ((1, 1), 1, "zeros")
     whole = layer.in_channels % LANES == layer.out_channels % LANES == 0
-    return square and plain and whole and layer.stride[0] > 1
+    return square and plain and whole and layer.stride[0] > 1 and layer.bias is None
 
 
 def _sources(count: int, height: int, width: int, side: int, stride: int, padding: int) -> Array:
