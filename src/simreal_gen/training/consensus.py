@@ -7,7 +7,7 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from simreal_gen.training.detector import Found
-from simreal_gen.training.suppress import SAME_INSTANCE_IOU
+from simreal_gen.training.suppress import SAME_INSTANCE_IOU, vote_weights
 
 
 def consensus(looks: Sequence[Found]) -> Found:
@@ -23,7 +23,7 @@ def consensus(looks: Sequence[Found]) -> Found:
     leaders, votes = _instances(found.boxes.cpu(), found.scores.cpu(), found.labels.cpu(), counts)
     votes = votes.to(found.scores.device)
     scores = found.scores[votes] * (votes >= 0)
-    weights = (scores.square().clamp(min=1e-30) * (votes >= 0))[..., None]
+    weights = (vote_weights(scores) * (votes >= 0))[..., None]
     boxes = (found.boxes[votes] * weights).sum(dim=1) / weights.sum(dim=1)
     found = found.take(leaders)._replace(boxes=boxes, scores=scores.sum(dim=1) / len(looks))
     return found.take(found.scores.argsort(descending=True, stable=True))

@@ -15,7 +15,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.simd.types import LANES
 from simreal_gen.training import strided_gradients as kernels
 from simreal_gen.training.strided_gradients import BLOCK
-from simreal_gen.training.threads import in_shares, scratch
+from simreal_gen.training.threads import flat, in_shares, scratch
 
 _MAX_THREADS = 4  # each has whole images, and a gradient of the weights of its own
 
@@ -44,10 +44,6 @@ def _sources(count: int, height: int, width: int, side: int, stride: int, paddin
     return windows.reshape(-1, side * side).contiguous().numpy()
 
 
-def _flat(tensor: Tensor) -> Array:
-    return tensor.detach().view(-1).numpy()
-
-
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, images: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:
@@ -69,11 +65,11 @@ class _Convolution(torch.autograd.Function):
                 scratch("right", max(BLOCK, len(weight)) * LANES, np.float32),
                 scratch("tiles", LANES * LANES, np.float32),
             )
-            rest = _flat(slopes[start:stop]), sources, memory
+            rest = flat(slopes[start:stop]), sources, memory
             if of_images is not None:
-                kernels.of_images(_flat(of_images[start:stop]), _flat(weight), *rest)
+                kernels.of_images(flat(of_images[start:stop]), flat(weight), *rest)
             of_weight = torch.zeros_like(weight)
-            kernels.of_weights(_flat(of_weight), _flat(images[start:stop]), *rest)
+            kernels.of_weights(flat(of_weight), flat(images[start:stop]), *rest)
             return of_weight
 
         both = of_images, reduce(Tensor.add_, in_shares(share, len(images)))

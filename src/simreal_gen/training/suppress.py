@@ -16,17 +16,22 @@ def best_of_each(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> T
     return batched_nms(boxes, scores, labels, SAME_INSTANCE_IOU)[:limit]
 
 
+def vote_weights(scores: Tensor) -> Tensor:
+    """Squared scores. A faint one would round to zero, and make a mean of boxes NaN."""
+    return scores.square().clamp(min=1e-30)
+
+
 def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """The indices of `best_of_each`, and their refined boxes.
 
     A kept box becomes the mean of those it beat, weighted by score and overlap, which averages
     out the errors of single cells.
     """
+    strengths = vote_weights(scores)
 
     def vote(winners: Tensor) -> Tensor:
         overlap = box_iou(boxes[winners], boxes)
         voters = (overlap > SAME_INSTANCE_IOU) & (labels[winners, None] == labels)
-        strengths = scores.square().clamp(min=1e-30)  # A faint score's square rounds to zero.
         weights = voters * strengths * torch.exp(-(1 - overlap).square() / 0.05)
         return weights @ boxes / weights.sum(dim=1, keepdim=True)
 

@@ -54,6 +54,11 @@ def scratch(use: str, count: int, dtype: Any) -> Array:
     return _kept[key][:size].view(dtype)
 
 
+def flat(tensor: torch.Tensor, dtype: torch.dtype = torch.float32) -> Array:
+    """A contiguous tensor's memory, as a kernel takes it."""
+    return tensor.detach().view(-1).view(dtype).numpy()
+
+
 def _take(waiting: deque[int]) -> int | None:
     try:
         return waiting.popleft()

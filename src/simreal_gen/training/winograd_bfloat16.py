@@ -16,7 +16,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.training import winograd_bfloat16_blocks as blocks
 from simreal_gen.training.bfloat16_lanes import has_dot_products
 from simreal_gen.training.bfloat16_products import PANEL
-from simreal_gen.training.threads import in_shares, scratch
+from simreal_gen.training.threads import flat, in_shares, scratch
 from simreal_gen.training.winograd_points import GAP, PLANES, TILE, tile_count
 
 _BLOCK = 32  # tiles
@@ -31,10 +31,6 @@ def is_fast() -> bool:
     return has_dot_products(context) and "+amx-bf16" not in context.codegen().magic_tuple()[2]
 
 
-def _flat(tensor: Tensor, dtype: torch.dtype = torch.int16) -> Array:
-    return tensor.detach().view(-1).view(dtype).numpy()
-
-
 def _panels(use: str, pairs: int, columns: int) -> Array:
     return scratch(use, columns // PANEL * PLANES * (pairs * PANEL + GAP), np.int32)
 
@@ -45,7 +41,7 @@ def _work(tiles: int) -> Array:
 
 def _convolve(images: Tensor, filters: Array, bias: Tensor) -> Tensor:
     result = images.new_empty(*images.shape[:3], len(bias))
-    arrays = _flat(result), _flat(images), filters, _flat(bias, torch.float32)
+    arrays = flat(result, torch.int16), flat(images, torch.int16), filters, flat(bias)
     sizes = *images.shape[1:], len(bias)
 
     def share(start: int, stop: int) -> None:
@@ -63,7 +59,7 @@ def _correlate(images: Tensor, slopes: Tensor) -> Tensor:
 
     def share(start: int, stop: int) -> Tensor:
         result = torch.empty(outputs, 3, 3, inputs, dtype=torch.float32)
-        arrays = _flat(result, torch.float32), _flat(images), _flat(slopes)
+        arrays = flat(result), flat(images, torch.int16), flat(slopes, torch.int16)
         panels = (
             _panels("right", _GRADIENT_BLOCK // 2, inputs),
             _panels("left", _GRADIENT_BLOCK // 2, outputs),
@@ -83,7 +79,7 @@ class _Convolution(torch.autograd.Function):
         context.save_for_backward(images, weight)
         outputs, _, _, inputs = weight.shape
         filters = _panels("right", inputs // 2, outputs)
-        blocks.pack_filters(filters, _flat(weight, torch.int32), inputs, outputs, _work(2))
+        blocks.pack_filters(filters, flat(weight, torch.int32), inputs, outputs, _work(2))
         return _convolve(images, filters, bias)
 
     @staticmethod
@@ -94,7 +90,7 @@ class _Convolution(torch.autograd.Function):
         of_images = of_weight = of_bias = None
         if context.needs_input_grad[0]:
             filters = _panels("right", outputs // 2, inputs)
-            blocks.pack_adjoint(filters, _flat(weight), inputs, outputs, _work(2))
+            blocks.pack_adjoint(filters, flat(weight, torch.int16), inputs, outputs, _work(2))
             of_images = _convolve(slopes, filters, torch.zeros(inputs, dtype=torch.float32))
         if context.needs_input_grad[1]:
             of_weight = _correlate(images, slopes)

@@ -10,16 +10,12 @@ from torch import Tensor, nn
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.simd.types import LANES
 from simreal_gen.training import winograd_float32_blocks as blocks
-from simreal_gen.training.threads import in_shares, scratch
+from simreal_gen.training.threads import flat, in_shares, scratch
 from simreal_gen.training.winograd_points import GAP, PLANES, TILE, tile_count
 
 _BLOCK = 32  # tiles
 _LONE_BLOCK = 128  # up to here all tiles go at once, so that the filters need not be kept
 _GRADIENT_BLOCK = 64
-
-
-def _flat(tensor: Tensor) -> Array:
-    return tensor.detach().view(-1).numpy()
 
 
 def _panels(use: str, depth: int, channels: int) -> Array:
@@ -33,7 +29,7 @@ def _work(tiles: int) -> Array:
 def _convolve(images: Tensor, weight: Tensor, bias: Tensor, adjoint: bool) -> Tensor:
     count, height, width, inputs = images.shape
     result = images.new_empty(count, height, width, len(bias))
-    arrays = _flat(result), _flat(images), _flat(weight), _flat(bias)
+    arrays = flat(result), flat(images), flat(weight), flat(bias)
     sizes = height, width, inputs, len(bias)
 
     def share(start: int, stop: int) -> None:
@@ -53,7 +49,7 @@ def _correlate(images: Tensor, slopes: Tensor) -> Tensor:
 
     def share(start: int, stop: int) -> Tensor:
         result = images.new_empty(outputs, 3, 3, inputs)
-        arrays = _flat(result), _flat(images), _flat(slopes)
+        arrays = flat(result), flat(images), flat(slopes)
         memory = _panels("left", block, outputs), _panels("right", block, inputs), _work(LANES)
         blocks.correlate(*arrays, (height, width, inputs, outputs), (start, stop, block), memory)
         return result
