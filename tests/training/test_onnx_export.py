@@ -35,6 +35,11 @@ def resampled(rgb, size, scale=None):
     return pixels.numpy()
 
 
+def resize_as_the_graph(rgb, size):
+    """OpenCV resizes in fixed point, up to a grey level off, which may tip a box over a limit."""
+    return (resampled(rgb, size) + 0.5).astype(np.uint8)
+
+
 @pytest.mark.parametrize("scale", [0.13, 0.5, 0.7731, 1.37, 4])
 @pytest.mark.parametrize("shape", [(11, 9), (61, 83)])
 def test_resizing_is_opencv_s(scale, shape):
@@ -52,14 +57,11 @@ def test_onnxruntime_finds_what_predict_finds(exported, rgb, size, monkeypatch):
         None, {"image": image}
     )
     xywh = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-    # OpenCV resizes in fixed point, up to a grey level off, which may tip a box over a threshold.
     usual = torch_model(image)
     near = np.abs(usual.boxes[:, None] - xywh).max(axis=2) < 1
     near &= (np.abs(usual.scores[:, None] - scores) < 0.02) & (usual.obj_ids[:, None] == ids)
     assert min(near.any(axis=0).mean(), near.any(axis=1).mean()) >= 0.75
-    monkeypatch.setattr(
-        predictor, "resize", lambda *pair: (resampled(*pair) + 0.5).astype(np.uint8)
-    )
+    monkeypatch.setattr(predictor, "resize", resize_as_the_graph)
     expected = torch_model(image)
     assert ids.tolist() == expected.obj_ids.tolist()
     assert scores == pytest.approx(expected.scores, abs=2e-3)
@@ -87,10 +89,10 @@ def test_the_example_runs_and_the_scales_share_their_weights(
     cv2.imwrite("photo.png", rgb[..., ::-1])
     page = (pytestconfig.rootpath / "docs/export.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    monkeypatch.setattr(predictor, "resize", resize_as_the_graph)
     reference = Predictor(model, "cpu", 0.3)
-    lines = capsys.readouterr().out.splitlines()
-    assert lines and len(lines) == len(found := reference(rgb))
-    assert lines[0].startswith(reference.classes[found.obj_ids[0]])
+    names = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert names and names == [reference.classes[obj_id] for obj_id in reference(rgb).obj_ids]
     onnx.checker.check_model(file, full_check=True)
     weights = sum(len(tensor.raw_data) for tensor in onnx.load(file).graph.initializer)
     assert weights < 1.1 * (model / "model.safetensors").stat().st_size
