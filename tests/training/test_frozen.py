@@ -51,16 +51,20 @@ def test_the_stem_is_a_convolution_relu_and_pooling(run, threads, size, rounding
 
 
 @pytest.mark.parametrize(
-    "name, width, autocast, norms_run",
+    "name, width, autocast, threads, norms_run",
     [
-        ("resnet18", 48, True, 0),
-        ("resnet18", 40, True, 1),
-        ("resnet18", 48, False, 1),
-        ("resnet18", 64, False, 0),
-        ("resnet10t", 48, False, 3),  # its stem has three convolutions
+        ("resnet18", 48, True, 1, 0),
+        ("resnet18", 40, True, 1, 1),
+        ("resnet18", 48, False, 1, 1),
+        ("resnet18", 64, False, 1, 0),
+        ("resnet18", 64, False, 3, 1),  # more threads than images
+        ("resnet10t", 48, False, 1, 3),  # its stem has three convolutions
     ],
 )
-def test_the_maps_and_the_state_stay_the_same(name, width, autocast, norms_run):
+def test_the_maps_and_the_state_stay_the_same(
+    name, width, autocast, threads, norms_run, monkeypatch
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     plain, short = plain_and_short(name)
     run = []
     for norm in short.modules():
@@ -73,6 +77,13 @@ def test_the_maps_and_the_state_stay_the_same(name, width, autocast, norms_run):
     for found, wanted in zip(maps, plain(images), strict=True):
         assert (found - wanted).norm() < (0.03 if autocast else 1e-5) * wanted.norm()
     torch.testing.assert_close(short.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_images_without_three_channels_are_refused(channels):
+    _, short = plain_and_short("resnet18")
+    with pytest.raises(RuntimeError, match="to have 3 channels"):
+        short.body(torch.rand(2, channels, 32, 64))
 
 
 def test_layers_that_are_thawed_later_learn():

@@ -76,8 +76,8 @@ def _has_plain_stem(body: Any) -> bool:
 
 
 def _stem_for(images: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
-    count, _, height, width = images.shape
-    if count == 0 or height % 4 or images.requires_grad:
+    count, channels, height, width = images.shape
+    if count == 0 or channels != 3 or height % 4 or images.requires_grad:
         return None
     if torch.is_autocast_enabled("cpu"):
         return run_stem if width % 16 == 0 and winograd_bfloat16.is_fast() else None
