@@ -173,6 +173,42 @@ def test_a_mount_is_exact_at_strength_0_and_jittered_at_1():
     assert np.degrees(poses[:, :2, 2].std(axis=0)) == pytest.approx([1, 1], rel=0.2)
 
 
+def mounted(position, **keys):
+    """The camera's axes, as columns."""
+    mount = {"position_m": list(position), **keys}
+    return views(count=1, strength=0, mount=mount)[0][0].world_from_camera[:3, :3]
+
+
+def turn_deg(one, other):
+    return np.degrees(np.linalg.norm(cv2.Rodrigues(one.T @ other)[0]))
+
+
+@pytest.mark.parametrize("offset", [(0.002, 0), (0, 0.002), (-1e-7, 1e-7), (-0.2, 0.15)])
+def test_an_overhead_mount_turns_only_as_far_as_it_tilts(offset):
+    plumb, tilt_deg = mounted((0, 0, 1.1)), np.degrees(np.arctan(np.hypot(*offset) / 1.1))
+    for axes in mounted((*offset, 1.1)), mounted((0, 0, 1.1), target_m=(*offset, 0)):
+        assert turn_deg(plumb, axes) == pytest.approx(tilt_deg, rel=0.01, abs=1e-3)
+
+
+@pytest.mark.parametrize("bearing_deg", range(0, 360, 45))
+def test_the_image_turns_smoothly_until_an_oblique_mount_is_upright(bearing_deg):
+    along = np.array([np.cos(np.radians(bearing_deg)), np.sin(np.radians(bearing_deg)), 0])
+    places = [np.add(out_m * along, (0, 0, 1.1)) for out_m in np.arange(0, 0.8, 0.01)]
+    poses = [mounted(place) for place in places]
+    assert max(map(turn_deg, poses, poses[1:])) < 7
+    for place, axes in zip(places[::8], poses[::8], strict=True):
+        assert turn_deg(axes, mounted(place + np.cross(along, (0, 0, 0.002)))) < 0.5
+    for right, down, _ in (axes.T for axes in poses[64:]):
+        assert right[2] == pytest.approx(0, abs=1e-9) and down[2] < 0
+
+
+@pytest.mark.parametrize("up", [(0, 0, 1), (0, 2, 0), (-1, 1, 0)])
+def test_a_mounts_up_is_up_in_the_image_before_its_roll(up):
+    right, down, _ = up @ mounted((0.3, 0.2, 1), up=up)
+    assert right == pytest.approx(0, abs=1e-9) and down < 0
+    assert up @ mounted((0.3, 0.2, 1), up=up, roll_deg=90)[:, :2] == pytest.approx((down, 0))
+
+
 def test_a_mount_inside_the_bin_is_refused():
     with pytest.raises(SceneError, match=r"camera\.mount\.position_m"):
         views(heap("bin"), mount={"position_m": [0, 0, 0.1]})
@@ -184,6 +220,8 @@ def test_a_mount_inside_the_bin_is_refused():
         {"mount": {"position_m": [0, 0, 800]}},
         {"mount": {"position_m": [0, 0, 1], "target_m": [0, 0, 1]}},
         {"mount": {"roll_deg": 5}},
+        {"mount": {"position_m": [0.002, 0, 1], "up": [0, 0, 1]}},
+        {"mount": {"position_m": [0, 0, 1], "up": [0, 0, 0]}},
         {"mount": {"position_m": [0, 0, 1]}, "distance_m": 1},
         {"calibration": "a.json", "fov_deg": 50},
         {"width": 0},

@@ -10,7 +10,7 @@ from simreal_gen.core.distributions import Uniform
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SceneError
 from simreal_gen.randomizers.arrangement import Arrangement
-from simreal_gen.randomizers.camera_config import CameraConfig
+from simreal_gen.randomizers.camera_config import CameraConfig, Mount
 from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
 from simreal_gen.randomizers.obstacles import Obstacles
 from simreal_gen.randomizers.usual_materials import CARTON
@@ -22,6 +22,11 @@ CLEARANCE = 0.2
 # A close-up stops where a part would be wider than this share of the image.
 _CLOSEST_SPAN = 0.7
 USUAL_ELEVATION_DEG = {"bin": Uniform(62, 90), "table": Uniform(18, 88)}
+# A mount's tilt from the vertical: up to the first +Y is up in its image, and from the second +Z.
+_OVERHEAD_DEG, _OBLIQUE_DEG = 15, 30
+# Between them the image turns one way or the other. No rule joins the two all round (the hairy
+# ball theorem), so the ways part at this roll, away from the axes and diagonals that mounts are on.
+_SEAM_DEG = 152
 
 
 class CameraDrawer:
@@ -203,7 +208,19 @@ def _mounted(config: CameraConfig, obstacles: Obstacles, draw: Draw) -> Array:
     shift = np.array(per_axis(draw, mount, "jitter_m", 3))
     if (length_m := np.linalg.norm(shift)) > room_m / 2:
         shift = draw.note("jitter_m", shift * room_m / 2 / length_m)
-    pose = look_at(position, np.array(mount.target_m), math.radians(mount.roll_deg))
+    pose = look_at(position, np.array(mount.target_m), _mount_roll_rad(mount))
     pose[:3, :3] = pose[:3, :3] @ _rotation(np.radians(per_axis(draw, mount, "jitter_deg", 3)))
     pose[:3, 3] += shift
     return pose
+
+
+def _mount_roll_rad(mount: Mount) -> float:
+    """The roll from upright. Near the vertical, upright would swing with the least offset."""
+    axes = look_at(np.array(mount.position_m), np.array(mount.target_m))[:3, :3]
+    right, down, _ = (mount.up or (0, 1, 0)) @ axes
+    roll_deg = math.degrees(math.atan2(right, -down))
+    if mount.up is None:
+        tilt_deg = math.degrees(math.asin(min(math.hypot(*axes[:2, 2]), 1)))
+        share = np.interp(tilt_deg, (_OVERHEAD_DEG, _OBLIQUE_DEG), (1, 0))
+        roll_deg = share * (_SEAM_DEG - (_SEAM_DEG - roll_deg) % 360)
+    return math.radians(roll_deg + mount.roll_deg)

@@ -1,5 +1,6 @@
 """The keys of the camera factor."""
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from simreal_gen.core.distributions import (
@@ -23,6 +24,11 @@ class Mount(Section):
         None, description="Where the camera is fixed, as [x, y, z] with z up. Unset: it moves."
     )
     target_m: Point = Field((0.0, 0.0, 0.0), description="The point that it looks at.")
+    up: Point | None = Field(
+        None,
+        description="The direction that is up in its image. Unset: +y within 15 degrees of the "
+        "vertical, +z beyond 30, and a gradual turn between.",
+    )
     roll_deg: float = Field(0.0, description="Its turn about its axis, clockwise from behind.")
     jitter_m: Distribution = ranged(
         Normal(0, 0.005), "The error of its position along each axis.", low=-10, high=10
@@ -34,12 +40,16 @@ class Mount(Section):
     @model_validator(mode="after")
     def _can_look(self) -> "Mount":
         if self.position_m is None:
-            if self.target_m != (0, 0, 0) or self.roll_deg:
+            if self.target_m != (0, 0, 0) or self.roll_deg or self.up:
                 raise ValueError("a mount needs position_m, as in position_m=[0,0,0.8]")
         elif self.position_m == self.target_m:
             raise ValueError("position_m and target_m are the same point; move one")
         elif not 0 < self.position_m[2] <= 100:
             raise ValueError("position_m must be above the ground (z = 0), and in metres")
+        elif self.up is not None:
+            view = np.subtract(self.target_m, self.position_m)
+            if abs(view @ self.up) >= 0.9999 * np.linalg.norm(view) * np.linalg.norm(self.up):
+                raise ValueError("up must point across the view, as [0,1,0] does from overhead")
         return self
 
 
@@ -54,8 +64,8 @@ class CameraConfig(Factor):
     )
     calibration: str | None = Field(
         None,
-        description="Your camera's intrinsics and distortion: OpenCV's YAML or XML, "
-        "ROS's camera_info, or BOP's camera.json.",
+        description="Your camera's intrinsics and distortion: a file from OpenCV, ROS, BOP, "
+        "RealSense, Zivid, Kalibr, COLMAP, MATLAB and others.",
     )
     fov_deg: Distribution | None = ranged(
         None,
