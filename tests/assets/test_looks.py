@@ -166,7 +166,7 @@ def test_huge_images_are_refused_from_their_headers(tmp_path):
     (tmp_path / "huge.png").write_bytes(data)
     (tmp_path / "huge.hdr").write_text("#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 20000 +X 40000\n")
     for read in (textures, panorama):
-        with pytest.raises(SimrealError, match=r"huge.* over the limit"):
+        with pytest.raises(SimrealError, match=r"huge.* the limit"):
             read(tmp_path)
 
 

@@ -213,7 +213,7 @@ def test_a_video_is_measured(tmp_path):
         ({"scene": "tabletop", "backgrounds": "photos"}, "Give it to `run`"),
         ({"real": "absent"}, "does not exist"),
         ({"real": "tiny"}, "each side must be from 48"),
-        ({"real": "broken"}, "Cannot read the image"),
+        ({"real": "broken"}, "cannot read this image"),
     ],
 )
 def test_bad_input_is_explained_and_leaves_nothing(tmp_path, monkeypatch, keys, message):

@@ -3,16 +3,14 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from simreal_gen.assets.formats.step import STEP_SUFFIXES
 from simreal_gen.assets.meshes import FORMAT_NAMES, SUFFIXES
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import is_generated_set, is_litter
-from simreal_gen.core.phrases import listing
+from simreal_gen.core.walk import walk
 
-MAX_DEPTH = 8
 MAX_ENTRIES = 200_000
 _UNSUPPORTED = {".stpz", ".iges", ".igs", ".sldprt", ".sldasm", ".ipt", ".iam", ".f3d"}
 _UNSUPPORTED |= {".catpart", ".prt", ".x_t", ".jt", ".fcstd", ".3mf", ".3dm", ".3ds", ".off"}
@@ -26,7 +24,10 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if not source.strip() or not path.exists():
         raise SimrealError(f"{key}={source}: no such file or folder. Check the path.")
-    root, files = (path, list(_walk(path, key))) if path.is_dir() else (path.parent, [path])
+    found = walk(path, MAX_ENTRIES)
+    root, files = found.root, found.files
+    for note in found.skipped():
+        report(f"{key}: {note}")
     versions: dict[tuple[Path, str], list[Path]] = {}
     meshed: dict[str, Path] = {}  # the folder of a stem's first ready mesh
     for file in sorted(files, key=_preference):
@@ -42,51 +43,25 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
     chosen = [best for best, *_ in versions.values() if best.suffix.lower() in SUFFIXES]
     unread = [best for best, *_ in versions.values() if best.suffix.lower() not in SUFFIXES]
     if not chosen:
-        cause = f"{_some(unread or files, root)} is in a format that is not read"
+        cause = f"{found.names(unread or files)} is in a format that is not read"
         raise SimrealError(
             f"{key}={source}: {cause if unread or path.is_file() else 'holds no mesh'}. "
             f"Export the parts as {FORMAT_NAMES}."
         )
     if unread:
         report(
-            f"Warning: {key}: skipped {_some(unread, root)}. Export as {FORMAT_NAMES} to use it."
+            f"Warning: {key}: skipped {found.names(unread)}. Export as {FORMAT_NAMES} to use it."
         )
     if twins := [best for best, *others in versions.values() if others and best not in unread]:
-        report(f"{key}: where a part comes in several formats, using {_some(twins, root)}.")
+        report(f"{key}: where a part comes in several formats, using {found.names(twins)}.")
     if apart := [
         f for best, *others in versions.values() for f in others if f.parent != best.parent
     ]:
         report(
-            f"Warning: {key}: skipped {_some(apart, root)}, as a mesh in another folder has that "
+            f"Warning: {key}: skipped {found.names(apart)}, as a mesh in another folder has that "
             "name. If it is another part, rename it."
         )
     return dict(sorted(zip(_names(chosen, root), chosen, strict=True)))
-
-
-def _walk(root: Path, key: str) -> Iterator[Path]:
-    pending, seen, entries = [(root, 0)], {root.resolve()}, 0
-    while pending:
-        folder, depth = pending.pop(0)
-        try:
-            children = sorted(folder.iterdir())
-        except OSError as error:
-            raise SimrealError(
-                f"{folder}: cannot be listed ({error.strerror}). Check its permissions."
-            ) from None
-        entries += len(children)
-        if depth > MAX_DEPTH or entries > MAX_ENTRIES:
-            raise SimrealError(
-                f"{key}={root}: is over {MAX_DEPTH} folders deep or holds over {MAX_ENTRIES:,} "
-                "files. Name the folder of the meshes itself."
-            )
-        for child in children:
-            if child.name.startswith((".", "~$")) or is_litter(child.name):
-                continue
-            if not child.is_dir():
-                yield child
-            elif child.resolve() not in seen and not is_generated_set(child):
-                seen.add(child.resolve())  # links may form a loop
-                pending.append((child, depth + 1))
 
 
 def _preference(file: Path) -> tuple[bool, bool, int, int, str]:
@@ -118,7 +93,3 @@ def _names(files: list[Path], root: Path) -> list[str]:
         name if uses[name] == 1 else portable(file.relative_to(root).with_suffix("").as_posix())
         for name, file in zip(names, files, strict=True)
     ]
-
-
-def _some(files: list[Path], root: Path) -> str:
-    return listing((str(file.relative_to(root)) for file in files), 3)

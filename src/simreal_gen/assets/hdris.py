@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from simreal_gen.assets.images import check_size, decoding, find_images, read_exr
+from simreal_gen.assets.images import find_images, read_exr
 from simreal_gen.assets.store import cached_arrays, file_hash
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.images import check_size, decoding
 
 MAX_HEIGHT = 512
 LUMINANCE = (0.2126, 0.7152, 0.0722)

@@ -10,7 +10,6 @@ import numpy as np
 
 from simreal_gen.assets.entries import ObjectEntry
 from simreal_gen.assets.folders import find_meshes
-from simreal_gen.assets.formats.companions import follow
 from simreal_gen.assets.formats.step import STEP_SUFFIXES
 from simreal_gen.assets.meshes import MeshFile, open_mesh
 from simreal_gen.assets.models_info import ModelInfo, moved_symmetries, read_model_infos
@@ -28,6 +27,7 @@ from simreal_gen.assets.units import (
 )
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.walk import follow
 
 _SUSPICIOUS_M = 2.0
 _MANY_FILES = 10

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import Field, ValidationError, field_validator
 
 from simreal_gen.assets.entries import MAX_FIXTURES, Entry, FixtureEntry, ObjectEntry, SpelledUnit
-from simreal_gen.assets.formats.companions import follow
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import read_yaml
+from simreal_gen.core.walk import follow
 
 FORMAT_VERSION = 1
 _EXAMPLE = "objects:\n  - file: bolt.stl\n    unit: mm"

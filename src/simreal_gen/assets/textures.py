@@ -9,11 +9,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from simreal_gen.assets.images import check_image, decoding, find_images, read_exr, read_image
+from simreal_gen.assets.images import find_images, read_exr
 from simreal_gen.assets.store import cached_arrays, file_hash
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.images import check_image, decoding, read_image
 
 MAX_SIDE = 1024
 _FORMAT = 1
@@ -72,7 +73,7 @@ def find_textures(
         report(f"Checking {len(found)} textures")
         for texture in found:
             for path in texture.paths.values():
-                check_image(path)
+                (read_exr if path.suffix.lower() == ".exr" else check_image)(path)
         return {"done": np.ones(1, bool)}
 
     everything = hashlib.sha256("".join(texture.hash for texture in found).encode())

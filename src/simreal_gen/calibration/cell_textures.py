@@ -14,8 +14,9 @@ import numpy as np
 from simreal_gen.calibration.findings import Finding
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import is_litter, write_atomically, writing
+from simreal_gen.core.files import write_atomically, writing
 from simreal_gen.core.picks import evenly_spaced
+from simreal_gen.core.walk import is_litter
 from simreal_gen.datasets.image_set import ImageItem
 
 TOPIC = "Textures of the cell"

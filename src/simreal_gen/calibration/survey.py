@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,8 @@ from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.image_set import ImageItem, ImageSet, make_labels
 from simreal_gen.datasets.manifest import TunedPhoto
-from simreal_gen.datasets.real.photos import is_16_bit_grey, load_depth_m
+from simreal_gen.datasets.real.bit_depth import Photo, is_deep_file
+from simreal_gen.datasets.real.photos import load_depth_m
 from simreal_gen.evaluation.detector import Detector
 from simreal_gen.randomizers.camera_config import MAX_SIDE
 
@@ -68,16 +68,10 @@ class Finder(NamedTuple):
 
 def choose_frames(images: ImageSet, most: int) -> Frames:
     """Up to `most` evenly spaced frames of the commonest size."""
-    loose = [item for item in images if _is_depth_file(images, item)]
-    items = [item for item in images if item not in loose] if loose else images.items
-    if not items:
+    items, loose, notes = images.items, images.depth_files, list(images.notes)
+    named_depth = images.layout == "images" and all("depth" in i.name.lower() for i in items)
+    if named_depth and isinstance(items[0].load, Photo) and is_deep_file(items[0].load.path):
         raise SimrealError(f"{images.path} holds only depth frames. Add the colour frames.")
-    notes = list(images.notes)
-    # Viewers save depth in false colours beside each frame.
-    if others := [item for item in items if not _named_depth(images, item)]:
-        if pictures := len(items) - len(others):
-            notes.append(f"Left out {pictures} image(s) with `depth` in the name and not 16 bits.")
-        items = others
     size, count = Counter((item.width, item.height) for item in items).most_common(1)[0]
     if min(size) < MIN_SIDE or max(size) > MAX_SIDE:
         raise SimrealError(
@@ -92,18 +86,8 @@ def choose_frames(images: ImageSet, most: int) -> Frames:
     chosen = replace(images, items=items, notes=notes).spread(most)
     depths = [item.load_depth for item in chosen if item.load_depth]
     for index in evenly_spaced(len(loose), most):
-        depths.append(partial(load_depth_m, Path(str(images.path), loose[index].name)))
+        depths.append(partial(load_depth_m, loose[index]))
     return Frames(chosen, size, depths)
-
-
-def _named_depth(images: ImageSet, item: ImageItem) -> bool:
-    """In a plain folder, with `depth` in its name or its subfolder's."""
-    return images.layout == "images" and "depth" in item.name.lower()
-
-
-def _is_depth_file(images: ImageSet, item: ImageItem) -> bool:
-    path = Path(str(images.path), item.name)
-    return _named_depth(images, item) and path.is_file() and is_16_bit_grey(path)
 
 
 def survey(

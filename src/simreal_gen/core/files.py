@@ -70,19 +70,3 @@ def try_lock(descriptor: int) -> bool:
 def sha256_of(path: Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def is_litter(name: str) -> bool:
-    """Whether a file manager or a file system made this entry by itself."""
-    litter: tuple[str, ...] = (".ds_store", "thumbs.db", "desktop.ini", "lost+found", "__macosx")
-    litter += ("@eadir", "$recycle.bin")
-    return name.startswith("._") or name.lower() in litter
-
-
-def is_generated_set(folder: Path) -> bool:
-    """Whether `run` wrote this folder. Its copies of the parts must not be read as more assets."""
-    try:
-        with open(folder / "manifest.json", "rb") as file:
-            return b'"generator_version"' in file.read(256)
-    except OSError:
-        return False

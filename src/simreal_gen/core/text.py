@@ -1,11 +1,12 @@
 """Users' text files: any usual encoding, stated limits, and errors that name the file."""
 
-import codecs
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 import yaml
+from bs4 import UnicodeDammit
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import AnyPath, StorePath, file_size
@@ -16,15 +17,12 @@ MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 200_000  # with every alias written out
 
 _NULL, _MERGE, _STRING = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
-# UTF-32 comes first, as its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+# Tried after any byte-order mark. The last one takes any bytes, so nothing is guessed.
+_ENCODINGS = ("utf-8", "windows-1252", "latin-1")
 
 
 def read_text(path: AnyPath, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """Read UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252. Lines end in LF."""
+    """Read a text file of bounded size."""
     try:
         if isinstance(path, StorePath):
             too_large = file_size(path) > max_bytes
@@ -42,20 +40,27 @@ def read_text(path: AnyPath, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise SimrealError(f"{path}: cannot be read ({error.strerror}).") from None
     if too_large or len(data) > max_bytes:
         raise SimrealError(f"{path} is over the limit of {max_bytes / 2**20:g} MB for such a file.")
-    text = _decode(data)
-    if text is None or "\0" in text:
+    text = decode(data)
+    if "\0" in text:
         raise SimrealError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
+    return text
+
+
+def decode(data: bytes) -> str:
+    """Turn UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252, into text with LF."""
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(data: bytes) -> str | None:
-    marked = [encoding for marks, encoding in _MARKS if data.startswith(marks)]
-    for encoding in marked or ["utf-8-sig", "cp1252"]:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
+def head_of(file: Path, size: int = 1 << 20) -> str:
+    """A file's start, to tell its kind without parsing, so that a broken one is reported."""
+    if not file.is_file():
+        return ""
+    try:
+        with file.open("rb") as stream:
+            return decode(stream.read(size))
+    except OSError as error:
+        raise SimrealError(f"{file}: cannot be read ({error.strerror}).") from None
 
 
 def read_json(path: AnyPath, max_bytes: int = MAX_TEXT_BYTES) -> Any:

@@ -1,16 +1,20 @@
 """Opens any set of images, real or generated, by looking at what the folder holds."""
 
 import os
+from dataclasses import replace
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.storage import AnyPath, StorePath, locate
+from simreal_gen.core.images import is_image
+from simreal_gen.core.storage import AnyPath, Location, StorePath, locate
+from simreal_gen.core.walk import walk_files
 from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
+from simreal_gen.datasets.real.bit_depth import with_one_bit_depth
 from simreal_gen.datasets.real.bop import is_bop, read_bop
 from simreal_gen.datasets.real.coco import find_coco_files, read_coco
 from simreal_gen.datasets.real.cvat import is_cvat, read_cvat
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, make_labels
 from simreal_gen.datasets.real.label_studio import is_label_studio, read_label_studio
-from simreal_gen.datasets.real.photos import is_image, read_photos, walk_files
+from simreal_gen.datasets.real.photos import read_photos
 from simreal_gen.datasets.real.shards import is_shards, read_shards
 from simreal_gen.datasets.real.splits import choice_notes, label_files
 from simreal_gen.datasets.real.video import is_camera, is_video, read_camera, read_video
@@ -27,7 +31,11 @@ def open_image_set(path: AnyPath, labels: bool | None, max_frames: int | None = 
     None they are read where they exist. Ids of images are the same either way. `max_frames`
     limits a video or a camera, and no other source.
     """
-    path = locate(path).expanduser()
+    images = _read(locate(path).expanduser(), labels, max_frames)
+    return replace(images, items=with_one_bit_depth(images.items))
+
+
+def _read(path: Location, labels: bool | None, max_frames: int | None) -> ImageSet:
     if isinstance(path, StorePath):
         if not is_shards(path):
             raise SimrealError(f"{path} holds no shards. Other sets must be in a local folder.")

@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.real.finder import folded
+from simreal_gen.core.images import IMAGE_SUFFIXES
+from simreal_gen.core.walk import folded
 from simreal_gen.datasets.real.items import ImageSet
-from simreal_gen.datasets.real.photos import IMAGE_SUFFIXES
 from simreal_gen.evaluation.detections import Detections, group_detections
 
 

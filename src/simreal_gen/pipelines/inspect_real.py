@@ -10,11 +10,13 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.images import is_image
 from simreal_gen.core.phrases import listing
+from simreal_gen.core.walk import walk_files
 from simreal_gen.datasets.image_set import ImageItem, ImageSet, open_image_set
 from simreal_gen.datasets.real.items import Rle
 from simreal_gen.datasets.real.masks import to_pixels
-from simreal_gen.datasets.real.photos import is_image, photo_item, walk_files
+from simreal_gen.datasets.real.photos import photo_item
 from simreal_gen.reports.inspection import Card, Inspection
 from simreal_gen.reports.overlays import class_color, draw_boxes, draw_masks
 from simreal_gen.reports.page import image_uri

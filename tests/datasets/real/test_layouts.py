@@ -296,7 +296,7 @@ def test_missing_empty_and_damaged_inputs_are_named(tmp_path):
         open_image_set(tmp_path, labels=False)
     file = save_image(tmp_path / "cut.png", SHOTS[0].rgb)
     file.write_bytes(file.read_bytes()[:500])
-    with pytest.raises(SimrealError, match=r"Cannot read the image .*cut\.png"):
+    with pytest.raises(SimrealError, match=r"cut\.png: cannot read"):
         open_image_set(tmp_path, labels=False)[0].load()
 
 

@@ -3,12 +3,13 @@
 import codecs
 import json
 import re
-import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
 from simreal_gen.core.arrays import Rgb
+from simreal_gen.core.text import decode
+from simreal_gen.core.walk import follow
 
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # `map_Kd -s 2 2 -clamp on wood grain.png`: options with their values, then the name.
@@ -27,18 +28,6 @@ class Companions:
 
     files: dict[str, Path | None] = field(default_factory=dict)
     materials: dict[str, MtlMaterial] = field(default_factory=dict)
-
-
-def decode(data: bytes) -> str:
-    """Text as exporters and editors save it, with plain line ends."""
-    if data.startswith(UTF16_MARKS):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def find_companions(path: Path, data: bytes) -> Companions:
@@ -113,24 +102,3 @@ def _locate(folder: Path, name: str) -> Path | None:
         if (path := follow(folder, candidate)) and path.is_file():
             return path
     return None
-
-
-def follow(folder: Path, relative: str) -> Path | None:
-    """What a path names, with either kind of slash and in any letter case."""
-    path: Path | None = folder
-    for step in re.split(r"[\\/]", relative):
-        if step not in ("", "."):
-            path = path and _child(path, step)
-    return path
-
-
-def _child(folder: Path, name: str) -> Path | None:
-    def folded(text: str) -> str:
-        return unicodedata.normalize("NFC", text).casefold()
-
-    try:
-        if (folder / name).exists():
-            return folder / name
-        return next((p for p in sorted(folder.iterdir()) if folded(p.name) == folded(name)), None)
-    except (OSError, ValueError):
-        return None

@@ -17,19 +17,14 @@ from trimesh.exchange.ply import load_ply
 from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
 
 from simreal_gen.assets.formats import limits, step
-from simreal_gen.assets.formats.companions import (
-    UTF16_MARKS,
-    Companions,
-    MtlMaterial,
-    decode,
-    gltf_header,
-)
+from simreal_gen.assets.formats.companions import UTF16_MARKS, Companions, MtlMaterial, gltf_header
 from simreal_gen.assets.formats.obj_text import plain_obj
 from simreal_gen.assets.formats.pieces import MAX_TEXTURE_PX, Piece
 from simreal_gen.assets.formats.polygons import triangulate
-from simreal_gen.assets.images import MAX_PIXELS
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
+from simreal_gen.core.images import MAX_PIXELS
+from simreal_gen.core.text import decode
 
 _Z_UP_FROM_Y_UP = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
 _COMPRESSIONS = ("KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression")

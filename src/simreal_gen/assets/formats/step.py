@@ -8,10 +8,10 @@ from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from simreal_gen.assets.formats.companions import decode
 from simreal_gen.assets.formats.limits import check_assembly
 from simreal_gen.assets.programs import last_words, run_program
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.text import decode
 
 STEP_SUFFIXES = (".step", ".stp")
 # The converter's processor time, and the memory that it may address.

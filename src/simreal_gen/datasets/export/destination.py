@@ -10,9 +10,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import is_litter, try_lock, writing
+from simreal_gen.core.files import try_lock, writing
 from simreal_gen.core.signals import Interrupted
 from simreal_gen.core.storage import Location, StorePath, list_folder
+from simreal_gen.core.walk import is_litter
 from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
 
 _STAGE_NAME = ".export.partial"

@@ -11,7 +11,9 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.images import image_size, is_image, read_pixels
 from simreal_gen.core.text import read_json
+from simreal_gen.core.walk import children
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import number, numbers, reading, whole
 from simreal_gen.datasets.real.items import (
@@ -22,14 +24,7 @@ from simreal_gen.datasets.real.items import (
     clip_boxes,
     make_labels,
 )
-from simreal_gen.datasets.real.photos import (
-    children,
-    image_size,
-    is_image,
-    load_depth_m,
-    load_rgb,
-    photo_item,
-)
+from simreal_gen.datasets.real.photos import load_depth_m, photo_item
 from simreal_gen.randomizers.calibration_file import lens_model
 from simreal_gen.scene.camera import Intrinsics
 
@@ -186,7 +181,7 @@ def _load_masks(files: list[Path], size: tuple[int, int]) -> list[Rle]:
     for file in files:
         if image_size(file) != size:
             raise SimrealError(f"{file} is not the size of its image, {size[0]} x {size[1]}.")
-    return [masks.from_pixels(load_rgb(file)[..., 0]) for file in files]
+    return [masks.from_pixels(np.atleast_3d(read_pixels(file))[..., 0]) for file in files]
 
 
 def parse_camera(camera: dict[str, Any], width: int, height: int) -> Intrinsics | None:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from simreal_gen.core.text import read_json
+from simreal_gen.core.text import head_of, read_json
 from simreal_gen.datasets.real import coco_dialects, masks
+from simreal_gen.datasets.real.bit_depth import Photo
 from simreal_gen.datasets.real.fields import box, flag, number, reading, whole
 from simreal_gen.datasets.real.finder import ImageFinder, labelled_size
 from simreal_gen.datasets.real.items import (
@@ -20,7 +21,6 @@ from simreal_gen.datasets.real.items import (
     make_labels,
 )
 from simreal_gen.datasets.real.label_studio import is_label_studio
-from simreal_gen.datasets.real.photos import head_of, load_rgb
 from simreal_gen.datasets.real.splits import choice_notes, label_files
 
 _EXPECTED = "COCO's images, annotations and categories"
@@ -32,9 +32,9 @@ def _looks_like_coco(file: Path) -> bool:
         return False
     if not (head := head_of(file)):  # a failed export
         return any(word in file.name.lower() for word in ("annotations", "instances", "coco"))
-    marks = (b'"images"', b'"annotations"', b'"categories"', b'"file_name"')
+    marks = ('"images"', '"annotations"', '"categories"', '"file_name"')
     return sum(mark in head for mark in marks) >= 2 or (
-        b'"category_id"' in head and marks[1] in head
+        '"category_id"' in head and marks[1] in head
     )
 
 
@@ -75,7 +75,7 @@ def read_coco(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
             found, outlines = _labels(entries, *size) if labelled else (None, [])
             scene_id = whole(image.get("scene_id", 0))
         load_masks = partial(_load_masks, file, outlines, *size) if with_masks else None
-        load = partial(load_rgb, source, upright)
+        load = Photo(source, upright)
         items.append(ImageItem(scene_id, image_id, source.name, *size, load, found, load_masks))
     used = {int(i) for item in items if item.labels is not None for i in item.labels.obj_ids}
     classes = {obj_id: str(obj_id) for obj_id in used} | classes

@@ -9,11 +9,11 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.text import head_of
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import box, number, reading, whole
 from simreal_gen.datasets.real.finder import ImageFinder, labelled_size
 from simreal_gen.datasets.real.items import ImageSet, Rle
-from simreal_gen.datasets.real.photos import head_of
 from simreal_gen.datasets.real.shapes import (
     Drawing,
     Shape,
@@ -34,7 +34,7 @@ def is_cvat(file: Path) -> bool:
     if file.name.lower() == "annotations.xml" and file.is_file() and not head_of(file):
         return True  # a failed export
     is_xml = file.suffix.lower() == ".xml"
-    return is_xml and bool(re.search(rb"(?i)<annotations[\s>]", head_of(file, 4096)))
+    return is_xml and bool(re.search(r"(?i)<annotations[\s>]", head_of(file, 4096)))
 
 
 def read_cvat(path: Path, file: Path, labels: bool | None, notes: list[str]) -> ImageSet:

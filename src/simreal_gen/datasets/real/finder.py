@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -11,16 +10,13 @@ from typing import Any
 from urllib.parse import unquote
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.images import IMAGE_SUFFIXES, image_size, is_image
+from simreal_gen.core.walk import folded, walk_files
 from simreal_gen.datasets.real.fields import whole
-from simreal_gen.datasets.real.photos import IMAGE_SUFFIXES, image_size, is_image, walk_files
 
 _Index = tuple[Callable[[str], str], dict[str, list[Path]]]  # a spelling, and the files by it
 # Eight digits alone are more likely a date, and files of other days must not be taken for it.
 _UPLOAD_MARK = re.compile(r"^((?!20[0-9]{2}[01][0-9][0-3][0-9])[0-9a-f]{8}(-|__))+")
-
-
-def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def is_upload(name: str) -> bool:

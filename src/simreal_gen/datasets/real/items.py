@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -96,6 +97,7 @@ class ImageSet:
     classes: dict[int, str] = field(default_factory=dict)
     models: Location | None = None  # the set's own `obj_NNNNNN.ply`, in mm
     notes: Sequence[str] = ()  # what the reader chose or left out
+    depth_files: Sequence[Path] = ()  # in mm, found beside plain images but not paired with them
 
     def __len__(self) -> int:
         return len(self.items)

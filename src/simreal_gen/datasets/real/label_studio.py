@@ -8,12 +8,12 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.text import read_json
+from simreal_gen.core.images import IMAGE_SUFFIXES, image_size
+from simreal_gen.core.text import head_of, read_json
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import box, number, numbers, reading
 from simreal_gen.datasets.real.finder import ImageFinder
 from simreal_gen.datasets.real.items import ImageSet
-from simreal_gen.datasets.real.photos import IMAGE_SUFFIXES, head_of, image_size
 from simreal_gen.datasets.real.shapes import (
     Drawing,
     Shape,
@@ -29,8 +29,8 @@ Region = dict[str, Any]  # a result's `value`, with `original_width` and `origin
 
 
 def is_label_studio(file: Path) -> bool:
-    head = head_of(file) if file.suffix.lower() == ".json" else b""
-    return head.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")[:1] == b"[" and b'"original_width"' in head
+    head = head_of(file) if file.suffix.lower() == ".json" else ""
+    return head.lstrip().startswith("[") and '"original_width"' in head
 
 
 def read_label_studio(path: Path, file: Path, labels: bool | None, notes: list[str]) -> ImageSet:

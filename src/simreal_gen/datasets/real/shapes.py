@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.images import is_image
+from simreal_gen.core.walk import natural_order, walk_files
 from simreal_gen.datasets.real import masks
+from simreal_gen.datasets.real.bit_depth import Photo
 from simreal_gen.datasets.real.items import (
     ImageItem,
     ImageSet,
@@ -19,13 +22,7 @@ from simreal_gen.datasets.real.items import (
     clip_boxes,
     make_labels,
 )
-from simreal_gen.datasets.real.photos import (
-    is_image,
-    load_rgb,
-    natural_order,
-    number_images,
-    walk_files,
-)
+from simreal_gen.datasets.real.photos import number_images
 
 Size = tuple[int, int]  # width, height
 
@@ -121,7 +118,7 @@ def named_set(
     labelled = labels or (labels is None and shapes)
     items = []
     for image_id, drawing in zip(_image_ids(path, root, drawings), drawings, strict=True):
-        load = partial(load_rgb, drawing.source, drawing.upright)
+        load = Photo(drawing.source, drawing.upright)
         found = _labels(drawing, ids, with_masks) if labelled else ()
         items.append(ImageItem(0, image_id, drawing.source.name, *drawing.size, load, *found))
     return ImageSet(path, layout, items, classes, notes=notes)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from simreal_gen.datasets.real.photos import children
+from simreal_gen.core.walk import children
 
 
 def split_rank(name: str) -> int:

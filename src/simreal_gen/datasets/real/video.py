@@ -18,8 +18,8 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.picks import evenly_spaced
+from simreal_gen.core.text import head_of
 from simreal_gen.datasets.real.items import ImageItem, ImageSet
-from simreal_gen.datasets.real.photos import head_of
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
 CAMERA_FRAMES = 30  # taken from a camera unless a limit is given

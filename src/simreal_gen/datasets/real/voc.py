@@ -10,11 +10,12 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.text import read_text
+from simreal_gen.core.images import image_size, is_image
+from simreal_gen.core.text import head_of, read_text
+from simreal_gen.core.walk import children, folded, walk_files
 from simreal_gen.datasets.real.fields import box, flag, number, reading
-from simreal_gen.datasets.real.finder import ImageFinder, before_upload, folded, labelled_size
+from simreal_gen.datasets.real.finder import ImageFinder, before_upload, labelled_size
 from simreal_gen.datasets.real.items import ImageSet
-from simreal_gen.datasets.real.photos import children, head_of, image_size, is_image, walk_files
 from simreal_gen.datasets.real.shapes import Drawing, Shape, Size, named_set, polygon, turned_box
 from simreal_gen.datasets.real.splits import split_rank
 from simreal_gen.datasets.real.xml_files import read_xml, required, text_of
@@ -48,7 +49,7 @@ def find_voc_files(path: Path) -> list[Path]:
     else:
         found = walk_files(root if root == path else _child(root, "annotations") or root)
     files = [file for file in found if file.suffix.lower() == ".xml"]
-    marked = {f.parent for f in files if re.search(rb"(?i)<annotation[\s>]", head_of(f, 4096))}
+    marked = {f.parent for f in files if re.search(r"(?i)<annotation[\s>]", head_of(f, 4096))}
     # By folder, so that a file that a failed save left empty is reported, not passed over.
     return [file for file in files if file.parent in marked]
 

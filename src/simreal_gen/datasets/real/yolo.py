@@ -11,18 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.images import is_image
 from simreal_gen.core.text import read_text, read_yaml
+from simreal_gen.core.walk import children, folded, walk_files
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import box, number, reading, whole
 from simreal_gen.datasets.real.finder import before_upload, is_upload
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Rle, clip_boxes, make_labels
-from simreal_gen.datasets.real.photos import (
-    children,
-    is_image,
-    number_images,
-    photo_item,
-    walk_files,
-)
+from simreal_gen.datasets.real.photos import number_images, photo_item
 from simreal_gen.datasets.real.splits import split_rank
 from simreal_gen.datasets.real.yolo_splits import SPLITS, split_images
 
@@ -101,8 +97,8 @@ def _with_labels(files: list[Path]) -> Pairs:
 
     def entry(folder: Path, name: str) -> Path | None:
         if folder not in listings:
-            listings[folder] = {child.name.casefold(): child for child in children(folder)}
-        return listings[folder].get(name.casefold())
+            listings[folder] = {folded(child.name): child for child in children(folder)}
+        return listings[folder].get(folded(name))
 
     def named(folder: Path, name: str) -> Path | None:
         """Label Studio names a label file after its own copy of the image."""

@@ -5,9 +5,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.images import is_image
 from simreal_gen.core.text import read_text
+from simreal_gen.core.walk import natural_order, walk_files
 from simreal_gen.datasets.real.fields import reading
-from simreal_gen.datasets.real.photos import is_image, natural_order, walk_files
 
 SPLITS = ("test", "val", "train")
 

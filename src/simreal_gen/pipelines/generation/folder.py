@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import is_litter, partial_path, publish, writing
+from simreal_gen.core.files import partial_path, publish, writing
 from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder, write_file
 from simreal_gen.core.storage.client import briefly
+from simreal_gen.core.walk import is_litter
 from simreal_gen.datasets.class_counts import CountedShard, with_shard
 from simreal_gen.datasets.format import (
     CONFIG_NAME,

@@ -22,9 +22,9 @@ from simreal_gen.assets.procedural import catalog
 from simreal_gen.assets.store import content_key, file_hash, used_entries
 from simreal_gen.core.cache import cache_root
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import is_generated_set, is_litter
 from simreal_gen.core.keys import accepts, walk_keys
 from simreal_gen.core.plugins import PluginChoice
+from simreal_gen.core.walk import walk
 from simreal_gen.pipelines.generation.node import SHIPPED_NAME, Parcel, Piece
 from simreal_gen.pipelines.run_config import RunConfig
 
@@ -143,17 +143,4 @@ def _files_of(path: Path) -> list[Path]:
         if path.suffix.lower() not in SUFFIXES:
             return [path]
         return [path, *filter(None, find_companions(path, path.read_bytes()).files.values())]
-    files, seen = list[Path](), set[str]()
-    for folder, folders, names in os.walk(path, followlinks=True):
-        if os.path.realpath(folder) in seen or is_generated_set(Path(folder)):
-            folders.clear()
-            continue
-        seen.add(os.path.realpath(folder))
-        folders[:] = sorted(n for n in folders if not n.startswith(".") and not is_litter(n))
-        files += filter(Path.is_file, (Path(folder, n) for n in names if not is_litter(n)))
-        if len(files) > MAX_FOLDER_FILES:
-            raise SimrealError(
-                f"{path} holds over {MAX_FOLDER_FILES:,} files, too many to send to each node. "
-                "Name a folder that holds only what the run needs."
-            )
-    return files
+    return [file for file in walk(path, MAX_FOLDER_FILES).files if file.is_file()]

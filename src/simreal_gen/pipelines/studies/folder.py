@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import is_litter, partial_path, writing
+from simreal_gen.core.files import partial_path, writing
 from simreal_gen.core.records import parse_record
 from simreal_gen.core.text import read_json
+from simreal_gen.core.walk import is_litter
 from simreal_gen.datasets.format import LOG_NAME
 from simreal_gen.pipelines.generation.lock import claim
 from simreal_gen.pipelines.generation.progress import Progress

@@ -1,0 +1,129 @@
+"""Listing users' folders, and finding files whose names come from another machine."""
+
+import os
+import re
+import unicodedata
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import listing
+
+MAX_DEPTH = 16
+MAX_ENTRIES = 5_000_000
+
+
+@dataclass(frozen=True)
+class Walk:
+    """What lies below a folder, without hidden files and litter."""
+
+    root: Path
+    files: list[Path]  # in natural order
+    sets: list[Path]  # written by `run`, and not entered: their `models/` are no further assets
+
+    def skipped(self, files: Iterable[Path] = (), why: str = "") -> list[str]:
+        """Notes on the sets that were not entered, and on `files` that the reader did not take."""
+        groups = ((self.sets, "written by run"), (list(files), why))
+        return [f"Skipped {self.names(paths)}: {cause}." for paths, cause in groups if paths]
+
+    def names(self, paths: Iterable[Path]) -> str:
+        """The first few paths within the root, and how many more there are."""
+        return listing((path.relative_to(self.root).as_posix() for path in paths), 3)
+
+
+def walk(root: Path, max_entries: int = MAX_ENTRIES) -> Walk:
+    """List every file below a folder. A linked folder is entered once. A file lists itself."""
+    if not root.is_dir():
+        return Walk(root.parent, [root] if root.exists() else [], [])
+    files, sets, seen = list[Path](), list[Path](), {os.path.realpath(root)}
+    pending = deque([(root, 0)])
+    while pending:
+        folder, depth = pending.popleft()
+        entries = _entries(folder)
+        if depth > MAX_DEPTH or len(files) + len(seen) + len(entries) > max_entries:
+            raise SimrealError(
+                f"{root} is over {MAX_DEPTH} folders deep or holds over {max_entries:,} files. "
+                "Name the folder of the files themselves."
+            )
+        # A folder keeps its own name if a link beside it leads there too.
+        for entry in sorted(entries, key=lambda entry: (entry.is_symlink(), entry.name)):
+            path = folder / entry.name
+            if entry.is_file(follow_symlinks=False) or os.path.isfile(path):
+                files.append(path)
+            elif not os.path.exists(path):
+                files.append(path)  # a broken link, which its reader will name
+            elif os.path.isdir(path) and (target := os.path.realpath(path)) not in seen:
+                seen.add(target)
+                if is_generated_set(path):
+                    sets.append(path)
+                else:
+                    pending.append((path, depth + 1))
+    return Walk(root, sorted(files, key=natural_order), sets)
+
+
+def walk_files(root: Path) -> list[Path]:
+    """The files of `walk`."""
+    return walk(root).files
+
+
+def children(folder: Path) -> list[Path]:
+    """What a folder holds, without hidden files and litter. Nothing if it is no folder."""
+    entries = _entries(folder) if folder.is_dir() else []
+    return sorted((folder / entry.name for entry in entries), key=natural_order)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return [e for e in found if not (e.name.startswith((".", "~$")) or is_litter(e.name))]
+    except OSError as error:
+        raise SimrealError(
+            f"{folder}: cannot be listed ({error.strerror}). Check its permissions."
+        ) from None
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file manager or a file system made this entry by itself."""
+    litter: tuple[str, ...] = (".ds_store", "thumbs.db", "desktop.ini", "lost+found", "__macosx")
+    litter += ("@eadir", "$recycle.bin", "system volume information")
+    return name.startswith("._") or name.lower() in litter
+
+
+def is_generated_set(folder: Path) -> bool:
+    """Whether `run` wrote this folder."""
+    try:
+        with open(folder / "manifest.json", "rb") as file:
+            return b'"generator_version"' in file.read(256)
+    except OSError:
+        return False
+
+
+def natural_order(path: Path) -> tuple[list[int | str], str]:
+    """A sort key that puts frame2 before frame10."""
+    pieces = re.split(r"([0-9]+)", path.as_posix().casefold())
+    return [int(p) if odd % 2 else p for odd, p in enumerate(pieces)], path.as_posix()
+
+
+def folded(name: str) -> str:
+    """One spelling for names that differ only in case, or in how accents are stored."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def follow(folder: Path, relative: str) -> Path | None:
+    """What a path names, with either kind of slash and in any letter case."""
+    path: Path | None = folder
+    for step in re.split(r"[\\/]", relative):
+        if step not in ("", "."):
+            path = path and _child(path, step)
+    return path
+
+
+def _child(folder: Path, name: str) -> Path | None:
+    try:
+        if (folder / name).exists():
+            return folder / name
+        return next((p for p in sorted(folder.iterdir()) if folded(p.name) == folded(name)), None)
+    except (OSError, ValueError):
+        return None
