@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,14 +22,12 @@ from simreal_gen.assets.formats.obj_text import plain_obj
 from simreal_gen.assets.formats.pieces import MAX_TEXTURE_PX, Piece
 from simreal_gen.assets.formats.polygons import triangulate
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
+from simreal_gen.core.color import srgb_to_linear
 from simreal_gen.core.images import MAX_PIXELS
 from simreal_gen.core.text import decode
 
 _Z_UP_FROM_Y_UP = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
 _COMPRESSIONS = ("KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression")
-# The sRGB colours of a part that nobody has painted in SolidWorks, Fusion and Inventor.
-_CAD_DEFAULTS = ((202, 209, 238), (160, 160, 160), (191, 191, 191))
 
 
 @dataclass
@@ -60,8 +58,11 @@ class Source:
 
 
 def read_pieces(source: Source) -> list[Piece]:
-    readers = {".stl": _stl, ".ply": _ply, ".obj": _obj, ".glb": _gltf, ".gltf": _gltf}
-    readers |= dict.fromkeys(step.STEP_SUFFIXES, _step)
+    readers: dict[str, Any] = {".stl": _stl, ".ply": _ply, ".obj": _obj}
+    readers |= {".glb": _gltf, ".gltf": _gltf}
+    readers |= dict.fromkeys(
+        step.STEP_SUFFIXES, lambda s: step.read_step(s.path, s.data, s.warnings.append)
+    )
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # `_rgb` has the limit
         return list(readers[source.path.suffix.lower()](source))
@@ -203,27 +204,6 @@ def _gltf(source: Source) -> Iterator[Piece]:
     pieces = [_gltf_piece(source, mesh, _Z_UP_FROM_Y_UP @ pose) for mesh, pose in _nodes(scene)]
     _warn_of_gltf_gaps(source, header, any(piece.image for piece in pieces))
     yield from pieces
-
-
-def _step(source: Source) -> Iterator[Piece]:
-    """The converter gives metres and linear colours, and keeps the file's axes."""
-    data = step.to_glb(source.path, source.data, source.warnings.append)
-    header = gltf_header(data)
-    limits.check_gltf(source.path, header)
-    # trimesh would round these to 8 bits, which is coarse for dark linear colours.
-    tints = {
-        material["name"]: np.array(material["pbrMetallicRoughness"]["baseColorFactor"][:3])
-        for material in header.get("materials", [])
-        if "baseColorFactor" in material.get("pbrMetallicRoughness", {})
-    }
-    if all(tuple(linear_to_bytes(tint).tolist()) in _CAD_DEFAULTS for tint in tints.values()):
-        tints = {}
-    # It takes numbers without a unit for millimetres. Given back as they were, `unit` decides.
-    scale = 1.0 if step.states_unit(source.data) else 1000.0
-    for mesh, pose in _nodes(trimesh.load_scene(io.BytesIO(data), "glb", process=False)):
-        piece = _gltf_piece(source, mesh, np.diag([scale, scale, scale, 1]) @ pose)
-        name = getattr(getattr(mesh.visual, "material", None), "name", None)
-        yield replace(piece, tint=tints.get(name))
 
 
 def _nodes(scene: Any) -> Iterator[tuple[Any, Array]]:

@@ -1,5 +1,7 @@
 """STEP files, checked here and tessellated by OpenCASCADE in a process of its own."""
 
+import io
+import json
 import re
 import signal
 import subprocess
@@ -8,8 +10,12 @@ from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+import numpy as np
+
 from simreal_gen.assets.formats.limits import check_assembly
+from simreal_gen.assets.formats.pieces import Piece
 from simreal_gen.assets.programs import last_words, run_program
+from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import decode
 
@@ -18,6 +24,8 @@ STEP_SUFFIXES = (".step", ".stp")
 BASE_SECONDS, SECONDS_PER_MB = 60, 10
 MAX_MEMORY_BYTES = 8 * 2**30
 _WAITING_FACTOR = 10  # of the clock over processor time, on a busy machine
+# The sRGB colours of a part that nobody has painted in SolidWorks, Fusion and Inventor.
+_CAD_DEFAULTS = ((202, 209, 238), (160, 160, 160), (191, 191, 191))
 _PROGRAM = Path(__file__).with_name("step_process.py")
 # A quote inside a string is doubled, which reads as two strings side by side.
 _STRING_OR_COMMENT = re.compile(r"'[^']*'|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -35,6 +43,29 @@ def converter_version(path: Path) -> str:
 def states_unit(data: bytes) -> bool:
     """Whether the file's geometry has a unit, as that of every CAD program does."""
     return "GLOBAL_UNIT_ASSIGNED_CONTEXT" in decode(data).upper()
+
+
+def read_step(path: Path, data: bytes, warn: Callable[[str], None]) -> list[Piece]:
+    """Read the file's shapes in metres, in its own axes. A damaged file raises ValueError."""
+    import trimesh
+
+    glb = to_glb(path, data, warn)
+    header = json.loads(glb[20 : 20 + int.from_bytes(glb[12:16], "little")])
+    tints = {
+        material["name"]: np.array(material["pbrMetallicRoughness"]["baseColorFactor"][:3])
+        for material in header.get("materials", [])
+        if "baseColorFactor" in material.get("pbrMetallicRoughness", {})
+    }
+    if all(tuple(linear_to_bytes(tint).tolist()) in _CAD_DEFAULTS for tint in tints.values()):
+        tints = {}
+    # It takes numbers without a unit for millimetres. Given back as they were, `unit` decides.
+    scale = 1.0 if states_unit(data) else 1000.0
+    pieces = []
+    for mesh in trimesh.load_scene(io.BytesIO(glb), "glb", process=False).dump():
+        if isinstance(mesh, trimesh.Trimesh):
+            name = getattr(getattr(mesh.visual, "material", None), "name", None)
+            pieces.append(Piece(scale * mesh.vertices, mesh.faces, tint=tints.get(name)))
+    return pieces
 
 
 def to_glb(path: Path, data: bytes, warn: Callable[[str], None]) -> bytes:
