@@ -10,13 +10,13 @@ from simreal_gen.core.walk import walk_files
 from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
 from simreal_gen.datasets.real.bit_depth import with_one_bit_depth
 from simreal_gen.datasets.real.bop import is_bop, read_bop
-from simreal_gen.datasets.real.coco import find_coco_files, read_coco
+from simreal_gen.datasets.real.coco import find_coco_file, read_coco
 from simreal_gen.datasets.real.cvat import is_cvat, read_cvat
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, make_labels
 from simreal_gen.datasets.real.label_studio import is_label_studio, read_label_studio
 from simreal_gen.datasets.real.photos import read_photos
 from simreal_gen.datasets.real.shards import is_shards, read_shards
-from simreal_gen.datasets.real.splits import choice_notes, label_files
+from simreal_gen.datasets.real.splits import Purpose, label_file, photos_to_learn
 from simreal_gen.datasets.real.video import is_camera, is_video, read_camera, read_video
 from simreal_gen.datasets.real.voc import find_voc_files, read_voc
 from simreal_gen.datasets.real.yolo import find_yolo_split, is_yaml, read_yolo
@@ -24,18 +24,23 @@ from simreal_gen.datasets.real.yolo import find_yolo_split, is_yaml, read_yolo
 __all__ = ["ImageItem", "ImageSet", "Labels", "make_labels", "open_image_set"]
 
 
-def open_image_set(path: AnyPath, labels: bool | None, max_frames: int | None = None) -> ImageSet:
+def open_image_set(
+    path: AnyPath, labels: bool | None, max_frames: int | None = None, purpose: Purpose = "score"
+) -> ImageSet:
     """Read shards, a labelled set in any known layout, images, a video or a live camera.
 
     With `labels=True` a set without labels is an error, with False they are not read, and with
     None they are read where they exist. Ids of images are the same either way. `max_frames`
-    limits a video or a camera, and no other source.
+    limits a video or a camera, and no other source. Of a root with splits, the `purpose` "score"
+    takes the test split first, and "learn" takes the training split and never the test split.
     """
-    images = _read(locate(path).expanduser(), labels, max_frames)
+    images = _read(locate(path).expanduser(), labels, max_frames, purpose)
     return replace(images, items=with_one_bit_depth(images.items))
 
 
-def _read(path: Location, labels: bool | None, max_frames: int | None) -> ImageSet:
+def _read(
+    path: Location, labels: bool | None, max_frames: int | None, purpose: Purpose
+) -> ImageSet:
     if isinstance(path, StorePath):
         if not is_shards(path):
             raise SimrealError(f"{path} holds no shards. Other sets must be in a local folder.")
@@ -54,22 +59,23 @@ def _read(path: Location, labels: bool | None, max_frames: int | None) -> ImageS
     if is_shards(path):
         return read_shards(path, labels is not False)
     if is_bop(path):
-        return read_bop(path, labels)
-    if files := find_coco_files(path):
-        return read_coco(path, files, labels)
-    if (path.is_dir() or is_yaml(path)) and (split := find_yolo_split(path)):
+        return read_bop(path, labels, purpose)
+    if found := find_coco_file(path, purpose):
+        return read_coco(path, *found, labels)
+    if (path.is_dir() or is_yaml(path)) and (split := find_yolo_split(path, purpose)):
         return read_yolo(path, split, labels)
-    if labels is False and any(map(is_image, walk_files(path))):
+    if labels is False and purpose == "score" and any(map(is_image, walk_files(path))):
         return read_photos(path)  # all of them, whichever the layouts below would pick
-    for is_label, read in ((is_cvat, read_cvat), (is_label_studio, read_label_studio)):
-        if files := label_files(path, is_label):
-            return read(path, files[0], labels, choice_notes(files))
+    if found := label_file(path, is_cvat, purpose):
+        return read_cvat(path, *found, labels, purpose)
+    if found := label_file(path, is_label_studio, purpose):
+        return read_label_studio(path, *found, labels)
     if files := find_voc_files(path):
-        return read_voc(path, files, labels)
+        return read_voc(path, files, labels, purpose)
     photos = read_photos(path)
     if labels:
         raise SimrealError(
             f"{path} has images but no labels. Expected BOP scene folders with scene_gt.json, a "
             "COCO, CVAT or Label Studio file, YOLO text files or Pascal VOC XML files, or shards."
         )
-    return photos
+    return photos_to_learn(photos) if purpose == "learn" else photos

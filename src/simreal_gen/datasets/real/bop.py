@@ -25,6 +25,7 @@ from simreal_gen.datasets.real.items import (
     make_labels,
 )
 from simreal_gen.datasets.real.photos import load_depth_m, photo_item
+from simreal_gen.datasets.real.splits import Purpose, first_split, split_rank
 from simreal_gen.randomizers.calibration_file import lens_model
 from simreal_gen.scene.camera import Intrinsics
 
@@ -42,18 +43,14 @@ def _scenes(split: Path) -> list[Path]:
 
 
 def _splits(root: Path) -> list[Path]:
-    """Test splits first, then validation, then the rest."""
-    splits = [folder for folder in children(root) if _scenes(folder)]
-    return sorted(
-        splits, key=lambda s: (not s.name.startswith("test"), not s.name.startswith("val"))
-    )
+    return [folder for folder in children(root) if _scenes(folder)]
 
 
 def is_bop(path: Path) -> bool:
     return path.is_dir() and (_is_scene(path) or bool(_scenes(path) or _splits(path)))
 
 
-def read_bop(path: Path, labels: bool | None) -> ImageSet:
+def read_bop(path: Path, labels: bool | None, purpose: Purpose = "score") -> ImageSet:
     """`labels`: True needs them, False skips them, None takes them if they are there."""
     path, notes = Path(os.path.abspath(path)), []
     if _is_scene(path):
@@ -61,9 +58,10 @@ def read_bop(path: Path, labels: bool | None) -> ImageSet:
     elif scenes := _scenes(path):
         split = path
     else:
-        split, *others = _splits(path)
+        splits = _splits(path)
+        split, *_ = first_split(splits, lambda folder: split_rank(folder.name), purpose)
         scenes = _scenes(split)
-        if others:
+        if splits[1:]:
             notes.append(f"Took the split {split.name}; name another folder for another split.")
     unlabelled = [scene for scene in scenes if not (scene / "scene_gt.json").is_file()]
     if labels and unlabelled:

@@ -21,7 +21,7 @@ from simreal_gen.datasets.real.items import (
     make_labels,
 )
 from simreal_gen.datasets.real.label_studio import is_label_studio
-from simreal_gen.datasets.real.splits import choice_notes, label_files
+from simreal_gen.datasets.real.splits import Purpose, label_file
 
 _EXPECTED = "COCO's images, annotations and categories"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
@@ -38,17 +38,20 @@ def _looks_like_coco(file: Path) -> bool:
     )
 
 
-def find_coco_files(path: Path) -> list[Path]:
-    """Annotation files in a folder or one level down, the one to score first."""
+def _is_for_detection(file: Path) -> bool:
+    return not file.name.startswith(_OTHER_TASKS) and _looks_like_coco(file)
+
+
+def find_coco_file(path: Path, purpose: Purpose, depth: int = 1) -> tuple[Path, list[str]] | None:
+    """The annotation file that a path stands for, and a note if there are others."""
     if path.is_file():
-        return [path] if path.suffix.lower() == ".json" and not is_label_studio(path) else []
-    files = label_files(path, _looks_like_coco)
-    return [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
+        return (path, []) if path.suffix.lower() == ".json" and not is_label_studio(path) else None
+    found = label_file(path, _is_for_detection, purpose, depth)
+    return found or label_file(path, _looks_like_coco, purpose, depth)
 
 
-def read_coco(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
-    """Read the first of `files`."""
-    file, notes = files[0].absolute(), choice_notes(files)
+def read_coco(path: Path, file: Path, notes: list[str], labels: bool | None) -> ImageSet:
+    file = file.absolute()
     content = read_json(file)
     with reading(file, _EXPECTED):
         if not isinstance(content, dict):

@@ -24,7 +24,7 @@ from simreal_gen.datasets.real.shapes import (
     polygon,
     turned_box,
 )
-from simreal_gen.datasets.real.splits import split_rank
+from simreal_gen.datasets.real.splits import TEST, Purpose, in_order, only_a_test_split, split_rank
 from simreal_gen.datasets.real.xml_files import read_xml, text_of
 
 _EXPECTED = "the boxes, polygons, ellipses or masks of CVAT for images"
@@ -37,15 +37,17 @@ def is_cvat(file: Path) -> bool:
     return is_xml and bool(re.search(r"(?i)<annotations[\s>]", head_of(file, 4096)))
 
 
-def read_cvat(path: Path, file: Path, labels: bool | None, notes: list[str]) -> ImageSet:
+def read_cvat(
+    path: Path, file: Path, notes: list[str], labels: bool | None, purpose: Purpose
+) -> ImageSet:
     tree, here = read_xml(file), file.absolute().parent
     images = tree.findall("image")
     if not images:
         kind = "is CVAT for video" if tree.find("track") is not None else "lists no images"
         raise SimrealError(f"{file} {kind}. Export the task as `CVAT for images`, with its images.")
-    subsets = sorted(
-        {image.get("subset", "") for image in images}, key=lambda s: (split_rank(s), s)
-    )
+    subsets = in_order(sorted({image.get("subset", "") for image in images}), split_rank, purpose)
+    if purpose == "learn" and path.is_dir() and split_rank(subsets[0]) == TEST:
+        raise only_a_test_split(file)
     subsets = [name for name in subsets if split_rank(name) == split_rank(subsets[0])]
     chosen = [image for image in images if image.get("subset", "") in subsets]
     if len(chosen) < len(images):

@@ -33,7 +33,7 @@ def is_label_studio(file: Path) -> bool:
     return head.lstrip().startswith("[") and '"original_width"' in head
 
 
-def read_label_studio(path: Path, file: Path, labels: bool | None, notes: list[str]) -> ImageSet:
+def read_label_studio(path: Path, file: Path, notes: list[str], labels: bool | None) -> ImageSet:
     here = file.absolute().parent
     finder = ImageFinder(here, [here, here / "images"])
     drawings: dict[Path, Drawing] = {}  # JSON-MIN repeats a task for each annotation

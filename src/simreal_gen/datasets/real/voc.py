@@ -17,7 +17,14 @@ from simreal_gen.datasets.real.fields import box, flag, number, reading
 from simreal_gen.datasets.real.finder import ImageFinder, before_upload, labelled_size
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.datasets.real.shapes import Drawing, Shape, Size, named_set, polygon, turned_box
-from simreal_gen.datasets.real.splits import split_rank
+from simreal_gen.datasets.real.splits import (
+    Purpose,
+    first_split,
+    folder_rank,
+    in_order,
+    split_note,
+    split_rank,
+)
 from simreal_gen.datasets.real.xml_files import read_xml, required, text_of
 
 _EXPECTED = "Pascal VOC's objects, each with a name and a bndbox of xmin, ymin, xmax and ymax"
@@ -54,7 +61,7 @@ def find_voc_files(path: Path) -> list[Path]:
     return [file for file in files if file.parent in marked]
 
 
-def read_voc(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
+def read_voc(path: Path, files: list[Path], labels: bool | None, purpose: Purpose) -> ImageSet:
     root = _root(path)
     notes: list[str] = []
     documents = {file: read_xml(file) for file in files}
@@ -65,7 +72,7 @@ def read_voc(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
         text_of(part, "name") for tree in documents.values() for part in tree.iterfind("object")
     }
     pictures = _Pictures(root)
-    chosen, listed = _split(path, root, list(documents), notes)
+    chosen, listed = _split(path, root, list(documents), purpose, notes)
     drawings = [_drawing(file, documents[file], pictures) for file in chosen]
     if path.is_dir() or listed:
         # Tools write no file for an image without parts.
@@ -89,19 +96,20 @@ def read_voc(path: Path, files: list[Path], labels: bool | None) -> ImageSet:
 
 
 def _split(
-    path: Path, root: Path, files: list[Path], notes: list[str]
+    path: Path, root: Path, files: list[Path], purpose: Purpose, notes: list[str]
 ) -> tuple[list[Path], set[str]]:
     """The files of the split that comes first, and the stems that its list has, if it has one."""
-    ranks = [split_rank(file.parent.relative_to(root).as_posix()) for file in files]
-    if len(set(ranks)) > 1:
-        best = min(ranks)
-        files = [file for file, rank in zip(files, ranks, strict=True) if rank == best]
-        notes.append(f"Took the split in {files[0].parent}; name a folder for another.")
+    count = len(files)
+    files = first_split(files, lambda file: folder_rank(file, root), purpose, lambda f: f.parent)
+    if len(files) < count:
+        notes.append(split_note(files[0].parent))
     lists = [path] if _is_list(path.absolute()) else _lists(files[0]) if path.is_dir() else []
-    for file in lists:
+    for file in in_order(lists, lambda file: split_rank(file.stem), purpose):
         lines = (line.strip().replace("\\", "/") for line in read_text(file).splitlines())
         stems = {folded(line.rpartition("/")[2]) for line in lines if line}
         if chosen := [label for label in files if folded(label.stem) in stems]:
+            if path.is_dir():
+                first_split([file], lambda file: split_rank(file.stem), purpose)
             if len(lists) > 1:
                 notes.append(f"Took the images of {file}; name another list for another split.")
             return chosen, stems

@@ -19,7 +19,13 @@ from simreal_gen.datasets.real.fields import box, number, reading, whole
 from simreal_gen.datasets.real.finder import before_upload, is_upload
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Rle, clip_boxes, make_labels
 from simreal_gen.datasets.real.photos import number_images, photo_item
-from simreal_gen.datasets.real.splits import split_rank
+from simreal_gen.datasets.real.splits import (
+    Purpose,
+    first_split,
+    folder_rank,
+    split_note,
+    split_rank,
+)
 from simreal_gen.datasets.real.yolo_splits import SPLITS, split_images
 
 _LINE = "a class id from 0, then centre x, centre y, width and height (or a polygon) from 0 to 1"
@@ -37,10 +43,12 @@ def is_yaml(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
 
-def find_yolo_split(path: Path) -> YoloSplit | None:
+def find_yolo_split(path: Path, purpose: Purpose) -> YoloSplit | None:
     """The labelled split that comes first: test, validation, then the rest."""
     file = path if path.is_file() else next(filter(_is_data_yaml, children(path)), None)
-    return (file and _stated_split(file, is_given=file == path)) or _split_by_folders(_root(path))
+    return (file and _stated_split(file, file == path, purpose)) or _split_by_folders(
+        _root(path), purpose
+    )
 
 
 def _root(path: Path) -> Path:
@@ -63,10 +71,11 @@ def _read_data_yaml(file: Path) -> dict[str, Any]:
     return {aliases.get(split_rank(key), key): value for key, value in words.items()} | content
 
 
-def _stated_split(file: Path, is_given: bool) -> YoloSplit | None:
+def _stated_split(file: Path, is_given: bool, purpose: Purpose) -> YoloSplit | None:
     """Where the user named the folder, the names of its subfolders go before `train`."""
     content = _read_data_yaml(file)
-    stated = [split for split in (SPLITS if is_given else SPLITS[:2]) if content.get(split)]
+    order = SPLITS[:0:-1] if purpose == "learn" else SPLITS if is_given else SPLITS[:2]
+    stated = [split for split in order if content.get(split)]
     for split in stated:
         if pairs := _with_labels(split_images(file, content, split, stay_inside=not is_given)):
             place = f"{split} split of {file.name}, in {pairs[0][0].parent}"
@@ -79,14 +88,16 @@ def _stated_split(file: Path, is_given: bool) -> YoloSplit | None:
     return None
 
 
-def _split_by_folders(root: Path) -> YoloSplit | None:
+def _split_by_folders(root: Path, purpose: Purpose) -> YoloSplit | None:
     pairs = _with_labels([file for file in walk_files(root) if is_image(file)])
     if not pairs:
         return None
-    ranks = [split_rank(image.parent.relative_to(root).as_posix()) for image, _ in pairs]
-    best = min(rank for rank, (_, label) in zip(ranks, pairs, strict=True) if label)
+    ranks = [folder_rank(image, root) for image, _ in pairs]
+    labelled = (image for image, label in pairs if label)
+    first, *_ = first_split(labelled, lambda f: folder_rank(f, root), purpose, lambda f: f.parent)
+    best = folder_rank(first, root)
     pairs = [pair for pair, rank in zip(pairs, ranks, strict=True) if rank == best]
-    note = f"Took the split in {pairs[0][0].parent}; name a folder for another."
+    note = split_note(first.parent)
     return YoloSplit(pairs, [note] if len(pairs) < len(ranks) else [])
 
 
