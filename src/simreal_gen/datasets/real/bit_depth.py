@@ -27,7 +27,7 @@ class BitDepth:
     def white(self) -> dict[bool, float]:
         """For integers (False) and for floats (True)."""
         deep = list(filter(is_deep_file, self._files))
-        levels: dict[bool, list[Array]] = {}
+        levels: dict[bool, list[tuple[float, bool]]] = {}
         for index in evenly_spaced(len(deep), _MEASURED):
             if stated_white(deep[index]) is None:
                 values = read_pixels(deep[index], upright=False)
@@ -72,23 +72,20 @@ def is_deep_file(path: Path) -> bool:
         return is_deep(image)
 
 
-def _levels(values: Array) -> Array:
-    """An image's bright level, its highest but for hot pixels, and whether it is left-aligned."""
-    values = values[np.isfinite(values)] if values.dtype.kind == "f" else values.ravel()
-    if not values.size:
-        return np.zeros(3)
+def _levels(values: Array) -> tuple[float, bool]:
+    """The level that white must hold, and whether the values lie at the top of their 16 bits."""
+    if values.dtype.kind == "f":
+        finite = values[np.isfinite(values)]
+        # Filters and white balance overshoot a little.
+        return float(np.quantile(finite, _BRIGHT)) / 1.25 if finite.size else 0, False
     bright = float(np.quantile(values, _BRIGHT, method="lower"))
-    highest = values.max(where=values <= 4 * bright, initial=0)
-    # Cameras that put 10 or 12 bits at the top of 16 leave the lowest at zero.
-    shifted = values.dtype.kind != "f" and not (values & 15).any() and len(np.unique(values)) > 16
-    return np.array([bright, highest, shifted])
+    # A few brighter pixels may be hot. They are believed up to 12 bits, which most cameras have.
+    brightest = min(values.max(where=values <= 4 * bright, initial=0), 4095)
+    return max(bright, brightest), not (values & 15).any() and len(np.unique(values)) > 16
 
 
-def _white(levels: list[Array], floats: bool) -> float:
-    """The least usual depth that holds the values of all images."""
-    bright, highest, shifted = np.max(levels, axis=0)
-    if shifted:
-        return 65535
-    if floats and bright <= 2:  # filters and white balance overshoot 1
-        return 1
-    return next((white for white in _WHITES if highest <= white), float(highest))
+def _white(levels: list[tuple[float, bool]], floats: bool) -> float:
+    """The least usual depth that holds the levels of all images."""
+    level, at_the_top = np.max(levels, axis=0)
+    whites = (1, *_WHITES) if floats else _WHITES
+    return 65535 if at_the_top else next((white for white in whites if level <= white), level)
