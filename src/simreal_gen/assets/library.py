@@ -80,7 +80,7 @@ class AssetIndex:
     hashes: dict[str, str]  # by role and name, so they stay when the files move
     fixtures: tuple[FixtureFile, ...] = ()
     reserved: dict[int, str] = field(default_factory=dict)  # earlier classes that this set lacks
-    backgrounds: tuple[tuple[str, str], ...] = ()  # each photo's name, and its key in the cache
+    backgrounds: tuple[str, ...] = ()  # each photo's key in the cache
 
 
 def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetIndex:

@@ -4,6 +4,7 @@ This is differential rendering (Debevec, SIGGRAPH 1998): the scene is rendered w
 its parts, and the photo changes by as much as the render did.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import cv2
@@ -69,8 +70,13 @@ class Photo:
         empty = tuple(instance for instance in full if not instance.obj_id)
         return replace(scene, instances=full), replace(scene, instances=empty)
 
-    def compose(self, frame: Frame, empty: Frame, tint: Array) -> tuple[Frame, Backdrop]:
-        """The frame's light on the photo, exposed so that white is 1. `tint` (3,) scales parts'."""
+    def compose(
+        self, frame: Frame, empty: Frame, tint: Array, expose: Callable[[Array], Array]
+    ) -> tuple[Frame, Backdrop]:
+        """Put a frame's light on the photo, scaled so that white is 1. `tint` (3,) scales parts'.
+
+        Both frames are sharp. `expose` adds motion blur to the parts and shadows, not to the photo.
+        """
         labels, photo = frame.labels, self._light
         is_part = np.zeros(len(labels.materials) + 1, np.float32)
         is_part[[part.instance + 1 for part in labels.parts]] = 1
@@ -80,11 +86,14 @@ class Photo:
 
         change = (full - bare) / np.maximum(bare, 1e-6)
         change *= np.clip(np.abs(change) / _NOISE - 1, 0, 1)
-        # A shadow takes its share of the photo's light. Light that parts throw is added.
-        around = photo * (1 + np.minimum(change, 0)) + bare * np.maximum(change, 0)
         cover = cv2.GaussianBlur(mask, (3, 3), _EDGE_PX)
-        light = cover * full * tint.astype(np.float32)[:, None, None] + (1 - cover) * around
+        # A shadow takes its share of the photo's light. Light that parts throw is added.
+        taken = cover - (1 - cover) * np.minimum(change, 0)
+        added = cover * full * tint.astype(np.float32)[:, None, None]
+        added += (1 - cover) * bare * np.maximum(change, 0)
+        light = photo * np.maximum(1 - expose(taken), 0) + expose(added)
         rendered = cv2.GaussianBlur(cv2.dilate(mask, np.ones((3, 3), np.uint8)), (3, 3), 0)
+        rendered = np.minimum(expose(np.stack([rendered] * 3))[0], 1)
         shadowed = np.ascontiguousarray(linear_to_bytes(light).transpose(1, 2, 0))
         return replace(frame, radiance=light), Backdrop(shadowed, rendered)
 

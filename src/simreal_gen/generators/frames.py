@@ -1,7 +1,7 @@
 """From a scene to frames: the label pass, and the chosen back end."""
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import ModuleType
 
@@ -23,6 +23,9 @@ from simreal_gen.scene.frame import Frame
 from simreal_gen.scene.mesh import Mesh
 from simreal_gen.scene.scene import Instance, Scene
 
+# Takes a float32 (3, H, W) image of one instant to its mean over the exposure.
+Exposure = Callable[[Array], Array]
+
 
 class FrameMaker:
     """Renders and labels one scene at a time."""
@@ -43,6 +46,15 @@ class FrameMaker:
         self, scene: Scene, views: Sequence[int], streams: Streams | None = None
     ) -> Iterator[Frame]:
         """A frame is the same whichever other views are asked for. Plugins draw from `streams`."""
+        for frame, expose in self.instants(scene, views, streams):
+            with self._stopwatch("render"):
+                radiance = expose(frame.radiance)
+            yield replace(frame, radiance=radiance)
+
+    def instants(
+        self, scene: Scene, views: Sequence[int], streams: Streams | None = None
+    ) -> Iterator[tuple[Frame, Exposure]]:
+        """Each frame without motion blur, and the function that adds it."""
         streams = streams or Streams(scene.seed, 0)
         with self._stopwatch("bvh"):
             geometry = Geometry(scene)
@@ -54,7 +66,7 @@ class FrameMaker:
         for view in views:
             yield self._frame(geometry, view, streams)
 
-    def _frame(self, geometry: Geometry, view: int, streams: Streams) -> Frame:
+    def _frame(self, geometry: Geometry, view: int, streams: Streams) -> tuple[Frame, Exposure]:
         scene, camera = geometry.scene, geometry.scene.cameras[view]
         shutter, velocities = _motion(scene, camera)
         with self._stopwatch("primary rays"):
@@ -71,11 +83,13 @@ class FrameMaker:
             else:
                 shaded = at_pose(hits, velocities, shutter.readout_s) if hits.skewed else hits
                 radiance = self._renderer.render(view, shaded)
+
+        def expose(image: Array) -> Array:
             if shutter.exposure_s:
-                radiance = add_streaks(radiance, hits, velocities, shutter)
-            if camera.intrinsics.model == "fisheye":
-                radiance = radiance * _image_circle(hits)
-        return Frame(camera, radiance, labels)
+                image = add_streaks(image, hits, velocities, shutter)
+            return image * _image_circle(hits) if camera.intrinsics.model == "fisheye" else image
+
+        return Frame(camera, radiance, labels), expose
 
     def close(self) -> None:
         if isinstance(self._renderer, Loaded):

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from simreal_gen.assets.units import Unit
+from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uniform
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.section import Factor, ranged
@@ -28,6 +29,13 @@ class Layout(Factor):
         None,
         "`mixed` classes or a `single` one. Automatic: single in 30 % of bins and 5 % of tables.",
         options=("mixed", "single"),
+    )
+    size_ratio: float = Field(
+        6,
+        ge=1.1,
+        le=1e6,
+        description="The most that one part's diameter may be over another's in a scene. Beside "
+        "much larger parts, a small one would cover a few pixels.",
     )
     coverage: Distribution | None = ranged(
         None,
@@ -118,18 +126,35 @@ def draw_parts(
     """The scene's parts as indices, and their typical diameter, which an empty scene has too."""
     count, single = draw.value(layout, "count"), draw.value(layout, "mix") == "single"
     if len(set(weights)) > 1:
-        # Each part on its own, and in no band of size, so that the shares are the stated ones.
+        # A band is as likely as its classes together, so that the shares are the stated ones.
         shares = np.array(weights) / sum(weights)
-        picks = draw.rng.choice(len(shares), 1 if single else max(count, 1), p=shares).tolist()
+        first = min(int(np.searchsorted(shares.cumsum(), draw.quantile("first"))), len(shares) - 1)
+        shares *= _in_band(diameters_m, first, layout.size_ratio, draw)
+        size = 1 if single else max(count, 1)
+        picks = draw.rng.choice(len(shares), size, p=shares / shares.sum()).tolist()
         chosen = picks * count if single else picks[:count]
         return chosen, float(np.median([diameters_m[index] for index in picks]))
-    order = draw.rng.permutation(len(diameters_m))[: max(count, 1)].tolist()
+    shuffled = draw.rng.permutation(len(diameters_m))
+    in_band = _in_band(diameters_m, shuffled[0], layout.size_ratio, draw)
+    order = shuffled[in_band[shuffled]][: max(count, 1)].tolist()
     if single:
         order = order[:1]
     elif draw.quantile("alike") < 0.7:
-        # Beside much larger parts a small one covers a few pixels, so most scenes keep to a band.
+        # Most scenes keep to a narrower band still, in which all parts are large in the image.
         first_m = diameters_m[order[0]]
         alike = [index for index in order if 1 / 3 <= diameters_m[index] / first_m <= 3]
         order = alike if len(alike) > 1 else order
     chosen = [order[index] for index in draw.rng.permutation(count) % len(order)]
     return chosen, float(np.median([diameters_m[index] for index in chosen or order]))
+
+
+def _in_band(diameters_m: Sequence[float], first: int, ratio: float, draw: Draw) -> Array:
+    """bool (N,): the classes that may share a scene with the first.
+
+    The bands' edges move from scene to scene, so that classes of a similar size are not kept apart.
+    """
+    steps = np.log(diameters_m) / np.log(ratio)
+    if np.ptp(steps) <= 1:
+        return np.ones(len(steps), bool)
+    bands = np.floor(steps + draw.quantile("band"))
+    return bands == bands[first]

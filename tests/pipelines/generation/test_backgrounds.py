@@ -70,7 +70,7 @@ def test_the_photo_changes_by_the_renders_ratio_and_parts_follow_its_exposure():
     part = type("Part", (), {"instance": 1})
     frame = Frame(None, full, Labels(ids, None, None, (None, None), (part,)))
     empty = Frame(None, bare, Labels(np.ones_like(ids), None, None, (None,), ()))
-    composed, backdrop = Photo(PHOTO).compose(frame, empty, np.ones(3))
+    composed, backdrop = Photo(PHOTO).compose(frame, empty, np.ones(3), lambda image: image)
     light = srgb_to_linear(PHOTO / 255)
     assert np.abs(backdrop.rgb[:, :20] - linear_to_bytes(light[:, :20] / 2).astype(int)).max() <= 1
     assert (backdrop.rgb[:, 75:] == PHOTO[:, 75:]).all()
@@ -88,7 +88,7 @@ def test_parts_and_shadows_land_on_an_otherwise_untouched_photo_with_the_same_la
     assert mask.sum() > 100 and np.abs(change[mask]).mean() > 15
     assert (change[away_px > 30] == 0).mean() > 0.95
     assert (change[away_px > 3].max(axis=1) < -15).sum() > 20
-    assert json.loads(members["params.json"])["backgrounds"]["photo"] == "leer ä.png"
+    assert json.loads(members["params.json"])["backgrounds"]["photo"] == 0
 
     stored = load_run_config(keys).model_dump(mode="json", exclude={"backgrounds", "ray"})
     (plain,) = make(stored)
@@ -127,10 +127,35 @@ def test_a_calibrated_exposure_and_cast_are_not_added_to_the_photos_own(keys):
 
 
 @pytest.mark.slow
-def test_a_photos_name_need_not_be_utf_8(keys, tmp_path):
-    save_image(tmp_path / "a.png", PHOTO).rename(tmp_path / os.fsdecode(b"gr\xfcn.png"))
+def test_a_photos_name_stays_out_of_the_set_and_need_not_be_utf_8(keys, tmp_path):
+    save_image(tmp_path / "a.png", PHOTO).rename(tmp_path / os.fsdecode(b"secret\xfc.png"))
     (members,) = make(keys | {"backgrounds": tmp_path})
-    assert json.loads(members["params.json"])["backgrounds"]["photo"] == "gr?n.png"
+    assert not any(b"secret" in member for member in members.values())
+
+
+@pytest.mark.slow
+def test_the_photo_shows_through_a_streak_as_long_as_the_part_was_elsewhere(keys, tmp_path):
+    """Two photos of one mean colour light the scene alike, so their images differ by what shows."""
+    stripes = np.full((2, 96, 128, 3), 60, np.uint8)
+    stripes[0, ::2], stripes[1, 1::2] = 180, 180
+    stripes[:, ::4] = 120  # the rows by which a photo is metered
+    keys = keys | MOUNT | {"scene": "conveyor", "layout.count": 1, "sensor.enabled": False}
+    keys |= {"belt.speed_m_s": 12, "camera.exposure_ms": 12, "camera.readout_ms": 0}
+    keys |= {"belt.width": 10, "belt.strays": 0, "camera.elevation_deg": None}
+    made = [
+        make(keys | {"backgrounds": save_image(tmp_path / f"{index}.png", photo)})[0]
+        for index, photo in enumerate(stripes)
+    ]
+    first, second = (srgb_to_linear(decode_rgb(m["rgb.png"])[..., 1] / 255) for m in made)
+    photos = srgb_to_linear(stripes[..., 1] / 255)
+    mask = parts_mask(made[0])
+    row = max(range(1, 96, 2), key=lambda y: mask[y].sum())
+    shows = (first - second)[row] / (photos[0] - photos[1])[row]
+    streak_px = 64 / np.tan(np.radians(25)) * 12 * 0.012 / 0.6
+    assert mask[row].sum() < streak_px / 2
+    # Shadows take a little more.
+    assert shows[mask[row]].mean() == pytest.approx(1 - mask[row].sum() / streak_px, abs=0.15)
+    assert np.abs(np.diff(shows)).max() < 0.1
 
 
 def test_unset_keys_follow_the_frames_and_the_stored_config_gives_the_same(keys, tmp_path):
@@ -150,8 +175,7 @@ def test_unset_keys_follow_the_frames_and_the_stored_config_gives_the_same(keys,
     video = write_video(tmp_path / "cell.mp4", 5)
     config = load_run_config(keys | {"backgrounds": video, "camera.height": 24})
     assert (config.camera.width, config.views) == (32, 4)
-    names = [name for name, _ in prepare_run_assets(config, print).backgrounds]
-    assert names == [f"frame {number}" for number in range(5)]
+    assert len(set(prepare_run_assets(config, print).backgrounds)) == 5
 
 
 def test_a_set_goes_on_only_with_the_same_frames_which_workers_get_from_the_cache(keys, tmp_path):

@@ -90,7 +90,7 @@ def prepare_run_assets(config: "RunConfig", report: Callable[[str], None]) -> As
             )
         filter_ = cv2.INTER_AREA if item.width > lens.width else cv2.INTER_CUBIC
         rgb = cv2.resize(item.load(), (lens.width, lens.height), interpolation=filter_)
-        frames.append((item.storable_name, key := content_key(rgb)))
+        frames.append(key := content_key(rgb))
         cached_arrays(_KIND, key, partial(_packed, rgb))
         all_grey = all_grey and np.ptp(rgb[::4, ::4], axis=2).max() <= _GREY_LEVELS
     if all_grey and "bayer" in config.sensor.color.stated():

@@ -90,6 +90,7 @@ class Feed:
             self._retries.append(self._calls.again(outcome, self._progress))
             return
         self._calls.learn(outcome.value.wall_s)
+        self._progress.count_parts(outcome.value)
         try:
             records = ray.get(outcome.payload)
         except ObjectLostError:

@@ -15,6 +15,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.core.storage import Location, free_bytes
 from simreal_gen.pipelines.generation.plan import Job
+from simreal_gen.pipelines.generation.shortfall import Shortfall
 
 if TYPE_CHECKING:
     from simreal_gen.pipelines.generation.samples import JobReport
@@ -45,6 +46,7 @@ class Progress:
         self._bar: Any = None
         self._first_reports: list[JobReport] = []
         self._failed_draws: Counter[str] = Counter()
+        self._shortfall = Shortfall()
         self._scenes = self._made = self._failed = 0
 
     def say(self, message: str) -> None:
@@ -91,10 +93,16 @@ class Progress:
         if self._bar is not None:
             self._bar.update(report.images)
         self._count_failed_draws(job, report)
+        self.count_parts(report)
         if len(self._first_reports) < 2 * self._workers:
             self._first_reports.append(report)
             if len(self._first_reports) == 2 * self._workers:
                 self._estimate()
+
+    def count_parts(self, report: "JobReport") -> None:
+        """Warn once parts keep going missing, or are too small."""
+        for warning in self._shortfall.add(report.parts):
+            self.say(warning)
 
     def _count_failed_draws(self, job: Job, report: "JobReport") -> None:
         for reason in report.failed_draws:
@@ -138,3 +146,5 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+        for warning in self._shortfall.warnings():
+            self.say(warning)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from simreal_gen.assets.library import AssetIndex, AssetLibrary
@@ -19,6 +19,7 @@ from simreal_gen.datasets.writer import pack_sample
 from simreal_gen.generators.frames import FrameMaker
 from simreal_gen.generators.plugin import chosen_backend
 from simreal_gen.pipelines.generation.backgrounds import load_background
+from simreal_gen.pipelines.generation.shortfall import SMALLEST_PX, PartCounts
 from simreal_gen.pipelines.run_config import RunConfig, changed
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.frame import Frame
@@ -38,6 +39,7 @@ class JobReport:
     wall_s: float
     failed_draws: tuple[str, ...] = ()  # the reasons; only from the job that has view 0
     peak_memory_bytes: int = 0
+    parts: PartCounts = field(default_factory=PartCounts)
 
 
 class SampleMaker:
@@ -64,17 +66,22 @@ class SampleMaker:
         """Some views of a scene, as tar records."""
         start = time.monotonic()
         scene, streams, failed = self.draw(scene_index)
-        records = []
+        records, parts = [], _part_counts(streams) if views[0] == 0 else PartCounts()
         # All before the first view, so that params.json has one order however views are split.
         effects = {view: ViewEffects(self._effects, streams, view) for view in views}
         for view, (frame, backdrop) in zip(views, self._views(scene, views, streams), strict=True):
             members = self._members(frame, backdrop, effects[view], streams, view, len(failed))
+            for part in frame.labels.parts:
+                name = self._library.index.classes[part.obj_id]
+                parts.seen[name] += 1
+                parts.tiny[name] += max(part.bbox_obj[2:]) < SMALLEST_PX
             with self.stopwatch("encode"):
                 records.append(pack_sample(sample_key(scene_index, view), members))
         with self.stopwatch("encode"):
             payload = b"".join(records)
         wall_s, failed = time.monotonic() - start, failed if views[0] == 0 else ()
-        return JobReport(len(views), len(payload), wall_s, failed, peak_memory_bytes()), payload
+        report = JobReport(len(views), len(payload), wall_s, failed, peak_memory_bytes(), parts)
+        return report, payload
 
     def draw(self, scene_index: int) -> tuple[Scene, Streams, tuple[str, ...]]:
         """The first draw of a scene that can be built, and why those before it could not."""
@@ -98,8 +105,10 @@ class SampleMaker:
             return
         sensor = self._config.sensor
         draw = streams.draw("backgrounds", sensor)
-        name, key = self._backgrounds[int(draw.quantile("photo") * len(self._backgrounds))]
-        draw.note("photo", name)
+        # Its number: a photo's name is the user's own, and the set may be shared.
+        key = self._backgrounds[
+            draw.note("photo", int(draw.quantile("photo") * len(self._backgrounds)))
+        ]
         photo = Photo(load_background(key))
         full, empty = photo.scenes(scene)
         # The exposure and the cast that `calibrate` fitted are in the photo already.
@@ -107,11 +116,12 @@ class SampleMaker:
         # A back end holds one scene at a time.
         for start in range(0, len(views), _EMPTY_VIEWS_HELD):
             some = views[start : start + _EMPTY_VIEWS_HELD]
-            bare = list(self._frames.frames(empty, some, streams))
-            for view, frame in zip(some, self._frames.frames(full, some, streams), strict=True):
+            bare = [frame for frame, _ in self._frames.instants(empty, some, streams)]
+            instants = self._frames.instants(full, some, streams)
+            for view, (frame, expose) in zip(some, instants, strict=True):
                 tint = draw_tint(sensor, streams.draw("backgrounds", sensor, view)) / fitted
                 with self.stopwatch("render"):
-                    composed = photo.compose(frame, bare.pop(0), tint)
+                    composed = photo.compose(frame, bare.pop(0), tint, expose)
                 yield composed
 
     def _members(
@@ -143,3 +153,9 @@ class SampleMaker:
 
     def close(self) -> None:
         self._frames.close()
+
+
+def _part_counts(streams: Streams) -> PartCounts:
+    """How many parts a scene was to have, and how many of them it lacks."""
+    layout, physics = (streams.params(0)[factor] for factor in ("layout", "physics"))
+    return PartCounts(len(layout["obj_ids"]), layout.get("left_out", 0), physics.get("escaped", 0))

@@ -1,0 +1,65 @@
+"""Warnings of parts that were asked for and are missing, or are too small in the image to learn."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from simreal_gen.core.phrases import listing
+
+SMALLEST_PX = 12  # the longer side of a box that a detector can still learn from
+_ENOUGH = 200  # parts, to warn before the run ends
+_USUAL_ESCAPES = 0.02  # of the parts
+
+
+@dataclass
+class PartCounts:
+    """What became of the parts of some scenes."""
+
+    asked: int = 0
+    left_out: int = 0  # for lack of room
+    escaped: int = 0  # from the bin, while settling
+    seen: Counter[str] = field(default_factory=Counter)  # in views, by class
+    tiny: Counter[str] = field(default_factory=Counter)
+
+
+class Shortfall:
+    """Adds up a run's counts, and gives each warning once."""
+
+    def __init__(self) -> None:
+        self._total, self._said = PartCounts(), set[str]()
+
+    def add(self, counts: PartCounts) -> list[str]:
+        """Count a job, and return the new warnings that enough parts bear out."""
+        total = self._total
+        total.asked += counts.asked
+        total.left_out += counts.left_out
+        total.escaped += counts.escaped
+        total.seen.update(counts.seen)
+        total.tiny.update(counts.tiny)
+        return self.warnings(_ENOUGH)
+
+    def warnings(self, enough: int = 1) -> list[str]:
+        """Those not yet given, each from at least `enough` parts."""
+        total, found = self._total, list[str]()
+        missing = total.left_out + total.escaped
+        is_short = total.left_out or total.escaped > max(_USUAL_ESCAPES * total.asked, 1)
+        if is_short and total.asked >= enough and "" not in self._said:
+            self._said.add("")
+            causes = {"found no room in the bin": total.left_out, "fell out of it": total.escaped}
+            found.append(
+                f"Warning: only {total.asked - missing:,} of {total.asked:,} parts were placed: "
+                f"{' and '.join(f'{n:,} {cause}' for cause, n in causes.items() if n)}. Lower "
+                "layout.count, or make room with layout.bin_size_m, layout.bin or layout.layers."
+            )
+        tiny = [
+            name
+            for name, count in total.tiny.items()
+            if enough <= total.seen[name] < 2 * count and name not in self._said
+        ]
+        if tiny:
+            self._said.update(tiny)
+            found.append(
+                f"Warning: most parts of {listing(sorted(tiny), 5)} are under {SMALLEST_PX} pixels "
+                "across, too small to learn. Raise camera.width, or go nearer with "
+                "camera.close_up, camera.part_span, camera.distance_m or camera.mount.position_m."
+            )
+        return found
