@@ -119,3 +119,8 @@ def in_namespace(flag, setup):
     except (OSError, subprocess.CalledProcessError):
         pytest.skip(f"needs `unshare {flag}` and `{setup.split()[0]}`, which do not work here")
     return prefix
+
+
+def read_only(folder):
+    """A prefix under which a folder cannot be written, even by root."""
+    return in_namespace("--mount", f"mount --bind -o ro {folder} {folder}")

@@ -1,21 +1,15 @@
 """Numba decorators with the project's settings."""
 
-import hashlib
-import re
-import sys
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numba
 
-from simreal_gen.core.cache import cache_root
+from simreal_gen.core.kernel_cache import KernelCache
 
 # Fast maths, except for the flags that assume there is no NaN or infinity.
 FAST_MATH = ("nsz", "arcp", "contract", "afn", "reassoc")
 _OPTIONS: dict[str, Any] = {"fastmath": set(FAST_MATH), "error_model": "numpy", "nogil": True}
-_IMPORT = re.compile(r"^from (simreal_gen[\w.]*) import (\w*)", re.MULTILINE)
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -39,27 +33,6 @@ def lane_kernel(function: Callable[..., Any]) -> Any:
 
 
 def _cached(function: Callable[..., Any], counts_references: bool) -> Any:
-    # Numba checks only a kernel's own file for changes. So the cache folder is named after the
-    # sources of all modules that the kernel's module imports, directly or not.
     compiled = numba.njit(no_cfunc_wrapper=True, _nrt=counts_references, **_OPTIONS)(function)
-    users_folder = numba.config.CACHE_DIR
-    folder = cache_root() / "kernels" / _fingerprint(function.__module__)
-    numba.config.CACHE_DIR = str(folder)
-    try:
-        compiled.enable_caching()
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    compiled._cache = KernelCache(function)
     return compiled
-
-
-@cache
-def _fingerprint(module: str) -> str:
-    sources: dict[str, str] = {}
-    waiting = [module]
-    while waiting:
-        name = waiting.pop()
-        if name not in sources and name in sys.modules:
-            sources[name] = Path(sys.modules[name].__file__ or "").read_text("utf-8")
-            for origin, first_name in _IMPORT.findall(sources[name]):
-                waiting += [origin, f"{origin}.{first_name}"]  # the name may be a module
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
