@@ -1,4 +1,5 @@
 import os
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from benchmarks import s3_server
 
 # Without credentials, the S3 client would ask a cloud's metadata address for some.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# The notes of the tests' paths stay out of the developer's home.
+os.environ["XDG_STATE_HOME"] = os.path.join(tempfile.gettempdir(), "simreal-gen-tests-state")
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Threads that spin while they wait would take the cores from the other worker.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -14,7 +14,9 @@ from simreal_gen.calibration import survey
 from simreal_gen.calibration.journal import Journal
 from simreal_gen.calibration.looks import measure_look
 from simreal_gen.calibration.scene import fit_scene
+from simreal_gen.core.images import load_rgb
 from simreal_gen.datasets.encode import encode_sample
+from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.format import sample_key, shard_name
 from simreal_gen.datasets.image_set import make_labels, open_image_set
 from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, write_manifest
@@ -161,7 +163,8 @@ def test_the_budget_and_the_commonest_size_choose_the_frames(tmp_path):
     result = calibrate(real=tmp_path / "photos", out=tmp_path / "fit.yaml", max_frames=3)
     assert "Left out 1 frame(s) that are not 128 x 96" in result.summary
     photos = manifest_of({"config": result.out}).tuned_on
-    assert [photo.name for photo in photos] == ["a/0.png", "a/2.png", "a/4.png"]
+    taken = [load_rgb(tmp_path / f"photos/a/{number}.png") for number in (0, 2, 4)]
+    assert [photo.fingerprint for photo in photos] == list(map(fingerprint, taken))
 
 
 def test_pictures_of_depth_are_not_taken_for_colour_frames(tmp_path):
@@ -177,10 +180,11 @@ def test_pictures_of_depth_are_not_taken_for_colour_frames(tmp_path):
 
 def test_a_frames_name_need_not_be_utf_8(tmp_path):
     folder = grainy(tmp_path / "photos", 1)
+    rgb = load_rgb(folder / "0.png")
     (folder / "0.png").rename(folder / os.fsdecode(b"gr\xfcn.png"))
     result = calibrate(real=folder, out=tmp_path / "fit.yaml")
     write_manifest(tmp_path, manifest_of({"config": result.out}))
-    assert read_manifest(tmp_path).tuned_on[0].name == "gr?n.png"
+    assert read_manifest(tmp_path).tuned_on[0].fingerprint == fingerprint(rgb)
 
 
 def test_a_video_is_measured(tmp_path):
@@ -249,7 +253,7 @@ def test_a_model_is_not_scored_on_the_frames_that_its_set_was_fitted_to(tmp_path
     write_manifest(data, read_manifest(data).model_copy(update={"tuned_on": photos}))
     tiny = {"backbone": write_backbone(tmp_path), "steps": 1, "batch_size": 2, "crop_size": 96}
     model = simreal_gen.train(data=data, out=tmp_path / "model", workers=0, device="cpu", **tiny)
-    assert [photo["name"] for photo in model.info["tuned_on"]] == [p.name for p in photos]
+    assert model.info["tuned_on"] == [{"fingerprint": p.fingerprint} for p in photos]
     with pytest.raises(SimrealError, match="2 of the 2 photos"):
         simreal_gen.eval(model=model.out, real=real, out=tmp_path / "scores")
     with pytest.raises(SimrealError, match="`calibrate` fitted"):

@@ -9,6 +9,7 @@ import simreal_gen
 from benchmarks.s3_server import BUCKET
 from simreal_gen import SimrealError
 from simreal_gen.assets.classes import assign_ids
+from simreal_gen.core.aliases import alias_of
 from simreal_gen.core.storage import locate
 from simreal_gen.datasets.reader import read_samples, read_shard
 from simreal_gen.datasets.writer import write_shard
@@ -114,7 +115,7 @@ def test_train_and_gap_take_a_url(url, local, tmp_path):
     keys["backbone"] = write_backbone(tmp_path)
     ours = simreal_gen.train(data=url, out=tmp_path / "ours", **keys)
     theirs = simreal_gen.train(data=local, out=tmp_path / "theirs", **keys)
-    assert ours.info["data"]["path"] == url
+    assert ours.info["data"]["path"] == alias_of(url)
     assert len({(one.out / "model.safetensors").read_bytes() for one in (ours, theirs)}) == 1
     few = {"real_images": 4, "feature_images": 4, "features": None, "device": "cpu"}
     gap = simreal_gen.gap(data=url, real=local, model=ours.out, out=tmp_path / "gap", **few)

@@ -10,6 +10,7 @@ import simreal_gen
 from simreal_gen import SimrealError
 from simreal_gen.cli.main import main
 from simreal_gen.core.picks import nested_spread
+from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.real.shards import read_shards
 from simreal_gen.evaluation.comparison import Comparison
 from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
@@ -155,9 +156,9 @@ def test_real_counts_fine_tune_one_model_for_equal_steps(with_photos, rendered):
         "real-only-2": (False, 1, 2),
         "real-tuned-2": (True, 1, 2),
     }
-    learnt = [read_shards(photos)[index].name for index in nested_spread(6, 2)]
-    names = [[photo["name"] for photo in info["tuned_on"]] for info in infos.values()]
-    assert names == [[], learnt, learnt, learnt]
+    learnt = [fingerprint(read_shards(photos)[index].load()) for index in nested_spread(6, 2)]
+    known = [[photo["fingerprint"] for photo in info["tuned_on"]] for info in infos.values()]
+    assert known == [[], learnt, learnt, learnt]
     assert "Photos alone" in (result.out / "report.html").read_text()
 
 

@@ -83,6 +83,6 @@ def test_hdris_are_mixed_with_rooms_or_used_alone(tmp_path):
     index = LookIndex(hdris=find_hdris(str(tmp_path)))
     assert {record["environment"] for *_, record in lights(20, index=index)} == {"room", "hdri"}
     alone = lights(index=index, environment="hdri")
-    assert {record["panorama"] for *_, record in alone} == {"hall.hdr"}
+    assert {record["panorama"] for *_, record in alone} == {"hdri 0"}
     with pytest.raises(SimrealError, match="hdris="):
         lights(environment="hdri")

@@ -136,7 +136,7 @@ def _measure_depth(depth_m: Array) -> Arrays:
 
 
 def _add(found: Survey, item: ImageItem, rgb: Array, entry: Arrays) -> None:
-    found.photos.append(TunedPhoto(name=item.storable_name, fingerprint=fingerprint(rgb)))
+    found.photos.append(TunedPhoto(fingerprint=fingerprint(rgb)))
     found.mono &= bool((rgb[::4, ::4] == rgb[::4, ::4, :1]).all())
     found.qualities.append(int(entry["quality"]))
     found.looks.append(record_of(Look, entry))

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from simreal_gen.core.aliases import has_alias, reveal_paths
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.keys import accepts, alternatives, is_table, is_text, nearest_keys, section_of
 from simreal_gen.core.storage import StorePath, is_url, locate
@@ -36,6 +37,12 @@ def load_config(model: type[S], *layers: Mapping[str, Any]) -> S:
 
 def build_config(model: type[S], settings: dict[Key, Setting]) -> S:
     """Validate merged layers."""
+    if unknown := {".".join(key): one for key, one in settings.items() if has_alias(one.value)}:
+        raise SimrealError(
+            f"{next(iter(unknown.values())).origin}`local:...` stands for a path on the machine "
+            "that wrote it, and this one has no note of that path. Add "
+            f"{' '.join(f'{key}=PATH' for key in unknown)}"
+        )
     tree: dict[str, Any] = {}
     for key, setting in settings.items():
         _insert(model, tree, key, setting.value)
@@ -61,7 +68,8 @@ def read_config_file(path: Any) -> dict[str, Any]:
     path = str(path) if isinstance(path, StorePath) else path
     if not isinstance(path, str | os.PathLike) or path == "":
         raise SimrealError("config: expected the path of a YAML file, as in config=my.yaml.")
-    keys = read_yaml(locate(os.path.expanduser(path)), as_text=True)
+    file = locate(os.path.expanduser(path))
+    keys = read_yaml(file, as_text=True)
     if not isinstance(keys, dict | None):
         raise SimrealError(f"{path}: expected lines of `key: value`, such as `seed: 1`.")
     keys = keys or {}
@@ -72,7 +80,8 @@ def read_config_file(path: Any) -> dict[str, Any]:
         )
     if "config" in keys:
         raise SimrealError(f"{path}: a config file cannot name another. Copy its keys in.")
-    return keys
+    keys = reveal_paths(keys, str(file.parent) if is_url(file) else os.path.abspath(file.parent))
+    return {key: value for key, value in keys.items() if key != "out" or not has_alias(value)}
 
 
 def flatten(model: type[BaseModel], keys: Mapping[Any, Any], origin: str) -> dict[Key, Setting]:
@@ -82,7 +91,7 @@ def flatten(model: type[BaseModel], keys: Mapping[Any, Any], origin: str) -> dic
         for key, value in _leaves(model, model, (), keys):
             if key in settings:
                 raise SimrealError(f"{'.'.join(key)} is set twice. Keep one.")
-            settings[key] = Setting(value, origin)
+            settings[key] = Setting(reveal_paths(value), origin)
     except SimrealError as error:
         raise SimrealError(f"{origin}{error}") from None
     return settings

@@ -2,19 +2,24 @@
 
 import hashlib
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import yaml
 
+from simreal_gen.core.aliases import hide_paths
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, write_file
-from simreal_gen.core.text import read_text
+from simreal_gen.core.text import parse_yaml, read_text
 from simreal_gen.datasets.manifest import Manifest
 
 CARD_NAME = "README.md"
 CARD_FORMAT_VERSION = 1
 _SEAL = "<!-- simreal-gen card, format {}. Once edited, it is left alone. {} -->\n"
 _MOST_ASSETS = 200
+_ALIASES = "`local:...` stands for a path on the machine that made the set. Put your own there."
 
 
 def _sealed(text: str) -> str:
@@ -39,9 +44,28 @@ def write_card(folder: Location, text: str) -> bool:
     return True
 
 
+def run_command_of(keys: Mapping[str, Any]) -> str:
+    """The command for a shell, with aliases for paths unless the keys have `keep_paths`."""
+
+    def word(value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        text = yaml.safe_dump([value], default_flow_style=True, width=2**30, allow_unicode=True)
+        return text.strip()[1:-1]
+
+    shown = keys if "keep_paths" in keys else hide_paths(keys)
+    return shlex.join(["simreal-gen", "run", *(f"{k}={word(v)}" for k, v in shown.items())])
+
+
 def run_command_in(card: str) -> str | None:
+    """The command that a card states. The paths in a card of version 0.1 become aliases."""
     match = re.search(r"^(`{3,})sh\n(simreal-gen run .*?)\n\1$", card, re.MULTILINE | re.DOTALL)
-    return match[2] if match else None
+    with suppress(ValueError, SimrealError):  # The user may have edited it.
+        if match:
+            keys = dict(word.split("=", 1) for word in shlex.split(match[2])[2:])
+            lists = {k: parse_yaml(v, k) for k, v in keys.items() if v.startswith(("[", "{"))}
+            return run_command_of(keys | lists)
+    return None
 
 
 def _plain(text: object) -> str:
@@ -81,6 +105,7 @@ def card_text(
         *summary,
         f"## Command\n\nWith simreal-gen {_plain(manifest.generator_version)}:",
         _shell(commands),
+        _ALIASES if any("local:" in command for command in commands) else "",
         "## Classes",
         _table(["Id", "Name", *counts], rows),
         "## Assets",

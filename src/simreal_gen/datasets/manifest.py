@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.records import parse_record
@@ -39,8 +39,14 @@ class ShardEntry(_Record):
 class TunedPhoto(_Record):
     """A real photo that a set was fitted to or a model has learnt, and so must not be scored."""
 
-    name: str
     fingerprint: str
+
+    @field_validator("fingerprint")
+    @classmethod
+    def _not_viewable(cls, stored: str) -> str:
+        from simreal_gen.datasets.fingerprints import as_sketch  # loads OpenCV
+
+        return as_sketch(stored)
 
 
 class ClassCounts(_Record):

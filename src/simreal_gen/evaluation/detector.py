@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from tqdm import tqdm
 
+from simreal_gen.core.aliases import alias_of
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import listing
@@ -71,6 +72,6 @@ def refuse_tuned_photos(fingerprints: Sequence[str], images: ImageSet) -> None:
 
 def has_learnt(detector: Detector, folder: Location) -> bool:
     """Whether this generated set is the detector's training set, which may have grown or moved."""
-    data = detector.info["data"]
-    same_place = data["path"] == str(folder.resolve())
+    data, place = detector.info["data"], str(folder.resolve())
+    same_place = data["path"] in (alias_of(place), place)
     return same_place or data.get("sha256") == ShardIndex(folder, "all").identity

@@ -126,10 +126,7 @@ def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
         GrowingSet(study.path / DATA_NAME, run, assets, schedule, study.say),
         study.folder,
         RealPhotos(settings, study.classes, learnt) if settings.real_train else None,
-        tuple(
-            TunedPhoto(name=item.storable_name, fingerprint=fingerprint(item.load()))
-            for item in photos or ()
-        ),
+        tuple(TunedPhoto(fingerprint=fingerprint(item.load())) for item in photos or ()),
     )
 
 

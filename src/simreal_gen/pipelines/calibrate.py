@@ -26,6 +26,7 @@ from simreal_gen.calibration.looks import Sight
 from simreal_gen.calibration.matching import ROUNDS, Match, Matcher
 from simreal_gen.calibration.strength import at_strength
 from simreal_gen.calibration.survey import Finder, Frames, Survey, choose_frames, survey
+from simreal_gen.core.aliases import hide_paths
 from simreal_gen.core.config import Key, Setting, build_config, flatten
 from simreal_gen.core.distributions import Constant, Distribution
 from simreal_gen.core.errors import SimrealError
@@ -79,6 +80,9 @@ class CalibrateConfig(Section):
         {},
         description="With `scene`: the frames' class for a generated class, by name or id, where "
         "they do not match by themselves: class_map='{bolt: Schraube, 2: 7}'.",
+    )
+    keep_paths: bool = Field(
+        False, description="Write local paths into the config. Without it they are left out."
     )
     budget_s: float | None = Field(
         None,
@@ -195,6 +199,8 @@ def calibrate(**keys: Any) -> CalibrateResult:
         settings["cell_textures"] = os.path.abspath(textures_folder)
     write_calibration_page(page, frames, match, scene.pictures if scene else [], str(out))
     left = (textwrap.wrap(f"{topic}: {text}", 96) for topic, text in undetermined.items())
+    if not config.keep_paths:
+        settings = hide_paths(settings, Path(os.path.abspath(out)).parent)
     write_yaml(out, _nested(settings), ("Left at the defaults:", *chain.from_iterable(left)))
     if not journal.ran_out:
         journal.discard()

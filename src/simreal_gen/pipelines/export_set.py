@@ -121,8 +121,8 @@ def _card(
     notes: list[str],
 ) -> str:
     made = card.run_command_in(card.read_card(data))
-    made = made or shlex.join(["simreal-gen", "run", f"config={data / 'config.yaml'}"])
-    keys = (f"{key}={value}" for key, value in config.changed_keys().items())
+    made = made or "simreal-gen run config=SET/config.yaml"
+    keys = (f"{k}={v}" for k, v in (config.changed_keys() | {"data": "SET", "out": "DIR"}).items())
     paragraphs = [f"{_summary(config, tally)}. All views of a scene are in one split."]
     if config.format != "bop":
         has_boxes = config.format == "coco" or choice.masks == "none"

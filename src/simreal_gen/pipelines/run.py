@@ -24,7 +24,13 @@ from simreal_gen.pipelines.generation.launch import check_backend, started_worke
 from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.recipe import config_to_continue
 from simreal_gen.pipelines.generation.schedule import Scheduler
-from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
+from simreal_gen.pipelines.run_config import (
+    RunConfig,
+    config_yaml,
+    deciding_keys,
+    given_places,
+    load_run_config,
+)
 from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.randomizers.compose import SceneDrawer
 
@@ -70,7 +76,7 @@ def run(**keys: Any) -> RunResult:
         folder = stack.enter_context(
             open_folder(config.folder, describe_set(config, assets, drawer))
         )
-        progress.log_to(folder.log)
+        progress.log_to(folder.log, () if config.keep_paths else given_places(config))
         try:
             with stop.at_once():
                 remove_drafts(folder.path)

@@ -12,6 +12,7 @@ from pydantic import Field, field_validator
 from simreal_gen.assets.library import AssetConfig
 from simreal_gen.augment.sensor import Sensor
 from simreal_gen.augment.stage import Augment
+from simreal_gen.core.aliases import hide_paths
 from simreal_gen.core.config import CONFIG_FORMAT_VERSION, flatten, merge_layers
 from simreal_gen.core.keys import is_text, walk_keys
 from simreal_gen.core.section import Count, Section
@@ -28,7 +29,10 @@ from simreal_gen.pipelines.scenes import PRESET_ORIGIN, PRESETS, preset_keys, wi
 from simreal_gen.randomizers.compose import SceneConfig
 
 # A run may be continued with other values of these, as they do not change a sample.
-_OPERATIONAL = ("n", "out", "workers", "render.timeout_s", "render.restart_scenes", "render.python")
+_OPERATIONAL = (
+    *("n", "out", "workers", "keep_paths"),
+    *("render.timeout_s", "render.restart_scenes", "render.python"),
+)
 _RAY_KEYS = tuple(f"ray.{name}" for name in RayConfig.model_fields)
 _HEADER = "# Each run into this folder writes this file. Use it again as config=FILE.\n"
 
@@ -60,6 +64,11 @@ class _JobKeys(Section):
     )
     tuned_on: str | None = Field(
         None, description="From `calibrate`: its frames, which `eval` and `gap` will not score."
+    )
+    keep_paths: bool = Field(
+        False,
+        description="Write local paths and host names into the config, the card and the log. "
+        "Without it they are left out, so that the set can be shared.",
     )
 
     @field_validator("outputs")
@@ -172,7 +181,7 @@ def deciding_keys(config: RunConfig) -> dict[str, Any]:
     keys = (key for key, _ in walk_keys(RunConfig) if key not in ignored)
     own = {key: reduce(dict.__getitem__, key.split("."), tree) for key in keys}
     return own | {
-        f"{choice.name}.{key}": value
+        f"{choice.name}.{key}": hide_paths(value)
         for choice in config.plugin_choices
         for key, value in choice.deciding_keys.items()
     }
@@ -186,10 +195,17 @@ def recipe_keys(config: RunConfig) -> dict[str, Any]:
     return paths | others | deciding_keys(config) | plugins
 
 
+def given_places(config: RunConfig) -> list[str]:
+    """The folder and the inputs, as messages may name them."""
+    return [str(config.folder), *_input_paths(config).values()]
+
+
 def config_yaml(config: RunConfig) -> str:
     """Every key with its value, less `workers` and `ray`, which suit only this machine."""
     tree = config.model_dump(mode="json", exclude={"workers", "ray"})
     out = os.path.abspath(config.folder) if isinstance(config.folder, Path) else str(config.folder)
     tree = {"format_version": CONFIG_FORMAT_VERSION, **tree, "out": out}
     tree |= {choice.name: choice.keys for choice in config.plugin_choices}
+    if not config.keep_paths:
+        tree = hide_paths(tree) | {"out": f"{hide_paths(out)}/."}
     return _HEADER + yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=200)

@@ -111,7 +111,7 @@ class LightingDrawer:
             return looks.room(draw.note("panorama", pick(draw, "room", looks.variants("room"))))
         if kind == "hdri":
             number = pick(draw, "hdri", len(looks.index.hdris))
-            draw.note("panorama", looks.index.hdris[number].name)
+            draw.note("panorama", f"hdri {number}")
             return looks.hdri(number)
         return None
 

@@ -200,7 +200,7 @@ class MaterialDrawer:
             textures = self._looks.index.textures
             slot = pick(draw, "surface", _TEXTURES_PER_SCENE)
             number = pick(scene, f"texture/{slot}", len(textures))
-            draw.note("surface", textures[number].name)
+            draw.note("surface", f"texture {number}")
             return self._looks.texture(number)
         if finish.family is None:
             return None, finish.metallic

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from simreal_gen.core.aliases import alias_of
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of
@@ -101,7 +102,7 @@ def describe(
         camera=camera,
         box_size_px=dict(zip(("p5", "median", "p95"), quantiles, strict=True)),
         data={
-            "path": str(index.folder.resolve()),
+            "path": alias_of(str(index.folder.resolve())),
             "sha256": index.identity,
             "images": manifest.count,
             "training_images": len(index),

@@ -21,7 +21,7 @@ from simreal_gen.evaluation.protocol import protocol_labels, require_shared_clas
 from simreal_gen.training.crops import Example
 from simreal_gen.training.settings import Training
 
-MAX_PHOTOS = 10_000  # each leaves 1.4 kB in model.json
+MAX_PHOTOS = 10_000  # each leaves 0.2 kB in model.json
 _HELD_BYTES = 256 * 2**20
 _CORE = 0.5
 
@@ -67,11 +67,11 @@ class RealPhotos:
         self._held: ByteLru[Example] = ByteLru(_HELD_BYTES)
 
         digest, photos, sizes = hashlib.sha256(repr(self._unlabelled).encode()), [], []
-        for index, item in enumerate(images):
+        for index in range(len(images)):
             one = self[index]
             for array in (one.rgb, one.ids, one.boxes, one.labels, one.visib_fract):
                 digest.update(array.tobytes())
-            photos.append(TunedPhoto(name=item.storable_name, fingerprint=fingerprint(one.rgb)))
+            photos.append(TunedPhoto(fingerprint=fingerprint(one.rgb)))
             boxes = one.boxes[one.visib_fract >= settings.min_visible]
             sizes += (boxes[:, 2:] - boxes[:, :2]).max(axis=1).clip(1).tolist()
         if not sizes:

@@ -1,10 +1,7 @@
 """The card of a generated set."""
 
-import shlex
 from collections.abc import Callable
 from typing import Any
-
-import yaml
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import counted, format_size
@@ -75,11 +72,4 @@ def run_command(config: RunConfig, n: int) -> str:
     preset = recipe_keys(load_run_config(keys))
     own = recipe_keys(config)
     keys |= {key: value for key, value in own.items() if preset.get(key, ...) != value}
-    return shlex.join(["simreal-gen", "run", *(f"{k}={_word(v)}" for k, v in keys.items())])
-
-
-def _word(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    text = yaml.safe_dump([value], default_flow_style=True, width=2**30, allow_unicode=True)
-    return text.strip()[1:-1]
+    return card.run_command_of(keys | ({"keep_paths": True} if config.keep_paths else {}))

@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -15,6 +16,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.core.storage import Location, free_bytes
 from simreal_gen.pipelines.generation.plan import Job
+from simreal_gen.pipelines.generation.redaction import redacted
 from simreal_gen.pipelines.generation.shortfall import Shortfall
 
 if TYPE_CHECKING:
@@ -42,7 +44,8 @@ class Progress:
         self.first_images_s: float | None = None
         self.peak_worker_bytes = 0
         self._log: BinaryIO | None = None
-        self._unlogged: list[str] = []
+        self._unlogged: list[tuple[str, str]] = []  # times and messages
+        self._hidden: Sequence[str] = ()
         self._bar: Any = None
         self._first_reports: list[JobReport] = []
         self._failed_draws: Counter[str] = Counter()
@@ -58,19 +61,21 @@ class Progress:
     def log(self, message: str) -> None:
         if message:
             now = datetime.now().astimezone().isoformat(timespec="seconds")
-            self._unlogged.append(f"{now} {message}\n")
+            self._unlogged.append((now, message))
         if self._log is not None and not self._log.closed:
             with suppress(OSError):
-                self._log.write("".join(self._unlogged).encode(errors="replace"))
+                for now, text in self._unlogged:
+                    text = redacted(text, self._hidden) if self._hidden else text
+                    self._log.write(f"{now} {text}\n".encode(errors="replace"))
             self._unlogged.clear()
 
     @property
     def has_log(self) -> bool:
         return self._log is not None
 
-    def log_to(self, file: BinaryIO) -> None:
-        """From now on, and for what has been said so far."""
-        self._log = file
+    def log_to(self, file: BinaryIO, hidden: Sequence[str] = ()) -> None:
+        """From now on, and for what has been said so far. With `hidden` places, it is redacted."""
+        self._log, self._hidden = file, hidden
         self.log("")
 
     def begin(self, total: int, missing: int, workers: int, folder: Location) -> None:

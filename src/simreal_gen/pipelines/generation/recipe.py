@@ -8,6 +8,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
+from simreal_gen.core.aliases import hide_paths
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
 from simreal_gen.core.text import parse_yaml
@@ -92,7 +93,7 @@ def has_users_edits(stored: str, new: str, manifest: Manifest) -> bool:
             return True
         for key, value in manifest.config.items():
             with suppress(KeyError):
-                if reduce(getitem, key.split("."), tree) != value:
+                if hide_paths(reduce(getitem, key.split("."), tree)) != value:
                     return True
     except (SimrealError, AttributeError, TypeError):
         return True

@@ -94,6 +94,7 @@ class StudyConfig(RunConfig):
             "defaults_version": self.defaults_version,
             "n": self.n,
             "workers": self.workers,
+            "keep_paths": self.keep_paths,
             **(changes or {}),
         }
 

@@ -61,7 +61,7 @@ def _checked(config: StudyConfig, images: ImageSet, classes: dict[int, str]) -> 
     digest, photos = hashlib.sha256(repr(sorted(match.ids.items())).encode()), []
     for item, truth in zip(images, images.labels, strict=True):
         rgb = item.load()
-        photos.append(TunedPhoto(name=item.storable_name, fingerprint=fingerprint(rgb)))
+        photos.append(TunedPhoto(fingerprint=fingerprint(rgb)))
         for array in (rgb, truth.boxes, truth.obj_ids, truth.ignore):
             digest.update(array.tobytes())
     return Photos(images, tuple(photos), digest.hexdigest())

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from simreal_gen.assets.library import AssetLibrary
+from simreal_gen.core.aliases import hide_paths
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of, writing
@@ -269,6 +270,7 @@ class Study:
             frames = [photo.model_dump() for photo in dict.fromkeys((*earlier, *tuned_on))]
             write_yaml(self.path / FRAMES_NAME, {"frames": frames}, command=self.command)
             short["tuned_on"] = str((self.path / FRAMES_NAME).absolute())
+        short = short if config.keep_paths else hide_paths(short, path.absolute().parent)
         write_yaml(path, short, tuple(comments), self.command)
         return path
 
