@@ -175,7 +175,7 @@ def test_pictures_of_depth_are_not_taken_for_colour_frames(tmp_path):
     alone = calibrate(**keys).keys
     shots.save(keys["real"] / "Depth", [np.full((96, 128, 3), (0, 90, 200), np.uint8)] * 3)
     result = calibrate(**keys)
-    assert result.keys == alone and "Left out 3 image(s) with `depth`" in result.summary
+    assert result.keys == alone and "Skipped Depth/0.png" in result.summary
 
 
 def test_a_frames_name_need_not_be_utf_8(tmp_path):
