@@ -92,6 +92,10 @@ def test_a_plugins_version_and_files_guard_a_set(install, tmp_path, monkeypatch)
     assert deciding_keys(first) == deciding_keys(moved)
     before = hashes(first)
     assert before == hashes(moved) != hashes(other)
+    (tmp_path / "tables").mkdir()
+    empty = hashes(config_of({"lut.table": "tables"}))
+    (tmp_path / "tables" / "a").write_text("1")
+    assert hashes(config_of({"lut.table": "tables"})) != empty
     with pytest.raises(SimrealError, match=r"lut\.table= is missing"):
         config_of({"lut.enabled": True})
     install("luts", source, {"lut": "luts:Lut"}, version="1.1")

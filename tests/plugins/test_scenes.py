@@ -100,6 +100,15 @@ def test_parts_lie_on_the_belt_and_move_with_it():
         assert scene.cameras[0].shutter.readout_s == params["camera"]["readout_ms"] / 1000
 
 
+@pytest.mark.parametrize("name", ["conveyor", "shelf"])
+def test_no_part_reaches_into_a_fixture_and_those_left_out_are_counted(name):
+    wall = {"box_m": [0.05, 2, 2], "position_m": [0, 0, 1]}
+    maker = maker_of(config_of({"scene": name, "layout.count": 20, "fixtures": [wall]}))
+    parts = [bounds(i) for i in maker.draw(0)[0].instances if i.obj_id]
+    assert all(low[0] > 0.0249 or high[0] < -0.0249 for low, high in parts)
+    assert 0 < maker.make(0, [0])[0].parts.left_out == 20 - len(parts) < 15
+
+
 def test_parts_stand_between_the_boards_and_are_seen_and_lit_from_the_front():
     for scene, parts, params in scenes("shelf"):
         tops_m, rack = np.array(params["shelf"]["tops_m"]), bounds(scene.instances[1])

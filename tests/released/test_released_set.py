@@ -12,8 +12,7 @@ import pytest
 
 import simreal_gen
 from simreal_gen.datasets.manifest import read_manifest
-from simreal_gen.pipelines.generation.folder import open_folder
-from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+from simreal_gen.pipelines.run_config import load_run_config
 
 SET = Path(__file__).with_name("set-0.1.0")
 
@@ -53,11 +52,11 @@ def test_the_loader_reads_all_of_it():
         assert target["depth"].numpy().any() and target["masks"].any()
 
 
-def test_its_config_loads_and_continues_it(copy):
-    config = load_run_config({"config": copy / "config.yaml", "out": copy, "n": 9})
+def test_its_config_loads_but_no_other_images_are_added_to_it(copy):
+    keys = {"config": copy / "config.yaml", "out": copy, "n": 9}
+    config = load_run_config(keys)
     assert (config.camera.width, config.views, config.folder) == (64, 2, copy)
-    wanted = read_manifest(SET).model_copy(update={"n": 9, "config": deciding_keys(config)})
-    with open_folder(copy, wanted) as folder:
-        assert folder.plan(print).missing == 6
-        folder.begin(config_yaml(config), print)
-    assert not list(copy.glob("config.edited*"))
+    before = {path: path.read_bytes() for path in copy.glob("*.*")}
+    with pytest.raises(simreal_gen.SimrealError, match=r"simreal-gen 0\.1\.0.*another out="):
+        simreal_gen.run(**keys)
+    assert {path: path.read_bytes() for path in copy.glob("*.*")} == before

@@ -1,7 +1,7 @@
 """Versions of the presets, so that they can change while stored configs and sets stay as they are.
 
 To change a preset, keep its file as `presets/earlier/NAME.N.yaml`, where N is `LATEST`, and raise
-`LATEST`. A key's own default never changes, and a new key's default must change no sample.
+`LATEST`. Raise the package's version too, as whenever the same keys give other images.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,6 @@ from pydantic import Field, field_validator
 
 from simreal_gen.core.config import build_config, flatten
 from simreal_gen.core.section import Count, Section
-from simreal_gen.datasets.manifest import Manifest
 from simreal_gen.pipelines.plugin_config import Layer
 
 LATEST = 3
@@ -59,16 +58,6 @@ def version_of_keys(layers: Sequence[Layer], usual: int) -> int:
     if any(keys.keys() >= _ALWAYS_FITTED and "scene" not in keys for keys in files):
         return min(usual, 2)
     return usual
-
-
-def versions_of_set(manifest: Manifest) -> tuple[int, ...]:
-    """Those that a set may have been begun with, the likeliest first."""
-    if manifest.defaults_version is not None:
-        return (_checked(manifest.defaults_version, "the set in out= has "),)
-    if _SINCE_2 not in manifest.config:
-        return (1,)
-    # Version 2 wrote the key, unset, into the sets of version 1 that it continued.
-    return (2, 1) if manifest.config[_SINCE_2] is None else (2,)
 
 
 def _checked(version: Any, origin: str) -> int:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from importlib.metadata import EntryPoint
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple, TypeVar, get_args
 
 from pydantic import Field, create_model
 
-from simreal_gen.assets.store import file_hash
+from simreal_gen.assets.store import content_key, file_hash
 from simreal_gen.core.config import Key, Setting, build_config, flatten, read_config_file
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.keys import accepts, walk_keys
@@ -21,6 +21,7 @@ from simreal_gen.core.plugins import (
     installed,
     origin_of,
 )
+from simreal_gen.core.walk import walk_files
 from simreal_gen.generators.plugin import Backend
 from simreal_gen.generators.renderer import BuiltinBackend
 
@@ -151,7 +152,14 @@ def _choice(entry: EntryPoint, plugin: Plugin) -> PluginChoice:
         holder = reduce(lambda tree, name: tree.get(name) or {}, sections, keys)
         if isinstance(path, PurePath):
             holder[last] = os.path.abspath(path)
-            if keys.get("enabled", True) and not os.path.isdir(path):
-                files[key] = file_hash(os.fspath(path))
+            if keys.get("enabled", True):
+                files[key] = _content_hash(Path(path))
         values[key] = holder.get(last)
     return PluginChoice(entry.name, origin_of(entry), keys, values, files)
+
+
+def _content_hash(path: Path) -> str:
+    """Of a file, or of the names and contents of all files below a folder."""
+    if not path.is_dir():
+        return file_hash(os.fspath(path))
+    return content_key([(f.relative_to(path).as_posix(), file_hash(f)) for f in walk_files(path)])

@@ -65,6 +65,7 @@ class Belt(Randomizer):
         width_m = draw.note("width_m", room_m * draw.value(self, "width"))
         goods = line_up(table.goods, width_m, size_m * draw.value(self, "gap"), places)
         workspace = bounds_of(goods, size_m)
+        goods = table.clear_of_fixtures(goods, draw)
         half_m = np.array([workspace[1, 0] + 12 * width_m, width_m / 2])
         velocity = (draw.value(self, "speed_m_s"), 0.0, 0.0)
         belt = boxes(

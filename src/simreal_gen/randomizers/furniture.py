@@ -12,6 +12,7 @@ from simreal_gen.assets.fixtures import BOX_FACES
 from simreal_gen.assets.part import Paint
 from simreal_gen.assets.store import content_key
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
 from simreal_gen.scene.mesh import Mesh
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from simreal_gen.randomizers.compose import SceneConfig
 
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
+_TOUCH_M = 1e-4
 
 
 def boxes(name: str, corners_m: ArrayLike, material: str | None = None) -> Placed:
@@ -76,6 +78,21 @@ class Table:
         self._around = [item for item in clutter if item not in among]
         self.room_m = float(largest_m)  # any of the goods fits in a cube of this side
 
+    def clear_of_fixtures(self, items: Sequence[Item], draw: Draw) -> list[Item]:
+        """The items that reach into no fixture. The parts among the others count as `left_out`."""
+        pieces = np.array([b for placed in self.fixed for b in _piece_bounds(placed)])
+        low, high = pieces.reshape(-1, 2, 3).transpose(1, 0, 2)
+        clear = [
+            item
+            for item in items
+            if not ((item.bounds[0] + _TOUCH_M < high) & (item.bounds[1] - _TOUCH_M > low))
+            .all(axis=1)
+            .any()
+        ]
+        if self.fixed:
+            draw.note("left_out", sum(i.placed.role == "part" for i in items if i not in clear))
+        return clear
+
     def clutter_outside(self, low_m: ArrayLike, high_m: ArrayLike) -> list[Placed]:
         """The rest of the clutter, less what reaches into a rectangle on the ground."""
         return [
@@ -83,6 +100,14 @@ class Table:
             for item in self._around
             if (item.bounds[1, :2] < low_m).any() or (item.bounds[0, :2] > high_m).any()
         ]
+
+
+def _piece_bounds(placed: Placed) -> Array:
+    """(N, 2, 3): the upright boxes around an object's pieces, in the world's frame."""
+    own = placed.mesh.bounds[None] if placed.boxes is None else placed.boxes
+    pose = placed.world_from_model
+    corners = (own[:, :1] + _CORNERS * (own[:, 1:] - own[:, :1])) @ pose[:3, :3].T + pose[:3, 3]
+    return np.stack([corners.min(axis=1), corners.max(axis=1)], axis=1)
 
 
 def line_up(items: Sequence[Item], width_m: float, gap_m: float, places: Array) -> list[Item]:

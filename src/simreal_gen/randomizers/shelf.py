@@ -78,6 +78,7 @@ class Shelf(Randomizer):
             row = line_up(goods[level::levels], depth_m, gap_m, places[level::levels])
             goods[level::levels] = [item.moved((0, 0, top_m)) for item in row]
         half_m = np.array([bounds_of(goods, size_m)[1, 0] + 0.3 * room_m, depth_m / 2])
+        goods = table.clear_of_fixtures(goods, draw)
         rack = self._rack(half_m, tops_m, board_m, draw)
         low, high = rack.mesh.bounds
         clutter = table.clutter_outside((low[0] - room_m, -math.inf), (high[0] + room_m, high[1]))

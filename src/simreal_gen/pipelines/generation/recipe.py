@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
+from importlib.metadata import version
 from operator import getitem
 from typing import Any
 
@@ -14,7 +15,7 @@ from simreal_gen.core.storage import Location
 from simreal_gen.core.text import parse_yaml
 from simreal_gen.datasets.format import CONFIG_NAME
 from simreal_gen.datasets.manifest import Manifest
-from simreal_gen.pipelines.defaults import versions_of_set
+from simreal_gen.pipelines.defaults import LATEST
 from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config
 from simreal_gen.pipelines.scenes import CUSTOM
 
@@ -54,24 +55,30 @@ def config_to_continue(keys: Mapping[str, Any], earlier: Manifest) -> RunConfig:
 
     This refuses other keys before any slow step. The assets' hashes are compared later.
     """
-
-    def shared(candidate: RunConfig) -> tuple[dict[str, Any], dict[str, Any]]:
-        here = {k: value for k, value in deciding_keys(candidate).items() if k in earlier.config}
-        return {key: earlier.config[key] for key in here}, here
-
-    candidates = [load_run_config(keys, version) for version in versions_of_set(earlier)]
-    config = min(candidates, key=lambda each: len(_differences(*shared(each))))
-    require_same(config.folder, *shared(config))
+    _require_version(earlier, version("simreal-gen"))
+    config = load_run_config(keys, earlier.defaults_version or LATEST)
+    here = {key: value for key, value in deciding_keys(config).items() if key in earlier.config}
+    require_same(config.folder, {key: earlier.config[key] for key in here}, here)
     return config
 
 
 def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest, fix: str = "") -> None:
     """A key that is newer than the set counts as having been at its default, before any preset."""
+    _require_version(earlier, wanted.generator_version)
     there = earlier.recipe
     if new := [key for key in wanted.config if key not in earlier.config]:
         defaults = deciding_keys(load_run_config({"scene": CUSTOM, "n": 1}))
         there |= {key: defaults[key] for key in new if key in defaults}
     require_same(path, there, wanted.recipe, fix)
+
+
+def _require_version(earlier: Manifest, ours: str) -> None:
+    if earlier.generator_version != ours:
+        raise SimrealError(
+            f"This set was made by simreal-gen {earlier.generator_version}, and {ours} makes other "
+            "images from the same keys. The set can still be read, exported and trained on. For "
+            f"more images, choose another out= and seed=, or install {earlier.generator_version}."
+        )
 
 
 def keys_to_continue(path: Location) -> str:

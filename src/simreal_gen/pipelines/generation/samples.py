@@ -157,5 +157,7 @@ class SampleMaker:
 
 def _part_counts(streams: Streams) -> PartCounts:
     """How many parts a scene was to have, and how many of them it lacks."""
-    layout, physics = (streams.params(0)[factor] for factor in ("layout", "physics"))
-    return PartCounts(len(layout["obj_ids"]), layout.get("left_out", 0), physics.get("escaped", 0))
+    params = streams.params(0)
+    left_out = sum(params.get(name, {}).get("left_out", 0) for name in ("layout", "belt", "shelf"))
+    escaped = params["physics"].get("escaped", 0)
+    return PartCounts(len(params["layout"]["obj_ids"]), left_out, escaped)

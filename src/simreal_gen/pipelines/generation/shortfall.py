@@ -44,11 +44,12 @@ class Shortfall:
         is_short = total.left_out or total.escaped > max(_USUAL_ESCAPES * total.asked, 1)
         if is_short and total.asked >= enough and "" not in self._said:
             self._said.add("")
-            causes = {"found no room in the bin": total.left_out, "fell out of it": total.escaped}
+            causes = {"found no room": total.left_out, "fell out of the bin": total.escaped}
             found.append(
                 f"Warning: only {total.asked - missing:,} of {total.asked:,} parts were placed: "
                 f"{' and '.join(f'{n:,} {cause}' for cause, n in causes.items() if n)}. Lower "
-                "layout.count, or make room with layout.bin_size_m, layout.bin or layout.layers."
+                "layout.count, or make room with layout.bin_size_m, layout.bin, layout.layers or "
+                "fixtures."
             )
         tiny = [
             name
