@@ -14,7 +14,7 @@ from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.randomizers.calibration_file import read_calibration
 from simreal_gen.randomizers.camera_config import CameraConfig
-from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
+from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer, calibrated_camera
 from simreal_gen.scene.camera import Intrinsics
 
 CAMERA = Intrinsics(1280, 720, 900.5, 880.0, 650.5, 350.25, (-0.1, 0.02, 1e-05, -0.002, 0.0))
@@ -71,9 +71,9 @@ SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=Non
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("calibrations")
 
-    def read(text, name="caméra 1.txt", encoding="utf-8", size=None):
+    def read(text, name="caméra 1.txt", encoding="utf-8", size=(None, None), camera=None):
         (folder / name).write_text(text, encoding)
-        return read_calibration(str(folder / name), size)
+        return read_calibration(str(folder / name), size, camera)
 
     return read
 
@@ -137,6 +137,25 @@ def test_a_binned_region_shows_a_point_where_the_sensor_does(read):
     assert camera.project(point) == pytest.approx(expected, abs=1e-3)
 
 
+def test_the_rectified_image_has_the_projection_matrix_and_no_distortion(read):
+    for text in ROS_FILE, ROS1_ECHO, ROS2_ECHO:
+        assert read(text, camera="rectified") == Intrinsics(1280, 720, 870, 866, 655, 349)
+    binned = read(ROS1_ECHO.replace("binning_y: 0", "binning_y: 2"), camera="rectified")
+    assert binned == Intrinsics(1280, 360, 870, 433, 655, 174.25)
+
+
+@pytest.mark.parametrize("suffix", [".yml", ".xml", ".json"])
+def test_opencvs_stereo_pair_in_base64(read, suffix):
+    flags = cv2.FILE_STORAGE_WRITE_BASE64 | cv2.FILE_STORAGE_MEMORY
+    file = cv2.FileStorage(suffix, flags)
+    for number, camera in enumerate([CAMERA, RATIONAL], 1):
+        file.write(f"M{number}", camera.matrix)
+        file.write(f"D{number}", np.array([camera.distortion]))
+        file.write(f"P{number}", np.eye(3, 4))
+    text = file.releaseAndGetString()
+    assert [read(text, size=(1280, 720), camera=name) for name in "12"] == [CAMERA, RATIONAL]
+
+
 def test_a_file_without_a_size_takes_the_keys(read):
     assert read(f"K: [{K}]\nD: [{D}]", size=(1280, 720)) == CAMERA
 
@@ -147,20 +166,21 @@ ENTITIES = '<!ENTITY a0 "1">' + "".join(
 )
 BAD = {
     "counting aliases": f"%YAML:1.0\n{LAUGHS}K: *a11",
-    "entities": f"<!DOCTYPE x [{ENTITIES}]><opencv_storage><K>&a11;</K></opencv_storage>",
-    "200,000 tags": "<a>" * 300_000,
-    "no 'fx'": "<a>" * 50_000 + "</a>" * 50_000,
-    "not valid XML": by_opencv(CAMERA, ".xml")[:300],
+    "OpenCV cannot": f"<!DOCTYPE x [{ENTITIES}]><opencv_storage><K>&a11;</K></opencv_storage>",
+    "only OpenCV's is read": "<a>" * 300_000,
+    "32 levels": '{"a":' * 100 + "1" + "}" * 100,
+    "OpenCV cannot read it, line": by_opencv(CAMERA, ".xml")[:300],
+    "image_width appears twice": by_opencv(CAMERA, ".yml") + "image_width: 640\n",
     "line 9: not valid YAML": "%YAML:1.0\n---\n" + ROS_FILE[: ROS_FILE.index("880")],
     "cut short": ROS_FILE[: ROS_FILE.index("distortion_coefficients")],
     "equidistant or plumb_bob": by_opencv(FISHEYE, ".yml", flagged=False),
     "not calibrated": ROS1_ECHO.replace(K, "0, " * 9),
     "'double_sphere' is not supported": ROS_FILE.replace("plumb_bob", "double_sphere"),
     "only the terms k1 to k4": ROS_FILE.replace("plumb_bob", "fisheye").replace(D, "1," * 5),
-    "omnidirectional": ROS_FILE + "xi: 1.2",
-    "must be 9 finite": ROS_FILE.replace("880.0", ".nan"),
+    "'xi' could change the rays": ROS_FILE + "xi: 1.2",
+    "must be 9 .*finite": ROS_FILE.replace("880.0", ".nan"),
     "roi": ROS1_ECHO.replace("  width: 0", "  width: 2000"),
-    "expected an object": "",
+    "no 'fx'": "",
 }
 
 
@@ -180,6 +200,49 @@ def test_a_fisheye_stays_one_when_drawn_and_resized(tmp_path):
     drawn = drawer(tmp_path, FISHEYE, width=320, k1=0.01, distortion_scale=0.5).draw(Draw("a"))
     assert (drawn.model, drawn.height) == ("fisheye", 180)
     assert drawn.distortion == pytest.approx((0.0075, 0.02, -0.02, 0.0035))
+
+
+@pytest.mark.parametrize(
+    ("size", "window"), [((320, 240), np.s_[:, 160:1120]), ((640, 180), np.s_[180:540])]
+)
+def test_another_shape_shows_the_middle_with_square_pixels(tmp_path, size, window):
+    camera, warnings = drawer(tmp_path, CAMERA, width=size[0], height=size[1]).nominal, []
+    point, (rows, columns) = np.array([[0.31, -0.12, 1.0]]), np.mgrid[:720, :1280]
+    column, row = CAMERA.project(point)[0]
+    spot = np.exp(-((columns - column) ** 2 + (rows - row) ** 2) / 200)
+    moments = cv2.moments(cv2.resize(spot[window], size, interpolation=cv2.INTER_AREA))
+    centre = moments["m10"] / moments["m00"], moments["m01"] / moments["m00"]
+    assert camera.project(point)[0] == pytest.approx(centre, abs=0.01)
+    for height in size[1], round(size[0] * 9 / 16):
+        keys = {"calibration": str(tmp_path / "lens.xml"), "width": size[0], "height": height}
+        calibrated_camera(CameraConfig(**keys), warnings.append)
+    assert len(warnings) == 1 and "another shape" in warnings[0]
+
+
+def test_a_turned_shape_is_refused(tmp_path):
+    with pytest.raises(SimrealError, match="shape is turned"):
+        drawer(tmp_path, CAMERA, width=720, height=1280)
+
+
+@pytest.mark.parametrize("size", [(640, 360), (640, 480), (1920, 1080), (720, 1280)])
+def test_a_matrix_for_another_size_is_refused_until_the_size_is_stated(tmp_path, read, size):
+    stale, message = replace(CAMERA, width=size[0], height=size[1]), "principal.*1302 x 702"
+    with pytest.raises(SimrealError, match=message):
+        drawer(tmp_path, stale)
+    with pytest.raises(SimrealError, match=message):
+        read(K, size=size)
+    assert drawer(tmp_path, stale, calibration_size=(1280, 720)).nominal == CAMERA
+
+
+@pytest.mark.parametrize(
+    ("change", "doubt"), [({"width": 960}, "principal point"), ({"fy": 1200.0}, "not square")]
+)
+def test_an_odd_matrix_is_used_with_a_warning_until_its_size_is_stated(tmp_path, change, doubt):
+    odd, path, warnings = replace(CAMERA, **change), str(tmp_path / "lens.xml"), []
+    assert drawer(tmp_path, odd).nominal == odd
+    for size in None, (odd.width, odd.height):
+        calibrated_camera(CameraConfig(calibration=path, calibration_size=size), warnings.append)
+    assert len(warnings) == 1 and doubt in warnings[0]
 
 
 def test_a_fisheye_may_have_black_corners_but_no_early_fold(tmp_path):
@@ -207,7 +270,8 @@ def test_any_camera_comes_back_from_opencvs_file(read, size, focal, terms, count
     assert read(by_opencv(camera, suffix)) == camera
 
 
-BOP = json.dumps({"cam_K": CAMERA.matrix.tolist(), "cam_dist": [0.1] * 4, "width": 9, "height": 9})
+SIZE = {"width": 1280, "height": 720}
+BOP = json.dumps({"cam_K": CAMERA.matrix.tolist(), "cam_dist": [0.1] * 4, **SIZE})
 TEXTS = [ROS_FILE, ROS1_ECHO, ROS2_ECHO, BOP, by_opencv(FISHEYE, ".xml"), by_opencv(CAMERA, ".yml")]
 
 

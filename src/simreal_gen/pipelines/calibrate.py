@@ -278,8 +278,8 @@ def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> 
     """The keys of `run`: the user's, and over them the fit."""
     settings: dict[str, Any] = dict(scene.keys) if scene else {"defaults_version": LATEST}
     if fit.camera:
-        for key in ("camera.width", "camera.height", "camera.fov_deg"):
-            settings.pop(key, None)
+        for key in ("width", "height", "fov_deg", "calibration_name", "calibration_size"):
+            settings.pop(f"camera.{key}", None)
         settings["camera.calibration"] = os.path.abspath(lens)
     else:
         settings["camera.width"], settings["camera.height"] = frames.size

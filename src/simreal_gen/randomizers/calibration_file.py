@@ -1,213 +1,331 @@
-"""Reading a camera's calibration as OpenCV, ROS and BOP store it, and as our own shards do."""
+"""Reading one camera from a calibration file. What could change a ray is used or refused."""
 
+import math
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
+from itertools import product
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.randomizers import calibration_names as names
+from simreal_gen.randomizers.calibration_cameras import Entry, Field, choose_camera
+from simreal_gen.randomizers.calibration_names import LAYOUTS, Model, model_named, plain
 from simreal_gen.randomizers.calibration_text import read_document
-from simreal_gen.scene.camera import Intrinsics, LensModel
+from simreal_gen.scene.camera import Intrinsics
 
-# Names are compared without case and underscores. Of each row, the first that a file has is read.
-_MATRIX = ("cam_K", "camera_matrix", "intrinsic_matrix", "K", "mtx")
-_TERMS = ("cam_dist", "distortion_coefficients", "distortion_coeffs", "dist_coeffs", "dist_coeff")
-_SHORT_TERMS = ("distortion", "dist", "D")
-_MODEL = ("cam_dist_model", "distortion_model")
-_SIZE = ("image_size", "camera_resolution", "resolution")
-_STANDARD_MODELS = (
-    "opencv",
-    "none",
-    "pinhole",
-    "plumbbob",
-    "rational",
-    "radtan",
-    "radial",
-    "brown",
-)
-_FISHEYE_MODELS = ("fisheye", "opencvfisheye", "equidistant", "equi", "kannalabrandt", "kb4")
+# The principal point's offset from the middle, as a share of the side. Lenses are within 0.05.
+_ODD_OFFSET, _STALE_OFFSET = 0.1, 0.15
+_MOST_MODEL_ERROR_PX = 0.25
+_FIX_MODEL = "Calibrate with OpenCV's standard, rational or fisheye model."
 
 
-def _plain(name: object) -> str:
-    return re.sub(r"[\s_-]", "", str(name)).lower()
+class _Unusable(Exception):
+    """What is wrong with a calibration, to follow the file's name."""
 
 
-class _Fields:
-    """A file's keys, with errors that name the file."""
+def read_calibration(
+    path: str,
+    size: tuple[int | None, int | None] = (None, None),
+    name: str | None = None,
+    calibrated_size: tuple[int, int] | None = None,
+    warn: Callable[[str], None] = lambda _: None,
+) -> Intrinsics:
+    """Read the camera called `name`, or the only one.
 
-    def __init__(self, path: str, values: dict[Any, Any]) -> None:
-        self.path = path
-        self.values = {_plain(key): value for key, value in values.items()}
+    `size`, that of the images, picks among a file's sizes and stands in if it gives none.
+    `calibrated_size` overrides both, and is trusted however far off centre the lens then is.
+    """
+    entry = choose_camera(read_document(path), path, name, size)
+    try:
+        model = _stated_model(entry)
+        _refuse_unread(entry)
+        values = _quantities(entry, model)
+        camera = _pinhole(values, calibrated_size or _image_size(values, size))
+        if calibrated_size is None and (doubt := _check_centre(camera, entry)):
+            warn(f"Warning: {path}: {doubt}")
+        return _as_published(entry, _with_distortion(camera, values, model, entry))
+    except _Unusable as problem:
+        raise SimrealError(f"{path}: {problem}") from None
 
-    def refuse(self, problem: str) -> SimrealError:
-        return SimrealError(f"{self.path}: {problem}")
 
-    def get(self, key: str) -> Any:
-        return self.values.get(_plain(key))
+def _stated_model(entry: Entry) -> Model | None:
+    stated = {model: field for field in entry.fields if (model := _model_in(field, entry))}
+    stated.pop("pinhole", None)
+    if len(stated) > 1:
+        raise _Unusable(f"{' and '.join(map(str, stated.values()))} name different lens models.")
+    return next(iter(stated), None)
 
-    def first(self, *keys: str) -> str | None:
-        return next((key for key in keys if self.get(key) not in (None, "")), None)
 
-    def numbers(self, key: str, *counts: int) -> list[float]:
-        value = self.get(key)
-        if value is None:
-            raise self.refuse(
-                f"it has no {key!r}. A calibration needs width, height, and one camera's matrix: "
-                "camera_matrix (OpenCV, ROS), K (ROS), or cam_K or fx, fy, cx and cy (BOP)."
+def _model_in(field: Field, entry: Entry) -> Model | None:
+    """The lens model that a field names, if it is that kind of field."""
+    value = re.sub(r"\.0$", "", str(field.value))
+    if field.name in names.FISHEYE_FLAGS:
+        if plain(value) not in ("0", "1", "false", "true"):
+            raise _Unusable(f"{field} must be 0 or 1, not {value!r:.40}.")
+        return "opencv" if field.is_unset else "fisheye"
+    is_sure = field.name in names.MODEL_FIELDS or _names_its_terms(field)
+    may_be_product = field.name in names.PRODUCT_FIELDS
+    if not (is_sure or may_be_product or field.name in names.KIND_FIELDS):
+        return None
+    if entry.get("ppx") and (is_sure or may_be_product):
+        value = names.REALSENSE_MODELS.get(value, value)
+    model = model_named(value)
+    is_product = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
+    is_lens = is_sure or names.LENS_WORD.search(plain(value)) or (may_be_product and not is_product)
+    if model is None and is_lens:
+        raise _Unusable(
+            f"the lens model {value!r:.60} is not supported. {_FIX_MODEL}"
+            + f" If {field} is the product's name, remove it." * (not is_sure)
+        )
+    return model
+
+
+def _names_its_terms(field: Field) -> bool:
+    """Whether `distortion` holds a model's name, as RealSense prints it, and not numbers."""
+    is_text = isinstance(field.value, str) and field.value[0].isalpha() and field.numbers is None
+    return field.name == "distortion" and is_text
+
+
+def _refuse_unread(entry: Entry) -> None:
+    read = {*LAYOUTS, *names.REGION, *names.MODEL_FIELDS, *names.FISHEYE_FLAGS}
+    read |= {*names.PRODUCT_FIELDS, *names.KIND_FIELDS}
+    own_sections = {key for f in entry.fields if f.name in ("fx", "cx") for key in f.path}
+    for field in [*(field for field in entry.fields if field.name not in read), *entry.nearby]:
+        if field.name in names.PROJECTION:
+            continue
+        keys = [field.name, *(plain(key) for key in field.path[-2:-1] if key not in own_sections)]
+        is_model = field.name in read and names.LENS_WORD.search(plain(field.value))
+        is_optical = is_model or any(map(names.OPTICAL.search, keys)) or _looks_like_terms(field)
+        is_unscaled = re.search("binning|decimat|downsampl", field.name) and field.numbers == [1]
+        if is_optical and not (field.is_unset or is_unscaled):
+            raise _Unusable(
+                f"{field} could change the rays, and is not understood. Give the lens as cam_K, "
+                f"cam_dist and cam_dist_model, or remove {field} if it is not about the lens."
             )
-        if isinstance(value, dict):  # a matrix with its rows and columns
-            value = _Fields(self.path, value).get("data")
-        try:
-            items = np.array(_split(value), object).ravel().tolist()
-            numbers = [float(item) for item in items if not isinstance(item, bool)]
-        except (TypeError, ValueError, OverflowError, RuntimeError):
-            items, numbers = [value], []
-        if len(numbers) != len(items) or len(items) not in counts or not np.isfinite(numbers).all():
-            wanted = " or ".join(str(count) for count in counts if count)
-            raise self.refuse(f"{key!r} must be {wanted} finite number(s), not {value!r:.60}.")
-        return numbers
-
-    def number(self, key: str) -> float:
-        return self.numbers(key, 1)[0]
 
 
-def _split(value: Any) -> Any:
-    """XML parts numbers with spaces. ROS may print them as a Python tuple or array."""
-    if not isinstance(value, str):
-        return value
-    listed = re.fullmatch(r"(?:array\((?:'d', )?)?[(\[]([^()\[\]]*)[)\]]\)?", value.strip())
-    return (listed[1].replace(",", " ") if listed else value).split()
+def _looks_like_terms(field: Field) -> bool:
+    numbers = field.numbers or []
+    is_small = len(numbers) in (4, 5, 8, 14) and 0 < abs(numbers[0]) < 1
+    return is_small and not any(names.POSE.search(plain(key)) for key in field.path[-2:])
 
 
-def read_calibration(path: str, size: tuple[int, int] | None = None) -> Intrinsics:
-    """`size` stands in for a width and height that the file does not give."""
-    document = read_document(path)
-    if not isinstance(document, dict):
-        raise SimrealError(
-            f"{path}: expected an object with a camera matrix and an image size, as OpenCV, ROS "
-            "or BOP write it."
+def _quantities(entry: Entry, model: Model | None) -> dict[str, float]:
+    """Gather the fields' numbers under our names, with the first pixel's centre at 0."""
+    keys, is_matlab = {field.path[-1] for field in entry.fields}, _is_matlab(entry)
+    values: dict[str, float] = {}
+    sources: dict[str, Field] = {}
+    for field in sorted(entry.fields, key=lambda field: field.name in names.VAGUE):
+        if field.name not in LAYOUTS or field.numbers == [] or _names_its_terms(field):
+            continue
+        layouts = _layouts(field, model, is_matlab)
+        if field.name in names.VAGUE and layouts[-1].split()[0] in values:
+            continue
+        for quantity, number in _unpacked(field, layouts):
+            known, source = values.setdefault(quantity, number), sources.setdefault(quantity, field)
+            if not math.isclose(known, number, rel_tol=5e-4, abs_tol=1e-4):
+                raise _Unusable(
+                    f"{source} gives {quantity} as {known:g}, and {field} as {number:g}. Keep one."
+                )
+    if "f" in values:
+        if aspect := [f for f in entry.fields if "aspect" in f.name and f.numbers != [1]]:
+            raise _Unusable(f"{aspect[0]} is not read. Give both fx and fy.")
+        values = dict.fromkeys(("fx", "fy"), values["f"]) | values
+    if missing := [quantity for quantity in ("fx", "fy", "cx", "cy") if quantity not in values]:
+        raise _Unusable(
+            f"it has no {missing[0]!r}. A calibration needs width, height, and a 3 x 3 matrix "
+            "(camera_matrix, K or cam_K) or fx, fy, cx and cy. For a field of view alone, set "
+            "camera.fov_deg."
         )
-    if document and all(str(k).strip().isdigit() and type(v) is dict for k, v in document.items()):
-        document = next(iter(document.values()))  # scene_camera.json: its first image
-    fields = _Fields(path, document)
-    fx, fy, cx, cy = _pinhole(fields)
-    width, height = _image_size(fields, size)
-    if min(fx, fy) < max(width, height) / 20:
-        raise fields.refuse(
-            f"the focal lengths {fx:g} and {fy:g} must be positive and in pixels. "
-            "Divide millimetres by the pixel pitch, or multiply normalised values by the size."
+    first_centre = 1 if is_matlab else 0.5 if "fl_x" in keys else 0  # fl_x is nerfstudio's
+    return values | {"cx": values["cx"] - first_centre, "cy": values["cy"] - first_centre}
+
+
+def _is_matlab(entry: Entry) -> bool:
+    """Whether it is spelt as MATLAB's, which counts pixels from 1 and gives the height first."""
+    fields = {field.path[-1]: field for field in entry.fields}
+    if not fields.keys() & {"K", "IntrinsicMatrix", "PrincipalPoint"}:
+        return False
+    if "RadialDistortion" in fields or fields.keys() >= {"PrincipalPoint", "ImageSize"}:
+        return True
+    if "IntrinsicMatrix" in fields:
+        return _is_transposed(fields["IntrinsicMatrix"])
+    match [fields[key].numbers for key in ("K", "ImageSize") if key in fields]:
+        case [[_, _, cx, _, _, cy, _, _, _], [first, second]]:
+            return (cx > cy) == (second > first)
+    return False
+
+
+def _is_transposed(field: Field) -> bool:
+    numbers = field.numbers or []
+    return len(numbers) == 9 and not any(numbers[2:6:3]) and any(numbers[6:8])
+
+
+def _layouts(field: Field, model: Model | None, is_matlab: bool) -> tuple[str, ...]:
+    layouts = LAYOUTS[field.name]
+    if layouts == names.TERMS or field.name == "distortionparams":
+        return names.FISHEYE_TERMS + layouts[5:] if model == "fisheye" else layouts
+    # Outside MATLAB's and Open3D's files, a transposed matrix may count from 0 or from 1.
+    if (is_matlab or field.name == "intrinsicmatrix") and _is_transposed(field):
+        return names.TRANSPOSED
+    return ("height width",) if is_matlab and field.name == "imagesize" else layouts
+
+
+def _unpacked(field: Field, layouts: tuple[str, ...]) -> list[tuple[str, float]]:
+    numbers = _numbers(field, *(len(layout.split()) for layout in layouts))
+    layout = next(row for row in map(str.split, layouts) if len(row) == len(numbers))
+    pairs = list(zip(layout, numbers, strict=True))
+    if "1" in layout and not any(numbers[:6]):
+        raise _Unusable(f"{field} is all zeros, as for a camera that is not calibrated yet.")
+    if any(quantity.isdigit() and number != int(quantity) for quantity, number in pairs):
+        raise _Unusable(
+            f"{field} must be [fx, 0, cx, 0, fy, cy, 0, 0, 1], row by row. If it is MATLAB's, "
+            "transpose it and take 1 from cx and cy."
         )
-    if max(fx, fy) > 1e4 * max(width, height):
-        raise fields.refuse(f"the focal lengths {fx:g} and {fy:g} are too long to be pixels.")
-    if max(abs(cx) / width, abs(cy) / height) > 5 or max(cx, cy) <= 1 < min(width, height):
-        raise fields.refuse(f"the principal point ({cx:g}, {cy:g}) must be in pixels.")
-    return _as_published(fields, Intrinsics(width, height, fx, fy, cx, cy, *_distortion(fields)))
+    return [(quantity, number) for quantity, number in pairs if quantity[0].isalpha()]
 
 
-def _image_size(fields: _Fields, size: tuple[int, int] | None) -> tuple[int, int]:
-    if fields.first("width", "height"):
-        width, height = fields.number("width"), fields.number("height")
-    elif fields.first("image_width", "image_height"):
-        width, height = fields.number("image_width"), fields.number("image_height")
-    elif key := fields.first(*_SIZE):
-        width, height = fields.numbers(key, 2)
-    elif size:
-        width, height = size
-    else:
-        raise fields.refuse(
-            "it gives no image size. Add width and height to it, or set "
-            "camera.width and camera.height to the size that it was calibrated at."
+def _numbers(field: Field, *counts: int) -> list[float]:
+    if (numbers := field.numbers) is None or len(numbers) not in counts:
+        wanted = " or ".join(map(str, sorted(counts)))
+        raise _Unusable(f"{field} must be {wanted} finite number(s), not {field.value!r:.60}.")
+    return numbers
+
+
+def _image_size(values: dict[str, float], size: tuple[int | None, int | None]) -> tuple[int, int]:
+    stated = values.get("width"), values.get("height")
+    width, height = size if stated == (None, None) else stated
+    if width is None or height is None:
+        raise _Unusable(
+            "it gives no image size. Set camera.calibration_size=[WIDTH,HEIGHT] to the size "
+            "that it was calibrated at."
         )
     if min(width, height) < 1 or width % 1 or height % 1:
-        raise fields.refuse(f"{width:g} x {height:g} is no image size. Give whole pixels.")
+        raise _Unusable(f"{width:g} x {height:g} is no image size. Give whole pixels.")
     return int(width), int(height)
 
 
-def _pinhole(fields: _Fields) -> list[float]:
-    key = fields.first("cam_K", "fx", *_MATRIX)
-    if key in (None, "fx"):
-        return [fields.number(name) for name in ("fx", "fy", "cx", "cy")]
-    fx, skew, cx, below, fy, cy, *last_row = fields.numbers(str(key), 9)
-    if not any((fx, fy, cx, cy)):
-        raise fields.refuse(f"{key} is all zeros, as for a camera that is not calibrated yet.")
-    if below != 0 or last_row != [0, 0, 1]:
-        raise fields.refuse(f"{key} must be [fx, 0, cx, 0, fy, cy, 0, 0, 1], row by row.")
-    if abs(skew) > 1e-4 * abs(fx):
-        raise fields.refuse(f"{key} has a skew of {skew:g}. Calibrate with the skew fixed at 0.")
-    return [fx, fy, cx, cy]
-
-
-def lens_model(name: object) -> LensModel:
-    """The model that a file means by this name. Raises ValueError for one that we lack."""
-    if _plain(name) in _FISHEYE_MODELS:
-        return "fisheye"
-    if "fisheye" in _plain(name) or not _plain(name).startswith(_STANDARD_MODELS):
-        raise ValueError(
-            f"the lens model {name!r:.40} is not supported. Calibrate with OpenCV's standard, "
-            "rational or fisheye model"
+def _pinhole(values: dict[str, float], size: tuple[int, int]) -> Intrinsics:
+    (width, height), (fx, fy, cx, cy) = size, (values[name] for name in ("fx", "fy", "cx", "cy"))
+    if min(fx, fy) < max(size) / 20:
+        raise _Unusable(
+            f"the focal lengths {fx:g} and {fy:g} must be positive and in pixels. "
+            "Divide millimetres by the pixel pitch, or multiply normalised values by the size."
         )
-    return "opencv"
+    if max(fx, fy) > 1e4 * max(size):
+        raise _Unusable(f"the focal lengths {fx:g} and {fy:g} are too long to be pixels.")
+    if max(abs(cx) / width, abs(cy) / height) > 5 or max(cx, cy) <= 1 < min(size):
+        raise _Unusable(f"the principal point ({cx:g}, {cy:g}) must be in pixels.")
+    if abs(skew := values.get("skew", 0)) > 1e-4 * fx:
+        raise _Unusable(f"it has a skew of {skew:g}. Calibrate with the skew fixed at 0.")
+    return Intrinsics(width, height, fx, fy, cx, cy)
 
 
-def _stated_model(fields: _Fields) -> LensModel | None:
-    if key := fields.first(*_MODEL):
-        try:
-            return lens_model(fields.get(key))
-        except ValueError as error:
-            raise fields.refuse(f"{error}.") from None
-    if key := fields.first("fisheye_model", "fisheye"):  # as OpenCV's sample program writes it
-        flag = _plain(fields.get(key))
-        if flag not in ("0", "1", "false", "true"):
-            raise fields.refuse(f"{key!r} must be 0 or 1, not {flag!r:.40}.")
-        return "fisheye" if flag in ("1", "true") else "opencv"
-    return None
-
-
-def _distortion(fields: _Fields) -> tuple[tuple[float, ...], LensModel]:
-    model, key = _stated_model(fields), fields.first(*_TERMS, *_SHORT_TERMS)
-    if fields.first("xi"):
-        raise fields.refuse("omnidirectional models are not supported. Use OpenCV's fisheye model.")
-    terms = fields.numbers(key, 0, 4, 5, 8, 12, 14) if key else []
-    if not terms:
-        names = "k1 k2 k3 k4 p1 p2 k5 k6" if model == "fisheye" else "k1 k2 p1 p2 k3 k4 k5 k6"
-        terms = [fields.number(name) if name in fields.values else 0.0 for name in names.split()]
-        known = set(map(_plain, (*_TERMS, *_SHORT_TERMS, *_MODEL)))
-        if unread := [name for name in fields.values if "dist" in name and name not in known]:
-            raise fields.refuse(f"{unread[0]!r} is not read. Name the lens's terms cam_dist.")
-        if key is None and fields.first("distortion_model") and not fields.first("k1"):
-            raise fields.refuse("it has a distortion_model but no terms. It may be cut short.")
-    elif model is None and key != "cam_dist" and len(terms) == 4 and any(terms):
-        raise fields.refuse(
-            f"the four terms of {key} may be a fisheye's or k1, k2, p1, p2. Add the key "
-            "distortion_model, with the value equidistant or plumb_bob."
+def _check_centre(camera: Intrinsics, entry: Entry) -> str | None:
+    """Refuse a matrix that is for another image size, and describe one that may be."""
+    width, height, x, y = camera.width, camera.height, camera.cx + 0.5, camera.cy + 0.5
+    low, high = sorted((x / width - 0.5, y / height - 0.5))
+    fix = (
+        "Set camera.calibration_size=[WIDTH,HEIGHT] to the size that it was calibrated at: "
+        f"[{width},{height}] if it is right as it is."
+    )
+    if max(-low, high) <= _ODD_OFFSET:
+        if abs(math.log(camera.fx / camera.fy)) < _ODD_OFFSET:
+            return None
+        return (
+            f"fx = {camera.fx:g} and fy = {camera.fy:g} mean that pixels are not square, as if "
+            f"the matrix had been stretched to another shape. {fix}"
         )
+    doubt = (
+        f"the principal point ({camera.cx:g}, {camera.cy:g}) is far from the middle of {width} x "
+        f"{height} pixels, as if the matrix were for about {2 * x:.0f} x {2 * y:.0f}. {fix}"
+    )
+    # A crop moves the point any way. Another resolution moves it along both sides alike.
+    is_scaled = low > _STALE_OFFSET or high < -_STALE_OFFSET
+    is_turned = max(abs(x / height - 0.5), abs(y / width - 0.5)) < _ODD_OFFSET / 2
+    if (is_scaled or is_turned) and not entry.get("camdistmodel"):  # ours have the right size
+        raise _Unusable(doubt)
+    return doubt
+
+
+def _with_distortion(
+    camera: Intrinsics, values: dict[str, float], model: Model | None, entry: Entry
+) -> Intrinsics:
+    order = (names.FISHEYE_TERMS if model == "fisheye" else names.TERMS)[-1].split()
+    terms = [values.get(term, 0.0) for term in order]
+    vector = next((field for field in entry.fields if LAYOUTS.get(field.name) == names.TERMS), None)
+    has_terms = vector or "k1" in values
+    if model not in (None, "none") and entry.get("distortionmodel") and not has_terms:
+        raise _Unusable("it has a distortion_model but no terms. It may be cut short.")
     if max(map(abs, terms)) > 1e9:
-        raise fields.refuse(f"no lens has a distortion term of {max(terms, key=abs):g}.")
+        raise _Unusable(f"no lens has a distortion term of {max(terms, key=abs):g}.")
     if model == "fisheye":
         if any(terms[4:]):
-            raise fields.refuse("a fisheye has only the terms k1 to k4. Check the lens model.")
-        return tuple(terms[:4]), model
+            raise _Unusable("a fisheye has only the terms k1 to k4. Check the lens model.")
+        return replace(camera, distortion=tuple(terms[:4]), model="fisheye")
+    if model == "none" and any(terms):
+        raise _Unusable("its lens model is none, but it has distortion terms. Keep one of them.")
+    is_four = vector and vector.name != "camdist" and len(vector.numbers or ()) == 4
+    if model is None and is_four and any(terms):
+        raise _Unusable(
+            f"the four terms of {vector} may be a fisheye's or k1, k2, p1, p2. Add the key "
+            "distortion_model, with the value equidistant or plumb_bob."
+        )
+    if values.get("k4") and "k5" not in values:
+        raise _Unusable(
+            "k4 without k5 may be a fisheye's term or that of r^8, which is not supported. For a "
+            "fisheye, add distortion_model: equidistant; for OpenCV's rational model, k5 and k6."
+        )
     if any(terms[8:]):
-        raise fields.refuse("thin-prism and tilt terms are not supported. Calibrate without them.")
-    return tuple(terms[:8] if any(terms[5:]) else [*terms, 0.0][:5]), "opencv"
+        raise _Unusable("thin-prism and tilt terms are not supported. Calibrate without them.")
+    camera = replace(camera, distortion=tuple(terms[: 8 if any(terms[5:]) else 5]))
+    if model == "modified" and (error_px := _modified_error_px(camera)) > _MOST_MODEL_ERROR_PX:
+        raise _Unusable(
+            f"its modified or inverse Brown-Conrady model is {error_px:.2g} pixels from OpenCV's "
+            f"in the corners. {_FIX_MODEL}"
+        )
+    return camera
 
 
-def _as_published(fields: _Fields, camera: Intrinsics) -> Intrinsics:
+def _modified_error_px(camera: Intrinsics) -> float:
+    """How far RealSense's variant is from OpenCV's: its tangential terms follow the radial ones."""
+    k1, k2, p1, p2, k3, *_ = camera.distortion
+    errors = []
+    for column, row in product((0, camera.width), (0, camera.height)):
+        x, y = (column - camera.cx) / camera.fx, (row - camera.cy) / camera.fy
+        s = x * x + y * y
+        radial = 1 + s * (k1 + s * (k2 + s * k3))
+        errors.append(abs(2 * (radial**2 - 1) * (p1 * y + p2 * x)) * math.sqrt(s) * camera.fx)
+    return max(errors)
+
+
+def _as_published(entry: Entry, camera: Intrinsics) -> Intrinsics:
     """ROS calibrates the whole sensor, and may publish a region of it, or binned pixels."""
-    if isinstance(region := fields.get("roi"), dict):
-        roi, keys = _Fields(fields.path, region), ("x_offset", "y_offset", "width", "height")
-        x, y, width, height = (int(roi.number(key)) if roi.first(key) else 0 for key in keys)
+    # Beside cv2.getOptimalNewCameraMatrix's matrix, a roi is of the undistorted image.
+    is_optimal = any(re.match("new|optimal", field.name) for field in entry.fields)
+    if (region := entry.get("roi")) and not (is_optimal or region.is_unset):
+        if not isinstance(region.value, dict):
+            raise _Unusable(f"{region} must have the keys x_offset, y_offset, width and height.")
+        roi = {plain(k): Field((*region.path, k), plain(k), v) for k, v in region.value.items()}
+        keys = ("xoffset", "yoffset", "width", "height")
+        if other := [f for name, f in roi.items() if name not in (*keys, "dorectify")]:
+            raise _Unusable(f"{other[0]} is not one of x_offset, y_offset, width and height.")
+        x, y, width, height = (_whole(roi.get(key)) for key in keys)
         if min(x, y, width, height) < 0 or x + width > camera.width or y + height > camera.height:
-            raise fields.refuse("its roi does not lie within its width and height.")
-        if width and height:
+            raise _Unusable("its roi does not lie within its width and height.")
+        if width and height and (width, height) != (camera.width, camera.height):
+            if entry.rectified and "dorectify" in roi and not roi["dorectify"].is_unset:
+                raise _Unusable("a roi with do_rectify is not supported. Use the raw image.")
             camera = replace(camera, width=width, height=height, cx=camera.cx - x, cy=camera.cy - y)
-    keys_of_bins = ("binning_x", "binning_y")
-    across, down = (max(int(fields.number(k)), 1) if fields.first(k) else 1 for k in keys_of_bins)
+    across, down = (max(_whole(entry.get(key)), 1) for key in ("binningx", "binningy"))
     if across > camera.width or down > camera.height:
-        raise fields.refuse(f"a binning of {across} x {down} leaves no pixel.")
+        raise _Unusable(f"a binning of {across} x {down} leaves no pixel.")
     width, height = camera.width // across, camera.height // down
     return resized(replace(camera, width=width * across, height=height * down), width, height)
+
+
+def _whole(field: Field | None) -> int:
+    return int(_numbers(field, 1)[0]) if field else 0
 
 
 def resized(intrinsics: Intrinsics, width: int, height: int) -> Intrinsics:

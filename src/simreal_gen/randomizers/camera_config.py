@@ -1,5 +1,7 @@
 """The keys of the camera factor."""
 
+from typing import Annotated
+
 import numpy as np
 from pydantic import Field, model_validator
 
@@ -15,6 +17,7 @@ from simreal_gen.core.section import Count, Factor, Section, ranged
 
 MIN_SIDE, MAX_SIDE = 16, 8192
 Point = tuple[float, float, float]
+Side = Annotated[Count, Field(ge=1, le=100_000)]
 
 
 class Mount(Section):
@@ -66,6 +69,16 @@ class CameraConfig(Factor):
         None,
         description="Your camera's intrinsics and distortion: a file from OpenCV, ROS, BOP, "
         "RealSense, Zivid, Kalibr, COLMAP, MATLAB and others.",
+    )
+    calibration_name: str | None = Field(
+        None,
+        description="Which of the file's cameras, as in cam1, 'color 1280x720' or rectified. "
+        "Unset: its only one, or its colour camera.",
+    )
+    calibration_size: tuple[Side, Side] | None = Field(
+        None,
+        description="The [width, height] that it was calibrated at. Unset: the file's, or else "
+        "camera.width and camera.height.",
     )
     fov_deg: Distribution | None = ranged(
         None,
@@ -155,6 +168,8 @@ class CameraConfig(Factor):
     def _no_key_is_ignored(self) -> "CameraConfig":
         if self.calibration is not None and self.fov_deg is not None:
             raise ValueError("the calibration sets the field of view; drop fov_deg or calibration")
+        if self.calibration is None and (self.calibration_name or self.calibration_size):
+            raise ValueError("calibration_name and calibration_size need a calibration")
         for key in ("distance_m", "elevation_deg"):
             if self.mount.position_m is not None and getattr(self, key) is not None:
                 raise ValueError(f"a mount fixes the camera's place; drop {key} or the mount")

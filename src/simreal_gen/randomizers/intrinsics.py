@@ -1,6 +1,7 @@
 """Each view's focal lengths, principal point and distortion."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -30,10 +31,8 @@ class IntrinsicsDrawer:
         if config.calibration is None:
             self._size = _image_size(config, 640, 480)
         else:
-            size = (config.width, config.height) if config.width and config.height else None
-            given = read_calibration(config.calibration, size)
-            self._size = _image_size(config, given.width, given.height)
-            self._calibrated = resized(given, *self._size)
+            self._calibrated = given = calibrated_camera(config)
+            self._size = given.width, given.height
             if given.model == "fisheye" and any((*config.p1.stated(), *config.p2.stated())):
                 raise SimrealError(
                     f"{config.calibration} is a fisheye, which has no tangential terms. "
@@ -80,6 +79,40 @@ class IntrinsicsDrawer:
             tuple(terms),
             base.model,
         )
+
+
+def calibrated_camera(
+    config: CameraConfig, warn: Callable[[str], None] = lambda _: None
+) -> Intrinsics:
+    """Read `camera.calibration` at the images' size. Another shape is cut from its middle."""
+    path, asked = str(config.calibration), (config.width, config.height)
+    given = read_calibration(path, asked, config.calibration_name, config.calibration_size, warn)
+    width, height = _image_size(config, given.width, given.height)
+    scale = max(width / given.width, height / given.height)
+    extra_x, extra_y = given.width - width / scale, given.height - height / scale
+    if max(extra_x, extra_y) * min(scale, 1) <= 1 or None in asked:  # only rounding
+        return resized(given, width, height)
+    shapes = (
+        f"{path} is for {given.width} x {given.height} pixels, and images are {width} x {height}"
+    )
+    if (width - height) * (given.width - given.height) < 0:
+        raise SimrealError(
+            f"{shapes}: the shape is turned. Swap camera.width and camera.height; "
+            "camera.roll_deg or camera.mount.roll_deg turns the camera."
+        )
+    warn(
+        f"Warning: {shapes}. They show its middle, as most cameras do for another shape. If yours "
+        "does not, calibrate it at that size."
+    )
+    return replace(
+        given,
+        width=width,
+        height=height,
+        fx=given.fx * scale,
+        fy=given.fy * scale,
+        cx=(given.cx + 0.5 - extra_x / 2) * scale - 0.5,
+        cy=(given.cy + 0.5 - extra_y / 2) * scale - 0.5,
+    )
 
 
 def _scaled(terms: tuple[float, ...], scale: float) -> tuple[float, ...]:

@@ -26,7 +26,7 @@ from simreal_gen.datasets.real.items import (
 )
 from simreal_gen.datasets.real.photos import load_depth_m, photo_item
 from simreal_gen.datasets.real.splits import Purpose, first_split, split_rank
-from simreal_gen.randomizers.calibration_file import lens_model
+from simreal_gen.randomizers.calibration_names import lens_model
 from simreal_gen.scene.camera import Intrinsics
 
 _IMAGE_FOLDERS = ("rgb", "gray")

@@ -12,7 +12,7 @@ from simreal_gen.assets.library import AssetIndex, prepare_assets
 from simreal_gen.assets.store import Arrays, cached_arrays, content_key, read_cached
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
+from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer, calibrated_camera
 
 if TYPE_CHECKING:
     from simreal_gen.datasets.image_set import ImageSet
@@ -71,6 +71,8 @@ def check_backgrounds(config: "RunConfig") -> None:
 
 def prepare_run_assets(config: "RunConfig", report: Callable[[str], None]) -> AssetIndex:
     """`prepare_assets`, and the backgrounds at the images' size."""
+    if config.camera.calibration is not None:
+        calibrated_camera(config.camera, report)  # for its warnings, which workers do not repeat
     if config.backgrounds is None:
         return prepare_assets(config, report)
     import cv2
