@@ -181,15 +181,14 @@ def _entries(leaves: list[tuple[_Path, Any]]) -> list[Entry]:
     }
     if not anchors:
         return [Entry("", [field for fields in groups.values() for field in fields], [])]
-    shared = {owner[:depth] for owner in anchors for depth in range(len(owner))} - anchors.keys()
+    shared = {above for owner in anchors for above in _upwards(owner)} - anchors.keys()
     nearby: dict[_Path, list[Field]] = defaultdict(list)
     for owner in sorted(groups.keys() - anchors.keys() - shared):
-        above = (owner[:depth] for depth in range(len(owner), 0, -1))
-        nearby[next((each for each in above if each in anchors), ())] += groups[owner]
+        nearby[next((above for above in _upwards(owner) if above in anchors), ())] += groups[owner]
     entries = []
     for owner, anchor in anchors.items():
         fields = groups[owner]
-        for above in (owner[:depth] for depth in range(len(owner), -1, -1)):
+        for above in _upwards(owner):
             if above in shared:
                 own = {field.name for field in fields}
                 fields = fields + [field for field in groups[above] if field.name not in own]
@@ -199,6 +198,11 @@ def _entries(leaves: list[tuple[_Path, Any]]) -> list[Entry]:
         entries.append(Entry(" ".join([*sections, *tags]), fields, others))
     # RealSense's viewer leaves unused slots, of no size.
     return [entry for entry in entries if all(entry.size)] or entries
+
+
+def _upwards(owner: _Path) -> list[_Path]:
+    """The groups that hold this one, nearest first."""
+    return [owner[:depth] for depth in reversed(range(len(owner)))]
 
 
 def _is_matrix(field: Field) -> bool:
