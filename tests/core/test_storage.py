@@ -113,11 +113,10 @@ def test_a_drivers_error_is_cleared_of_credentials(monkeypatch):
 def test_a_missing_driver_or_extra_is_named(monkeypatch):
     with pytest.raises(StoreError, match="no driver for s4://"):
         locate("s4://sets/a").exists()
-    monkeypatch.setattr(client, "_clients", {})
     monkeypatch.setattr(sys.modules["fsspec.registry"], "registry", {})
     monkeypatch.setitem(sys.modules, "s3fs", None)
     with pytest.raises(StoreError, match=r'`s3` extra.*pip install "\.\[s3\]"'):
-        client._connect("s3://sets/a", "s3")
+        locate("s3://sets/a").exists()
 
 
 def test_an_outage_is_sat_out(s3, prefix, caplog):

@@ -70,8 +70,7 @@ def test_row_27_killed_workers_and_a_killed_driver_lose_nothing(reference, tmp_p
         family += runs.descendants(driver)
     runs.wait_for(lambda: all(map(runs.is_gone, family)))
     shutil.rmtree(ray_folder)
-    (tmp_path / "shard-000001.tar").rename(tmp_path / ".shard-000001.tar.partial")
-    os.truncate(tmp_path / ".shard-000001.tar.partial", 5000)
+    os.truncate(tmp_path / "shard-000001.tar", 5000)
     n = (read_manifest(tmp_path).shards[-1].index + 2) * runs.SHARD_SIZE
     runs.finish(runs.again(reference, tmp_path, n=n, workers=1))
     assert simreal_gen.verify(data=tmp_path).images == n

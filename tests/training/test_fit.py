@@ -185,7 +185,7 @@ def test_a_users_file_is_never_overwritten(name, tiny, tmp_path):
 
 
 def test_a_folder_in_use_is_refused(tiny, tmp_path):
-    with claim(tmp_path), pytest.raises(SimrealError, match="Another training"):
+    with claim(tmp_path), pytest.raises(SimrealError, match="in use by another training"):
         train(**tiny, out=tmp_path)
 
 

@@ -1,20 +1,56 @@
 """Files that appear whole or not at all."""
 
 import errno
-import fcntl
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any, Protocol
+
+from filelock import lock_descriptor
 
 from simreal_gen.core.errors import SimrealError
 
 PARTIAL_SUFFIX = ".partial"
 
 
+class Fence(Protocol):
+    """Carries out the writes to a folder for as long as this process has the right to them."""
+
+    def covers(self, path: Any) -> bool: ...
+
+    def confirm(self) -> None: ...
+
+    def write(self, path: Any, fill: Callable[[Any], object]) -> None: ...
+
+
+_fences: ContextVar[tuple[Fence, ...]] = ContextVar("fences", default=())
+
+
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def fenced_by(fence: Fence) -> Iterator[None]:
+    """Meanwhile `replace_file` goes through it, so no writer in the folder can forget the lease."""
+    _fences.set((fence, *_fences.get()))
+    try:
+        yield
+    finally:
+        _fences.set(tuple(other for other in _fences.get() if other is not fence))
+
+
+def _fence_of(path: Any) -> Fence | None:
+    return next((fence for fence in _fences.get() if fence.covers(path)), None)
+
+
+def confirm_fence(path: Path) -> None:
+    """Raise if `path` is in a folder that this thread has held and lost."""
+    if fence := _fence_of(path):
+        fence.confirm()
+
+
+@contextmanager
+def writing(path: object) -> Iterator[None]:
     """Turn a failure to write `path` into an error that says what to do."""
     try:
         yield
@@ -33,21 +69,41 @@ def partial_path(path: Path) -> Path:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace `path`, so that a crash or a power cut leaves the old content or the new."""
-    partial = partial_path(path)
-    try:
-        with open(partial, "wb") as file:
-            file.write(data)
-            file.flush()
+    replace_file(path, lambda draft: draft.write_bytes(data))
+
+
+def replace_file(path: Any, fill: Callable[[Any], object]) -> None:
+    """Replace a file or an object by what `fill` writes to the place that it is given."""
+    fence = _fence_of(path)
+    if not isinstance(path, Path):  # An object appears whole by itself.
+        fence.write(path, fill) if fence else fill(path)
+        return
+
+    def fill_and_sync(draft: Path) -> None:
+        fill(draft)
+        with open(draft, "r+b") as file:
             os.fsync(file.fileno())
+
+    if fence:
+        fence.write(path, fill_and_sync)
+        _sync_folder(path.parent)
+        return
+    try:
+        fill_and_sync(partial_path(path))
         publish(path)
     finally:
-        partial.unlink(missing_ok=True)
+        partial_path(path).unlink(missing_ok=True)
 
 
 def publish(path: Path) -> None:
     """Give a finished partial file its name, durably."""
+    confirm_fence(path)
     os.replace(partial_path(path), path)
-    folder = os.open(path.parent, os.O_RDONLY)
+    _sync_folder(path.parent)
+
+
+def _sync_folder(path: Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
     except OSError:
@@ -57,14 +113,11 @@ def publish(path: Path) -> None:
 
 
 def try_lock(descriptor: int) -> bool:
-    """Lock a file until it is closed. False if another has the lock."""
+    """Lock a file until it is closed. False only if another has the lock."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
+        return lock_descriptor(descriptor, blocking=False)
     except OSError:
-        pass  # A file system without locks.
-    return True
+        return True  # A file system without locks.
 
 
 def sha256_of(path: Path) -> str:

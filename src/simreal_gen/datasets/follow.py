@@ -13,8 +13,9 @@ from pydantic import Field
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.section import Section
-from simreal_gen.core.storage import AnyPath, Location, StorePath, file_size, locate
-from simreal_gen.datasets.format import LEASE_NAME, LOG_NAME, MANIFEST_NAME, shard_name
+from simreal_gen.core.storage import AnyPath, Location, file_size, locate
+from simreal_gen.core.storage.lease import LEASE_NAME
+from simreal_gen.datasets.format import LOG_NAME, MANIFEST_NAME, shard_name
 from simreal_gen.datasets.manifest import Manifest, ShardEntry, read_manifest
 from simreal_gen.datasets.shard_index import ShardIndex, Split
 
@@ -110,11 +111,12 @@ class FollowedIndex(ShardIndex):
 
 def _pulse(folder: Location) -> object:
     """Changes while a run lives: it renews its lease, or logs its progress."""
+    lease = log = None
     with suppress(OSError):
-        if isinstance(folder, StorePath):
-            return (folder / LEASE_NAME).read_bytes()
-        return file_size(folder / LOG_NAME)
-    return None
+        lease = (folder / LEASE_NAME).read_bytes()
+    with suppress(OSError):
+        log = file_size(folder / LOG_NAME)
+    return lease, log
 
 
 def _fingerprint(manifest: Manifest) -> str:

@@ -6,7 +6,6 @@ FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 UNFINISHED_EXPORT_NAME = "UNFINISHED-EXPORT.txt"
 LOG_NAME, CONFIG_NAME, MODELS_NAME = "run.log", "config.yaml", "models"
-LEASE_NAME = ".run.lock"  # in a store only
 
 Output = Literal["rgb", "depth", "masks"]
 ImageFormat = Literal["jpg", "png"]
@@ -14,6 +13,10 @@ ImageFormat = Literal["jpg", "png"]
 
 def shard_name(index: int) -> str:
     return f"shard-{index:06d}.tar"
+
+
+def shard_index(name: str) -> int:
+    return int(name.removeprefix("shard-").removesuffix(".tar"))
 
 
 def sample_key(scene: int, view: int) -> str:

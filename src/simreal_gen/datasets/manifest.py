@@ -10,7 +10,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.records import parse_record
 from simreal_gen.core.storage import AnyPath, locate, write_file
 from simreal_gen.core.text import read_json
-from simreal_gen.datasets.format import FORMAT_VERSION, MANIFEST_NAME
+from simreal_gen.datasets.format import FORMAT_VERSION, MANIFEST_NAME, shard_index
 
 
 class _Record(BaseModel):
@@ -33,7 +33,7 @@ class ShardEntry(_Record):
 
     @property
     def index(self) -> int:
-        return int(self.name.removeprefix("shard-").removesuffix(".tar"))
+        return shard_index(self.name)
 
 
 class TunedPhoto(_Record):
@@ -73,6 +73,7 @@ class Manifest(_Record):
     config: dict[str, Any] = {}  # the dotted keys that decide the samples
     tuned_on: tuple[TunedPhoto, ...] = ()
     class_counts: ClassCounts = ClassCounts()  # of full shards, as a short one may yet grow
+    models: dict[str, str] = {}  # the SHA-256 of each file in models/; older sets have none
     shards: tuple[ShardEntry, ...] = ()
 
     @property

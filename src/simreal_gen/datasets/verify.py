@@ -1,35 +1,46 @@
 """Checks of a shard against the manifest and the format."""
 
-import hashlib
+import fnmatch
+import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from tqdm import tqdm
 
 from simreal_gen.core.cache import cache_root
 from simreal_gen.core.machine import usable_cores
-from simreal_gen.core.storage import Location, StorePath, file_size, list_folder, local_copy
-from simreal_gen.datasets.format import MODELS_NAME, sample_key
+from simreal_gen.core.storage import (
+    Location,
+    StorePath,
+    file_size,
+    list_folder,
+    local_copy,
+    sha256_at,
+)
+from simreal_gen.datasets.format import MODELS_NAME, sample_key, shard_name
 from simreal_gen.datasets.manifest import Manifest, ShardEntry
 from simreal_gen.datasets.reader import Sample, ShardError, read_shard
+
+T = TypeVar("T")
 
 _MOST_THREADS = 16  # for a store, each holds a shard in the temporary folder
 
 
 def find_faults(
-    check: Callable[[ShardEntry], str | None], shards: Sequence[ShardEntry]
-) -> list[tuple[ShardEntry, str]]:
+    check: Callable[[T], str | None], items: Sequence[T], unit: str = "shard"
+) -> list[tuple[T, str]]:
     """On all cores, since hashing and image decoding release the interpreter's lock."""
     threads = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
     try:
-        checks = threads.map(check, shards)
-        found = list(tqdm(checks, total=len(shards), unit="shard", disable=None, delay=1))
+        checks = threads.map(check, items)
+        found = list(tqdm(checks, total=len(items), unit=unit, disable=None, delay=1))
     finally:
         threads.shutdown(cancel_futures=True)
-    return [(shard, fault) for shard, fault in zip(shards, found, strict=True) if fault]
+    return [(item, fault) for item, fault in zip(items, found, strict=True) if fault]
 
 
 def report_fault(entry: ShardEntry) -> None:
@@ -65,27 +76,54 @@ def missing_models(folder: Location, manifest: Manifest) -> list[str]:
     return names
 
 
+def model_faults(folder: Location, manifest: Manifest) -> dict[str, str]:
+    """Why files of models/ are not the set's, by name. Users may edit models_info.json."""
+    faults = dict.fromkeys(missing_models(folder, manifest), "it is missing")
+
+    def check(name: str) -> str | None:
+        path = folder / MODELS_NAME / name
+        try:
+            if name.endswith(".json"):
+                json.loads(path.read_bytes())
+            elif sha256_at(path) != manifest.models[name]:
+                return "its SHA-256 is not the manifest's"
+        except ValueError:
+            return "it is not JSON"
+        except FileNotFoundError:
+            return "it is missing"
+        except OSError as error:
+            return f"it cannot be read ({error.strerror})"
+        return None
+
+    return faults | dict(find_faults(check, list(manifest.models), "model"))
+
+
+def unlisted_shards(names: Iterable[str], manifest: Manifest) -> dict[str, bool]:
+    """The names that other readers would take for shards, though the manifest lacks them.
+
+    True for one that lies within `n`: a run was stopped before it listed it, and makes it again.
+    """
+    planned, listed = {}, {shard.name for shard in manifest.shards}
+    for name in sorted(set(fnmatch.filter(names, "shard-*.tar")) - listed):
+        number = name.removeprefix("shard-").removesuffix(".tar")
+        is_ours = number.isdecimal() and name == shard_name(int(number))
+        planned[name] = is_ours and int(number) * manifest.shard_size < manifest.n
+    return planned
+
+
 def file_fault(folder: Location, entry: ShardEntry, hashes: bool = True) -> str | None:
     """Why a shard's file is not the one that the manifest lists, if it is not."""
     path = folder / entry.name
     try:
         if (size_bytes := file_size(path)) != entry.size_bytes:
             return f"it has {size_bytes:,} bytes, not {entry.size_bytes:,}"
-        if hashes and _sha256(path) != entry.sha256:
+        if hashes and sha256_at(path) != entry.sha256:
             return "its SHA-256 is not the manifest's"
     except FileNotFoundError:
         return "it is missing"
     except OSError as error:
         return f"it cannot be read ({error.strerror})"
     return None
-
-
-def _sha256(path: Location) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def shard_fault(folder: Location, manifest: Manifest, entry: ShardEntry) -> str | None:

@@ -8,7 +8,7 @@ import tarfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from simreal_gen.core.files import partial_path, publish, sha256_of
+from simreal_gen.core.files import confirm_fence, partial_path, publish, sha256_of
 from simreal_gen.datasets.manifest import ShardEntry
 from simreal_gen.datasets.shard_table import END_OF_ARCHIVE
 
@@ -26,6 +26,7 @@ def pack_sample(key: str, members: Mapping[str, bytes]) -> bytes:
 
 def write_records(path: Path, offset: int, records: Iterable[bytes]) -> int:
     """Write packed samples into the partial file of shard `path`. Returns where they end."""
+    confirm_fence(path)
     with open(partial_path(path), "r+b" if offset else "wb") as file:
         file.seek(offset)
         file.writelines(records)

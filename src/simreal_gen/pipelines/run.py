@@ -18,9 +18,10 @@ from simreal_gen.core.storage import Location
 from simreal_gen.datasets.manifest import ClassEntry, Manifest
 from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
 from simreal_gen.pipelines.generation.card import write_set_card
-from simreal_gen.pipelines.generation.drafts import open_drafts, remove_drafts
+from simreal_gen.pipelines.generation.drafts import open_drafts
 from simreal_gen.pipelines.generation.folder import RunFolder, earlier_set, open_folder
 from simreal_gen.pipelines.generation.launch import check_backend, started_workers, view_deadline_s
+from simreal_gen.pipelines.generation.plan import Plan
 from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.recipe import config_to_continue
 from simreal_gen.pipelines.generation.schedule import Scheduler
@@ -77,23 +78,34 @@ def run(**keys: Any) -> RunResult:
             open_folder(config.folder, describe_set(config, assets, drawer))
         )
         progress.log_to(folder.log, () if config.keep_paths else given_places(config))
+        workers = stack.enter_context(ExitStack())
+
+        def make(plan: Plan) -> None:
+            drafts = workers.enter_context(open_drafts(folder.lease))
+            pool = workers.enter_context(
+                started_workers(
+                    config, assets, drawer, plan.missing, drafts, progress.say, stop.at_once
+                )
+            )
+            workers.callback(drafts.stop)  # before Ray does, which its threads use
+            progress.begin(plan.n, plan.missing, pool.size, folder.path)
+            deadline_s = view_deadline_s(config)
+            scheduler = Scheduler(plan, pool, drafts, folder.commit, progress, deadline_s)
+            scheduler.run(stop.is_set, folder.save_if_due)
+
         try:
             with stop.at_once():
-                remove_drafts(folder.path)
                 plan = folder.plan(progress.say)
                 folder.begin(config_yaml(config), partial(write_models, library.parts))
             if plan.missing:
-                drafts = stack.enter_context(open_drafts(folder.path))
-                pool = stack.enter_context(
-                    started_workers(
-                        config, assets, drawer, plan.missing, drafts, progress.say, stop.at_once
-                    )
-                )
-                stack.callback(drafts.stop)  # before Ray does, which its threads use
-                progress.begin(plan.n, plan.missing, pool.size, folder.path)
-                deadline_s = view_deadline_s(config)
-                scheduler = Scheduler(plan, pool, drafts, folder.commit, progress, deadline_s)
-                scheduler.run(stop.is_set, folder.save_if_due)
+                make(plan)
+            if not stop.is_set() and (doubtful := folder.doubtful_shards()):
+                progress.close()
+                workers.close()  # A cluster need not wait while a huge set is read.
+                with stop.at_once():
+                    plan = folder.plan_repairs(doubtful, progress.say)
+                if plan.missing:
+                    make(plan)
         except SimrealError as error:
             progress.log(f"Stopped: {error}")
             raise

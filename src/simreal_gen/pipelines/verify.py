@@ -10,7 +10,7 @@ from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import counted
 from simreal_gen.core.section import Section
-from simreal_gen.core.storage import Location, locate
+from simreal_gen.core.storage import Location, list_folder, locate
 
 
 class VerifyConfig(Section):
@@ -31,7 +31,13 @@ class VerifyResult:
 def verify(**keys: Any) -> VerifyResult:
     """Check counts, hashes and decoding. Raises `SimrealError`, naming each bad shard."""
     from simreal_gen.datasets.manifest import read_manifest
-    from simreal_gen.datasets.verify import find_faults, missing_models, report_fault, shard_fault
+    from simreal_gen.datasets.verify import (
+        find_faults,
+        model_faults,
+        report_fault,
+        shard_fault,
+        unlisted_shards,
+    )
     from simreal_gen.pipelines.generation.recipe import keys_to_continue
 
     folder = locate(load_config(VerifyConfig, keys).data)
@@ -40,17 +46,11 @@ def verify(**keys: Any) -> VerifyResult:
     for shard, fault in find_faults(partial(shard_fault, folder, manifest), manifest.shards):
         faults.append(f"{shard.name}: {fault}")
         report_fault(shard)
-    listed = {shard.name for shard in manifest.shards}
-    strays = sorted(path.name for path in folder.glob("shard-*.tar") if path.name not in listed)
-    for name in strays:
-        # Within `n` it is one that a run had not listed yet, and that the next makes again.
-        number = name.removeprefix("shard-").removesuffix(".tar")
-        planned = number.isdecimal() and int(number) * manifest.shard_size < manifest.n
+    for name, planned in unlisted_shards(list_folder(folder), manifest).items():
         faults.append(f"{name}: the manifest does not list it{'' if planned else '; move it away'}")
     if manifest.shards:
-        faults += [
-            f"models/{name}: it is missing" for name in missing_models(folder, manifest)[:10]
-        ]
+        models = list(model_faults(folder, manifest).items())
+        faults += [f"models/{name}: {fault}" for name, fault in models[:10]]
     if not manifest.complete:
         sound = "" if faults else ", all sound"
         faults.append(f"the run is unfinished: {manifest.count:,} of {manifest.n:,} images{sound}")

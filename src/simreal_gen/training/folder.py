@@ -1,18 +1,17 @@
 """A training's `out` folder: its checkpoint, its curves, and whose run it holds."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically
+from simreal_gen.core.storage.lease import Lease, hold
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import (
     FORMAT_VERSION,
@@ -134,20 +133,6 @@ def _deciding_keys(info: ModelInfo) -> dict[str, Any]:
     return _OLDEST_KEYS | info.training | {"backbone": info.backbone, "data": data}
 
 
-@contextmanager
-def claim(path: Path) -> Iterator[None]:
-    """Keep a second training out of the folder. The lock ends with the process."""
-    lock = FileLock(path / ".train.lock", timeout=0)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise SimrealError(
-            f"Another training is writing to {path}. Choose another `out`."
-        ) from None
-    except OSError as error:
-        raise SimrealError(f"out={path} cannot be written ({error.strerror}).") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def claim(path: Path) -> AbstractContextManager[Lease]:
+    """Keep a second training out of the folder."""
+    return hold(path, ".train.lock", "training")

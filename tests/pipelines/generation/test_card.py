@@ -46,7 +46,8 @@ def fill(out, n, most=99, stopped=False):
             ]
             path = out / shard_name(index)
             entry = seal_shard(path, write_records(path, 0, records), len(records))
-            folder.commit(count_shard(entry, read_shard(partial_path(path))))
+            draft = partial_path(path).rename(folder.lease.draft(path.name))
+            folder.commit(count_shard(entry, read_shard(draft)))
         run_card.write_set_card(folder, config, said.append, lambda: stopped)
     return " ".join(said)
 

@@ -3,8 +3,6 @@
 import json
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,22 +10,22 @@ import pytest
 import simreal_gen
 from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY
 from simreal_gen import SimrealError
+from simreal_gen.core.files import partial_path
 from simreal_gen.core.storage import StoreError, lease, locate, write_file
 from simreal_gen.datasets.encode import encode_sample
 from simreal_gen.datasets.format import sample_key, shard_name
 from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, write_manifest
-from simreal_gen.datasets.writer import pack_sample, seal_shard, write_records, write_shard
+from simreal_gen.datasets.writer import pack_sample, seal_shard, write_records
 from simreal_gen.pipelines.generation import folder as run_folder
+from simreal_gen.pipelines.generation.drafts import Draft, open_drafts
 from simreal_gen.pipelines.generation.folder import open_folder
 from simreal_gen.pipelines.generation.recipe import require_same_recipe
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.scene.camera import Camera, Intrinsics
-from tests.datasets.stored import upload_shard
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, tmp_path_factory):
-    monkeypatch.setattr(lease, "SETTLE_S", 0)
     monkeypatch.setenv("SIMREAL_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
@@ -47,20 +45,23 @@ def sample(number):
     return sample_key(number, 0), encode_sample(camera, [], rgb, None, {}, ["rgb"])
 
 
-def deliver(path, samples):
-    if isinstance(path, Path):
-        end = write_records(path, 0, (pack_sample(*item) for item in samples.items()))
-        return seal_shard(path, end, len(samples))
-    with tempfile.TemporaryDirectory() as folder:
-        entry = write_shard(Path(folder, path.name), samples)
-        upload_shard(Path(folder, path.name), path)
+def deliver(drafts, index, samples):
+    """What a worker and the scheduler do with a shard."""
+    draft = Draft(index, 0)
+    path = draft.path(drafts.folder)
+    path.parent.mkdir(exist_ok=True)
+    end = write_records(path, 0, (pack_sample(*item) for item in samples.items()))
+    entry = seal_shard(path, end, len(samples))
+    if upload := drafts.upload(draft):
+        upload.send(partial_path(path))
+    drafts.deliver(draft, entry, None).result()
     return entry
 
 
 def write_models(folder):
     folder.mkdir(exist_ok=True)
     for name in ("models_info.json", "obj_000007.ply"):
-        (folder / name).write_text(name)
+        (folder / name).write_text(json.dumps(name))
 
 
 def describe(out, n=7, **keys):
@@ -77,8 +78,9 @@ def fill(out, n=7, most=99, **keys):
         plan = folder.plan(lambda line: folder.log.write(f"{line}\n".encode()))
         folder.begin(config_yaml(config), write_models)
         made = sorted(set(range(plan.shard_count)) - plan.finished)[:most]
-        for index in made:
-            folder.commit(deliver(out / shard_name(index), dict(map(sample, plan.samples(index)))))
+        with open_drafts(folder.lease) as drafts:
+            for index in made:
+                folder.commit(deliver(drafts, index, dict(map(sample, plan.samples(index)))))
     return made
 
 
@@ -114,8 +116,8 @@ def test_row_27_a_shard_cut_off_in_the_middle_has_no_name_and_is_made_again(tmp_
 
 
 def test_a_run_rebuilds_what_verify_found_though_it_hashes_no_large_set(out, monkeypatch):
-    monkeypatch.setattr(run_folder, "ALWAYS_HASHED_BYTES", 0)
-    monkeypatch.setattr(run_folder, "ALWAYS_FETCHED_BYTES", 0)
+    monkeypatch.setattr(run_folder, "HASHED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr(run_folder, "FETCHED_AT_ONCE_BYTES", 0)
     fill(out, 15, most=4)
     flip(out / shard_name(1))
     write_file(out / shard_name(3), (out / shard_name(3)).read_bytes()[:1024])
@@ -143,10 +145,10 @@ def test_a_key_newer_than_the_set_may_only_be_at_its_default(tmp_path):
 
 def test_another_config_is_refused_and_changes_nothing(out):
     fill(out)
-    before = {path: path.read_bytes() for path in out.glob("*.*")}
+    before = {path: path.read_bytes() for path in out.glob("?*.*")}
     with pytest.raises(SimrealError, match="seed: 0 there, 1 now"):
         fill(out, 9, seed=1)
-    assert {path: path.read_bytes() for path in out.glob("*.*")} == before
+    assert {path: path.read_bytes() for path in out.glob("?*.*")} == before
 
 
 @pytest.mark.parametrize(("old", "new"), [("seed: 0", "seed: 5"), ("n: 7", "n: 7  # for Monday")])
@@ -201,16 +203,15 @@ def test_the_lease_of_a_killed_run_is_taken_over(stored, monkeypatch, same_machi
     assert not (stored / ".run.lock").exists()
 
 
-def test_a_run_that_lost_its_lease_writes_no_manifest(stored, monkeypatch):
+def test_a_run_that_lost_its_lease_writes_no_manifest(s3, prefix, stored, monkeypatch):
     monkeypatch.setattr(lease, "BEAT_S", 1e5)
     with (
         pytest.raises(SimrealError, match="taken over"),
         open_folder(stored, describe(stored)[1]) as old,
     ):
         (stored / ".run.lock").write_bytes(b'{"owner": "another"}')
-        monkeypatch.setattr(lease, "STALE_BEATS", 0)
         old.begin("", write_models)
-    assert [path.name for path in stored.iterdir()] == [".run.lock"]
+    assert s3.objects(prefix) == {".run.lock": b'{"owner": "another"}'}
 
 
 def test_an_outage_is_not_taken_for_damage(s3, stored, monkeypatch):

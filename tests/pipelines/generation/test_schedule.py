@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import partial_path, publish
+from simreal_gen.core.files import partial_path
+from simreal_gen.core.storage.lease import hold
 from simreal_gen.datasets.format import sample_key
 from simreal_gen.datasets.reader import read_shard
 from simreal_gen.datasets.writer import pack_sample
@@ -128,11 +129,11 @@ def schedule(plan, pool, folder, stopping=lambda: False):
     entries, progress = [], Progress()
 
     def commit(entry):
-        publish(folder / entry.name)
+        lease.publish(lease.draft(entry.name), folder / entry.name)
         entries.append(entry)
 
     progress.begin(plan.n, plan.missing, pool.size, folder)
-    with open_drafts(folder) as drafts:
+    with hold(folder) as lease, open_drafts(lease) as drafts:
         pool.start(drafts)
         Scheduler(plan, pool, drafts, commit, progress, 1000).run(stopping)
     for entry in entries:

@@ -6,7 +6,7 @@ functions here take either. A missing file is a `FileNotFoundError` in both; any
 a store is retried and then becomes a `StoreError`.
 """
 
-from simreal_gen.core.storage.client import StoreError
+from simreal_gen.core.storage.drivers import StoreError
 from simreal_gen.core.storage.location import (
     AnyPath,
     Location,
@@ -22,6 +22,7 @@ from simreal_gen.core.storage.operations import (
     list_folder,
     local_copy,
     read_range,
+    sha256_at,
     write_file,
 )
 
@@ -39,5 +40,6 @@ __all__ = [
     "local_folder",
     "locate",
     "read_range",
+    "sha256_at",
     "write_file",
 ]

@@ -1,123 +1,311 @@
-"""One writer for a prefix in a store, which has no locks and whose clock may not be ours.
+"""One writer for a folder or a prefix, without file locks and without comparing clocks.
 
-The holder rewrites a small object every few seconds. Whoever finds one watches it: if it
-changes, the holder lives, and if it does not, the lease is free to take.
+The holder renews a small file every few seconds. Whoever finds one watches it: if it changes, the
+holder lives, and if it does not, the lease is free to take.
+
+A holder may be suspended at any moment, so a check before a write is not enough. It writes a draft,
+then checks the lease, and then has the store copy the draft to its name, or renames it. A new
+holder first removes all drafts. So a write that passed its check before the take-over has nothing
+left to copy, and a later one fails the check. On S3 the copy is conditional as well, which stops
+one that the server has already begun.
 """
 
 import hashlib
 import json
 import os
+import re
 import secrets
+import shutil
+import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.storage.client import StoreError, briefly
-from simreal_gen.core.storage.location import StorePath
+from simreal_gen.core.files import fenced_by, try_lock, writing
+from simreal_gen.core.storage import s3
+from simreal_gen.core.storage.client import briefly, request
+from simreal_gen.core.storage.drivers import StoreError
+from simreal_gen.core.storage.location import Location, StorePath
 
+LEASE_NAME, DRAFTS_NAME = ".run.lock", ".drafts"
 LEASE_FORMAT_VERSION = 1
 BEAT_S = 3.0
 STALE_BEATS = 7
-# Of two that found the lease free, the one that wrote last within this time has it.
-SETTLE_S = 1.0
+_LARGEST_LEASE_BYTES = 4096
+_ANY_OWNER = "[0-9a-f]{32}"
+
+
+class FolderInUse(SimrealError):
+    """Another living process holds the folder."""
+
+
+class LeaseLost(SimrealError):
+    """Another process has taken the folder over."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Who holds a folder. A worker takes this along, to check the lease itself."""
+
+    folder: Location
+    owner: str
+
+    def confirm(self) -> None:
+        """Read the lease, and raise if it is another's."""
+        if _parse(_read(self.folder / LEASE_NAME)).get("owner") != self.owner:
+            raise self.lost()
+
+    def lost(self) -> LeaseLost:
+        return LeaseLost(
+            f"{self.folder} was taken over by another run while this one was silent. This one has "
+            "written nothing since. Let that one finish."
+        )
+
+    def draft(self, name: str) -> Location:
+        """A hidden place that the next holder removes."""
+        return self.folder / DRAFTS_NAME / f"{self.owner}-{name}"
+
+
+@contextmanager
+def hold(folder: Location, lock_name: str | None = None, holder: str = "run") -> Iterator["Lease"]:
+    """Keep other writers out of a folder, and send this thread's writes there through the lease.
+
+    Where the file system has locks, one on the file `lock_name` refuses a second writer at once,
+    even while this one is suspended.
+    """
+    lease, lock = Lease(folder), None
+    try:
+        with writing(folder):
+            if isinstance(folder, Path) and lock_name:
+                folder.mkdir(parents=True, exist_ok=True)
+                lock = open(folder / lock_name, "ab")  # noqa: SIM115
+            if (lock and not try_lock(lock.fileno())) or not lease.acquire():
+                raise FolderInUse(
+                    f"{folder} is in use by another {holder}. Wait for it, or choose another out=."
+                )
+        try:
+            with fenced_by(lease):
+                yield lease
+        except Exception:
+            lease.confirm_briefly()  # A lost lease is the cause of whatever else has failed.
+            raise
+        lease.confirm_briefly()
+    finally:
+        lease.release()
+        if lock:
+            lock.close()
 
 
 class Lease:
-    """`on_beat` is called from a thread of its own, for as long as the lease is held."""
+    """Made by `hold`. `on_beat` is called after each renewal, from a thread of its own."""
 
-    def __init__(self, path: StorePath, on_beat: Callable[[], None]) -> None:
-        self._path, self._on_beat = path, on_beat
-        self._owner = secrets.token_hex(16)
-        self._beats, self._renewed_at, self._lost = 0, 0.0, False
-        self._renewing, self._released = threading.Lock(), threading.Event()
+    def __init__(self, folder: Location) -> None:
+        self.folder, self.holder = folder, Holder(folder, secrets.token_hex(16))
+        self.on_beat: Callable[[], None] = lambda: None
+        self._path = folder / LEASE_NAME
+        self._beats, self._confirmed_at, self._is_lost = 0, 0.0, False
+        self._released = threading.Event()
         self._thread = threading.Thread(target=self._keep, daemon=True)
 
     def acquire(self) -> bool:
         """False if a living process holds it."""
-        found = self._read()
-        if found and not _has_ended(found) and self._beats_on(found):
-            return False
-        self._write()
-        time.sleep(SETTLE_S)
-        if self._read().get("owner") != self._owner:
+        seen, found = self._etag(self._path), _read(self._path)
+        if found is not None and not _has_ended(_parse(found)):
+            now = self._watch(found)
+            if now not in (found, None):
+                return False
+            found = now
+        self._take(found, seen)
+        try:
+            self.confirm()
+            # Listed before the check, so none is of a holder who came after this one.
+            left = self._drafts(_ANY_OWNER), self._uploads("")
+            self.confirm()
+            self._remove(*left)
+            self.confirm()
+        except LeaseLost:
             return False
         self._thread.start()
         return True
 
+    def confirm(self) -> None:
+        """Read the lease, and raise if it is another's."""
+        started_at = time.monotonic()
+        if self._is_lost:
+            raise self.holder.lost()
+        try:
+            self.holder.confirm()
+        except LeaseLost:
+            self._is_lost = True
+            raise
+        self._confirmed_at = started_at
+
+    def confirm_briefly(self) -> None:
+        with briefly(), suppress(StoreError):
+            self.confirm()
+
     def require(self) -> None:
-        """Before a write. After a long pause, as by Ctrl-Z, another may have taken over."""
-        if time.monotonic() - self._renewed_at > STALE_BEATS * BEAT_S / 2:
-            self._renew()
-        if self._lost:
-            raise SimrealError(
-                f"{self._path.parent} was taken over by another run while this one was silent. "
-                "Let that one finish."
-            )
+        """As `confirm`, but reads the lease only after a pause, so it may be called often."""
+        if self._is_lost or time.monotonic() - self._confirmed_at > 2 * BEAT_S:
+            self.confirm()
+
+    def covers(self, path: Location) -> bool:
+        if isinstance(path, Path) and isinstance(self.folder, Path):
+            return path.parent.resolve().is_relative_to(self.folder.resolve())
+        return isinstance(path, StorePath) and path.url.startswith(f"{self.folder}/")
+
+    def draft(self, name: str) -> Location:
+        self.require()
+        (self.folder / DRAFTS_NAME).mkdir(exist_ok=True)
+        return self.holder.draft(name)
+
+    def write(self, path: Location, fill: Callable[[Any], object]) -> None:
+        """Replace `path` by the draft that `fill` writes."""
+        for tries_left in (1, 0):
+            draft = self.draft(secrets.token_hex(8))
+            try:
+                fill(draft)
+                return self.publish(draft, path)
+            except FileNotFoundError:
+                # One who failed to take the lease may have removed the draft or its folder.
+                self.confirm()
+                if not tries_left:
+                    raise
+            finally:
+                with briefly(), suppress(StoreError, OSError):
+                    draft.unlink()
+
+    def publish(self, draft: Location, path: Location, size_bytes: int = 0) -> None:
+        """Give a finished draft its name. In a store that is a copy, and the draft stays."""
+        seen = self._etag(path)
+        self.confirm()
+        if isinstance(draft, Path) and isinstance(path, Path):
+            os.replace(draft, path)
+            return
+        assert isinstance(draft, StorePath) and isinstance(path, StorePath)
+        if not s3.copy(draft, path, seen, size_bytes):
+            self.confirm()
+            request(path.url, lambda store: store.cp_file(draft.url, path.url), writes=True)
+
+    def remove_drafts(self, start: str = "") -> None:
+        """This holder's own, whose names start so. What an outage leaves, the next one removes."""
+        with briefly(), suppress(StoreError, OSError):
+            own = f"{self.holder.owner}-{start}"
+            self._remove(self._drafts(own), self._uploads(own))
 
     def release(self) -> None:
+        if not self._beats:
+            return
         self._released.set()
-        self._thread.join()
-        with briefly(), suppress(StoreError):
-            if self._read().get("owner") == self._owner:
-                self._on_beat()
-                self._path.unlink()
+        if self._thread.is_alive():
+            self._thread.join()
+        self.remove_drafts()
+        with briefly(), suppress(StoreError, LeaseLost, OSError):
+            if isinstance(drafts := self.folder / DRAFTS_NAME, Path):
+                with suppress(OSError):
+                    drafts.rmdir()
+            seen = self._etag(self._path)
+            if isinstance(self._path, StorePath):
+                self.confirm()
+                if s3.remove(self._path, seen):
+                    return
+            self.confirm()
+            self._path.unlink()
 
-    def _beats_on(self, found: dict[str, Any]) -> bool:
+    def _watch(self, found: bytes) -> bytes | None:
+        """The lease once it has changed, or has had the time to."""
         for look in range(3 * STALE_BEATS):
             if look == 6:
-                message = f"{self._path.parent} is held by a run that seems to have died. Waiting."
+                message = f"{self.folder} is held by a run that seems to have died. Waiting."
                 print(message, file=sys.stderr)
             time.sleep(BEAT_S / 3)
-            if (now := self._read()) != found:
-                return bool(now)
-        return False
+            if (now := _read(self._path)) != found:
+                return now
+        return found
+
+    def _take(self, found: bytes | None, seen: str | None) -> None:
+        """Write the lease, unless another has since it was `found`."""
+        path, content = self._path, self._next_content()
+        if isinstance(path, Path):
+            if found is not None:
+                path.unlink(missing_ok=True)
+            with suppress(FileExistsError), open(path, "xb", buffering=0) as file:
+                try:
+                    file.write(content)
+                except OSError:
+                    path.unlink()
+                    raise
+            return
+        is_done = s3.create(path, content) if found is None else s3.replace(path, content, seen)
+        if not is_done and _read(path) == found:
+            path.write_bytes(content)
 
     def _keep(self) -> None:
-        while not self._lost and not self._released.wait(BEAT_S):
-            with briefly(), suppress(StoreError):
-                self._renew()
-                if not self._lost:
-                    self._on_beat()
+        while not self._is_lost and not self._released.wait(BEAT_S):
+            with briefly(), suppress(SimrealError, OSError):
+                self.write(self._path, lambda draft: draft.write_bytes(self._next_content()))
+                self.on_beat()
 
-    def _renew(self) -> None:
-        with self._renewing:
-            self._lost = self._lost or self._read().get("owner") != self._owner
-            if not self._lost:
-                self._write()
-
-    def _write(self) -> None:
+    def _next_content(self) -> bytes:
         self._beats += 1
-        started_at = time.monotonic()
-        holder = {"owner": self._owner, "machine": _machine(), "pid": os.getpid()}
+        holder = {"owner": self.holder.owner, "machine": _machine(), "pid": os.getpid()}
         content = {"format_version": LEASE_FORMAT_VERSION, **holder, "beat": self._beats}
-        self._path.write_bytes(json.dumps(content).encode())
-        self._renewed_at = started_at
+        return json.dumps(content).encode()
 
-    def _read(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self._path.read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
-            return {}
+    def _etag(self, path: Location) -> str | None:
+        return s3.etag(path) if isinstance(path, StorePath) else None
+
+    def _drafts(self, start: str) -> list[Location]:
+        return [p for p in (self.folder / DRAFTS_NAME).glob("*") if re.match(start, p.name)]
+
+    def _uploads(self, start: str) -> list[s3.OpenUpload]:
+        drafts = self.folder / DRAFTS_NAME
+        return s3.open_uploads(drafts, start) if isinstance(drafts, StorePath) else []
+
+    def _remove(self, drafts: list[Location], uploads: list[s3.OpenUpload]) -> None:
+        for path in drafts:
+            if isinstance(path, Path) and path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+        s3.abort_uploads(uploads)
 
 
-def _machine() -> str | None:
-    """The same for two processes only if they see the same process ids."""
+def _read(path: Location) -> bytes | None:
+    with suppress(FileNotFoundError):
+        if isinstance(path, Path):
+            return path.read_bytes()
+        # A range takes one request. A worker starts with this one, so it is as patient as a write.
+        return request(
+            path.url, lambda s: s.cat_file(path.url, start=0, end=_LARGEST_LEASE_BYTES), True
+        )
+    return None
+
+
+def _parse(lease: bytes | None) -> dict[str, Any]:
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-        namespace = os.readlink("/proc/self/ns/pid")
-    except OSError:
-        return None
-    return hashlib.sha256((boot + namespace).encode()).hexdigest()[:16]
+        return dict(json.loads(lease or b""))
+    except (ValueError, TypeError):
+        return {}
+
+
+def _machine() -> str:
+    """The same for two processes only if they see the same process ids."""
+    name = socket.gethostname()
+    with suppress(OSError):  # Only Linux has these, and containers.
+        name = Path("/proc/sys/kernel/random/boot_id").read_text()
+        name += os.readlink("/proc/self/ns/pid")
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
 def _has_ended(holder: dict[str, Any]) -> bool:
-    here = _machine()
-    return bool(here) and holder.get("machine") == here and not _is_process(holder.get("pid"))
+    return holder.get("machine") == _machine() and not _is_process(holder.get("pid"))
 
 
 def _is_process(pid: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, Literal, TypeAlias
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.client import request
+from simreal_gen.core.storage.drivers import find_driver
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]+)://(.*)", re.DOTALL)
 _BLOCK_BYTES = 16 * 2**20
@@ -77,7 +78,7 @@ class StorePath:
         except FileNotFoundError:
             return {}
         # A console's "new folder" is an object with the name of the prefix itself.
-        own = self.url.partition("://")[2]
+        own = find_driver(self.url)[0]._strip_protocol(self.url).strip("/")
         return {
             path.rpartition("/")[2]: entry["size"] if entry["type"] == "file" else None
             for entry in entries
@@ -184,7 +185,7 @@ def locate(place: AnyPath) -> Location:
         return Path(text)
     protocol, rest = match[1].lower(), match[2]
     if protocol == "file":
-        return Path(rest)
+        return Path(re.sub("^localhost/", "/", rest))
     # The text is not repeated, as it would then stand in logs.
     if re.match(r"[^/]*:.*@", rest) or "?" in rest:
         raise SimrealError(

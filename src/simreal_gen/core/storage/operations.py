@@ -1,5 +1,6 @@
 """What is done alike to a local file and to an object in a store."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -7,33 +8,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from simreal_gen.core.files import partial_path, publish, write_atomically, writing
+from simreal_gen.core.files import replace_file, writing
 from simreal_gen.core.storage.location import Location, StorePath
 
 
 def write_file(path: Location, data: bytes) -> None:
     """Replace `path` whole or not at all. Locally its folder must exist."""
-    if isinstance(path, StorePath):
-        path.write_bytes(data)
-    else:
-        with writing(path):
-            write_atomically(path, data)
+    with writing(path):
+        replace_file(path, lambda draft: draft.write_bytes(data))
 
 
 def copy_file(source: Path, path: Location) -> None:
     """As `write_file`, from a local file of any size."""
-    if isinstance(path, StorePath):
-        path.upload(source)
-        return
     with writing(path):
-        try:
-            with open(source, "rb") as old, open(partial_path(path), "wb") as new:
-                shutil.copyfileobj(old, new)
-                new.flush()
-                os.fsync(new.fileno())
-            publish(path)
-        finally:
-            partial_path(path).unlink(missing_ok=True)
+        if isinstance(path, StorePath):
+            replace_file(path, lambda draft: draft.upload(source))
+        else:
+            replace_file(path, lambda draft: shutil.copyfile(source, draft))
 
 
 def read_range(path: Location, offset: int, size: int) -> bytes:
@@ -46,6 +37,14 @@ def read_range(path: Location, offset: int, size: int) -> bytes:
 
 def file_size(path: Location) -> int:
     return int(path.info()["size"]) if isinstance(path, StorePath) else path.stat().st_size
+
+
+def sha256_at(path: Location) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def list_folder(path: Location) -> dict[str, int | None]:

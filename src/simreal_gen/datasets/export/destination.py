@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -10,13 +9,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import try_lock, writing
+from simreal_gen.core.files import writing
 from simreal_gen.core.signals import Interrupted
-from simreal_gen.core.storage import Location, StorePath, list_folder
+from simreal_gen.core.storage import Location, StorePath, list_folder, s3
+from simreal_gen.core.storage.lease import DRAFTS_NAME, LEASE_NAME, Lease, hold
 from simreal_gen.core.walk import is_litter
 from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
 
-_STAGE_NAME = ".export.partial"
+_OWN_NAMES = {UNFINISHED_EXPORT_NAME, LEASE_NAME, DRAFTS_NAME}
 _NOTICE = "This export is not finished. Run its command again.\nformat_version: 1\nrecipe: {}\n"
 
 
@@ -90,7 +90,13 @@ def _in_store(out: StorePath, notice: bytes) -> Iterator[Destination]:
     marker = out / UNFINISHED_EXPORT_NAME
     if not (marker.is_file() and marker.read_bytes() == notice):
         _require_free(out, set())
-    marker.write_bytes(notice)
+        # Another export may have found the prefix empty too.
+        if not s3.create(marker, notice) and not marker.is_file():
+            marker.write_bytes(notice)
+        if marker.read_bytes() != notice:
+            raise SimrealError(f"{out} is in use by another export. Choose another out=.")
+    else:
+        s3.abort_uploads(s3.open_uploads(out))
     with writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as scratch:
         yield Destination(out, Path(scratch))
     marker.unlink()
@@ -99,36 +105,35 @@ def _in_store(out: StorePath, notice: bytes) -> Iterator[Destination]:
 @contextmanager
 def _in_folder(out: Path, notice: bytes) -> Iterator[Destination]:
     """All is written into a hidden folder inside `out`, which may be a mount point."""
-    marker, stage = out / UNFINISHED_EXPORT_NAME, out / _STAGE_NAME
     with writing(out):
         if os.path.lexists(out) and not out.is_dir():
             raise SimrealError(f"out={out} is a file. Name a new or empty folder.")
-        _require_free(out, {marker.name, stage.name})
+        _require_free(out, _OWN_NAMES)
         is_new = not out.exists()
-        out.mkdir(parents=True, exist_ok=True)
-        with open(marker, "ab", buffering=0) as lock:
-            if not try_lock(lock.fileno()):
-                raise SimrealError(f"{out} is in use by another export. Choose another out=.")
-            try:
-                lock.truncate(0)
-                lock.write(notice)
-                shutil.rmtree(stage, ignore_errors=True)
-                (stage / "files").mkdir(parents=True)
-                yield Destination(stage / "files", stage)
-                _require_free(out, {marker.name, stage.name})
-                # One call for a million files, so that a power cut cannot leave empty ones.
-                getattr(ctypes.CDLL(None), "syncfs", lambda _: os.sync())(lock.fileno())
-            except BaseException:
-                _clear(marker, stage, is_new)
-                raise
-            for entry in sorted((stage / "files").iterdir(), key=Path.is_file):
-                entry.rename(out / entry.name)
-            _clear(marker, stage, False)
+        try:
+            with hold(out, UNFINISHED_EXPORT_NAME, "export") as lease:
+                yield from _staged(out, notice, lease)
+        finally:
+            if is_new:
+                with suppress(OSError):  # unless it holds anything
+                    out.rmdir()
 
 
-def _clear(marker: Path, stage: Path, with_folder: bool) -> None:
-    shutil.rmtree(stage, ignore_errors=True)
-    with suppress(OSError):
-        marker.unlink()
-        if with_folder:
-            marker.parent.rmdir()
+def _staged(out: Path, notice: bytes, lease: Lease) -> Iterator[Destination]:
+    marker, stage = out / UNFINISHED_EXPORT_NAME, Path(str(lease.draft("export")))
+    try:
+        marker.write_bytes(notice)
+        (stage / "files").mkdir(parents=True)
+        yield Destination(stage / "files", stage)
+        _require_free(out, _OWN_NAMES)
+        # One call for a million files, so that a power cut cannot leave empty ones.
+        with open(marker, "rb") as file:
+            getattr(ctypes.CDLL(None), "syncfs", lambda _: os.sync())(file.fileno())
+    except BaseException:
+        with suppress(SimrealError, OSError):
+            lease.confirm()
+            marker.unlink()
+        raise
+    for entry in sorted((stage / "files").iterdir(), key=Path.is_file):
+        lease.publish(entry, out / entry.name)
+    marker.unlink()

@@ -5,10 +5,8 @@ moves a file to its name, and only that of an attempt in which nothing failed. S
 given up for dead, and goes on, cannot damage a shard.
 """
 
-import fcntl
 import hashlib
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -18,14 +16,16 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from filelock import lock_descriptor
+
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import partial_path, writing
-from simreal_gen.core.storage import Location, StorePath
-from simreal_gen.core.storage.client import briefly, request
+from simreal_gen.core.files import partial_path, try_lock, writing
+from simreal_gen.core.storage import Location, StorePath, file_size
+from simreal_gen.core.storage.lease import Holder, Lease, LeaseLost
 from simreal_gen.datasets.format import shard_name
 from simreal_gen.datasets.manifest import ShardEntry
+from simreal_gen.datasets.shard_table import scan_headers, table_path, write_table
 
-DRAFTS_NAME = ".drafts"
 _SCRATCH_PREFIX = "simreal-drafts-"
 # A copy inside a store takes seconds, and costs the driver nothing but a waiting thread.
 _STORE_THREADS, _FETCH_THREADS = 64, 4
@@ -43,10 +43,29 @@ class Draft(NamedTuple):
 
 
 class Upload(NamedTuple):
-    """Where a finished draft goes in a store, and the name that it will get there."""
+    """Where a worker puts a finished draft in a store, and its table of members."""
 
-    draft: StorePath
+    holder: Holder
     shard: StorePath
+    table: StorePath
+
+    def send(self, file: Path) -> None:
+        """A worker that finds the lease lost afterwards takes both away again."""
+        self.holder.confirm()
+        try:
+            with open(file, "rb") as opened:
+                write_table(self.table, scan_headers(opened), file.stat().st_size)
+            self.shard.upload(file)
+        finally:
+            try:
+                self.holder.confirm()
+            except LeaseLost:
+                self.remove()
+                raise
+
+    def remove(self) -> None:
+        self.shard.unlink()
+        self.table.unlink()
 
 
 class DeliveryFailure(Exception):
@@ -71,15 +90,14 @@ def scratch_folder() -> Iterator[Path]:
     root = Path(tempfile.gettempdir())
     for lock in root.glob(f"{_SCRATCH_PREFIX}*/lock"):
         with suppress(OSError), open(lock, "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(lock.parent)
+            if lock_descriptor(file.fileno(), blocking=False):
+                shutil.rmtree(lock.parent)
     with ExitStack() as stack:
         try:
             folder = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             held = stack.enter_context(open(folder / "new", "wb"))
-            with suppress(OSError):  # A file system without locks.
-                fcntl.flock(held, fcntl.LOCK_EX)
+            try_lock(held.fileno())
             (folder / "new").rename(folder / "lock")
         except OSError as error:
             raise SimrealError(
@@ -88,31 +106,18 @@ def scratch_folder() -> Iterator[Path]:
         yield folder
 
 
-def remove_drafts(out: Location, token: str = "") -> None:
-    """Of one run. Or of all, for a caller who holds the folder's lock."""
-    if isinstance(out, Path):
-        shutil.rmtree(out / DRAFTS_NAME / token, ignore_errors=True)
-        with suppress(OSError):
-            (out / DRAFTS_NAME).rmdir()
-        return
-    with suppress(SimrealError), briefly():
-        for path in (out / DRAFTS_NAME).glob(f"{token}*"):
-            path.unlink()
-
-
 @contextmanager
-def open_drafts(out: Location) -> Iterator["Drafts"]:
-    """On leaving, no draft remains."""
+def open_drafts(lease: Lease) -> Iterator["Drafts"]:
+    """On leaving, no draft of a shard remains."""
     with ExitStack() as stack:
-        token = secrets.token_hex(16)
-        stack.callback(remove_drafts, out, token)
-        if isinstance(out, Path):
-            folder = out.absolute() / DRAFTS_NAME / token
-            with writing(out):
-                folder.mkdir(parents=True)
+        stack.callback(lease.remove_drafts, "shard")
+        if isinstance(lease.folder, Path):
+            with writing(lease.folder):
+                folder = Path(str(lease.draft("shards"))).absolute()
+                folder.mkdir()
         else:
             folder = stack.enter_context(scratch_folder())
-        drafts = Drafts(out, folder, token)
+        drafts = Drafts(lease, folder)
         stack.callback(drafts.stop)
         yield drafts
 
@@ -120,9 +125,10 @@ def open_drafts(out: Location) -> Iterator["Drafts"]:
 class Drafts:
     """The driver's side. Workers on its own machine, and on any that sees `folder`, write there."""
 
-    def __init__(self, out: Location, folder: Path, token: str) -> None:
-        self.out, self.folder, self._token = out, folder, token
-        threads = _FETCH_THREADS if isinstance(out, Path) else _STORE_THREADS
+    def __init__(self, lease: Lease, folder: Path) -> None:
+        self.out: Location = lease.folder
+        self.folder, self._lease = folder, lease
+        threads = _FETCH_THREADS if isinstance(self.out, Path) else _STORE_THREADS
         self._threads, self._stopped = ThreadPoolExecutor(threads), False
 
     def stop(self) -> None:
@@ -132,15 +138,15 @@ class Drafts:
 
     def upload(self, draft: Draft) -> Upload | None:
         """None unless `out` is in a store."""
-        if isinstance(self.out, Path):
+        place = self._lease.holder.draft(f"shard-{draft.shard}-{draft.attempt}")
+        if isinstance(place, Path):
             return None
-        name = f"{self._token}-{draft.shard}-{draft.attempt}"
-        return Upload(self.out / DRAFTS_NAME / name, self.out / shard_name(draft.shard))
+        return Upload(self._lease.holder, place, place.with_name(f"{place.name}.json"))
 
     def deliver(self, draft: Draft, entry: ShardEntry, remote: Remote | None) -> Future[None]:
         """Bring a finished draft to where `RunFolder.commit` expects it."""
         if upload := self.upload(draft):
-            return self._threads.submit(self._name_object, upload)
+            return self._threads.submit(self._name_object, upload, entry)
         return self._threads.submit(self._name_file, draft, entry, remote)
 
     def discard(self, draft: Draft, remote: Remote | None) -> None:
@@ -149,17 +155,23 @@ class Drafts:
         with suppress(OSError):
             partial_path(draft.path(self.folder)).unlink()
 
-    def _name_object(self, upload: Upload) -> None:
+    def _name_object(self, upload: Upload, entry: ShardEntry) -> None:
         """The store copies it, so no byte passes through the driver."""
-        url = upload.shard.url
+        shard = self.out / entry.name
+        assert isinstance(shard, StorePath)
         try:
-            request(url, lambda store: store.cp_file(upload.draft.url, url), writes=True)
+            self._lease.publish(upload.table, table_path(shard))
+            self._lease.publish(upload.shard, shard, entry.size_bytes)
+            if (size_bytes := file_size(shard)) != entry.size_bytes:
+                raise DeliveryFailure(
+                    f"the store kept {size_bytes:,} of {entry.size_bytes:,} bytes"
+                )
         except FileNotFoundError:
+            self._lease.confirm()
             raise DeliveryFailure("its upload has vanished from the store") from None
-        upload.draft.unlink()
+        upload.remove()
 
     def _name_file(self, draft: Draft, entry: ShardEntry, remote: Remote | None) -> None:
-        assert isinstance(self.out, Path)
         file = partial_path(draft.path(self.folder))
         with writing(self.out / entry.name):
             if remote:
@@ -167,8 +179,9 @@ class Drafts:
                 _fetch(takewhile(lambda _: not self._stopped, chunks), file, entry)
                 remote.discard(draft)
             try:
-                os.replace(file, partial_path(self.out / entry.name))
+                os.replace(file, str(self._lease.holder.draft(entry.name)))
             except FileNotFoundError:
+                self._lease.confirm()
                 raise DeliveryFailure("its draft has vanished") from None
 
 

@@ -1,42 +1,40 @@
 """A run's output folder, local or in a store: continued only by the same config and assets."""
 
+import contextvars
 import itertools
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import partial_path, publish, writing
+from simreal_gen.core.files import sha256_of, writing
 from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder, write_file
 from simreal_gen.core.storage.client import briefly
 from simreal_gen.core.walk import is_litter
 from simreal_gen.datasets.class_counts import CountedShard, with_shard
-from simreal_gen.datasets.format import (
-    CONFIG_NAME,
-    LEASE_NAME,
-    LOG_NAME,
-    MANIFEST_NAME,
-    MODELS_NAME,
-)
+from simreal_gen.datasets.format import CONFIG_NAME, MANIFEST_NAME, MODELS_NAME, shard_index
 from simreal_gen.datasets.manifest import Manifest, ShardEntry, read_manifest, write_manifest
 from simreal_gen.datasets.verify import (
     file_fault,
     find_faults,
     forget_fault,
-    missing_models,
+    model_faults,
     reported_faults,
     shard_fault,
+    unlisted_shards,
 )
-from simreal_gen.pipelines.generation.lock import Claim, claim
+from simreal_gen.pipelines.generation.lock import CLAIM_NAMES, Claim, claim
 from simreal_gen.pipelines.generation.plan import Plan
 from simreal_gen.pipelines.generation.recipe import has_users_edits, require_same_recipe
 
-# Reading a larger unfinished set would hold up each resume for minutes.
-ALWAYS_HASHED_BYTES = 2 * 10**9
-ALWAYS_FETCHED_BYTES = 10**8
+# A larger unfinished set is hashed only at its end, or each resume would wait for minutes.
+HASHED_AT_ONCE_BYTES = 2 * 10**9
+FETCHED_AT_ONCE_BYTES = 10**8
+_MODEL_THREADS = 16
 # The manifest of a huge set is written less often, to keep it to this share of the time.
 MANIFEST_TIME_SHARE = 0.05
 LONGEST_UNSAVED_S = 60
@@ -44,14 +42,13 @@ LONGEST_UNSAVED_S = 60
 
 def earlier_set(path: Location) -> Manifest | None:
     """The set in a folder, if it holds any images. Refuses a place that is the user's."""
-    with writing(Path(str(path))):
+    with writing(path):
         if path.exists() and not path.is_dir():
             raise SimrealError(f"out={path} is a file. Name a new or empty folder.")
         manifest = read_manifest(path) if (path / MANIFEST_NAME).exists() else None
         if manifest and manifest.shards:
             return manifest  # without a listing, which is slow for a huge set
-        ours = (LOG_NAME, LEASE_NAME, partial_path(Path(MANIFEST_NAME)).name)
-        names = sorted(n for n in list_folder(path) if n not in ours and not is_litter(n))
+        names = sorted(n for n in list_folder(path) if n not in CLAIM_NAMES and not is_litter(n))
     if manifest or MANIFEST_NAME in names:
         started = any(name == MODELS_NAME or name.startswith("shard-") for name in names)
         return read_manifest(path) if started else None
@@ -82,7 +79,7 @@ class RunFolder:
     """The only writer of the manifest. A shard belongs to the set once that lists it."""
 
     def __init__(self, path: Location, wanted: Manifest, claimed: Claim) -> None:
-        self.path, self.log, self._require_claim = path, claimed.log, claimed.require
+        self.path, self.log, self.lease = path, claimed.log, claimed.lease
         earlier = earlier_set(path)
         if earlier:
             require_same_recipe(path, earlier, wanted)
@@ -90,59 +87,103 @@ class RunFolder:
         is_empty = not earlier and (path / MANIFEST_NAME).exists()
         self._configured = read_manifest(path) if is_empty else wanted
         self._shards = {shard.index: shard for shard in earlier.shards} if earlier else {}
-        # A smaller `n` never removes images.
-        ends = (index * wanted.shard_size + shard.count for index, shard in self._shards.items())
-        n = max(wanted.n, max(ends, default=0))
+        self._sizes = list_folder(path)
+        n = max(wanted.n, self._end_of(earlier) if earlier else 0)
         # Keys newer than the set stay unlisted: those who follow it know it by its recipe.
         self._header = wanted.model_copy(update={"n": n, "config": (earlier or wanted).config})
-        self._counts = (earlier or wanted).class_counts
+        self._counts, self._models = (earlier or wanted).class_counts, (earlier or wanted).models
         self._unsaved, self._next_save_at = False, 0.0
         self._damaged: list[ShardEntry] = []
+        self._unhashed: set[ShardEntry] = set()
         self._staged_models: Path | None = None
+        self._bad_models: dict[str, str] = {}
+        for name, is_planned in unlisted_shards(self._sizes, self.manifest).items():
+            if not is_planned:
+                raise SimrealError(f"{path / name} is no shard of this set. Move it away.")
+
+    def _end_of(self, earlier: Manifest) -> int:
+        """A smaller `n` never removes images, not even those of a shard that is not listed yet."""
+        size = earlier.shard_size
+        ends = [shard.index * size + shard.count for shard in earlier.shards]
+        for name, is_planned in unlisted_shards(self._sizes, earlier).items():
+            if is_planned:
+                ends.append(min((shard_index(name) + 1) * size, earlier.n))
+        return max(ends, default=0)
 
     @property
     def manifest(self) -> Manifest:
         shards = tuple(shard for _, shard in sorted(self._shards.items()))
-        return self._header.model_copy(update={"shards": shards, "class_counts": self._counts})
+        so_far = {"shards": shards, "class_counts": self._counts, "models": self._models}
+        return self._header.model_copy(update=so_far)
 
     def plan(self, report: Callable[[str], None]) -> Plan:
-        """What is left to do, which includes the shards that are damaged."""
-        manifest = self.manifest
+        """What is left to do, which includes the shards that are damaged.
+
+        The hashes of a large unfinished set are left to the end: see `doubtful_shards`.
+        """
+        manifest, reported = self.manifest, reported_faults()
         if manifest.shards:
             report(f"{self.path} holds {manifest.count:,} images. Checking them.")
-        limit = ALWAYS_FETCHED_BYTES if isinstance(self.path, StorePath) else ALWAYS_HASHED_BYTES
+        limit = FETCHED_AT_ONCE_BYTES if isinstance(self.path, StorePath) else HASHED_AT_ONCE_BYTES
         hashes = manifest.complete or sum(shard.size_bytes for shard in manifest.shards) <= limit
-        sizes, reported = list_folder(self.path), reported_faults()
         doubtful = [
             shard
             for shard in manifest.shards
-            if hashes or shard.sha256 in reported or sizes.get(shard.name) != shard.size_bytes
+            if hashes or shard.sha256 in reported or self._sizes.get(shard.name) != shard.size_bytes
         ]
+        self._unhashed = set(manifest.shards) - set(doubtful)
+        self._bad_models = model_faults(self.path, manifest)
+        for name in self._bad_models.keys() & self._models.keys() if manifest.shards else ():
+            report(f"{MODELS_NAME}/{name} will be made again: {self._bad_models[name]}.")
+        return self._check(doubtful, report)
+
+    def doubtful_shards(self) -> list[ShardEntry]:
+        """Once all are made: those that `plan` has not hashed, and any that has changed size."""
+        sizes = list_folder(self.path)
+        return [
+            shard
+            for shard in self.manifest.shards
+            if shard in self._unhashed or sizes.get(shard.name) != shard.size_bytes
+        ]
+
+    def plan_repairs(self, shards: list[ShardEntry], report: Callable[[str], None]) -> Plan:
+        report(f"Checking {sum(shard.count for shard in shards):,} earlier images.")
+        self.close()
+        plan = self._check(shards, report)
+        if plan.missing:
+            self._save()
+        return plan
+
+    def _check(self, shards: list[ShardEntry], report: Callable[[str], None]) -> Plan:
+        manifest, reported = self.manifest, reported_faults()
 
         def check(shard: ShardEntry) -> str | None:
             if shard.sha256 in reported:
                 return shard_fault(self.path, manifest, shard)
             return file_fault(self.path, shard)
 
-        for shard, fault in find_faults(check, doubtful):
+        for shard, fault in find_faults(check, shards):
             report(f"{shard.name} will be made again: {fault}.")
             self._damaged.append(self._shards.pop(shard.index))
         return Plan.to_finish(self.manifest)
 
     def begin(self, config_yaml: str, write_models: Callable[[Path], object]) -> None:
         """Write all but the shards. The manifest is first, as it marks the folder as ours."""
-        self._remove_partial_files()
         self._save()
         for shard in self._damaged:
             forget_fault(shard)
         self._write_config(config_yaml)
-        if missing_models(self.path, self._header):
-            if isinstance(self.path, StorePath):
-                self._staged_models = Path(tempfile.mkdtemp(prefix="simreal-gen-"))
-            else:
-                self._staged_models = partial_path(self.path / MODELS_NAME)
-            with writing(self._staged_models.parent):
-                write_models(self._staged_models)
+        if self._bad_models:
+            with writing(self.path):
+                own = self.lease.draft(MODELS_NAME)
+                staged = (
+                    Path(tempfile.mkdtemp(prefix="simreal-gen-"))
+                    if isinstance(own, StorePath)
+                    else own
+                )
+            self._staged_models = staged
+            with writing(staged.parent):
+                write_models(staged)
         if self._shards:
             self._publish_models()
 
@@ -160,25 +201,34 @@ class RunFolder:
         staged, models = self._staged_models, self.path / MODELS_NAME
         if staged is None:
             return
-        if isinstance(models, Path) and not models.exists():
-            with writing(models):
-                publish(models)
-        else:
+        with writing(models):
+            self.lease.confirm()
+            models.mkdir(exist_ok=True)
             present = list_folder(models)
-            # Textures first, as only the other files are missed.
-            for file in sorted(staged.glob("*"), key=lambda file: file.suffix != ".png"):
-                if file.name not in present:
-                    copy_file(file, models / file.name)
-        shutil.rmtree(staged, ignore_errors=True)
-        self._staged_models = None
+            files = [
+                f for f in staged.glob("*") if f.name in self._bad_models or f.name not in present
+            ]
+            # The hashes come first, so that the next run misses what this one does not get to.
+            self._models = dict(
+                sorted((self._models | {f.name: sha256_of(f) for f in files}).items())
+            )
+        self._save()
+        with ThreadPoolExecutor(_MODEL_THREADS) as threads:
+            # Each in a copy of this context, which holds the lease.
+            copies = [
+                threads.submit(contextvars.copy_context().run, copy_file, file, models / file.name)
+                for file in files
+            ]
+        for copy in copies:
+            copy.result()
+        self._remove_staged_models()
 
     def commit(self, shard: ShardEntry) -> None:
-        self._require_claim()
         self._publish_models()
         if isinstance(path := self.path / shard.name, Path):  # In a store it has its name.
             # The folder is synced with the manifest. Once a shard, a busy disk would stall the run.
             with writing(path):
-                partial_path(path).replace(path)
+                self.lease.publish(self.lease.holder.draft(shard.name), path)
         if isinstance(shard, CountedShard):
             self.add_counts(shard)
             shard = shard.entry
@@ -187,6 +237,7 @@ class RunFolder:
         self.save_if_due()
 
     def save_if_due(self) -> None:
+        self.lease.require()
         if self._unsaved and time.monotonic() >= self._next_save_at:
             self._save()
 
@@ -195,7 +246,6 @@ class RunFolder:
             self._counts, self._unsaved = with_shard(self._counts, shard), True
 
     def _save(self) -> None:
-        self._require_claim()
         # What counts is the time taken from the driver, with that of syncing or uploading.
         start = time.monotonic()
         write_manifest(self.path, self.manifest)
@@ -203,18 +253,13 @@ class RunFolder:
         end = time.monotonic()
         self._next_save_at = end + min((end - start) / MANIFEST_TIME_SHARE, LONGEST_UNSAVED_S)
 
-    def _remove_partial_files(self) -> None:
+    def _remove_staged_models(self) -> None:
         if self._staged_models:
             shutil.rmtree(self._staged_models, ignore_errors=True)
             self._staged_models = None
-        if isinstance(self.path, Path):
-            shutil.rmtree(partial_path(self.path / MODELS_NAME), ignore_errors=True)
-            for path in self.path.glob(partial_path(Path("shard-*.tar")).name):
-                with suppress(OSError):
-                    path.unlink()
 
     def close(self) -> None:
-        # On a full disk, this makes the room that the manifest needs.
-        self._remove_partial_files()
+        # On a full disk, this makes room for the manifest.
+        self._remove_staged_models()
         if self._unsaved:
             self._save()

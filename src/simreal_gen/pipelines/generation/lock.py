@@ -1,81 +1,84 @@
 """Keeps a second run out of a folder, and opens the log of the one that has it."""
 
 import io
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import try_lock, writing
+from simreal_gen.core.files import writing
 from simreal_gen.core.storage import Location, StorePath
-from simreal_gen.core.storage.lease import Lease
-from simreal_gen.datasets.format import LEASE_NAME, LOG_NAME
+from simreal_gen.core.storage.client import briefly
+from simreal_gen.core.storage.lease import DRAFTS_NAME, LEASE_NAME, Lease, LeaseLost, hold
+from simreal_gen.datasets.format import LOG_NAME
 
+# What a claim puts into a folder, which is still empty with these.
+CLAIM_NAMES = (LOG_NAME, LEASE_NAME, DRAFTS_NAME)
 # An object cannot be appended to, so a long log is sent less often.
 _LOG_BYTES_A_SECOND = 50_000
 
 
 class Claim(NamedTuple):
     log: BinaryIO
-    require: Callable[[], None]  # raises if the folder is no longer ours
+    lease: Lease
 
 
 @contextmanager
 def claim(path: Location) -> Iterator[Claim]:
-    with _lease(path) if isinstance(path, StorePath) else _lock(path) as claimed:
-        yield claimed
+    with hold(path, LOG_NAME) as lease:
+        with writing(path):
+            file = path / LOG_NAME
+            log = _LocalLog(file, lease) if isinstance(file, Path) else _StoredLog(file, lease)
+        with log:
+            yield Claim(log, lease)
 
 
-def _in_use(path: Location) -> SimrealError:
-    return SimrealError(f"{path} is in use by another run. Wait for it, or choose another out=.")
+class _LocalLog(io.FileIO):
+    """Drops the lines of a run that has lost the folder."""
 
+    def __init__(self, path: Path, lease: Lease) -> None:
+        super().__init__(path, "ab")
+        self._lease = lease
 
-@contextmanager
-def _lock(path: Path) -> Iterator[Claim]:
-    """The kernel drops this lock when the process ends, however it ends."""
-    with writing(path):
-        path.mkdir(parents=True, exist_ok=True)
-        log = open(path / LOG_NAME, "ab", buffering=0)  # noqa: SIM115
-    with log:
-        if not try_lock(log.fileno()):
-            raise _in_use(path)
-        yield Claim(log, lambda: None)
-
-
-@contextmanager
-def _lease(path: StorePath) -> Iterator[Claim]:
-    log = _StoredLog(path / LOG_NAME)
-    lease = Lease(path / LEASE_NAME, log.send)
-    if not lease.acquire():
-        raise _in_use(path)
-    try:
-        yield Claim(log, lease.require)
-    finally:
-        log.due_at = 0.0
-        lease.release()
-        log.close()
+    def write(self, data: Any) -> int:
+        with suppress(LeaseLost):
+            self._lease.confirm()
+            return super().write(data)
+        return len(data)
 
 
 class _StoredLog(io.BytesIO):
-    """This run's lines, which go behind those of earlier runs."""
+    """This run's lines, which go behind those of earlier runs with each renewal of the lease."""
 
-    def __init__(self, path: StorePath) -> None:
+    def __init__(self, path: StorePath, lease: Lease) -> None:
         super().__init__()
-        self._path, self._sent_bytes, self.due_at = path, 0, 0.0
+        self._path, self._lease, self._sent_bytes, self._due_at = path, lease, 0, 0.0
         self._earlier: bytes | None = None
+        self._sending = threading.Lock()
+        lease.on_beat = self._send_if_due
 
-    def send(self) -> None:
+    def close(self) -> None:
+        with self._sending:
+            if not self.closed:
+                with briefly(), suppress(SimrealError, OSError):
+                    self._send()
+            super().close()
+
+    def _send_if_due(self) -> None:
+        with self._sending:
+            if not self.closed and time.monotonic() >= self._due_at:
+                self._send()
+
+    def _send(self) -> None:
         own = self.getvalue()
-        if len(own) == self._sent_bytes or time.monotonic() < self.due_at:
+        if len(own) == self._sent_bytes:
             return
         if self._earlier is None:
             self._earlier = self._path.read_bytes() if self._path.is_file() else b""
-        self.due_at = time.monotonic() + len(self._earlier + own) / _LOG_BYTES_A_SECOND
-        try:
-            self._path.write_bytes(self._earlier + own)
-        except SimrealError:
-            self.due_at = 0.0
-            raise
+        whole = self._earlier + own
+        self._lease.write(self._path, lambda draft: draft.write_bytes(whole))
         self._sent_bytes = len(own)
+        self._due_at = time.monotonic() + len(whole) / _LOG_BYTES_A_SECOND

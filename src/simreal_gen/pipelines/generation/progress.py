@@ -81,6 +81,7 @@ class Progress:
     def begin(self, total: int, missing: int, workers: int, folder: Location) -> None:
         self._total, self._missing, self._workers, self._folder = total, missing, workers, folder
         self._began_at = self._last_line_at = time.monotonic()
+        self._made = 0
         self.say(f"Making {counted(missing, 'image')} in {folder} on {counted(workers, 'worker')}.")
         if _has_room_for_a_bar():
             self._bar = tqdm(

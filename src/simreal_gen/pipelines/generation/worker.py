@@ -15,7 +15,6 @@ from simreal_gen.core.machine import keep_freed_memory
 from simreal_gen.datasets.class_counts import count_shard
 from simreal_gen.datasets.manifest import ShardEntry
 from simreal_gen.datasets.reader import ShardError, read_shard
-from simreal_gen.datasets.shard_table import scan_headers, table_path, write_table
 from simreal_gen.datasets.writer import seal_shard, write_records
 from simreal_gen.pipelines.generation.drafts import Draft, Upload
 from simreal_gen.pipelines.generation.kernels import prepare_node
@@ -65,9 +64,7 @@ class Worker:
             with suppress(ShardError):  # Counts are only for the card, which reports the fault.
                 entry = count_shard(entry, read_shard(partial_path(path)))
             if upload:
-                with open(partial_path(path), "rb") as file:
-                    write_table(table_path(upload.shard), scan_headers(file), entry.size_bytes)
-                upload.draft.upload(partial_path(path))
+                upload.send(partial_path(path))
                 partial_path(path).unlink()
             return entry
 

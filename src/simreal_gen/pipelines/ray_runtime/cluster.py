@@ -300,7 +300,9 @@ class ClusterPool(RayPool):
     def _refused(self, slot: Slot, call: Call, error: SimrealError) -> Outcome:
         """What is wrong with one node, as its back end or its own disk, need not stop the run."""
         member = self._members[slot.node]
-        own_disk = call.method == "write" and not (member.shares_out or type(error) is StoreError)
+        own_disk = call.method == "write" and not (
+            member.shares_out or isinstance(error, StoreError)
+        )
         others = self._members.keys() - {slot.node, *self._refusals}
         if slot.started and not (own_disk and others):
             raise SimrealError(f"on {member.name}: {error}") from None

@@ -10,12 +10,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import partial_path, writing
+from simreal_gen.core.files import writing
 from simreal_gen.core.records import parse_record
 from simreal_gen.core.text import read_json
 from simreal_gen.core.walk import is_litter
-from simreal_gen.datasets.format import LOG_NAME
-from simreal_gen.pipelines.generation.lock import claim
+from simreal_gen.pipelines.generation.lock import CLAIM_NAMES, claim
 from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.recipe import difference_lines
 from simreal_gen.pipelines.result_files import FORMAT_VERSION, stamped, write_result
@@ -81,7 +80,7 @@ def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iter
     earlier_study(path, command)
     with claim(path) as claimed:
         earlier = earlier_study(path, command)
-        if earlier and any(path.glob("*/*")):
+        if earlier and any(path.glob("[!.]*/*")):
             is_trained = any(path.rglob("*.safetensors"))
             new = {
                 k: v for k, v in wanted.keys.items() if k.startswith("train.") and not is_trained
@@ -102,9 +101,8 @@ def earlier_study(path: Path, command: str) -> _Record | None:
         if os.path.lexists(path) and not path.is_dir():
             raise SimrealError(f"out={path} is a file. Name a new or empty folder.")
         if not file.exists():
-            ours = (LOG_NAME, partial_path(file).name)
             names = sorted(os.listdir(path)) if path.exists() else []
-            if names := [name for name in names if name not in ours and not is_litter(name)]:
+            if names := [name for name in names if name not in CLAIM_NAMES and not is_litter(name)]:
                 raise SimrealError(
                     f"out={path} holds other files ({', '.join(names[:3])}) and no {STUDY_NAME}. "
                     "Name a new or empty folder."

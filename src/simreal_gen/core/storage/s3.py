@@ -1,0 +1,87 @@
+"""What S3 can do beyond fsspec: conditional requests, and aborting multipart uploads.
+
+A conditional request returns whether it was carried out. Other stores, and some S3 servers, refuse
+them all, so False need not mean that the object has changed. Other servers ignore the conditions.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from simreal_gen.core.storage.client import Refusal, request
+from simreal_gen.core.storage.drivers import S3_PROTOCOLS
+from simreal_gen.core.storage.location import StorePath
+
+_LARGEST_COPY_BYTES = 5 * 10**9  # in one request
+
+
+class OpenUpload(NamedTuple):
+    """A multipart upload that was never completed. Its parts are billed, but not listed."""
+
+    path: StorePath
+    upload_id: str
+
+
+def etag(path: StorePath) -> str | None:
+    """None if there is no such object, or the store is not S3."""
+    if _is_s3(path):
+        with suppress(FileNotFoundError):
+            return str(_call(path, "head_object")["ETag"])
+    return None
+
+
+def create(path: StorePath, data: bytes) -> bool:
+    """Write an object unless it exists, which Google's and Azure's drivers can do too."""
+    url = path.url
+    return _is_done(lambda: request(url, lambda s: s.pipe_file(url, data, mode="create"), True))
+
+
+def replace(path: StorePath, data: bytes, seen: str | None) -> bool:
+    return bool(seen) and _is_done(lambda: _call(path, "put_object", Body=data, IfMatch=seen))
+
+
+def copy(source: StorePath, path: StorePath, seen: str | None, size_bytes: int = 0) -> bool:
+    if not _is_s3(path) or size_bytes > _LARGEST_COPY_BYTES:
+        return False
+    condition = {"IfMatch": seen} if seen else {"IfNoneMatch": "*"}
+    origin = source.url.partition("://")[2]
+    return _is_done(lambda: _call(path, "copy_object", CopySource=origin, **condition))
+
+
+def remove(path: StorePath, seen: str | None) -> bool:
+    return bool(seen) and _is_done(lambda: _call(path, "delete_object", IfMatch=seen))
+
+
+def open_uploads(folder: StorePath, start: str = "") -> list[OpenUpload]:
+    """Those below a prefix whose names start so. Empty without the right to list them."""
+    protocol, _, path = folder.url.partition("://")
+    bucket, _, prefix = f"{path}/{start}".partition("/")
+    if _is_s3(folder):
+        with suppress(Refusal, FileNotFoundError):
+            found = _call(folder, "list_multipart_uploads", Prefix=prefix).get("Uploads", ())
+            root = StorePath(f"{protocol}://{bucket}")
+            return [OpenUpload(root / one["Key"], one["UploadId"]) for one in found]
+    return []
+
+
+def abort_uploads(uploads: list[OpenUpload]) -> None:
+    for path, upload_id in uploads:
+        with suppress(Refusal, FileNotFoundError):
+            _call(path, "abort_multipart_upload", UploadId=upload_id)
+
+
+def _is_done(action: Callable[[], object]) -> bool:
+    with suppress(Refusal, FileNotFoundError):
+        action()
+        return True
+    return False
+
+
+def _is_s3(path: StorePath) -> bool:
+    return path.url.partition("://")[0] in S3_PROTOCOLS
+
+
+def _call(path: StorePath, method: str, **arguments: Any) -> Any:
+    """s3fs drops the arguments that a method does not take."""
+    bucket, _, key = path.url.partition("://")[2].partition("/")
+    return request(path.url, lambda s: s.call_s3(method, Bucket=bucket, Key=key, **arguments), True)
