@@ -80,7 +80,7 @@ def checkpoint(keys, root, out):
     if info.get("tuned_on"):
         raise SimrealError(f"model={model} was tuned on photos, so it is no zero-shot checkpoint.")
     if info["data"]["sha256"] != ShardIndex(data, "all").identity:
-        raise SimrealError(f"model={model} was trained on {info['data']['path']}, not on data=.")
+        raise SimrealError(f"model={model} was not trained on data=.")
     return model, data
 
 
@@ -115,10 +115,10 @@ class Arms:
     def _calibrated_set(self, arm):
         found = {"real": self._photos.unlabelled, "model": self._model}
         frames = {
-            "calibrated": found,
-            "calibrated_uncut": found | {"cut_textures": False},
+            "calibrated": found | {"cut_textures": True},
+            "calibrated_uncut": found,
             "calibrated_no_model": {"real": self._photos.unlabelled},
-            "calibrated_labelled": {"real": self._photos.labelled},
+            "calibrated_labelled": {"real": self._photos.labelled, "cut_textures": True},
         }[arm]
         fit, data = self._out / arm / "fit.yaml", self._out / arm / "data"
         scene = {"scene": self._config, "renders": self._renders} | self._generation

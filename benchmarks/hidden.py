@@ -77,6 +77,7 @@ def run_arm(stages, out, arm, name, keys, start, training):
         return
     if arm == "calibrated":
         frames = {"real": out / "shown", "max_frames": keys.shown, "renders": keys.renders}
+        frames["cut_textures"] = True
         stages.run("calibrate", f"{name}/calibrate", **frames, **start, out=folder / "fit.yaml")
         start = {"config": folder / "fit.yaml", "n": keys.images - ROUNDS * keys.renders}
     elif arm == "preset":

@@ -38,4 +38,5 @@ def split_lmo(root, out):
             kept = {key: value for key, value in read_json(file).items() if belongs(int(key))}
             (rgb.parent / file.name).write_text(json.dumps(kept))
         partial.rename(out / name)
-    return Split(out / "labelled", out / "labelled" / "test" / scene.name / "rgb", out / "scored")
+    labelled = out / "labelled" / "test"  # by name, as no command learns from a root's test split
+    return Split(labelled, labelled / scene.name / "rgb", out / "scored")

@@ -14,6 +14,8 @@ from simreal_gen.calibration import survey
 from simreal_gen.calibration.journal import Journal
 from simreal_gen.calibration.looks import measure_look
 from simreal_gen.calibration.scene import fit_scene
+from simreal_gen.core.distributions import Constant
+from simreal_gen.core.draw import Streams
 from simreal_gen.core.images import load_rgb
 from simreal_gen.datasets.encode import encode_sample
 from simreal_gen.datasets.fingerprints import fingerprint
@@ -23,10 +25,12 @@ from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, w
 from simreal_gen.datasets.writer import write_shard
 from simreal_gen.pipelines.generation.recipe import require_same_recipe
 from simreal_gen.pipelines.run import describe_set
-from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.pipelines.run_config import config_yaml, load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
 from simreal_gen.scene.camera import look_at
 from tests.calibration import shots
+from tests.evaluation import plates
 
 
 def grainy(folder, count=2, size=(96, 128)):
@@ -283,3 +287,55 @@ def test_a_damaged_measurement_is_made_again(tmp_path):
     (journal.folder / "a.npz").write_bytes(b"PK")
     assert journal.keep("a", lambda: {"x": 3})["x"] == 3
     journal.discard()
+
+
+def test_of_a_root_the_test_split_is_not_measured(tmp_path):
+    made, out = plates.shoot(5, 0), tmp_path / "fit.yaml"
+    root = plates.write_bop(tmp_path / "root", made[:3], "test")
+    with pytest.raises(SimrealError, match="only a test split"):
+        calibrate(real=root, out=out)
+    calibrate(real=plates.write_bop(root, made[3:], "train"), out=out)
+    measured = [photo.fingerprint for photo in manifest_of({"config": out}).tuned_on]
+    assert measured == [fingerprint(shot.rgb) for shot in made[3:]]
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    """A config with a lens, a distance and streaks, and a photo of its camera."""
+    root = plates.write_bop(tmp_path_factory.mktemp("fitted"), plates.shoot(4, 0), "train")
+    result = calibrate(real=root / "train", out=root / "fit.yaml")
+    assert result.keys.keys() >= {
+        "camera.focal_scale",
+        "camera.distance_m",
+        "sensor.motion_blur_px",
+    }
+    return result, next(root.rglob("000000.png"))
+
+
+def test_streaks_that_a_belt_makes_are_not_added_again(fitted, tmp_path):
+    def streaks(**keys):
+        config = load_run_config({"config": fitted[0].out, "n": 1} | keys)
+        (stored := tmp_path / "config.yaml").write_text(config_yaml(config))
+        assert load_run_config({"config": stored}).sensor == config.sensor
+        return config.sensor.motion_blur_px
+
+    assert streaks(scene="conveyor") == Constant(0)
+    assert streaks(scene="tabletop") == fitted[0].keys["sensor.motion_blur_px"]
+    assert streaks(scene="conveyor", sensor={"motion_blur_px": "uniform(1, 3)"}).high == 3
+
+
+def test_on_backgrounds_a_calibrated_camera_stays_where_the_photo_was_taken(fitted):
+    keys = {"config": fitted[0].out, "scene": "bin_pick", "n": 1, "backgrounds": fitted[1]}
+    keys |= {"camera.mount.position_m": [0, 0, 1], "layout.bin_size_m": [0.3, 0.2, 0.1]}
+    drawer = IntrinsicsDrawer(load_run_config(keys).camera)
+    for scene in range(5):
+        lens = drawer.draw(Streams(0, scene, 1.0).draw("camera", load_run_config(keys).camera))
+        assert (lens.fx, lens.cx, lens.cy) == (plates.FOCAL, plates.K[2], plates.K[5])
+
+
+@pytest.mark.slow
+def test_a_fit_to_a_belt_has_no_streaks_and_no_pieces_of_photos(fitted, tmp_path):
+    real = fitted[0].out.with_name("train")
+    result = calibrate(real=real, scene="conveyor", renders=2, out=tmp_path / "belt.yaml")
+    assert "sensor.blur_px" in result.keys and "sensor.motion_blur_px" not in result.keys
+    assert not (tmp_path / "belt.textures").exists()

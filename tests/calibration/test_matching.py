@@ -72,7 +72,7 @@ def reality(tmp_path_factory, scene):
 @pytest.mark.slow
 def test_labelled_frames_give_colours_occlusion_and_tones(tmp_path, monkeypatch, scene, reality):
     monkeypatch.chdir(scene["objects"].parent)
-    keys = scene | {"objects": scene["objects"].name, "renders": 12}
+    keys = scene | {"objects": scene["objects"].name, "renders": 12, "cut_textures": True}
     result = calibrate(real=reality.path, out=tmp_path / "fit.yaml", **keys)
     monkeypatch.chdir(tmp_path)
     config = load_run_config({"config": result.out, "n": 1})
@@ -98,12 +98,12 @@ def test_labelled_frames_give_colours_occlusion_and_tones(tmp_path, monkeypatch,
     print(result, errors(before), errors(after))
     assert (errors(after) < 0.5 * errors(before)).all()
     cut = list((tmp_path / "fit.textures").iterdir())
-    assert config.cell_textures == str(cut[0].parent) and len(cut) == len(reality)
+    assert config.cell_textures == str(cut[0].parent) and len(cut) > len(reality) / 2
     assert len(prepare_assets(config, print).looks.textures) == len(cut)
     page = result.report.read_text()
     assert page.count("A generated image") == 4 and "materials.colors.brick" in page
     again = {"real": reality.path, "scene": result.out, "renders": 2, "max_frames": 2}
-    for own, folder in (({"cut_textures": False}, None), ({"cell_textures": cut[0]}, str(cut[0]))):
+    for own, folder in (({}, None), ({"cell_textures": cut[0]}, str(cut[0]))):
         out = calibrate(**again, **own, out=tmp_path / "again.yaml").out
         assert load_run_config({"config": out, "n": 1}).cell_textures == folder
 

@@ -15,6 +15,7 @@ from simreal_gen.datasets.real.shards import read_shards
 from simreal_gen.evaluation.comparison import Comparison
 from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
 from simreal_gen.pipelines.studies import study
+from simreal_gen.pipelines.studies.photos import is_held_out
 from simreal_gen.pipelines.yaml_files import read_frame_list
 from tests.pipelines import runs
 from tests.training.shapes import write_backbone, write_shapes
@@ -120,6 +121,18 @@ def test_a_finished_study_repeats_no_work_and_refuses_other_keys(keys, rendered,
     refusal = capsys.readouterr().err
     assert "train.steps: 2 there, 3 now" in refusal and "sensor.gamma: uniform" in refusal
     assert work(rendered.out) == before
+
+
+@pytest.mark.slow
+def test_a_roots_test_split_is_scored_but_chooses_nothing(with_photos, monkeypatch, tmp_path):
+    monkeypatch.setattr(Comparison, "best_supported", lambda *_: "no-lighting")
+    root = simreal_gen.export(data=with_photos["real"], format="bop", out=tmp_path / "root").out
+    next(root.glob("train*")).rename(root / "test")
+    result = simreal_gen.ablate(**with_photos | {"real": root}, factors="lighting")
+    config = load_run_config({"config": result.config})
+    assert (config.lighting.strength, config.tuned_on) == (None, None)
+    assert "name their split itself" in result.report["summary"]
+    assert not is_held_out(str(root / "test"))
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 
 import simreal_gen
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.training.compact_loss import collate_compact
 from simreal_gen.training.crops import Cropper
 from simreal_gen.training.real_examples import MixedExamples, RealPhotos, ids_from_boxes
@@ -18,6 +20,7 @@ from tests.evaluation import plates
 from tests.training.test_fit import interrupt_after, weights
 
 SHOTS = plates.shoot(6, seed=1)
+write_bop = partial(plates.write_bop, split="train")
 WHOLE = Cropper(192, Pyramid((1.0,), 1.0, 144), augment=False)
 
 
@@ -36,7 +39,7 @@ def edit_coco(root, change):
     return plates.edit_json(next(root.rglob("*.json")), change)
 
 
-@pytest.mark.parametrize("write", [plates.write_coco, plates.write_yolo, plates.write_bop])
+@pytest.mark.parametrize("write", [plates.write_coco, plates.write_yolo, write_bop])
 def test_each_layout_gives_the_drawn_boxes_and_classes(write, tmp_path):
     example = photos(write(tmp_path, SHOTS))[2]
     boxes = np.array(SHOTS[2].boxes)
@@ -48,9 +51,9 @@ def test_each_layout_gives_the_drawn_boxes_and_classes(write, tmp_path):
 
 
 def test_masks_are_used_where_they_exist_and_never_learnt_from_boxes(tmp_path):
-    outlined = photos(plates.write_bop(tmp_path / "masks", SHOTS, masks=True))[0]
+    outlined = photos(write_bop(tmp_path / "masks", SHOTS, masks=True))[0]
     assert all(((outlined.ids == k + 1) == SHOTS[0].mask(k)).all() for k in range(4))
-    boxed = photos(plates.write_bop(tmp_path / "boxes", SHOTS))[0]
+    boxed = photos(write_bop(tmp_path / "boxes", SHOTS))[0]
     for example, weight in ((outlined, 1), (boxed, 0)):
         batch = collate_compact([WHOLE(example, np.random.default_rng(0))], 3, masks=True)
         assert batch["mask_weight"] == weight and len(batch["cells"])
@@ -161,3 +164,10 @@ def test_bad_keys_are_named_before_anything_is_written(change, message, keys, tm
     with pytest.raises(SimrealError, match=message):
         simreal_gen.train(**keys | change, out=tmp_path / "model")
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize("write", [plates.write_yolo, plates.write_bop])
+def test_of_a_root_the_training_split_is_learnt(write, tmp_path):
+    write(tmp_path, SHOTS[2:], split="test"), write(tmp_path, SHOTS[:2], split="train")
+    learnt = [photo.fingerprint for photo in photos(tmp_path).photos]
+    assert learnt == [fingerprint(shot.rgb) for shot in SHOTS[:2]]

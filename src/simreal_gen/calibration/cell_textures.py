@@ -5,63 +5,83 @@ A detector that has seen the cell's own things and patterns mistakes fewer of th
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from simreal_gen.calibration.findings import Finding
+from simreal_gen.calibration.lookalikes import box_mask, find_lookalikes
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically, writing
+from simreal_gen.core.phrases import listing
 from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.core.walk import is_litter
-from simreal_gen.datasets.image_set import ImageItem
+from simreal_gen.datasets.image_set import ImageItem, Labels
+from simreal_gen.evaluation.crops import plain_parts
 
 TOPIC = "Textures of the cell"
 _MOST_FRAMES, _LONGEST_PX = 60, 1024
-_MOST_COVERED = 0.6  # of a frame; a fuller one shows little else, and may hide parts with no box
+_MOST_BOXED, _MOST_PAINTED = 0.6, 0.9  # of a frame; a fuller one shows little else
+_MARGIN = 0.1  # of a box, which may be drawn too tight
 _PATCHES, _FURTHEST = 40, 0.25  # tries to fill a frame's holes, and their shift in image heights
 _MOST_BYTES = 2**23
 
 
-def cut_textures(frames: Sequence[tuple[ImageItem, Array]]) -> tuple[Finding, list[bytes]]:
-    """JPEG files, from frames of one size and the boxes (N, 4) of their parts."""
+def cut_textures(
+    frames: Sequence[tuple[ImageItem, Array]], classes: Mapping[str, int | None]
+) -> tuple[Finding, list[bytes]]:
+    """Make JPEG files from labelled frames of one size and the boxes (N, 4) of their parts.
+
+    `classes` has the labels' id, if there is one, for each class that a frame might show.
+    """
     # A frame with no box is more often unlabelled, or too hard for the model, than empty.
     if not (frames := [frame for frame in frames if len(frame[1])]):
-        return Finding(
-            TOPIC, "They need frames with parts that are labelled, or that model= finds."
-        ), []
-    pictures, holes = [], []
-    for place in evenly_spaced(len(frames), _MOST_FRAMES):
-        rgb, hole = _shrunk(frames[place][0].load(), frames[place][1])
-        if hole.mean() <= _MOST_COVERED:
-            pictures.append(rgb)
+        return _none("They need frames with parts that are labelled, or that model= finds.")
+    shrunk = [_shrunk(*frames[place]) for place in evenly_spaced(len(frames), _MOST_FRAMES)]
+    pictures, labels, boxes = zip(*shrunk, strict=True)
+    seen = {obj_id for truth in labels for obj_id in truth.obj_ids[plain_parts(truth)].tolist()}
+    if unseen := [name for name, obj_id in classes.items() if obj_id not in seen]:
+        return _none(
+            f"No frame has a box around {listing(unseen)} in good view, so such a part could not "
+            "be told from the cell. Give photos of the empty cell as cell_textures=."
+        )
+    kept, holes = [], []
+    for rgb, own, suspect in zip(pictures, boxes, find_lookalikes(pictures, labels), strict=True):
+        hole = suspect | box_mask(own, suspect.shape, _MARGIN)
+        if box_mask(own, hole.shape).mean() <= _MOST_BOXED and hole.mean() <= _MOST_PAINTED:
+            kept.append(rgb)
             holes.append(hole)
-    if not pictures:
-        text = f"They need frames in which parts cover under {100 * _MOST_COVERED:.0f} %."
-        return Finding(TOPIC, text), []
+    if not kept:
+        return _none(
+            f"They need frames in which parts cover under {100 * _MOST_BOXED:.0f} %, and differ in "
+            "colour from the cell. Give photos of the empty cell as cell_textures=."
+        )
     rng = np.random.default_rng(0)
-    filled = (_filled(place, pictures, holes, rng) for place in range(len(pictures)))
+    filled = (_filled(place, kept, holes, rng) for place in range(len(kept)))
     files = [cv2.imencode(".jpg", rgb[..., ::-1])[1].tobytes() for rgb in filled]
     text = (
-        f"{len(files)} frame(s), with the {100 * np.mean(holes):.0f} % that show parts painted "
-        "over. They go on the ground and on clutter. Before `run`, look through the .textures "
-        "folder beside the config, and delete the files that still show a part."
+        f"{len(files)} frame(s), with the {100 * np.mean(holes):.0f} % that show parts, or "
+        "anything of their colours, painted over. They go on the ground and on clutter, so sets "
+        "will show pieces of your photos. They are in the .textures folder beside the config."
     )
     return Finding(TOPIC, text, has_files=True), files
 
 
-def _shrunk(rgb: Array, boxes: Array) -> tuple[Array, Array]:
-    """The frame at a texture's size, and where it shows parts."""
+def _none(reason: str) -> tuple[Finding, list[bytes]]:
+    return Finding(TOPIC, reason), []
+
+
+def _shrunk(item: ImageItem, boxes: Array) -> tuple[Array, Labels, Array]:
+    """The frame, its labels and the boxes at a texture's size."""
+    assert item.labels is not None
+    rgb = item.load()
     if (scale := min(_LONGEST_PX / max(rgb.shape), 1)) < 1:
         rgb = cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    hole = np.zeros(rgb.shape[:2], bool)
-    for corner, sides in scale * boxes.reshape(-1, 2, 2):
-        x0, y0, x1, y1 = np.r_[np.floor(corner), np.ceil(corner + sides)].clip(0).astype(int)
-        hole[y0:y1, x0:x1] = True
-    return rgb, hole
+    return rgb, replace(item.labels, boxes=scale * item.labels.boxes), scale * boxes
 
 
 def _filled(

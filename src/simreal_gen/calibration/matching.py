@@ -21,6 +21,7 @@ from simreal_gen.calibration.survey import Survey
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import Distribution, Uniform
 from simreal_gen.core.section import bounds_of
+from simreal_gen.randomizers.belt import renders_streaks
 from simreal_gen.randomizers.compose import SceneConfig
 from simreal_gen.randomizers.layout import with_defaults
 
@@ -28,7 +29,7 @@ ROUNDS = 4
 _LEAST_PARTS = 3  # of a class, for its colour
 _MOST_CROWDING = 4  # times the scene's own, or that many times less
 _MOST_SHADING = 1.5  # times a class's middle grey level, or that many times less
-_DISTANCE, _SPAN = "camera.distance_m", "camera.part_span"
+_DISTANCE, _SPAN, _STREAKS = "camera.distance_m", "camera.part_span", "sensor.motion_blur_px"
 
 
 class Row(NamedTuple):
@@ -84,10 +85,17 @@ class Matcher:
         return match
 
     def _for_this_camera(self, fit: Fit) -> Fit:
-        """A size must go to the key that this scene heeds, and a fixed camera has none."""
+        """A size must go to the key that this scene heeds, and a fixed camera has none.
+
+        Streaks that the scene renders must not be added once more.
+        """
         camera, spans, findings = self._scene.camera, np.array(self._real.spans), []
         for finding in fit.findings:
-            if camera.mount.position_m and finding.topic in ("Distance", "Viewing angle"):
+            if _STREAKS in finding.keys and renders_streaks(self._scene):
+                keys = {k: v for k, v in finding.keys.items() if k != _STREAKS}
+                text = f"{finding.text} The belt makes the streaks."
+                finding = replace(finding, text=text, keys=keys)
+            elif camera.mount.position_m and finding.topic in ("Distance", "Viewing angle"):
                 keys = {k: v for k, v in finding.keys.items() if not k.startswith("camera.")}
                 text = f"{finding.text} camera.mount decides the view."
                 finding = replace(finding, text=text, keys=keys)

@@ -15,6 +15,7 @@ from simreal_gen.pipelines.ablation.config import FREE_KEYS, AblateConfig, Facto
 from simreal_gen.pipelines.ablation.findings import Trial, findings
 from simreal_gen.pipelines.ablation.settings import Setting, settings_of
 from simreal_gen.pipelines.studies.config import load_study_config
+from simreal_gen.pipelines.studies.photos import is_held_out
 from simreal_gen.pipelines.studies.study import JSON_NAME, PAGE_NAME, Arm, Study, open_study
 from simreal_gen.reports.ablation import text_table, write_ablation_page
 
@@ -123,7 +124,7 @@ def _write(
     trials: Mapping[str, Sequence[Trial]],
     warnings: list[str],
 ) -> AblateResult:
-    found = findings(config.kind, settings, trials)
+    found = findings(config.kind, settings, trials, bool(config.real and is_held_out(config.real)))
     chosen = next(setting for setting in settings if setting.name == found["chosen"])
     deciding = study.real.fingerprints if study.real and chosen.run else ()
     path = study.write_run_config(chosen.run, deciding, [f"The setting: {chosen.label}."])
@@ -144,7 +145,7 @@ def _write(
 
 
 def _notes(study: Study, config: AblateConfig, found: Mapping[str, Any], tuned: bool) -> list[str]:
-    notes = list(study.real.images.notes) if study.real else []
+    notes = [n for some in (study.real, study.real_train) if some for n in some.images.notes]
     if found["seeds"] < config.seeds:
         notes.append(f"This has {found['seeds']} of {config.seeds} seeds so far.")
     if found["seeds"] == 1:

@@ -72,9 +72,9 @@ class CalibrateConfig(Section):
         None, description="A trained model, to find the parts' sizes and colours without labels."
     )
     cut_textures: bool = Field(
-        True,
+        False,
         description="With `scene`, and labels or `model`: paint over the frames' parts, and put "
-        "what is left on the ground and on clutter.",
+        "what is left on the ground and on clutter. Sets then show pieces of your photos.",
     )
     class_map: dict[str, str] = Field(
         {},
@@ -107,6 +107,12 @@ class CalibrateConfig(Section):
         if not counts or any(int(count) not in _CORNERS for count in counts.groups()):
             raise ValueError("expected two counts of inner corners from 3 to 50, as in 9x6")
         return "x".join(counts.groups())
+
+    @model_validator(mode="after")
+    def _textures_have_a_scene(self) -> Self:
+        if self.cut_textures and not self.scene:
+            raise ValueError("cut_textures=true needs scene=, as in scene=tabletop")
+        return self
 
     @model_validator(mode="after")
     def _charuco_has_a_size(self) -> Self:
@@ -145,11 +151,12 @@ def calibrate(**keys: Any) -> CalibrateResult:
     if config.board:
         across, down = map(int, config.board.split("x"))
         board = Board((across, down), config.charuco)
-    frames = choose_frames(open_image_set(config.real, None, config.max_frames), config.max_frames)
+    images = open_image_set(config.real, None, config.max_frames, purpose="learn")
+    frames = choose_frames(images, config.max_frames)
     finder = _finder(config, frames.images)
     classes = finder.detect.classes if finder else frames.images.classes
     textures_folder = out.with_suffix(".textures")
-    cuts = config.scene and config.cut_textures and not keys.get("cell_textures")
+    cuts = config.cut_textures and not keys.get("cell_textures")
     if cuts and (finder or frames.images.labels):
         _require_room(textures_folder, config)
     # The textures of an earlier fit, which `scene` or `config` may be, are not of these frames.
@@ -177,8 +184,8 @@ def calibrate(**keys: Any) -> CalibrateResult:
         matcher = Matcher(found, scene.config, own_classes, scene.varied_classes())
         match = matcher.run(match.fit, len(scene.assets.classes), generate)
     textures: list[bytes] = []
-    if cuts:
-        finding, textures = cut_textures(found.boxed)
+    if cuts and scene:
+        finding, textures = cut_textures(found.boxed, _possible_parts(scene, own_classes, classes))
         *usual, last = match.fit.findings  # "All else"
         match = replace(match, fit=replace(match.fit, findings=[*usual, finding, last]))
     frames = replace(frames, images=replace(frames.images, notes=_notes(frames, match, journal)))
@@ -248,7 +255,7 @@ def _require_room(textures: Path, config: CalibrateConfig) -> None:
     if Path(config.real).resolve() in textures.resolve().parents:
         raise SimrealError(
             f"out={config.out} lies inside real={config.real}, where the textures that are cut "
-            "would later pass for frames. Choose an out= elsewhere, or add cut_textures=false."
+            "would later pass for frames. Choose an out= elsewhere."
         )
     own_textures(textures)
 
@@ -272,6 +279,16 @@ def _own_classes(
     own = scene.assets.classes
     match = match_classes(own, classes, images.ids_are_places, config.class_map)
     return {} if match.is_guess else {real: (i, own[i]) for i, real in match.ids.items()}
+
+
+def _possible_parts(
+    scene: UserScene, own_classes: Mapping[int, tuple[int, str]], classes: Mapping[int, str]
+) -> dict[str, int | None]:
+    """The frames' id for each class that they might show: the scene's, if any are paired."""
+    if not own_classes:
+        return {name: obj_id for obj_id, name in classes.items()}
+    paired = {name: obj_id for obj_id, (_, name) in own_classes.items()}
+    return {name: paired.get(name) for name in scene.assets.classes.values()}
 
 
 def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> dict[str, Any]:

@@ -60,6 +60,12 @@ def version_of_keys(layers: Sequence[Layer], usual: int) -> int:
     return usual
 
 
+def is_calibrated(layer: Layer) -> bool:
+    """Whether these are the keys of a file from `calibrate`, and not a set's copy of them."""
+    is_stored = set(_dotted(layer.keys)) >= _ALWAYS_STORED
+    return bool(layer.origin) and layer.keys.keys() >= _ALWAYS_FITTED and not is_stored
+
+
 def _checked(version: Any, origin: str) -> int:
     return build_config(Versioned, flatten(Versioned, {KEY: version}, origin)).defaults_version
 

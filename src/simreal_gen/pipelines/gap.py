@@ -7,7 +7,6 @@ from typing import Any
 from simreal_gen.core.config import load_config
 from simreal_gen.core.storage import local_folder
 from simreal_gen.datasets.fingerprints import fingerprint
-from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.evaluation.detector import Detector, refuse_tuned_photos
 from simreal_gen.evaluation.distribution import Embed
@@ -70,7 +69,9 @@ def _refuse_overlap(study: Study) -> None:
 
         known += [photo.fingerprint for photo in inherited_photos(settings)]
     if settings.real_train:
-        known += [fingerprint(item.load()) for item in open_image_set(settings.real_train, True)]
+        from simreal_gen.training.real_examples import chosen_photos
+
+        known += [fingerprint(item.load()) for item in chosen_photos(settings)]
     refuse_tuned_photos(known, study.real)
 
 

@@ -13,7 +13,7 @@ from simreal_gen.assets.library import AssetConfig
 from simreal_gen.augment.sensor import Sensor
 from simreal_gen.augment.stage import Augment
 from simreal_gen.core.aliases import hide_paths
-from simreal_gen.core.config import CONFIG_FORMAT_VERSION, flatten, merge_layers
+from simreal_gen.core.config import CONFIG_FORMAT_VERSION, Setting, flatten, merge_layers
 from simreal_gen.core.keys import is_text, walk_keys
 from simreal_gen.core.section import Count, Section
 from simreal_gen.core.storage import Location, is_url, locate
@@ -21,11 +21,12 @@ from simreal_gen.datasets.format import ImageFormat, Output
 from simreal_gen.generators.plugin import chosen_backend, require_rolling_shutter
 from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.pipelines.defaults import KEY as VERSION_KEY
-from simreal_gen.pipelines.defaults import LATEST, Versioned
+from simreal_gen.pipelines.defaults import LATEST, Versioned, is_calibrated
 from simreal_gen.pipelines.generation.backgrounds import background_defaults, check_backgrounds
 from simreal_gen.pipelines.plugin_config import Layer, PluginKeys, given_layers
 from simreal_gen.pipelines.ray_runtime.config import RayConfig
 from simreal_gen.pipelines.scenes import PRESET_ORIGIN, PRESETS, preset_keys, with_scene
+from simreal_gen.randomizers.belt import renders_streaks
 from simreal_gen.randomizers.compose import SceneConfig
 
 # A run may be continued with other values of these, as they do not change a sample.
@@ -116,12 +117,21 @@ def load_run_config(
 def run_config_from(
     layers: list[Layer], usual_version: int = LATEST, model: type[RunConfig] = RunConfig
 ) -> RunConfig:
-    merged = PluginKeys(model, with_scene(layers, usual_version))
+    layers = with_scene(layers, usual_version)
+    merged = PluginKeys(model, layers)
+    # `calibrate` fitted its ranges without knowing the scene, the mount or the backgrounds.
+    calibrated = {layer.origin for layer in layers if is_calibrated(layer)}
+    fitted = {
+        k for k, s in merged.settings.items() if s.origin in calibrated and "(" in str(s.value)
+    }
     mount = merged.settings.get(("camera", "mount", "position_m"))
-    elevation = merged.settings.get(("camera", "elevation_deg"))
-    if mount and mount.value is not None and elevation and elevation.origin == PRESET_ORIGIN:
-        del merged.settings["camera", "elevation_deg"]  # It was for the preset's moving camera.
+    for key in (("camera", "elevation_deg"), ("camera", "distance_m")):
+        is_preset = key in merged.settings and merged.settings[key].origin == PRESET_ORIGIN
+        if mount and mount.value is not None and (is_preset or key in fitted):
+            del merged.settings[key]  # It was for a moving camera.
     config = merged.build(model)
+    if (streaks := ("sensor", "motion_blur_px")) in fitted and renders_streaks(config):
+        merged.settings[streaks] = Setting(0, "")
     pose = merged.settings.get(("layout", "pose"))
     lined_up = any(c.name in ("belt", "shelf") and c.enabled for c in config.plugin_choices)
     if (
@@ -133,10 +143,10 @@ def run_config_from(
         del merged.settings["layout", "pose"]  # Those take parts that stand by themselves.
     if config.backgrounds is not None:
         defaults = flatten(RunConfig, background_defaults(config), "from backgrounds=: ")
-        for key, default in defaults.items():
-            given = merged.settings.get(key)
+        for name, default in defaults.items():
+            given = None if name in fitted else merged.settings.get(name)
             if given is None or given.value is None or given.origin == PRESET_ORIGIN:
-                merged.settings[key] = default
+                merged.settings[name] = default
         check_backgrounds(merged.build(model))
     if config.camera.readout_ms and any(config.camera.readout_ms.stated()):
         require_rolling_shutter(chosen_backend(config, config.backend))

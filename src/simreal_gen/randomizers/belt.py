@@ -90,3 +90,10 @@ class Belt(Randomizer):
                 for x_m in np.linspace(-end_m, end_m - rail_m, 10)
             ]
         return boxes("frame", corners, draw.value(self, "frame_material"))
+
+
+def renders_streaks(config: "SceneConfig") -> bool:
+    """Whether parts move while the shutter is open."""
+    exposure_ms = config.camera.exposure_ms
+    has_belt = any(choice.name == "belt" and choice.enabled for choice in config.plugin_choices)
+    return has_belt and exposure_ms is not None and any(exposure_ms.stated())

@@ -29,8 +29,8 @@ _CORE = 0.5
 def chosen_photos(settings: Training) -> ImageSet:
     """The set in `real_train`, or `real_count` of its photos."""
     assert settings.real_train
-    images, count = open_image_set(settings.real_train, labels=True), settings.real_count
-    if not count:
+    images = open_image_set(settings.real_train, labels=True, purpose="learn")
+    if not (count := settings.real_count):
         return images
     if count > len(images):
         raise SimrealError(

@@ -81,11 +81,6 @@ class ImageItem:
     def key(self) -> tuple[int, int]:
         return self.scene_id, self.image_id
 
-    @property
-    def storable_name(self) -> str:
-        """For JSON: a file's name need not be UTF-8."""
-        return self.name.encode(errors="replace").decode()
-
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:

@@ -31,9 +31,15 @@ class Trial:
 
 
 def findings(
-    kind: Kind, settings: Sequence[Setting], trials: Mapping[str, Sequence[Trial]]
+    kind: Kind,
+    settings: Sequence[Setting],
+    trials: Mapping[str, Sequence[Trial]],
+    held_out_split: bool = False,
 ) -> dict[str, Any]:
-    """`trials` has each setting's arms, in the order of the seeds. The first is the baseline."""
+    """`trials` has each setting's arms, in the order of the seeds. The first is the baseline.
+
+    Scores on a `held_out_split` are reported, but choose no setting.
+    """
     baseline = settings[0].name
     targets = list(trials[baseline][0].targets)
     means = {k: [Measure.mean(list(t.targets.values())) for t in row] for k, row in trials.items()}
@@ -75,16 +81,18 @@ def findings(
             row["gap_closed"] = _gap_closed(row, rows[baseline])
             mixed = f"{HYBRID}-{row['x']}"
             row["against_hybrid"] = None if row["name"] == mixed else difference(row["name"], mixed)
+    supported = baseline if kind == "real_counts" else overall.best_supported(baseline)
     result = {
         "kind": kind,
         "seeds": len(trials[baseline]),
         "baseline": baseline,
         "best": best,
         "tied_with_best": tied,
-        "chosen": baseline if kind == "real_counts" else overall.best_supported(baseline),
+        "chosen": baseline if held_out_split else supported,
         "settings": list(rows.values()),
     }
-    return {"headline": _headline(result, rows), "summary": _summary(result, rows)} | result
+    summary = _summary(result, rows, result["chosen"] != supported)
+    return {"headline": _headline(result, rows), "summary": summary} | result
 
 
 def _gap_closed(row: Row, baseline: Row) -> float | None:
@@ -108,7 +116,7 @@ def _headline(result: Mapping[str, Any], rows: Mapping[str, Row]) -> str:
     return f"{text} Within noise of it: {labels}." if tied else text
 
 
-def _summary(result: Mapping[str, Any], rows: Mapping[str, Row]) -> str:
+def _summary(result: Mapping[str, Any], rows: Mapping[str, Row], is_withheld: bool) -> str:
     baseline, chosen = rows[result["baseline"]], rows[result["chosen"]]
     others = [row for row in rows.values() if row is not baseline]
     by_verdict = {
@@ -130,7 +138,12 @@ def _summary(result: Mapping[str, Any], rows: Mapping[str, Row]) -> str:
     if chosen is not baseline:
         parts.append(f"The config takes {chosen['label']}.")
     elif result["kind"] != "real_counts":
-        if by_verdict["Better"]:
+        if is_withheld:
+            reason = (
+                "as a split that is kept for scoring must not choose it. To let photos choose, "
+                "name their split itself in real="
+            )
+        elif by_verdict["Better"]:
             reason = f"as one of {len(others)} settings may lead that far by chance"
         elif result["seeds"] == 1:
             reason = "as one seed cannot show that another is better"

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.datasets.manifest import TunedPhoto
@@ -32,13 +35,23 @@ def read_photos(config: StudyConfig, classes: dict[int, str]) -> tuple[Photos | 
     """
     real = learnt = None
     if config.real_train:
-        learnt = _checked(config, open_image_set(config.real_train, labels=True), classes)
+        images = open_image_set(config.real_train, labels=True, purpose="learn")
+        learnt = _checked(config, images, classes)
     if config.real:
         images = open_image_set(config.real, labels=True).spread(config.real_images)
         real = _checked(config, images, classes)
         known = [*inherited_photos(config), *(learnt.fingerprints if learnt else ())]
         refuse_overlap(known, images)
     return real, learnt
+
+
+def is_held_out(place: str) -> bool:
+    """Whether this is a root whose photos to score are not those that may be learnt."""
+    try:
+        learnable = open_image_set(place, labels=True, purpose="learn")
+    except SimrealError:  # It has only a test split.
+        return True
+    return not np.array_equal(learnable[0].load(), open_image_set(place, labels=True)[0].load())
 
 
 def inherited_photos(config: StudyConfig) -> tuple[TunedPhoto, ...]:
