@@ -11,13 +11,20 @@ FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));
 ENDSEC;
 DATA;
 """
-_SIDES = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
+PRESENTATION = "MECHANICAL_DESIGN_GEOMETRIC_PRESENTATION_REPRESENTATION"
+CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
+SIDES = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
 
 
 class Step:
     def __init__(self, unit="mm"):
         self.lines = []
         self.application = self.add("APPLICATION_CONTEXT('automotive design')")
+        self.uses = []  # of each member: its occurrence, that one's shape, and its relationship
+        self.set_unit(unit)
+
+    def set_unit(self, unit):
+        """For all that is added from now on."""
         units = ""
         if unit is not None:
             length = self.add(
@@ -58,37 +65,78 @@ class Step:
         self.add(f"SHAPE_DEFINITION_REPRESENTATION({owner},{shape})")
         return definition
 
-    def box(self, size, color=None, top_color=None):
-        """A part with a corner at its origin."""
-        corners = np.indices((2, 2, 2)).reshape(3, -1).T * np.array(size, float)
-        points, faces = [self.triple("CARTESIAN_POINT", corner) for corner in corners], []
-        for side in _SIDES:
-            a, b, c, _ = corners[list(side)]
-            plane = self.add(f"PLANE('',{self.frame(a, np.cross(b - a, c - a), b - a)})")
-            loop = self.add(f"POLY_LOOP('',({','.join(points[n] for n in side)}))")
-            bound = self.add(f"FACE_OUTER_BOUND('',{loop},.T.)")
-            faces.append(self.add(f"FACE_SURFACE('',({bound}),{plane},.T.)"))
-        shell = self.add(f"CLOSED_SHELL('',({','.join(faces)}))")
-        solid, origin = self.add(f"FACETED_BREP('',{shell})"), self.frame()
-        shape = self.add(f"FACETED_BREP_SHAPE_REPRESENTATION('',({solid},{origin}),{self.context})")
-        for item, rgb in ((solid, color), (faces[-1], top_color)):
-            if rgb:
-                self.paint(item, rgb)
+    def face(self, corners, points=None):
+        a, b, c = np.array(corners[:3], float)
+        points = ",".join(points or (self.triple("CARTESIAN_POINT", each) for each in corners))
+        plane = self.add(f"PLANE('',{self.frame(a, np.cross(b - a, c - a), b - a)})")
+        bound = self.chain(f"POLY_LOOP('',({points}))", "FACE_OUTER_BOUND('',{},.T.)")
+        return self.add(f"FACE_SURFACE('',({bound}),{plane},.T.)")
+
+    def chain(self, *entities):
+        """Each entity names the one before it as {}."""
+        last = None
+        for entity in entities:
+            last = self.add(entity.format(last))
+        return last
+
+    def solid(self, size, at=(0, 0, 0)):
+        """A box, whose shell and faces are kept in `shell` and `faces`."""
+        corners = CORNERS * np.array(size, float) + at
+        points = [self.triple("CARTESIAN_POINT", corner) for corner in corners]
+        self.faces = [self.face(corners[list(s)], [points[n] for n in s]) for s in SIDES]
+        self.shell = self.add(f"CLOSED_SHELL('',({','.join(self.faces)}))")
+        return self.add(f"FACETED_BREP('',{self.shell})")
+
+    def shape(self, *items, kind="SHAPE_REPRESENTATION", name=""):
+        return self.add(f"{kind}('{name}',({','.join(items)}),{self.context})")
+
+    def part(self, *items):
+        """A product, its representation and its origin."""
+        shape = self.shape(*items, origin := self.frame())
         return self.product(shape), shape, origin
 
-    def paint(self, item, rgb):
-        style = self.add(f"COLOUR_RGB('',{','.join(f'{value / 255:.9f}' for value in rgb)})")
-        for entity in (
-            "FILL_AREA_STYLE_COLOUR('',{})",
-            "FILL_AREA_STYLE('',({}))",
-            "SURFACE_STYLE_FILL_AREA({})",
-            "SURFACE_SIDE_STYLE('',({}))",
-            "SURFACE_STYLE_USAGE(.BOTH.,{})",
-            "PRESENTATION_STYLE_ASSIGNMENT(({}))",
-            f"STYLED_ITEM('',({{}}),{item})",
-            f"MECHANICAL_DESIGN_GEOMETRIC_PRESENTATION_REPRESENTATION('',({{}}),{self.context})",
-        ):
-            style = self.add(entity.format(style))
+    def box(self, size, color=None, top_color=None):
+        """A part with a corner at its origin."""
+        solid = self.solid(size)
+        for item, rgb in ((solid, color), (self.faces[-1], top_color)):
+            if rgb:
+                self.paint(item, rgb)
+        return self.part(solid)
+
+    def style(self, rgb=(0, 0, 255), transparency=None):
+        color = self.add(f"COLOUR_RGB('',{','.join(f'{value / 255:.9f}' for value in rgb)})")
+        fill = ("FILL_AREA_STYLE('',({}))", "SURFACE_STYLE_FILL_AREA({})")
+        elements = self.chain(f"FILL_AREA_STYLE_COLOUR('',{color})", *fill)
+        if transparency is not None:
+            elements += "," + self.chain(
+                f"SURFACE_STYLE_TRANSPARENT({transparency:f})",
+                f"SURFACE_STYLE_RENDERING_WITH_PROPERTIES(.NORMAL_SHADING.,{color},({{}}))",
+            )
+        return self.chain(f"SURFACE_SIDE_STYLE('',({elements}))", "SURFACE_STYLE_USAGE(.BOTH.,{})")
+
+    def styled(self, item, style=None):
+        assignment = f"PRESENTATION_STYLE_ASSIGNMENT(({style or self.style()}))"
+        return self.chain(assignment, f"STYLED_ITEM('',({{}}),{item})")
+
+    def paint(self, item, rgb=(0, 0, 255), transparency=None):
+        styled = self.styled(item, self.style(rgb, transparency))
+        self.presentation = self.shape(styled, kind=PRESENTATION)
+        return styled
+
+    def hide(self, *items):
+        return self.add(f"INVISIBILITY(({','.join(items)}))")
+
+    def elsewhere(self, name):
+        """A part whose shape is in another file."""
+        part = self.part()
+        document = self.chain("DOCUMENT_TYPE('')", f"DOCUMENT_FILE('{name}','','',{{}},'',$)")
+        role = self.add("IDENTIFICATION_ROLE('external document id and location',$)")
+        self.chain(
+            "EXTERNAL_SOURCE(IDENTIFIER(''))",
+            f"APPLIED_EXTERNAL_IDENTIFICATION_ASSIGNMENT('{name}',{role},{{}},({document}))",
+        )
+        self.add(f"APPLIED_DOCUMENT_REFERENCE({document},'',({part[0]}))")
+        return part
 
     def assembly(self, *members):
         """Each member is a part or an assembly, and the frame that it is put in."""
@@ -106,6 +154,7 @@ class Step:
                 "SHAPE_REPRESENTATION_RELATIONSHIP())"
             )
             self.add(f"CONTEXT_DEPENDENT_SHAPE_REPRESENTATION({link},{owner})")
+            self.uses.append((use, owner, link))
         return whole, shape, origin
 
     def text(self):

@@ -1,15 +1,20 @@
+import gzip
+import io
 import re
+import subprocess
+import sys
+import zipfile
 
 import numpy as np
 import pytest
 
-from simreal_gen.assets.formats import step
+from simreal_gen.assets.formats import step_convert, step_text
 from simreal_gen.assets.listed import open_listed
 from simreal_gen.assets.meshes import load_mesh, open_mesh
 from simreal_gen.assets.objects import Problems
 from simreal_gen.core.errors import SimrealError
 from tests.assets.mesh_files import as_trimesh, color_at, write_box
-from tests.assets.step_files import Step, step_box
+from tests.assets.step_files import CORNERS, SIDES, Step, step_box
 
 BOX = np.array([[0, 0, 0], [0.02, 0.03, 0.06]])
 
@@ -20,7 +25,7 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("unit", "metres"), [("mm", 1e-3), ("cm", 1e-2), ("m", 1), ("in", 0.0254)])
-def test_row_02_step_has_its_own_unit_and_keeps_its_axes(tmp_path, unit, metres):
+def test_step_has_its_own_unit_and_keeps_its_axes(tmp_path, unit, metres):
     mesh = load_mesh(step_box(BOX[1] / metres, unit).write(tmp_path / "Gehäuse 1.StP"), "cm")
     assert mesh.bounds == pytest.approx(BOX, abs=1e-6)
     assert as_trimesh(mesh).volume == pytest.approx(36000)
@@ -57,6 +62,9 @@ def test_a_cad_programs_default_colour_is_no_colour(tmp_path):
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: ("\n/* it's 1,2 */\n" + text.replace("\n", " \r\r")).encode("cp1252"),
         lambda text: text.lower().replace(" ", "\t").encode("utf-8-sig"),
+        lambda text: "\n".join(re.findall(".{1,72}", text.replace("\n", ""))).encode(),
+        lambda text: re.sub(r"(POINT|FACE_SURFACE|PLANE)\(''", r"\1($", text).encode(),
+        lambda text: text.replace("POINT(''", "POINT('it''s #1; /* = */'").encode(),
     ],
 )
 def test_step_loads_however_it_was_saved(tmp_path, save):
@@ -73,6 +81,14 @@ def test_step_loads_however_it_was_saved(tmp_path, save):
         (lambda text: text.replace("20.000000000", "NaN"), "NaN"),
         (lambda text: text.replace("20.000000000", "20,5"), "decimal commas"),
         (lambda text: text.replace("#20=", "#20=(("), "entities are damaged"),
+        (lambda text: text.replace(";\n#20=", "\n#20="), "entities are damaged"),
+        (lambda text: text.replace("#21=", "#20="), "entities are damaged"),
+        (lambda text: re.sub(r"#20=.*\n", "", text), "#20 is missing"),
+        (lambda text: text.replace("20.000000000", "$"), "no numbers"),
+        (
+            lambda text: text.replace("DATA;", "REFERENCE;#999=<b.stp#a>;ENDSEC;DATA;"),
+            "other files",
+        ),
         (lambda text: re.sub(r"#\d+=.*\n", "", text), "no solid|no triangles"),
     ],
 )
@@ -83,15 +99,183 @@ def test_a_damaged_step_file_is_an_error_with_its_cause(tmp_path, damage, cause,
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_face_that_is_lost_gets_a_warning(tmp_path):
-    (path := tmp_path / "a.step").write_text(re.sub(r"#20=.*\n", "", step_box().text()))
-    assert "no face is missing" in open_mesh(path).warnings[0]
+def zipped(data, *names):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names or ["a.stp"]:
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zipped])
+def test_compressed_step_is_read_within_the_limit_on_size(tmp_path, monkeypatch, compress):
+    (path := tmp_path / "a.stpZ").write_bytes(data := compress(step_box().text().encode()))
+    (part,) = open_listed(str(tmp_path), None, print, Problems()).parts
+    assert part.file.size == pytest.approx(BOX[1])
+    path.write_bytes(data[:-40])
+    with pytest.raises(SimrealError, match="damaged or cut short"):
+        open_mesh(path)
+    monkeypatch.setattr(step_text, "MAX_FILE_BYTES", 2**20)
+    path.write_bytes(compress(b" " * 2**21))
+    with pytest.raises(SimrealError, match="limit of 1 MB"):
+        open_mesh(path)
+
+
+def bounds_mm(file, folder):
+    return load_mesh(file.write(folder / "a.step"), None).bounds.ravel() * 1000
+
+
+def test_each_member_and_each_placement_has_its_own_unit(tmp_path):
+    file = Step("in")
+    shape = file.shape(file.solid((1, 1, 1), (2, 0, 0)), origin := file.frame((2, 0, 0)))
+    inch = file.product(shape), shape, origin
+    file.set_unit("cm")
+    file.assembly((inch, file.frame((10, 0, 0))))
+    assert bounds_mm(file, tmp_path) == pytest.approx([100, 0, 0, 125.4, 25.4, 25.4], abs=1e-3)
+
+
+def test_a_shape_without_a_unit_has_that_of_the_files_others(tmp_path):
+    file = Step("cm")
+    file.set_unit(None)
+    file.box((1, 2, 3))
+    assert bounds_mm(file, tmp_path) == pytest.approx([0, 0, 0, 10, 20, 30], abs=1e-3)
+    file.set_unit("in")
+    with pytest.raises(SimrealError, match="mixes units"):
+        bounds_mm(file, tmp_path)
+
+
+def test_a_relationship_that_names_the_assembly_first_places_its_member_alike(tmp_path):
+    file = Step()
+    file.assembly((file.box((1, 2, 3)), file.frame((50, 0, 0), x=(0, 1, 0))))
+    pair = r"((?:RELATIONSHIP|TRANSFORMATION)\('','',)(#\d+),(#\d+)"
+    file.lines = [re.sub(pair, r"\1\3,\2", line) for line in file.lines]
+    assert bounds_mm(file, tmp_path) == pytest.approx([48, 0, 0, 50, 1, 3], abs=1e-3)
+
+
+def test_mapped_items_are_placed_scaled_and_mirrored(tmp_path):
+    file = Step()
+    _, shape, origin = file.box((1, 2, 3))
+    source = file.add(f"REPRESENTATION_MAP({origin},{shape})")
+    x, y, z = (file.triple("DIRECTION", axis) for axis in np.diag([1, -1, 1]))
+    point = file.triple("CARTESIAN_POINT", (20, 0, 0))
+    mirror = file.add(f"CARTESIAN_TRANSFORMATION_OPERATOR_3D('','','',{x},{y},{point},2.,{z})")
+    file.part(
+        *(file.add(f"MAPPED_ITEM('',{source},{to})") for to in (file.frame((9, 0, 0)), mirror))
+    )
+    assert bounds_mm(file, tmp_path) == pytest.approx([9, -4, 0, 22, 2, 6], abs=1e-3)
+    assert as_trimesh(load_mesh(tmp_path / "a.step", None)).volume == pytest.approx(6 + 48, 1e-4)
+
+
+def test_a_member_without_a_placement_is_refused(tmp_path):
+    file = Step()
+    file.assembly((file.box((1, 2, 3)), file.frame()), (file.box((4, 4, 4)), file.frame()))
+    file.lines.pop()
+    with pytest.raises(SimrealError, match=f"where the member {file.uses[1][0]} is placed"):
+        bounds_mm(file, tmp_path)
+
+
+def stored_mesh(file, link="$"):
+    """A box of 2 x 3 x 6, with faces of each kind."""
+    points = ",".join("({:f},{:f},{:f})".format(*corner) for corner in CORNERS * (2, 3, 6))
+    start = f"('',{file.add(f'COORDINATES_LIST({chr(39) * 2},8,({points}))')},8,()"
+    a, b, c, d, e, f = ([n + 1 for n in side] for side in SIDES)
+    strip = [c[0], c[1], c[3], c[2]]
+    faces = [
+        f"TRIANGULATED_FACE{start},$,{a},((1,2,3),(1,3,4)))",
+        f"TRIANGULATED_FACE{start},$,(),({b[:3]},{[b[0], *b[2:]]}))",
+        f"COMPLEX_TRIANGULATED_FACE{start},$,(),({strip}),({d},{e},{f}))",
+    ]
+    file.faces = [file.add(face.replace("[", "(").replace("]", ")")) for face in faces]
+    return file.add(f"TESSELLATED_SOLID('',({','.join(file.faces)}),{link})")
+
+
+def test_tessellated_ap242_is_read_with_its_unit_and_colours(tmp_path):
+    file = Step("cm")
+    file.product(file.shape(stored_mesh(file), kind="TESSELLATED_SHAPE_REPRESENTATION"))
+    file.paint(file.faces[0], (200, 30, 10))
+    mesh = load_mesh(file.write(tmp_path / "a.step"), None)
+    assert mesh.bounds == pytest.approx(BOX)
+    assert as_trimesh(mesh).volume == pytest.approx(36000)
+    assert color_at(mesh, (0, 10, 10)) == (200, 30, 10) != color_at(mesh, (20, 10, 10))
+
+
+def test_a_mesh_of_an_exact_body_does_not_double_it(tmp_path):
+    file = Step("cm")
+    _, shape, _ = file.part(solid := file.solid((2, 3, 6)))
+    copy = file.shape(stored_mesh(file, solid), kind="TESSELLATED_SHAPE_REPRESENTATION")
+    file.add(f"SHAPE_REPRESENTATION_RELATIONSHIP('','',{shape},{copy})")
+    assert len(load_mesh(file.write(tmp_path / "a.step"), None).faces) == 12
+
+
+def test_a_face_that_is_lost_is_an_error_unless_it_is_a_sliver(tmp_path):
+    def without_top(size):
+        file = step_box(size)
+        top = int(file.faces[-1][1:]) - 1
+        file.lines[top] = re.sub(r"\),#\d+", "),#1", file.lines[top])  # which is no surface
+        return file
+
+    with pytest.raises(SimrealError, match=r"a.step: .* 1 face.* FACETED_BREP"):
+        bounds_mm(without_top((20, 30, 60)), tmp_path)
+    assert bounds_mm(without_top((0.01, 30, 60)), tmp_path)[3:] == pytest.approx([0.01, 30, 60])
+
+
+def test_a_kind_of_solid_that_is_not_converted_is_refused_by_name(tmp_path):
+    file = Step()
+    block = file.chain(f"BLOCK('',{file.frame()},9.,9.,9.)", "CSG_SOLID('',{})")
+    file.part(file.solid((1, 2, 3)), block)
+    with pytest.raises(SimrealError, match=f"{block}, a CSG_SOLID"):
+        bounds_mm(file, tmp_path)
+
+
+def test_a_cone_whose_seam_lies_across_its_own_is_not_lost(tmp_path):
+    file, rims, ends, faces = Step(), [], [], []
+    for radius, z, sense in ((5, 0, "F"), (9, 4, "T")):
+        axes = file.frame((0, 0, z))
+        point = file.triple("CARTESIAN_POINT", (radius, 0, z))
+        ends.append(end := file.add(f"VERTEX_POINT('',{point})"))
+        circle = f"CIRCLE('',{axes},{radius}.)"
+        rims.append(file.chain(circle, f"EDGE_CURVE('',{end},{end},{{}},.T.)"))
+        bound = file.chain(
+            f"ORIENTED_EDGE('',*,*,{rims[-1]},.{sense}.)",
+            "EDGE_LOOP('',({}))",
+            "FACE_OUTER_BOUND('',{},.T.)",
+        )
+        faces.append(file.chain(f"PLANE('',{axes})", f"ADVANCED_FACE('',({bound}),{{}},.{sense}.)"))
+    seam = file.chain(
+        f"VECTOR('',{file.triple('DIRECTION', (1, 0, 1))},1.)",
+        f"LINE('',{point},{{}})",
+        f"EDGE_CURVE('',{ends[0]},{ends[1]},{{}},.T.)",
+    )
+    edges = zip((rims[0], seam, rims[1], seam), "TTFF", strict=True)
+    loop = ",".join(file.add(f"ORIENTED_EDGE('',*,*,{edge},.{sense}.)") for edge, sense in edges)
+    bound = file.chain(f"EDGE_LOOP('',({loop}))", "FACE_OUTER_BOUND('',{},.T.)")
+    axes = file.add(f"AXIS2_PLACEMENT_3D('',{file.triple('CARTESIAN_POINT', (0, 0, 4))},$,#999)")
+    file.lines.append("#999=DIRECTION('',(-1.,1.E-14,0.));")
+    cone = f"CONICAL_SURFACE('',{axes},9.,{np.pi / 4})"
+    faces.append(file.chain(cone, f"ADVANCED_FACE('',({bound}),{{}},.T.)"))
+    file.part(file.chain(f"CLOSED_SHELL('',({','.join(faces)}))", "MANIFOLD_SOLID_BREP('',{})"))
+    mesh = as_trimesh(load_mesh(file.write(tmp_path / "a.step"), None))
+    assert mesh.volume == pytest.approx(np.pi * 4 / 3 * (25 + 45 + 81), rel=0.01)
+
+
+def test_the_converter_runs_where_a_limit_on_addresses_is_refused(tmp_path):
+    as_on_macos = f"""
+import resource, runpy
+def refuse(kind, limits, allow=resource.setrlimit):
+    if kind == resource.RLIMIT_AS:
+        raise ValueError("current limit exceeds maximum limit")
+    allow(kind, limits)
+resource.setrlimit = refuse
+runpy.run_path({str(step_convert._PROGRAM)!r}, run_name="__main__")
+"""
+    command = [sys.executable, "-c", as_on_macos, tmp_path, "60", str(2**33)]
+    subprocess.run(command, input=step_box().text().encode(), capture_output=True, check=True)
+    assert b"POSITION" in (tmp_path / "0.glb").read_bytes()
 
 
 @pytest.mark.slow
 def test_a_file_on_which_opencascade_never_ends_is_given_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(step, "_check", lambda code, warn: None)
-    monkeypatch.setattr(step, "BASE_SECONDS", 2)
+    monkeypatch.setattr(step_text, "_check", lambda code: None)
+    monkeypatch.setattr(step_convert, "BASE_SECONDS", 2)
     (path := tmp_path / "a.step").write_text(step_box().text().replace("20.000000000", "20,0"))
     with pytest.raises(SimrealError, match=r"a.step: .* limit of 2 s"):
         load_mesh(path, None)
@@ -99,7 +283,7 @@ def test_a_file_on_which_opencascade_never_ends_is_given_up(tmp_path, monkeypatc
 
 def test_a_converter_that_dies_is_an_error_that_names_the_file(tmp_path, monkeypatch):
     (crash := tmp_path / "crash.py").write_text("import os; os.kill(os.getpid(), 9)")
-    monkeypatch.setattr(step, "_PROGRAM", crash)
+    monkeypatch.setattr(step_convert, "_PROGRAM", crash)
     with pytest.raises(SimrealError, match=r"a.step: OpenCASCADE failed on it \(exit status -9"):
         load_mesh(step_box().write(tmp_path / "a.step"), None)
 

@@ -12,7 +12,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.walk import walk
 
 MAX_ENTRIES = 200_000
-_UNSUPPORTED = {".stpz", ".iges", ".igs", ".sldprt", ".sldasm", ".ipt", ".iam", ".f3d"}
+_UNSUPPORTED = {".stpx", ".iges", ".igs", ".sldprt", ".sldasm", ".ipt", ".iam", ".f3d"}
 _UNSUPPORTED |= {".catpart", ".prt", ".x_t", ".jt", ".fcstd", ".3mf", ".3dm", ".3ds", ".off"}
 _UNSUPPORTED |= {".fbx", ".dae", ".blend", ".usd", ".usda", ".usdc", ".usdz", ".wrl"}
 # Scanners and model libraries call every file by one of these, and name the folder instead.

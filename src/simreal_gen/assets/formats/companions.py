@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from simreal_gen.assets.formats.step_members import is_step, member_files
 from simreal_gen.core.arrays import Rgb
 from simreal_gen.core.text import decode
 from simreal_gen.core.walk import follow
@@ -41,7 +42,7 @@ def find_companions(path: Path, data: bytes) -> Companions:
         return Companions({name: _locate(path.parent, name) for name in names})
     if suffix in (".gltf", ".glb"):
         return Companions({uri: _locate(path.parent, unquote(uri)) for uri in _gltf_uris(data)})
-    return Companions()
+    return Companions(member_files(path, data) if is_step(path.name) else {})
 
 
 def gltf_header(data: bytes) -> dict:

@@ -59,9 +59,9 @@ def check_gltf(path: Path, header: dict[str, Any]) -> None:
     _check_vertices(path, sum(each["count"] for each in accessors if "bufferView" not in each))
 
 
-def check_assembly(path: Path, links: list[tuple[str, str]]) -> None:
+def check_assembly(path: Path, links: list[tuple[int, int]]) -> None:
     """`links` join each assembly of a STEP file to each use of a member."""
-    members: dict[str, list[str]] = {}
+    members: dict[int, list[int]] = {}
     for whole, member in links:
         members.setdefault(whole, []).append(member)
     roots = members.keys() - {member for _, member in links} or members.keys()

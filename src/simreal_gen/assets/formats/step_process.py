@@ -1,4 +1,4 @@
-"""cascadio as a program: STEP on standard input, binary glTF into the file that is named.
+"""cascadio as a program: STEP files on standard input, binary glTF into the folder that is named.
 
 In a process of its own, neither OpenCASCADE's output nor a crash reaches the caller, and its
 time and memory can be limited. The limit on time also ends it if the caller is killed.
@@ -6,6 +6,7 @@ time and memory can be limited. The limit on time also ends it if the caller is 
 
 import resource
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 # How far a triangle may lie from the surface, as a share of the edge's length, and how far it
@@ -14,24 +15,27 @@ DEFLECTION, ANGLE_RAD = 0.003, 0.3
 
 
 def main() -> None:
-    result, seconds, memory_bytes = sys.argv[1:]
+    folder, seconds, memory_bytes = sys.argv[1:]
     wanted = {resource.RLIMIT_CPU: seconds, resource.RLIMIT_AS: memory_bytes}
     for kind, value in {**wanted, resource.RLIMIT_CORE: "0"}.items():
         soft, hard = resource.getrlimit(kind)
         if soft == resource.RLIM_INFINITY or int(value) < soft:
-            resource.setrlimit(kind, (int(value), hard))
+            with suppress(ValueError, OSError):  # macOS refuses a limit on addresses
+                resource.setrlimit(kind, (int(value), hard))
     # cascadio would import trimesh to register an extension, which takes longer than most parts.
     sys.modules["trimesh"] = None  # type: ignore[assignment]
     import cascadio
 
-    glb = cascadio.load(
-        sys.stdin.buffer.read(),
-        tol_linear=DEFLECTION,
-        tol_angular=ANGLE_RAD,
-        tol_relative=True,
-        use_parallel=False,
-    )
-    Path(result).write_bytes(glb)
+    for number, text in enumerate(sys.stdin.buffer.read().split(b"\0")):
+        glb = cascadio.load(
+            text,
+            tol_linear=DEFLECTION,
+            tol_angular=ANGLE_RAD,
+            tol_relative=True,
+            merge_primitives=False,  # one a face, so that they can be counted
+            use_parallel=False,
+        )
+        Path(folder, f"{number}.glb").write_bytes(glb)
 
 
 if __name__ == "__main__":
