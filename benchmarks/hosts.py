@@ -93,9 +93,9 @@ class Host:
         options = {"env": self.environment, "process_group": 0, **options}
         return subprocess.Popen(self.command(words), **options)
 
-    def start_ray(self, cpus: int, gpus: int) -> None:
+    def start_ray(self, cpus: int, gpus: int, memory_bytes: int) -> None:
         head = "" if self._is_head else self._hosts.address
-        words = [sys.executable, Path(__file__).absolute(), self.ip, head, cpus, gpus]
+        words = [sys.executable, Path(__file__).absolute(), self.ip, head, cpus, gpus, memory_bytes]
         log = self.folder / "ray.log"
         with open(log, "w") as errors:
             self._ray = self.start([*words, self._hosts.disk / "ray"], stderr=errors, **_PIPES)
@@ -145,7 +145,6 @@ class Hosts:
                 "RAY_AUTH_MODE": "token",
                 "RAY_AUTH_TOKEN": secrets.token_hex(32),
                 "RAY_health_check_period_ms": "1000",
-                "RAY_worker_niceness": "0",  # or a busy machine starves them
                 "RAY_raylet_start_wait_time_s": "120",  # for a busy machine
             }
             bridge = ["ip", "link", "add", "switch", "up", "type", "bridge"]
@@ -162,15 +161,17 @@ class Hosts:
         gpus: int = 0,
         environment: Mapping[str, str] | None = None,
         shares: bool = False,
+        memory_bytes: int = 16 * 10**9,
     ) -> Host:
-        """Start a host with a new name, and wait until it has joined. GPUs are only counted.
+        """Start a host with a new name, and wait until it has joined.
 
-        With `shares` it sees the private folders, as through a network file system.
+        GPUs and memory are only counted. With `shares` it sees the private folders, as through a
+        network file system.
         """
         self._count += 1
         host = Host(self, name, self._count, environment or {}, shares)
         self._stack.callback(host.kill)
-        host.start_ray(cpus, gpus)
+        host.start_ray(cpus, gpus, memory_bytes)
         return host
 
     def ip(self, words: str) -> None:
@@ -184,7 +185,7 @@ class Hosts:
         self._stack.close()
 
 
-def _serve(ip: str, head: str, cpus: str, gpus: str, folder: str) -> None:
+def _serve(ip: str, head: str, cpus: str, gpus: str, memory_bytes: str, folder: str) -> None:
     """As `ray start`, less the API server, which would ask cloud metadata addresses."""
     from ray._private.node import Node
     from ray._private.parameter import RayParams
@@ -197,6 +198,7 @@ def _serve(ip: str, head: str, cpus: str, gpus: str, folder: str) -> None:
         node_ip_address=ip,
         num_cpus=int(cpus),
         num_gpus=int(gpus),
+        memory=int(memory_bytes),
         resources={"TPU": 0},
         object_store_memory=2 * 10**8,
         include_dashboard=False,

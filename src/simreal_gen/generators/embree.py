@@ -1,7 +1,8 @@
 """Embree 4's C interface: building acceleration structures."""
 
 import ctypes
-import importlib
+import importlib.util
+import platform
 import weakref
 from collections.abc import Sequence
 from functools import cache
@@ -49,8 +50,19 @@ class Tracer(NamedTuple):
     width: int  # 16, or 8 for two calls a packet
 
 
+def require_embree() -> None:
+    """Labels need it with every back end. An installation on Linux for ARM comes without it."""
+    if importlib.util.find_spec("embreex") is None:
+        raise SimrealError(
+            f"making images needs embreex, which is not installed on this {platform.machine()} "
+            "machine. It has wheels for macOS and for Linux on x86-64, but none for Linux on ARM. "
+            "Generate on one of those; training, scoring and exporting work here."
+        )
+
+
 @cache
 def _library() -> Any:
+    require_embree()
     # Importing the wheel's own module loads the libraries that Embree depends on.
     package = Path(importlib.import_module("embreex.rtcore").__file__ or "").parent
     folders = (package.with_name("embreex.libs"), package / ".dylibs", package)

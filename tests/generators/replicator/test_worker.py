@@ -53,6 +53,7 @@ def test_row_19_it_asks_for_one_gpu_and_leaves_the_licence_alone(tmp_path, monke
         assert renderer.child is child
         launch = json.loads((child.folder / "launch.json").read_text())
     assert launch["multi_gpu"] is False and launch["headless"] is True
+    assert "--/telemetry/enableAnonymousData=false" in launch["extra_args"]
     assert not any("EULA" in name for name in launch["environment"])
 
 

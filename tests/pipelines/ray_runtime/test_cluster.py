@@ -63,7 +63,7 @@ def another_release(folder):
     (folder / "simreal_gen-0.0.1.dist-info").mkdir(parents=True)
     metadata = "Metadata-Version: 2.1\nName: simreal-gen\nVersion: 0.0.1\n"
     (folder / "simreal_gen-0.0.1.dist-info/METADATA").write_text(metadata)
-    return {"PYTHONPATH": str(folder)}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
 
 
 def freeze(host):
@@ -164,6 +164,51 @@ with open_cluster(Worker, config.ray, GpuNeed.of("replicator", None), None, 9, p
     while ask("exists", pid).value:
         time.sleep(0.1)
 """
+
+DEMAND = """
+import os, sys
+import ray
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
+from simreal_gen.assets.library import prepare_assets
+from simreal_gen.pipelines.ray_runtime import cluster
+from simreal_gen.pipelines.ray_runtime.config import GpuNeed
+from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.pipelines.generation.schedule import Call
+
+class Worker:
+    def pid(self): return os.getpid()
+    def start(self, *_): pass
+    def share(self): return os.nice(0), ray.get_runtime_context().get_assigned_resources()
+    def close(self): pass
+
+def demand():
+    state = get_cluster_resource_state(ray._private.worker.global_worker.gcs_client)
+    return [(r.count, dict(r.request.resources_bundle)) for r in state.pending_resource_requests]
+
+cluster.ASK_EVERY_S = 5
+need = {"CPU": 1, "memory": 4e9}
+keys = {"camera.width": 4000, "camera.height": 3000, "ray.address": "auto"}
+config = load_run_config({"config": sys.argv[1], **keys})
+with cluster.open_cluster(Worker, config.ray, GpuNeed(), 4, 9, print) as pool:
+    pool.start(config, prepare_assets(config, print), None, "token")
+    for _ in range(120):
+        pool.poll(1)
+        pool.take_lost_nodes()
+        if pool.idle and demand() == [(3, need)]:
+            break
+    assert (pool.size, demand()) == (1, [(3, need)]), demand()
+    pool.submit(Call("share", (), 900))
+    while not (outcomes := pool.poll(1)):
+        pass
+    assert outcomes[0].value == (os.nice(0), need)
+"""
+
+
+def test_workers_that_lack_memory_are_asked_for_though_cpus_are_idle(hosts, reference, tmp_path):
+    hosts.add("old", environment=another_release(tmp_path / "old"))
+    hosts.add("small", cpus=2, memory_bytes=5 * 10**9)
+    words = [sys.executable, "-c", DEMAND, reference / "config.yaml"]
+    runs.finish(hosts.head.command(words), env=hosts.head.environment)
 
 
 def test_rows_22_and_25_gpus_hung_workers_and_requests_that_cannot_be_met(

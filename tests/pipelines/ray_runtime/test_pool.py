@@ -1,8 +1,11 @@
 """The private Ray, and the pool's handling of workers, with real Ray."""
 
+import os
 import re
 import shutil
 import sys
+import venv
+from sysconfig import get_path
 
 import pytest
 
@@ -95,3 +98,87 @@ with open_pool(Worker, 1, 10**8, GpuNeed()) as pool:
 
 def test_rows_22_and_25_a_hung_worker_is_replaced_and_no_request_waits_for_ever(pytestconfig):
     runs.finish([sys.executable, "-c", FAULTS], cwd=pytestconfig.rootpath)
+
+
+SHARE = """
+import os, sys
+from contextlib import nullcontext
+from simreal_gen.pipelines.ray_runtime import local
+from simreal_gen.pipelines.ray_runtime.config import GpuNeed
+from simreal_gen.pipelines.ray_runtime.pool import open_pool
+from simreal_gen.pipelines.generation.schedule import Call
+
+class Worker:
+    def pid(self): return os.getpid()
+    def start(self): pass
+    def niceness(self): return os.nice(0)
+    def close(self): pass
+
+# Stands for a Ray that the caller has started, with Ray's own niceness.
+local.worker_environment = dict if sys.argv[1] == "callers" else local.worker_environment
+with local.local_ray(1, 10**8) if sys.argv[1] == "callers" else nullcontext():
+    with open_pool(Worker, 1, 10**8, GpuNeed()) as pool:
+        pool.start()
+        while not pool.idle:
+            pool.poll(1)
+        pool.submit(Call("niceness", (), 900))
+        while not (outcomes := pool.poll(1)):
+            pass
+        print(outcomes[0].value - os.nice(0))
+"""
+
+
+@pytest.mark.parametrize("whose", ["private", "callers"])
+def test_workers_have_the_priority_of_the_driver(whose, monkeypatch):
+    monkeypatch.delenv("RAY_worker_niceness", raising=False)
+    assert runs.finish([sys.executable, "-c", SHARE, whose]).stdout.split() == ["0"]
+
+
+AS_ON_MACOS = """
+import os, signal
+import psutil, ray
+from simreal_gen.pipelines.ray_runtime.local import local_ray
+
+ray._private.utils.detect_fate_sharing_support = lambda: False
+group = os.getpgrp()
+with local_ray(cpus=1, store_bytes=10**8):
+    assert os.getpgrp() == group, "Ctrl-C would no longer reach it"
+    print(ray._private.worker._global_node.get_temp_dir_path())
+    print(*(process.pid for process in psutil.Process().children()), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_ray_ends_with_a_killed_driver_where_the_kernel_does_not_see_to_it():
+    folder, *pids = runs.finish([sys.executable, "-c", AS_ON_MACOS], status=-9).stdout.split()
+    assert len(pids) >= 3  # the reaper, the GCS and the raylet
+    runs.wait_for(lambda: all(map(runs.is_gone, map(int, pids))))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+IMPORTS_RAY_FIRST = """
+import sys
+import ray
+import simreal_gen
+from ray._private import worker
+
+def upload(environment, *_, **__):
+    assert not environment.get("working_dir"), environment
+    return environment
+
+worker.upload_working_dir_if_needed = upload
+simreal_gen.run(config=sys.argv[1], out="set", workers=1)
+"""
+
+
+def test_uv_run_works_from_a_subfolder_of_a_project_and_copies_nothing(reference, tmp_path):
+    uv = pytest.importorskip("uv", reason="needs uv").find_uv_bin()
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "cell"\nversion = "1"\n')
+    (here := tmp_path / "jobs").mkdir()
+    venv.create(tmp_path / ".venv", symlinks=True)
+    (packages,) = tmp_path.glob(".venv/lib/python*/site-packages")
+    (packages / "ours.pth").write_text(f"import site; site.addsitedir({get_path('purelib')!r})")
+    settings = {"UV_OFFLINE": "1", "UV_NO_CACHE": "1"}
+    command = [uv, "run", "python", "-c", IMPORTS_RAY_FIRST, reference / "config.yaml"]
+    runs.finish(command, cwd=here, env=os.environ | settings)
+    assert runs.shard_bytes(here / "set") == runs.shard_bytes(reference)

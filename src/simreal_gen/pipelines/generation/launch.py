@@ -7,10 +7,11 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 
 from simreal_gen.assets.library import AssetIndex
-from simreal_gen.core.machine import usable_memory_bytes
+from simreal_gen.core.machine import usable_cores, usable_memory_bytes
+from simreal_gen.generators.embree import require_embree
 from simreal_gen.pipelines.generation.drafts import Drafts
 from simreal_gen.pipelines.generation.kernels import compile_kernels
-from simreal_gen.pipelines.generation.node import default_workers
+from simreal_gen.pipelines.generation.memory import default_workers, image_pixels
 from simreal_gen.pipelines.generation.plan import MAX_JOB_VIEWS
 from simreal_gen.pipelines.generation.schedule import Pool, jobs_under_way
 from simreal_gen.pipelines.ray_runtime.config import GpuNeed
@@ -27,8 +28,10 @@ Say = Callable[[str], None]
 
 def check_backend(config: RunConfig, say: Say) -> None:
     """Refuse a back end that is not installed. On a cluster only the nodes need it."""
-    if config.backend != "trace" and config.ray.address is None:
-        compile_kernels(config, say)
+    if config.ray.address is None:
+        require_embree()
+        if config.backend != "trace":
+            compile_kernels(config, say)
 
 
 def view_deadline_s(config: RunConfig) -> float:
@@ -64,7 +67,8 @@ def started_workers(
 
         if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
             say("Warning: this Ray job uses only this machine. Add ray.address=auto for all nodes.")
-        count = min(config.workers or default_workers(), images)
+        count = config.workers or default_workers(config, usable_cores(), usable_memory_bytes())
+        count = min(count, images)
         pool = stack.enter_context(open_pool(Worker, count, _store_bytes(config, count), gpus))
         with slow_step():
             drawer.prepare(say)
@@ -76,7 +80,6 @@ def started_workers(
 
 def _store_bytes(config: RunConfig, workers: int) -> int:
     """Room for the jobs under way. Ray's own default is 30 % of the memory."""
-    camera = config.camera
-    sample_bytes = SAMPLE_BYTES * max(1, (camera.width or 0) * (camera.height or 0) / (640 * 480))
+    sample_bytes = SAMPLE_BYTES * max(1, image_pixels(config) / (640 * 480))
     needed = jobs_under_way(workers) * min(config.views, MAX_JOB_VIEWS) * sample_bytes
     return int(max(SMALLEST_STORE_BYTES, min(needed, usable_memory_bytes() / 10)))

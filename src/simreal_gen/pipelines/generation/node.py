@@ -16,7 +16,6 @@ from simreal_gen.core.files import partial_path, sha256_of
 from simreal_gen.core.machine import usable_cores, usable_memory_bytes
 from simreal_gen.pipelines.generation.drafts import Draft, scratch_folder
 
-WORKER_MEMORY_BYTES = 1.5e9
 SHIPPED_NAME = "shipped-v1"
 # Another release of any of these may change a sample's last bits.
 _LIBRARIES = ["albumentations", "deflate", "embreex", "llvmlite", "mujoco", "numba", "numpy"]
@@ -41,13 +40,9 @@ class Piece(NamedTuple):
 class NodeFacts(NamedTuple):
     cache: Path
     scratch: Path
-    most_workers: int
+    cores: int
+    memory_bytes: int
     makeup: dict[str, str]
-
-
-def default_workers() -> int:
-    """One a core, unless memory holds fewer."""
-    return max(1, min(usable_cores(), int(usable_memory_bytes() / WORKER_MEMORY_BYTES)))
 
 
 def cpu_model() -> str:
@@ -79,7 +74,8 @@ class Node:
         self._token = secrets.token_hex(8)
 
     def facts(self) -> NodeFacts:
-        return NodeFacts(cache_root().absolute(), self._scratch, default_workers(), makeup())
+        cache = cache_root().absolute()
+        return NodeFacts(cache, self._scratch, usable_cores(), usable_memory_bytes(), makeup())
 
     def mark(self, folder: Path) -> str | None:
         """Leave a new file in a folder. The driver shares that folder if it then finds the file."""

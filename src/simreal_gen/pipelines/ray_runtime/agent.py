@@ -16,6 +16,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.pipelines.generation.drafts import DeliveryFailure, Draft
 from simreal_gen.pipelines.generation.node import NodeFacts
 from simreal_gen.pipelines.generation.shipping import Shipment
+from simreal_gen.pipelines.ray_runtime.local import worker_environment
 from simreal_gen.pipelines.ray_runtime.pool import pinned
 
 ANSWER_DEADLINE_S = 600
@@ -62,7 +63,8 @@ class Agent:
     """`equip` and `read` wait for the node, so they are called from threads."""
 
     def __init__(self, node: str) -> None:
-        self._actor = _actor_class().options(**pinned(node)).remote()
+        settings = {"env_vars": worker_environment()}
+        self._actor = _actor_class().options(runtime_env=settings, **pinned(node)).remote()
 
     def send(self, method: str, *arguments: Any) -> Any:
         """Call a method of the `Node`. Returns a reference to its answer."""

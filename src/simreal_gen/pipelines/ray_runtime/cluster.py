@@ -14,16 +14,20 @@ from ray.exceptions import RayError
 
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.machine import SINGLE_THREADED
 from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.core.storage import StoreError, StorePath
 from simreal_gen.pipelines.generation.drafts import Drafts, Remote
+from simreal_gen.pipelines.generation.memory import default_workers, worker_memory_bytes
 from simreal_gen.pipelines.generation.node import makeup
 from simreal_gen.pipelines.generation.schedule import MAX_TRIES, Call, Outcome
 from simreal_gen.pipelines.generation.shipping import Shipment
 from simreal_gen.pipelines.ray_runtime.agent import ANSWER_DEADLINE_S, Agent, Equipped
 from simreal_gen.pipelines.ray_runtime.config import GpuNeed, RayConfig
-from simreal_gen.pipelines.ray_runtime.local import autoscaler_offers, joined_ray
+from simreal_gen.pipelines.ray_runtime.local import (
+    autoscaler_offers,
+    joined_ray,
+    worker_environment,
+)
 from simreal_gen.pipelines.ray_runtime.pool import CLOSE_DEADLINE_S, RayPool, Slot
 from simreal_gen.pipelines.run_config import RunConfig
 
@@ -96,7 +100,7 @@ class ClusterPool(RayPool):
         wait_s: float,
         say: Callable[[str], None],
     ) -> None:
-        super().__init__(worker, SINGLE_THREADED | gpus.environment)
+        super().__init__(worker, worker_environment() | gpus.environment)
         self._place = replace(self._place, deadline_s=PLACE_DEADLINE_S)
         self._gpus, self._wait_s, self._say = gpus, wait_s, say
         self._wanted = min(workers or 1, most_workers)
@@ -123,6 +127,7 @@ class ClusterPool(RayPool):
         assets: AssetIndex
         config, assets, drafts, self._token = arguments
         self._drafts: Drafts | None = drafts
+        self._config, self._worker_bytes = config, worker_memory_bytes(config)
         self._shipment, self._makeup = Shipment(config, assets), makeup()
         self._polled_at = time.monotonic()
         self._look()
@@ -187,6 +192,7 @@ class ClusterPool(RayPool):
             if is_new and node not in self._lost and self._gpus.workers(entry["Resources"]):
                 self._take_in(node, entry)
         self._fill()
+        self._ask_for_nodes(list(alive))
         self._require_hope()
         return outcomes
 
@@ -219,9 +225,12 @@ class ClusterPool(RayPool):
 
     def _welcome(self, node: str, member: _Member, equipped: Equipped) -> None:
         facts, member.equipping, member.shares_out = equipped.facts, None, equipped.shares_out
-        member.most_workers = min(member.most_workers, facts.most_workers)
+        fitting = default_workers(self._config, facts.cores, facts.memory_bytes)
+        if offered := int(member.resources.get("memory", 0)):
+            fitting = min(fitting, max(1, offered // self._worker_bytes))
+        member.most_workers = min(member.most_workers, fitting)
         drafts = self._drafts.folder if self._drafts and member.shares_out else facts.scratch
-        self.admit(node, self._gpus.on(member.resources))
+        self.admit(node, self._gpus.on(member.resources), min(self._worker_bytes, offered))
         self._start_with(node, (*self._shipment.on_node(facts.cache), drafts, self._token))
         notes = [
             f"Node {member.name} joins with room for {counted(member.most_workers, 'worker')}."
@@ -256,19 +265,35 @@ class ClusterPool(RayPool):
         return doubts + self._evict(node, fault)
 
     def _fill(self) -> None:
-        """Spread the workers evenly, and let an autoscaler see how many more are wanted."""
+        """Spread the workers evenly."""
         while self._count < self._limit and (roomy := self._roomy()):
             for node in roomy[: self._limit - self._count]:
                 self.spawn(node)
-        lacking = self._wanted - sum(member.most_workers for member in self._members.values())
+
+    def _ask_for_nodes(self, alive: list[str]) -> None:
+        """Let an autoscaler see each worker that is wanted and has no room, as a task that waits.
+
+        Unlike `request_resources`, such tasks end with a driver that is killed.
+        """
+        slots = (slot for slots in self._slots.values() for slot in slots)
+        crowded_out = sum(not s.pid and self._clock_s - s.spawned_s > ASK_EVERY_S for s in slots)
+        room = sum(member.most_workers for member in self._members.values()) - crowded_out
+        lacking = self._wanted - room
         if self._requests and (lacking <= 0 or self._clock_s >= self._next_ask_s):
             while self._requests:
                 ray.cancel(self._requests.pop())
         if lacking > 0 and self._clock_s >= self._next_ask_s:
-            # Unlike `request_resources`, tasks that wait for room end with a driver that is killed.
             self._next_ask_s = self._clock_s + ASK_EVERY_S
-            share = self._gpus.share if self._gpus.required else 0
-            request = ray.remote(num_cpus=1, num_gpus=share, max_retries=0)(lambda: None)
+            # An autoscaler adds no node for more memory than its kinds of node state.
+            stated = [int(o.get("memory", 0)) for o in autoscaler_offers() if self._gpus.workers(o)]
+            request = ray.remote(
+                num_cpus=1,
+                num_gpus=self._gpus.share if self._gpus.required else 0,
+                memory=min(self._worker_bytes, max(stated, default=self._worker_bytes)),
+                # An idle CPU on a node that takes no more workers would run them all at once.
+                label_selector={"ray.io/node-id": f"!in({','.join(alive)})"},
+                max_retries=0,
+            )(lambda: None)
             self._requests = [request.remote() for _ in range(lacking)]
 
     def _roomy(self) -> list[str]:

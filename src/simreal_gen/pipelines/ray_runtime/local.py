@@ -9,10 +9,11 @@ import os
 import secrets
 import shutil
 import socket
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
@@ -25,13 +26,16 @@ _LONGEST_TEMP_ROOT = 20
 # autoscaler and the log forwarder have nothing to do here, and each costs a second to start.
 _UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
 _CONNECT_DEADLINE_S = 20
+_NICENESS = "RAY_worker_niceness"
+# Ray refuses a larger object store on macOS, and on Linux where /dev/shm does not hold it.
+_LARGEST_STORE_BYTES = 2 * 10**9 if sys.platform == "darwin" else 10**10
 
 
 @contextmanager
 def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]:
     """Start Ray, and on leaving stop it and put this process back as it was."""
     import ray
-    from ray._private import node, ray_constants, services
+    from ray._private import node, ray_constants
 
     with ExitStack() as stack:
         root = tempfile.gettempdir()
@@ -45,20 +49,17 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
         stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
         for name in _UNWANTED_PROCESSES:
             stack.enter_context(_replaced(node.Node, name, lambda *_, **__: None))
-        # `timeout` signals a whole process group, and Ray ends a driver whose node has gone. The
-        # kernel still ends these processes when the driver dies.
-        apart = partial(services.ConsolePopen, process_group=0)
-        stack.enter_context(_replaced(services, "ConsolePopen", apart))
+        stack.enter_context(_in_own_process_group())
         stack.enter_context(_as_guest())
         try:
             # For Ray's processes alone: the caller may go on to train with all its threads.
-            with _environment(SINGLE_THREADED):
+            with _environment(worker_environment()):
                 ray.init(
                     address="local",
                     num_cpus=cpus,
                     num_gpus=None if gpus else 0,
                     resources={"TPU": 0},  # Finding one would also ask the metadata address.
-                    object_store_memory=store_bytes,
+                    object_store_memory=min(store_bytes, _LARGEST_STORE_BYTES),
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,
@@ -138,6 +139,11 @@ def _reachable_head(address: str) -> str:
     return head
 
 
+def worker_environment() -> dict[str, str]:
+    """One thread, and an equal share of a core: Ray's own niceness of 15 starves a worker."""
+    return SINGLE_THREADED | {_NICENESS: os.environ.get(_NICENESS, "0")}
+
+
 def autoscaler_offers() -> list[dict[str, float]]:
     """The resources of each kind of node that the cluster can add by itself."""
     from ray._private.state import state
@@ -146,6 +152,31 @@ def autoscaler_offers() -> list[dict[str, float]]:
     groups = [group for group in config.node_group_configs if group.max_count] if config else []
     # A negative amount stands for any.
     return [{k: v if v >= 0 else 1 for k, v in group.resources.items()} for group in groups]
+
+
+@contextmanager
+def _in_own_process_group() -> Iterator[None]:
+    """Start Ray's processes in a group without the driver, and on leaving wait for their end.
+
+    `timeout` signals the driver's whole group, and Ray ends a driver whose node has gone. When the
+    driver dies, Linux ends these processes. On macOS, Ray's reaper ends the group that it is in.
+    """
+    from ray._private import services
+
+    popen, started = services.ConsolePopen, list[subprocess.Popen[bytes]]()
+
+    def start(*arguments: Any, **options: Any) -> Any:
+        started.append(popen(*arguments, **options, process_group=started[0].pid if started else 0))
+        return started[-1]
+
+    try:
+        # For its reaper, Ray would take the driver out of the group that Ctrl-C reaches.
+        with _replaced(services, "ConsolePopen", start), _replaced(os, "setpgrp", lambda: None):
+            yield
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
 
 
 @contextmanager
@@ -158,9 +189,11 @@ def _as_guest() -> Iterator[None]:
         # Ray has two handlers for SIGTERM. One exits at once; the other aborts after 3 seconds.
         stack.enter_context(_replaced(utils, "set_sigterm_handler", lambda _: None))
         stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
+        # Under `uv run`, Ray would copy the current folder and build an environment for workers.
+        stack.enter_context(_replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         logger = logging.getLogger("ray")
         stack.callback(logger.setLevel, logger.level)
-        stack.callback(ray.shutdown, wait_for_processes=True)
+        stack.callback(ray.shutdown)
         yield
 
 

@@ -14,11 +14,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from simreal_gen.core.cache import cache_root
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.machine import SINGLE_THREADED
 from simreal_gen.pipelines.generation.drafts import Remote
 from simreal_gen.pipelines.generation.schedule import MAX_TRIES, Call, Outcome
 from simreal_gen.pipelines.ray_runtime.config import GpuNeed
-from simreal_gen.pipelines.ray_runtime.local import local_ray
+from simreal_gen.pipelines.ray_runtime.local import local_ray, worker_environment
 
 START_DEADLINE_S = 1800
 CLOSE_DEADLINE_S = 5
@@ -39,6 +38,7 @@ class Slot:
     started: bool = False
     call: Call | None = None
     results: Any = ()  # object references; the driver reads only the first
+    spawned_s: float = 0.0
     due_s: float = 0.0
     failed_starts: int = 0
     methods: dict[str, Any] = field(default_factory=dict)  # with options, which are dear to set
@@ -50,7 +50,7 @@ def open_pool(worker: type, count: int, store_bytes: int, gpus: GpuNeed) -> Iter
     with ExitStack() as stack:
         environment = gpus.environment
         if callers := ray.is_initialized():
-            environment |= SINGLE_THREADED | {"SIMREAL_CACHE": str(cache_root().absolute())}
+            environment |= worker_environment() | {"SIMREAL_CACHE": str(cache_root().absolute())}
         else:
             stack.enter_context(local_ray(count, store_bytes, gpus.share > 0))
         # The output folder and the caches are on this machine, so the workers must be too.
@@ -112,12 +112,14 @@ class RayPool:
     def size(self) -> int:
         return self._count
 
-    def admit(self, node: str, gpus: float) -> None:
-        self._options[node], self._slots[node] = {"num_gpus": gpus, **pinned(node)}, set()
+    def admit(self, node: str, gpus: float, memory_bytes: int = 0) -> None:
+        """Each worker on this node reserves that much, besides a CPU."""
+        self._options[node] = {"num_gpus": gpus, "memory": memory_bytes, **pinned(node)}
+        self._slots[node] = set()
 
     def spawn(self, node: str, failed_starts: int = 0) -> None:
         actor = self._actor_class.options(**self._options[node]).remote()
-        slot = Slot(actor, node, failed_starts=failed_starts)
+        slot = Slot(actor, node, spawned_s=self._clock_s, failed_starts=failed_starts)
         self._slots[node].add(slot)
         self._count += 1
         self._send(slot, self._place)

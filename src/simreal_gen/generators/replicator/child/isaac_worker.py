@@ -26,6 +26,7 @@ KIT_ARGUMENTS = [
     "--/renderer/multiGpu/activeCudaGpus=0,",
     # Asynchronous rendering skips frames.
     "--/exts/isaacsim.core.throttling/enable_async=false",
+    "--/telemetry/enableAnonymousData=false",
 ]
 
 
