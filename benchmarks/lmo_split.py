@@ -34,7 +34,11 @@ def split_lmo(root, out):
         for photo in (scene / "rgb").iterdir():
             if belongs(int(photo.stem)):
                 (rgb / photo.name).symlink_to(photo)
+        for path in (*scene.glob("mask*"), *scene.glob("scene_gt_coco*.json")):
+            (rgb.parent / path.name).symlink_to(path)
         for file in scene.glob("scene_*.json"):
+            if "coco" in file.name:
+                continue
             kept = {key: value for key, value in read_json(file).items() if belongs(int(key))}
             (rgb.parent / file.name).write_text(json.dumps(kept))
         partial.rename(out / name)

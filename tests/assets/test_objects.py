@@ -94,8 +94,17 @@ def test_a_missing_or_empty_folder_names_its_key(tmp_path):
 def test_bop_names_give_the_ids(tmp_path):
     index = prepare(objects=write_boxes(tmp_path, "obj_000012.ply", "obj_000005.stl"), unit="mm")
     assert [part.obj_id for part in AssetLibrary(index).parts] == [5, 12]
-    with pytest.raises(SimrealError, match="id 0"):
-        prepare(objects=write_boxes(tmp_path, "obj_000000.ply"), unit="mm")
+
+
+def test_bop_object_zero_comes_after_the_others_and_keeps_its_symmetry(tmp_path):
+    axis = [{"axis": [0, 0, 1], "offset": [0, 0, 0]}]
+    (tmp_path / "models_info.json").write_text(json.dumps({"0": {"symmetries_continuous": axis}}))
+    index = prepare(objects=write_boxes(tmp_path, "obj_000000.ply", "obj_000008.ply"), unit="mm")
+    assert dict(index.classes) == {8: "obj_000008", 9: "obj_000000"}
+    assert [list(p.symmetries) for p in AssetLibrary(index).parts] == [
+        [],
+        ["symmetries_continuous"],
+    ]
 
 
 def test_an_earlier_manifest_keeps_its_ids_and_new_parts_follow(tmp_path):

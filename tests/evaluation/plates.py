@@ -142,7 +142,11 @@ def write_bop(root, shots, split="test", scene_id=2, masks=False):
             )
     save_json(scene / "scene_camera.json", {i: {"cam_K": K} for i in range(len(shots))})
     save_json(scene / "scene_gt.json", dict(enumerate(map(poses, shots))))
-    save_json(scene / "scene_gt_info.json", dict(enumerate(map(infos, shots))))
+    table = dict(enumerate(map(infos, shots)))
+    for info in (info for listed in table.values() for info in listed):
+        x, y, width, height = info["bbox_obj"]  # bop_toolkit stores the last pixel minus the first
+        info["bbox_obj"] = info["bbox_visib"] = [x, y, width - 1, height - 1]
+    save_json(scene / "scene_gt_info.json", table)
     return root
 
 

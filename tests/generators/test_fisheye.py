@@ -8,7 +8,7 @@ import pytest
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.encode import encode_sample
-from simreal_gen.datasets.real.bop import parse_camera
+from simreal_gen.datasets.real.bop_camera import parse_camera
 from simreal_gen.datasets.rle import decode_rle
 from simreal_gen.generators.external.pinhole import make_canvas
 from simreal_gen.pipelines.generation.kernels import compile_kernels

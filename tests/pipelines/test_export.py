@@ -196,4 +196,4 @@ def test_sets_and_exports_may_lie_in_a_store(data, tmp_path, s3, prefix, monkeyp
     simreal_gen.export(data=data, format=layout, out=tmp_path)
     assert files_of(out) == files_of(tmp_path)
     result = simreal_gen.export(data=stored, format="bop", shards=True)
-    assert len(yaml.safe_load(result.out.read_bytes())) == 8
+    assert len(yaml.safe_load(result.out.read_bytes())) == 7

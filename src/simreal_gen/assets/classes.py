@@ -36,6 +36,10 @@ def assign_ids(
     new = [name for name in names if name not in taken]
     numbers = {name: number for name in new if (number := bop_number(name)) is not None}
     if all(bop_number(name) is not None for name in names if name not in stated):
+        last = max([0, *numbers.values(), *taken.values()])
+        for name in [name for name, number in numbers.items() if number == 0]:
+            numbers[name] = last + 1
+            report(f"objects: {name} gets id {last + 1}, since 0 is the background's.")
         _check_numbers(numbers, taken)
         ids |= numbers
     else:

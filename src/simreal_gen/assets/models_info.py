@@ -74,7 +74,7 @@ def read_model_infos(
         infos[name] = ModelInfo()
         # An objects file may give a part another name than its file's.
         names = {name} if root.is_dir() else {name, file.stem}
-        labels = names | {str(bop_number(each) or each) for each in names}
+        labels = names | {str(n) for n in map(bop_number, names) if n is not None}
         for path in (Path(os.path.abspath(root)) / FILE_NAME, file.parent / FILE_NAME):
             if path not in tables:
                 tables[path], used[path] = _read_table(path), set()
@@ -94,7 +94,7 @@ def read_model_infos(
 
 
 def _plain(label: str) -> str:
-    return label.lstrip("0") if label.isdigit() else label
+    return (label.lstrip("0") or "0") if label.isdigit() else label
 
 
 def _read_table(path: Path) -> dict[str, Any]:

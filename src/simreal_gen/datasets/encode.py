@@ -10,6 +10,7 @@ import orjson
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.format import ImageFormat
 from simreal_gen.datasets.images import DEPTH_SCALES_MM, encode_png, encode_rgb, quantize_depth
+from simreal_gen.datasets.rle import rle_box
 from simreal_gen.scene.camera import Camera
 from simreal_gen.scene.frame import PartLabel
 
@@ -35,7 +36,7 @@ def encode_sample(
     if "masks" in outputs:
         members["mask.json"] = _masks([part.mask for part in parts], size)
         members["mask_visib.json"] = _masks([part.mask_visib for part in parts], size)
-    infos = [_gt_info(part) for part in parts]
+    infos = [_gt_info(part, size[0]) for part in parts]
     if depth is not None:
         for info, count in zip(infos, _valid_counts(parts, depth), strict=True):
             info["px_count_valid"] = count
@@ -73,9 +74,10 @@ def _gt(part: PartLabel) -> dict[str, Any]:
     }
 
 
-def _gt_info(part: PartLabel) -> dict[str, Any]:
+def _gt_info(part: PartLabel, height: int) -> dict[str, Any]:
     return {
         "bbox_obj": part.bbox_obj,
+        "bbox_in_image": rle_box(part.mask, height),
         "bbox_visib": part.bbox_visib,
         "px_count_all": part.px_count_all,
         "px_count_visib": part.px_count_visib,

@@ -8,6 +8,7 @@ from pydantic import Field
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.section import Section
 from simreal_gen.datasets.reader import Sample
+from simreal_gen.datasets.rle import decode_rle
 from simreal_gen.datasets.targets import BoxKind, read_ids, read_instances, tight_boxes
 
 _Side = Annotated[int, Field(ge=1)]
@@ -38,6 +39,14 @@ def _window(
     return slice(top, top + size[0]), slice(left, left + size[1])
 
 
+def _tighten(boxes: Array, unclipped: Array, sample: Sample, window: tuple[slice, slice]) -> None:
+    """Give each part that the window cuts the box of its amodal mask in it, in place."""
+    cut = np.flatnonzero((boxes != unclipped).any(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(1))
+    masks = sample.json("mask") if len(cut) else {}
+    for index in cut:
+        boxes[index] = tight_boxes(decode_rle(masks[str(index)])[window].view(np.uint8), 1)[0]
+
+
 def _target(
     sample: Sample, shape: tuple[int, ...], window: tuple[slice, slice], config: TargetKeys
 ) -> dict[str, Any]:
@@ -54,6 +63,8 @@ def _target(
         visible = visible * after / np.maximum(before, 1)
         if config.boxes == "visible":
             boxes = tight_boxes(ids, count)
+        elif "mask.json" in sample.spans:
+            _tighten(boxes, instances.boxes - origin * 2, sample, window)
     sizes = boxes[:, 2:] - boxes[:, :2]
     kept = np.flatnonzero((visible >= config.min_visible) & (visible > 0) & (sizes > 0).all(axis=1))
     matrix = np.array(camera["cam_K"], np.float64).reshape(3, 3)

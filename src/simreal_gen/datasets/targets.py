@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.datasets.ground_truth import read_ground_truth
 from simreal_gen.datasets.reader import Sample, ShardError
 
 BoxKind = Literal["amodal", "visible"]
@@ -15,7 +16,9 @@ BoxKind = Literal["amodal", "visible"]
 class Instances:
     """The labelled parts of one image. Pixel i spans the coordinates from i to i + 1."""
 
-    boxes: Array  # float32 (N, 4): x0, y0, x1, y1; amodal ones are not clipped
+    # float32 (N, 4): x0, y0, x1, y1. An amodal box is its mask's in the image, but a side where
+    # the part leaves the image lies beyond the border, which tells training that it is cut.
+    boxes: Array
     obj_ids: Array  # int64 (N,)
     visib_fract: Array  # float64 (N,)
     camera_from_model: Array  # float32 (N, 4, 4), mm
@@ -23,12 +26,16 @@ class Instances:
 
 def read_instances(sample: Sample, boxes: BoxKind) -> Instances:
     """Every part of `gt.json`, hidden or not, in its order."""
-    poses, infos = sample.json("gt"), sample.json("gt_info")
+    camera, poses, infos = read_ground_truth(sample)
+    corners = _corners(infos, "bbox_in_image" if boxes == "amodal" else "bbox_visib")
+    if boxes == "amodal":
+        at_border = corners == (0, 0, camera["width"], camera["height"])
+        corners = np.where(at_border, _corners(infos, "bbox_obj"), corners)
     camera_from_model = np.tile(np.eye(4, dtype=np.float32), (len(poses), 1, 1))
     camera_from_model[:, :3, :3] = np.reshape([pose["cam_R_m2c"] for pose in poses], (-1, 3, 3))
     camera_from_model[:, :3, 3] = np.reshape([pose["cam_t_m2c"] for pose in poses], (-1, 3))
     return Instances(
-        _corners(infos, "bbox_obj" if boxes == "amodal" else "bbox_visib"),
+        corners,
         np.array([pose["obj_id"] for pose in poses], np.int64),
         np.array([info["visib_fract"] for info in infos], np.float64),
         camera_from_model,

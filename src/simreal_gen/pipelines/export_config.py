@@ -45,7 +45,8 @@ class ExportConfig(Section):
     shards: bool = Field(
         False,
         description="For bop: write only key_to_shard.json, by default beside the shards, which "
-        "are in BOP's WebDataset layout already.",
+        "are in BOP's WebDataset layout already. A set with lens distortion or a rolling shutter "
+        "needs out=, and is copied there.",
     )
     min_score: float = Field(0.02, gt=0, le=1, description="For onnx: the least score to return.")
     max_detections: Count = Field(

@@ -4,6 +4,7 @@ import hashlib
 import shlex
 import sys
 from contextlib import ExitStack
+from itertools import islice
 
 from tqdm import tqdm
 
@@ -14,6 +15,8 @@ from simreal_gen.core.storage import Location, is_url, locate
 from simreal_gen.datasets import card
 from simreal_gen.datasets.export import key_to_shard
 from simreal_gen.datasets.export.bop import BopWriter
+from simreal_gen.datasets.export.bop_shards import BopShardWriter
+from simreal_gen.datasets.export.bop_views import unsupported_effect
 from simreal_gen.datasets.export.coco import CocoWriter
 from simreal_gen.datasets.export.destination import Destination, open_destination
 from simreal_gen.datasets.export.stream import LayoutWriter, Tally, stream_set
@@ -21,11 +24,11 @@ from simreal_gen.datasets.export.views import PartChoice
 from simreal_gen.datasets.export.yolo import YoloWriter
 from simreal_gen.datasets.manifest import Manifest, read_manifest
 from simreal_gen.datasets.reader import read_samples
-from simreal_gen.datasets.real.bop import parse_camera
 from simreal_gen.pipelines.export_config import ExportConfig, ExportResult
 
 # More threads only wait for the interpreter's lock, unless they are waiting for a store.
 _MOST_THREADS, _STORE_THREADS = 4, 16
+_SCENES_CHECKED = 100
 
 
 def export_set(config: ExportConfig) -> ExportResult:
@@ -37,8 +40,14 @@ def export_set(config: ExportConfig) -> ExportResult:
     notes = []
     if not manifest.complete:
         notes.append(f"The set was unfinished, with {manifest.count:,} of {manifest.n:,} images.")
-    if config.shards:
-        return _index_shards(data, manifest, out, notes)
+    if config.shards and not _needs_copy(data, out, notes):
+        count = key_to_shard.write_key_to_shard(data, manifest, out)
+        summary, notes = (
+            f"the keys of {counted(count, 'image')}",
+            notes + _left_out(manifest, count),
+        )
+        return ExportResult(out / key_to_shard.NAME, summary, {"all": count}, notes=notes)
+    holdout_every = 0 if config.shards else config.holdout_every
     choice = _choice(config, manifest)
     threads = _STORE_THREADS if is_url(out) else min(usable_cores(), _MOST_THREADS)
     pace_s = 0.5 if sys.stderr.isatty() else 30
@@ -50,9 +59,10 @@ def export_set(config: ExportConfig) -> ExportResult:
         ) as bar,
     ):
         writer = _writer(config, destination, manifest, data, choice, files)
-        tally = stream_set(data, manifest, writer, config.holdout_every, threads, bar.update)
-        if isinstance(writer, BopWriter) and writer.undistorted:
-            notes.append(f"Undistorted {counted(writer.undistorted, 'image')}, keeping K and size.")
+        tally = stream_set(data, manifest, writer, holdout_every, threads, bar.update)
+        notes += _left_out(manifest, tally.images.total())
+        if tally.undistorted:
+            notes.append(f"Undistorted {counted(tally.undistorted, 'image')}, keeping K and size.")
         if config.format == "yolo" and len(tally.images) == 1:
             notes.append("There is one split, so data.yaml names it as both train and val.")
         card.write_card(destination.root, _card(config, data, manifest, choice, tally, notes))
@@ -91,18 +101,27 @@ def _writer(
         return CocoWriter(destination, manifest, choice, files)
     if config.format == "yolo":
         return YoloWriter(destination, manifest, choice)
-    return BopWriter(destination, manifest, data / "models")
+    return (BopShardWriter if config.shards else BopWriter)(destination, manifest, data)
 
 
-def _index_shards(
-    data: Location, manifest: Manifest, out: Location, notes: list[str]
-) -> ExportResult:
-    camera = next(read_samples(data)).json("camera")
-    if (lens := parse_camera(camera, camera["width"], camera["height"])) and not lens.is_pinhole:
-        notes.append("BOP's loaders ignore this set's lens distortion. Scene folders have none.")
-    key_to_shard.write_key_to_shard(data, manifest, out)
-    summary = f"the keys of {counted(manifest.count, 'image')}"
-    return ExportResult(out / key_to_shard.NAME, summary, {"all": manifest.count}, notes=notes)
+def _needs_copy(data: Location, out: Location, notes: list[str]) -> bool:
+    """Whether BOP's loaders would misread the set's own shards, judged by its first scenes."""
+    shown = (s for s in read_samples(data) if s.view == 0)
+    if not (effect := unsupported_effect(islice(shown, _SCENES_CHECKED))):
+        return False
+    if out == data:
+        raise SimrealError(
+            f"{data} has {effect}, which BOP's loaders ignore, so its poses would miss their "
+            "masks. Add out=DIR to get a copy of the shards that suits them."
+        )
+    notes.append(f"The shards are a copy that allows for {effect}, which BOP's loaders ignore.")
+    return True
+
+
+def _left_out(manifest: Manifest, exported: int) -> list[str]:
+    count = manifest.count - exported
+    note = f"Left out {counted(count, 'image')} without a part, on which bop_toolkit fails."
+    return [note] if count else []
 
 
 def _summary(config: ExportConfig, tally: Tally) -> str:
@@ -126,7 +145,7 @@ def _card(
     paragraphs = [f"{_summary(config, tally)}. All views of a scene are in one split."]
     if config.format != "bop":
         has_boxes = config.format == "coco" or choice.masks == "none"
-        labels = [f"Boxes are {choice.boxes}, and clipped to the image."] if has_boxes else []
+        labels = [f"Boxes are {choice.boxes}, within the image."] if has_boxes else []
         labels += [] if choice.masks == "none" else ["Masks are of visible pixels."]
         labels.append(f"Parts under {100 * choice.min_visible:g} % visible have no label.")
         paragraphs.append(" ".join(labels))

@@ -19,6 +19,7 @@ from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.reader import read_samples
 from simreal_gen.datasets.real.masks import from_polygons
 from simreal_gen.datasets.shard_index import ShardIndex
+from tests.datasets import bars
 from tests.datasets.export import panels
 from tests.datasets.export.panels import HEIGHT, NAMES, WIDTH
 
@@ -120,7 +121,8 @@ def test_our_own_readers_give_back_the_validation_split(data, tmp_path, keys):
     simreal_gen.export(data=data, out=tmp_path, **keys)
     images = open_image_set(tmp_path, labels=True)
     assert images.layout == keys["format"] and images.has_masks == (keys != {"format": "yolo"})
-    for item, sample in zip(images, of_split(data, "val"), strict=True):
+    samples = [s for s in of_split(data, "val") if s.json("gt") or keys["format"] != "bop"]
+    for item, sample in zip(images, samples, strict=True):
         assert np.array_equal(item.load(), sample.rgb())
         expected = labels_of(sample, "bbox_visib" if "masks" in keys else "bbox_obj")
         for k, (obj_id, corners, mask) in zip(
@@ -157,8 +159,11 @@ def bop_view(root, sample):
 
 def test_bop_scene_folders_hold_each_sample_whole(data, tmp_path):
     simreal_gen.export(data=data, format="bop", out=tmp_path)
-    for sample in read_samples(data):
+    for sample in (sample for sample in read_samples(data) if sample.json("gt")):
         view = bop_view(tmp_path, sample)
+        assert [info.pop("bbox_in_image") for info in view["gt_info"]] == list(
+            map(bars.box, view["mask"])
+        )
         assert (view["gt"], view["gt_info"]) == (sample.json("gt"), sample.json("gt_info"))
         assert view["camera"].items() < sample.json("camera").items()
         assert np.array_equal(view["depth"][0], sample.depth())
@@ -166,7 +171,49 @@ def test_bop_scene_folders_hold_each_sample_whole(data, tmp_path):
             assert np.array_equal(view[kind], np.array(sample.masks(kind)) * 255)
     assert json.loads((tmp_path / "camera.json").read_bytes())["fy"] == 155
     for file in (data / "models").iterdir():
-        assert (tmp_path / "models" / file.name).read_bytes() == file.read_bytes()
+        for folder in ("models", "models_eval"):
+            assert (tmp_path / folder / file.name).read_bytes() == file.read_bytes()
+
+
+def test_bop_gets_the_annotations_and_targets_that_its_scripts_score(tmp_path):
+    simreal_gen.export(data=bars.write_set(tmp_path / "set"), format="bop", out=tmp_path / "bop")
+    coco = COCO(tmp_path / "bop/val/000001/scene_gt_coco.json")
+    assert list(coco.anns.values()) == bars.coco_annotations()
+    assert (tmp_path / "bop/val/000001" / coco.imgs[0]["file_name"]).is_file()
+    parts, images = (
+        json.loads((tmp_path / f"bop/test_targets_bop{year}.json").read_bytes())
+        for year in (19, 24)
+    )
+    assert images == [{"scene_id": 1, "im_id": 0}]
+    assert parts == [images[0] | {"obj_id": i, "inst_count": i} for i in (1, 2)]
+
+
+def test_bop_gets_no_image_without_a_part(data, tmp_path):
+    result = simreal_gen.export(data=data, format="bop", out=tmp_path)
+    assert result.images == {"train": 6, "val": 1} and "Left out 1 image" in result.notes[0]
+    for scene in tmp_path.glob("*/0*"):
+        poses = json.loads((scene / "scene_gt.json").read_bytes())
+        assert all(poses.values()) and len(poses) == len(list(scene.glob("rgb/*")))
+        assert poses.keys() == json.loads((scene / "scene_camera.json").read_bytes()).keys()
+
+
+@pytest.mark.parametrize("lens", [panels.PINHOLE, ("opencv", (-0.25, 0.1, 0, 0, 0))])
+def test_bop_toolkit_reads_every_image_and_every_key(tmp_path, lens):
+    reason = "bop_toolkit is not installed; it is only on GitHub"
+    scenewise = pytest.importorskip("bop_toolkit_lib.dataset.bop_scenewise", reason=reason)
+    webdataset = pytest.importorskip("bop_toolkit_lib.dataset.bop_webdataset", reason=reason)
+    data = panels.write_set(tmp_path / "set", lens=lens)
+    simreal_gen.export(data=data, format="bop", out=tmp_path / "bop")
+    shards = data if lens == panels.PINHOLE else tmp_path / "copy"
+    simreal_gen.export(data=data, format="bop", shards=True, out=shards)
+    index = json.loads((shards / "key_to_shard.json").read_bytes())
+    assert len(index) == len(list(tmp_path.glob("bop/*/*/rgb/*"))) == 7
+    for key, shard in index.items():
+        [scene] = tmp_path.glob(f"bop/*/{key[:6]}")
+        file = shards / f"shard-{shard:06d}.tar"
+        packed = webdataset.load_image_data(file, key, rgb_suffix=".png")
+        loose = scenewise.load_image_data(scene, key[7:], load_gt=True)
+        assert np.array_equal(packed["mask_visib"], loose["mask_visib"] > 0)
 
 
 @pytest.mark.parametrize(
@@ -195,7 +242,7 @@ def test_key_to_shard_leads_to_each_image_and_follows_a_set_that_grows(tmp_path)
         simreal_gen.export(data=panels.write_set(tmp_path, n), format="bop", shards=True)
     file = tmp_path / "key_to_shard.json"
     index = json.loads(file.read_bytes())
-    assert len(index) == 8
+    assert len(index) == 7 and "000001_000001" not in index  # which shows no part
     for key, shard in index.items():
         with tarfile.open(tmp_path / f"shard-{shard:06d}.tar") as archive:
             assert f"{key}.rgb.png" in archive.getnames()

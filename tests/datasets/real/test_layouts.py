@@ -85,18 +85,6 @@ def test_bop_target_list_picks_images_but_not_instances(tmp_path):
     assert "1 of 3" in images.notes[0]
 
 
-def test_bop_boxes_are_clipped_and_empty_ones_dropped_with_their_masks(tmp_path):
-    def change(content):
-        content["0"][0]["bbox_obj"] = [-1, -1, -1, -1]
-        content["0"][1] |= {"bbox_obj": [-10, 100, 30, 50], "visib_fract": 0.05}
-
-    edit_json(WRITERS["bop"](tmp_path) / "test/000002/scene_gt_info.json", change)
-    item = open_image_set(tmp_path, labels=True)[0]
-    assert item.labels.boxes[0].tolist() == [0, 100, 20, 28]
-    assert item.labels.ignore.tolist() == [True, False, False]
-    assert np.array_equal(coco_mask.decode(item.load_masks()[0]), SHOTS[0].mask(1))
-
-
 @pytest.mark.parametrize("entry", ["", "test", "test/000002"])
 def test_linemod_occluded_reads_from_any_of_its_folders(real_data, entry):
     images = open_image_set(real_data / "lmo" / entry, labels=True)

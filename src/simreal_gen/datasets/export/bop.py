@@ -1,77 +1,110 @@
-"""BOP's scene folders: `train_pbr/<scene>/`, `val/<scene>/` and `models/`."""
+"""BOP's scene folders: `train_pbr/<scene>/`, `val/<scene>/`, the models and the target lists."""
 
-from collections import defaultdict
+import json
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import orjson
 
-from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.storage import Location, list_folder
+from simreal_gen.core.storage import Location
+from simreal_gen.datasets.export.bop_views import Converted, convert, copy_models, has_parts
 from simreal_gen.datasets.export.destination import Destination
-from simreal_gen.datasets.export.undistort import BopView, Undistorter
+from simreal_gen.datasets.export.stream import Conversion
+from simreal_gen.datasets.export.undistort import Undistorter
 from simreal_gen.datasets.export.views import Split, image_member
+from simreal_gen.datasets.ground_truth import GroundTruth
 from simreal_gen.datasets.images import encode_png
 from simreal_gen.datasets.manifest import Manifest
 from simreal_gen.datasets.reader import Sample
-from simreal_gen.datasets.real.bop import parse_camera
+from simreal_gen.datasets.real.items import MIN_VISIBLE
 from simreal_gen.datasets.rle import decode_rle
 
 _FOLDERS = {"train": "train_pbr", "val": "val"}
+_PART_TARGETS, _IMAGE_TARGETS = "test_targets_bop19.json", "test_targets_bop24.json"
 
 
 class BopWriter:
-    def __init__(self, out: Destination, manifest: Manifest, models: Location) -> None:
-        self._out, self._undistorter = out, Undistorter(models)
-        self._scene = ""
-        self._tables: dict[str, dict[str, Any]] = defaultdict(dict)
+    def __init__(self, out: Destination, manifest: Manifest, data: Location) -> None:
+        self._out, self._undistorter = out, Undistorter(data / "models")
+        self._categories = [
+            {"id": obj_id, "name": name, "supercategory": "part"}
+            for obj_id, name in sorted(manifest.class_names.items())
+        ]
+        self._scene, self._before_target = "", b"[\n"
+        self._views: dict[str, GroundTruth] = {}
+        self._images: list[dict[str, Any]] = []
+        self._annotations: list[dict[str, Any]] = []
         self._first_camera: dict[str, Any] = {}
-        self.undistorted = 0
-        names = [name for name, size in list_folder(models).items() if size is not None]
-        needed = ["models_info.json", *(f"obj_{entry.id:06d}.ply" for entry in manifest.classes)]
-        if lost := [name for name in needed if name not in names]:
-            raise SimrealError(
-                f"{models / lost[0]} is missing. Remove what is left of models/, and run the "
-                "command that made the set again."
-            )
-        for name in names:
-            out.write(f"models/{name}", (models / name).read_bytes())
+        copy_models(data / "models", manifest, out)
 
-    def convert(self, sample: Sample, split: Split) -> tuple[list[int], Any]:
-        camera, poses = sample.json("camera"), sample.json("gt")
-        lens = parse_camera(camera, camera["width"], camera["height"])
-        bent = lens is not None and not lens.is_pinhole
-        view = self._undistorter.view(sample, lens) if lens and bent else _as_stored(sample)
+    def convert(self, sample: Sample, split: Split) -> Conversion | None:
+        if not has_parts(sample):
+            return None
+        converted = convert(sample, self._undistorter)
         scene, stem = _scene_folder(sample, split), f"{sample.view:06d}"
-        for member, data in view.images.items():
+        for member, data in converted.view.images.items():
             kind, suffix = member.split(".")
             self._out.write(f"{scene}/{kind}/{stem}.{suffix}", data)
-        for kind, masks in view.masks.items():
+        for kind, masks in converted.view.masks.items():
             for index, rle in enumerate(masks):
                 png = encode_png(decode_rle(rle) * np.uint8(255))
                 self._out.write(f"{scene}/{kind}/{stem}_{index:06d}.png", png)
-        pinhole = {key: value for key, value in camera.items() if not key.startswith("cam_dist")}
-        tables = {"camera": pinhole, "gt": poses, "gt_info": view.infos}
-        return [pose["obj_id"] for pose in poses], (tables, bent)
+        record = converted.truth, _annotations(converted, sample.view)
+        return Conversion(converted.obj_ids, record, converted.is_undistorted)
 
     def add(self, sample: Sample, split: Split, record: Any) -> None:
-        tables, bent = record
+        truth, annotations = record
         if (scene := _scene_folder(sample, split)) != self._scene:
             self._end_scene()
             self._scene = scene
-        for name, content in tables.items():
-            self._tables[name][str(sample.view)] = content
-        self._first_camera = self._first_camera or tables["camera"]
-        self.undistorted += bent
+        self._views[str(sample.view)] = truth
+        name = image_member(sample).replace(".", f"/{sample.view:06d}.")
+        size = {key: truth.camera[key] for key in ("width", "height")}
+        self._images.append({"id": sample.view, "file_name": name, **size})
+        self._annotations += annotations
+        self._first_camera = self._first_camera or truth.camera
+        if split == "val":
+            self._add_targets({"scene_id": sample.scene_id, "im_id": sample.view}, truth)
+
+    def _add_targets(self, image: dict[str, int], truth: GroundTruth) -> None:
+        """An image whose parts are all hidden is listed too, as detections in it are false."""
+        parts = zip(truth.poses, truth.infos, strict=True)
+        counts = Counter(p["obj_id"] for p, info in parts if info["visib_fract"] >= MIN_VISIBLE)
+        rows = [
+            image | {"obj_id": obj_id, "inst_count": count}
+            for obj_id, count in sorted(counts.items()) or [(truth.poses[0]["obj_id"], 0)]
+        ]
+        for name, added in ((_PART_TARGETS, rows), (_IMAGE_TARGETS, [image])):
+            self._out.append(name, self._before_target + b",\n".join(map(orjson.dumps, added)))
+        self._before_target = b",\n"
 
     def _end_scene(self) -> None:
-        for name, table in self._tables.items():
-            self._out.write(f"{self._scene}/scene_{name}.json", orjson.dumps(table) + b"\n")
-        self._tables.clear()
+        if not self._views:
+            return
+        tables: dict[str, Any] = {
+            name: {view: truth[column] for view, truth in self._views.items()}
+            for column, name in enumerate(("camera", "gt", "gt_info"))
+        }
+        tables["gt_coco"] = {
+            "info": {"description": "Synthetic images from simreal-gen"},
+            "licenses": [],
+            "categories": self._categories,
+            "images": self._images,
+            "annotations": [{"id": i, **entry} for i, entry in enumerate(self._annotations, 1)],
+        }
+        for name, table in tables.items():
+            # In ASCII, as bop_toolkit opens the files in the locale's encoding.
+            text = json.dumps(table, separators=(",", ":")) + "\n"
+            self._out.write(f"{self._scene}/scene_{name}.json", text.encode())
+        self._views, self._images, self._annotations = {}, [], []
 
     def finish(self, splits: list[Split]) -> None:
         """BOP's tools want one camera for the set, though each image has its own."""
         self._end_scene()
+        for name in (_PART_TARGETS, _IMAGE_TARGETS) if "val" in splits else ():
+            self._out.append(name, b"\n]\n")
+            self._out.adopt(name, self._out.scratch / name)
         fx, _, cx, _, fy, cy, *_ = self._first_camera["cam_K"]
         camera = {key: self._first_camera[key] for key in ("width", "height", "depth_scale")}
         camera |= {"fx": fx, "fy": fy, "cx": cx, "cy": cy}
@@ -82,8 +115,22 @@ def _scene_folder(sample: Sample, split: Split) -> str:
     return f"{_FOLDERS[split]}/{sample.scene_id:06d}"
 
 
-def _as_stored(sample: Sample) -> BopView:
-    members = [m for m in (image_member(sample), "depth.png") if m in sample.spans]
-    kinds = [kind for kind in ("mask", "mask_visib") if f"{kind}.json" in sample.spans]
-    masks = {kind: list(sample.json(kind).values()) for kind in kinds}
-    return BopView({m: sample.read(m) for m in members}, masks, sample.json("gt_info"))
+def _annotations(converted: Converted, image_id: int) -> list[dict[str, Any]]:
+    """For `scene_gt_coco.json`, which has no wholly hidden parts."""
+    camera, poses, infos = converted.truth
+    masks = converted.view.masks.get("mask_visib")
+    return [
+        {
+            "image_id": image_id,
+            "category_id": pose["obj_id"],
+            "bbox": info["bbox_in_image"],
+            "area": info["px_count_visib"],
+            "iscrowd": 0,
+            "ignore": info["visib_fract"] < MIN_VISIBLE,
+            "segmentation": masks[index] if masks else [],
+            "width": camera["width"],
+            "height": camera["height"],
+        }
+        for index, (pose, info) in enumerate(zip(poses, infos, strict=True))
+        if info["px_count_visib"]
+    ]

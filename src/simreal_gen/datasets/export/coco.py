@@ -10,6 +10,7 @@ import orjson
 
 from simreal_gen.datasets.export.destination import Destination
 from simreal_gen.datasets.export.outlines import outlines
+from simreal_gen.datasets.export.stream import Conversion
 from simreal_gen.datasets.export.views import Part, PartChoice, Split, image_member, image_name
 from simreal_gen.datasets.manifest import Manifest
 from simreal_gen.datasets.reader import Sample
@@ -27,14 +28,14 @@ class CocoWriter:
         self._lists: dict[str, BinaryIO] = {}
         self._ids: Counter[Split] = Counter()
 
-    def convert(self, sample: Sample, split: Split) -> tuple[list[int], Any]:
+    def convert(self, sample: Sample, split: Split) -> Conversion:
         parts, width, height = self._choice.parts(sample)
         name = image_name(sample)
         self._out.write(f"images/{split}/{name}", sample.read(image_member(sample)))
         image_id = 1 + sample.scene_id * self._manifest.views + sample.view
         image = {"id": image_id, "file_name": name, "width": width, "height": height}
         entries = [{"image_id": image_id, **self._entry(part)} for part in parts]
-        return [part.obj_id for part in parts], (image, entries)
+        return Conversion([part.obj_id for part in parts], (image, entries))
 
     def _entry(self, part: Part) -> dict[str, Any]:
         entry = {

@@ -48,6 +48,11 @@ class Destination:
         with self._prepared(name) as path:
             path.write_bytes(data)
 
+    def append(self, name: str, data: bytes) -> None:
+        """Add to a file in `scratch`."""
+        with open(self.scratch / name, "ab") as file:
+            file.write(data)
+
     def adopt(self, name: str, file: Path) -> None:
         """Take over a file in `scratch`."""
         with self._prepared(name) as path:

@@ -7,15 +7,15 @@ from pathlib import Path
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
 from simreal_gen.core.storage import Location, copy_file, list_folder
-from simreal_gen.datasets.format import sample_key
+from simreal_gen.datasets.export.bop_views import has_parts
 from simreal_gen.datasets.manifest import Manifest
-from simreal_gen.datasets.reader import ShardError
+from simreal_gen.datasets.reader import ShardError, read_shard
 
 NAME = "key_to_shard.json"
 
 
-def write_key_to_shard(folder: Location, manifest: Manifest, out: Location) -> None:
-    """The keys follow from the manifest, so no shard is read."""
+def write_key_to_shard(folder: Location, manifest: Manifest, out: Location) -> int:
+    """List the images that have parts, and count them. Only the shards' tables are read."""
     sizes = list_folder(folder)
     for entry in manifest.shards:
         if sizes.get(entry.name) != entry.size_bytes:
@@ -25,19 +25,18 @@ def write_key_to_shard(folder: Location, manifest: Manifest, out: Location) -> N
             f"{out / NAME} exists and is not of this set. Move it, or choose another out=."
         )
     with writing(Path(tempfile.gettempdir())), tempfile.NamedTemporaryFile("w") as file:
-        before = "{\n"
+        count = 0
+        file.write("{")
         for entry in sorted(manifest.shards, key=lambda entry: entry.index):
-            first = entry.index * manifest.shard_size
-            for number in range(first, first + entry.count):
-                file.write(
-                    f'{before}"{sample_key(*divmod(number, manifest.views))}": {entry.index}'
-                )
-                before = ",\n"
+            for sample in filter(has_parts, read_shard(folder / entry.name, entry.count)):
+                file.write(f'{"," if count else ""}\n"{sample.key}": {entry.index}')
+                count += 1
         file.write("\n}\n")
         file.flush()
         with writing(Path(str(out))):
             out.mkdir(parents=True, exist_ok=True)
         copy_file(Path(file.name), out / NAME)
+    return count
 
 
 def _is_ours(path: Location, manifest: Manifest) -> bool:

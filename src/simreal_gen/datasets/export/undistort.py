@@ -11,6 +11,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.export.views import image_member
+from simreal_gen.datasets.ground_truth import GroundTruth
 from simreal_gen.datasets.images import encode_png, encode_rgb
 from simreal_gen.datasets.reader import Sample
 from simreal_gen.datasets.real.items import Rle
@@ -23,7 +24,6 @@ _NO_BOX = [-1, -1, -1, -1]
 class BopView(NamedTuple):
     images: dict[str, bytes]  # by member name
     masks: dict[str, list[Rle]]  # "mask" and "mask_visib", if the set has them
-    infos: list[dict[str, Any]]
 
 
 class _Remap(NamedTuple):
@@ -74,7 +74,8 @@ class Undistorter:
         except (ValueError, IndexError, KeyError, RuntimeError):
             raise SimrealError(f"{file} is damaged. Restore it from a copy of the set.") from None
 
-    def view(self, sample: Sample, lens: Intrinsics) -> BopView:
+    def view(self, sample: Sample, lens: Intrinsics, truth: GroundTruth) -> BopView:
+        """The new images and masks. `truth.infos` are changed to fit them."""
         if "mask.json" not in sample.spans:
             raise SimrealError(
                 "This set has lens distortion and no masks, so its boxes cannot be undistorted for "
@@ -90,14 +91,15 @@ class Undistorter:
         if (depth := sample.depth()) is not None:
             depth = remap.nearest(depth)  # z stays as it is, and no value may be a blend
             images["depth.png"] = encode_png(depth)
-        view = BopView(images, {"mask": [], "mask_visib": []}, sample.json("gt_info"))
+        view = BopView(images, {"mask": [], "mask_visib": []})
         stored = (sample.json(kind).values() for kind in view.masks)
-        for pose, info, *runs in zip(sample.json("gt"), view.infos, *stored, strict=True):
+        for pose, info, *runs in zip(truth.poses, truth.infos, *stored, strict=True):
             before, seen = map(decode_rle, runs)
             whole, visible = remap.mask(before), remap.mask(seen)
             view.masks["mask"].append(encode_rle(whole))
             view.masks["mask_visib"].append(encode_rle(visible))
             box, count = _box(whole), int(whole.sum())
+            info["bbox_in_image"] = box
             share_stored = before.sum() / max(info["px_count_all"], 1)
             if count and (share_stored < 1 or remap.lost[before].any()):
                 # Its silhouette goes on beyond the image, where there is no mask to count.

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 from simreal_gen.core.files import sha256_of
 from simreal_gen.core.storage import Location, local_copy
+from simreal_gen.datasets.ground_truth import read_ground_truth
 from simreal_gen.datasets.manifest import ShardEntry
 from simreal_gen.datasets.reader import Sample, ShardError, read_shard
-from simreal_gen.datasets.real.items import Rle, clip_boxes
+from simreal_gen.datasets.real.items import Rle
 from simreal_gen.datasets.targets import BoxKind
 
 Split = Literal["train", "val"]
@@ -38,7 +39,7 @@ def image_name(sample: Sample) -> str:
 
 class Part(NamedTuple):
     obj_id: int
-    box: list[float]  # x, y, width, height, clipped to the image
+    box: list[int]  # x, y, width, height, within the image
     info: dict[str, Any]  # as in gt_info.json
     mask: Rle | None  # visible
 
@@ -53,14 +54,13 @@ class PartChoice:
 
     def parts(self, sample: Sample) -> tuple[list[Part], int, int]:
         """With the image's width and height."""
-        camera, poses, infos = (sample.json(name) for name in ("camera", "gt", "gt_info"))
+        camera, poses, infos = read_ground_truth(sample)
         size = camera["width"], camera["height"]
         masks = {} if self.masks == "none" else sample.json("mask_visib")
-        key = "bbox_obj" if self.boxes == "amodal" else "bbox_visib"
-        boxes = clip_boxes([info[key] for info in infos], *size).tolist()
+        key = "bbox_in_image" if self.boxes == "amodal" else "bbox_visib"
         parts = [
-            Part(pose["obj_id"], box, info, masks.get(str(index)))
-            for index, (pose, info, box) in enumerate(zip(poses, infos, boxes, strict=True))
+            Part(pose["obj_id"], info[key], info, masks.get(str(index)))
+            for index, (pose, info) in enumerate(zip(poses, infos, strict=True))
             if info["px_count_visib"] and info["visib_fract"] >= self.min_visible
         ]
         return parts, *size

@@ -8,6 +8,7 @@ import yaml
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.export.destination import Destination
 from simreal_gen.datasets.export.outlines import bridged, outlines
+from simreal_gen.datasets.export.stream import Conversion
 from simreal_gen.datasets.export.views import Part, PartChoice, Split, image_member, image_name
 from simreal_gen.datasets.manifest import Manifest
 from simreal_gen.datasets.reader import Sample
@@ -20,7 +21,7 @@ class YoloWriter:
         self._names = dict(sorted(manifest.class_names.items()))
         self._places = {obj_id: place for place, obj_id in enumerate(self._names)}
 
-    def convert(self, sample: Sample, split: Split) -> tuple[list[int], Any]:
+    def convert(self, sample: Sample, split: Split) -> Conversion:
         parts, *size = self._choice.parts(sample)
         lines = []
         for part in parts:
@@ -28,7 +29,7 @@ class YoloWriter:
             lines.append(f"{self._places[part.obj_id]} {' '.join(numbers)}\n")
         self._out.write(f"labels/{split}/{sample.key}.txt", "".join(lines).encode())
         self._out.write(f"images/{split}/{image_name(sample)}", sample.read(image_member(sample)))
-        return [part.obj_id for part in parts], None
+        return Conversion([part.obj_id for part in parts])
 
     def add(self, sample: Sample, split: Split, record: Any) -> None:
         """Images share no file."""

@@ -9,9 +9,11 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.format import MANIFEST_NAME
+from simreal_gen.datasets.ground_truth import read_ground_truth
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.datasets.reader import Sample, read_shard
-from simreal_gen.datasets.real.bop import parse_camera, parse_instances
+from simreal_gen.datasets.real.bop_camera import parse_camera
+from simreal_gen.datasets.real.bop_labels import parse_instances
 from simreal_gen.datasets.real.fields import reading
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Rle
 from simreal_gen.datasets.real.masks import compress
@@ -54,7 +56,8 @@ def sample_item(sample: Sample, labelled: bool) -> ImageItem:
         size = camera["width"], camera["height"]
         intrinsics = parse_camera(camera, *size)
         if labelled:
-            labels, kept = parse_instances(sample.json("gt"), sample.json("gt_info"), *size)
+            _, poses, infos = read_ground_truth(sample)
+            labels, kept = parse_instances(poses, infos, size)
             if "mask_visib.json" in sample.spans:
                 load_masks = partial(_load_masks, sample, kept)
     ids = sample.scene_id, sample.view

@@ -1,0 +1,153 @@
+"""One image's instances in BOP's files, with the boxes that BOP scores.
+
+Those go around the amodal mask, inside the image. `scene_gt_info.json` holds other ones: they are
+not cut at the border, and bop_toolkit writes width and height as the last pixel minus the first.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.images import read_pixels
+from simreal_gen.datasets.ground_truth import is_cut
+from simreal_gen.datasets.real import masks
+from simreal_gen.datasets.real.fields import box, flag, number, numbers, whole
+from simreal_gen.datasets.real.items import Labels, Rle, clip_boxes, make_labels
+
+Entry = dict[str, Any]  # of one instance: in scene_gt.json, scene_gt_info.json or COCO's file
+Size = tuple[int, int]  # width, height
+
+
+def parse_instances(poses: list[Entry], infos: list[Entry], size: Size) -> tuple[Labels, list[int]]:
+    """Labels from entries with `bbox_in_image`, and their places in the lists.
+
+    As in BOP, a wholly hidden part is no label, so a detection of it is false.
+    """
+
+    def boxes(key: str) -> Array | None:
+        if not all(key in info for info in infos):
+            return None
+        return np.reshape([numbers(info[key], 4) for info in infos], (-1, 4))
+
+    def column(key: str) -> list[float] | None:
+        return [number(info[key]) for info in infos] if all(key in i for i in infos) else None
+
+    visible = boxes("bbox_visib")
+    labels = make_labels(
+        clip_boxes(boxes("bbox_in_image"), *size),
+        [whole(pose["obj_id"]) for pose in poses],
+        stored_boxes=boxes("bbox_obj"),
+        areas=column("px_count_visib"),
+        visib_fract=column("visib_fract"),
+        crowd=column("iscrowd"),
+        visible_boxes=None if visible is None else clip_boxes(visible, *size),
+        camera_from_model=_matrices(poses) if all("cam_R_m2c" in p for p in poses) else None,
+    )
+    if ignore := column("ignore"):
+        labels = replace(labels, ignore=labels.crowd | np.array(ignore, bool))
+    kept = np.flatnonzero((labels.boxes[:, 2:].min(axis=1) > 0) & (labels.areas > 0))
+    return labels.select(kept), kept.tolist()
+
+
+def _matrices(poses: list[Entry]) -> Array:
+    matrices = np.tile(np.eye(4), (len(poses), 1, 1))
+    for matrix, pose in zip(matrices, poses, strict=True):
+        matrix[:3, :3] = np.reshape(numbers(np.ravel(pose["cam_R_m2c"]).tolist(), 9), (3, 3))
+        matrix[:3, 3] = numbers(np.ravel(pose["cam_t_m2c"]).tolist(), 3)
+    return matrices
+
+
+def read_mask(file: Path, size: Size) -> Array:
+    """bool (H, W)."""
+    pixels = np.atleast_3d(read_pixels(file))
+    if pixels.shape[1::-1] != size:
+        raise SimrealError(f"{file} is not the size of its image, {size[0]} x {size[1]}.")
+    return pixels[..., 0] != 0 if pixels.shape[2] == 1 else pixels.any(axis=2)
+
+
+def _measure(file: Path, size: Size) -> tuple[list[int], int]:
+    """A mask's box and pixel count."""
+    mask = np.ascontiguousarray(read_mask(file, size)).view(np.uint8)
+    return list(cv2.boundingRect(mask)), cv2.countNonZero(mask)
+
+
+def _is_ours(info: Entry) -> bool:
+    """Only simreal-gen lists occluders, and its boxes have their whole size."""
+    return "occluded_by" in info
+
+
+def _whole_boxes(info: Entry, is_short: bool) -> Entry:
+    """The entry, with its stored boxes at their whole size."""
+    missing = np.multiply((0, 0, 1, 1), is_short and not _is_ours(info))
+    keys = [key for key in ("bbox_obj", "bbox_visib") if key in info]
+    return info | {key: (numbers(info[key], 4) + missing).tolist() for key in keys}
+
+
+def from_masks(info: Entry, amodal: Path | None, visible: Path | None, size: Size) -> Entry:
+    """An entry with its boxes from whichever masks there are. `info` may be empty if both are."""
+    measured: Entry = {}
+    if visible and not _is_ours(info):
+        measured["bbox_visib"], measured["px_count_visib"] = _measure(visible, size)
+    # A stored box that equals its mask's shows that the set's writer left no pixel out.
+    is_short = not measured or measured["bbox_visib"] != info.get("bbox_visib")
+    entry = _whole_boxes(info, is_short) | measured
+    if amodal and (not _is_ours(info) or is_cut(entry["bbox_obj"], *size)):
+        entry["bbox_in_image"], count = _measure(amodal, size)
+        if measured and "visib_fract" not in entry:
+            entry["visib_fract"] = min(entry["px_count_visib"] / max(count, 1), 1)
+    elif "bbox_in_image" not in entry:
+        is_open = entry.get("occluded_by") == []
+        entry["bbox_in_image"] = entry["bbox_visib" if is_open else "bbox_obj"]
+    return entry
+
+
+def from_coco(
+    annotations: list[Entry], poses: list[Entry], infos: list[Entry], size: Size
+) -> tuple[list[Entry], list[Entry], list[int] | None]:
+    """Poses and entries for COCO's annotations, and their places in `poses` if those are known."""
+    found = [_annotation(annotation, size) for annotation in annotations]
+    classes = [whole(annotation["category_id"]) for annotation in annotations]
+    infos = [_whole_boxes(info, True) for info in infos]
+    places = _pair(found, classes, poses, infos, size)
+    if places is None:
+        return [{"obj_id": obj_id} for obj_id in classes], found, None
+    merged = [infos[place] | entry for place, entry in zip(places, found, strict=True)]
+    return [poses[place] for place in places], merged, places
+
+
+def _annotation(annotation: Entry, size: Size) -> Entry:
+    found: Entry = {"bbox_in_image": box(annotation["bbox"])}
+    found |= {key: int(flag(annotation[key])) for key in ("iscrowd", "ignore") if key in annotation}
+    if "area" in annotation:
+        found["px_count_visib"] = annotation["area"]
+    if outline := annotation.get("segmentation"):
+        is_rle = isinstance(outline, dict)
+        mask: Rle = masks.compress(outline) if is_rle else masks.from_polygons(outline, *size)
+        if tuple(mask["size"][::-1]) != size:
+            raise ValueError(f"a mask is not the size of its image, {size[0]} x {size[1]}")
+        found |= {"mask": mask, "bbox_visib": masks.mask_box(mask)}
+    return found
+
+
+def _pair(
+    found: list[Entry], classes: list[int], poses: list[Entry], infos: list[Entry], size: Size
+) -> list[int] | None:
+    """COCO's file leaves hidden parts out and has no index, so class, box and area decide."""
+    from scipy.optimize import linear_sum_assignment
+
+    obj_ids = [whole(pose["obj_id"]) for pose in poses]
+    if not all("bbox_obj" in info for info in infos):
+        return list(range(len(poses))) if classes == obj_ids else None
+
+    def traits(entries: list[Entry], key: str) -> Array:
+        sides = np.sqrt([max(number(entry.get("px_count_visib", 0)), 0) for entry in entries])
+        return np.column_stack([clip_boxes([entry[key] for entry in entries], *size), sides])
+
+    costs = np.abs(traits(found, "bbox_in_image")[:, None] - traits(infos, "bbox_obj")).sum(axis=2)
+    places = linear_sum_assignment(costs + 1e12 * np.not_equal.outer(classes, obj_ids))[1].tolist()
+    return places if [obj_ids[place] for place in places] == classes else None
