@@ -174,6 +174,7 @@ BAD = {
     "line 9: not valid YAML": "%YAML:1.0\n---\n" + ROS_FILE[: ROS_FILE.index("880")],
     "cut short": ROS_FILE[: ROS_FILE.index("distortion_coefficients")],
     "equidistant or plumb_bob": by_opencv(FISHEYE, ".yml", flagged=False),
+    "no bare matrix as it holds 'n/a'": K.replace("880.0", "n/a"),
     "not calibrated": ROS1_ECHO.replace(K, "0, " * 9),
     "'double_sphere' is not supported": ROS_FILE.replace("plumb_bob", "double_sphere"),
     "only the terms k1 to k4": ROS_FILE.replace("plumb_bob", "fisheye").replace(D, "1," * 5),

@@ -158,13 +158,15 @@ def test_each_vendors_file_gives_the_same_camera(read, vendor):
         K.tolist(),
         str(K),
         "900,5;0;650,5\n0;880;350,25\n0;0;1\n",
+        ";900.5;0;650.5\n;0;880;350.25\n;0;0;1\n",
+        "// left camera\n" + json.dumps(PLAIN),
         "[900.5, 0, 650.5; 0, 880, 350.25; 0, 0, 1]",
         lambda file: np.savetxt(file, K, header="K"),
         lambda file: np.savetxt(file, K, "%g", ","),
         lambda file: np.savetxt(file, np.block([[K, np.zeros((3, 1))], [0, 0, 0, 1]])),
         lambda file: np.save(file, K),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_forms_of_a_matrix(read, content):
     assert read(content) == PINHOLE

@@ -27,7 +27,8 @@ _MAX_ARRAY = 1000  # longer ones are a calibration's input, such as corners, and
 _MAT_HEADER_BYTES, _MAT_COMPRESSED = 128, 15
 _YAML_PREAMBLE = re.compile(r"(?:[ \t]*(?:[%#].*|---[ \t]*)?\n)*+")
 _YAML_END = re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE)
-_COMMENT = re.compile(r"^[ \t]*[#%;].*", re.MULTILINE)
+_NUMERIC = r'\d\s.,;"eE+()\[\]-'
+_COMMENT = re.compile(r"^[ \t]*([#%]|//|;(?=.*[A-DF-Za-df-z])).*", re.MULTILINE)
 
 
 def read_document(path: str) -> Any:
@@ -43,7 +44,7 @@ def read_document(path: str) -> Any:
             f"{path}: of XML, only OpenCV's is read, and HALCON's and Metashape's lens models are "
             "not supported. Export the camera for OpenCV, or use `simreal-gen calibrate board=`."
         )
-    if re.fullmatch(r'[\d\s.,;"eE+()\[\]-]+', body):
+    if re.fullmatch(f"[{_NUMERIC}]+", body):
         return {"matrix": _bare_matrix(body)}
     for pattern, reader in (
         (r'(?s).*?Intrinsic of "', read_realsense_listing),
@@ -58,7 +59,16 @@ def read_document(path: str) -> Any:
         return _read_ini(text, path)
     if re.match(r'[{\[\s]+"', body) and not path.lower().endswith((".yaml", ".yml")):
         return parse_json(re.sub(r"(?m)^[ \t]*//.*", "", text), path)  # OpenCV writes comments
-    return parse_yaml(_first_yaml_document(text, path), path, as_text=True)
+    document = parse_yaml(_first_yaml_document(text, path), path, as_text=True)
+    if isinstance(document, str):
+        word = next(
+            (w for w in re.split(r"[\s,;]", document) if re.sub(f"[{_NUMERIC}]", "", w)), ""
+        )
+        raise SimrealError(
+            f"{path} has no named fields, and is no bare matrix as it holds {word!r:.40}. "
+            "Keep only the matrix's nine numbers."
+        )
+    return document
 
 
 def _first_yaml_document(text: str, path: str) -> str:
