@@ -100,9 +100,9 @@ def opened(source: Source, name: object = None) -> Iterator[Image.Image]:
         yield image
 
 
-def image_size(source: Source, upright: bool = True) -> tuple[int, int]:
+def image_size(source: Source, upright: bool = True, name: object = None) -> tuple[int, int]:
     """Width and height from the file's header, after EXIF rotation if `upright`."""
-    with opened(source) as image:
+    with opened(source, name) as image:
         # Asking a PNG for EXIF data that its header lacks would decode all of it.
         has_exif = image.format != "PNG" or "exif" in image.info
         turned = upright and has_exif and image.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS

@@ -2,9 +2,11 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.images import is_image
+from simreal_gen.core.phrases import listing
 from simreal_gen.core.storage import AnyPath, Location, StorePath, locate
 from simreal_gen.core.walk import walk_files
 from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
@@ -14,14 +16,21 @@ from simreal_gen.datasets.real.coco import find_coco_file, read_coco
 from simreal_gen.datasets.real.cvat import is_cvat, read_cvat
 from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, make_labels
 from simreal_gen.datasets.real.label_studio import is_label_studio, read_label_studio
+from simreal_gen.datasets.real.labelme import find_labelme_files, read_labelme
 from simreal_gen.datasets.real.photos import read_photos
 from simreal_gen.datasets.real.shards import is_shards, read_shards
 from simreal_gen.datasets.real.splits import Purpose, label_file, photos_to_learn
 from simreal_gen.datasets.real.video import is_camera, is_video, read_camera, read_video
 from simreal_gen.datasets.real.voc import find_voc_files, read_voc
-from simreal_gen.datasets.real.yolo import find_yolo_split, is_yaml, read_yolo
+from simreal_gen.datasets.real.yolo import find_yolo_split, read_yolo
 
 __all__ = ["ImageItem", "ImageSet", "Labels", "make_labels", "open_image_set"]
+
+_LABEL_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".txt", ".csv")
+_LAYOUTS = (
+    "BOP scene folders with scene_gt.json; a COCO, CVAT or Label Studio file; a YOLO, Pascal VOC "
+    "or LabelMe file for each image, with its name; or shards"
+)
 
 
 def open_image_set(
@@ -62,7 +71,7 @@ def _read(
         return read_bop(path, labels, purpose)
     if found := find_coco_file(path, purpose):
         return read_coco(path, *found, labels)
-    if (path.is_dir() or is_yaml(path)) and (split := find_yolo_split(path, purpose)):
+    if split := find_yolo_split(path, purpose):
         return read_yolo(path, split, labels)
     if labels is False and purpose == "score" and any(map(is_image, walk_files(path))):
         return read_photos(path)  # all of them, whichever the layouts below would pick
@@ -72,10 +81,23 @@ def _read(
         return read_label_studio(path, *found, labels)
     if files := find_voc_files(path):
         return read_voc(path, files, labels, purpose)
+    if files := find_labelme_files(path):
+        return read_labelme(path, files, labels, purpose)
+    if found := find_coco_file(path, purpose, depth=2):  # as in `val/annotations/`
+        return read_coco(path, *found, labels)
+    if path.is_file() and path.suffix.lower() in _LABEL_SUFFIXES:
+        raise SimrealError(f"{path} is no label file that is read. Expected {_LAYOUTS}.")
     photos = read_photos(path)
     if labels:
-        raise SimrealError(
-            f"{path} has images but no labels. Expected BOP scene folders with scene_gt.json, a "
-            "COCO, CVAT or Label Studio file, YOLO text files or Pascal VOC XML files, or shards."
-        )
+        raise _no_labels(path)
     return photos_to_learn(photos) if purpose == "learn" else photos
+
+
+def _no_labels(path: Path) -> SimrealError:
+    others = [file.name for file in walk_files(path) if file.suffix.lower() in _LABEL_SUFFIXES]
+    hint = (
+        f"{listing(others, 3)} label none of its images in these ways."
+        if others
+        else "If the labels lie elsewhere, name their file, or the folder above both."
+    )
+    return SimrealError(f"{path} has images but no labels. Expected {_LAYOUTS}. {hint}")

@@ -45,6 +45,7 @@ WRITERS = {
     "voc-lists": write_voc_list,
     "cvat": write_cvat_subset,
     "label-studio": lambda root, split, shots: tools.write_label_studio(root / split, shots),
+    "labelme": lambda root, split, shots: tools.write_labelme(root / split, shots),
     "plain": lambda root, split, shots: tools.save_photos(root / split, shots),
 }
 

@@ -37,6 +37,12 @@ WRITERS = {
     ),
     "voc-labelimg": partial(tools.write_voc, images="", labels="", size=(0, 0)),
     "voc-label-studio": partial(tools.write_voc, images="images"),
+    "labelme": tools.write_labelme,
+    "labelme-renamed": partial(tools.write_labelme, written="IMG_{}.png"),
+    "labelme-apart": partial(
+        tools.write_labelme, images="Fotos", labels="json", written="..\\Fotos\\photo{}.png"
+    ),
+    "labelme-embedded": partial(tools.write_labelme, embedded=True),
     "cvat": tools.write_cvat,
     "cvat-coco": tools.write_cvat_coco,
     "cvat-darknet": tools.write_cvat_darknet,
@@ -76,7 +82,7 @@ def test_each_tool_s_export_gives_the_labels_that_were_drawn(tmp_path, tool):
     assert [item.key for item in bare] == [item.key for item in images] and not bare.is_labelled
 
 
-@pytest.mark.parametrize("tool", ["voc", "cvat", "label-studio"])
+@pytest.mark.parametrize("tool", ["voc", "cvat", "label-studio", "labelme"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_label_files_saved_on_windows_read_the_same(tmp_path, tool, encoding):
     for file in WRITERS[tool](tmp_path, SHOTS).rglob("*"):
@@ -211,7 +217,7 @@ def test_label_studio_shapes_and_the_choice_among_annotations(tmp_path):
     images = open_image_set(save_json(tmp_path / "a.json", tasks), labels=True)
     boxes = [[48, 32, 48, 64], [48, 32, 96, 64], SHOTS[0].boxes[0], [80, 32, 16, 48]]
     assert images[0].labels.boxes == pytest.approx(np.array(boxes))
-    assert [len(one) for one in images.labels] == [4, 0] and len(images.notes) == 2
+    assert [len(one) for one in images.labels] == [4, 0] and len(images.notes) == 4
 
 
 def test_another_upload_of_the_same_name_is_not_taken_for_a_missing_image(tmp_path):
@@ -220,7 +226,7 @@ def test_another_upload_of_the_same_name_is_not_taken_for_a_missing_image(tmp_pa
         open_image_set(tmp_path, labels=True)
 
 
-@pytest.mark.parametrize("tool", ["voc", "cvat", "label-studio", "label-studio-coco"])
+@pytest.mark.parametrize("tool", ["voc", "cvat", "label-studio", "label-studio-coco", "labelme"])
 def test_labels_follow_the_exif_rotation(tmp_path, tool):
     """Label Studio's COCO file states the stored size, and scales polygons by it."""
 
@@ -359,6 +365,7 @@ def test_any_brush_mask_is_unpacked(mask, listed):
 @pytest.fixture(scope="module")
 def label_files(tmp_path_factory):
     names = {"voc": "photo0.xml", "cvat": "annotations.xml", "label-studio": "project-3.json"}
+    names["labelme"] = "photo0.json"
     roots = {tool: WRITERS[tool](tmp_path_factory.mktemp(tool), SHOTS[:1]) for tool in names}
     files = [next(root.rglob(names[tool])) for tool, root in roots.items()]
     return [
@@ -368,7 +375,7 @@ def label_files(tmp_path_factory):
 
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(
-    st.integers(0, 2),
+    st.integers(0, 3),
     st.integers(0, 10**4),
     st.integers(0, 12),
     st.sampled_from(["", "-", "nan", "1e999", "null", "[]", "{}", '"', "<", "9" * 30, "ß", "\0"]),

@@ -1,5 +1,6 @@
 """The plates, in the files that labelling tools export."""
 
+import base64
 from xml.sax.saxutils import escape, quoteattr
 
 from tests.evaluation import plates
@@ -167,4 +168,30 @@ def write_cvat_coco(root, shots):
         (root / name).mkdir()
     (root / "default").rename(root / "images/default")
     file.rename(root / "annotations/instances_default.json")
+    return root
+
+
+def labelme_shape(label, kind, points, **fields):
+    return {"label": label, "points": points, "group_id": None, "shape_type": kind, **fields}
+
+
+def save_labelme(file, shapes, image="photo0.png", data=None):
+    content = {"version": "5.4.1", "flags": {}, "shapes": shapes, "imagePath": image}
+    content["imageData"] = data and base64.b64encode(data).decode()
+    return save_json(file, content | {"imageHeight": HEIGHT, "imageWidth": WIDTH})
+
+
+def write_labelme(root, shots, images="", labels="", written="photo{}.png", embedded=False):
+    """Each rectangle was dragged from its lower right. Embedded images have no file."""
+    save_photos(root / images, shots)
+    for index, shot in enumerate(shots):
+        shapes = [
+            labelme_shape(NAMES[obj_id], "rectangle", [[x + w, y + h], [x, y]])
+            for obj_id, (x, y, w, h) in zip(shot.ids, shot.boxes, strict=True)
+        ]
+        image = root / images / f"photo{index}.png"
+        data = image.read_bytes() if embedded else None
+        save_labelme(root / labels / f"photo{index}.json", shapes, written.format(index), data)
+        if embedded:
+            image.unlink()
     return root

@@ -1,17 +1,19 @@
 """COCO's annotation file, given itself or by a folder that holds it."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from simreal_gen.core.phrases import listing
 from simreal_gen.core.text import head_of, read_json
 from simreal_gen.datasets.real import coco_dialects, masks
 from simreal_gen.datasets.real.bit_depth import Photo
-from simreal_gen.datasets.real.fields import box, flag, number, reading, whole
-from simreal_gen.datasets.real.finder import ImageFinder, labelled_size
+from simreal_gen.datasets.real.fields import dragged_box, flag, image_number, number, reading, whole
+from simreal_gen.datasets.real.finder import ImageFinder, labelled_size, refuse_twins, short_names
 from simreal_gen.datasets.real.items import (
     ImageItem,
     ImageSet,
@@ -21,14 +23,21 @@ from simreal_gen.datasets.real.items import (
     make_labels,
 )
 from simreal_gen.datasets.real.label_studio import is_label_studio
+from simreal_gen.datasets.real.labelme import is_labelme
+from simreal_gen.datasets.real.shapes import label_notes
 from simreal_gen.datasets.real.splits import Purpose, label_file
 
 _EXPECTED = "COCO's images, annotations and categories"
-_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
+_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_", "labels_")
+
+
+def _may_be_coco(file: Path) -> bool:
+    is_json = file.suffix.lower() == ".json" and file.is_file()
+    return is_json and not is_labelme(file) and not is_label_studio(file)
 
 
 def _looks_like_coco(file: Path) -> bool:
-    if file.suffix.lower() != ".json" or not file.is_file() or is_label_studio(file):
+    if not _may_be_coco(file) or _is_for_another_task(file):
         return False
     if not (head := head_of(file)):  # a failed export
         return any(word in file.name.lower() for word in ("annotations", "instances", "coco"))
@@ -38,16 +47,17 @@ def _looks_like_coco(file: Path) -> bool:
     )
 
 
-def _is_for_detection(file: Path) -> bool:
-    return not file.name.startswith(_OTHER_TASKS) and _looks_like_coco(file)
+def _is_for_another_task(file: Path) -> bool:
+    """As `captions_val.json` is, beside `instances_val.json`."""
+    twins = (file.name.replace(task, "instances_", 1) for task in _OTHER_TASKS)
+    return any(twin != file.name and file.with_name(twin).exists() for twin in twins)
 
 
 def find_coco_file(path: Path, purpose: Purpose, depth: int = 1) -> tuple[Path, list[str]] | None:
     """The annotation file that a path stands for, and a note if there are others."""
     if path.is_file():
-        return (path, []) if path.suffix.lower() == ".json" and not is_label_studio(path) else None
-    found = label_file(path, _is_for_detection, purpose, depth)
-    return found or label_file(path, _looks_like_coco, purpose, depth)
+        return (path, []) if _may_be_coco(path) else None
+    return label_file(path, _looks_like_coco, purpose, depth)
 
 
 def read_coco(path: Path, file: Path, notes: list[str], labels: bool | None) -> ImageSet:
@@ -56,18 +66,15 @@ def read_coco(path: Path, file: Path, notes: list[str], labels: bool | None) -> 
     with reading(file, _EXPECTED):
         if not isinstance(content, dict):
             raise ValueError("the file does not hold an object")
-        notes += coco_dialects.mend(content)
-        classes = {whole(c["id"]): _class_name(c) for c in content.get("categories", [])}
-        images = {whole(image["id"]): image for image in content["images"]}
+        notes += coco_dialects.mend(content, labels is not False)
+        classes = class_names(content)
+        images = {image_number(image["id"]): image for image in content["images"]}
         if len(images) != len(content["images"]) or not images:
             raise ValueError("image ids repeat" if images else "it lists no images")
         labelled = bool(labels or (labels is None and content.get("annotations")))
         by_image = _group(content["annotations"], images, notes) if labelled else {}
-        with_masks = bool(by_image) and all(
-            _has_outline(entry) for entries in by_image.values() for entry in entries
-        )
-    finder = _finder(file)
-    items = []
+    finder, items, sources = _finder(path, file), [], []
+    outlines: list[list[Any]] = []
     for image_id, image in sorted(images.items()):
         with reading(f"{file}, image {image_id}", _EXPECTED):
             source = finder.find(str(image["file_name"]), file)
@@ -75,47 +82,75 @@ def read_coco(path: Path, file: Path, notes: list[str], labels: bool | None) -> 
             entries = by_image.get(image_id, [])
             if not upright and coco_dialects.is_from_label_studio(content):
                 size, upright = coco_dialects.turn_upright(entries, size), True
-            found, outlines = _labels(entries, *size) if labelled else (None, [])
+            found, shapes = _labels(entries, *size) if labelled else (None, [])
             scene_id = whole(image.get("scene_id", 0))
-        load_masks = partial(_load_masks, file, outlines, *size) if with_masks else None
-        load = Photo(source, upright)
-        items.append(ImageItem(scene_id, image_id, source.name, *size, load, found, load_masks))
+        items.append(ImageItem(scene_id, image_id, "", *size, Photo(source, upright), found))
+        sources.append(source)
+        outlines.append(shapes)
+    if labelled:
+        refuse_twins(zip(sources, (f"image {i.image_id} of {file}" for i in items), strict=True))
+    outlined = [bool(outline) for shapes in outlines for outline in shapes]
+    empty, with_masks = [], outlined and all(outlined)
+    for index, (item, name) in enumerate(zip(items, short_names(sources), strict=True)):
+        load_masks = partial(_load_masks, file, outlines[index], item.width, item.height)
+        items[index] = replace(item, name=name, load_masks=load_masks if with_masks else None)
+        empty += [name] * (len(by_image.get(item.image_id, ())) - len(outlines[index]))
+    notes += label_notes(empty, outlined)
     used = {int(i) for item in items if item.labels is not None for i in item.labels.obj_ids}
-    classes = {obj_id: str(obj_id) for obj_id in used} | classes
-    return ImageSet(path, "coco", items, dict(sorted(classes.items())), notes=notes)
+    with reading(file, _EXPECTED):
+        classes = _with_unlisted(classes, used, notes)
+    return ImageSet(path, "coco", items, classes, notes=notes)
 
 
-def _class_name(category: dict[str, Any]) -> str:
-    name = category.get("name")
-    return ("" if name is None else str(name).strip()) or str(category["id"])
+def class_names(content: dict[str, Any]) -> dict[int, str]:
+    """From a COCO file's `categories`."""
+    classes: dict[int, str] = {}
+    for category in content.get("categories") or ():
+        obj_id, name = whole(category["id"]), category.get("name")
+        name = ("" if name is None else str(name).strip()) or str(obj_id)
+        if classes.setdefault(obj_id, name) != name:
+            raise ValueError(f"category {obj_id} is both {classes[obj_id]!r} and {name!r}")
+    return classes
+
+
+def _with_unlisted(classes: dict[int, str], used: set[int], notes: list[str]) -> dict[int, str]:
+    if classes and (unlisted := sorted(used - classes.keys())):
+        problem = f"categories lacks the category_id {listing(map(str, unlisted))}"
+        if any({obj_id + step for obj_id in used} <= classes.keys() for step in (-1, 1)):
+            raise ValueError(f"{problem}: one of the two seems to count from 0, the other from 1")
+        notes.append(f"The file's {problem}, so its number stands for its name.")
+    return dict(sorted(({obj_id: str(obj_id) for obj_id in used} | classes).items()))
 
 
 def _group(entries: Any, images: dict[int, Any], notes: list[str]) -> dict[int, list[Any]]:
     groups = defaultdict(list)
     for entry in entries:
-        groups[whole(entry["image_id"])].append(entry)
+        groups[image_number(entry["image_id"])].append(entry)
+    if groups and not groups.keys() & images.keys():
+        raise ValueError("no annotation has the image_id of an image that the file lists")
     if orphans := sum(len(group) for image_id, group in groups.items() if image_id not in images):
         notes.append(f"Left out {orphans} annotations of images that the file does not list.")
     return {image_id: group for image_id, group in groups.items() if image_id in images}
 
 
-def _finder(file: Path) -> ImageFinder:
+def _finder(path: Path, file: Path) -> ImageFinder:
     here = file.parent
     root = here.parent if here.name.lower() in ("annotations", "labels") else here
     split = file.stem.removeprefix("instances_")
-    subs = split, f"images/{split}", "", "images"
-    return ImageFinder(root, [base / sub for base in dict.fromkeys([here, root]) for sub in subs])
+    subs = split, f"images/{split}", "", "images", "data"
+    folders = [base / sub for base in dict.fromkeys([here, root]) for sub in subs]
+    return ImageFinder(root, folders, path)
 
 
-def _has_outline(entry: dict[str, Any]) -> bool:
-    """For a plain box, tools write null, [] or [[]]."""
-    return any(entry.get("segmentation") or ())
+def _outline(entry: dict[str, Any]) -> Any:
+    """Run lengths or polygons. For a plain box, tools write null, [], [[]] or set `isbbox`."""
+    outline = None if flag(entry.get("isbbox")) else entry.get("segmentation")
+    return outline if isinstance(outline, dict) else masks.polygons_of(outline)
 
 
 def _mask(outline: Any, width: int, height: int) -> Rle:
     if not isinstance(outline, dict):
-        polygons = outline if isinstance(outline[0], list) else [outline]
-        return masks.from_polygons(polygons, width, height)
+        return masks.from_polygons(outline, width, height)
     mask = masks.compress(outline)
     if mask["size"] != [height, width]:
         raise ValueError(f"a mask's size {mask['size']} is not its image's [{height}, {width}]")
@@ -127,24 +162,27 @@ def _load_masks(file: Path, outlines: list[Any], width: int, height: int) -> lis
         return [_mask(outline, width, height) for outline in outlines]
 
 
+def _box(entry: dict[str, Any], outline: Any, width: int, height: int) -> list[float]:
+    """Tools that draw only masks leave the box out, empty or at zero."""
+    if outline and not any(entry.get("bbox") or ()):
+        return masks.mask_box(_mask(outline, width, height))
+    return dragged_box(coco_dialects.stated_box(entry))
+
+
 def _labels(entries: list[Any], width: int, height: int) -> tuple[Labels, list[Any]]:
-    drawn = [
-        box(e["bbox"])
-        if e.get("bbox") or not _has_outline(e)
-        else masks.mask_box(_mask(e["segmentation"], width, height))
-        for e in entries
-    ]
+    outlines = [_outline(entry) for entry in entries]
+    drawn = [_box(e, outline, width, height) for e, outline in zip(entries, outlines, strict=True)]
     boxes = clip_boxes(drawn, width, height)
+    areas = np.abs([number(entry.get("area") or 0) for entry in entries])  # signed, for some tools
     has_visibility = bool(entries) and all("visib_fract" in entry for entry in entries)
     labels = make_labels(
         boxes,
         [whole(entry["category_id"]) for entry in entries],
-        areas=[number(e.get("area") or b[2] * b[3]) for e, b in zip(entries, boxes, strict=True)],
+        areas=np.where(areas > 0, areas, boxes[:, 2] * boxes[:, 3]),
         stored_boxes=np.reshape(drawn, (-1, 4)),
         crowd=[flag(entry.get("iscrowd")) for entry in entries],
-        ignore=[flag(entry.get("ignore")) for entry in entries],
+        ignore=[flag(entry.get("ignore")) or flag(entry.get("difficult")) for entry in entries],
         visib_fract=[number(entry["visib_fract"]) for entry in entries] if has_visibility else None,
     )
-    kept = boxes[:, 2:].min(axis=1) > 0
-    outlines = [e.get("segmentation") for e, keep in zip(entries, kept, strict=True) if keep]
-    return labels.select(kept), outlines
+    kept = np.flatnonzero(boxes[:, 2:].min(axis=1) > 0)
+    return labels.select(kept), [outlines[index] for index in kept]

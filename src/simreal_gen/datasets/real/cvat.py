@@ -11,7 +11,7 @@ import numpy as np
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import head_of
 from simreal_gen.datasets.real import masks
-from simreal_gen.datasets.real.fields import box, number, reading, whole
+from simreal_gen.datasets.real.fields import dragged_box, flag, number, reading, whole
 from simreal_gen.datasets.real.finder import ImageFinder, labelled_size
 from simreal_gen.datasets.real.items import ImageSet, Rle
 from simreal_gen.datasets.real.shapes import (
@@ -19,9 +19,12 @@ from simreal_gen.datasets.real.shapes import (
     Shape,
     Size,
     ellipse,
+    envelope,
+    flagged,
     joined,
     named_set,
     polygon,
+    skipped_notes,
     turned_box,
 )
 from simreal_gen.datasets.real.splits import TEST, Purpose, in_order, only_a_test_split, split_rank
@@ -52,17 +55,20 @@ def read_cvat(
     chosen = [image for image in images if image.get("subset", "") in subsets]
     if len(chosen) < len(images):
         notes.append(f"Took the subset {', '.join(subsets)}; export another by itself to score it.")
-    finders = {s: ImageFinder(here, [here / "images" / s, here / "images", here]) for s in subsets}
+    finders = {
+        s: ImageFinder(here, [here / "images" / s, here / "images", here], path) for s in subsets
+    }
     drawings: list[Drawing] = []
     skipped: Counter[str] = Counter()
     for image in chosen:
         with reading(f"{file}, image {image.get('name')!r:.100}", _EXPECTED):
-            source = finders[image.get("subset", "")].find(image.attrib["name"], file)
+            source = finders[image.get("subset", "")].find(
+                image.attrib["name"], file, split_rank(subsets[0])
+            )
             size, upright = labelled_size(source, image.get("width"), image.get("height"))
-            drawings.append(Drawing(source, size, upright, _shapes(image, size, skipped)))
-    if skipped:
-        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
-        notes.append(f"Left out shapes that outline no part: {kinds}.")
+            shapes, origin = _shapes(image, size, skipped), f"image {image.get('id')} of {file}"
+            drawings.append(Drawing(source, size, upright, shapes, origin=origin))
+    notes += skipped_notes(skipped)
     declared = tree.iterfind("meta/*/labels/label")
     names = [text_of(label, "name") for label in declared if not text_of(label, "parent")]
     return named_set(path, here, "cvat", drawings, filter(None, names), labels, notes)
@@ -72,22 +78,32 @@ def _shapes(image: Element, size: Size, skipped: Counter[str]) -> list[Shape]:
     """Grouped shapes of one label are one part, as in CVAT's COCO export."""
     groups = defaultdict(list)
     for position, element in enumerate(image):
+        if flag(element.get("outside")):  # a track that has left the image
+            continue
         if shape := _shape(element, size):
+            shape = flagged(
+                shape, {a.get("name", ""): a.text for a in element.iterfind("attribute")}
+            )
             group = whole(element.get("group_id") or 0)
             groups[(group, shape.name) if group else position].append(shape)
         else:
             skipped[element.tag] += 1
-    return [joined(pieces) if pieces[1:] else pieces[0] for pieces in groups.values()]
+    return [joined(pieces) for pieces in groups.values()]
 
 
 def _shape(element: Element, size: Size) -> Shape | None:
-    if element.tag not in ("box", "polygon", "ellipse", "mask"):
+    if element.tag not in ("box", "polygon", "ellipse", "mask", "cuboid"):
         return None
     fields = element.attrib
     name, degrees = fields["label"].strip(), number(fields.get("rotation") or 0)
     if element.tag == "box":
         x0, y0, x1, y1 = (number(fields[key]) for key in ("xtl", "ytl", "xbr", "ybr"))
-        return Shape(name, turned_box(box([x0, y0, x1 - x0, y1 - y0]), degrees, pivot=0.5))
+        return Shape(name, turned_box(dragged_box([x0, y0, x1 - x0, y1 - y0]), degrees, pivot=0.5))
+    if element.tag == "cuboid":
+        corners = [f"{row}{side}{face}" for row in "tb" for side in "lr" for face in "12"]
+        return Shape(
+            name, envelope(np.array([[number(fields[a + c]) for a in "xy"] for c in corners]))
+        )
     if element.tag == "polygon":
         pairs = (pair.split(",") for pair in fields["points"].split(";") if pair.strip())
         return polygon(name, [(number(x), number(y)) for x, y in pairs], size)
@@ -105,9 +121,5 @@ def _shape(element: Element, size: Size) -> Shape | None:
 
 def _pasted(runs: list[int], left: int, top: int, width: int, size: Size) -> Rle:
     """CVAT's runs go row by row through the mask's own box, zeros first."""
-    rows, columns = np.nonzero(np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(-1, width))
-    rows, columns = rows + top, columns + left
-    inside = (rows >= 0) & (rows < size[1]) & (columns >= 0) & (columns < size[0])
-    mask = np.zeros(size[::-1], bool, order="F")
-    mask[rows[inside], columns[inside]] = True
-    return masks.from_pixels(mask)
+    patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(-1, width)
+    return masks.pasted(patch, left, top, *size)

@@ -1,6 +1,7 @@
 """Checked access to values in users' label files."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -36,15 +37,27 @@ def numbers(values: Any, count: int) -> list[float]:
     return [number(value) for value in values]
 
 
-def whole(value: Any) -> int:
-    result = number(value)
-    if not result.is_integer():
-        raise ValueError(f"{value!r:.40} is not a whole number")
-    return value if isinstance(value, int) else int(result)
+def whole(value: Any, limit: int = 2**63) -> int:
+    """A whole number of less than `limit`, with every digit: ids may be hashes."""
+    if isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,40}\s*", value):
+        value = int(value)
+    if type(value) is not int:
+        result = number(value)
+        if not result.is_integer() or abs(result) > 2**53:
+            raise ValueError(f"{value!r:.40} is not a whole number")
+        value = int(result)
+    if abs(value) >= limit:
+        raise ValueError(f"{value!r:.40} is too large")
+    return value
+
+
+def image_number(value: Any) -> int:
+    """An image's id, which may be as long as a UUID."""
+    return whole(value, 2**128)
 
 
 def flag(value: Any) -> bool:
-    return str(value).lower() in ("1", "1.0", "true")
+    return str(value).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def box(values: Any) -> list[float]:
@@ -53,3 +66,9 @@ def box(values: Any) -> list[float]:
     if min(result[2:]) < 0:
         raise ValueError(f"the box {result} has a negative width or height")
     return result
+
+
+def dragged_box(values: Any) -> list[float]:
+    """As `box`, but one that was dragged up or to the left has negative sides."""
+    x, y, width, height = numbers(values, 4)
+    return [x + min(width, 0), y + min(height, 0), abs(width), abs(height)]

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.images import IMAGE_SUFFIXES, image_size, is_image
 from simreal_gen.core.walk import folded, walk_files
 from simreal_gen.datasets.real.fields import whole
+from simreal_gen.datasets.real.splits import OTHER, are_other_splits, folder_rank, split_rank
 
 _Index = tuple[Callable[[str], str], dict[str, list[Path]]]  # a spelling, and the files by it
 # Eight digits alone are more likely a date, and files of other days must not be taken for it.
@@ -41,26 +42,38 @@ def _as_path(written: str) -> str:
 class ImageFinder:
     """Labelling tools write paths of the machine they ran on: fall back on the path's tail."""
 
-    def __init__(self, root: Path, folders: Sequence[Path]) -> None:
-        """`folders` are tried first, then everything below `root`."""
-        self.root, self.folders = root, folders
+    def __init__(self, root: Path, folders: Sequence[Path], named: Path | None = None) -> None:
+        """`folders` are tried first, then all below `root`, or below `named` if that has none."""
+        self.root, self.folders, self._named = Path(os.path.abspath(root)), folders, named
+
+    @cached_property
+    def _images(self) -> list[Path]:
+        images = list(filter(is_image, walk_files(self.root)))
+        if not images and self._named and self._named.is_dir():
+            self.root = Path(os.path.commonpath([self.root, os.path.abspath(self._named)]))
+            images = list(filter(is_image, walk_files(self.root)))
+        return images
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {folded(image.parent.name) for image in self._images}
 
     @cached_property
     def _indexes(self) -> list[_Index]:
-        images = list(filter(is_image, walk_files(self.root)))
         indexes: list[_Index] = [(folded, defaultdict(list)), (before_upload, defaultdict(list))]
         for spelling, index in indexes:
-            for path in images:
+            for path in self._images:
                 index[spelling(path.name)].append(path)
         return indexes
 
-    def find(self, written: str, label_file: Path) -> Path:
+    def find(self, written: str, label_file: Path, split: int = OTHER) -> Path:
+        """One in another split than `split`, or beside the folder that is written, is not it."""
         relative = _as_path(written)
         for folder in self.folders:
             if is_image(folder / relative) and os.path.isfile(folder / relative):
-                return folder / relative
+                return Path(os.path.abspath(folder / relative))
         # CVAT names a video's frames without their suffix.
-        suffixes = ("",) if is_image(Path(relative)) else IMAGE_SUFFIXES
+        suffixes = ("",) if is_image(Path(relative)) else ("", *IMAGE_SUFFIXES)
         *above, name = folded(relative).split("/")
         found = (
             [match for suffix in suffixes for match in index.get(spelling(name + suffix), ())]
@@ -69,22 +82,31 @@ class ImageFinder:
         matches = next(filter(None, found), [])
         if is_upload(name):  # another upload of that name is another image
             matches = [m for m in matches if name in folded(m.name) or not is_upload(m.name)]
+        ranks = {match: folder_rank(match, self.root) for match in matches}
+        matches = [match for match in matches if not are_other_splits(split, ranks[match])]
+        if above and above[-1] in self._folder_names:
+            matches = [match for match in matches if above[-1] in map(folded, match.parent.parts)]
         for depth in range(1, len(above) + 1):
             ending = "/" + "/".join(above[-depth:])
             nearer = [m for m in matches if folded(m.parent.as_posix()).endswith(ending)]
             matches = nearer or matches
         if len(matches) > 1 and len(suffixes) > 1:
-            places = [(folder / relative).parent for folder in self.folders]
+            places = [Path(os.path.abspath(folder / relative)).parent for folder in self.folders]
             inside = ([m for m in matches if m.parent == place] for place in places)
             matches = next(filter(None, inside), matches)
+        if (
+            len(matches) > 1
+            and (own := split_rank(f"{label_file.parent.name}/{label_file.name}")) != OTHER
+        ):
+            matches = [match for match in matches if ranks[match] == own] or matches
         if len(matches) == 1:
             return matches[0]
         if matches:
-            problem = f"{len(matches)} files match it below {self.root}. Keep one"
+            problem = f"both {matches[0]} and {matches[1]} match it. Write its folder too"
         elif is_image(Path(relative)) or not Path(relative).suffix:
             problem = f"it is not below {self.root}. Put the images there, or export with images"
         else:
-            problem = f"only {', '.join(IMAGE_SUFFIXES)} are read. Convert it"
+            problem = f"no image below {self.root} has that name. Check it, or convert it to PNG"
         raise SimrealError(f"{label_file} lists the image {written!r:.300}, but {problem}.")
 
 
@@ -101,3 +123,21 @@ def labelled_size(source: Path, width: Any, height: Any) -> tuple[tuple[int, int
             f"{stated[1]}. Use the images that were labelled, or export the labels again."
         )
     return stated, stated == size
+
+
+def short_names(sources: Sequence[Path]) -> list[str]:
+    """The files' names, with as many folders as tell them apart from each other."""
+    top = os.path.commonpath([source.parent for source in sources])
+    return [source.relative_to(top).as_posix() for source in sources]
+
+
+def refuse_twins(entries: Iterable[tuple[Path, object]]) -> None:
+    """Each entry is an image and what labels it. With two, each would miss the other's parts."""
+    seen: dict[Path, object] = {}
+    for source, origin in entries:
+        if source in seen:
+            raise SimrealError(
+                f"{source} is labelled twice: by {seen[source]} and by {origin}. Remove one, or "
+                "add the image that it means."
+            )
+        seen[source] = origin

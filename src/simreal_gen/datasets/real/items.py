@@ -13,7 +13,9 @@ from simreal_gen.core.storage import Location
 from simreal_gen.scene.camera import Intrinsics
 
 Rle = dict[str, Any]  # COCO run lengths: {"size": [H, W], "counts": list or string}
-Layout = Literal["bop", "coco", "yolo", "voc", "cvat", "label-studio", "shards", "images", "video"]
+Layout = Literal[
+    "bop", "coco", "yolo", "voc", "cvat", "label-studio", "labelme", "shards", "images", "video"
+]
 
 MIN_VISIBLE = 0.1  # BOP: finding or missing a part that shows less does not count
 
@@ -124,7 +126,7 @@ class ImageSet:
     @property
     def ids_are_places(self) -> bool:
         """Whether class ids are only places in a list of names, from 0."""
-        return self.layout in ("yolo", "voc", "cvat", "label-studio")
+        return self.layout in ("yolo", "voc", "cvat", "label-studio", "labelme")
 
     def spread(self, count: int) -> "ImageSet":
         """At most `count` images, evenly spaced."""

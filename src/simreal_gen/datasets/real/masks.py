@@ -65,6 +65,31 @@ def from_pixels(mask: Array) -> Rle:
     return _as_text(coco_mask.encode(np.asfortranarray(mask != 0, np.uint8)))
 
 
+def pasted(patch: Array, left: float, top: float, width: int, height: int) -> Rle:
+    """The mask of a whole image from a bool patch, which may stick out of it."""
+    rows, columns = np.nonzero(patch)
+    rows, columns = rows + int(top), columns + int(left)
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    mask = np.zeros((height, width), bool, order="F")
+    mask[rows[inside], columns[inside]] = True
+    return from_pixels(mask)
+
+
+def polygons_of(segmentation: Any) -> list[list[float]]:
+    """COCO's polygons as flat lists, also from a bare one or from pairs. A box has none."""
+    if not isinstance(segmentation, list) or not segmentation:
+        return []
+    first = segmentation[0]
+    is_bare = not isinstance(first, list) or (len(first) == 2 and not isinstance(first[0], list))
+    flat = [
+        [value for point in ring for value in point] if ring and isinstance(ring[0], list) else ring
+        for ring in ([segmentation] if is_bare else segmentation)
+    ]
+    if any(len(ring) % 2 for ring in flat):
+        raise ValueError("a polygon's values are not pairs of x and y")
+    return [ring for ring in flat if len(ring) >= 6]
+
+
 def from_polygons(polygons: list[list[float]], width: int, height: int) -> Rle:
     """The union of outlines given as x0, y0, x1, y1, ..., filled as COCO does."""
     reach = 4 * max(width, height)  # filling takes memory in proportion to an outline's length

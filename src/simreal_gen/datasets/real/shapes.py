@@ -2,7 +2,8 @@
 
 import os
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +12,12 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.images import is_image
+from simreal_gen.core.phrases import listing
 from simreal_gen.core.walk import natural_order, walk_files
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.bit_depth import Photo
+from simreal_gen.datasets.real.fields import flag
+from simreal_gen.datasets.real.finder import refuse_twins, short_names
 from simreal_gen.datasets.real.items import (
     ImageItem,
     ImageSet,
@@ -22,6 +26,7 @@ from simreal_gen.datasets.real.items import (
     clip_boxes,
     make_labels,
 )
+from simreal_gen.datasets.real.photo_series import sort_images
 from simreal_gen.datasets.real.photos import number_images
 
 Size = tuple[int, int]  # width, height
@@ -32,6 +37,7 @@ class Shape(NamedTuple):
     box: list[float]  # x, y, width, height
     mask: Callable[[], Rle] | None = None
     ignore: bool = False
+    crowd: bool = False
 
 
 class Drawing(NamedTuple):
@@ -41,6 +47,15 @@ class Drawing(NamedTuple):
     size: Size
     upright: bool
     shapes: list[Shape]
+    load: Callable[[], Array] | None = None  # for an image that is not in `source`
+    origin: object = None  # what labels it, for messages
+
+
+def flagged(shape: Shape, attributes: Mapping[str, Any]) -> Shape:
+    """With the meaning that VOC's and COCO's flags have, where users set them as attributes."""
+    raised = {name.lower() for name, value in attributes.items() if flag(value)}
+    ignore, crowd = raised & {"difficult", "ignore"}, raised & {"iscrowd", "is_crowd"}
+    return shape._replace(ignore=bool(ignore), crowd=bool(crowd))
 
 
 def turned(points: Array, pivot: Any, degrees: float) -> Array:
@@ -79,10 +94,13 @@ def ellipse(name: str, centre: Any, radii: Any, degrees: float, size: Size) -> S
 
 def joined(pieces: Sequence[Shape]) -> Shape:
     """One part that was drawn in pieces."""
+    if len(pieces) == 1:
+        return pieces[0]
     boxes = np.array([piece.box for piece in pieces])
     box = envelope(np.vstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]))
     fills = [piece.mask for piece in pieces if piece.mask]
-    return Shape(pieces[0].name, box, partial(_union, fills) if fills else None)
+    ignore, crowd = any(piece.ignore for piece in pieces), any(piece.crowd for piece in pieces)
+    return Shape(pieces[0].name, box, partial(_union, fills) if fills else None, ignore, crowd)
 
 
 def _union(fills: list[Callable[[], Rle]]) -> Rle:
@@ -114,35 +132,78 @@ def named_set(
         enumerate(dict.fromkeys(map(_composed, [*names, *sorted({s.name for s in shapes})])))
     )
     ids = {name: obj_id for obj_id, name in classes.items()}
-    with_masks = bool(shapes) and all(shape.mask for shape in shapes)
-    labelled = labels or (labels is None and shapes)
-    items = []
-    for image_id, drawing in zip(_image_ids(path, root, drawings), drawings, strict=True):
-        load = Photo(drawing.source, drawing.upright)
-        found = _labels(drawing, ids, with_masks) if labelled else ()
-        items.append(ImageItem(0, image_id, drawing.source.name, *drawing.size, load, *found))
+    refuse_twins((drawing.source, drawing.origin) for drawing in drawings)
+    sources = [Path(os.path.abspath(drawing.source)) for drawing in drawings]
+    items = [
+        ImageItem(0, image_id, name, *one.size, one.load or Photo(one.source, one.upright))
+        for image_id, name, one in zip(
+            _image_ids(path, root, sources), short_names(sources), drawings, strict=True
+        )
+    ]
+    if labels or (labels is None and shapes):
+        items = with_labels(items, [drawing.shapes for drawing in drawings], ids, notes)
     return ImageSet(path, layout, items, classes, notes=notes)
 
 
-def _image_ids(path: Path, root: Path, drawings: Sequence[Drawing]) -> list[int]:
+def photos_among(images: Sequence[Path], root: Path) -> list[Path]:
+    """Without the masks and depth images that were saved with them."""
+    return sort_images(images, root).get("photos", []) if images else []
+
+
+def _image_ids(path: Path, root: Path, sources: list[Path]) -> list[int]:
     """Those that the folder's images have as plain photos, which is how `predict` reads them."""
-    sources = [Path(os.path.abspath(drawing.source)) for drawing in drawings]
-    for folder in (path, root):
-        images = list(filter(is_image, walk_files(Path(os.path.abspath(folder)))))
+    for folder in dict.fromkeys(Path(os.path.abspath(p)) for p in (path, root) if p.is_dir()):
+        images = list(filter(is_image, walk_files(folder)))
+        images = images if len(images) <= len(sources) else photos_among(images, folder)
         ids = dict(zip(images, number_images(images), strict=True))
         if len(ids.keys() & sources) == len(sources):
             return [ids[source] for source in sources]
     return number_images(sources)
 
 
-def _labels(drawing: Drawing, ids: dict[str, int], with_masks: bool) -> tuple[Any, ...]:
-    stored = np.reshape([shape.box for shape in drawing.shapes], (-1, 4))
-    labels = make_labels(
-        clip_boxes(stored, *drawing.size),
-        [ids[_composed(shape.name)] for shape in drawing.shapes],
-        stored_boxes=stored,
-        ignore=[shape.ignore for shape in drawing.shapes],
-    )
-    kept = np.flatnonzero(labels.boxes[:, 2:].min(axis=1) > 0)
-    fills = [drawing.shapes[index].mask for index in kept]
-    return labels.select(kept), partial(_filled, fills) if with_masks else None
+def with_labels(
+    items: Sequence[ImageItem],
+    drawn: Sequence[Sequence[Shape]],
+    ids: Mapping[str, int],
+    notes: list[str],
+) -> list[ImageItem]:
+    """The items with the shapes of each as labels. `notes` gets what is left out."""
+    result, fills, empty = [], [], []
+    for item, shapes in zip(items, drawn, strict=True):
+        stored = np.reshape([shape.box for shape in shapes], (-1, 4))
+        labels = make_labels(
+            clip_boxes(stored, item.width, item.height),
+            [ids[_composed(shape.name)] for shape in shapes],
+            stored_boxes=stored,
+            ignore=[shape.ignore for shape in shapes],
+            crowd=[shape.crowd for shape in shapes],
+        )
+        kept = np.flatnonzero(labels.boxes[:, 2:].min(axis=1) > 0)
+        empty += [item.name] * (len(shapes) - len(kept))
+        fills.append([shapes[index].mask for index in kept])
+        result.append(replace(item, labels=labels.select(kept)))
+    outlined = [fill is not None for each in fills for fill in each]
+    notes += label_notes(empty, outlined)
+    if not (outlined and all(outlined)):
+        return result
+    return [
+        replace(item, load_masks=partial(_filled, each))
+        for item, each in zip(result, fills, strict=True)
+    ]
+
+
+def label_notes(empty: Sequence[str], outlined: Sequence[bool]) -> list[str]:
+    """`empty` has an image's name for each box that was dropped from it."""
+    notes = []
+    if empty:
+        names = listing(dict.fromkeys(empty), 3)
+        notes.append(f"Left out {len(empty)} boxes with no area inside their image, in {names}.")
+    if any(outlined) and (boxes := len(outlined) - sum(outlined)):
+        notes.append(f"{boxes} of {len(outlined)} labels are only boxes, so no mask is used.")
+    return notes
+
+
+def skipped_notes(skipped: Mapping[str, int]) -> list[str]:
+    """From the number of shapes of each kind."""
+    kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
+    return [f"Left out shapes that outline no part: {kinds}."] if skipped else []

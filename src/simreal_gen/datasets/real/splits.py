@@ -35,6 +35,10 @@ def split_rank(name: str) -> int:
     return OTHER
 
 
+def are_other_splits(first: int, second: int) -> bool:
+    return first != second and OTHER not in (first, second)
+
+
 def in_order(
     candidates: Iterable[Candidate], rank_of: Callable[[Candidate], int], purpose: Purpose
 ) -> list[Candidate]:

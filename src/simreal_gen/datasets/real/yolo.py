@@ -1,10 +1,8 @@
 """YOLO's text files: one for each image, with a box or a polygon on each line."""
 
 import os
-import re
-from collections import Counter
-from dataclasses import replace
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,74 +10,88 @@ import numpy as np
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.images import is_image
-from simreal_gen.core.text import read_text, read_yaml
+from simreal_gen.core.phrases import listing
+from simreal_gen.core.text import head_of
 from simreal_gen.core.walk import children, folded, walk_files
-from simreal_gen.datasets.real import masks
-from simreal_gen.datasets.real.fields import box, number, reading, whole
 from simreal_gen.datasets.real.finder import before_upload, is_upload
-from simreal_gen.datasets.real.items import ImageItem, ImageSet, Rle, clip_boxes, make_labels
+from simreal_gen.datasets.real.items import ImageItem, ImageSet
 from simreal_gen.datasets.real.photos import number_images, photo_item
+from simreal_gen.datasets.real.shapes import Shape, photos_among, polygon, with_labels
 from simreal_gen.datasets.real.splits import (
     Purpose,
     first_split,
     folder_rank,
+    only_a_test_split,
     split_note,
     split_rank,
 )
-from simreal_gen.datasets.real.yolo_splits import SPLITS, split_images
+from simreal_gen.datasets.real.yolo_description import (
+    SPLIT_KEYS,
+    Description,
+    describe,
+    find_data_yaml,
+    is_yaml,
+    read_data_yaml,
+)
+from simreal_gen.datasets.real.yolo_rows import Row, has_rows, outlines_only, read_rows
+from simreal_gen.datasets.real.yolo_splits import listed_images, split_images
 
-_LINE = "a class id from 0, then centre x, centre y, width and height (or a polygon) from 0 to 1"
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-Row = tuple[int, list[float]]
+_BESIDE_IMAGES = (".txt", ".json", ".xml", ".npy")
 Pairs = list[tuple[Path, Path | None]]  # each image with its label file
 
 
 class YoloSplit(NamedTuple):
     pairs: Pairs
     notes: list[str]
-
-
-def is_yaml(path: Path) -> bool:
-    return path.suffix.lower() in (".yaml", ".yml")
+    is_stated: bool = True  # by a YAML file or a list, so that each of its images counts
 
 
 def find_yolo_split(path: Path, purpose: Purpose) -> YoloSplit | None:
-    """The labelled split that comes first: test, validation, then the rest."""
-    file = path if path.is_file() else next(filter(_is_data_yaml, children(path)), None)
-    return (file and _stated_split(file, file == path, purpose)) or _split_by_folders(
-        _root(path), purpose
-    )
+    """The labelled split of a folder, a `data.yaml` or a list of images."""
+    root = _root(path)
+    if path.is_file() and not is_yaml(path):
+        is_list = path.suffix.lower() == ".txt"
+        pairs = _pairs(listed_images(root / path.name, [], None)) if is_list else []
+        return YoloSplit(pairs, []) if pairs else None
+    file = path if path.is_file() else find_data_yaml(path)
+    if file and (split := _stated_split(file, read_data_yaml(file), file == path, purpose)):
+        return split
+    if not (pairs := _pairs(list(filter(is_image, walk_files(root))))):
+        return None
+    lists = {  # Darknet's
+        SPLIT_KEYS[rank]: child.name
+        for child in children(root)
+        if child.suffix.lower() == ".txt" and child.stem.isalpha()
+        if (rank := split_rank(child.stem)) in SPLIT_KEYS
+    }
+    split = _stated_split(root / "its lists", lists, False, purpose)
+    return split or _split_by_folders(root, pairs, purpose)
 
 
 def _root(path: Path) -> Path:
     return Path(os.path.abspath(path if path.is_dir() else path.parent))
 
 
-def _is_data_yaml(file: Path) -> bool:
-    names = r"""(?m)(^|[{,])\s*["']?names["']?\s*:"""
-    return is_yaml(file) and file.is_file() and bool(re.search(names, read_text(file)))
-
-
-def _read_data_yaml(file: Path) -> dict[str, Any]:
-    """As text, since YAML would read the part number 0123 as 83."""
-    content = read_yaml(file, as_text=True)
-    if not isinstance(content, dict):
-        raise SimrealError(f"{file}: expected YOLO's keys, such as `val:` and `names:`.")
-    # CVAT names the keys after its subsets, such as `Validation`.
-    aliases = {0: "test", 1: "val", 3: "train"}
-    words = {key: value for key, value in content.items() if isinstance(key, str) and key.isalpha()}
-    return {aliases.get(split_rank(key), key): value for key, value in words.items()} | content
-
-
-def _stated_split(file: Path, is_given: bool, purpose: Purpose) -> YoloSplit | None:
-    """Where the user named the folder, the names of its subfolders go before `train`."""
-    content = _read_data_yaml(file)
-    order = SPLITS[:0:-1] if purpose == "learn" else SPLITS if is_given else SPLITS[:2]
+def _stated_split(
+    file: Path, content: dict[str, Any], is_given: bool, purpose: Purpose
+) -> YoloSplit | None:
+    """Where the user named the folder, the names of its subfolders go before `train` in a score."""
+    order = ["train", "val"] if purpose == "learn" else ["test", "val", *["train"] * is_given]
     stated = [split for split in order if content.get(split)]
+    places, held = list[Path](), list[Path]()
+    if purpose == "learn" and content.get("test"):
+        places, held = split_images(file, content, "test", stay_inside=not is_given)
     for split in stated:
-        if pairs := _with_labels(split_images(file, content, split, stay_inside=not is_given)):
+        _, images = split_images(file, content, split, stay_inside=not is_given)
+        apart = set(images).difference(held) or set(images)
+        if pairs := _pairs([image for image in images if image in apart]):
             place = f"{split} split of {file.name}, in {pairs[0][0].parent}"
-            return YoloSplit(pairs, [f"Took the {place}; name a folder for another."])
+            notes = [f"Took the {place}; name a folder for another."]
+            if passed := stated[: stated.index(split)]:
+                notes.append(f"Found no images with label files at its {', '.join(passed)}.")
+            return YoloSplit(pairs, notes)
+    if held:
+        raise only_a_test_split(places[0])
     if stated and is_given:
         raise SimrealError(
             f"{file}: found no images with label files at its {', '.join(stated)}. Correct these "
@@ -88,23 +100,23 @@ def _stated_split(file: Path, is_given: bool, purpose: Purpose) -> YoloSplit | N
     return None
 
 
-def _split_by_folders(root: Path, purpose: Purpose) -> YoloSplit | None:
-    pairs = _with_labels([file for file in walk_files(root) if is_image(file)])
-    if not pairs:
-        return None
-    ranks = [folder_rank(image, root) for image, _ in pairs]
+def _split_by_folders(root: Path, pairs: Pairs, purpose: Purpose) -> YoloSplit:
     labelled = (image for image, label in pairs if label)
     first, *_ = first_split(labelled, lambda f: folder_rank(f, root), purpose, lambda f: f.parent)
-    best = folder_rank(first, root)
-    pairs = [pair for pair, rank in zip(pairs, ranks, strict=True) if rank == best]
-    note = split_note(first.parent)
-    return YoloSplit(pairs, [note] if len(pairs) < len(ranks) else [])
+    rank = folder_rank(first, root)
+    chosen = [(image, label) for image, label in pairs if folder_rank(image, root) == rank]
+    return YoloSplit(chosen, [split_note(first.parent)] * (len(chosen) < len(pairs)), False)
 
 
-def _with_labels(files: list[Path]) -> Pairs:
+def _images_folder(image: Path) -> Path:
+    return next((up for up in image.parents if up.name.lower() == "images"), image.parent)
+
+
+def _pairs(files: list[Path]) -> Pairs:
     """Empty if no image has a label file."""
     listings: dict[Path, dict[str, Path]] = {}
     uploads: dict[Path, dict[str, Path]] = {}
+    places: dict[Path, list[Path]] = {}
 
     def entry(folder: Path, name: str) -> Path | None:
         if folder not in listings:
@@ -119,97 +131,121 @@ def _with_labels(files: list[Path]) -> Pairs:
             uploads[folder] = {n: c for c in copies if counts[n := before_upload(c.name)] == 1}
         return found or (None if is_upload(name) else uploads[folder].get(before_upload(name)))
 
+    def label_folders(image: Path) -> list[Path]:
+        """Ultralytics' place, beside the image, and where `save_txt` and people put them."""
+        here, images = image.parent, _images_folder(image)
+        tails = (
+            (images.parent, here.relative_to(images)),
+            (here, ""),
+            (here.parent, here.name),
+        )
+        found = [labels / tail for top, tail in tails if (labels := entry(top, "labels"))]
+        return [*found[:1], here, *found[1:]]
+
     def label_file(image: Path) -> Path | None:
-        images = next((up for up in image.parents if up.name.lower() == "images"), image.parent)
-        labels, name = entry(images.parent, "labels"), image.stem + ".txt"
-        mirrored = labels and named(labels / image.parent.relative_to(images), name)
-        return mirrored or entry(image.parent, name)
+        if image.parent not in places:
+            places[image.parent] = label_folders(image)
+        names = f"{image.stem}.txt", f"{image.name}.txt"
+        found = (named(folder, name) for name in names for folder in places[image.parent])
+        return next(filter(None, found), None)
 
     pairs = [(image, label_file(image)) for image in files]
-    return pairs if any(label for _, label in pairs) else []
+    texts = [label for _, label in pairs if label]
+    is_yolo = any(map(has_rows, texts)) or any(_is_blank_or_apart(*pair) for pair in pairs)
+    return pairs if is_yolo else []
+
+
+def _is_blank_or_apart(image: Path, label: Path | None) -> bool:
+    """Other text beside an image, such as a caption or a pose, does not make a YOLO set."""
+    return label is not None and (label.parent != image.parent or not head_of(label, 99).strip())
 
 
 def read_yolo(path: Path, split: YoloSplit, labels: bool | None) -> ImageSet:
-    root, pairs, notes = _root(path), split.pairs, list(split.notes)
-    ids = number_images([image for image, _ in pairs])
-    items = [photo_item(image, root, i) for (image, _), i in zip(pairs, ids, strict=True)]
-    classes, keypoints = _description(path, pairs)
+    root, notes = _root(path), list(split.notes)
+    files = dict(split.pairs)
+    ids = dict(zip(files, number_images(list(files)), strict=True))
+    description = _description(path, split.pairs)
     if labels is False:
-        return ImageSet(path, "yolo", items, classes, notes=notes)
-    rows = [_read_rows(label, classes, keypoints) if label else [] for _, label in pairs]
-    if bare := sum(label is None for _, label in pairs):
+        items = [photo_item(image, root, ids[image]) for image in files]
+        return ImageSet(path, "yolo", items, description.names(()), notes=notes)
+    notes += _orphan_notes(split.pairs)
+    images = list(files) if split.is_stated else _labelled_photos(root, split.pairs, notes)
+    if bare := sum(files[image] is None for image in images):
         notes.append(f"{bare} images have no label file and count as showing no parts.")
-    with_masks = any(rows) and all(len(values) > 4 for lines in rows for _, values in lines)
-    items = [_labelled(item, lines, with_masks) for item, lines in zip(items, rows, strict=True)]
-    classes = classes or {i: str(i) for i in sorted({i for lines in rows for i, _ in lines})}
+    rows = [row for file in dict.fromkeys(files.values()) if file for row in read_rows(file)]
+    rows = outlines_only(rows, description.keypoint_values, notes)
+    classes = _classes(description, rows)
+    by_file: dict[Path | None, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_file[row.file].append(row)
+    items = [photo_item(image, root, ids[image]) for image in images]
+    drawn = [
+        [_shape(row, item) for row in by_file[files[image]]]
+        for image, item in zip(images, items, strict=True)
+    ]
+    items = with_labels(items, drawn, {str(obj_id): obj_id for obj_id in classes}, notes)
     return ImageSet(path, "yolo", items, classes, notes=notes)
 
 
-def _description(path: Path, pairs: Pairs) -> tuple[dict[int, str], bool]:
-    """The class names, and whether keypoints follow each box.
-
-    They come from the given YAML file, or the nearest list of names at most two folders up.
-    """
+def _description(path: Path, pairs: Pairs) -> Description:
+    """The given YAML file, or what lies in the set's root, beside its files or two folders up."""
     root, beside = _root(path), next((image, label) for image, label in pairs if label)
-    folders = [root, root / "labels", *(file.parent for file in beside), *root.parents[:2]]
-    files = [path] if path.is_file() else [file for folder in folders for file in children(folder)]
-    for file in files:
-        if file.name.lower() in _NAME_LISTS:
-            lines = (line.strip() for line in read_text(file).splitlines())
-            return dict(enumerate(line for line in lines if line)), False
-        if _is_data_yaml(file):
-            content = _read_data_yaml(file)
-            with reading(file, "names as a list, or as a mapping from id to name"):
-                return _names(content["names"]), bool(content.get("kpt_shape"))
-    return {}, False
+    top = Path(os.path.commonpath(beside))
+    folders = [root, top, root / "labels", *(file.parent for file in beside), *root.parents[:2]]
+    return describe(path if path.is_file() and is_yaml(path) else None, folders)
 
 
-def _names(names: Any) -> dict[int, str]:
-    pairs = enumerate(names) if isinstance(names, list) else names.items()
-    return {whole(obj_id): str(name or obj_id) for obj_id, name in pairs}
+def _labelled_photos(root: Path, pairs: Pairs, notes: list[str]) -> list[Path]:
+    """Without masks, and without folders that nobody labelled, such as a training's pictures."""
+    folders = {_images_folder(image) for image, label in pairs if label}
+    near = [image for image, _ in pairs if _images_folder(image) in folders]
+    kept = {image for image, label in pairs if label}
+    kept.update(photos_among(near, root) if len(near) > len(kept) else ())
+    if left := [image.relative_to(root).as_posix() for image, _ in pairs if image not in kept]:
+        notes.append(f"Left out {listing(left, 3)}: no photos, or in a folder without labels.")
+    return [image for image, _ in pairs if image in kept]
 
 
-def _read_rows(file: Path, classes: dict[int, str], keypoints: bool) -> list[Row]:
-    rows = []
-    for line_number, line in enumerate(read_text(file).splitlines(), 1):
-        words = line.split("#")[0].split()[: 5 if keypoints else None]
-        if not words:
-            continue
-        with reading(f"{file}, line {line_number}", _LINE):
-            obj_id, values = whole(words[0]), [number(word) for word in words[1:]]
-            if len(values) == 5:  # a confidence, left by the model that proposed the label
-                values.pop()
-            if obj_id < 0 or len(values) < 4 or len(values) % 2:
-                raise ValueError(f"{line.strip()!r:.60} is neither a box nor a polygon")
-            if max(values) > 2 or min(values) < -1:
-                raise ValueError("the values look like pixels")
-            if len(values) == 4:
-                box(values)
-        if classes and obj_id not in classes:
-            raise SimrealError(
-                f"{file}, line {line_number}: class {obj_id} is not among the {len(classes)} "
-                "names. YOLO counts classes from 0: correct the id or the list of names."
-            )
-        rows.append((obj_id, values))
-    return rows
+def _orphan_notes(pairs: Pairs) -> list[str]:
+    """On label files whose image is gone. One whose image cannot be read is an error."""
+
+    def inside(folders: Iterable[Path]) -> list[Path]:
+        return [file for folder in dict.fromkeys(folders) for file in children(folder)]
+
+    taken = {label for _, label in pairs if label}
+    rest = [f for f in inside(label.parent for label in taken) if f.suffix.lower() == ".txt"]
+    if not (rest := sorted(set(rest) - taken)):
+        return []
+    others: dict[str, list[Path]] = defaultdict(list)
+    for file in inside(image.parent for image, _ in pairs):
+        if file.suffix and file.suffix.lower() not in _BESIDE_IMAGES:
+            others[before_upload(file.stem)].append(file)
+    orphans = []
+    for label in rest:
+        twins = others[before_upload(label.stem)]
+        if not any(map(is_image, twins)) and has_rows(label):
+            if twins:
+                raise SimrealError(
+                    f"{label} labels {twins[0]}, which is not read. Convert it to PNG."
+                )
+            orphans.append(label.name)
+    return [f"Left out {listing(orphans, 3)}: no image has that name."] if orphans else []
 
 
-def _labelled(item: ImageItem, rows: list[Row], with_masks: bool) -> ImageItem:
+def _classes(description: Description, rows: list[Row]) -> dict[int, str]:
+    used = sorted({row.obj_id for row in rows})
+    classes = description.names(used) or {obj_id: str(obj_id) for obj_id in used}
+    if row := next((row for row in rows if row.obj_id not in classes), None):
+        raise SimrealError(
+            f"{row.place}: class {row.obj_id} is not among the {len(classes)} names of "
+            f"{description.file}. YOLO counts classes from 0: correct the id or the names."
+        )
+    return classes
+
+
+def _shape(row: Row, item: ImageItem) -> Shape:
     size = item.width, item.height
-    outlines = [np.reshape(values, (-1, 2)) * size for _, values in rows]
-    drawn = [
-        [*(points[0] - points[1] / 2), *points[1]]
-        if len(points) == 2
-        else [*points.min(axis=0), *np.ptp(points, axis=0)]
-        for points in outlines
-    ]
-    obj_ids, stored = [obj_id for obj_id, _ in rows], np.reshape(drawn, (-1, 4))
-    labels = make_labels(clip_boxes(stored, *size), obj_ids, stored_boxes=stored)
-    kept = np.flatnonzero(labels.boxes[:, 2:].min(axis=1) > 0)
-    polygons = [outlines[index].ravel().tolist() for index in kept]
-    load_masks = partial(_load_masks, polygons, *size) if with_masks else None
-    return replace(item, labels=labels.select(kept), load_masks=load_masks)
-
-
-def _load_masks(polygons: list[list[float]], width: int, height: int) -> list[Rle]:
-    return [masks.from_polygons([polygon], width, height) for polygon in polygons]
+    points = np.reshape(row.values, (-1, 2)) * size
+    if len(points) > 2:
+        return polygon(str(row.obj_id), points, size)
+    return Shape(str(row.obj_id), [*(points[0] - points[1] / 2), *points[1]])

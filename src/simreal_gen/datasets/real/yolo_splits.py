@@ -10,11 +10,11 @@ from simreal_gen.core.text import read_text
 from simreal_gen.core.walk import natural_order, walk_files
 from simreal_gen.datasets.real.fields import reading
 
-SPLITS = ("test", "val", "train")
 
-
-def split_images(file: Path, content: dict[str, Any], split: str, stay_inside: bool) -> list[Path]:
-    """The images of a split that `content` names. Empty if they are not there.
+def split_images(
+    file: Path, content: dict[str, Any], split: str, stay_inside: bool
+) -> tuple[list[Path], list[Path]]:
+    """The folders or lists that `content` names for a split, if they are there, and their images.
 
     With `stay_inside`, only the folder of `file` counts: a copied set still names its original.
     """
@@ -25,20 +25,22 @@ def split_images(file: Path, content: dict[str, Any], split: str, stay_inside: b
         root = os.path.expanduser((content.get("path") or ".").replace("\\", "/"))
         roots = (_locate(".", [base / root], within) for base in (here, here / "datasets"))
         bases = [next(filter(None, roots), here)]
-        for entry in entries if isinstance(entries, list) else [entries]:
-            place = _locate(entry, bases, within)
-            if place is None:
-                return []
-            listed = walk_files(place) if place.is_dir() else _listed(place, bases, within)
-            images.update(filter(is_image, listed))
-    return sorted(images, key=natural_order)
+        entries = entries if isinstance(entries, list) else [entries]
+        located = {entry: _locate(entry, bases, within) for entry in entries}
+    places = [place for place in located.values() if place]
+    if places and (absent := [entry for entry, place in located.items() if not place]):
+        raise SimrealError(f"{file}: {absent[0]!r} of its {split} is not there. Correct the path.")
+    for place in places:
+        listed = walk_files(place) if place.is_dir() else listed_images(place, bases, within)
+        images.update(filter(is_image, listed))
+    return places, sorted(images, key=natural_order)
 
 
-def _locate(written: str, bases: list[Path], within: Path | None) -> Path | None:
+def _locate(written: str, bases: list[Path], within: Path | None, least: int = 2) -> Path | None:
     """Tools write paths of the machine they ran on, and Roboflow a stray `../`: try the tails."""
     parts = PurePosixPath(written.replace("\\", "/")).parts
-    # A last name alone, such as `images`, could be another split's.
-    starts = range(max(len(parts) - 1, 2 if parts[:1] == ("..",) else 1))
+    # A tail has at least two names, since a folder's alone, such as `images`, may be any split's.
+    starts = range(max(len(parts) - least + 1, 2 if parts[:1] == ("..",) else 1))
     for start in starts:
         for base in bases:
             place = Path(os.path.abspath(base.joinpath(*parts[start:])))
@@ -47,15 +49,16 @@ def _locate(written: str, bases: list[Path], within: Path | None) -> Path | None
     return None
 
 
-def _listed(file: Path, bases: list[Path], within: Path | None) -> list[Path]:
+def listed_images(file: Path, bases: list[Path], within: Path | None) -> list[Path]:
+    """The images that a text file lists. Empty if none of them is there."""
     if is_image(file):
         return [file]
     lines = filter(None, map(str.strip, read_text(file).splitlines()))
-    places = {line: _locate(line, [file.parent, *bases], within) for line in lines}
-    found = [place for place in places.values() if place]
+    places = {line: _locate(line, [file.parent, *bases], within, least=1) for line in lines}
+    found = [place for place in places.values() if place and is_image(place)]
     if found and (absent := [line for line, place in places.items() if not place]):
         raise SimrealError(
             f"{file} lists {len(absent)} images that are not there, such as {absent[0]!r}. "
             "Put them back, or take them off the list."
         )
-    return found
+    return sorted(set(found), key=natural_order)
