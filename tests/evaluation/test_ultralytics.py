@@ -56,3 +56,16 @@ def test_doubts_are_told(tmp_path):
     plates.save_image(tmp_path / "real/images/val/photo0.jpg", SHOTS[0].rgb)
     with pytest.raises(SimrealError, match=r"photo0\.jpg and .*photo0\.png"):
         score(tmp_path, rows)
+
+
+def test_early_versions_count_from_zero_though_class_zero_was_never_found(tmp_path):
+    plates.write_yolo(tmp_path / "real", SHOTS)
+    stems = ["photo0", "photo1", "photo2"]
+    result = score(tmp_path, predictions(stems, first=0, with_files=False, classes=(2, 3)))
+    assert result.ap == pytest.approx(2 / 3) and "count from 0" in str(result)
+
+
+def test_numbered_files_of_a_yolo_set_have_classes_from_one(tmp_path):
+    for file in list(plates.write_yolo(tmp_path / "real", SHOTS).rglob("photo*")):
+        file.rename(file.with_stem(f"00{file.stem[-1]}"))
+    assert score(tmp_path, predictions(["0", "1", "2"], with_files=False)).ap == pytest.approx(1)

@@ -116,10 +116,14 @@ def test_shifted_ids_are_reported_with_the_key_that_mends_them(score, tmp_path):
     assert score(yolo, truth(shift=-1)).ap == 1
 
 
-def test_classes_that_only_one_side_has_are_left_out_and_named(score, coco, tmp_path):
+def test_a_class_that_the_detector_lacks_scores_zero_and_both_sides_are_named(
+    score, coco, tmp_path
+):
     data = plates.write_shards(tmp_path / "data", SHOTS, {1: "bolt", 2: "nut", 3: "spring"})
     result = score(coco, truth(), classes=data)
-    assert result.ap == 1 and "3: washer" in str(result) and "3: spring" in str(result)
+    assert (result.ap, result.metrics["ap_shared_classes"]) == pytest.approx((2 / 3, 1))
+    assert "score 0: 3: washer" in str(result) and "3: spring" in str(result)
+    assert result.metrics["instances"] == sum(len(shot.ids) for shot in SHOTS)
 
 
 def test_boxes_given_as_corners_are_pointed_out(score, coco):

@@ -106,7 +106,7 @@ def _pair_numbers(ids: dict[int, int], own: Names, real: Names, from_zero: bool)
 
 
 def _look_up(word: str, names: Names) -> int:
-    if re.fullmatch("[0-9]{1,18}", word) and int(word) in names:
+    if re.fullmatch("[0-9]{1,19}", word) and int(word) in names:
         return int(word)
     for obj_id, name in names.items():
         if _plain(name) == _plain(word):
@@ -145,6 +145,14 @@ def infer_match(
     else:
         ids = {own: real for own, real in current.ids.items() if real not in steady.values()}
     return ClassMatch(current.own, current.real, dict(sorted((ids | steady).items())))
+
+
+def agreements(
+    matches: Sequence[ClassMatch], labels: Sequence[Labels], detections: Sequence[Detections]
+) -> list[int]:
+    """For each match, how many parts are found and called by the right class."""
+    votes = _votes(labels, detections)
+    return [sum(votes[pair] for pair in match.ids.items()) for match in matches]
 
 
 def _votes(labels: Sequence[Labels], detections: Sequence[Detections]) -> Counter[tuple[int, int]]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,12 +13,16 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.files import write_atomically
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.real import masks as rle
-from simreal_gen.datasets.real.fields import box, number, reading, whole
+from simreal_gen.datasets.real.coco_dialects import stated_box
+from simreal_gen.datasets.real.fields import box, image_number, number, reading, whole
 from simreal_gen.datasets.real.items import Rle
+from simreal_gen.datasets.real.shapes import envelope
 
 ImageKey = tuple[int, int]  # scene_id, image_id
 Key = TypeVar("Key")
-_EXPECTED = "a list of {scene_id, image_id, category_id, score, bbox: [x, y, width, height]}"
+DETECTIONS_NAME = "detections.json"
+RECORD_NAME = "images.json"  # beside the detections of `predict`: its images and classes
+EXPECTED = "a list of {scene_id, image_id, category_id, score, bbox: [x, y, width, height]}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +63,24 @@ def write_detections(path: str | Path, found: Mapping[ImageKey, Detections]) -> 
     write_atomically(Path(path), encode_detections(found))
 
 
-def encode_detections(found: Mapping[ImageKey, Detections]) -> bytes:
-    """Values keep every digit, so that the file scores exactly as the detections did."""
-    rows = [json.dumps(row) for key, one in found.items() for row in _rows(key, one)]
+def encode_detections(
+    found: Mapping[ImageKey, Detections],
+    files: Mapping[ImageKey, str] | None = None,
+    classes: Mapping[int, str] | None = None,
+) -> bytes:
+    """Values keep every digit, so that the file scores exactly as the detections did.
+
+    With the names of `files` and `classes`, it also fits a set that has other ids for them.
+    """
+    rows = [
+        json.dumps(
+            row
+            | ({"file_name": files[key]} if files else {})
+            | ({"category_name": classes[row["category_id"]]} if classes else {})
+        )
+        for key, one in found.items()
+        for row in _rows(key, one)
+    ]
     return ("[" + ",\n".join(rows) + "]\n").encode()
 
 
@@ -82,31 +101,47 @@ def _rows(key: ImageKey, found: Detections) -> list[dict[str, Any]]:
 
 def read_detections(path: str | Path) -> dict[ImageKey, Detections]:
     """Read BOP's list, or COCO's, which has no `scene_id`: that counts as scene 0."""
-    return group_detections(read_json(Path(path)), path, image_key)
+    entries = read_json(Path(path))
+    return group_detections(entries, path, image_keys(entries, path))
 
 
 def image_key(entry: dict[str, Any]) -> ImageKey:
-    return whole(entry.get("scene_id", 0)), whole(entry["image_id"])
+    return whole(entry.get("scene_id", 0)), image_number(entry["image_id"])
 
 
-def group_detections(
-    entries: Any, path: object, key_of: Callable[[dict[str, Any]], Key]
-) -> dict[Key, Detections]:
-    """The content of a file of detections, by image."""
-    with reading(path, _EXPECTED):
-        if not isinstance(entries, list):
-            raise ValueError("the file does not hold a list")
+def image_keys(entries: Any, path: object) -> list[ImageKey]:
+    return _each(image_key, entries, path)
+
+
+def group_detections(entries: Any, path: object, keys: Sequence[Key]) -> dict[Key, Detections]:
+    """The content of a file of detections, by the key that each has in `keys`."""
     by_image = defaultdict(list)
-    for position, entry in enumerate(entries, 1):
-        with reading(f"{path}, detection {position}", _EXPECTED):
-            by_image[key_of(entry)].append(_parse(entry))
+    for key, row in zip(keys, _each(_parse, entries, path), strict=True):
+        by_image[key].append(row)
     return {key: _gather(rows) for key, rows in by_image.items()}
 
 
+def _each(parse: Callable[[dict[str, Any]], Key], entries: Any, path: object) -> list[Key]:
+    with reading(path, EXPECTED):
+        if not isinstance(entries, list):
+            raise ValueError("the file does not hold a list")
+    results = []
+    for position, entry in enumerate(entries, 1):
+        with reading(f"{path}, detection {position}", EXPECTED):
+            results.append(parse(entry))
+    return results
+
+
 def _parse(entry: dict[str, Any]) -> tuple[Any, ...]:
-    outline = entry.get("segmentation")
+    outline = entry.get("segmentation") or entry.get("poly")  # the corners of a turned box
     mask = rle.compress(outline) if outline and isinstance(outline, dict) else None
-    xywh = rle.mask_box(mask) if mask and not entry.get("bbox") else box(entry["bbox"])
+    if entry.get("bbox") or not outline:
+        xywh = box(stated_box(entry))
+    elif mask:
+        xywh = rle.mask_box(mask)
+    else:
+        values = [number(value) for ring in rle.polygons_of(outline) for value in ring]
+        xywh = envelope(np.reshape(values, (-1, 2)))
     time_s = number(entry["time"]) if entry.get("time") is not None else -1.0
     return xywh, number(entry["score"]), whole(entry["category_id"]), mask, time_s
 

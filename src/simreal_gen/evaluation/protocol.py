@@ -13,7 +13,7 @@ from simreal_gen.core.section import Count, Section
 from simreal_gen.datasets.real.items import MIN_VISIBLE, ImageSet, Labels, Rle
 from simreal_gen.evaluation.ap import Scores, mask_ap, summarize
 from simreal_gen.evaluation.classes import ClassMatch
-from simreal_gen.evaluation.detections import Detections, ImageKey
+from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.matching import DEFAULT_CAP, Matches, match
 
 
@@ -79,16 +79,27 @@ def protocol_labels(images: ImageSet, boxes: str) -> list[Labels]:
 
 
 def evaluate(
-    images: ImageSet, found: Sequence[Detections], classes: ClassMatch, protocol: Protocol
+    images: ImageSet,
+    found: Sequence[Detections],
+    classes: ClassMatch,
+    protocol: Protocol,
+    every_class: bool = False,
 ) -> Evaluation:
-    """Score `found`, which has the detector's own ids, on the classes that both sides know."""
+    """Score `found`, which has the detector's own ids, on the classes that both sides know.
+
+    With `every_class`, a labelled class that the detector lacks counts too, and scores 0.
+    """
     require_shared_classes(classes, images)
     everything = protocol_labels(images, protocol.boxes)
-    known = [np.isin(truth.obj_ids, list(classes.ids.values())) for truth in everything]
+    known = [
+        np.isin(truth.obj_ids, list(classes.ids.values())) | every_class for truth in everything
+    ]
     labels = [truth.select(keep) for truth, keep in zip(everything, known, strict=True)]
     detections = [one.renumber(classes.ids) for one in found]
     matches = match(labels, detections, protocol.max_detections)
-    warnings = class_warnings(classes, everything) + _cap_warnings(labels, protocol.max_detections)
+    warnings = class_warnings(classes, everything, every_class) + _cap_warnings(
+        labels, protocol.max_detections
+    )
 
     def load_masks(index: int) -> list[Rle]:
         load = images[index].load_masks
@@ -128,13 +139,16 @@ def _named(ids: Collection[int], names: Mapping[int, str]) -> str:
     return listing(str(i) if names[i] == str(i) else f"{i}: {names[i]}" for i in ids)
 
 
-def class_warnings(classes: ClassMatch, labels: Sequence[Labels]) -> list[str]:
+def class_warnings(
+    classes: ClassMatch, labels: Sequence[Labels], every_class: bool = False
+) -> list[str]:
     warnings = []
     if classes.is_guess and classes.ids:
         warnings.append(f"No class names agree, so ids decided: {classes.describe()}.")
     if unknown := [i for i in labelled_classes(labels) if i in classes.only_real]:
         names = _named(unknown, classes.real)
-        warnings.append(f"Labelled classes that the detector lacks are not scored: {names}.")
+        fate = "score 0" if every_class else "are not scored"
+        warnings.append(f"Labelled classes that the detector lacks {fate}: {names}.")
     if classes.only_own:
         names = _named(classes.only_own, classes.own)
         warnings.append(f"The detector's classes that the labels lack are not scored: {names}.")
@@ -155,29 +169,3 @@ def _check_mask_sizes(images: ImageSet, detections: Sequence[Detections]) -> Non
                     f"A detected mask in {item.name} has the size {mask['size']}, not the image's "
                     f"[{item.height}, {item.width}]. Scale masks back to the stored image."
                 )
-
-
-def align(
-    found: Mapping[ImageKey, Detections], images: ImageSet, source: object
-) -> tuple[list[Detections], list[str]]:
-    """A file's detections in the order of the set's images, and warnings about the rest."""
-    keys = [item.key for item in images]
-    scenes, found_scenes = {key[0] for key in keys}, {key[0] for key in found}
-    # Outside BOP there are no scenes, so a file and a set need not agree on a number for none.
-    if len(scenes) == len(found_scenes) == 1 and 0 in scenes | found_scenes:
-        found = {(keys[0][0], image_id): one for (_, image_id), one in found.items()}
-    strays = sorted(set(found) - set(keys))
-    if found and len(strays) == len(found):
-        raise SimrealError(
-            f"{source} is about other images than {images.path}: its (scene_id, image_id) start "
-            f"at {strays[0]}, and the set's run from {min(keys)} to {max(keys)}."
-        )
-    warnings = (
-        [
-            f"Left out the detections of {len(strays)} images that the set lacks, such as "
-            f"{strays[0]}."
-        ]
-        if strays
-        else []
-    )
-    return [found.get(key) or Detections.empty() for key in keys], warnings

@@ -14,14 +14,15 @@ from simreal_gen.core.text import read_json
 from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.datasets.real.fields import reading, whole
-from simreal_gen.evaluation import ultralytics
-from simreal_gen.evaluation.classes import ClassMatch, given_pairs, infer_match, match_classes
-from simreal_gen.evaluation.detections import (
-    Detections,
-    encode_detections,
-    group_detections,
-    image_key,
+from simreal_gen.evaluation.classes import (
+    ClassMatch,
+    agreements,
+    given_pairs,
+    infer_match,
+    match_classes,
 )
+from simreal_gen.evaluation.detection_files import CLEAR_LEAD, read_detection_file
+from simreal_gen.evaluation.detections import DETECTIONS_NAME, Detections, encode_detections
 from simreal_gen.evaluation.detector import (
     detect_all,
     has_learnt,
@@ -31,23 +32,29 @@ from simreal_gen.evaluation.detector import (
 )
 from simreal_gen.evaluation.interface.boxes import find_format, likeliest_boxes, stored_boxes
 from simreal_gen.evaluation.interface.names import describe_shift
-from simreal_gen.evaluation.protocol import Protocol, align, evaluate, require_shared_classes
+from simreal_gen.evaluation.protocol import Protocol, evaluate, require_shared_classes
+from simreal_gen.evaluation.ultralytics import class_readings
 from simreal_gen.pipelines.result_files import EvalFolder
+
+_MANY_CROWDS = 0.1  # of the labels; COCO itself has about 0.01
 
 
 class EvalConfig(Protocol):
     real: str = Field(
-        description="Labelled images: a BOP, COCO, YOLO, VOC, CVAT or Label Studio set, or shards."
+        description="Labelled images: a BOP, COCO, YOLO, VOC, CVAT, Label Studio or LabelMe set, "
+        "or shards."
     )
     out: str = Field("out/eval", description="The folder for metrics.json and detections.json.")
     model: str | None = Field(None, description="A folder that `train` wrote.")
     detections: str | None = Field(
-        None, description="BOP's, COCO's or Ultralytics' list, in place of a model."
+        None,
+        description="The file of `predict`, or BOP's, COCO's or Ultralytics' list, in place of "
+        "a model.",
     )
     classes: str | None = Field(
         None,
         description="The model or generated set whose class ids `detections` uses. By default "
-        "they are the real set's.",
+        "they are those that the file names, or else the real set's.",
     )
     thorough: bool = Field(
         False, description="Look at each image at three sizes, and let them vote. Slower."
@@ -87,6 +94,8 @@ class EvalResult:
             f"Box {_scores(metrics)} on {metrics['images']} images with {metrics['instances']} "
             "parts."
         ]
+        if abs((shared := metrics["ap_shared_classes"]) - self.ap) > 1e-9:
+            lines.append(f"On only the classes that the detector has: AP {100 * shared:.1f}.")
         if metrics["masks"]:
             lines.append(f"Mask {_scores(metrics['masks'])}.")
         lines.append(
@@ -111,17 +120,18 @@ def _scores(scores: dict[str, Any]) -> str:
 def eval(**keys: Any) -> EvalResult:
     """Score a model or a file of detections on labelled images."""
     config = load_config(EvalConfig, keys)
-    folder = EvalFolder(
-        local_folder("out", config.out), Path(config.detections) if config.detections else None
-    )
+    source = _detections_file(config.detections) if config.detections else None
+    folder = EvalFolder(local_folder("out", config.out), source)
     real = open_image_set(config.real, labels=True)
     found, classes, warnings = (
-        _from_model(config, real) if config.model else _from_file(config, real)
+        _from_file(config, source, real) if source else _from_model(config, real)
     )
-    warnings += _convention_warnings(config, real, found, classes)
-    result = evaluate(real, found, classes, config)
+    warnings += _convention_warnings(config, real, found, classes) + _crowd_warnings(real)
+    result = evaluate(real, found, classes, config, every_class=True)
+    shared = [one.ap for i, one in result.boxes.per_class.items() if i not in classes.only_real]
     metrics = {
         **result.metrics(),
+        "ap_shared_classes": sum(shared) / len(shared),
         "protocol": config.describe(real),
         "inputs": {
             "real": config.real,
@@ -159,29 +169,45 @@ def _from_model(config: EvalConfig, real: ImageSet) -> Source:
     return detect_all(predictor, real, "Detecting"), classes, warnings
 
 
-def _from_file(config: EvalConfig, real: ImageSet) -> Source:
-    source = config.detections
-    assert source
-    entries = read_json(source)
-    if by_name := ultralytics.names_images(entries):
-        found, warnings = ultralytics.align_by_name(entries, real, source)
-    else:
-        found, warnings = align(group_detections(entries, source, image_key), real, source)
-    used = {i: str(i) for i in sorted({i for one in found for i in one.obj_ids.tolist()})}
-    known = _read_classes(locate(config.classes)) if config.classes else real.classes
-    ids = {obj_id: obj_id for obj_id in known}
-    if by_name:
-        are_places = real.ids_are_places and not config.classes
-        ids, doubts = ultralytics.file_ids(entries, used, known, are_places)
-        warnings += [] if config.class_map else doubts
+def _detections_file(given: str) -> Path:
+    """The file itself, also where the user names the folder that `predict` wrote."""
+    path = Path(given).expanduser()
+    return path / DETECTIONS_NAME if (path / DETECTIONS_NAME).is_file() else path
+
+
+def _from_file(config: EvalConfig, source: Path, real: ImageSet) -> Source:
+    file = read_detection_file(source, real)
+    used = {i: str(i) for i in sorted({i for one in file.found for i in one.obj_ids.tolist()})}
+    named = _read_classes(locate(config.classes)) if config.classes else file.classes
+    known = named or real.classes
+    if file.stems == "no" or file.classes:
+        classes = _match(config, real, used, named, {obj_id: obj_id for obj_id in known})
+        return file.found, classes, file.warnings
+    readings = class_readings(used, known, real.ids_are_places and not named, file.stems == "yes")
+    matches = [_match(config, real, used, named, ids) for ids in readings.values()]
+    counts = agreements(matches, real.labels, file.found) if matches[1:] else [0]
+    best = counts.index(max(counts)) if max(counts) > CLEAR_LEAD * counts[0] else 0
+    is_open = file.stems == "yes" and not file.has_file_names and len(readings) > 1
+    doubt = (
+        f"The file does not say how it numbers classes. They are taken to {list(readings)[best]}; "
+        "class_map can state otherwise."
+    )
+    warnings = [doubt] if (best or is_open) and not config.class_map else []
+    return file.found, matches[best], file.warnings + warnings
+
+
+def _match(
+    config: EvalConfig,
+    real: ImageSet,
+    used: dict[int, str],
+    named: dict[int, str],
+    ids: dict[int, int],
+) -> ClassMatch:
+    """`ids` says which of the `named` classes, or else of the real set's, the file's ids are."""
     # A class that the file never mentions was not found; it still counts.
-    own = used | {own_id: known[obj_id] for own_id, obj_id in ids.items()}
-    if config.classes:
-        return (
-            found,
-            match_classes(own, real.classes, real.ids_are_places, config.class_map),
-            warnings,
-        )
+    own = used | {own_id: (named or real.classes)[obj_id] for own_id, obj_id in ids.items()}
+    if named:
+        return match_classes(own, real.classes, real.ids_are_places, config.class_map)
     own = dict(sorted(own.items()))
     if config.class_map:
         given = given_pairs(own, real.classes, config.class_map)
@@ -189,7 +215,7 @@ def _from_file(config: EvalConfig, real: ImageSet) -> Source:
         own = {i: name for i, name in own.items() if i in ids or i in used}
     elif used and not set(used) & set(ids):
         own, ids = used, {}
-    return found, ClassMatch(own, real.classes, ids), warnings
+    return ClassMatch(own, real.classes, ids)
 
 
 def _read_classes(path: Location) -> dict[int, str]:
@@ -218,3 +244,12 @@ def _convention_warnings(
         if name := find_format(real, boxes, reference)[0]:
             warnings.append(f"The {whose} boxes seem to hold {name}, so the score is too low.")
     return warnings
+
+
+def _crowd_warnings(real: ImageSet) -> list[str]:
+    crowds, total = sum(int(truth.crowd.sum()) for truth in real.labels), sum(map(len, real.labels))
+    warning = (
+        f"{crowds} of {total} labels are marked as crowds, and are not scored. Some tools mark "
+        "every run-length mask so: if these are single parts, set their iscrowd to 0."
+    )
+    return [warning] if real.layout == "coco" and crowds > _MANY_CROWDS * total else []

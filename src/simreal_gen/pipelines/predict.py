@@ -16,15 +16,18 @@ from simreal_gen.core.files import write_atomically
 from simreal_gen.core.section import Count, Section
 from simreal_gen.core.storage import local_folder
 from simreal_gen.core.text import read_json
+from simreal_gen.evaluation.detections import (
+    DETECTIONS_NAME,
+    RECORD_NAME,
+    Detections,
+    encode_detections,
+)
 
 if TYPE_CHECKING:
     from simreal_gen.datasets.image_set import ImageItem, ImageSet
-    from simreal_gen.evaluation.detections import Detections
     from simreal_gen.training.predictor import Predictor
 
 _RECORD_VERSION = 1
-_RECORD_NAME = "images.json"
-_DETECTIONS_NAME = "detections.json"
 _OVERLAYS_NAME = "overlays"
 
 
@@ -62,7 +65,7 @@ class PredictResult:
     def __str__(self) -> str:
         return "".join(f"Note: {note}\n" for note in self.notes) + (
             f"{self.confident} confident detections ({self.detections} in all) in {self.images} "
-            f"image(s): {self.out / _DETECTIONS_NAME}"
+            f"image(s): {self.out / DETECTIONS_NAME}"
         )
 
 
@@ -90,7 +93,7 @@ def _check_out(out: Path, images: Path) -> None:
             f"out={out} lies in images={images}, where overlays would be taken for photos. "
             "Choose a folder outside it."
         )
-    taken = [n for n in (_DETECTIONS_NAME, _RECORD_NAME, _OVERLAYS_NAME) if (out / n).exists()]
+    taken = [n for n in (DETECTIONS_NAME, RECORD_NAME, _OVERLAYS_NAME) if (out / n).exists()]
     if taken and _earlier_overlays(out) is None:
         raise SimrealError(f"{out / taken[0]} is not from `predict`. Choose another `out`.")
 
@@ -98,7 +101,7 @@ def _check_out(out: Path, images: Path) -> None:
 def _earlier_overlays(out: Path) -> list[str] | None:
     """The names of the pictures of an earlier `predict`, or None if the folder holds none."""
     try:
-        record = read_json(out / _RECORD_NAME)
+        record = read_json(out / RECORD_NAME)
         if record["command"] == "predict":
             return [Path(row["overlay"]).name for row in record["images"] if row["overlay"]]
     except (SimrealError, KeyError, TypeError):
@@ -109,14 +112,13 @@ def _earlier_overlays(out: Path) -> list[str] | None:
 def _predict_all(
     predictor: "Predictor", images: "ImageSet", config: PredictConfig, out: Path
 ) -> PredictResult:
-    from simreal_gen.evaluation.detections import write_detections
     from simreal_gen.evaluation.detector import size_warnings
 
     drawn = {item.key: _overlay_name(item) for item in images.spread(config.overlays)}
     out.mkdir(parents=True, exist_ok=True)
     for name in _earlier_overlays(out) or ():
         (out / _OVERLAYS_NAME / name).unlink(missing_ok=True)
-    (out / _DETECTIONS_NAME).unlink(missing_ok=True)
+    (out / DETECTIONS_NAME).unlink(missing_ok=True)
     _write_record(out, images, drawn, predictor.classes)
     found, confident = {}, 0
     for item in tqdm(images, unit="image", disable=None):
@@ -128,7 +130,8 @@ def _predict_all(
             (out / _OVERLAYS_NAME).mkdir(exist_ok=True)
             picture = _overlay(rgb, shown, predictor.classes)
             (out / _OVERLAYS_NAME / drawn[item.key]).write_bytes(picture)
-    write_detections(out / _DETECTIONS_NAME, found)
+    files = {item.key: item.name for item in images}
+    write_atomically(out / DETECTIONS_NAME, encode_detections(found, files, predictor.classes))
     notes = (*images.notes, *size_warnings(predictor, images))
     return PredictResult(out, len(images), sum(map(len, found.values())), confident, notes)
 
@@ -136,7 +139,7 @@ def _predict_all(
 def _write_record(
     out: Path, images: "ImageSet", drawn: dict[tuple[int, int], str], classes: dict[int, str]
 ) -> None:
-    """`detections.json` has only ids; this says which file and which class each one means."""
+    """All images and classes, also those without a detection. `eval` reads it."""
     rows = [
         {
             "scene_id": i.scene_id,
@@ -152,7 +155,7 @@ def _write_record(
         "classes": [{"id": obj_id, "name": name} for obj_id, name in classes.items()],
         "images": rows,
     }
-    write_atomically(out / _RECORD_NAME, json.dumps(record, indent=1).encode())
+    write_atomically(out / RECORD_NAME, json.dumps(record, indent=1).encode())
 
 
 def _overlay_name(item: "ImageItem") -> str:
@@ -160,7 +163,7 @@ def _overlay_name(item: "ImageItem") -> str:
     return f"{item.scene_id:06d}_{item.image_id:06d}_{stem}.jpg"
 
 
-def _overlay(rgb: Array, found: "Detections", classes: dict[int, str]) -> bytes:
+def _overlay(rgb: Array, found: Detections, classes: dict[int, str]) -> bytes:
     from pycocotools.mask import decode
 
     from simreal_gen.datasets.images import encode_rgb

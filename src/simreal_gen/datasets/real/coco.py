@@ -84,7 +84,9 @@ def read_coco(path: Path, file: Path, notes: list[str], labels: bool | None) -> 
                 size, upright = coco_dialects.turn_upright(entries, size), True
             found, shapes = _labels(entries, *size) if labelled else (None, [])
             scene_id = whole(image.get("scene_id", 0))
-        items.append(ImageItem(scene_id, image_id, "", *size, Photo(source, upright), found))
+            text_id = str(image.get("text_id", "")) or None
+        load = Photo(source, upright)
+        items.append(ImageItem(scene_id, image_id, "", *size, load, found, text_id=text_id))
         sources.append(source)
         outlines.append(shapes)
     if labelled:

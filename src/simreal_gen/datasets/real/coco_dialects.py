@@ -112,7 +112,7 @@ def _number_images(images: list[Any], entries: list[Any]) -> None:
             raise
         places = {str(image["id"]): place for place, image in enumerate(images)}
         for image in images:
-            image["id"] = places[str(image["id"])]
+            image |= {"id": places[str(image["id"])], "text_id": str(image["id"])}
         for entry in entries:
             entry["image_id"] = places.get(str(entry["image_id"]), -1)
 

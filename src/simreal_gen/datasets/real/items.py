@@ -78,6 +78,7 @@ class ImageItem:
     load_masks: Callable[[], list[Rle]] | None = None  # visible masks, in the labels' order
     intrinsics: Intrinsics | None = None
     load_depth: Callable[[], Array] | None = None  # float32 (H, W): z in metres; 0 for no reading
+    text_id: str | None = None  # its id in a COCO file whose ids are no numbers
 
     @property
     def key(self) -> tuple[int, int]:
