@@ -139,6 +139,7 @@ def _shape(entry: dict[str, Any], name: str, kind: str, size: Size, place: str) 
         return ellipse(name, centre, np.linalg.norm(rim - centre), 0, size)
     if kind == "mask":
         patch = read_pixels(base64.b64decode(entry["mask"]), name=place)
-        mask = masks.pasted(np.atleast_3d(patch).any(axis=2), *np.rint(points.min(axis=0)), *size)
+        left, top = np.rint(points.min(axis=0))
+        mask = masks.pasted(np.atleast_3d(patch).max(axis=2), left, top, *size)
         return Shape(name, masks.mask_box(mask), partial(dict, mask))
     raise SimrealError(f"{place}: the shape_type {kind!r:.40} is not read. Make it a polygon.")

@@ -180,7 +180,7 @@ def with_labels(
         )
         kept = np.flatnonzero(labels.boxes[:, 2:].min(axis=1) > 0)
         empty += [item.name] * (len(shapes) - len(kept))
-        fills.append([shapes[index].mask for index in kept])
+        fills.append([shapes[index].mask for index in kept.tolist()])
         result.append(replace(item, labels=labels.select(kept)))
     outlined = [fill is not None for each in fills for fill in each]
     notes += label_notes(empty, outlined)
