@@ -11,6 +11,7 @@ import pytest
 
 import simreal_gen
 from simreal_gen import SimrealError
+from simreal_gen.core.cache import cache_root
 from simreal_gen.datasets.manifest import read_manifest
 from tests.pipelines import runs
 
@@ -76,6 +77,12 @@ def test_row_27_killed_workers_and_a_killed_driver_lose_nothing(reference, tmp_p
     assert simreal_gen.verify(data=tmp_path).images == n
     assert not list(tmp_path.glob(".*"))
     assert_starts_like(reference, tmp_path)
+
+
+def test_a_warm_read_only_cache_serves_a_whole_run(reference, tmp_path):
+    command = runs.again(reference, tmp_path, workers=1)
+    assert "Compiling" not in runs.finish([*runs.read_only(cache_root()), *command]).stderr
+    assert runs.shard_bytes(tmp_path) == runs.shard_bytes(reference)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -11,6 +11,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from simreal_gen.cli.main import main
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.reader import read_samples
 from simreal_gen.datasets.shard_index import ShardIndex
@@ -32,13 +33,13 @@ def losses(folder):
     return json.loads((folder / "curves.json").read_text())["losses"]
 
 
-def interrupt_after(step, monkeypatch):
+def interrupt_after(step, monkeypatch, signals=(signal.SIGINT,)):
     record = Progress.record
 
     def record_then_interrupt(self, now, losses):
         record(self, now, losses)
-        if now == step:
-            signal.raise_signal(signal.SIGINT)
+        for number in signals if now == step else ():
+            signal.raise_signal(number)
 
     monkeypatch.setattr(Progress, "record", record_then_interrupt)
 
@@ -101,6 +102,16 @@ def test_a_stopped_run_resumes_to_the_same_weights_with_any_workers(tiny, tmp_pa
     train(**keys | {"workers": 2}, out=tmp_path / "parts")
     whole, parts = weights(tmp_path / "whole"), weights(tmp_path / "parts")
     assert all(torch.equal(whole[name], parts[name]) for name in whole)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_sigterm_sent_twice_keeps_a_checkpoint_and_exits_143(tiny, tmp_path, monkeypatch, step):
+    words = [f"{key}={value}" for key, value in (tiny | {"steps": 2, "out": tmp_path}).items()]
+    with monkeypatch.context() as patch:
+        interrupt_after(step, patch, [signal.SIGTERM] * 2)  # as `timeout` sends it
+        assert main(["train", *words]) == 143
+    assert (tmp_path / "checkpoint.safetensors").exists()
+    assert main(["train", *words]) == 0
 
 
 def test_a_checkpoint_from_before_muon_and_the_refiner_goes_on_without(tiny, tmp_path, monkeypatch):

@@ -1,16 +1,14 @@
 """The cache of prepared assets: named arrays, found by a key made from their source's content."""
 
 import hashlib
-import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.cache import cache_root
+from simreal_gen.core.cache import cache_lock, cache_root, replacing
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of
 
@@ -47,30 +45,35 @@ def content_key(*items: object) -> str:
 def read_cached(kind: str, key: str) -> Arrays | None:
     """What is stored under the key, or None if it is absent or damaged."""
     try:
-        with open(_entry(kind, key), "rb") as file, np.load(file, allow_pickle=False) as stored:
-            return {name: stored[name] for name in stored.files}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        with zipfile.ZipFile(_entry(kind, key)) as archive:
+            if any(member.comment for member in archive.infolist()):
+                return None  # A damaged length has swallowed the next members' records.
+            return {name.removesuffix(".npy"): _read(archive, name) for name in archive.namelist()}
+    except Exception:  # Damaged headers raise a dozen kinds, from SyntaxError to MemoryError.
         return None
 
 
-def cached_arrays(kind: str, key: str, make: Callable[[], Arrays]) -> Arrays:
-    """The arrays stored under the key. Of all processes that miss them, one calls `make`."""
+def cached_arrays(kind: str, key: str, make: Callable[[], Arrays], required: bool = True) -> Arrays:
+    """The arrays stored under the key. Of all processes that miss them, one calls `make`.
+
+    A cache that cannot take them is an error, unless they are not `required` to be there.
+    """
     if (arrays := read_cached(kind, key)) is not None:
         return arrays
     path = _entry(kind, key)
-    lock = FileLock(path.with_suffix(".lock"))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except OSError as error:
-        raise _unwritable(error) from None
-    try:
+    with cache_lock(path.with_suffix(".lock")):
         if (arrays := read_cached(kind, key)) is None:
             arrays = {name: np.asarray(value) for name, value in make().items()}
-            _write(path, arrays)
+            try:
+                with replacing(path) as file:
+                    np.savez(file, allow_pickle=False, **arrays)
+            except OSError as error:
+                if required:
+                    raise SimrealError(
+                        f"The cache in {cache_root()} cannot be written ({error.strerror}). "
+                        "Free some space, or set SIMREAL_CACHE to a writable folder."
+                    ) from None
         return arrays
-    finally:
-        lock.release()
 
 
 def used_entries() -> list[Path]:
@@ -85,20 +88,8 @@ def _entry(kind: str, key: str) -> Path:
     return cache_root() / name
 
 
-def _write(path: Path, arrays: Arrays) -> None:
-    partial = path.with_suffix(".partial")  # only the lock's holder writes it
-    try:
-        with open(partial, "wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
-        os.replace(partial, path)
-    except OSError as error:
-        raise _unwritable(error) from None
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _unwritable(error: OSError) -> SimrealError:
-    return SimrealError(
-        f"The cache in {cache_root()} cannot be written ({error.strerror}). "
-        "Free some space, or set SIMREAL_CACHE to a writable folder."
-    )
+def _read(archive: zipfile.ZipFile, name: str) -> Array:
+    with archive.open(name) as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        member.read()  # The checksum is tested at the end, which a damaged shape stops short of.
+    return array

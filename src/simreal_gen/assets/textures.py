@@ -134,7 +134,7 @@ def load_texture(files: TextureFiles) -> dict[str, Array]:
     with decoding(files.paths["color"]):
         size = sum(path.stat().st_size for path in files.paths.values())
     if size > _CACHE_ABOVE_BYTES:
-        return cached_arrays("textures", files.hash, lambda: _decode(files))
+        return cached_arrays("textures", files.hash, lambda: _decode(files), required=False)
     return _decode(files)
 
 

@@ -7,8 +7,13 @@ import sys
 from collections.abc import Sequence
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.signals import Interrupted
-from simreal_gen.pipelines.commands import COMMANDS, command_function, missing_extra
+from simreal_gen.core.signals import Interrupted, stop_request
+from simreal_gen.pipelines.commands import (
+    COMMANDS,
+    command_function,
+    missing_extra,
+    require_platform,
+)
 
 HELP_WORDS = ("--help", "-h", "help")
 
@@ -18,7 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
-        print(_answer(list(sys.argv[1:] if arguments is None else arguments)), flush=True)
+        require_platform()
+        with stop_request() as stop, stop.at_once():
+            answer = _answer(list(sys.argv[1:] if arguments is None else arguments))
+        print(answer, flush=True)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -28,8 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"error: {explained}")
     except (SimrealError, OSError) as error:
         return _fail(f"error: {error}")
-    except Interrupted as stop:
-        return _fail(str(stop), 128 + stop.signal_number)
+    except Interrupted as stopped:
+        return _fail(str(stopped), 128 + stopped.signal_number)
     except KeyboardInterrupt:
         return _fail("Stopped.", 130)
     return 0

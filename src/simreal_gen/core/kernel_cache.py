@@ -7,7 +7,6 @@ moves into the package's folder when it cannot write to the one it was given.
 import ast
 import hashlib
 import pickle
-import secrets
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,7 +21,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
-from simreal_gen.core.cache import cache_root
+from simreal_gen.core.cache import cache_root, replacing
 
 _PACKAGE = Path(__file__).parents[1]
 _VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
@@ -53,14 +52,8 @@ class KernelCache(NullCache):
         if result.library.has_dynamic_globals:  # addresses, which hold in this process alone
             return
         path, pickled = self._path(signature, result.codegen), dumps(result._reduce())
-        partial = path.with_name(f".{secrets.token_hex(8)}.partial")  # Rivals may save it too.
-        with suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            try:
-                partial.write_bytes(hashlib.sha256(pickled).digest() + pickled)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+        with suppress(OSError), replacing(path) as file:
+            file.write(hashlib.sha256(pickled).digest() + pickled)
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         key = repr((list(map(str, signature)), codegen.magic_tuple(), _VERSIONS))

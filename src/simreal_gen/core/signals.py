@@ -45,6 +45,11 @@ class StopRequest:
         self._at_once = True
         try:
             yield
+        except Exception as error:
+            # Native code may turn the interruption into an error of its own, as imports do.
+            if self.is_set():
+                raise Interrupted(signal_number=self.signal_number) from error
+            raise
         finally:
             self._at_once = False
 

@@ -31,6 +31,7 @@ from simreal_gen.core.config import Key, Setting, build_config, flatten
 from simreal_gen.core.distributions import Constant, Distribution
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
+from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.section import Count, Section
 from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.evaluation.classes import match_classes
@@ -142,6 +143,7 @@ def calibrate(**keys: Any) -> CalibrateResult:
     """Fit the simulator to real frames. Writes a config for `run`, and a report beside it."""
     config, run_layers = _split(keys)
     out = Path(config.out)
+    refuse_ray_working_dir(out)
     page = out.with_suffix(".html")
     camera_file, frames_file = (out.with_suffix(f".{x}.yaml") for x in ("camera", "frames"))
     for path in (out, camera_file, frames_file):

@@ -4,6 +4,7 @@ Command `name` is the function `name` and the section `NameConfig` of `pipelines
 """
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,8 +54,18 @@ def command_function(name: str) -> Callable[..., Any]:
     return getattr(import_with_extras(f"simreal_gen.pipelines.{name}"), name)
 
 
+def require_platform() -> None:
+    """Before any import of what Windows lacks: file locks, process groups and signals."""
+    if sys.platform == "win32":
+        raise SimrealError(
+            "simreal-gen does not run on Windows itself. Install it in WSL 2: "
+            "https://learn.microsoft.com/windows/wsl/install"
+        )
+
+
 def import_with_extras(module: str) -> Any:
     """Import a module, or say which extra it lacks."""
+    require_platform()
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

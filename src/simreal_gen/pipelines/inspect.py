@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.section import Count, Section
 
 
@@ -55,6 +56,7 @@ def inspect(**keys: Any) -> InspectResult:
     if "://" in config.out:
         raise SimrealError(f"out={config.out}: name a local file.")
     out = Path(config.out)
+    refuse_ray_working_dir(out)
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         out /= "inspect.html"
     require_replaceable(out)

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from simreal_gen.core.config import load_config
+from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.section import Count, Section
 from simreal_gen.core.storage import Location, locate
 
@@ -30,6 +31,7 @@ def preview(**keys: Any) -> PreviewResult:
 
     config = load_config(PreviewConfig, keys)
     out = locate(config.out or config.data)
+    refuse_ray_working_dir(out)
     if config.out is None or out.is_dir():
         out /= "preview.html"
     write_preview(locate(config.data), out, config.n)

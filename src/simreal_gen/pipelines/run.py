@@ -13,6 +13,7 @@ from simreal_gen.assets.models_export import write_models
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of
 from simreal_gen.core.phrases import counted, format_duration, format_size
+from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.signals import Interrupted, stop_request
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.manifest import ClassEntry, Manifest
@@ -66,6 +67,7 @@ def run(**keys: Any) -> RunResult:
     """
     progress = Progress()
     config = load_run_config(keys)
+    refuse_ray_working_dir(config.folder)
     if earlier := earlier_set(config.folder):
         config = config_to_continue(keys, earlier)
     with stop_request() as stop, ExitStack() as stack:

@@ -11,6 +11,7 @@ from simreal_gen.assets.library import AssetLibrary
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
+from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.section import Section
 from simreal_gen.core.storage import Location, locate, write_file
 from simreal_gen.datasets.format import CONFIG_NAME, parse_key, sample_key, shard_name
@@ -69,6 +70,8 @@ def sample(**keys: Any) -> SampleResult:
     own = load_config(
         SampleConfig, {k: keys.pop(k) for k in SampleConfig.model_fields if k in keys}
     )
+    out = None if own.out is None else locate(own.out)
+    refuse_ray_working_dir(out)
     data = None if own.data is None else locate(own.data)
     manifest = None if data is None else read_manifest(data)
     config, (scene, view) = _run_config(data, keys), parse_key(own.key)
@@ -89,7 +92,6 @@ def sample(**keys: Any) -> SampleResult:
         members = unpack_samples(maker.make(scene, [view])[1])[0].members
     finally:
         maker.close()
-    out = None if own.out is None else locate(own.out)
     if out:
         _write({out / f"{own.key}.{name}": content for name, content in members.items()})
     differing = _compare(data, manifest, own.key, members) if data and manifest else None

@@ -1,5 +1,6 @@
 """One training from shards: started or resumed, validated and saved."""
 
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 import torch
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.signals import Interrupted, StopRequest, stop_request
 from simreal_gen.core.storage import Location, StoreError
 from simreal_gen.datasets.follow import RunEnded, open_index
 from simreal_gen.datasets.shard_index import ShardIndex
@@ -19,7 +21,7 @@ from simreal_gen.training.folder import RunFolder, claim, keep_defaults
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import ModelInfo, save_model
 from simreal_gen.training.plan import describe, first_detector, resolve
-from simreal_gen.training.progress import Progress, deferred_stop, say
+from simreal_gen.training.progress import Progress, say
 from simreal_gen.training.real_examples import MixedExamples, RealPhotos
 from simreal_gen.training.settings import Training
 from simreal_gen.training.stream import BatchStream, ShardExamples
@@ -56,7 +58,8 @@ def fit(
         stream = make_stream(settings, info, index, trainer.detector, runtime, real)
         workers = runtime.default_workers if settings.workers is None else settings.workers
         batches = stream.batches(trainer.step, settings.steps, workers)
-        steps = stack.enter_context(closing(_until_stopped(trainer.run(batches), runtime)))
+        stop = stack.enter_context(stop_request())
+        steps = stack.enter_context(closing(_until_stopped(trainer.run(batches), runtime, stop)))
         if runtime.rank:
             deque(steps, maxlen=0)
             return None
@@ -65,7 +68,7 @@ def fit(
             say(_real_announcement(real, settings))
         held_out = open_index(data, "validation", settings.holdout_every, follow_timeout_s)
         try:
-            return _lead(steps, trainer, info, folder, held_out)
+            return _lead(steps, trainer, info, folder, held_out, stop)
         except (RunEnded, StoreError) as error:
             folder.save(trainer)
             raise type(error)(f"{error} Training goes on from step {trainer.step}.") from None
@@ -112,14 +115,13 @@ def make_stream(
 
 
 def _until_stopped(
-    steps: Iterator[dict[str, float]], runtime: Runtime
+    steps: Iterator[dict[str, float]], runtime: Runtime, stop: StopRequest
 ) -> Generator[dict[str, float], None, None]:
     """After a signal to any rank, all ranks end at the same step."""
-    with deferred_stop() as stop:
-        for losses in steps:
-            yield losses
-            if runtime.any_rank(stop.is_set()):
-                return
+    for losses in steps:
+        yield losses
+        if runtime.any_rank(stop.is_set()):
+            return
 
 
 def _lead(
@@ -128,6 +130,7 @@ def _lead(
     info: ModelInfo,
     folder: RunFolder,
     held_out: ShardIndex,
+    stop: StopRequest,
 ) -> ModelInfo:
     """The first rank's part: besides stepping, it reports, validates and saves."""
     total = info.training["steps"]
@@ -144,10 +147,12 @@ def _lead(
                 folder.save(trainer)
                 saved_at = time.monotonic()
     folder.save(trainer)
-    if trainer.step < total:
-        say(f"Stopped after step {trainer.step}. The same command goes on from there.")
-        raise KeyboardInterrupt
-    scores = _validate(trainer, info, folder, held_out, _FINAL_IMAGES)
+    if trainer.step < total or stop.is_set():
+        message = f"Stopped after step {trainer.step}. The same command goes on from there."
+        # The signal may have gone to another rank alone.
+        raise Interrupted(message, stop.signal_number or signal.SIGTERM)
+    with stop.at_once():
+        scores = _validate(trainer, info, folder, held_out, _FINAL_IMAGES)
     folder.save_curves()
     written = held_out.finished()
     grown = {"sha256": written.identity, "images": written.manifest.count}

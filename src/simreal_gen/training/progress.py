@@ -1,11 +1,7 @@
-"""Shows how training goes, and lets Ctrl-C wait for the end of a step."""
+"""Shows how training goes."""
 
-import signal
 import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -49,26 +45,3 @@ class Progress:
 def say(text: str) -> None:
     tqdm.write(text, file=sys.stderr)
     sys.stderr.flush()
-
-
-@contextmanager
-def deferred_stop() -> Iterator[threading.Event]:
-    """The event is set by the first SIGINT or SIGTERM. A second one acts as usual."""
-    asked = threading.Event()
-    on_main = threading.current_thread() is threading.main_thread()
-    usual = {s: signal.getsignal(s) for s in (signal.SIGINT, signal.SIGTERM) if on_main}
-
-    def restore() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler or signal.SIG_DFL)
-
-    def ask(*_: object) -> None:
-        asked.set()
-        restore()
-
-    for number in usual:
-        signal.signal(number, ask)
-    try:
-        yield asked
-    finally:
-        restore()

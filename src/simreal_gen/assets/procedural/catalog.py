@@ -61,7 +61,8 @@ def make(family: str, variant: int) -> Maps:
 
 
 def load(family: str, variant: int) -> Maps:
-    return cached_arrays("looks", key_of(family, variant), lambda: make(family, variant))
+    key = key_of(family, variant)
+    return cached_arrays("looks", key, lambda: make(family, variant), required=False)
 
 
 def fill_cache(report: Callable[[str], None]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, Literal, TypeAlias
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.storage.client import request
 from simreal_gen.core.storage.drivers import find_driver
 
@@ -171,6 +172,7 @@ def local_folder(key: str, text: str) -> Path:
     """For a key that takes no URL, where `Path` would make a folder named `s3:`."""
     if isinstance(place := locate(text), StorePath):
         raise SimrealError(f"{key}={place}: this cannot be in a store. Name a local folder.")
+    refuse_ray_working_dir(place)
     return place
 
 

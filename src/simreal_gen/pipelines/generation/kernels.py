@@ -1,13 +1,12 @@
 """Compiles kernels once a machine, so that workers only load them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
-
-from filelock import FileLock
 
 from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.assets.store import content_key
-from simreal_gen.core.cache import cache_root
+from simreal_gen.core.cache import cache_lock, cache_root
 from simreal_gen.generators.plugin import chosen_backend
 from simreal_gen.pipelines.generation.node import cpu_model
 from simreal_gen.pipelines.run_config import RunConfig
@@ -18,13 +17,13 @@ from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
 def prepare_node(config: RunConfig, assets: AssetIndex, run_token: str) -> None:
     """Of the workers that share a cache and a CPU model, the first compiles and the rest wait."""
     folder = cache_root() / "nodes"
-    folder.mkdir(parents=True, exist_ok=True)
     last_run = folder / content_key(cpu_model())[:16]
-    with FileLock(folder / "lock"):
-        if not last_run.exists() or last_run.read_text() != run_token:
+    with cache_lock(folder / "lock"):
+        if not last_run.exists() or last_run.read_bytes() != run_token.encode():
             compile_kernels(config, lambda _: None)
             SceneDrawer(config, AssetLibrary(assets)).prepare(lambda _: None)
-            last_run.write_text(run_token)
+            with suppress(OSError):  # A read-only cache may hold all that is needed.
+                last_run.write_text(run_token)
 
 
 def compile_kernels(config: RunConfig, report: Callable[[str], None]) -> None:
