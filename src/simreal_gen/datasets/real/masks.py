@@ -66,7 +66,7 @@ def from_pixels(mask: Array) -> Rle:
 
 
 def pasted(patch: Array, left: float, top: float, width: int, height: int) -> Rle:
-    """The mask of a whole image from a patch that is 0 outside the part, and may stick out of it."""
+    """The mask of a whole image from a patch of it, which may stick out."""
     rows, columns = np.nonzero(patch)
     rows, columns = rows + int(top), columns + int(left)
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
