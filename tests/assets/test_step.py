@@ -240,16 +240,17 @@ def test_a_cone_whose_seam_lies_across_its_own_is_not_lost(tmp_path):
             "FACE_OUTER_BOUND('',{},.T.)",
         )
         faces.append(file.chain(f"PLANE('',{axes})", f"ADVANCED_FACE('',({bound}),{{}},.{sense}.)"))
-    seam = file.chain(
-        f"VECTOR('',{file.triple('DIRECTION', (1, 0, 1))},1.)",
+    seam = file.chain(  # with the rounding errors that make it hard
+        "DIRECTION('',(0.707106781186548,-7.E-15,0.707106781186547))",
+        "VECTOR('',{},1.)",
         f"LINE('',{point},{{}})",
         f"EDGE_CURVE('',{ends[0]},{ends[1]},{{}},.T.)",
     )
     edges = zip((rims[0], seam, rims[1], seam), "TTFF", strict=True)
     loop = ",".join(file.add(f"ORIENTED_EDGE('',*,*,{edge},.{sense}.)") for edge, sense in edges)
     bound = file.chain(f"EDGE_LOOP('',({loop}))", "FACE_OUTER_BOUND('',{},.T.)")
-    axes = file.add(f"AXIS2_PLACEMENT_3D('',{file.triple('CARTESIAN_POINT', (0, 0, 4))},$,#999)")
-    file.lines.append("#999=DIRECTION('',(-1.,1.E-14,0.));")
+    top = file.triple("CARTESIAN_POINT", (0, 0, 4))
+    axes = file.chain("DIRECTION('',(-1.,1.E-14,0.))", f"AXIS2_PLACEMENT_3D('',{top},$,{{}})")
     cone = f"CONICAL_SURFACE('',{axes},9.,{np.pi / 4})"
     faces.append(file.chain(cone, f"ADVANCED_FACE('',({bound}),{{}},.T.)"))
     file.part(file.chain(f"CLOSED_SHELL('',({','.join(faces)}))", "MANIFOLD_SOLID_BREP('',{})"))
