@@ -170,8 +170,36 @@ def test_a_part_is_never_also_a_distractor(tmp_path):
     assert [part.name for part in index.distractors] == ["b"]
 
 
+def test_models_info_settles_the_unit_of_each_mesh_that_it_lists(tmp_path):
+    write_box(tmp_path / "a.stl", (2, 3, 6)), write_box(tmp_path / "b.stl", (20, 30, 60))
+    for info, sizes in (({"a": 70}, [0.07, 0.7]), ({"a": 70, "b": 70}, [0.07, 0.07])):
+        table = {name: {"diameter": diameter} for name, diameter in info.items()}
+        (tmp_path / "Models_Info.json").write_text(json.dumps(table))
+        assert [p.diameter_m for p in AssetLibrary(prepare(objects=tmp_path)).parts] == sizes
+
+
+def test_symmetries_follow_a_parts_scale_and_a_stale_entry_gets_a_warning(tmp_path):
+    write_box(tmp_path / "a.stl", (0.02, 0.03, 0.06))
+    (path := tmp_path / "parts.yaml").write_text("objects: [{file: a.stl, scale: 2}]")
+    entry = {"diameter": 70, "symmetries_continuous": [{"axis": [0, 0, 1], "offset": [10, 15, 0]}]}
+    (tmp_path / "models_info.json").write_text(json.dumps({"a": entry}))
+    (part,) = AssetLibrary(prepare(objects=path, unit="m")).parts
+    assert part.symmetries["symmetries_continuous"][0]["offset"] == [20, 30, 0]
+    (tmp_path / "models_info.json").write_text(json.dumps({"a": entry | {"diameter": 90}}))
+    prepare(notes := [], objects=path, unit="m")
+    assert any("diameter of 90 mm, but it is 140 mm" in note for note in notes)
+
+
 @pytest.mark.parametrize(
-    "entry", [[], {"symmetries_discrete": [[1, 0]]}, {"symmetries_continuous": [{}]}]
+    "entry",
+    [
+        [],
+        {"symmetries_discrete": [[1, 0]]},
+        {"symmetries_discrete": [[-1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1, 0, 20, 30, 0, 1]]},
+        {"symmetries_continuous": [{}]},
+        {"symmetries_continuous": [{"axis": [0, 0, 1], "point": [10, 15, 0]}]},
+        {"symmetries_continous": [{"axis": [0, 0, 1]}]},
+    ],
 )
 def test_a_bad_models_info_names_the_entry(tmp_path, entry):
     (tmp_path / "models_info.json").write_text(json.dumps({"3": entry}))

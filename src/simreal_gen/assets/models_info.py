@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from simreal_gen.assets.units import METRES_PER_UNIT
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import read_json
+from simreal_gen.core.walk import follow
 
 FILE_NAME = "models_info.json"
+_SYMMETRY_KEYS = ("symmetries_discrete", "symmetries_continuous")
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,19 @@ class ModelInfo:
         fits = (u for u, m in METRES_PER_UNIT.items() if self._is(mesh_diameter * m * 1000))
         return next(fits, None)
 
+    def is_of_other_mesh(self, mesh_diameter: float, metres_per_unit: float) -> bool:
+        """Whether the stated diameter is the mesh's in no unit."""
+        sizes = (mesh_diameter, mesh_diameter * metres_per_unit * 1000)
+        fits = self.unit_of(mesh_diameter) or any(map(self._is, sizes))
+        return self.diameter is not None and not fits
+
     def symmetries(self, mesh_diameter: float, metres_per_unit: float) -> dict[str, Any]:
-        """In millimetres, also where the diameter shows the entry to be in the mesh's unit."""
-        scale = metres_per_unit * 1000 if self._is(mesh_diameter) else 1.0
+        """In the part's millimetres, whichever unit the diameter shows the entry to be in."""
+        scale = 1.0
+        if self._is(mesh_diameter):
+            scale = metres_per_unit * 1000
+        elif unit := self.unit_of(mesh_diameter):
+            scale = metres_per_unit / METRES_PER_UNIT[unit]
         matrices = np.array(self.discrete).reshape(-1, 4, 4)
         matrices[:, :3, 3] *= scale
         axes = [{**a, "offset": [scale * x for x in a["offset"]]} for a in self.continuous]
@@ -69,13 +82,15 @@ def read_model_infos(
     """Each part's entry, under its name or BOP number, beside its file or else in `root`."""
     tables: dict[Path, dict[str, Any]] = {}
     used: dict[Path, set[str]] = {}
+    find = cache(lambda folder: follow(folder, FILE_NAME) or folder / FILE_NAME)
     infos = {}
     for name, file in files.items():
         infos[name] = ModelInfo()
         # An objects file may give a part another name than its file's.
         names = {name} if root.is_dir() else {name, file.stem}
         labels = names | {str(n) for n in map(bop_number, names) if n is not None}
-        for path in (Path(os.path.abspath(root)) / FILE_NAME, file.parent / FILE_NAME):
+        for folder in (Path(os.path.abspath(root)), file.parent):
+            path = find(folder)
             if path not in tables:
                 tables[path], used[path] = _read_table(path), set()
             for label in sorted(labels & tables[path].keys()):
@@ -105,6 +120,11 @@ def _read_table(path: Path) -> dict[str, Any]:
 
 
 def _parse(entry: Any, where: str) -> ModelInfo:
+    for key, value in entry.items() if isinstance(entry, dict) else ():
+        is_listing = value and isinstance(value, list | dict)
+        if is_listing and "sym" in key.lower() and key not in _SYMMETRY_KEYS:
+            known = " or ".join(_SYMMETRY_KEYS)
+            raise SimrealError(f"{where} has `{key:.40}`, which is not read. Call it {known}.")
     try:
         diameter = None if entry.get("diameter") is None else float(entry["diameter"])
         discrete = [_rigid(matrix) for matrix in entry.get("symmetries_discrete") or []]
@@ -112,7 +132,8 @@ def _parse(entry: Any, where: str) -> ModelInfo:
     except (AttributeError, KeyError, TypeError, ValueError):
         raise SimrealError(
             f"{where} is not in BOP's form. `symmetries_discrete` lists rigid transforms of 16 "
-            'numbers, and `symmetries_continuous` lists {"axis": [0, 0, 1], "offset": [0, 0, 0]}.'
+            'numbers, row by row, and `symmetries_continuous` lists {"axis": [0, 0, 1], '
+            '"offset": [0, 0, 0]}.'
         ) from None
     return ModelInfo(diameter, discrete, continuous)
 
@@ -122,6 +143,8 @@ def _rigid(values: Any) -> list[float]:
     turn = matrix[:3, :3]
     if not np.isfinite(matrix).all() or not np.allclose(turn @ turn.T, np.eye(3), atol=0.02):
         raise ValueError("not a rigid transform")
+    if not np.allclose(matrix[3, :3], 0, atol=1e-6):
+        raise ValueError("written column by column")
     return matrix.ravel().tolist()
 
 
@@ -129,4 +152,6 @@ def _axis(entry: Any) -> dict[str, list[float]]:
     line = np.array([entry["axis"], entry.get("offset", [0, 0, 0])], np.float64).reshape(2, 3)
     if not np.isfinite(line).all() or not line[0].any():
         raise ValueError("not an axis")
+    if "offset" not in entry and len(entry) > 1:
+        raise ValueError("its offset has another name")
     return {"axis": line[0].tolist(), "offset": line[1].tolist()}

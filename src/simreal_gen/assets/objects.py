@@ -12,7 +12,7 @@ from simreal_gen.assets.entries import ObjectEntry
 from simreal_gen.assets.folders import find_meshes
 from simreal_gen.assets.formats.step import STEP_SUFFIXES
 from simreal_gen.assets.meshes import MeshFile, open_mesh
-from simreal_gen.assets.models_info import ModelInfo, moved_symmetries, read_model_infos
+from simreal_gen.assets.models_info import FILE_NAME, ModelInfo, moved_symmetries, read_model_infos
 from simreal_gen.assets.part import Part, Traits
 from simreal_gen.assets.store import content_key
 from simreal_gen.assets.symmetries import declared_symmetries
@@ -152,14 +152,23 @@ def open_parts(
     if unit not in (None, "m") and any(file.own_unit for file in files.values()):
         report(f"{role.key}: glTF and STEP have their own units, so {unit} is not used for them.")
     unitless = {n: f for n, f in files.items() if not (f.own_unit or wanted[n].entry.unit)}
+    implied: dict[str, str] = {}
     if unit is None and unitless:
         with problems.of(*unitless):
             scaled = {name: _scaled(f, wanted[name].entry.scale) for name, f in unitless.items()}
-            unit = _infer_unit(scaled, infos, role, report)
+            implied = _implied_units(unitless, scaled, infos)
+            # Where models_info.json implies several units, each mesh that it lists keeps its own.
+            if len(units := set(implied.values())) > 1:
+                report(
+                    f"{role.key}: read in {' and '.join(sorted(units))}, as {FILE_NAME} implies."
+                )
+                scaled = {name: file for name, file in scaled.items() if name not in implied}
+            if scaled:
+                unit = _infer_unit(scaled, units.pop() if len(units) == 1 else None, role, report)
 
     parts = []
     for name, file in files.items():
-        if its_unit := file.own_unit or wanted[name].entry.unit or unit:
+        if its_unit := file.own_unit or wanted[name].entry.unit or implied.get(name, unit):
             with problems.of(name):
                 part = _sized(name, file, its_unit, wanted[name], role, report)
                 parts.append(_with_symmetries(part, wanted[name], infos[name], report))
@@ -204,6 +213,13 @@ def _with_symmetries(part: PartFile, wanted: Wanted, info: ModelInfo, report: Re
     if not entry.symmetries:
         stated = info.symmetries(part.file.diameter, part.metres_per_unit)
         found = {} if entry.symmetries == () else stated
+        if found and info.is_of_other_mesh(part.file.diameter, part.metres_per_unit):
+            report(
+                f"Warning: {FILE_NAME} gives {part.name} a diameter of {info.diameter:g} mm, but "
+                f"it is {part.diameter_m * 1000:g} mm across. Check that its symmetries fit."
+            )
+        if entry.symmetry_point_mm:
+            report(f"Warning: {wanted.where}: symmetry_point_mm is not used without `symmetries`.")
         return replace(part, symmetries=moved_symmetries(found, origin_mm))
     turns = [(_in_model(part.file, each.axis), each.turns) for each in entry.symmetries]
     point = entry.symmetry_point_mm
@@ -218,14 +234,22 @@ def _in_model(file: MeshFile, vector: tuple[float, float, float]) -> Array:
     return np.array((x, -z, y) if is_gltf(file.path) else vector) + 0.0
 
 
-def _infer_unit(
-    files: dict[str, MeshFile], infos: dict[str, ModelInfo], role: Role, report: Report
-) -> str:
+def _implied_units(
+    files: dict[str, MeshFile], scaled: dict[str, MeshFile], infos: dict[str, ModelInfo]
+) -> dict[str, str]:
+    """The unit of each mesh whose diameter is stated, with or without its `scale`."""
+    units = {
+        name: infos[name].unit_of(scaled[name].diameter) or infos[name].unit_of(file.diameter)
+        for name, file in files.items()
+    }
+    return {name: unit for name, unit in units.items() if unit}
+
+
+def _infer_unit(files: dict[str, MeshFile], implied: str | None, role: Role, report: Report) -> str:
     by_size = sorted(files.values(), key=lambda file: file.diameter)
     typical = by_size[len(by_size) // 2]
-    stated = {infos[name].unit_of(file.diameter) for name, file in files.items()}
     plausible = plausible_units([file.diameter for file in by_size], role.range_m)
-    if len(stated) == 1 and (unit := stated.pop()):
+    if unit := implied:
         reason = "as models_info.json implies"
     elif len(plausible) == 1:
         unit, reason = plausible[0], "the only unit that gives likely sizes"
