@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import OpenEXR
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, PngImagePlugin
 
 from simreal_gen.assets.looks import LookLibrary, prepare_looks
 from simreal_gen.assets.procedural import catalog
@@ -56,6 +56,11 @@ def panorama(path):
         "BaseColor Roughness Normal",
         "Tôle-ALBEDO Tôle-ROUGHNESS Tôle-NORMAL_OPENGL",
         "brick brick_roughness brick_normal",
+        "Tiles01_COL_2K_METALNESS Tiles01_ROUGHNESS_2K_METALNESS Tiles01_NRM_2K_METALNESS "
+        "Tiles01_DISP16_2K_METALNESS",
+        "OldWoodAlbedo OldWoodRoughnessMap OldWoodNormalMap OldWoodCavity",
+        "floor-albedo_2048 floor-roughness_2048 floor-normal-ogl_2048",
+        "bin_Base_Color.1001 bin_Roughness.1001 bin_Normal_OpenGL.1001 bin_Mixed_AO.1001",
     ],
 )
 def test_a_set_is_found_by_its_publishers_names(tmp_path, names):
@@ -91,6 +96,69 @@ def test_packed_and_exr_maps(tmp_path):
     assert surface.color.pixels[0, 0, 0] == surface.normal.pixels[0, 0, 0] == 128
     assert surface.roughness.pixels[0, 0] == 90
     assert metallic == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixel"),
+    [
+        ("a_metallicRoughness", (0, 90, 51, 255)),
+        ("a_ORM", (255, 90, 51, 10)),
+        ("a_RMA", (90, 51, 255, 255)),
+        ("a_MRAO", (51, 90, 255, 255)),
+        ("a_MetallicSmoothness", (51, 51, 51, 165)),
+        ("a_MaskMap", (51, 255, 0, 165)),
+    ],
+)
+def test_each_engines_packing_gives_the_same_surface(tmp_path, name, pixel):
+    save(tmp_path / "a_BaseColor.png")
+    Image.new("RGBA", (8, 8), pixel).save(tmp_path / f"{name}.png")
+    library = textures(tmp_path)
+    surface, metallic = library.texture(0)
+    assert len(library.index.textures) == 1
+    assert (surface.roughness.pixels[0, 0], metallic) == (90, pytest.approx(0.2))
+
+
+def test_letters_name_maps_only_beside_a_normal_map(tmp_path):
+    for letter, color in zip("DNR", [(200, 100, 50), (128, 128, 255), 77], strict=True):
+        save(tmp_path / f"T_Wood_{letter}.png", color)
+        save(tmp_path / f"view_{letter}.png")
+    library = textures(tmp_path)
+    assert [len(files.paths) for files in library.index.textures] == [3, 1, 1, 1]
+    assert library.texture(0)[0].roughness.pixels[0, 0] == 77
+
+
+@pytest.mark.parametrize("green", [1, -1], ids=["OpenGL", "DirectX"])
+def test_an_unmarked_normal_maps_convention_is_told_from_its_slopes(tmp_path, green):
+    heights = cv2.GaussianBlur(np.random.default_rng(0).random((64, 64)), (0, 0), 2) * 9
+    downwards, across = np.gradient(heights)
+    normals = np.dstack([-across, downwards, np.ones_like(heights)])
+    normals /= np.linalg.norm(normals, axis=2, keepdims=True)
+    stored = np.rint(127.5 + 127.5 * normals * (1, green, 1)).astype(np.uint8)
+    Image.fromarray(stored).save(tmp_path / "a_Normal.png")
+    save(tmp_path / "a_Color.png")
+    pixels = textures(tmp_path).texture(0)[0].normal.pixels
+    assert pixels / 127.5 - 1 == pytest.approx(normals, abs=0.01)
+
+
+def test_colour_maps_are_converted_from_the_space_that_they_state(tmp_path):
+    linear = PngImagePlugin.PngInfo()
+    linear.add(b"gAMA", struct.pack(">I", 100_000))
+    save(tmp_path / "a.png", (55, 55, 255), pnginfo=linear)
+    Image.fromarray(np.full((8, 8), 0.2158, "f4")).save(tmp_path / "b.tif")
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"tXYZ").replace(b"bXYZ", b"rXYZ").replace(b"tXYZ", b"bXYZ")
+    save(tmp_path / "c.png", (200, 100, 50), icc_profile=swapped)
+    library = textures(tmp_path)
+    colors = np.array([library.texture(n)[0].color.pixels[0, 0] for n in range(3)], int)
+    assert colors == pytest.approx(np.array([(128, 128, 255), (128,) * 3, (50, 100, 200)]), abs=1)
+
+
+def test_no_photo_vanishes_for_its_format(tmp_path):
+    save(tmp_path / "a.avif"), save(tmp_path / "b.jpg"), (tmp_path / "b.dng").touch()
+    assert [files.name for files in textures(tmp_path).index.textures] == ["a.avif", "b.jpg"]
+    (tmp_path / "c.dng").touch()
+    with pytest.raises(SimrealError, match=r"c.dng: raw"):
+        textures(tmp_path)
 
 
 def test_photos_among_litter_and_stray_maps(tmp_path):
@@ -196,6 +264,42 @@ def test_hdr_and_exr_agree_at_any_brightness(tmp_path, scale):
     assert hdr == pytest.approx(exr, rel=0.06)
 
 
+def test_an_hdri_in_aces_gives_the_same_light(tmp_path):
+    acescg_from_srgb = [
+        [0.6131, 0.3395, 0.0474],
+        [0.0702, 0.9164, 0.0134],
+        [0.0206, 0.1096, 0.8698],
+    ]
+    primaries = (0.713, 0.293, 0.165, 0.83, 0.128, 0.044, 0.32168, 0.33767)
+    pixels = np.full((8, 16, 3), np.dot(acescg_from_srgb, (4, 2, 1)), "f4")
+    header = {"type": OpenEXR.scanlineimage, "chromaticities": primaries}
+    OpenEXR.File(header, {"RGB": pixels}).write(str(tmp_path / "a.exr"))
+    light = panorama(tmp_path / "a.exr")[0, 0]
+    assert light / light[2] == pytest.approx([4, 2, 1], rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("stored", "old", "new"),
+    [
+        (lambda rgb: rgb[::-1], b"-Y", b"+Y"),
+        (lambda rgb: rgb[:, ::-1], b"+X", b"-X"),
+        (lambda rgb: rgb * (1, 2, 4), b"FORMAT", b"COLORCORR= 1 2 4\nFORMAT"),
+        (lambda rgb: rgb, b"FORMAT", b"PRIMARIES=0 0 0 0 0 0 0 0\nFORMAT"),
+        (
+            lambda rgb: rgb[..., ::-1],
+            b"FORMAT",
+            b"PRIMARIES=.15 .06 .3 .6 .64 .33 .3127 .329\nFORMAT",
+        ),
+    ],
+)
+def test_a_radiance_header_says_how_its_pixels_are_meant(tmp_path, stored, old, new):
+    rgb = np.ones((16, 32, 3))
+    rgb[2:5, 3:9] = 8, 4, 1
+    path = save_hdr(tmp_path / "b.hdr", stored(rgb))
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    assert panorama(path) == pytest.approx(panorama(save_hdr(tmp_path / "a.hdr", rgb)), rel=0.01)
+
+
 def test_a_large_hdri_with_bad_values_is_cleaned_and_reduced(tmp_path):
     rgb = np.ones((600, 1200, 4), np.float16)
     rgb[5, 5], rgb[9, 9], rgb[20:30, 20:30] = np.nan, np.inf, -3
@@ -233,7 +337,8 @@ def test_built_ins_are_made_once(monkeypatch):
 def test_published_sets_and_hdris(real_data):
     library = textures(real_data / "textures")
     assert len(library.index.textures) == 9
-    assert all({"roughness", "normal"} <= files.paths.keys() for files in library.index.textures)
+    surfaces = [library.texture(number)[0] for number in range(9)]
+    assert all(surface.roughness and surface.normal for surface in surfaces)
     assert library.texture(5)[0].color.pixels.shape == (1024, 1024, 3)
     radiance = panorama(real_data / "hdri" / "autoshop_01_1k.hdr")
     assert ground_luminance(radiance) == pytest.approx(1, rel=0.01)

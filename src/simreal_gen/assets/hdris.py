@@ -1,11 +1,13 @@
 """Users' environment maps: cleaned, reduced and brought to one brightness."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from simreal_gen.assets.color_spaces import SRGB_PRIMARIES, exr_primaries, with_srgb_primaries
 from simreal_gen.assets.images import find_images, read_exr
 from simreal_gen.assets.store import cached_arrays, file_hash
 from simreal_gen.core.arrays import Array
@@ -14,7 +16,8 @@ from simreal_gen.core.images import check_size, decoding
 
 MAX_HEIGHT = 512
 LUMINANCE = (0.2126, 0.7152, 0.0722)
-_FORMAT = 1
+_FORMAT = 2
+_XYZ_PRIMARIES = (1, 0, 0, 1, 0, 0, 1 / 3, 1 / 3)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ def normalised(radiance: Array) -> Array:
 def _prepare(path: Path) -> Array:
     import cv2
 
-    radiance = read_exr(path) if path.suffix.lower() == ".exr" else _read_hdr(path)
+    is_exr = path.suffix.lower() == ".exr"
+    radiance, primaries = (read_exr(path), exr_primaries(path)) if is_exr else _read_hdr(path)
     height, width = radiance.shape[:2]
     if not 1.8 <= width / height <= 2.2:
         raise SimrealError(
@@ -70,18 +74,29 @@ def _prepare(path: Path) -> Array:
     else:
         raise SimrealError(f"{path}: this HDRI is black, so it gives no light. Remove it.")
     rows = min(height, MAX_HEIGHT)
-    return normalised(cv2.resize(radiance, (2 * rows, rows), interpolation=cv2.INTER_AREA))
+    radiance = cv2.resize(radiance, (2 * rows, rows), interpolation=cv2.INTER_AREA)
+    return normalised(with_srgb_primaries(radiance, primaries).clip(min=0))
 
 
-def _read_hdr(path: Path) -> Array:
+def _read_hdr(path: Path) -> tuple[Array, Sequence[float]]:
+    """A Radiance picture's light, and its primaries."""
     import cv2
 
     with decoding(path):
         data = path.read_bytes()
-        size = re.search(rb"\n-Y (\d+) \+X (\d+)", data[:65536])
+        size = re.search(rb"\n([-+])Y (\d+) ([-+])X (\d+)\n", data[:65536])
         if not data.startswith(b"#?") or not size:
-            raise ValueError("it is no Radiance picture with its top row first")
-        check_size(path, int(size[2]), int(size[1]))
+            raise ValueError("it is no Radiance picture that is stored row by row")
+        check_size(path, int(size[4]), int(size[2]))
+        header = data[: size.start()].decode("latin-1")
+        stated = re.findall(r"(?m)^PRIMARIES=(.*)", header)
+        primaries = np.array(stated[-1].split(), float).reshape(8) if stated else SRGB_PRIMARIES
+        gains = np.ones(3, np.float32)
+        for line in re.findall(r"(?m)^COLORCORR=(.*)", header):  # the pixels were multiplied by it
+            gains *= np.array(line.split(), np.float32)
+        # OpenCV reads only RGB with the top left pixel first.
+        plain = b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y %s +X %s\n" % (size[2], size[4])
+        data = plain + data[size.end() :]
         # OpenCV would log its own complaint above ours.
         level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         try:
@@ -90,4 +105,5 @@ def _read_hdr(path: Path) -> Array:
             cv2.utils.logging.setLogLevel(level)
         if pixels is None:
             raise ValueError("it is cut short or damaged")
-        return pixels[..., ::-1]
+        pixels = pixels[:: 1 if size[1] == b"-" else -1, :: 1 if size[3] == b"+" else -1, ::-1]
+        return pixels / gains, _XYZ_PRIMARIES if "_xyze" in header else list(primaries)

@@ -1,44 +1,33 @@
 """Users' textures: PBR sets, told apart by their files' names, and plain photos."""
 
 import hashlib
-import re
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
+from simreal_gen.assets.color_spaces import read_srgb
 from simreal_gen.assets.images import find_images, read_exr
 from simreal_gen.assets.store import cached_arrays, file_hash
+from simreal_gen.assets.texture_names import PACKED, group_maps, parse_name
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.images import check_image, decoding, read_image
+from simreal_gen.core.images import (
+    IMAGE_SUFFIXES,
+    UNREAD_SUFFIXES,
+    check_image,
+    decoding,
+    is_image,
+    load_rgb,
+    opened,
+    read_image,
+)
 
 MAX_SIDE = 1024
-_FORMAT = 1
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".tga", ".exr")
+_FORMAT = 2
 # Sets with more bytes than this are slow to decode, and no smaller than their cached form.
 _CACHE_ABOVE_BYTES = 6 * 2**20
-
-_ROLES = {
-    "color": "base ?colou?r|colou?r|col|albedo|diffuse|diff",
-    "normal_dx": "(?:normal|nor|nrm) ?(?:dx|directx)",
-    "normal": "(?:normal|nor|nrm)(?: ?(?:gl|opengl))?",
-    "roughness": "roughness|rough",
-    "gloss": "glossiness|gloss",
-    "arm": "arm|orm|occlusionroughnessmetallic",
-    "metalness": "metalness|metallic|metal",
-    "unused": "ambient ?occlusion|rough ao|ao|displacement|disp|height|bump|opacity|alpha|mask"
-    "|emission|emissive|specular|spec|spec ior|refl|translucent|preview|anisotropy \\w+",
-}
-_MAP_NAME = re.compile(
-    "(?P<set>.*?)(?:^| )(?:"
-    + "|".join(f"(?P<{role}>{words})" for role, words in _ROLES.items())
-    + r")(?: ?\d\d?| var\d)?"
-)
-_RESOLUTION = re.compile(r"\b\d+k(?: (?:jpg|png|exr))?\b")
 
 
 @dataclass(frozen=True)
@@ -55,8 +44,9 @@ def find_textures(
     key: str, location: str, report: Callable[[str], None]
 ) -> tuple[TextureFiles, ...]:
     """Group a folder's images into sets and photos, and check that all can be read."""
-    paths = find_images(key, location, _SUFFIXES)
-    groups, orphans = _group(list(paths))
+    paths = find_images(key, location, (*IMAGE_SUFFIXES, ".exr", *UNREAD_SUFFIXES))
+    names = [name for name, path in paths.items() if _is_exr(path) or is_image(path)]
+    groups, orphans = group_maps(names or list(paths), lambda name: _is_normal_map(paths[name]))
     if not groups:
         raise SimrealError(
             f"{key}={location}: found maps such as {orphans[0]}, but no colour map or photo. "
@@ -73,7 +63,7 @@ def find_textures(
         report(f"Checking {len(found)} textures")
         for texture in found:
             for path in texture.paths.values():
-                (read_exr if path.suffix.lower() == ".exr" else check_image)(path)
+                (read_exr if _is_exr(path) else check_image)(path)
         return {"done": np.ones(1, bool)}
 
     everything = hashlib.sha256("".join(texture.hash for texture in found).encode())
@@ -81,47 +71,18 @@ def find_textures(
     return found
 
 
-def _parse(name: str) -> tuple[tuple[str, str], str | None]:
-    """A file's folder and set, and its role in that set if its name gives one."""
-    path = PurePosixPath(name)
-    words = " ".join(_RESOLUTION.sub("", re.sub(r"[\W_]+", " ", path.stem.lower())).split())
-    if match := _MAP_NAME.fullmatch(words):
-        return (str(path.parent), match["set"]), next(role for role in _ROLES if match[role])
-    return (str(path.parent), words), None
+def _is_exr(path: Path) -> bool:
+    return path.suffix.lower() == ".exr"
 
 
-def _group(names: list[str]) -> tuple[list[dict[str, str]], list[str]]:
-    """File names by role for each set or photo, and the maps that belong to no colour map."""
-    sets: defaultdict[tuple[str, str], defaultdict[str | None, list[str]]]
-    sets = defaultdict(lambda: defaultdict(list))
-    for name in names:
-        owner, role = _parse(name)
-        sets[owner][role].append(name)
-    groups, orphans = [], []
-    for members in sets.values():
-        plain, colors = members.pop(None, []), members.pop("color", [])
-        others = {str(role): files[0] for role, files in members.items() if role != "unused"}
-        is_set = bool({"normal", "normal_dx"} & others.keys()) or len(members) > 1
-        if colors and members:  # a plain name beside them is the publisher's preview
-            groups += [{"color": name, **others} for name in colors]
-        elif plain and is_set:
-            groups += [{"color": name, **others} for name in plain]
-        else:
-            rest = [name for files in members.values() for name in files]
-            # On its own, sheet_metal.jpg or robot_arm.jpg is a photo.
-            lone = [] if is_set else [name for name in rest if not _is_surely_map(name)]
-            groups += [{"color": name} for name in plain + colors + lone]
-            orphans += [name for name in rest if name not in lone]
-    return groups, orphans
-
-
-def _is_surely_map(name: str) -> bool:
-    stem = PurePosixPath(name).stem.lower()
-    return bool(re.search(r"roughness|metalness|displacement|occlusion|[\W_]\d+k(\b|_)", stem))
+def _is_normal_map(path: Path) -> bool:
+    """Whether an image's pixels, as directions, point out of the surface on average."""
+    red, green, blue = _read_values(path).mean(axis=(0, 1))
+    return bool(max(abs(red - 128), abs(green - 128)) < 16 and blue > 200)
 
 
 def _describe(name: str, paths: dict[str, Path]) -> TextureFiles:
-    is_photo = len(paths) == 1 and _parse(name)[1] != "color"
+    is_photo = len(paths) == 1 and parse_name(name)[1] != "color"
     digest = hashlib.sha256(f"{_FORMAT} {is_photo}".encode())
     for role, path in sorted(paths.items()):
         with decoding(path):
@@ -140,31 +101,54 @@ def load_texture(files: TextureFiles) -> dict[str, Array]:
 
 def _decode(files: TextureFiles) -> dict[str, Array]:
     def read(role: str) -> Array:
-        return _square(_read_map(files.paths[role], role), crop=files.is_photo)
+        return _square(_read_values(files.paths[role]), crop=False)
 
     roles = files.paths.keys()
-    maps = {"color": read("color"), "metallic": np.zeros(1)}
-    if "arm" in roles:
-        packed = read("arm")
-        maps["roughness"], maps["metallic"][0] = packed[..., 1], packed[..., 2].mean() / 255
+    color = _square(read_srgb(files.paths["color"], MAX_SIDE), crop=files.is_photo)
+    maps = {"color": color, "metallic": np.zeros(1)}
+    for role in sorted(roles & PACKED.keys()):
+        packed, (rough, metal) = read(role), PACKED[role]
+        maps["metallic"][0] = packed[..., metal].mean() / 255
+        if rough < 3:
+            maps["roughness"] = packed[..., rough]
+        elif (gloss := _read_alpha(files.paths[role])) is not None:
+            maps["roughness"] = 255 - _square(gloss, crop=False)[..., 0]
     if "roughness" in roles:
         maps["roughness"] = read("roughness")[..., 1]
     elif "gloss" in roles:
         maps["roughness"] = 255 - read("gloss")[..., 1]
     if "metalness" in roles:
         maps["metallic"][0] = read("metalness")[..., 1].mean() / 255
-    if "normal" in roles:
-        maps["normal"] = read("normal")
-    elif "normal_dx" in roles:
-        maps["normal"] = read("normal_dx") ^ np.array([0, 255, 0], np.uint8)  # green points down
+    if role := next((r for r in ("normal_gl", "normal_dx", "normal") if r in roles), ""):
+        normals = read(role)
+        is_directx = role == "normal_dx" or (role == "normal" and _green_points_down(normals))
+        maps["normal"] = normals ^ np.array([0, 255 * is_directx, 0], np.uint8)
     return {name: np.ascontiguousarray(pixels) for name, pixels in maps.items()}
 
 
-def _read_map(path: Path, role: str) -> Array:
-    if path.suffix.lower() != ".exr":
-        return read_image(path, MAX_SIDE)
-    values = np.nan_to_num(read_exr(path)).clip(0, 1)
-    return linear_to_bytes(values) if role == "color" else (values * 255 + 0.5).astype(np.uint8)
+def _green_points_down(normals: Array) -> bool:
+    """Tell DirectX's convention from OpenGL's: only under the true one have the slopes no curl."""
+    red, green = (normals[..., channel].astype(np.int16) for channel in (0, 1))
+    red_downwards = np.sign(np.diff(red[:, 1:] + red[:, :-1], axis=0))
+    green_across = np.sign(np.diff(green[1:] + green[:-1], axis=1))
+    votes = red_downwards * green_across
+    return bool(votes.sum() > 4 * np.sqrt(np.count_nonzero(votes)))  # beyond chance
+
+
+def _read_values(path: Path) -> Array:
+    """A map that holds numbers, not colours: uint8 (H, W, 3). Its alpha is another map."""
+    if _is_exr(path):
+        return (np.nan_to_num(read_exr(path)).clip(0, 1) * 255 + 0.5).astype(np.uint8)
+    with opened(path) as image:
+        has_alpha = image.has_transparency_data
+    return load_rgb(path) if has_alpha else read_image(path, MAX_SIDE)
+
+
+def _read_alpha(path: Path) -> Array | None:
+    if _is_exr(path):
+        return None
+    with opened(path) as image:
+        return np.array(image.getchannel("A").convert("RGB")) if "A" in image.mode else None
 
 
 def _square(pixels: Array, crop: bool) -> Array:
