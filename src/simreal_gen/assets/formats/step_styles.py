@@ -79,7 +79,7 @@ def _saved_views(file: Entities) -> set[int]:
 
 def _invisible(file: Entities, views: set[int]) -> set[int]:
     """All that an invisibility names, with what its layers and presentations hold."""
-    pending = []
+    pending: list[int] = []
     for number in file.of("INVISIBILITY", "CONTEXT_DEPENDENT_INVISIBILITY"):
         items, *context = file[number]
         if not views.intersection(context):
