@@ -125,6 +125,8 @@ def _left_out(manifest: Manifest, exported: int) -> list[str]:
 
 
 def _summary(config: ExportConfig, tally: Tally) -> str:
+    if config.shards:
+        return f"{counted(tally.images.total(), 'image')} in BOP's WebDataset layout"
     return (
         f"{counted(tally.images.total(), 'image')} in {config.format.upper()}'s layout: "
         f"{tally.images['train']:,} for training and {tally.images['val']:,} for validation"

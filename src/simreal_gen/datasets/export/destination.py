@@ -58,6 +58,7 @@ class Destination:
         with self._prepared(name) as path:
             if isinstance(path, StorePath):
                 path.upload(file)
+                file.unlink()
             else:
                 file.rename(path)
 

@@ -28,7 +28,7 @@ def parse_camera(
     try:
         lens = _from_matrix(camera, width, height) if "cam_K" in camera else _from_model(camera)
         for key in filter(_LENS_KEY.fullmatch, camera.keys() - {"cam_dist", "cam_dist_model"}):
-            if np.any(camera[key]):
+            if _is_set(camera[key]):
                 raise _UnsupportedError(f"{key!r:.40} is not read. Give OpenCV's terms as cam_dist")
         if (lens.width, lens.height) != (width, height):
             raise _UnsupportedError(
@@ -41,6 +41,11 @@ def parse_camera(
     if min(lens.fx, lens.fy) <= 0:
         raise ValueError("the focal lengths are not positive")
     return lens
+
+
+def _is_set(value: Any) -> bool:
+    values = list(value.values()) if isinstance(value, dict) else value
+    return any(map(_is_set, values)) if isinstance(values, list) else bool(value)
 
 
 def _from_matrix(camera: dict[str, Any], width: int, height: int) -> Intrinsics:
