@@ -53,7 +53,7 @@ def test_the_command_tells_what_it_wrote_and_leaves_a_card(data, tmp_path, monke
     assert "out/yolo holds 8 images" in capsys.readouterr().out
     assert sorted(os.listdir("out/yolo")) == ["README.md", "data.yaml", "images", "labels"]
     card = (tmp_path / "out/yolo/README.md").read_text()
-    assert f"simreal-gen export format=yolo data={data} min_visible=0.9\n" in card
+    assert "simreal-gen export format=yolo data=SET min_visible=0.9 out=DIR\n" in card
     lines = "".join(f.read_text() for f in tmp_path.glob("out/yolo/labels/train/*")).splitlines()
     count = sum(line.startswith("1 ") for line in lines)
     assert f"| 1 | Mütter &#124; &#60;b&#62; | {count} | 1 |" in card and "abababab" in card
