@@ -67,7 +67,7 @@ def read_mask(file: Path, size: Size) -> Array:
     pixels = np.atleast_3d(read_pixels(file))
     if pixels.shape[1::-1] != size:
         raise SimrealError(f"{file} is not the size of its image, {size[0]} x {size[1]}.")
-    return pixels[..., 0] != 0 if pixels.shape[2] == 1 else pixels.any(axis=2)
+    return (pixels[..., 0] if pixels.shape[2] == 1 else pixels.max(axis=2)) != 0
 
 
 def _measure(file: Path, size: Size) -> tuple[list[int], int]:
