@@ -100,8 +100,8 @@ def save_image(path, pixels, **options):
     return path
 
 
-def write_shards(folder, shots, names=NAMES, model_scale=1.0, unit="mm"):
-    """Two views a scene, in one shard."""
+def write_shards(folder, shots, names=NAMES, model_scale=1.0, unit="mm", views=2):
+    """All in one shard."""
     (folder / "models").mkdir(parents=True)
     samples = {}
     for index, shot in enumerate(shots):
@@ -114,11 +114,13 @@ def write_shards(folder, shots, names=NAMES, model_scale=1.0, unit="mm"):
             "mask_visib.json": masks,
         }
         encoded = {name: json.dumps(content).encode() for name, content in members.items()}
-        samples[sample_key(*divmod(index, 2))] = encoded | {"rgb.png": encode_rgb(shot.rgb, "png")}
+        samples[sample_key(*divmod(index, views))] = encoded | {
+            "rgb.png": encode_rgb(shot.rgb, "png")
+        }
     manifest = Manifest(
         generator_version="0",
         n=len(shots),
-        views=2,
+        views=views,
         shard_size=len(shots),
         outputs=("rgb", "masks"),
         classes=tuple(ClassEntry(id=obj_id, name=name) for obj_id, name in names.items()),

@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 from simreal_gen.evaluation.distances import Features, kernel_distance, nearest
+from simreal_gen.evaluation.significance import SampleSizes
 from simreal_gen.evaluation.statistics import compare, edge_blur_px, measure_image, noise_level
+
+SIZES = SampleSizes(100, 1, 100, 100)
 
 
 def cloud(rng, count, shift=0.0):
@@ -80,11 +83,18 @@ def test_edge_blur_follows_a_known_blur(sigma):
 @pytest.mark.parametrize("shape", [(1, 1, 3), (40, 40, 3)])
 def test_blank_and_tiny_images_give_no_noise_or_blur_figure(shape):
     measures = {name: [value] for name, value in measure_image(np.zeros(shape, np.uint8)).items()}
-    assert set(compare(measures, measures)) == {"brightness", "contrast", "saturation", "warmth"}
+    assert set(compare(measures, measures, SIZES)) == {
+        "brightness",
+        "contrast",
+        "saturation",
+        "warmth",
+    }
 
 
 def test_a_wider_synthetic_range_covers_the_real_one_but_not_the_reverse():
     narrow, wide = ({"brightness": np.linspace(*ends, 101)} for ends in ((100, 120), (20, 220)))
-    covered, uncovered = compare(narrow, wide)["brightness"], compare(wide, narrow)["brightness"]
+    covered, uncovered = (
+        compare(*two, SIZES)["brightness"] for two in ((narrow, wide), (wide, narrow))
+    )
     assert (covered.below, covered.above) == (0, 0)
     assert (uncovered.below, uncovered.above) == pytest.approx((0.38, 0.48), abs=0.01)

@@ -1,9 +1,11 @@
 """From the gap report's measurements to the keys worth changing, most urgent first."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from simreal_gen.evaluation.findings import Advice, Check, advise
+from simreal_gen.evaluation.performance import GOOD_AP, POOR_AP, SMALL_GAP
 
 Finding = tuple[str, Advice]  # what was measured, and what follows
 
@@ -68,9 +70,8 @@ def gather_advice(
     ]
     if not any(check.status == "fault" for check in checks.values()):
         findings += _from_performance(performance) if performance else ()
-        # A model that has not learnt the synthetic images fails for that reason, not for realism.
-        if failures and performance and performance["verdict"] != "poor_on_both":
-            findings += _from_failures(failures)
+        if failures and performance and _fails_for_realism(performance):
+            findings += _from_failures(failures, _width(performance["real"]) / 2)
         findings += _from_ranges(distribution)
         findings += _from_features(distribution)
     first: dict[tuple[str, ...], Finding] = {}
@@ -87,9 +88,15 @@ def gather_advice(
     ]
 
 
+def _fails_for_realism(performance: Mapping[str, Any]) -> bool:
+    """Mistakes that a model makes as often on generated images say nothing against these."""
+    gap = performance["gap"]
+    return performance["verdict"] != "poor_on_both" and (gap is None or gap["significant"])
+
+
 def _from_performance(performance: Mapping[str, Any]) -> Iterator[Finding]:
     real, synthetic = performance["real"], performance["synthetic"]
-    if performance["verdict"] in ("poor_on_both", "modest_on_both"):
+    if performance["verdict"] in ("poor_on_both", "modest_on_both") and _is_weak(synthetic):
         measured = f"AP is only {100 * synthetic['ap']:.1f} on held-out synthetic images."
         yield measured, advise("architecture", "Train for more steps before changing the images.")
     if real and _width(real) > 0.1:
@@ -103,15 +110,20 @@ def _from_performance(performance: Mapping[str, Any]) -> Iterator[Finding]:
         yield measured, advise("more_images", "Generate more images, which also holds more out.")
 
 
+def _is_weak(scores: Mapping[str, Any]) -> bool:
+    _, high = scores["ap_interval"] or (0, 1)
+    return bool(scores["ap"] < POOR_AP or high < GOOD_AP + SMALL_GAP)
+
+
 def _width(scores: Mapping[str, Any]) -> float:
     low, high = scores["ap_interval"] or (0, 1)
     return high - low
 
 
-def _from_failures(failures: Mapping[str, Any]) -> Iterator[Finding]:
+def _from_failures(failures: Mapping[str, Any], ap_noise: float) -> Iterator[Finding]:
     costs = {name: one["ap_cost"] for name, one in failures["types"].items()}
     for name in sorted(costs, key=lambda name: -costs[name])[:3]:
-        if costs[name] >= _WORTH_AP:
+        if costs[name] >= max(_WORTH_AP, ap_noise):
             topic, title, fix = _FAILURES[name]
             yield f"{title} cost {100 * costs[name]:.1f} AP.", advise(topic, fix)
     groups = (
@@ -120,19 +132,29 @@ def _from_failures(failures: Mapping[str, Any]) -> Iterator[Finding]:
     )
     for table, topic, fix in groups:
         rows = [row for row in failures[table] if row["instances"] >= 20]
-        if len(rows) > 1 and rows[0]["recall"] < rows[-1]["recall"] - 0.25:
+        if len(rows) > 1 and _is_found_less(rows[0], rows[-1]):
             recalls = (f"{row['recall']:.0%} ({row['name']})" for row in (rows[0], rows[-1]))
             yield "The share of parts found is {} against {}.".format(*recalls), advise(topic, fix)
+
+
+def _is_found_less(hard: Mapping[str, Any], easy: Mapping[str, Any]) -> bool:
+    error = math.sqrt(sum(r["recall"] * (1 - r["recall"]) / r["instances"] for r in (hard, easy)))
+    return bool(easy["recall"] - hard["recall"] > max(0.25, 3 * error))
 
 
 def _from_ranges(distribution: Mapping[str, Any]) -> Iterator[Finding]:
     statistics = distribution["statistics"]
     for name in sorted(statistics, key=lambda n: -statistics[n]["below"] - statistics[n]["above"]):
         one, (topic, lower, higher) = statistics[name], _RANGES[name]
+        shares = (one["below"], one["above"])
+        sides = [
+            fix
+            for fix, share, holds in zip((lower, higher), shares, one["significant"], strict=True)
+            if holds and share >= _UNCOVERED / 2
+        ]
         # Detections miss parts, so they cannot count them.
-        if one["below"] + one["above"] < _UNCOVERED or (
-            name == "parts" and distribution["crops_from"] != "labels"
-        ):
+        is_counted = name != "parts" or distribution["crops_from"] == "labels"
+        if not (sides and is_counted and sum(shares) >= _UNCOVERED):
             continue
         real, synthetic = one["real"], one["synthetic"]
         measured = (
@@ -140,11 +162,6 @@ def _from_ranges(distribution: Mapping[str, Any]) -> Iterator[Finding]:
             f"are outside the generated range. They are {real['low']:.3g} to {real['high']:.3g}, "
             f"against {synthetic['low']:.3g} to {synthetic['high']:.3g}."
         )
-        sides = [
-            fix
-            for fix, side in ((lower, "below"), (higher, "above"))
-            if one[side] >= _UNCOVERED / 2
-        ]
         yield measured, advise(topic, " ".join(dict.fromkeys(sides)))
 
 
@@ -165,7 +182,8 @@ def _from_features(distribution: Mapping[str, Any]) -> Iterator[Finding]:
     )
     for kind, title, topic, fix in kinds:
         one = distribution[kind]
-        if one and one["distance"] > _FAR * one["floor"] and one["interval"][0] > one["floor"]:
+        is_far = one and one["distance"] > max(_FAR * one["floor"], one["chance"])
+        if is_far and one["interval"][0] > one["floor"]:
             measured = (
                 f"{title} are {one['distance']:.2f} apart, against a floor of {one['floor']:.2f}."
             )

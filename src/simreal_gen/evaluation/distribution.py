@@ -13,6 +13,7 @@ from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.datasets.real.items import ImageSet, Labels
 from simreal_gen.evaluation.crops import cut_square, pick_parts, resize, square_around
 from simreal_gen.evaluation.distances import Features, kernel_distance, nearest
+from simreal_gen.evaluation.significance import SampleSizes
 from simreal_gen.evaluation.statistics import compare, measure_image, measure_labels
 
 # From uint8 RGB images of one size to float (N, dimensions).
@@ -82,10 +83,14 @@ def survey(
 
 
 def compare_distributions(
-    real: Survey, synthetic: Survey, embed: Embed | None, rng: np.random.Generator
+    real: Survey,
+    synthetic: Survey,
+    embed: Embed | None,
+    sizes: SampleSizes,
+    rng: np.random.Generator,
 ) -> Distribution:
     statistics = {
-        name: asdict(one) for name, one in compare(real.measures, synthetic.measures).items()
+        name: asdict(one) for name, one in compare(real.measures, synthetic.measures, sizes).items()
     }
     summary: dict[str, Any] = {"images": None, "crops": None, "same_class": None}
     neighbours: dict[str, list[Neighbours]] = {}
@@ -97,7 +102,7 @@ def compare_distributions(
             _features(theirs, embed, f"Real {kind}"),
             _features(ours, embed, f"Synthetic {kind}"),
         )
-        distance = kernel_distance(*features, rng)
+        distance = kernel_distance(*features, rng, sizes.views)
         summary[kind] = asdict(distance) if distance else None
         if kind == "crops":
             pairs = _pair(theirs, ours, features[0].vectors, features[1].vectors)

@@ -9,6 +9,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.evaluation.ap import bootstrap_ap
 from simreal_gen.evaluation.protocol import Evaluation
+from simreal_gen.evaluation.significance import SampleSizes, critical_t
 
 ROUNDS = 400
 POOR_AP, GOOD_AP, SMALL_GAP = 0.3, 0.5, 0.1
@@ -39,7 +40,10 @@ VERDICTS = {
 
 
 def compare_performance(
-    real: Evaluation | None, synthetic: Evaluation | None, rng: np.random.Generator
+    real: Evaluation | None,
+    synthetic: Evaluation | None,
+    sizes: SampleSizes,
+    rng: np.random.Generator,
 ) -> dict[str, Any]:
     """Photos are redrawn one by one, generated images by scene. Intervals hold 95 %."""
     result: dict[str, Any] = {"real": None, "synthetic": None, "gap": None}
@@ -55,10 +59,30 @@ def compare_performance(
             "ap50": synthetic.boxes.ap50 - real.boxes.ap50,
             **_intervals(draws["synthetic"][:rounds] - draws["real"][:rounds]),
         }
-        verdict = judge(real.boxes.ap, synthetic.boxes.ap, result["gap"]["ap_interval"])
+        bounds = _gap_bounds(result["gap"], draws["synthetic"], synthetic.images, sizes)
+        result["gap"]["significant"] = bool(bounds and bounds[0] > 0)
+        verdict = judge(real.boxes.ap, synthetic.boxes.ap, bounds)
     else:
         verdict = "no_synthetic_score" if real else "no_real_score"
     return result | {"verdict": verdict}
+
+
+def _gap_bounds(
+    gap: dict[str, Any], synthetic_draws: Array, held_out: ImageSet, sizes: SampleSizes
+) -> list[float] | None:
+    """The gap's interval, widened to the noise of as few generated scenes as there are real ones.
+
+    A bootstrap of few photos, or of photos of one scene, shows too little of that noise.
+    """
+    if gap["ap_interval"] is None:
+        return None
+    scenes = len(set(noise_groups(held_out)))
+    error = synthetic_draws[:, 0].std() * np.sqrt(1 + scenes / sizes.real_scenes)
+    low, high = gap["ap_interval"]
+    return [
+        min(low, gap["ap"] - critical_t(scenes, 0.005) * error),
+        max(high, gap["ap"] + critical_t(scenes, 0.025) * error),
+    ]
 
 
 def noise_groups(images: ImageSet) -> Sequence[int]:
@@ -80,9 +104,11 @@ def _intervals(draws: Array) -> dict[str, list[float] | None]:
 
 def judge(real_ap: float, synthetic_ap: float, gap_interval: list[float] | None) -> str:
     """A key of `VERDICTS`. Only a good real score can make a gap small."""
-    if real_ap < POOR_AP:
-        return "poor_on_both" if synthetic_ap < GOOD_AP else "poor_on_real"
     low, high = gap_interval or (-1, 1)
+    if real_ap < POOR_AP and synthetic_ap < GOOD_AP:
+        return "poor_on_both"
+    if real_ap < POOR_AP and low > 0:
+        return "poor_on_real"
     if low > 0 and synthetic_ap - real_ap > SMALL_GAP:
         return "large_gap"
     if real_ap < GOOD_AP and synthetic_ap < GOOD_AP + SMALL_GAP:

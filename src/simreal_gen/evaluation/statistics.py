@@ -8,6 +8,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.real.items import Labels
+from simreal_gen.evaluation.significance import SampleSizes, significant_tails, tail_shares
 
 _BLOCK = 16
 _REBLUR_PX = 1.5
@@ -109,10 +110,13 @@ class Comparison:
     synthetic: Spread
     below: float  # share of real values clearly under the synthetic 2.5th percentile
     above: float  # and clearly over the 97.5th
+    significant: tuple[bool, bool]  # whether `below` and `above` are too large for chance
     bin_range: tuple[float, float]
 
 
-def compare(real: Mapping[str, Array], synthetic: Mapping[str, Array]) -> dict[str, Comparison]:
+def compare(
+    real: Mapping[str, Array], synthetic: Mapping[str, Array], sizes: SampleSizes
+) -> dict[str, Comparison]:
     """Each measure that both sides have values for."""
     result = {}
     for name, (title, unit, margin) in MEASURES.items():
@@ -120,12 +124,12 @@ def compare(real: Mapping[str, Array], synthetic: Mapping[str, Array]) -> dict[s
         ours, theirs = ours[np.isfinite(ours)], theirs[np.isfinite(theirs)]
         if not (len(ours) and len(theirs)):
             continue
-        low, high = np.percentile(ours, (2.5, 97.5))
         ends = np.array([np.percentile(values, (0.5, 99.5)) for values in (ours, theirs)])
         span = float(ends.min()), float(max(ends.max(), ends.min() + margin))
-        outside = float((theirs < low - margin).mean()), float((theirs > high + margin).mean())
+        outside = tail_shares(theirs, ours, margin)
+        significant = significant_tails(theirs, ours, margin, sizes)
         result[name] = Comparison(
-            title, unit, _spread(theirs, span), _spread(ours, span), *outside, span
+            title, unit, _spread(theirs, span), _spread(ours, span), *outside, significant, span
         )
     return result
 

@@ -28,11 +28,13 @@ from simreal_gen.evaluation.failures import Case, Failures
 from simreal_gen.evaluation.interface.suite import TITLES, Interface, check_interface
 from simreal_gen.evaluation.performance import VERDICTS, compare_performance
 from simreal_gen.evaluation.protocol import Evaluation, evaluate, labelled_classes, shares_classes
+from simreal_gen.evaluation.significance import SampleSizes
 from simreal_gen.pipelines.gap_config import GapConfig
 from simreal_gen.reports.gap_pictures import GapPictures
 
 _SURVEYED = 2000  # generated images that the checks and the distribution gap draw from
 _WORST_CASES = 8
+_FEW_SCENES = 4
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class Study:
 
     def __init__(self, config: GapConfig) -> None:
         self.config = config
-        self.unit = read_manifest(config.data).config.get("unit")
+        manifest = read_manifest(config.data)
+        self.unit, self._views = manifest.config.get("unit"), manifest.views
         self.synthetic = read_shards(locate(config.data), limit=_SURVEYED)
         everything = open_image_set(config.real, labels=None)
         self.real = everything.spread(config.real_images)
@@ -67,6 +70,10 @@ class Study:
             self.notes.append("The real set labels no visible part, so it counts as unlabelled.")
             self.real = replace(self.real, items=[replace(i, labels=None) for i in self.real])
         self._match(self.synthetic.classes)  # a slip in class_map shows before any training
+
+    @property
+    def sizes(self) -> SampleSizes:
+        return SampleSizes.of(self.real, self.synthetic, self._views)
 
     def _match(self, own: dict[int, str]) -> ClassMatch:
         if not self.real.is_labelled:
@@ -85,7 +92,7 @@ class Study:
         found = detect_all(adapted, self.real, "Real photos") if adapted else None
         stated = self._match(adapted.classes if adapted else self.synthetic.classes)
         interface = check_interface(
-            self.real, self.synthetic, stated, adapted, found, config.boxes, self.unit
+            self.real, self.synthetic, stated, adapted, found, config.boxes, self.unit, self.sizes
         )
 
         performance = failures = None
@@ -102,10 +109,15 @@ class Study:
                 failures["worst"] = {
                     kind: [self._describe(c) for c in some] for kind, some in cases.items()
                 }
-            performance = compare_performance(real, self._held_out(adapted, interface, real), rng)
+            held_out = self._held_out(adapted, interface, real)
+            performance = compare_performance(real, held_out, self.sizes, rng)
             performance["protocol"] = config.describe(self.real)
 
         distribution = self._distribution(interface, embed, rng)
+        if self.sizes.real_scenes < _FEW_SCENES:
+            self.notes.append(
+                "So few photos show only large differences, and get advice only on those."
+            )
         report = {
             **_lead(interface, performance),
             "inputs": self._inputs(),
@@ -179,7 +191,7 @@ class Study:
         count = self.config.feature_images
         real = survey(interface.real, interface.real_parts, count, 3 * count, rng)
         synthetic = survey(self.synthetic, interface.synthetic_parts, count, 6 * count, rng)
-        result = compare_distributions(real, synthetic, embed, rng)
+        result = compare_distributions(real, synthetic, embed, self.sizes.at_most(count), rng)
         source = "labels" if self.real.is_labelled else "detections"
         result.summary["crops_from"] = source if interface.real_parts else None
         result.summary["features"] = self.config.features if embed else None

@@ -1,13 +1,14 @@
 """Image size, intrinsics, and how large parts appear."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.real.items import ImageSet, Labels
 from simreal_gen.evaluation.findings import Check, advise
+from simreal_gen.evaluation.significance import SampleSizes, critical_t, significant_tails
 from simreal_gen.scene.camera import Intrinsics
 
 _FOCAL_TOLERANCE = 0.1
@@ -70,7 +71,9 @@ def _describe(camera: Intrinsics) -> list[float]:
     return [camera.fx, camera.fy, *centre, float(np.nan_to_num(bend)) / camera.width]
 
 
-def check_scale(real: Sequence[Labels] | None, synthetic: Sequence[Labels]) -> Check:
+def check_scale(
+    real: Sequence[Labels] | None, synthetic: Sequence[Labels], sizes: SampleSizes
+) -> Check:
     """Compare box sizes class by class. Both sides carry the same class ids."""
     if real is None:
         return Check("unchecked", "Needs labels or a detector, to tell how large parts appear.")
@@ -90,12 +93,33 @@ def check_scale(real: Sequence[Labels] | None, synthetic: Sequence[Labels]) -> C
     )
     if outside <= 0.2 and 1 / 1.5 < ratio < 1.5:
         return Check("ok", finding, values=values)
+    medians = {obj_id: np.median(ours[our_ids == obj_id]) for obj_id in np.unique(our_ids)}
+    if not _scales_differ(_log_scales(real, medians), _log_scales(synthetic, medians), sizes):
+        return Check("unchecked", f"{finding} So few photos may differ by chance.", values=values)
     fix = (
         f"Put the camera at about {1 / ratio:.2g} times its distance, with a wide range around it."
     )
     if 0.8 < ratio < 1.25:
         fix = "Widen the range of the camera's distance."
     return Check("fault" if outside > 0.6 else "warning", finding, advise("distance", fix), values)
+
+
+def _log_scales(labels: Sequence[Labels], medians: Mapping[int, float]) -> Array:
+    """For each image with parts, the log of their middle size over that of their classes."""
+    ratios = (
+        [size / medians[i] for i, size in zip(*_sizes([truth]), strict=True) if medians.get(i)]
+        for truth in labels
+    )
+    return np.log(np.maximum([np.median(own) for own in ratios if own], 1e-3))
+
+
+def _scales_differ(real: Array, synthetic: Array, sizes: SampleSizes) -> bool:
+    if not len(real):
+        return False
+    error = synthetic.std() * np.sqrt(1 / sizes.real_scenes + 1 / sizes.synthetic_scenes)
+    shift = abs(real.mean() - synthetic.mean())
+    is_shifted = sizes.real_scenes > 1 and shift / critical_t(sizes.synthetic_scenes) > error
+    return is_shifted or any(significant_tails(real, synthetic, np.log(_SIZE_TOLERANCE), sizes))
 
 
 def _sizes(labels: Sequence[Labels]) -> tuple[Array, Array]:

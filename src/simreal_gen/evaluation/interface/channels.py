@@ -9,6 +9,7 @@ from simreal_gen.datasets.real.items import Labels
 from simreal_gen.evaluation.ap import box_ap
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.findings import Check, advise
+from simreal_gen.evaluation.significance import critical_t
 
 _GREY = 0.01  # mean saturation
 _MIN_TINT = 0.04
@@ -25,7 +26,8 @@ def check_grey(
     real, synthetic = (np.median(side) < _GREY for side in (real_saturation, synthetic_saturation))
     if real and synthetic:
         return Check("ok", "Both sets are grey, so channel order does not matter.")
-    if real or synthetic:
+    # A set may mix both kinds, and a few photos may be of either.
+    if (real or synthetic) and all((level < _GREY) == synthetic for level in synthetic_saturation):
         kinds = ("grey", "in colour") if real else ("in colour", "grey")
         fix = advise("mono", f"Set it to {'mono' if real else 'bayer'}, like the real camera.")
         return Check(
@@ -35,13 +37,20 @@ def check_grey(
 
 
 def check_by_detector(
-    stored: Sequence[Detections], swapped: Sequence[Detections], labels: Sequence[Labels] | None
+    stored: Sequence[Detections],
+    swapped: Sequence[Detections],
+    labels: Sequence[Labels] | None,
+    scenes: int,
 ) -> Check | None:
-    """Compare detections on photos as stored and with red and blue exchanged. None if alike."""
+    """Compare detections on photos as stored and with red and blue exchanged. None if alike.
+
+    The photos count as no more draws than the `scenes` that they show.
+    """
     if labels is not None and any((~truth.ignore).any() for truth in labels):
         before, after = box_ap(labels, stored).ap50, box_ap(labels, swapped).ap50
         if max(before, after) < 1.15 * min(before, after) + 0.05:
             return None
+        first, second = (_ap50_by_photo(labels, side) for side in (stored, swapped))
         evidence = (
             f"AP50 on {len(stored)} photos is {100 * before:.0f} as stored and {100 * after:.0f}"
         )
@@ -49,19 +58,29 @@ def check_by_detector(
         first, second = (
             np.array([np.sum(one.scores**2) for one in side]) for side in (stored, swapped)
         )
-        before, after, change = float(first.mean()), float(second.mean()), second - first
-        noise = 3 * change.std() / np.sqrt(len(change))
-        if len(change) < 4 or abs(change.mean()) <= max(noise, 0.15 * min(before, after)):
+        before, after = float(first.mean()), float(second.mean())
+        if abs(after - before) <= 0.15 * min(before, after):
             return None
         evidence = (
             f"the detector's summed squared scores on {len(stored)} photos average {before:.2f} "
             f"as stored and {after:.2f}"
         )
+    change = second - first
+    if len(change) < 4 or scenes < 2:
+        return None
+    error = change.std(ddof=1) / np.sqrt(min(len(change), scenes))
+    if abs(change.mean()) <= critical_t(len(change)) * error:
+        return None
     return _verdict(
         after > before,
         f"{evidence} with red and blue exchanged",
         {"stored": before, "swapped": after},
     )
+
+
+def _ap50_by_photo(labels: Sequence[Labels], found: Sequence[Detections]) -> Array:
+    pairs = zip(labels, found, strict=True)
+    return np.array([box_ap([truth], [one]).ap50 for truth, one in pairs if (~truth.ignore).any()])
 
 
 def tint(crop: Array) -> float:
@@ -87,12 +106,20 @@ def check_by_color(
         chance = max(3 * np.std(synthetic[i]) / np.sqrt(len(synthetic[i])) for i in shared)
         if np.abs(theirs).max() > least and np.abs(ours).max() > max(least, chance):
             agreement = float(theirs @ ours / np.linalg.norm(theirs) / np.linalg.norm(ours))
-            if abs(agreement) > 0.7:
+            # Parts in random colours may be red in a few photos and blue in the rest.
+            is_unlike = any(_is_outside(real[i], synthetic[i]) for i in shared)
+            if agreement > 0.7 or (agreement < -0.7 and is_unlike):
                 evidence = (
                     f"how red or blue each class is correlates at {agreement:+.2f} between the sets"
                 )
                 return _verdict(agreement < 0, evidence, {"agreement": agreement})
     return Check("unchecked", "Neither a detector nor the parts' colours tell RGB from BGR here.")
+
+
+def _is_outside(real: Sequence[float], synthetic: Sequence[float]) -> bool:
+    """Whether a class's real tint lies well beyond all that are generated."""
+    slack = np.ptp(synthetic) / 2
+    return not min(synthetic) - slack <= np.median(real) <= max(synthetic) + slack
 
 
 def _verdict(is_swapped: bool, evidence: str, values: dict[str, float]) -> Check:

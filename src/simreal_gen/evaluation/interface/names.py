@@ -46,5 +46,7 @@ def check_classes(
         )
         return Check("fault", finding, advise("class_map", pairing), values)
     if warnings := class_warnings(used, labels):
+        if not (used.is_guess or values["only_real"]):  # The photos need not show every class.
+            return Check("ok", " ".join(warnings), values=values)
         return Check("warning", " ".join(warnings), advise("class_map", pairing), values)
     return Check("ok", f"All {len(used.ids)} classes match.", values=values)

@@ -15,7 +15,8 @@ from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.detector import Detector
 from simreal_gen.evaluation.findings import Check
 from simreal_gen.evaluation.interface import boxes, camera, channels, names, projection
-from simreal_gen.evaluation.protocol import protocol_labels, shares_classes
+from simreal_gen.evaluation.protocol import labelled_classes, protocol_labels, shares_classes
+from simreal_gen.evaluation.significance import SampleSizes
 from simreal_gen.evaluation.statistics import saturation
 
 TITLES = {
@@ -52,6 +53,7 @@ def check_interface(
     found: Sequence[Detections] | None,
     scored_boxes: str,
     unit: str | None,
+    sizes: SampleSizes,
 ) -> Interface:
     """`found` is what `detector` finds in `real`, in the ids of `stated.own`."""
     shapes = _load_shapes(real, synthetic)
@@ -61,14 +63,18 @@ def check_interface(
     probe = _SwapProbe(real, detector, found) if detector and found is not None else None
 
     # Swapped channels make a detector confuse red parts with blue ones, which is no id shift.
-    swap = probe.verdict(stated) if probe else None
+    swap = probe.verdict(stated, sizes.real_scenes) if probe else None
     inferred = None
-    if real.is_labelled and found is not None and not (swap and swap.status == "fault"):
+    # In a scene or two of one class, any detector may take that class for another.
+    can_tell = real.is_labelled and (
+        sizes.real_scenes > 2 or len(labelled_classes(real.labels)) > 1
+    )
+    if can_tell and found is not None and not (swap and swap.status == "fault"):
         inferred = infer_match(stated, real.labels, found)
     if shapes and not inferred:
         inferred = projection.infer_match(stated, real, shapes)
     classes = inferred or stated
-    swap = probe.verdict(classes) if probe and inferred else swap
+    swap = probe.verdict(classes, sizes.real_scenes) if probe and inferred else swap
 
     kind = detector.info["boxes"] if detector else scored_boxes
     real_parts, synthetic_parts = _common_parts(real, synthetic, classes, found, kind)
@@ -87,7 +93,7 @@ def check_interface(
         "channel_order": channels.check_grey(_saturations(real), _saturations(synthetic))
         or swap
         or channels.check_by_color(_tints(real, shared), _tints(synthetic, synthetic_parts)),
-        "object_scale": camera.check_scale(shared, synthetic_parts),
+        "object_scale": camera.check_scale(shared, synthetic_parts, sizes),
         "projection": fit,
     }
     if not real.is_labelled and (scale := checks["object_scale"]).status != "unchecked":
@@ -165,13 +171,13 @@ class _SwapProbe:
         self.swapped = [detector(real[index].load()[..., ::-1].copy()) for index in picks]
         self.labels = [real.labels[index] for index in picks] if real.is_labelled else None
 
-    def verdict(self, classes: ClassMatch) -> Check | None:
+    def verdict(self, classes: ClassMatch, scenes: int) -> Check | None:
         if self.labels is None or not shares_classes(classes, self.labels):
-            return channels.check_by_detector(self.stored, self.swapped, None)
+            return channels.check_by_detector(self.stored, self.swapped, None, scenes)
         stored, swapped = (
             [one.renumber(classes.ids) for one in side] for side in (self.stored, self.swapped)
         )
-        return channels.check_by_detector(stored, swapped, _keep(self.labels, classes))
+        return channels.check_by_detector(stored, swapped, _keep(self.labels, classes), scenes)
 
 
 def _keep(labels: Sequence[Labels], classes: ClassMatch) -> list[Labels]:
@@ -200,7 +206,7 @@ def _common_parts(
 
 
 def _saturations(images: ImageSet) -> list[float]:
-    return [saturation(item.load()) for item in images.spread(9)]
+    return [saturation(item.load()) for item in images.spread(_COLOR_IMAGES)]
 
 
 def _tints(images: ImageSet, parts: Sequence[Labels] | None) -> dict[int, list[float]]:
