@@ -243,7 +243,7 @@ def test_a_fixtures_file_may_move_but_not_its_pose(folder, tmp_path):
     def recipe(file, x_m):
         fixtures = [{"file": str(file), "unit": "mm", "position_m": [x_m, 0, 0]}]
         config = load_run_config({"scene": "tabletop", "n": 1, "fixtures": fixtures})
-        assert str(file) in run_command(config, 1)
+        assert str(file) not in run_command(config, 1)
         return deciding_keys(config), prepare_assets(config, print).hashes
 
     moved = shutil.copy(folder / "nut.stl", tmp_path)

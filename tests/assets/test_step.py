@@ -84,6 +84,7 @@ def test_step_loads_however_it_was_saved(tmp_path, save):
         (lambda text: text.replace(";\n#20=", "\n#20="), "entities are damaged"),
         (lambda text: text.replace("#21=", "#20="), "entities are damaged"),
         (lambda text: re.sub(r"#20=.*\n", "", text), "#20 is missing"),
+        (lambda text: re.sub(r"#\d+=PRODUCT_DEFINITION\(.*", "", text), "is missing"),
         (lambda text: text.replace("20.000000000", "$"), "no numbers"),
         (
             lambda text: text.replace("DATA;", "REFERENCE;#999=<b.stp#a>;ENDSEC;DATA;"),

@@ -53,8 +53,10 @@ class Assembly:
         self._shapes: dict[int, list[int]] = defaultdict(list)  # of products and occurrences
         for number in file.of("SHAPE_DEFINITION_REPRESENTATION"):
             definition, shape = file[number]
+            file.require(definition)
             if shape and file.is_a(definition, "^PRODUCT_DEFINITION_SHAPE|^PROPERTY_DEFINITION"):
-                self._shapes[file[definition][2]].append(shape)
+                file.require(owner := file[definition][2])
+                self._shapes[owner].append(shape)
         self._products = [*file.of(*_DEFINITIONS)]
         self._owner = {s: p for p in self._products for s in self._shapes.get(p, ())}
         self._placings: dict[int, list[int]] = defaultdict(list)
@@ -225,7 +227,7 @@ class Assembly:
 
     def _item(self, item: int, context: int, visit: Visit) -> Iterator[tuple]:
         file = self.file
-        file.references(item)  # it must exist
+        file.require(item)
         if file.is_a(item, "^MAPPED_ITEM"):
             _, source, target = file[item][:3]
             origin, shape = file[source]

@@ -36,7 +36,7 @@ def faces_of(body: Body) -> Faces:
         elif number == body.item or file.is_a(number, _FACES):
             faces.setdefault((outer, own), []).append(number)
         else:
-            file.references(number)  # it must exist
+            file.require(number)
     return faces
 
 

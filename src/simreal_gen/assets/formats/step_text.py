@@ -108,7 +108,7 @@ class Entities:
     def parts(self, number: int) -> dict[str, list[Any]]:
         """An entity's attributes by the type that declares them."""
         if number not in self._parsed:
-            code = self._code(number).strip()
+            code = self.require(number).strip()
             try:
                 self._parsed[number] = self._parse(code[1:-1] if code[0] == "(" else code)
             except (ValueError, LookupError):
@@ -144,14 +144,15 @@ class Entities:
             return None
         return token if token[0] == '"' or token[0] == token[-1] == "." else float(token)
 
-    def _code(self, number: int) -> str:
+    def require(self, number: int) -> str:
+        """An entity's code. Raises if the file lacks it."""
         if number not in self.code:
             raise ValueError(f"entity #{number} is missing")
         return self.code[number]
 
     def references(self, number: int) -> list[int]:
         """The entities that one names."""
-        return list(map(int, _REFERENCE.findall(self._code(number))))
+        return list(map(int, _REFERENCE.findall(self.require(number))))
 
     def reached(self, starts: Iterable[int]) -> set[int]:
         """These entities, and all that they name at any depth."""
