@@ -80,7 +80,9 @@ def read_config_file(path: Any) -> dict[str, Any]:
         )
     if "config" in keys:
         raise SimrealError(f"{path}: a config file cannot name another. Copy its keys in.")
-    keys = reveal_paths(keys, str(file.parent) if is_url(file) else os.path.abspath(file.parent))
+    keys = reveal_paths(
+        keys, str(file.parent if isinstance(file, StorePath) else os.path.abspath(file.parent))
+    )
     return {key: value for key, value in keys.items() if key != "out" or not has_alias(value)}
 
 
