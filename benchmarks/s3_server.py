@@ -2,7 +2,7 @@
 
 It has no telemetry and dummy credentials, and binds to loopback. Where the machine allows, it
 also has a network namespace of its own, with no route out. Clients reach its socket file through
-a relay on 127.0.0.1, which counts their requests and can cut them off.
+a relay on 127.0.0.1, which counts their requests and can delay them or cut them off.
 """
 
 import json
@@ -34,6 +34,7 @@ class S3Server:
         self.requests: list[tuple[str, str]] = []
         self.refused = 0
         self._socket_file, self._down = socket_file, False
+        self._delays: list[tuple[str, threading.Event, threading.Event]] = []
         self._open: set[socket.socket] = set()
         self.listener = socket.create_server((_LOOPBACK, 0))
         self.endpoint = f"http://{_LOOPBACK}:{self.listener.getsockname()[1]}"
@@ -95,6 +96,20 @@ class S3Server:
         finally:
             self._down = False
 
+    @contextmanager
+    def delay(self, pattern: str) -> Iterator[threading.Event]:
+        """The next request that matches, such as "PUT .*tar$", reaches the server only afterwards.
+
+        The event is set when it has been sent.
+        """
+        arrived, released = threading.Event(), threading.Event()
+        self._delays.append((pattern, arrived, released))
+        try:
+            yield arrived
+        finally:
+            self._delays.clear()
+            released.set()
+
     def _accept(self) -> None:
         with suppress(OSError):
             while True:
@@ -121,9 +136,16 @@ class S3Server:
             while data := source.recv(2**20):
                 if request := _REQUEST.match(data):
                     self.requests.append((request[1].decode(), request[2].decode()))
+                    self._wait_if_delayed(b" ".join(request.groups()).decode())
                 target.sendall(data)
         with suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
+
+    def _wait_if_delayed(self, request: str) -> None:
+        for pattern, arrived, released in self._delays.copy():
+            if not arrived.is_set() and re.match(pattern, request):
+                arrived.set()
+                released.wait()
 
 
 def has_server() -> bool:

@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import os
 import tempfile
 import uuid
@@ -48,6 +50,16 @@ def s3(running_s3_server, monkeypatch):
     for name, value in running_s3_server.environment.items():
         monkeypatch.setenv(name, value)
     return running_s3_server
+
+
+@pytest.fixture
+def no_locks(monkeypatch):
+    """A file system that has no locks, as NFS without its lock daemon."""
+
+    def flock(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
 
 
 @pytest.fixture

@@ -1,12 +1,16 @@
-"""`run` into a real S3 server, with its one worker in this process. test_faults.py adds Ray."""
+"""`run` into a real S3 server, with its one worker in this process. A second run has Ray."""
 
 import importlib
-from contextlib import contextmanager
+import os
+import signal
+from contextlib import contextmanager, suppress
 
 import pytest
 
 import simreal_gen
 from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY
+from simreal_gen.core.storage import lease
+from simreal_gen.pipelines.generation import folder as run_folder
 from simreal_gen.pipelines.generation.schedule import Outcome
 from simreal_gen.pipelines.generation.worker import Worker
 from tests.pipelines import runs
@@ -51,12 +55,66 @@ def started_here(config, assets, drawer, images, drafts, say, *_):
     worker.close()
 
 
-@pytest.mark.slow
-def test_a_run_into_a_store_grows_and_is_repaired(s3, prefix, tmp_path, monkeypatch):
+@pytest.fixture
+def keys(tmp_path, monkeypatch):
     module = importlib.import_module("simreal_gen.pipelines.run")
     monkeypatch.setattr(module, "started_workers", started_here)
     keys = runs.small_keys(runs.write_parts(tmp_path / "parts"))
-    keys |= {"n": 8, "camera.width": 64, "camera.height": 48, "layout.count": 3}
+    return keys | {"n": 8, "camera.width": 64, "camera.height": 48, "layout.count": 3}
+
+
+@contextmanager
+def suspended(process):
+    family = [process.pid, *runs.descendants(process)]
+
+    def send(number):
+        for pid in family:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "moment",
+    [r"PUT .*/\.drafts/.*-shard-0-0$", r"PUT .*/shard-000000\.tar$"],
+    ids=["a worker uploads", "the driver names a shard"],
+)
+def test_a_run_that_wakes_after_a_take_over_leaves_the_set_whole(
+    s3, prefix, keys, monkeypatch, moment
+):
+    monkeypatch.setattr(lease, "BEAT_S", 0.3)
+    keys |= {"out": f"s3://{BUCKET}/{prefix}", "shard_size": 16, "workers": 1}
+    with runs.running([*runs.CLI, "run", *runs.words(keys)]) as first:
+        with s3.delay(moment) as sent:
+            runs.wait_for(sent.is_set, first)
+            with suspended(first):
+                assert simreal_gen.run(**keys | {"n": 16}).images == 16
+                finished = s3.objects(prefix)
+        said = first.communicate(timeout=runs.PATIENCE_S)[1]
+    assert first.returncode == 1 and "taken over" in said and "Traceback" not in said, said
+    assert s3.objects(prefix) == finished
+    assert simreal_gen.verify(data=keys["out"]).images == 16
+
+
+@pytest.mark.slow
+def test_a_set_too_large_to_hash_at_the_start_is_whole_at_the_end(keys, tmp_path, monkeypatch):
+    monkeypatch.setattr(run_folder, "HASHED_AT_ONCE_BYTES", 0)
+    out = simreal_gen.run(**keys | {"n": 6}, out=tmp_path / "set").out
+    whole = (out / "shard-000000.tar").read_bytes()
+    (out / "shard-000000.tar").write_bytes(whole[:600] + b"?" + whole[601:])
+    assert simreal_gen.run(**keys, out=out).images == 8
+    assert (out / "shard-000000.tar").read_bytes() == whole
+    assert simreal_gen.verify(data=out).images == 8
+
+
+@pytest.mark.slow
+def test_a_run_into_a_store_grows_and_is_repaired(s3, prefix, tmp_path, keys):
     local, url = tmp_path / "set", f"s3://{BUCKET}/{prefix}"
     assert simreal_gen.run(**keys, out=local).out == local
     assert f"{url}/preview.html" in str(simreal_gen.run(**keys | {"n": 7}, out=url, classes=local))

@@ -14,7 +14,7 @@ class HeldSample(Sample):
 
     members: dict[str, bytes] = field(repr=False)
 
-    def read(self, member: str) -> bytes:
+    def read(self, member: str, checked: bool = True) -> bytes:
         if member not in self.members:
             raise ShardError(f"sample {self.key} has no {member}. outputs= decides what it has.")
         return self.members[member]

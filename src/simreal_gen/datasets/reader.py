@@ -1,8 +1,8 @@
-"""Samples from shards, in order or by offset. A shard that is cut short is an error."""
+"""Samples from shards, in order or by offset. A damaged shard or member is an error."""
 
 import tarfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -10,12 +10,12 @@ import orjson
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import AnyPath, Location, StorePath, locate, read_range
-from simreal_gen.datasets import read_ahead
+from simreal_gen.datasets import checksums, read_ahead
 from simreal_gen.datasets.format import parse_key
 from simreal_gen.datasets.images import decode_depth, decode_rgb
-from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.datasets.manifest import ShardEntry, read_manifest
 from simreal_gen.datasets.rle import decode_rle
-from simreal_gen.datasets.shard_table import read_table
+from simreal_gen.datasets.shard_table import ShardState, Table, read_table, shard_state
 
 
 class ShardError(SimrealError):
@@ -35,6 +35,7 @@ class Sample:
     shard: Location
     key: str
     spans: dict[str, tuple[int, int]]  # offset and size by member name, such as "rgb.jpg"
+    listing: checksums.Listing | None = field(default=None, kw_only=True)
 
     @property
     def scene_id(self) -> int:
@@ -44,25 +45,39 @@ class Sample:
     def view(self) -> int:
         return parse_key(self.key)[1]
 
-    def read(self, member: str) -> bytes:
+    def read(self, member: str, checked: bool = True) -> bytes:
+        """A member's bytes. Unless `checked` is False, they are those that were written."""
         if member not in self.spans:
             raise ShardError(self.shard, f"sample {self.key} has no {member}")
         try:
-            if isinstance(self.shard, StorePath):
-                return self._fetch(self.shard, member)
-            return read_range(self.shard, *self.spans[member])
+            header, data = self._with_header(member)
+            if checked:
+                self._check(member, header, data)
         except OSError as error:
             raise ShardError(self.shard, f"cannot be read ({error.strerror})") from None
+        return data
 
-    def _fetch(self, shard: StorePath, member: str) -> bytes:
-        """With its tar header, which shows whether the stored table fits the shard."""
-        header, (offset, size) = tarfile.BLOCKSIZE, self.spans[member]
-        start, stop = min(self.spans.values())[0] - header, sum(max(self.spans.values()))
-        data = read_ahead.read_part(shard, start, stop, (offset - header, offset + size))
-        if len(data) != header + size or not data.startswith(f"{self.key}.{member}\0".encode()):
-            cause = f"{self.key}.{member} is not where index/ says (that folder may be removed)"
-            raise ShardError(shard, cause)
-        return data[header:]
+    def _with_header(self, member: str) -> tuple[bytes, bytes]:
+        """The tar header shows whether the table of members still fits the shard."""
+        block, (offset, size) = tarfile.BLOCKSIZE, self.spans[member]
+        if isinstance(self.shard, StorePath):
+            start, stop = min(self.spans.values())[0] - block, sum(max(self.spans.values()))
+            both = read_ahead.read_part(self.shard, start, stop, (offset - block, offset + size))
+            moved = "is not where index/ says (that folder may be removed)"
+        else:
+            both = read_range(self.shard, offset - block, block + size)
+            moved = "is no longer where it was"
+        header, data, name = both[:block], both[block:], f"{self.key}.{member}"
+        if len(data) != size or not checksums.is_header_of(header, name, size):
+            raise ShardError(self.shard, f"{name} {moved}")
+        return header, data
+
+    def _check(self, member: str, header: bytes, data: bytes) -> None:
+        if checksums.has_crc(header):
+            if not checksums.fits_crc(header, data):
+                raise ShardError(self.shard, f"{self.key}.{member} is damaged (its CRC is wrong)")
+        elif self.listing and not checksums.fits_listing(self.shard, self.listing):
+            raise ShardError(self.shard, "its SHA-256 is not the manifest's")
 
     def json(self, name: str) -> Any:
         """A JSON member, named without its extension: `camera`, `gt`, `gt_info`, ..."""
@@ -92,23 +107,45 @@ class Sample:
 
 
 def read_shard(path: AnyPath, count: int | None = None) -> list[Sample]:
-    """Index a shard, in a folder or a store. `count` is what the manifest promises."""
+    """Index a shard, in a folder or a store, without its manifest. It must hold `count` samples."""
     path = locate(path)
+    table = _open(path)[0]
+    if count is not None and len(table) != count:
+        raise ShardError(path, f"holds {len(table)} samples, not {count}")
+    return [Sample(path, key, members) for key, members in table.items()]
+
+
+def read_listed(folder: Location, entry: ShardEntry, shard_size: int = 0) -> list[Sample]:
+    """Index a shard, which must be the one that the manifest lists.
+
+    With `shard_size`, it may have grown up to that, as a short one does in a run with a larger `n`.
+    """
+    path = folder / entry.name
+    table, state = _open(path)
+    listing = None
+    if not entry.count < len(table) <= shard_size:
+        if len(table) != entry.count:
+            raise ShardError(path, f"holds {len(table)} samples, not {entry.count}")
+        if state.size_bytes != entry.size_bytes:
+            raise ShardError(path, f"has {state.size_bytes:,} bytes, not {entry.size_bytes:,}")
+        listing = checksums.Listing(entry.sha256, state.edition)
+    return [Sample(path, key, members, listing=listing) for key, members in table.items()]
+
+
+def _open(path: Location) -> tuple[Table, ShardState]:
     read_ahead.forget()
     try:
-        spans = read_table(path)
+        state = shard_state(path)
+        return read_table(path, state), state
     except FileNotFoundError:
         raise ShardError(path, "missing") from None
     except OSError as error:
         raise ShardError(path, f"cannot be read ({error.strerror})") from None
     except (tarfile.TarError, ValueError) as error:
         raise ShardError(path, f"truncated or damaged ({error})") from None
-    if count is not None and len(spans) != count:
-        raise ShardError(path, f"holds {len(spans)} samples, not {count}")
-    return [Sample(path, key, members) for key, members in spans.items()]
 
 
 def read_samples(folder: AnyPath) -> Iterator[Sample]:
     """Every sample of the shards that the manifest lists, in order."""
     for entry in read_manifest(folder).shards:
-        yield from read_shard(locate(folder) / entry.name, entry.count)
+        yield from read_listed(locate(folder), entry)

@@ -9,7 +9,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.picks import evenly_spaced
 from simreal_gen.core.storage import AnyPath, locate
 from simreal_gen.datasets.manifest import Manifest, ShardEntry, read_manifest
-from simreal_gen.datasets.reader import Sample, ShardError, read_shard
+from simreal_gen.datasets.reader import Sample, ShardError, read_listed
 from simreal_gen.datasets.split import HOLDOUT_EVERY, is_validation
 
 Split = Literal["train", "validation", "all"]
@@ -55,7 +55,9 @@ class ShardIndex:
 
     def sample(self, number: int) -> Sample:
         index, place = divmod(int(number), self.manifest.shard_size)
-        samples = self._opened.pop(index, None) or self._open(self._entry(index))
+        samples = self._opened.pop(index, None) or read_listed(
+            self.folder, self._entry(index), self.manifest.shard_size
+        )
         self._opened[index] = samples
         if len(self._opened) > 2 * _WINDOW_SHARDS:
             del self._opened[next(iter(self._opened))]
@@ -63,14 +65,6 @@ class ShardIndex:
         if sample.scene_id != number // self.manifest.views:
             raise ShardError(sample.shard, f"sample {sample.key} is not where the manifest says")
         return sample
-
-    def _open(self, entry: ShardEntry) -> list[Sample]:
-        """A run with a larger `n` may have made a short last shard longer meanwhile."""
-        samples = read_shard(self.folder / entry.name)
-        if not entry.count <= len(samples) <= self.manifest.shard_size:
-            cause = f"holds {len(samples)} samples, not {entry.count}"
-            raise ShardError(self.folder / entry.name, cause)
-        return samples
 
     def head(self, count: int) -> Array:
         """The numbers of at most `count` first samples."""

@@ -4,20 +4,33 @@ import hashlib
 import tarfile
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import orjson
-from filelock import FileLock
 
-from simreal_gen.core.cache import cache_root
+from simreal_gen.core.cache import cache_lock, cache_root
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, StorePath, write_file
 from simreal_gen.datasets.format import parse_key
 
 END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
+_LONGEST_END_BYTES = len(END_OF_ARCHIVE) + tarfile.RECORDSIZE  # as `tar` pads it
 TABLE_FORMAT_VERSION = 1
 
 Table = dict[str, dict[str, tuple[int, int]]]  # offset and size, by key and member
+
+
+class ShardState(NamedTuple):
+    size_bytes: int
+    edition: str  # changes when the file does
+
+
+def shard_state(shard: Location) -> ShardState:
+    if isinstance(shard, Path):
+        stat = shard.stat()
+        return ShardState(stat.st_size, f"{stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns}")
+    info = shard.info()
+    return ShardState(info["size"], f"{shard} {info.get('ETag') or sorted(info.items())}")
 
 
 def scan_headers(file: IO[bytes]) -> Table:
@@ -30,7 +43,8 @@ def scan_headers(file: IO[bytes]) -> Table:
             table.setdefault(key, {})[name] = (member.offset_data, member.size)
         # tarfile takes a missing or damaged header for the end.
         file.seek(archive.offset)
-        if file.read(len(END_OF_ARCHIVE)) != END_OF_ARCHIVE:
+        rest = file.read(_LONGEST_END_BYTES + 1)
+        if not len(END_OF_ARCHIVE) <= len(rest) <= _LONGEST_END_BYTES or rest.strip(b"\0"):
             raise tarfile.ReadError("it has no end mark")
     return table
 
@@ -44,7 +58,7 @@ def write_table(path: Location, table: Table, size_bytes: int) -> None:
     write_file(path, orjson.dumps(content))
 
 
-def read_table(shard: Location) -> Table:
+def read_table(shard: Location, state: ShardState) -> Table:
     """In a store, each header would cost a request, so `run` puts the table beside the shard.
 
     A shard that was copied there has none. It is read through once, and this machine keeps its
@@ -52,23 +66,17 @@ def read_table(shard: Location) -> Table:
     """
     if isinstance(shard, Path):
         return _scan(shard)
-    info = shard.info()
-    if table := _stored(table_path(shard), info["size"]):
+    if table := _stored(table_path(shard), state.size_bytes):
         return table
-    edition = f"{shard} {info.get('ETag') or sorted(info.items())}"
-    kept = cache_root() / "tables" / f"{hashlib.sha256(edition.encode()).hexdigest()[:32]}.json"
-    lock = FileLock(kept.with_suffix(".lock"))
-    with suppress(OSError):
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()  # All loader processes want the same shard at the same time.
-    try:
-        if not (table := _stored(kept, info["size"])):
+    name = hashlib.sha256(state.edition.encode()).hexdigest()[:32]
+    kept = cache_root() / "tables" / f"{name}.json"
+    # All loader processes want the same shard at the same time.
+    with cache_lock(kept.with_suffix(".lock")):
+        if not (table := _stored(kept, state.size_bytes)):
             table = _scan(shard)
             with suppress(SimrealError):
-                write_table(kept, table, info["size"])
-        return table
-    finally:
-        lock.release()
+                write_table(kept, table, state.size_bytes)
+    return table
 
 
 def _scan(shard: Location) -> Table:

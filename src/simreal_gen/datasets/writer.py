@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from simreal_gen.core.files import confirm_fence, partial_path, publish, sha256_of
+from simreal_gen.datasets.checksums import member_header
 from simreal_gen.datasets.manifest import ShardEntry
 from simreal_gen.datasets.shard_table import END_OF_ARCHIVE
 
@@ -17,10 +18,12 @@ def pack_sample(key: str, members: Mapping[str, bytes]) -> bytes:
     """A sample's tar records: members sorted, times and owners zero."""
     blocks = []
     for name in sorted(members):
-        header = tarfile.TarInfo(f"{key}.{name}")
-        header.size = len(members[name])
-        padding = bytes(-header.size % tarfile.BLOCKSIZE)
-        blocks += [header.tobuf(tarfile.USTAR_FORMAT), members[name], padding]
+        data = members[name]
+        blocks += [
+            member_header(f"{key}.{name}", data),
+            data,
+            bytes(-len(data) % tarfile.BLOCKSIZE),
+        ]
     return b"".join(blocks)
 
 

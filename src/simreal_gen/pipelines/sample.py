@@ -122,6 +122,6 @@ def _compare(
     name = shard_name((scene * manifest.views + view) // manifest.shard_size)
     with suppress(ShardError):
         for stored in (each for each in read_shard(data / name) if each.key == key):
-            theirs = {member: stored.read(member) for member in stored.spans}
+            theirs = {member: stored.read(member, checked=False) for member in stored.spans}
             return tuple(m for m in sorted(members | theirs) if members.get(m) != theirs.get(m))
     return None

@@ -11,7 +11,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, StorePath
 from simreal_gen.datasets.manifest import read_manifest
-from simreal_gen.datasets.reader import Sample, read_shard
+from simreal_gen.datasets.reader import Sample, read_listed
 from simreal_gen.datasets.rle import decode_rle
 from simreal_gen.reports.label_statistics import MIN_VISIBLE, label_statistics
 from simreal_gen.reports.overlays import class_color, color_depth, mask_layer
@@ -32,7 +32,7 @@ def write_preview(folder: Location, path: Location, shown: int = 24) -> None:
         raise SimrealError(f"{folder} has no finished shard yet. Let its run go on for longer.")
     counted = FETCHED_IMAGES if isinstance(folder, StorePath) else COUNTED_IMAGES
     entries = _spread(manifest.shards, -(-counted // manifest.shard_size))
-    samples = [s for entry in entries for s in read_shard(folder / entry.name, entry.count)]
+    samples = [s for entry in entries for s in read_listed(folder, entry)]
     samples = _spread(samples, counted)
     names = manifest.class_names
     write_page(

@@ -1,8 +1,10 @@
 """A run's folder, local and in a store, with made-up samples in place of workers."""
 
+import contextvars
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY
 from simreal_gen import SimrealError
 from simreal_gen.core.files import partial_path
 from simreal_gen.core.storage import StoreError, lease, locate, write_file
+from simreal_gen.datasets.card import write_card
 from simreal_gen.datasets.encode import encode_sample
 from simreal_gen.datasets.format import sample_key, shard_name
 from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, write_manifest
@@ -21,6 +24,7 @@ from simreal_gen.pipelines.generation.drafts import Draft, open_drafts
 from simreal_gen.pipelines.generation.folder import open_folder
 from simreal_gen.pipelines.generation.recipe import require_same_recipe
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+from simreal_gen.reports.preview import write_preview
 from simreal_gen.scene.camera import Camera, Intrinsics
 
 
@@ -109,9 +113,11 @@ def test_a_set_in_a_store_resumes_and_grows_to_the_bytes_of_a_local_one(
 
 def test_row_27_a_shard_cut_off_in_the_middle_has_no_name_and_is_made_again(tmp_path):
     fill(tmp_path, most=1)
-    write_records(tmp_path / shard_name(1), 0, [pack_sample(*sample(3))[:700]])
+    draft = tmp_path / ".drafts" / f"{'0' * 32}-shards" / shard_name(1)
+    draft.parent.mkdir(parents=True)
+    write_records(draft, 0, [pack_sample(*sample(3))[:700]])
     assert [path.name for path in tmp_path.glob("shard-*")] == [shard_name(0)]
-    assert fill(tmp_path) == [1, 2]
+    assert fill(tmp_path) == [1, 2] and not list(tmp_path.glob(".*"))
     assert simreal_gen.verify(data=tmp_path).images == 7
 
 
@@ -129,6 +135,48 @@ def test_a_run_rebuilds_what_verify_found_though_it_hashes_no_large_set(out, mon
     assert simreal_gen.verify(data=out).images == 15
     flip(out / shard_name(2))
     assert fill(out, 15) == [2]
+
+
+def test_damaged_models_are_found_and_made_again_but_edited_symmetries_stay(out):
+    fill(out)
+    mesh, info = out / "models" / "obj_000007.ply", out / "models" / "models_info.json"
+    whole = mesh.read_bytes()
+    write_file(mesh, whole[:-1])
+    write_file(info, b'{"7": {"symmetries_discrete": []}}')
+    with pytest.raises(SimrealError, match=r"whole:\n  models/obj_000007\.ply: its SHA-256.*\nTo"):
+        simreal_gen.verify(data=out)
+    fill(out)
+    assert mesh.read_bytes() == whole and b"symmetries" in info.read_bytes()
+    write_file(info, b'{"7": {"sym')
+    with pytest.raises(SimrealError, match=r"models_info\.json: it is not JSON"):
+        simreal_gen.verify(data=out)
+    fill(out)
+    assert simreal_gen.verify(data=out).images == 7
+
+
+def test_a_shard_that_a_killed_run_had_not_listed_is_kept_by_a_smaller_n(out):
+    fill(out, 8, most=1)
+    manifest = read_manifest(out)
+    fill(out, 8)
+    write_manifest(out, manifest)
+    assert fill(out, 3) == [1, 2]
+    assert simreal_gen.verify(data=out).images == 8
+
+
+@pytest.mark.parametrize("name", ["shard-000009.tar", "shard-000001 (copy).tar"])
+def test_a_shard_that_other_readers_would_add_to_the_set_is_refused(tmp_path, name):
+    fill(tmp_path)
+    (tmp_path / name).write_bytes(b"mine")
+    with pytest.raises(SimrealError, match="is no shard of this set"):
+        fill(tmp_path)
+
+
+def test_a_shard_that_vanishes_during_the_run_is_planned_again(tmp_path):
+    fill(tmp_path)
+    with open_folder(tmp_path, describe(tmp_path)[1]) as folder:
+        assert folder.plan(print).missing == 0 and not folder.doubtful_shards()
+        (tmp_path / shard_name(1)).unlink()
+        assert folder.plan_repairs(folder.doubtful_shards(), print).finished == {0, 2}
 
 
 def test_a_key_newer_than_the_set_may_only_be_at_its_default(tmp_path):
@@ -203,15 +251,35 @@ def test_the_lease_of_a_killed_run_is_taken_over(stored, monkeypatch, same_machi
     assert not (stored / ".run.lock").exists()
 
 
-def test_a_run_that_lost_its_lease_writes_no_manifest(s3, prefix, stored, monkeypatch):
+def test_a_run_that_lost_its_lease_changes_nothing(out, no_locks, monkeypatch, request, prefix):
+    def files():
+        if isinstance(out, Path):
+            return {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+        return request.getfixturevalue("s3").objects(prefix)
+
     monkeypatch.setattr(lease, "BEAT_S", 1e5)
-    with (
-        pytest.raises(SimrealError, match="taken over"),
-        open_folder(stored, describe(stored)[1]) as old,
-    ):
-        (stored / ".run.lock").write_bytes(b'{"owner": "another"}')
-        old.begin("", write_models)
-    assert s3.objects(prefix) == {".run.lock": b'{"owner": "another"}'}
+    config, wanted = describe(out, 2)
+    with pytest.raises(SimrealError, match="taken over"), open_folder(out, wanted) as old:
+        old.plan(print)
+        old.begin(config_yaml(config), write_models)
+        with open_drafts(old.lease) as drafts:
+            entry = deliver(drafts, 0, dict(map(sample, range(2))))
+            with monkeypatch.context() as patch:
+                patch.setattr(lease, "STALE_BEATS", 0)
+                contextvars.Context().run(fill, out)
+            finished = files()
+            old.log.write(b"I am back")
+            for write in (
+                lambda: old.commit(entry),
+                lambda: old.begin("", write_models),
+                lambda: deliver(drafts, 1, dict(map(sample, [3]))),
+                lambda: write_card(out, "mine"),
+                lambda: write_preview(out, out / "preview.html"),
+            ):
+                with pytest.raises((SimrealError, FileNotFoundError)):
+                    write()
+    assert files() == finished
+    assert simreal_gen.verify(data=out).images == 7
 
 
 def test_an_outage_is_not_taken_for_damage(s3, stored, monkeypatch):

@@ -104,9 +104,12 @@ def _patience_s() -> float:
     return float(text)
 
 
+def no_bucket(url: str) -> str:
+    return f"{url}: there is no bucket {url.split('/')[2]}. Create it, or check its name."
+
+
 def _message(url: str, failure: Failure, error: Exception, waited_s: float) -> str:
-    protocol, _, path = url.partition("://")
-    is_s3, told = protocol in S3_PROTOCOLS, _told(error)
+    is_s3, told = url.partition("://")[0] in S3_PROTOCOLS, _told(error)
     credentials = _CREDENTIALS if is_s3 else "Check the driver's credentials"
     match failure:
         case "outage":
@@ -116,8 +119,7 @@ def _message(url: str, failure: Failure, error: Exception, waited_s: float) -> s
                 f"address{hint}, then run the same command again."
             )
         case "bucket":
-            bucket = path.partition("/")[0]
-            return f"{url}: there is no bucket {bucket}. Create it, or check its name."
+            return no_bucket(url)
         case "certificate":
             bundle = "AWS_CA_BUNDLE" if is_s3 else "SSL_CERT_FILE"
             return (

@@ -50,9 +50,8 @@ def find_driver(url: str) -> tuple[Any, dict[str, Any]]:
         raise StoreError(
             f"{url}: there is no driver for {protocol}://. Name a folder, or s3://bucket/prefix."
         ) from None
-    if not driver._strip_protocol(url).endswith(path.partition("/")[2]):
-        raise StoreError(f"{url}: its driver would drop a part of this name. Leave out any #.")
     options = dict(driver._get_kwargs_from_urls(url))
+    options.pop("version_aware", None)  # gcsfs would take the end of `run#2` for a version.
     _, at, host = path.partition("/")[0].partition("@")
     if at and protocol in _AZURE_PROTOCOLS:
         # adlfs finds the account only in hosts of Azure's public cloud.
@@ -105,6 +104,8 @@ def classify(error: Exception) -> Failure:
     status, code = next(filter(any, map(_answer, causes[:2])), (0, ""))
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
         return "certificate"
+    if kind == "HTTPClientError" and isinstance(error.__context__, FileNotFoundError):
+        return "certificate"  # The file of authorities is missing.
     if code in ("NoSuchBucket", "ContainerNotFound"):
         return "bucket"
     if isinstance(error, FileNotFoundError):

@@ -124,10 +124,7 @@ class Lease:
         self._take(found, seen)
         try:
             self.confirm()
-            # Listed before the check, so none is of a holder who came after this one.
-            left = self._drafts(_ANY_OWNER), self._uploads("")
-            self.confirm()
-            self._remove(*left)
+            self._remove_all_drafts()
             self.confirm()
         except LeaseLost:
             return False
@@ -196,8 +193,8 @@ class Lease:
     def remove_drafts(self, start: str = "") -> None:
         """This holder's own, whose names start so. What an outage leaves, the next one removes."""
         with briefly(), suppress(StoreError, OSError):
-            own = f"{self.holder.owner}-{start}"
-            self._remove(self._drafts(own), self._uploads(own))
+            for path in self._drafts(f"{self.holder.owner}-{start}"):
+                _remove(path)
 
     def release(self) -> None:
         if not self._beats:
@@ -212,7 +209,7 @@ class Lease:
                     drafts.rmdir()
             seen = self._etag(self._path)
             if isinstance(self._path, StorePath):
-                self.confirm()
+                self._remove_all_drafts()
                 if s3.remove(self._path, seen):
                     return
             self.confirm()
@@ -264,17 +261,24 @@ class Lease:
     def _drafts(self, start: str) -> list[Location]:
         return [p for p in (self.folder / DRAFTS_NAME).glob("*") if re.match(start, p.name)]
 
-    def _uploads(self, start: str) -> list[s3.OpenUpload]:
-        drafts = self.folder / DRAFTS_NAME
-        return s3.open_uploads(drafts, start) if isinstance(drafts, StorePath) else []
-
-    def _remove(self, drafts: list[Location], uploads: list[s3.OpenUpload]) -> None:
+    def _remove_all_drafts(self) -> None:
+        """They are listed before the check, so none is of a holder who came after this one."""
+        drafts, uploads = self._drafts(_ANY_OWNER), []
+        if isinstance(self.folder, StorePath):
+            # A large shard is uploaded in parts, and a huge one is copied to its name in parts too.
+            for start in (f"{DRAFTS_NAME}/", "shard-"):
+                uploads += s3.open_uploads(self.folder, start)
+        self.confirm()
         for path in drafts:
-            if isinstance(path, Path) and path.is_dir():
-                shutil.rmtree(path, ignore_errors=True)
-            else:
-                path.unlink(missing_ok=True)
+            _remove(path)
         s3.abort_uploads(uploads)
+
+
+def _remove(path: Location) -> None:
+    if isinstance(path, Path) and path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _read(path: Location) -> bytes | None:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Literal, TypeAlias
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.ray_job import refuse_ray_working_dir
-from simreal_gen.core.storage.client import request
+from simreal_gen.core.storage.client import Refusal, no_bucket, request
 from simreal_gen.core.storage.drivers import find_driver
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]+)://(.*)", re.DOTALL)
@@ -110,7 +110,10 @@ class StorePath:
 
     def write_bytes(self, data: bytes) -> None:
         """An object store shows the old content or the new, never a part."""
-        request(self.url, lambda store: store.pipe_file(self.url, data), writes=True)
+        try:
+            request(self.url, lambda store: store.pipe_file(self.url, data), writes=True)
+        except FileNotFoundError:
+            raise Refusal(no_bucket(self.url)) from None
 
     def upload(self, source: Path) -> None:
         """As `write_bytes`, without holding a large file in memory."""

@@ -4,6 +4,7 @@ A conditional request returns whether it was carried out. Other stores, and some
 them all, so False need not mean that the object has changed. Other servers ignore the conditions.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from simreal_gen.core.storage.client import Refusal, request
 from simreal_gen.core.storage.drivers import S3_PROTOCOLS
 from simreal_gen.core.storage.location import StorePath
 
-_LARGEST_COPY_BYTES = 5 * 10**9  # in one request
+# One request may copy 5 GB, but must end within the time-out.
+_LARGEST_COPY_BYTES = 10**9
 
 
 class OpenUpload(NamedTuple):
@@ -44,7 +46,7 @@ def copy(source: StorePath, path: StorePath, seen: str | None, size_bytes: int =
     if not _is_s3(path) or size_bytes > _LARGEST_COPY_BYTES:
         return False
     condition = {"IfMatch": seen} if seen else {"IfNoneMatch": "*"}
-    origin = source.url.partition("://")[2]
+    origin = _address(source)
     return _is_done(lambda: _call(path, "copy_object", CopySource=origin, **condition))
 
 
@@ -54,13 +56,14 @@ def remove(path: StorePath, seen: str | None) -> bool:
 
 def open_uploads(folder: StorePath, start: str = "") -> list[OpenUpload]:
     """Those below a prefix whose names start so. Empty without the right to list them."""
-    protocol, _, path = folder.url.partition("://")
-    bucket, _, prefix = f"{path}/{start}".partition("/")
     if _is_s3(folder):
         with suppress(Refusal, FileNotFoundError):
-            found = _call(folder, "list_multipart_uploads", Prefix=prefix).get("Uploads", ())
-            root = StorePath(f"{protocol}://{bucket}")
-            return [OpenUpload(root / one["Key"], one["UploadId"]) for one in found]
+            below = _address(folder / "")["Key"]
+            found = _call(folder, "list_multipart_uploads", Prefix=below + start)
+            return [
+                OpenUpload(folder / one["Key"].removeprefix(below), one["UploadId"])
+                for one in found.get("Uploads", ())
+            ]
     return []
 
 
@@ -83,5 +86,11 @@ def _is_s3(path: StorePath) -> bool:
 
 def _call(path: StorePath, method: str, **arguments: Any) -> Any:
     """s3fs drops the arguments that a method does not take."""
-    bucket, _, key = path.url.partition("://")[2].partition("/")
-    return request(path.url, lambda s: s.call_s3(method, Bucket=bucket, Key=key, **arguments), True)
+    return request(path.url, lambda s: s.call_s3(method, **_address(path), **arguments), True)
+
+
+def _address(path: StorePath) -> dict[str, str]:
+    """An access point's name has a slash of its own."""
+    match = re.fullmatch(r"\w+://(arn:[^/]*accesspoint/[^/]+|[^/]+)/?(.*)", path.url, re.DOTALL)
+    assert match
+    return {"Bucket": match[1], "Key": match[2]}

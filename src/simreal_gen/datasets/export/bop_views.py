@@ -12,6 +12,7 @@ from simreal_gen.datasets.ground_truth import GroundTruth, is_skewed, read_groun
 from simreal_gen.datasets.manifest import Manifest
 from simreal_gen.datasets.reader import Sample
 from simreal_gen.datasets.real.bop_camera import parse_camera
+from simreal_gen.datasets.verify import model_faults
 from simreal_gen.scene.camera import Intrinsics
 
 
@@ -61,12 +62,8 @@ def unsupported_effect(samples: Iterable[Sample]) -> str | None:
 def copy_models(models: Location, manifest: Manifest, out: Destination) -> None:
     """Twice, as BOP's scripts take pose errors on `models_eval/`."""
     names = [name for name, size in list_folder(models).items() if size is not None]
-    needed = ["models_info.json", *(f"obj_{entry.id:06d}.ply" for entry in manifest.classes)]
-    if lost := [name for name in needed if name not in names]:
-        raise SimrealError(
-            f"{models / lost[0]} is missing. Remove what is left of models/, and run the "
-            "command that made the set again."
-        )
+    for name, fault in model_faults(models.parent, manifest).items():
+        raise SimrealError(f"{models / name}: {fault}. Run the command that made the set again.")
     for name in names:
         data = (models / name).read_bytes()
         for folder in ("models", "models_eval"):

@@ -11,7 +11,7 @@ from simreal_gen.core.storage import Location
 from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.datasets.ground_truth import read_ground_truth
 from simreal_gen.datasets.manifest import read_manifest
-from simreal_gen.datasets.reader import Sample, read_shard
+from simreal_gen.datasets.reader import Sample, read_listed
 from simreal_gen.datasets.real.bop_camera import parse_camera
 from simreal_gen.datasets.real.bop_labels import parse_instances
 from simreal_gen.datasets.real.fields import reading
@@ -38,7 +38,7 @@ def read_shards(
         raise SimrealError(f"{path / MANIFEST_NAME} lists no shard yet. Let `run` finish.")
     items: list[ImageItem] = []
     for entry in manifest.shards:
-        samples = read_shard(path / entry.name, entry.count)
+        samples = read_listed(path, entry)
         samples = [s for s in samples if keep_scene is None or keep_scene(s.scene_id)]
         room = None if limit is None else limit - len(items)
         items += (sample_item(sample, labels) for sample in samples[:room])
