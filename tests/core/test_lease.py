@@ -53,6 +53,7 @@ def elsewhere(action):
     return contextvars.Context().run(action)
 
 
+@pytest.mark.slow
 def test_a_holder_suspended_before_any_step_of_a_write_changes_nothing(folder, silent, monkeypatch):
     """It replaces a file, makes one, and renews its lease. The successor writes nothing itself."""
     steps_left, before_step = [-1], []
