@@ -6,15 +6,14 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from simreal_gen.assets.formats.step import STEP_SUFFIXES
-from simreal_gen.assets.meshes import FORMAT_NAMES, SUFFIXES
+from simreal_gen.assets.meshes import FORMAT_NAMES, SECOND_CHOICES, SUFFIXES
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.walk import walk
 
 MAX_ENTRIES = 200_000
 _UNSUPPORTED = {".stpx", ".iges", ".igs", ".sldprt", ".sldasm", ".ipt", ".iam", ".f3d"}
-_UNSUPPORTED |= {".catpart", ".prt", ".x_t", ".jt", ".fcstd", ".3mf", ".3dm", ".3ds", ".off"}
-_UNSUPPORTED |= {".fbx", ".dae", ".blend", ".usd", ".usda", ".usdc", ".usdz", ".wrl"}
+_UNSUPPORTED |= {".catpart", ".prt", ".x_t", ".jt", ".fcstd", ".3dm", ".3ds", ".off"}
+_UNSUPPORTED |= {".fbx", ".blend", ".usd", ".usda", ".usdc", ".usdz", ".wrl"}
 # Scanners and model libraries call every file by one of these, and name the folder instead.
 _GENERIC_STEMS = ("textured", "textured_simple", "model", "mesh", "scene", "nontextured")
 
@@ -34,7 +33,7 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
         if file.suffix.lower() in SUFFIXES or file.suffix.lower() in _UNSUPPORTED:
             stem = "" if file.stem.lower() in _GENERIC_STEMS else file.stem.casefold()
             folder = file.parent
-            if file.suffix.lower() not in STEP_SUFFIXES:
+            if file.suffix.lower() not in SECOND_CHOICES:
                 meshed.setdefault(stem, folder)
             elif stem and (folder, stem) not in versions:
                 folder = meshed.get(stem, folder)  # as with STEP/lid.step beside STL/lid.stl
@@ -68,7 +67,7 @@ def _preference(file: Path) -> tuple[bool, bool, int, int, str]:
     suffix, stem = file.suffix.lower(), file.stem.lower()
     return (
         suffix not in SUFFIXES,
-        suffix in STEP_SUFFIXES,
+        suffix in SECOND_CHOICES,
         _GENERIC_STEMS.index(stem) if stem in _GENERIC_STEMS else 0,
         SUFFIXES.index(suffix) if suffix in SUFFIXES else 0,
         str(file),

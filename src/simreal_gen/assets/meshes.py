@@ -13,21 +13,26 @@ from simreal_gen.assets.formats.step import STEP_SUFFIXES, converter_version, st
 from simreal_gen.assets.normals import label_rows
 from simreal_gen.assets.prepared import prepare, to_mesh
 from simreal_gen.assets.store import Arrays, cached_arrays, content_key, file_hash, read_cached
-from simreal_gen.assets.units import METRES_PER_UNIT, ask_for_unit, check_size, guess_unit, is_gltf
+from simreal_gen.assets.units import METRES_PER_UNIT, Axis, ask_for_unit, check_size, guess_unit
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.scene.mesh import Mesh
 
 # Raise it with any change to the arrays that a file gives.
-PREPARATION_VERSION = 2
+PREPARATION_VERSION = 3
 # Where a part comes in several formats, the first of these is taken: the richest ready mesh.
-SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl", *STEP_SUFFIXES)
-FORMAT_NAMES = "STEP, STL, PLY, OBJ, GLB or glTF"
+# A 3MF file may be a slicer's whole plate, so it comes last.
+SECOND_CHOICES = (*STEP_SUFFIXES, ".dae", ".3mf")
+SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl", *SECOND_CHOICES)
+FORMAT_NAMES = "STEP, STL, PLY, OBJ, GLB, glTF, 3MF or COLLADA"
+_READ_IN_METRES = (".glb", ".gltf", ".dae", ".3mf")
 # In diameters. Further from its origin, a part's 32-bit coordinates spoil its shape and shading.
 FAR_ORIGIN = 1000
-# The 8-bit greys that Blender and trimesh write for a mesh that nobody has painted.
-_PLACEHOLDER_GREYS = (102, 163, 204, 231)
+# The 8-bit colours of a mesh that nobody has painted: the greys of Blender, trimesh, Fusion and
+# Inventor, and the defaults of SolidWorks and OpenSCAD.
+_PLACEHOLDERS = [[grey] * 3 for grey in (102, 160, 163, 191, 204, 209, 231)]
+_PLACEHOLDERS += [[202, 209, 238], [249, 215, 44]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class MeshFile:
     warnings: tuple[str, ...]
     triangles: int
     new_origin: tuple[float, ...] | None  # the middle of the box, if the file's is too far away
+    up_axis: Axis = "z"  # of the file; the arrays are Z up
 
     def load(self, unit: str, scale: float = 1.0) -> Mesh:
         """The mesh in metres. A machine whose cache lacks it prepares the file again."""
@@ -99,10 +105,11 @@ def _open(path: Path) -> tuple[MeshFile, Arrays]:
         key,
         size=tuple((high - low).tolist()),
         diameter=diameter,
-        own_unit="m" if is_gltf(path) or (is_step and states_unit(data)) else None,
+        own_unit="m" if suffix in _READ_IN_METRES or (is_step and states_unit(data)) else None,
         warnings=tuple(f"{path}: {note}." for note in [*notes, *arrays["warnings"]]),
         triangles=len(arrays["faces"]),
         new_origin=tuple(middle.tolist()) if np.abs(middle).max() > FAR_ORIGIN * diameter else None,
+        up_axis=arrays["up_axis"].item(),
     )
     return file, arrays
 
@@ -131,37 +138,37 @@ def _read(path: Path) -> tuple[bytes, Companions]:
 
 
 def _prepare(path: Path, data: bytes, companions: Companions) -> Arrays:
-    from simreal_gen.assets.formats.pieces import join
-    from simreal_gen.assets.formats.readers import Source, read_pieces
+    from simreal_gen.assets.formats.readers import read_mesh
+    from simreal_gen.assets.formats.source import Source
 
     source = Source(path, data, companions)
     try:
-        pieces = [piece for piece in read_pieces(source) if len(piece.faces)]
-        _check_count(path, sum(len(piece.faces) for piece in pieces))
-        whole = join(pieces)
-        corners = whole.faces.ravel()
-        if not (np.abs(whole.vertices[corners]) < 1e30).all():
-            raise ValueError("some vertices are NaN or infinite")
+        whole = read_mesh(source)
     except (SimrealError, MemoryError):
         raise
-    except Exception as error:  # trimesh raises whatever a damaged file happens to trip
+    except Exception as error:  # whatever a damaged file happens to trip
         raise SimrealError(
             f"{path}: cannot be read as {path.suffix[1:].upper()}: "
             f"{_cause(error)}. Export or copy it again."
         ) from None
 
+    if whole is None:
+        raise _no_triangles(path)
+    corners, uv = whole.faces.ravel(), whole.uv
     colors = None if whole.image is None and _unpainted(whole.colors) else whole.colors
-    uv = None if whole.uv is None else np.nan_to_num(whole.uv, posinf=0, neginf=0)
     # Equal vertices become one and unused ones go, whatever the format did with them.
     rows = np.column_stack([a[corners] for a in (whole.vertices, colors, uv) if a is not None])
     first, faces = label_rows(rows)
     kept = corners[first]
     colors, uv = (None if values is None else values[kept] for values in (colors, uv))
     arrays = prepare(whole.vertices[kept], faces.reshape(-1, 3), colors, uv)
-    _check_count(path, len(arrays["faces"]))
+    if not len(arrays["faces"]):
+        raise _no_triangles(path)
+    check_triangles(path, len(arrays["faces"]))
     if whole.image is not None:
         arrays["texture"] = np.asarray(whole.image)
-    return {**arrays, "warnings": np.array(source.warnings, str)}
+    warnings = np.array(list(dict.fromkeys(source.warnings)), str)
+    return {**arrays, "warnings": warnings, "up_axis": np.array(source.up_axis)}
 
 
 def _cause(error: Exception) -> str:
@@ -172,16 +179,14 @@ def _cause(error: Exception) -> str:
     return f"its structure is damaged ({type(error).__name__}: {str(error)[:100]})"
 
 
-def _check_count(path: Path, triangles: int) -> None:
-    if not triangles:
-        raise SimrealError(
-            f"{path}: has no triangles with any area. Export it as a surface, not as points."
-        )
-    check_triangles(path, triangles)
+def _no_triangles(path: Path) -> SimrealError:
+    return SimrealError(
+        f"{path}: has no triangles with any area. Export it as a surface, not as points."
+    )
 
 
 def _unpainted(colors: Array | None) -> bool:
     if colors is None:
         return True
-    low, high = linear_to_bytes(np.array([colors.min(), colors.max()]))
-    return low == high and low in _PLACEHOLDER_GREYS
+    low, high = linear_to_bytes(np.array([colors.min(axis=0), colors.max(axis=0)])).tolist()
+    return low == high and low in _PLACEHOLDERS

@@ -24,6 +24,7 @@ from simreal_gen.assets.units import (
     check_size,
     is_gltf,
     plausible_units,
+    to_z_up,
 )
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
@@ -150,7 +151,7 @@ def open_parts(
             for warning in files[name].warnings:
                 report(f"Warning: {warning}")
     if unit not in (None, "m") and any(file.own_unit for file in files.values()):
-        report(f"{role.key}: glTF and STEP have their own units, so {unit} is not used for them.")
+        report(f"{role.key}: some files state their own units, so {unit} is not used for them.")
     unitless = {n: f for n, f in files.items() if not (f.own_unit or wanted[n].entry.unit)}
     implied: dict[str, str] = {}
     if unit is None and unitless:
@@ -230,8 +231,7 @@ def _with_symmetries(part: PartFile, wanted: Wanted, info: ModelInfo, report: Re
 
 def _in_model(file: MeshFile, vector: tuple[float, float, float]) -> Array:
     """From the file's own axes, which in glTF are Y up."""
-    x, y, z = vector
-    return np.array((x, -z, y) if is_gltf(file.path) else vector) + 0.0
+    return to_z_up(np.array(vector), file.up_axis)
 
 
 def _implied_units(

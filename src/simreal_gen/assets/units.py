@@ -5,10 +5,17 @@ from pathlib import Path
 from statistics import median
 from typing import Literal
 
+import numpy as np
+
+from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 
 Unit = Literal["mm", "cm", "m", "in"]
 METRES_PER_UNIT = {"mm": 1e-3, "cm": 1e-2, "m": 1.0, "in": 0.0254}
+
+Axis = Literal["x", "y", "z"]
+# For a file's up axis, which of its axes become x, y and z, and their signs.
+_Z_UP = {"x": ([1, 2, 0], [-1, -1, 1]), "y": ([0, 2, 1], [1, -1, 1]), "z": ([0, 1, 2], [1, 1, 1])}
 
 SMALLEST_M, LARGEST_M = 1e-3, 20.0
 # The diameters that a guess may give. A wrong size spoils a part's labels but only makes odd
@@ -35,6 +42,12 @@ def is_gltf(path: Path) -> bool:
     return path.suffix.lower() in (".glb", ".gltf")
 
 
+def to_z_up(vectors: Array, up_axis: Axis) -> Array:
+    """Turn (..., 3) vectors from a file's own axes into the model's."""
+    order, signs = _Z_UP[up_axis]
+    return np.asarray(vectors)[..., order] * signs + 0.0
+
+
 def ask_for_unit(path: Path, size: Sequence[float], key: str) -> SimrealError:
     """The error that shows a file's size under each unit."""
     options = [
@@ -52,7 +65,7 @@ def check_size(path: Path, diameter: float, unit: str, key: str | None) -> None:
         return
     limit = "under the limit of 1 mm" if across_m < SMALLEST_M else "over the limit of 20 m"
     if key is None:
-        own = "glTF is always in metres" if is_gltf(path) else "STEP states its own unit"
+        own = "glTF is always in metres" if is_gltf(path) else "The file states its own unit"
         fix = f"{own}: export it again at its true size, or give it a `scale` in an objects file."
     else:
         others = (

@@ -1,26 +1,19 @@
 """The other files that a mesh file names: materials, images and buffers."""
 
-import codecs
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from simreal_gen.assets.formats.limits import MAX_XML_TAGS
+from simreal_gen.assets.formats.mtl import MtlMaterial, join_lines, parse_mtl
 from simreal_gen.assets.formats.step_members import is_step, member_files
-from simreal_gen.core.arrays import Rgb
+from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import decode
 from simreal_gen.core.walk import follow
-
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-# `map_Kd -s 2 2 -clamp on wood grain.png`: options with their values, then the name.
-_MAP_OPTIONS = re.compile(r"^(?:-[a-z]+(?:\s+(?:on|off|[rgbmlz]|[-+]?[\d.]+)(?=\s))+\s+)*")
-
-
-@dataclass
-class MtlMaterial:
-    color: Rgb | None = None  # sRGB
-    image: str | None = None  # a key of `Companions.files`
+from simreal_gen.core.xml_text import parse_xml
 
 
 @dataclass
@@ -29,6 +22,7 @@ class Companions:
 
     files: dict[str, Path | None] = field(default_factory=dict)
     materials: dict[str, MtlMaterial] = field(default_factory=dict)
+    textures: list[str] = field(default_factory=list)  # a PLY file's, in the order of its numbers
 
 
 def find_companions(path: Path, data: bytes) -> Companions:
@@ -38,10 +32,11 @@ def find_companions(path: Path, data: bytes) -> Companions:
         return _of_obj(path, decode(data))
     if suffix == ".ply":
         header = decode(data.partition(b"end_header")[0]).partition("end_header")[0]
-        names = re.findall(r"(?im)^comment\s+texturefile[ \t]+(.*\S)", header)
-        return Companions({name: _locate(path.parent, name) for name in names})
-    if suffix in (".gltf", ".glb"):
-        return Companions({uri: _locate(path.parent, unquote(uri)) for uri in _gltf_uris(data)})
+        names = re.findall(r"(?im)^[ \t]*comment\s+texturefile[ \t]+(.*\S)", header)
+        return Companions({name: _locate(path.parent, name) for name in names}, textures=names)
+    if suffix in (".gltf", ".glb", ".dae"):
+        uris = _collada_uris(data) if suffix == ".dae" else _gltf_uris(data)
+        return Companions({uri: _locate(path.parent, unquote(uri)) for uri in uris})
     return Companions(member_files(path, data) if is_step(path.name) else {})
 
 
@@ -61,39 +56,30 @@ def _gltf_uris(data: bytes) -> list[str]:
         return []
 
 
+def _collada_uris(data: bytes) -> list[str]:
+    with suppress(SimrealError):
+        images = parse_xml(decode(data), "", MAX_XML_TAGS).iter("image")
+        return [uri for image in images if (uri := image.findtext("init_from", "").strip())]
+    return []
+
+
 def _of_obj(path: Path, text: str) -> Companions:
-    found = Companions()
-    for line in re.findall(r"\n[ \t]*mtllib[ \t]+(.*\S)", "\n" + text):
+    found, own = Companions(), f"{path.stem}.mtl"
+    lines = re.findall(r"\n[ \t]*mtllib[ \t]+(.*\S)", "\n" + join_lines(text))
+    if not lines and "usemtl" in text and _locate(path.parent, own):
+        lines = [own]
+    for line in lines:
         # One name with spaces in it, or several names.
-        for name in re.split(r"(?i)(?<=\.mtl)\s+", line):
+        for name in re.split(r"(?i)(?<=\.mtl)\s+", re.sub(r"(?i)(?<=\.mtl)\s+#.*", "", line)):
             # Renaming both files leaves the old name inside the OBJ.
-            mtl = _locate(path.parent, name) or _locate(path.parent, f"{path.stem}.mtl")
-            found.files[name] = mtl
+            mtl = found.files[name] = _locate(path.parent, name) or _locate(path.parent, own)
             if mtl:
-                _read_mtl(mtl, found)
+                materials = parse_mtl(decode(mtl.read_bytes()))
+                # The first library that has a name counts.
+                found.materials = materials | found.materials
+                maps = (m for each in materials.values() for m in (each.map, each.opacity_map) if m)
+                found.files |= {each.name: _locate(mtl.parent, each.name) for each in maps}
     return found
-
-
-def _read_mtl(path: Path, found: Companions) -> None:
-    material = MtlMaterial()
-    for line in decode(path.read_bytes()).splitlines():
-        word, rest = [*line.strip().split(None, 1), "", ""][:2]
-        if word.lower() == "newmtl":
-            material = found.materials[" ".join(rest.split())] = MtlMaterial()
-        elif word.lower() == "kd":
-            material.color = _color(rest)
-        elif word.lower() == "map_kd" and rest:
-            material.image = _MAP_OPTIONS.sub("", rest)
-            found.files[material.image] = _locate(path.parent, material.image)
-
-
-def _color(text: str) -> Rgb | None:
-    try:
-        values = [float(word) for word in text.partition("#")[0].replace(",", ".").split()]
-        red, green, blue = values * 3 if len(values) == 1 else values[:3]
-    except ValueError:  # a spectral or XYZ colour
-        return None
-    return red, green, blue
 
 
 def _locate(folder: Path, name: str) -> Path | None:

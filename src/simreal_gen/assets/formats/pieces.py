@@ -1,17 +1,23 @@
 """Join the pieces of a file, each with its own material, into one mesh with one image."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from PIL import Image
 
+from simreal_gen.assets.formats.limits import check_triangles
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 
 MAX_TEXTURE_PX = 2048
 _GUTTER_PX = 8  # keeps filtering from mixing neighbours in an atlas
 _MAX_REPEATS = 64
-_UNPAINTED = 0.6  # linear grey, for a piece without colour beside pieces with one
+UNPAINTED = 0.6  # linear grey, for a piece without colour beside pieces with one
+
+Wrap = Literal["repeat", "clamp", "mirror"]
+REPEAT: tuple[Wrap, Wrap] = ("repeat", "repeat")
 
 
 @dataclass(frozen=True)
@@ -20,8 +26,23 @@ class Piece:
     faces: Array  # int (F, 3)
     colors: Array | None = None  # (V, 3), linear
     uv: Array | None = None  # (V, 2)
-    image: Image.Image | None = None  # RGB; only with `uv`
+    image: Image.Image | None = None  # RGB, or RGBA if it has holes; only with `uv`
     tint: Array | None = None  # (3,), linear: the material's colour
+    wrap: tuple[Wrap, Wrap] = REPEAT  # of the image, along u and v
+
+
+def place(path: Path, copies: list[tuple[list[Piece], Array]]) -> list[Piece]:
+    """Move each list of pieces by its (4, 4) transform. A mirrored one still faces outwards."""
+    check_triangles(path, sum(len(piece.faces) for pieces, _ in copies for piece in pieces))
+    return [
+        replace(
+            piece,
+            vertices=np.einsum("ij,nj->ni", pose[:3, :3], piece.vertices) + pose[:3, 3],
+            faces=piece.faces[:, :: -1 if np.linalg.det(pose[:3, :3]) < 0 else 1],
+        )
+        for pieces, pose in copies
+        for piece in pieces
+    ]
 
 
 def join(pieces: list[Piece]) -> Piece:
@@ -45,7 +66,7 @@ def join(pieces: list[Piece]) -> Piece:
 def _tint(piece: Piece) -> Array:
     if piece.tint is not None:
         return piece.tint
-    return np.full(3, _UNPAINTED if piece.colors is None and piece.image is None else 1.0)
+    return np.full(3, UNPAINTED if piece.colors is None and piece.image is None else 1.0)
 
 
 def _vertex_colors(piece: Piece, tint: Array | float) -> Array:

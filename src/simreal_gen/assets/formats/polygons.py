@@ -30,6 +30,15 @@ def triangulate(corners: Array, counts: Array) -> tuple[Array, Array]:
     return faces, polygon_of
 
 
+def strip_triangles(in_strip: Array) -> Array:
+    """(F, 3) indices into a row of triangle strips, where False stands between two strips."""
+    place = np.arange(len(in_strip))
+    in_own_strip = place - np.maximum.accumulate(np.where(in_strip, -1, place)) - 1
+    last = place[in_own_strip >= 2]
+    odd = in_own_strip[last] % 2
+    return np.column_stack([last - 2 + odd, last - 1 - odd, last])
+
+
 def _cut(points: Array, normal: Array) -> Array:
     axis = int(np.abs(normal).argmax())
     plane = [(axis + 1) % 3, (axis + 2) % 3][:: 1 if normal[axis] > 0 else -1]

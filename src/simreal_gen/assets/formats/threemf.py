@@ -1,0 +1,154 @@
+"""3MF with its materials and production extensions: all items of the build."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from simreal_gen.assets.formats.limits import descend
+from simreal_gen.assets.formats.numbers import parse_numbers, take
+from simreal_gen.assets.formats.pieces import Piece, Wrap, place
+from simreal_gen.assets.formats.source import Source
+from simreal_gen.assets.formats.threemf_package import Package, member_name
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import srgb_to_linear
+
+_METRES = {"micron": 1e-6, "millimeter": 1e-3, "centimeter": 1e-2, "meter": 1.0}
+_METRES |= {"inch": 0.0254, "foot": 0.3048}
+_READ_EXTENSIONS = ("/core/", "/production/", "/material/", "/trianglesets/")
+_OTHER_SHAPES = ("beamlattice", "booleanshape", "displacementmesh", "levelset", "mirrormesh")
+_AIDS = ("support", "solidsupport", "other")
+_WRAPS: dict[str, Wrap] = {"wrap": "repeat", "mirror": "mirror", "clamp": "clamp", "none": "clamp"}
+
+
+class _Model:
+    """One of the package's model files."""
+
+    def __init__(self, package: Package, name: str) -> None:
+        self.name, self.root = name, package.xml(name)
+        self._resources = {each.get("id"): each for each in self.root.iterfind("resources/*")}
+        for prefix in self.root.get("requiredextensions", "").split():
+            namespace = self.root.get(f"xmlns:{prefix}", prefix)
+            if not any(known in namespace for known in _READ_EXTENSIONS):
+                raise ValueError(f"it needs the extension {namespace}, which is not read")
+        if (unit := self.root.get("unit", "millimeter")) not in _METRES:
+            raise ValueError(f"its unit '{unit}' is none of {', '.join(_METRES)}")
+        self.metres = _METRES[unit]
+
+    def resource(self, number: str | None) -> Element:
+        if number not in self._resources:
+            raise ValueError(f"{self.name} lacks the resource {number}")
+        return self._resources[number]
+
+
+class _Use(NamedTuple):
+    model: _Model
+    object: Element
+    pose: Array  # (4, 4), to the build's frame in metres
+
+
+def read_3mf(source: Source) -> list[Piece]:
+    """Read each object where the build places it, in metres, without supports and slicers' aids."""
+    package = Package(source)
+    model_of = cache(lambda name: _Model(package, name))
+    root = model_of(package.root_model())
+    aid_ranges, aid_components = package.slicer_aids()
+    looks = _Looks(source, package)
+
+    def members(whole: _Use) -> Iterator[_Use]:
+        links = whole.object.findall("item") or whole.object.findall("components/component")
+        for link in links:
+            path = next((value for key, value in link.items() if key.endswith(":path")), None)
+            model = model_of(member_name(path)) if path else whole.model
+            member = model.resource(number := link.get("objectid"))
+            is_aid = member.get("type") in _AIDS or link.get("printable") in ("0", "false")
+            if is_aid or (whole.object.get("id"), number) in aid_components:
+                source.unseen.append(member.get("name") or f"object {number}")
+            else:
+                yield _Use(model, member, whole.pose @ _transform(link, whole.model.metres))
+
+    @cache
+    def pieces(model: _Model, member: Element) -> list[Piece]:
+        if shape := next(
+            (tag for tag in _OTHER_SHAPES if member.find(f".//{tag}") is not None), None
+        ):
+            raise ValueError(f"it has a {shape}, and only triangles are read")
+        triangles = member.findall("mesh/triangles/triangle")
+        kept = np.ones(len(triangles), bool)
+        for span in aid_ranges.get(member.attrib["id"], []) if model is root else []:
+            kept[span] = False
+            source.unseen.append("a slicer's modifier")
+        triangles = [triangle for triangle, keep in zip(triangles, kept, strict=True) if keep]
+        points = _table(member.findall("mesh/vertices/vertex"), "x", "y", "z") * model.metres
+        corners = take(points, _table(triangles, "v1", "v2", "v3", dtype=int))
+        return list(looks.paint(model, member, triangles, corners))
+
+    builds = [_Use(root, build, np.eye(4)) for build in root.root.findall("build")]
+    uses = [use for use in descend(source.path, builds, members) if use.object.tag != "build"]
+    return place(source.path, [(pieces(use.model, use.object), use.pose) for use in uses])
+
+
+def _transform(link: Element, metres: float) -> Array:
+    matrix = np.eye(4)
+    if text := link.get("transform"):
+        matrix[:3] = parse_numbers(text).reshape(4, 3).T * (1, 1, 1, metres)
+    return matrix
+
+
+def _table(elements: list[Element], *names: str, dtype: type = float) -> Array:
+    """Parse (elements, names) attributes."""
+    values = parse_numbers(" ".join([each.get(n, "") for each in elements for n in names]), dtype)
+    if len(values) != len(elements) * len(names):
+        raise ValueError(f"a {elements[0].tag} lacks one of {', '.join(names)}")
+    return values.reshape(-1, len(names))
+
+
+class _Looks:
+    """The colours and textures of triangles. In 3MF, alpha never makes a part unseen."""
+
+    def __init__(self, source: Source, package: Package) -> None:
+        self._source, self._read = source, cache(package.read)
+        self._colors = cache(_colors)
+        self._uv = cache(lambda group: _table(list(group), "u", "v"))
+
+    def paint(
+        self, model: _Model, member: Element, triangles: list[Element], corners: Array
+    ) -> Iterator[Piece]:
+        """Make a piece of each property group's (F, 3, 3) corners."""
+        rows: dict[str | None, list[int]] = {}
+        own_group, entries = member.get("pid"), []
+        for number, triangle in enumerate(triangles):
+            first = triangle.get("p1")
+            group = triangle.get("pid", own_group) if first else own_group
+            first = first or member.get("pindex", "0")
+            rows.setdefault(group, []).append(number)
+            entries += first, triangle.get("p2", first), triangle.get("p3", first)
+        indices = parse_numbers(" ".join(entries), int).reshape(-1, 3)
+        for group, chosen in rows.items():
+            piece = Piece(corners[chosen].reshape(-1, 3), np.arange(3 * len(chosen)).reshape(-1, 3))
+            if group is not None:
+                piece = self._apply(piece, model, model.resource(group), indices[chosen].ravel())
+            yield piece
+
+    def _apply(self, piece: Piece, model: _Model, group: Element, indices: Array) -> Piece:
+        if group.tag in ("basematerials", "colorgroup"):
+            return replace(piece, colors=take(self._colors(group), indices, "colour"))
+        if group.tag != "texture2dgroup":
+            self._source.warnings.append(f"the colours of its {group.tag} are not read")
+            return piece
+        texture = model.resource(group.get("texid"))
+        if (image := self._source.image(self._read(texture.attrib["path"]))) is None:
+            return piece
+        across, down = (_WRAPS[texture.get(f"tilestyle{axis}", "wrap")] for axis in "uv")
+        uv = take(self._uv(group), indices, "texture coordinate")
+        return replace(piece, uv=uv, image=image, wrap=(across, down))
+
+
+def _colors(group: Element) -> Array:
+    """(N, 3) linear colours, from #RRGGBB or #RRGGBBAA."""
+    codes = (each.get("color") or each.get("displaycolor", "#CCCCCC") for each in group)
+    levels = np.frombuffer(bytes.fromhex("".join(code[1:7] for code in codes)), np.uint8)
+    return srgb_to_linear(levels.reshape(len(group), 3) / 255)
