@@ -4,6 +4,7 @@ import numpy as np
 import trimesh
 from PIL import Image
 
+from simreal_gen.assets.meshes import open_mesh
 from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 
 SQUARE = "v 0 0 0\nv 10 0 0\nv 10 10 0\nv 0 10 0\n"
@@ -53,3 +54,15 @@ def shows_quadrants(mesh):
 
 def as_trimesh(mesh):
     return trimesh.Trimesh(mesh.vertices.astype(float) * 1000, mesh.faces)
+
+
+def area_mm2(mesh):
+    return as_trimesh(mesh).area
+
+
+def bounds_mm(mesh):
+    return np.round(mesh.bounds.astype(float) * 1000, 2).tolist()
+
+
+def warnings_of(path):
+    return " ".join(open_mesh(path).warnings)

@@ -31,13 +31,13 @@ class AssetConfig(Section):
 
     objects: str | None = Field(
         None,
-        description="The parts to label: a STEP, STL, PLY, OBJ, GLB or glTF file, a folder of "
-        "them, or an objects file in YAML. Default: built-in industrial parts.",
+        description="The parts to label: a STEP, STL, PLY, OBJ, glTF, 3MF or COLLADA file, a "
+        "folder of them, or an objects file in YAML. Default: built-in industrial parts.",
     )
     unit: Unit | None = Field(
         None,
-        description="The unit of `objects`: mm, cm, m or in. STEP and glTF have their own. "
-        "Default: guessed if only one unit is plausible.",
+        description="The unit of `objects`: mm, cm, m or in. STEP, glTF, 3MF and COLLADA have "
+        "their own. Default: guessed if only one unit is plausible.",
     )
     classes: str | None = Field(
         None, description="The manifest.json of an earlier run, whose class ids are kept."

@@ -53,7 +53,7 @@ def read_collada(source: Source) -> list[Piece]:
     ):
         for instance in node.xmlnode.findall("{*}instance_geometry"):
             if unread:
-                raise ValueError(f"it has a {unread} transform, which is not read")
+                raise source.refusal(f"a {unread} transform", "with its transforms applied")
             uses.append((list(_bound_primitives(source, document, instance)), pose))
     materials = {material for primitives, _ in uses for _, material, _ in primitives}
     unseen = unseen_materials(source, {_name(each): _opacity(each) for each in materials})
@@ -80,7 +80,7 @@ def _asset(source: Source, text: str) -> tuple[float, Axis, bool]:
         raise ValueError(f"its unit of {metres} m or its up axis {up} is not valid")
     for tag in ("library_geometries", "geometry", "library_nodes", "node", "visual_scene"):
         if any(stated(owner, metres, up) != (metres, up) for owner in root.iter(tag)):
-            raise ValueError(f"a {tag} has a unit or an up axis of its own, which is not read")
+            raise source.refusal(f"a <{tag}> with a unit or an up axis of its own", "as GLB")
     for array in root.iter("float_array"):
         if "," in (array.text or ""):
             parse_numbers(array.text or "")  # names the decimal comma
@@ -95,7 +95,7 @@ def _children(source: Source, document: Any, parent: _Placed) -> Iterator[_Place
     loaded_xml = {each.xmlnode for each in loaded}
     for element in node.xmlnode:
         if _tag(element) == "instance_controller":
-            raise ValueError("it has a skinned or morphed mesh, which is not read")
+            raise source.refusal("a skinned or morphed mesh", "as GLB")
         if _tag(element) in _LOADED and element not in loaded_xml:
             raise _dropped(document, _tag(element))
     for member in members:
@@ -136,7 +136,7 @@ def _bound_primitives(
     bindings = {each.get("symbol"): each for each in instance.iterfind(".//{*}instance_material")}
     for primitive in geometry.primitives:
         if primitive.xmlnode.find("{*}ph") is not None:
-            raise ValueError("it has polygons with holes, which are read only once triangulated")
+            raise source.refusal("a polygon with holes")
         if _tag(primitive.xmlnode) == "lines" or not primitive.index.size:
             continue
         material, sets = None, []
@@ -151,7 +151,7 @@ def _bound_primitives(
 
 def _paint(source: Source, primitive: Any, material: Any, sets: Any, is_linear: bool) -> Piece:
     inputs, kind = primitive.sources, _tag(primitive.xmlnode)
-    corners = _values(primitive, inputs["VERTEX"][0])
+    corners = _values(source, primitive, inputs["VERTEX"][0])
     counts = getattr(primitive, "vcounts", np.full(len(corners) // 3, 3)).astype(int)
     stated = 0 if kind in ("tristrips", "trifans") else int(primitive.xmlnode.get("count", 0))
     if len(counts) < stated or counts.sum() != len(corners):
@@ -173,10 +173,13 @@ def _paint(source: Source, primitive: Any, material: Any, sets: Any, is_linear: 
                 for axis in "st"
             )
             return replace(
-                piece, uv=_values(primitive, chosen)[:, :2], image=image, wrap=(across, down)
+                piece,
+                uv=_values(source, primitive, chosen)[:, :2],
+                image=image,
+                wrap=(across, down),
             )
     if inputs.get("COLOR"):
-        colors = unit_range(_values(primitive, inputs["COLOR"][0])[:, :3])
+        colors = unit_range(_values(source, primitive, inputs["COLOR"][0])[:, :3])
         return replace(piece, colors=srgb_to_linear(colors))
     if isinstance(diffuse, tuple):
         color = unit_range(np.array(diffuse[:3]))
@@ -184,14 +187,14 @@ def _paint(source: Source, primitive: Any, material: Any, sets: Any, is_linear: 
     return piece
 
 
-def _values(primitive: Any, entry: tuple[Any, ...]) -> Array:
+def _values(source: Source, primitive: Any, entry: tuple[Any, ...]) -> Array:
     """An input's values at each corner."""
     offset, semantic, name, _, stored = entry
     accessor = stored.xmlnode.find(".//{*}accessor")
     if int(accessor.get("offset", 0)) or int(accessor.get("stride", len(accessor))) != len(
         accessor
     ):
-        raise ValueError(f"{name} has an offset or a stride that is not read")
+        raise source.refusal(f"an offset or a gap in the numbers of {name}", "as GLB")
     # pycollada makes them zero.
     if semantic == "VERTEX" and "nan" in stored.xmlnode.findtext("{*}float_array", "").lower():
         raise ValueError("some vertices are NaN or infinite")

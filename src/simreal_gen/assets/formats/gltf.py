@@ -30,11 +30,9 @@ def read_gltf(source: Source) -> list[Piece]:
     file, source.up_axis = Gltf(source), "y"
     for name in file.header.get("extensionsRequired", []):
         if name in _COMPRESSIONS:
-            raise ValueError(
-                f"it needs {_COMPRESSIONS[name]} compression ({name}), which is not read"
-            )
+            raise source.refusal(f"{_COMPRESSIONS[name]} compression ({name})", "uncompressed")
         if not name.startswith(_KNOWN + IMAGE_EXTENSIONS + _HARMLESS):
-            raise ValueError(f"it needs the extension {name}, which is not read")
+            raise source.refusal(f"the required extension {name}", "without it")
     shown = list(_shown_meshes(file))
     triangles = cache(lambda mesh: sum(_count(file, each) for each in _primitives(file, mesh)))
     check_triangles(source.path, sum(triangles(node["mesh"]) for node, _ in shown))
@@ -137,7 +135,7 @@ def _corners(file: Gltf, primitive: Json) -> Array:
     if "bufferView" not in positions and "KHR_draco_mesh_compression" in primitive.get(
         "extensions", {}
     ):
-        raise ValueError("it needs Draco compression, which is not read")
+        raise file.source.refusal("Draco compression", "uncompressed")
     if "indices" in primitive:
         indices = file.accessor(primitive["indices"]).ravel().astype(np.int64)
     else:

@@ -1,7 +1,6 @@
 """The binary data of a glTF file: buffers, their views and accessors."""
 
 import base64
-import struct
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -27,8 +26,8 @@ class Gltf:
         self._buffers: dict[int, memoryview] = {}
         self._binary = _binary_chunk(source.data) if source.data[:4] == b"glTF" else None
         self.header = gltf_header(source.data)
-        if not str(self.header.get("asset", {}).get("version", "2")).startswith("2"):
-            raise ValueError("only glTF 2 is read")
+        if not (version := str(self.header.get("asset", {}).get("version", 2))).startswith("2"):
+            raise source.refusal(f"the format of glTF {version}", "as glTF 2.0")
         for accessor in self.header.get("accessors", []):
             if "bufferView" not in accessor:
                 check_vertices(source.path, accessor["count"])
@@ -94,9 +93,7 @@ class Gltf:
 def _binary_chunk(data: bytes) -> memoryview:
     if len(data) < max(int.from_bytes(data[8:12], "little"), _GLB_HEADER_BYTES + 8):
         raise ValueError("it is cut short")
-    version, _, json_bytes = struct.unpack_from("<3I", data, 4)
-    if version != 2:
-        raise ValueError("only glTF 2 is read")
+    json_bytes = int.from_bytes(data[12:16], "little")
     return memoryview(data)[_GLB_HEADER_BYTES + 8 + json_bytes + 8 :]
 
 

@@ -9,7 +9,7 @@ from simreal_gen.assets.formats.numbers import unit_range
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
 
-_NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 # One of the options before a map's name, as in `map_Kd -s 2 2 -clamp on wood grain.png`.
 _OPTION = re.compile(rf"-(?:([ost]|mm)((?:\s+{_NUMBER}){{1,3}})|([a-z]+)\s+(\S+))\s+")
 

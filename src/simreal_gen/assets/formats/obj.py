@@ -18,10 +18,7 @@ from simreal_gen.core.phrases import listing
 from simreal_gen.core.text import decode
 
 _LEAST_VALUES = {"v": 3, "vt": 1, "f": 3, "fo": 3}
-_REFUSED = {
-    "surf": "a free-form surface, and only polygons are read",
-    "call": "a call of another file, which is not read",
-}
+_REFUSED = {"surf": "a free-form surface", "call": "a call of another file"}
 
 
 @dataclass
@@ -42,7 +39,7 @@ def read_obj(source: Source) -> Iterator[Piece]:
     text = decode(source.data)
     limits.check_triangles(source.path, text.count("\nf "))
     limits.check_vertices(source.path, text.count("\nv "))
-    found = _parse(join_lines(text.removesuffix("\0")))
+    found = _parse(source, join_lines(text.removesuffix("\0")))
     counts, points_before, uvs_before, material_of = np.reshape(found.face_numbers, (-1, 4)).T
     limits.check_triangles(source.path, triangles := int((counts - 2).sum()))
     stated = re.search(r"(?m)^# Faces: (\d{1,12})$", text[:1000])  # as MeshLab writes
@@ -72,7 +69,7 @@ def read_obj(source: Source) -> Iterator[Piece]:
             yield _piece(source, material, corners[at], uv[at], its_colors)
 
 
-def _parse(text: str) -> _Statements:
+def _parse(source: Source, text: str) -> _Statements:
     found, material = _Statements(), 0
     for number, line in enumerate(text.split("\n"), start=1):
         if "#" in line and "usemtl" not in line:
@@ -91,7 +88,7 @@ def _parse(text: str) -> _Statements:
         elif word == "usemtl":
             material = found.materials.setdefault(" ".join(values), len(found.materials))
         elif word in _REFUSED:
-            raise ValueError(f"line {number} has {_REFUSED[word]}")
+            raise source.refusal(f"{_REFUSED[word]} in line {number}")
         elif "\0" in word:
             raise ValueError(f"line {number} is damaged")
     return found

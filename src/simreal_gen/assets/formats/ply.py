@@ -60,7 +60,7 @@ def read_ply(source: Source) -> Iterator[Piece]:
     """Read faces and triangle strips. Each corner gets a vertex, as colours may be the faces'."""
     elements = _parse(source)
     vertex, face, strips = (elements.get(n, _Element(0)) for n in ("vertex", "face", "tristrips"))
-    if not face.count and not strips.count:
+    if not elements:
         return
     if (points := vertex.columns("x y z")) is None:
         raise ValueError("its vertices have no x, y and z")
@@ -108,15 +108,18 @@ def _pieces(
 
 
 def _parse(source: Source) -> dict[str, _Element]:
-    data, lines = source.data, None
+    """Read all elements, or none of a point cloud."""
+    data, text, lines = source.data, None, None
     end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\r|\n|\Z)", data)
-    if end and re.search(rb"[\r\n]\s*format\s+binary", data[: end.start()]):
+    if end and re.search(rb"[\r\n][ \t]*format\s+binary", data[: end.start()]):
         body, elements = data[end.end() :], _parse_header(source, decode(data[: end.start()]))
     else:
         header, *rest = re.split(r"\n[ \t]*end_header", decode(data), maxsplit=1)
         elements = _parse_header(source, header if rest else "")
-        # From here on, a text file is a binary one whose every value is a float64.
         text = rest[0].rstrip("\0\x1a")
+    if not any(elements[name].count for name in elements.keys() & {"face", "tristrips"}):
+        return {}
+    if text is not None:  # from here on, a binary file whose every value is a float64
         body, widths = parse_numbers(text).tobytes(), map(len, map(str.split, text.split("\n")))
         lines = 8 * np.cumsum([0, *filter(None, widths)])
     at = row = 0
@@ -213,6 +216,8 @@ def _read_rows(element: _Element, body: bytes, bounds: Array) -> None:
     starts = _fields(element, body, bounds)[0]
     for (name, (declared, kind, _)), at in zip(element.types.items(), starts, strict=True):
         if (counts := element.lengths.get(name)) is not None:
+            if counts.sum() > 6 * limits.MAX_TRIANGLES:
+                raise ValueError(f"it has over the limit of {limits.MAX_TRIANGLES:,} triangles")
             first = at - (np.cumsum(counts) - counts) * kind.itemsize
             at = first.repeat(counts) + np.arange(counts.sum()) * kind.itemsize
         values = _at(body, kind, at)

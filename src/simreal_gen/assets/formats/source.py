@@ -37,6 +37,10 @@ class Source:
     unseen: list[str] = field(default_factory=list)  # the names of what was left out
     _images: dict[object, Image.Image | None] = field(default_factory=dict)
 
+    def refusal(self, what: str, fix: str = "as plain triangles") -> SimrealError:
+        """Make the error for a sound file with a feature that is not read."""
+        return SimrealError(f"{self.path}: has {what}, which is not read. Export it again {fix}.")
+
     def image(self, color: Origin | None, opacity: Opacity | None = None) -> Image.Image | None:
         """Decode a texture, once: RGB of bounded size, or RGBA with 0 in its holes."""
         if (color, opacity) not in self._images:

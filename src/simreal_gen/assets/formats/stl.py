@@ -67,7 +67,7 @@ def _text(source: Source) -> Array:
         raise ValueError("it is cut short before 'endsolid'")
     check_triangles(source.path, text.count("endfacet"))
     # Solids' names may hold any word, "vertex" too.
-    text = re.sub(r"solid(?![^\n]*endfacet)[^\n]*", "", text)
+    text = re.sub(r"solid.*", "", text)
     corners = parse_numbers(" ".join(re.findall(r"vertex(\s+\S+\s+\S+\s+\S+)", text)))
     facets = {text.count("endloop"), text.count("facet") / 2, text.count("vertex") / 3}
     if facets != {len(corners) / 9}:

@@ -33,7 +33,7 @@ class _Model:
         for prefix in self.root.get("requiredextensions", "").split():
             namespace = self.root.get(f"xmlns:{prefix}", prefix)
             if not any(known in namespace for known in _READ_EXTENSIONS):
-                raise ValueError(f"it needs the extension {namespace}, which is not read")
+                raise package.source.refusal(f"the required extension {namespace}")
         if (unit := self.root.get("unit", "millimeter")) not in _METRES:
             raise ValueError(f"its unit '{unit}' is none of {', '.join(_METRES)}")
         self.metres = _METRES[unit]
@@ -75,7 +75,7 @@ def read_3mf(source: Source) -> list[Piece]:
         if shape := next(
             (tag for tag in _OTHER_SHAPES if member.find(f".//{tag}") is not None), None
         ):
-            raise ValueError(f"it has a {shape}, and only triangles are read")
+            raise source.refusal(f"a <{shape}>")
         triangles = member.findall("mesh/triangles/triangle")
         kept = np.ones(len(triangles), bool)
         for span in aid_ranges.get(member.attrib["id"], []) if model is root else []:

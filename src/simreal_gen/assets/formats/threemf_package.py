@@ -22,7 +22,7 @@ class Package:
             self._archive = zipfile.ZipFile(io.BytesIO(source.data))
         except zipfile.BadZipFile:
             raise ValueError("it is cut short, or is no ZIP archive") from None
-        self._path, self._bytes, self._tags = source.path, 0, 0
+        self.source, self._bytes, self._tags = source, 0, 0
         self._members = {member_name(each.filename): each for each in self._archive.infolist()}
 
     def read(self, name: str) -> bytes:
@@ -42,8 +42,8 @@ class Package:
     def xml(self, name: str) -> Element:
         """Parse a member. Its tags lose their namespaces' prefixes."""
         text = decode(self.read(name))
-        check_triangles(self._path, text.count("<triangle "))
-        root = parse_xml(text, f"{self._path}: {name}", MAX_XML_TAGS - self._tags)
+        check_triangles(self.source.path, text.count("<triangle "))
+        root = parse_xml(text, f"{self.source.path}: {name}", MAX_XML_TAGS - self._tags)
         self._tags += text.count("<")
         for element in root.iter():
             if ":" in element.tag:
@@ -67,15 +67,20 @@ class Package:
         for whole in self._optional("Metadata/Slic3r_PE_model.config"):
             for volume in whole.iter("volume"):
                 notes = {note.get("key"): note.get("value") for note in volume}
-                if _is_aid(notes.get("volume_type")) or notes.get("modifier") == "1":
+                if self._is_aid(notes.get("volume_type")) or notes.get("modifier") == "1":
                     span = slice(int(volume.attrib["firstid"]), int(volume.attrib["lastid"]) + 1)
                     ranges.setdefault(whole.attrib["id"], []).append(span)
         return ranges, {
             (whole.attrib["id"], part.attrib["id"])
             for whole in self._optional("Metadata/model_settings.config")
             for part in whole.iter("part")
-            if _is_aid(part.get("subtype"))
+            if self._is_aid(part.get("subtype"))
         }
+
+    def _is_aid(self, kind: str | None) -> bool:
+        if kind in _NEGATIVE:
+            raise self.source.refusal("a slicer's negative volume", "with that cut out, or as STL")
+        return kind not in (None, *_SOLID)
 
     def _optional(self, name: str) -> list[Element]:
         return list(self.xml(name)) if member_name(name) in self._members else []
@@ -84,9 +89,3 @@ class Package:
 def member_name(name: str) -> str:
     """One spelling for all that name the same member."""
     return unquote(name).replace("\\", "/").lstrip("/").lower()
-
-
-def _is_aid(kind: str | None) -> bool:
-    if kind in _NEGATIVE:
-        raise ValueError("it has a slicer's negative volume, which is not cut out of the part")
-    return kind not in (None, *_SOLID)
