@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +57,7 @@ def read_collada(source: Source) -> list[Piece]:
             uses.append((list(_bound_primitives(source, document, instance)), pose))
     materials = {material for primitives, _ in uses for _, material, _ in primitives}
     unseen = unseen_materials(source, {_name(each): _opacity(each) for each in materials})
-    piece = cache(lambda *bound: _paint(source, *bound, is_linear))
+    piece = cache(partial(_paint, source, is_linear))
     copies = [
         ([piece(*b) for b in bound if _name(b[1]) not in unseen], pose) for bound, pose in uses
     ]
@@ -149,7 +149,7 @@ def _bound_primitives(
         yield primitive, material, tuple(sets)
 
 
-def _paint(source: Source, primitive: Any, material: Any, sets: Any, is_linear: bool) -> Piece:
+def _paint(source: Source, is_linear: bool, primitive: Any, material: Any, sets: Any) -> Piece:
     inputs, kind = primitive.sources, _tag(primitive.xmlnode)
     corners = _values(source, primitive, inputs["VERTEX"][0])
     counts = getattr(primitive, "vcounts", np.full(len(corners) // 3, 3)).astype(int)

@@ -69,7 +69,7 @@ def _shown_meshes(file: Gltf) -> Iterator[tuple[Json, Array]]:
         instances = node.get("extensions", {}).get(_INSTANCING, {}).get("attributes", {})
         names = [name for name in ("TRANSLATION", "ROTATION", "SCALE") if name in instances]
         for values in zip(*(file.accessor(instances[name]) for name in names), strict=True):
-            copy = {key: node[key] for key in ("mesh", "weights") if key in node}
+            copy: Json = {key: node[key] for key in ("mesh", "weights") if key in node}
             yield copy, pose @ _local(dict(zip(map(str.lower, names), values, strict=True)))
         yield from posed(node.get("children", []), pose)
 

@@ -9,7 +9,7 @@ import numpy as np
 from simreal_gen.assets.formats import limits
 from simreal_gen.assets.formats.mtl import MtlMaterial, join_lines
 from simreal_gen.assets.formats.numbers import parse_numbers, take, unit_range
-from simreal_gen.assets.formats.pieces import REPEAT, UNPAINTED, Piece
+from simreal_gen.assets.formats.pieces import CLAMP, REPEAT, UNPAINTED, Piece
 from simreal_gen.assets.formats.polygons import triangulate
 from simreal_gen.assets.formats.source import Opacity, Source, unseen_materials
 from simreal_gen.core.arrays import Array
@@ -143,17 +143,15 @@ def _piece(
         source.warnings.append(f"faces without texture coordinates do not get {placing.name}")
     elif placing:
         # 3ds Max names the colour map here too, and means its alpha channel or nothing.
-        opacity = opacity_map and Opacity(
-            opacity_map.name, may_be_grey=not color_map or color_map.name != opacity_map.name
-        )
-        name = color_map.name if color_map else None
+        name, holes = (each.name if each else None for each in (color_map, opacity_map))
+        opacity = Opacity(holes, may_be_grey=holes != name) if holes else None
         if image := source.image(name, opacity):
             if placing.base_and_gain != (0, 1):
                 base, gain = placing.base_and_gain
                 levels = np.clip(255 * base + gain * np.arange(256), 0, 255).round().astype(int)
                 image = image.point([*levels.tolist() * 3, *range(256)][: 256 * len(image.mode)])
-            wrap = ("clamp", "clamp") if placing.clamp else REPEAT
-            piece = replace(piece, uv=uv * placing.scale + placing.offset, image=image, wrap=wrap)
+            uv = uv * placing.scale + placing.offset
+            piece = replace(piece, uv=uv, image=image, wrap=CLAMP if placing.clamp else REPEAT)
             if source.image(name):
                 return replace(piece, tint=material.map_tint)
     if colors is None or np.isnan(colors).all():

@@ -18,6 +18,7 @@ UNPAINTED = 0.6  # linear grey, for a piece without colour beside pieces with on
 
 Wrap = Literal["repeat", "clamp", "mirror"]
 REPEAT: tuple[Wrap, Wrap] = ("repeat", "repeat")
+CLAMP: tuple[Wrap, Wrap] = ("clamp", "clamp")
 
 
 @dataclass(frozen=True)

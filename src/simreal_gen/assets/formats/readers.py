@@ -33,9 +33,7 @@ def read_mesh(source: Source) -> Piece | None:
     with np.errstate(all="ignore"):
         read = [piece for piece in _READERS[source.path.suffix.lower()](source) if len(piece.faces)]
         check_triangles(source.path, sum(len(piece.faces) for piece in read))
-        if not all(
-            (np.abs(piece.vertices) < 1e30).all(axis=1)[piece.faces].all() for piece in read
-        ):
+        if not all((np.abs(piece.vertices[piece.faces]) < 1e30).all() for piece in read):
             raise ValueError("some vertices are NaN or infinite")
         pieces = [piece for piece in cut_holes(make_repeating(read)) if len(piece.faces)]
     unseen = listing(dict.fromkeys(source.unseen), 3) if source.unseen else "by its texture"

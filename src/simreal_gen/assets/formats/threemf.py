@@ -119,7 +119,7 @@ class _Looks:
     ) -> Iterator[Piece]:
         """Make a piece of each property group's (F, 3, 3) corners."""
         rows: dict[str | None, list[int]] = {}
-        own_group, entries = member.get("pid"), []
+        own_group, entries = member.get("pid"), list[str]()
         for number, triangle in enumerate(triangles):
             first = triangle.get("p1")
             group = triangle.get("pid", own_group) if first else own_group
