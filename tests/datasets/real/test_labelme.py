@@ -75,6 +75,7 @@ def test_a_resized_photo_gives_way_to_the_embedded_one(tmp_path):
     ("drawn", "message"),
     [
         (shape("nut", "spline", square(0, 0)), "shape_type 'spline' is not read"),
+        (shape(None, "polygon", square(0, 0)), "label is empty"),
         (shape(" ", "polygon", square(0, 0)), "label is empty"),
         (shape("nut", "rectangle", [[1, 2]]), "cannot have 1 points"),
         (shape("nut", "mask", square(0, 0)[::2], mask="AAAA"), "cannot read this image"),
@@ -85,9 +86,14 @@ def test_a_shape_that_cannot_be_read_is_named(tmp_path, drawn, message):
         read(tmp_path, drawn)
 
 
-@pytest.mark.parametrize("length", [0, 60, 200])
-def test_a_cut_file_is_an_error_not_an_image_without_parts(tmp_path, length):
+def test_labels_that_differ_only_in_case_are_pointed_out(tmp_path):
+    images = read(tmp_path, *(shape(name, None, square(0, 0)) for name in ("nut", "Nut", "bolt")))
+    assert images.notes == ["Nut, nut differ only in case, and count as classes of their own."]
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 0), (0, 60), (0, 200), (5, None)])
+def test_a_cut_file_is_an_error_not_an_image_without_parts(tmp_path, start, end):
     file = tools.write_labelme(tmp_path, SHOTS) / "photo1.json"
-    file.write_text(file.read_text()[:length])
+    file.write_text(file.read_text()[start:end])
     with pytest.raises(SimrealError, match=r"photo1\.json.*not valid JSON"):
         open_image_set(tmp_path, labels=True)

@@ -42,15 +42,19 @@ _IGNORE, _BACKGROUND = "__ignore__", "_background_"  # LabelMe's own words, and 
 
 def is_labelme(file: Path) -> bool:
     head = head_of(file, 16384) if file.suffix.lower() == ".json" else ""
-    keys = set(re.findall(r'"(\w+)"\s*:', head)) if head.lstrip().startswith("{") else set()
+    keys = set() if head.lstrip().startswith("[") else set(re.findall(r'"(\w+)"\s*:', head))
     return any(marks <= keys for marks in _MARKS)
 
 
 def find_labelme_files(path: Path) -> list[Path]:
-    """With the files among them that a failed save left empty, so that they are reported."""
+    """With the files among them that a failed save left without JSON, so that they are reported."""
     files = {file: is_labelme(file) for file in find_sidecars(path, ".json")}
     folders = {file.parent for file, is_marked in files.items() if is_marked}
-    return [f for f in files if files[f] or (f.parent in folders and not head_of(f, 99).strip())]
+    return [
+        file
+        for file, is_marked in files.items()
+        if is_marked or (file.parent in folders and not re.match(r"\s*[{\[]", head_of(file, 99)))
+    ]
 
 
 def read_labelme(path: Path, files: list[Path], labels: bool | None, purpose: Purpose) -> ImageSet:
@@ -60,7 +64,7 @@ def read_labelme(path: Path, files: list[Path], labels: bool | None, purpose: Pu
             content = read_json(file)
             documents[file] = content | {"imageData": bool(content.get("imageData"))}
             drawn = (s for s in content["shapes"] if s.get("shape_type") not in _NO_OUTLINES)
-            used.update(str(shape["label"]).strip() for shape in drawn)
+            used.update(_label(shape) for shape in drawn)
     name_list = find_name_list(sidecars.root) or find_name_list(sidecars.root.parent)
     listed = read_name_list(name_list) if name_list else []
     names = [*(listed if used & set(listed) else ()), *sorted(used)]
@@ -78,6 +82,10 @@ def read_labelme(path: Path, files: list[Path], labels: bool | None, purpose: Pu
     drawings = sidecars.with_bare_images(drawings)
     notes = sidecars.notes + skipped_notes(skipped)
     return named_set(path, sidecars.root, "labelme", drawings, names, labels, notes)
+
+
+def _label(entry: dict[str, Any]) -> str:
+    return "" if entry["label"] is None else str(entry["label"]).strip()
 
 
 def _image(file: Path, content: dict[str, Any], sidecars: Sidecars) -> Drawing:
@@ -111,7 +119,7 @@ def _shapes(file: Path, entries: Any, size: Size, skipped: Counter[str]) -> list
     for position, entry in enumerate(entries, 1):
         place = f"{file}, shape {position}"
         with reading(place, _EXPECTED):
-            kind, name = entry.get("shape_type") or "polygon", str(entry["label"]).strip()
+            kind, name = entry.get("shape_type") or "polygon", _label(entry)
             if kind in _NO_OUTLINES or name == _BACKGROUND:
                 skipped[name if name == _BACKGROUND else kind] += 1
                 continue

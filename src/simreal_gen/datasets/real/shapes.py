@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.images import is_image
 from simreal_gen.core.phrases import listing
-from simreal_gen.core.walk import natural_order, walk_files
+from simreal_gen.core.walk import folded, natural_order, walk_files
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.bit_depth import Photo
 from simreal_gen.datasets.real.fields import flag
@@ -132,6 +133,9 @@ def named_set(
         enumerate(dict.fromkeys(map(_composed, [*names, *sorted({s.name for s in shapes})])))
     )
     ids = {name: obj_id for obj_id, name in classes.items()}
+    spellings = Counter(map(folded, ids))
+    if alike := [name for name in ids if spellings[folded(name)] > 1]:
+        notes.append(f"{listing(alike)} differ only in case, and count as classes of their own.")
     refuse_twins((drawing.source, drawing.origin) for drawing in drawings)
     sources = [Path(os.path.abspath(drawing.source)) for drawing in drawings]
     items = [
