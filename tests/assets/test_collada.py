@@ -206,8 +206,9 @@ def test_a_file_that_can_be_read_only_in_part_is_an_error(tmp_path, cause):
 
 
 def test_a_part_that_also_comes_as_collada_or_3mf_stays_one_class(tmp_path):
-    for name in ("collision/link.stl", "visual/link.dae", "print/link.3mf", "visual/base.dae"):
+    names = "collision/link.stl visual/link.dae print/link.3mf cad/lid.stp print/lid.3mf base.dae"
+    for name in names.split():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     found = find_meshes(str(tmp_path), "objects", print)
-    assert {name: path.suffix for name, path in found.items()} == {"base": ".dae", "link": ".stl"}
+    assert [path.name for path in found.values()] == ["base.dae", "lid.stp", "link.stl"]

@@ -139,6 +139,11 @@ def test_only_the_default_scene_is_read(tmp_path):
     assert bounds_mm(file.load(tmp_path, {"mesh": file.mesh()})) == SQUARE_MM
 
 
+def test_an_index_may_be_written_with_a_point(tmp_path):
+    file = Gltf()
+    assert bounds_mm(file.load(tmp_path, {"mesh": float(file.mesh())})) == SQUARE_MM
+
+
 def test_a_file_without_scenes_gives_its_root_nodes(tmp_path):
     file = Gltf(nodes=[{"mesh": 0}, {"children": [0], "scale": [2, 2, 2]}])
     file.mesh()

@@ -89,6 +89,11 @@ def test_colours_that_cannot_be_placed_are_a_warning(tmp_path, old, new, warning
     assert warning in warnings_of(path)
 
 
+def test_an_empty_mtl_is_a_warning(tmp_path):
+    load(tmp_path, TWO_SQUARES)
+    assert "lacks the material a, b" in warnings_of(tmp_path / "part.obj")
+
+
 @pytest.mark.parametrize(
     ("first", "second", "side"),
     [

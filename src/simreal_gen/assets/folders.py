@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from simreal_gen.assets.formats.step import STEP_SUFFIXES
 from simreal_gen.assets.meshes import FORMAT_NAMES, SECOND_CHOICES, SUFFIXES
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.walk import walk
@@ -28,15 +29,15 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
     for note in found.skipped():
         report(f"{key}: {note}")
     versions: dict[tuple[Path, str], list[Path]] = {}
-    meshed: dict[str, Path] = {}  # the folder of a stem's first ready mesh
+    firsts: dict[str, Path] = {}  # each stem's most preferred file
     for file in sorted(files, key=_preference):
         if file.suffix.lower() in SUFFIXES or file.suffix.lower() in _UNSUPPORTED:
             stem = "" if file.stem.lower() in _GENERIC_STEMS else file.stem.casefold()
-            folder = file.parent
-            if file.suffix.lower() not in SECOND_CHOICES:
-                meshed.setdefault(stem, folder)
-            elif stem and (folder, stem) not in versions:
-                folder = meshed.get(stem, folder)  # as with STEP/lid.step beside STL/lid.stl
+            folder, first = file.parent, firsts.setdefault(stem, file)
+            suffixes = {first.suffix.lower(), file.suffix.lower()}
+            is_twin = len(suffixes) > 1 and not suffixes <= set(STEP_SUFFIXES) and bool(stem)
+            if is_twin and file.suffix.lower() in SECOND_CHOICES and (folder, stem) not in versions:
+                folder = first.parent  # as with STEP/lid.step beside STL/lid.stl
             versions.setdefault((folder, stem), []).append(file)
 
     chosen = [best for best, *_ in versions.values() if best.suffix.lower() in SUFFIXES]

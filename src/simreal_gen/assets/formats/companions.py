@@ -44,7 +44,10 @@ def gltf_header(data: bytes) -> dict:
     """The JSON part of a .gltf or .glb file."""
     if data[:4] == b"glTF":
         data = data[20 : 20 + int.from_bytes(data[12:16], "little")]
-    return json.loads(decode(data))
+    # The specification lets an index be written as 1.0.
+    return json.loads(
+        decode(data), parse_float=lambda text: int(x) if (x := float(text)).is_integer() else x
+    )
 
 
 def _gltf_uris(data: bytes) -> list[str]:

@@ -97,7 +97,7 @@ def _local(node: Json) -> Array:
     matrix = np.eye(4)
     if "rotation" in node:
         matrix[:3, :3] = Rotation.from_quat(np.array(node["rotation"], float)).as_matrix()
-    matrix[:3, :3] *= node.get("scale", 1)
+    matrix[:3, :3] *= np.array(node.get("scale", 1), float)
     matrix[:3, 3] = node.get("translation", 0)
     return matrix
 

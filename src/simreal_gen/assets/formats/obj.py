@@ -125,7 +125,7 @@ def _materials(source: Source, found: _Statements, used: Array) -> dict[int, Mtl
         names[number] = name if name in library else name.partition(" #")[0]
     # The last two are what Blender writes for no material.
     lacking = set(names.values()) - library.keys() - {"", "None", "(null)"}
-    if lacking and library:
+    if lacking and any(source.companions.files.values()):
         source.warnings.append(f"its MTL file lacks the material {listing(sorted(lacking), 3)}")
     materials = {name: library.get(name, MtlMaterial()) for name in names.values()}
     unseen = unseen_materials(source, {name: each.opacity for name, each in materials.items()})

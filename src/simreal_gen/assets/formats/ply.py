@@ -223,7 +223,7 @@ def _read_rows(element: _Element, body: bytes, bounds: Array) -> None:
         values = _at(body, kind, at)
         element.values[name] = values.astype(declared if declared.kind == "f" else np.int64)
         if declared.kind != "f" and (element.values[name] != values).any():
-            raise ValueError(f"its {name} is not a whole number, as its header says")
+            raise ValueError(f"its header calls {name} a whole number, and it is none")
 
 
 def _at(body: bytes, kind: np.dtype, starts: Array) -> Array:
