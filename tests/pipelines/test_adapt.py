@@ -14,6 +14,7 @@ import simreal_gen
 from simreal_gen import SimrealError
 from simreal_gen.cli.main import main
 from simreal_gen.core.signals import Interrupted
+from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.reader import read_samples
 from simreal_gen.pipelines.adaptation import adr as adapt_adr
 from simreal_gen.pipelines.adaptation import data as adapt_data
@@ -268,7 +269,8 @@ def test_rounds_that_the_held_out_photos_reject_leave_no_trace_in_the_model(
     assert result.report["changes"] == {} and result.report["scores"]["start"]["gain"]["mean"] == 0
     _, _, index, _, _, photos = learnt[-1]
     assert index.numbers.tolist() == list(range(16, 24))
-    assert {photo.name[:6] for photo in photos.photos} == {"000000", "000002", "000004"}
+    scenes = {fingerprint(one.rgb()): one.key[:6] for one in read_samples(dark.out / "data")}
+    assert {scenes[photo.fingerprint] for photo in photos.photos} == {"000000", "000002", "000004"}
 
 
 @pytest.mark.slow
