@@ -1,6 +1,7 @@
 # One image for the head and the workers. Not built by the project's tests. From the project's folder:
 #   docker build -f examples/cluster/Dockerfile -t YOUR_REGISTRY/simreal-gen .
-FROM python:3.11-slim
+# Embree has no wheel for Linux on ARM, which Docker would choose on Apple silicon.
+FROM --platform=linux/amd64 python:3.11-slim
 # KubeRay's health checks use wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget libgomp1 \
     && rm -rf /var/lib/apt/lists/*

@@ -2,7 +2,7 @@
 # Starts a run on a cluster that is up, and returns. Not run by the project's tests.
 #   RAY_AUTH_TOKEN=... ./submit.sh http://HEAD:8265 ./inputs objects=parts unit=mm out=/data/bin_pick
 # The inputs folder is uploaded, and relative paths start in it. Ray removes it after the job, so
-# out= has to be a whole path on the head, or a URL.
+# out= has to be a whole path on the head, or a URL: any other is refused.
 set -euo pipefail
 dashboard=$1 inputs=$2
 shift 2

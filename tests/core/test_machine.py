@@ -1,8 +1,11 @@
+import ctypes
 import os
+import sys
 
+import psutil
 import pytest
 
-from simreal_gen.core.machine import usable_cores, usable_memory_bytes
+from simreal_gen.core.machine import keep_freed_memory, usable_cores, usable_memory_bytes
 
 VERSION_2 = {
     "proc/self/cgroup": "0::/pod/box",
@@ -30,3 +33,14 @@ def test_row_25_cores_and_memory_follow_the_cgroup(tmp_path, monkeypatch, files)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path) == 3
     assert usable_memory_bytes(tmp_path) == 1000000
+
+
+def test_a_system_without_affinity_cgroups_or_mallopt_gives_the_whole_machine(
+    tmp_path, monkeypatch
+):
+    whole = psutil.cpu_count(), psutil.virtual_memory().total
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: object())
+    keep_freed_memory()
+    assert (usable_cores(tmp_path), usable_memory_bytes(tmp_path)) == whole

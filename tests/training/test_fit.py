@@ -22,6 +22,7 @@ from simreal_gen.training.model_files import load_detector, read_info, write_ten
 from simreal_gen.training.predictor import Predictor
 from simreal_gen.training.progress import Progress
 from simreal_gen.training.validation import validate
+from tests.pipelines import runs
 from tests.training.shapes import CLASSES, write_shapes
 
 
@@ -104,9 +105,27 @@ def test_a_stopped_run_resumes_to_the_same_weights_with_any_workers(tiny, tmp_pa
     assert all(torch.equal(whole[name], parts[name]) for name in whole)
 
 
+AS_ON_MACOS = """
+import multiprocessing, signal, sys
+from simreal_gen.cli.main import main
+multiprocessing.set_start_method("spawn")
+del signal.sigtimedwait
+sys.exit(main(["train", *sys.argv[1:]]))
+"""
+
+
+@pytest.mark.slow
+def test_loader_processes_that_are_spawned_as_on_macos_give_the_same_weights(tiny, tmp_path):
+    for name, workers in (("alone", 0), ("spawned", 1)):
+        keys = tiny | {"workers": workers, "holdout_every": 0, "out": tmp_path / name}
+        runs.finish([sys.executable, "-c", AS_ON_MACOS, *runs.words(keys)])
+    alone, spawned = weights(tmp_path / "alone"), weights(tmp_path / "spawned")
+    assert all(torch.equal(alone[name], spawned[name]) for name in alone)
+
+
 @pytest.mark.parametrize("step", [1, 2])
 def test_sigterm_sent_twice_keeps_a_checkpoint_and_exits_143(tiny, tmp_path, monkeypatch, step):
-    words = [f"{key}={value}" for key, value in (tiny | {"steps": 2, "out": tmp_path}).items()]
+    words = runs.words(tiny | {"out": tmp_path})
     with monkeypatch.context() as patch:
         interrupt_after(step, patch, [signal.SIGTERM] * 2)  # as `timeout` sends it
         assert main(["train", *words]) == 143

@@ -123,7 +123,7 @@ def refused(message, **keys):
 
 config, out, address = sys.argv[1:]
 if os.environ["RAY_AUTH_TOKEN"] == "wrong":
-    refused("does not accept this machine's token")
+    refused("RAY_AUTH_TOKEN")
     sys.exit()
 refused("nothing answers at", **{"ray.address": address + "0"})
 refused("needs a CPU and a GPU, and no node of the cluster has that", backend="replicator")
@@ -183,7 +183,8 @@ class Worker:
 
 def demand():
     state = get_cluster_resource_state(ray._private.worker.global_worker.gcs_client)
-    return [(r.count, dict(r.request.resources_bundle)) for r in state.pending_resource_requests]
+    waiting = state.pending_resource_requests
+    return [dict(r.request.resources_bundle) for r in waiting for _ in range(r.count)]
 
 cluster.ASK_EVERY_S = 5
 need = {"CPU": 1, "memory": 4e9}
@@ -194,9 +195,9 @@ with cluster.open_cluster(Worker, config.ray, GpuNeed(), 4, 9, print) as pool:
     for _ in range(120):
         pool.poll(1)
         pool.take_lost_nodes()
-        if pool.idle and demand() == [(3, need)]:
+        if pool.idle and demand() == [need] * 3:
             break
-    assert (pool.size, demand()) == (1, [(3, need)]), demand()
+    assert (pool.size, demand()) == (1, [need] * 3), demand()
     pool.submit(Call("share", (), 900))
     while not (outcomes := pool.poll(1)):
         pass

@@ -8,7 +8,9 @@ import pytest
 import yaml
 
 from simreal_gen.cli.main import parse_keys
+from simreal_gen.core.errors import SimrealError
 from simreal_gen.pipelines.ray_runtime.config import GpuNeed
+from simreal_gen.pipelines.ray_runtime.local import OLDEST_RAY, joined_ray, local_ray
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 
 
@@ -51,3 +53,13 @@ def test_the_examples_parse_and_their_keys_load(pytestconfig):
     job = yaml.safe_load((folder / "rayjob.yaml").read_text())
     for line in (*lines, job["spec"]["entrypoint"]):
         assert load_run_config(parse_keys(shlex.split(line)[2:])).ray.address == "auto"
+
+
+def test_a_ray_below_the_projects_bound_is_refused_before_it_starts(pytestconfig, monkeypatch):
+    major, minor = OLDEST_RAY
+    assert f'"ray>={major}.{minor},' in (pytestconfig.rootpath / "pyproject.toml").read_text()
+    monkeypatch.setattr("ray.__version__", f"{major}.{minor - 1}.1")
+    monkeypatch.setattr("ray.init", None)
+    for ray in (local_ray(1, 10**8), joined_ray("auto", print)):
+        with pytest.raises(SimrealError, match=f"Install Ray {major}.{minor} or later"), ray:
+            pass

@@ -24,11 +24,16 @@ def test_a_run_listens_and_connects_on_loopback_only(reference, tmp_path):
     prefix = runs.in_namespace("--net", NETWORK)
     if not shutil.which("strace"):
         pytest.skip("needs strace")
-    calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
+    calls = "trace=socket,bind,listen,connect,sendto,sendmsg,sendmmsg"
     strace = ["strace", "-f", "--seccomp-bpf", "-s", "0", "-e", calls, "-o", tmp_path / "calls"]
-    runs.finish([*prefix, *strace, *runs.again(reference, tmp_path / "set", n=4, workers=1)])
+    done = runs.finish([*prefix, *strace, *runs.again(reference, tmp_path / "set", n=4, workers=1)])
+    assert "FutureWarning" not in done.stderr
     pattern = r'inet_addr\("([^"]*)"|inet_pton\(AF_INET6, "([^"]*)"'
-    addresses = {"".join(hit) for hit in re.findall(pattern, (tmp_path / "calls").read_text())}
+    by_thread = sorted((tmp_path / "calls").read_text().splitlines(), key=lambda s: s.split()[0])
+    made = "\n".join(line for line in by_thread if "resumed>" not in line)
+    # Older versions of Ray find a free port by binding it, and never listen there.
+    made = re.sub(r'SOCK_STREAM.*\n.* bind\(.*"0\.0\.0\.0".*\n(?!.* listen\()', "\n", made)
+    addresses = {"".join(hit) for hit in re.findall(pattern, made)}
     assert addresses
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 

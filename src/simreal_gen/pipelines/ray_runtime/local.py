@@ -20,6 +20,8 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import SINGLE_THREADED
 from simreal_gen.pipelines.ray_runtime.config import NO_CLIENT
 
+# Before 2.52 Ray has no tokens, and before 2.53 it aborts a driver that is sent SIGTERM.
+OLDEST_RAY = (2, 53)
 # Ray puts its sockets about 65 characters below its folder, and a socket's path holds 107.
 _LONGEST_TEMP_ROOT = 20
 # The API server asks cloud metadata addresses even with the dashboard and statistics off. The
@@ -27,6 +29,8 @@ _LONGEST_TEMP_ROOT = 20
 _UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
 _CONNECT_DEADLINE_S = 20
 _NICENESS = "RAY_worker_niceness"
+# As in the latest Ray. Older ones hide all GPUs from a worker that reserves none, and warn of it.
+_LEAVE_GPUS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 # Ray refuses a larger object store on macOS, and on Linux where /dev/shm does not hold it.
 _LARGEST_STORE_BYTES = 2 * 10**9 if sys.platform == "darwin" else 10**10
 
@@ -37,6 +41,7 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
     import ray
     from ray._private import node, ray_constants
 
+    _require_version()
     with ExitStack() as stack:
         root = tempfile.gettempdir()
         folder = tempfile.mkdtemp(
@@ -77,6 +82,7 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
 @contextmanager
 def joined_ray(address: str, say: Callable[[str], None]) -> Iterator[None]:
     """Connect to the user's cluster, unless the caller has. The token is the environment's."""
+    _require_version()
     import ray
     from ray._private.authentication.authentication_utils import is_token_auth_enabled
     from ray._private.client_mode_hook import is_client_mode_enabled
@@ -89,16 +95,19 @@ def joined_ray(address: str, say: Callable[[str], None]) -> Iterator[None]:
             head = _reachable_head(address)
             stack.enter_context(_as_guest())
             try:
-                ray.init(address=head, log_to_driver=False, logging_level=logging.ERROR)
+                with _environment(_LEAVE_GPUS):
+                    ray.init(address=head, log_to_driver=False, logging_level=logging.ERROR)
             except AuthenticationError:
                 raise SimrealError(
                     f"ray.address={address}: the cluster does not accept this machine's token. Set "
                     "RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH as on its head."
                 ) from None
             except Exception as error:
+                # Older versions of Ray give no cause for a wrong token.
+                cause = str(error.__cause__ or error) or type(error).__name__
                 raise SimrealError(
-                    f"ray.address={address}: cannot join the cluster ({error.__cause__ or error}). "
-                    "Run this on one of its nodes, with the same versions of Ray and Python."
+                    f"ray.address={address}: cannot join the cluster ({cause}). Run this on one of "
+                    "its nodes, with its versions of Ray and Python, and its RAY_AUTH_TOKEN."
                 ) from None
         elif address != "auto":
             ours = ray.get_runtime_context().gcs_address
@@ -113,6 +122,15 @@ def joined_ray(address: str, say: Callable[[str], None]) -> Iterator[None]:
                 "code on it. Start it with RAY_AUTH_MODE=token."
             )
         yield
+
+
+def _require_version() -> None:
+    """pip only warns when it installs a Ray that this package has ruled out."""
+    import ray
+
+    if tuple(map(int, ray.__version__.split(".")[:2])) < OLDEST_RAY:
+        oldest = ".".join(map(str, OLDEST_RAY))
+        raise SimrealError(f"Ray {ray.__version__} is too old. Install Ray {oldest} or later.")
 
 
 def _reachable_head(address: str) -> str:
@@ -141,7 +159,7 @@ def _reachable_head(address: str) -> str:
 
 def worker_environment() -> dict[str, str]:
     """One thread, and an equal share of a core: Ray's own niceness of 15 starves a worker."""
-    return SINGLE_THREADED | {_NICENESS: os.environ.get(_NICENESS, "0")}
+    return SINGLE_THREADED | _LEAVE_GPUS | {_NICENESS: os.environ.get(_NICENESS, "0")}
 
 
 def autoscaler_offers() -> list[dict[str, float]]:
