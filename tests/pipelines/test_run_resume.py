@@ -154,7 +154,7 @@ def test_another_config_asset_or_version_is_refused_with_the_difference(referenc
     assert {path: path.read_bytes() for path in copy.glob("*.*")} == before
     manifest = json.loads((copy / "manifest.json").read_bytes())
     (copy / "manifest.json").write_text(json.dumps(manifest | {"generator_version": "0.0.1"}))
-    with pytest.raises(SimrealError, match=r"generator version: 0\.0\.1 there"):
+    with pytest.raises(SimrealError, match=r"made by simreal-gen 0\.0\.1"):
         simreal_gen.run(**keys)
 
 

@@ -134,8 +134,7 @@ class Lease:
     def confirm(self) -> None:
         """Read the lease, and raise if it is another's."""
         started_at = time.monotonic()
-        if self._is_lost:
-            raise self.holder.lost()
+        self.raise_if_lost()
         try:
             self.holder.confirm()
         except LeaseLost:
@@ -147,10 +146,10 @@ class Lease:
         with briefly(), suppress(StoreError):
             self.confirm()
 
-    def require(self) -> None:
-        """As `confirm`, but reads the lease only after a pause, so it may be called often."""
-        if self._is_lost or time.monotonic() - self._confirmed_at > 2 * BEAT_S:
-            self.confirm()
+    def raise_if_lost(self) -> None:
+        """As far as the last renewal knows. Makes no request."""
+        if self._is_lost:
+            raise self.holder.lost()
 
     def covers(self, path: Location) -> bool:
         if isinstance(path, Path) and isinstance(self.folder, Path):
@@ -158,7 +157,9 @@ class Lease:
         return isinstance(path, StorePath) and path.url.startswith(f"{self.folder}/")
 
     def draft(self, name: str) -> Location:
-        self.require()
+        """A place for a draft. After a pause, the lease is read before even that is written."""
+        if self._is_lost or time.monotonic() - self._confirmed_at > 2 * BEAT_S:
+            self.confirm()
         (self.folder / DRAFTS_NAME).mkdir(exist_ok=True)
         return self.holder.draft(name)
 

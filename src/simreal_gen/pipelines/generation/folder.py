@@ -237,7 +237,7 @@ class RunFolder:
         self.save_if_due()
 
     def save_if_due(self) -> None:
-        self.lease.require()
+        self.lease.raise_if_lost()
         if self._unsaved and time.monotonic() >= self._next_save_at:
             self._save()
 
