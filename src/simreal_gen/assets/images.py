@@ -1,18 +1,22 @@
 """Finding users' textures and HDRIs, and reading OpenEXR files."""
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.images import check_size, decoding
+from simreal_gen.core.images import IMAGE_SUFFIXES, check_size, decoding
 from simreal_gen.core.walk import walk
 
+_PICTURES = {*IMAGE_SUFFIXES, ".exr", ".hdr", ".psd", ".ktx2", ".sbsar"}
 
-def find_images(key: str, location: str, suffixes: Collection[str]) -> dict[str, Path]:
+
+def find_images(
+    key: str, location: str, suffixes: Collection[str], report: Callable[[str], None]
+) -> dict[str, Path]:
     """One file, or those at any depth of a folder, by their names within it and sorted."""
     root = Path(location).expanduser().absolute()
     if not location or not root.exists():
@@ -28,6 +32,9 @@ def find_images(key: str, location: str, suffixes: Collection[str]) -> dict[str,
             f"{key}={location}: found no {', '.join(suffixes)} file. "
             "Name a folder that holds some, and unpack any archives in it."
         )
+    others = [path for path in below.files if path.suffix.lower() in _PICTURES - set(suffixes)]
+    for note in below.skipped(others, "not a format for that key"):
+        report(f"{key}: {note}")
     return dict(sorted(found.items()))
 
 

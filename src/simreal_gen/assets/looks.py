@@ -49,7 +49,7 @@ def prepare_looks(
     found = (find_textures(key, at, report) for key, at in places.items() if at is not None)
     index = LookIndex(
         sum(found, ()),
-        () if hdris is None else find_hdris(hdris),
+        () if hdris is None else find_hdris(hdris, report),
     )
     if index.hdris:
         report(f"Reading {len(index.hdris)} HDRIs")

@@ -44,7 +44,7 @@ def find_textures(
     key: str, location: str, report: Callable[[str], None]
 ) -> tuple[TextureFiles, ...]:
     """Group a folder's images into sets and photos, and check that all can be read."""
-    paths = find_images(key, location, (*IMAGE_SUFFIXES, ".exr", *UNREAD_SUFFIXES))
+    paths = find_images(key, location, (*IMAGE_SUFFIXES, ".exr", *UNREAD_SUFFIXES), report)
     names = [name for name, path in paths.items() if _is_exr(path) or is_image(path)]
     groups, orphans = group_maps(names or list(paths), lambda name: _is_normal_map(paths[name]))
     if not groups:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pi_heif
 from PIL import Image, ImageOps, TiffImagePlugin
+from PIL.ImageFile import ImageFile
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
@@ -85,7 +86,7 @@ def check_size(name: object, width: int, height: int) -> None:
 
 
 @contextmanager
-def opened(source: Source, name: object = None) -> Iterator[Image.Image]:
+def opened(source: Source, name: object = None) -> Iterator[ImageFile]:
     """An image whose header has been read. `name` stands for bytes in messages."""
     name = name or (source if isinstance(source, Path) else "in memory")
     if isinstance(source, Path) and source.suffix.lower() in UNREAD_SUFFIXES:
@@ -110,7 +111,7 @@ def image_size(source: Source, upright: bool = True, name: object = None) -> tup
         return image.size[::-1] if turned and image.format != "TIFF" else image.size
 
 
-def is_deep(image: Image.Image) -> bool:
+def is_deep(image: ImageFile) -> bool:
     """Whether an opened image has over 8 bits a channel. Pillow's mode tells that only of grey."""
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return max(image.tag_v2.get(_TIFF_BITS, (1,))) > 8
@@ -135,7 +136,7 @@ def stated_white(path: Path) -> int | None:
         return 65535 if image.format == "PPM" and _pnm_maximum(image) not in (None, 65535) else None
 
 
-def _pnm_maximum(image: Image.Image) -> int | None:
+def _pnm_maximum(image: ImageFile) -> int | None:
     arguments = image.tile[0].args
     return arguments[-1] if isinstance(arguments, tuple) and image.mode != "F" else None
 
@@ -146,7 +147,7 @@ def read_pixels(source: Source, upright: bool = True, name: object = None) -> Ar
         return _pixels(image, source, upright)
 
 
-def _pixels(image: Image.Image, source: Source, upright: bool) -> Array:
+def _pixels(image: ImageFile, source: Source, upright: bool) -> Array:
     if is_deep(image) and not image.mode.startswith(("I", "F")):
         import cv2  # Pillow would keep only the high byte of deep colour
 
@@ -156,7 +157,8 @@ def _pixels(image: Image.Image, source: Source, upright: bool) -> Array:
         if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is None:
             raise ValueError("it is cut short or damaged")
         return pixels
-    image = ImageOps.exif_transpose(image) if upright else image
+    if upright:
+        ImageOps.exif_transpose(image, in_place=True)
     return np.asarray(image if len(image.getbands()) == 1 else image.convert("RGB"))
 
 
@@ -168,7 +170,7 @@ def load_rgb(
         return _rgb(image, source, upright, white)
 
 
-def _rgb(image: Image.Image, source: Source, upright: bool, white: float | None) -> Array:
+def _rgb(image: ImageFile, source: Source, upright: bool, white: float | None) -> Array:
     if not is_deep(image):
         if upright:
             ImageOps.exif_transpose(image, in_place=True)

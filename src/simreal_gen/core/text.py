@@ -1,6 +1,7 @@
 """Users' text files: any usual encoding, stated limits, and errors that name the file."""
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ MAX_TEXT_BYTES = 512 * 2**20
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 200_000  # with every alias written out
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It takes an empty file for a damaged one.
 
 _NULL, _MERGE, _STRING = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
 # Tried after any byte-order mark. The last one takes any bytes, so nothing is guessed.

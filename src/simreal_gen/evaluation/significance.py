@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
-from scipy.stats import betabinom
+from scipy.special import betaln, stdtrit
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.real.items import ImageSet
@@ -60,10 +59,17 @@ def significant_tails(
     # A percentile of few scenes is uncertain, and so is the chance to lie beyond it.
     rank = 1 + _TAIL * (scenes - 1)
     counts = np.floor(draws * np.array(tail_shares(real, synthetic, margin)) + 1e-9)
-    unlikely = betabinom.sf(counts - 1, draws, rank, scenes + 1 - rank) < LEVEL
+    unlikely = _beta_binomial_tails(draws, rank, scenes + 1 - rank)[counts.astype(int)] < LEVEL
     low, high, widths = synthetic.min(), synthetic.max(), min(0.1 + 5 / scenes, 1.5)
     # What cannot fall below 0, such as brightness, varies by factors.
     least = low * (low / high) ** widths if low > 0 else low - (high - low) * widths
     far = np.mean([real < least - margin, real > high + (high - low) * widths + margin], axis=1)
     below, above = unlikely | ((far >= _MOST) & (sizes.photos >= _LEAST_PHOTOS))
     return bool(below), bool(above)
+
+
+def _beta_binomial_tails(n: int, a: float, b: float) -> Array:
+    """(n + 1,): the chance of at least each count. `scipy.stats` is slow to import."""
+    k = np.arange(n + 1)
+    logs = betaln(k + a, n - k + b) - betaln(a, b) - betaln(k + 1, n - k + 1) - math.log(n + 1)
+    return np.exp(logs)[::-1].cumsum()[::-1]

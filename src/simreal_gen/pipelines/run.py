@@ -17,7 +17,7 @@ from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.signals import Interrupted, stop_request
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.manifest import ClassEntry, Manifest
-from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
+from simreal_gen.pipelines.generation.backgrounds import background_fingerprints, prepare_run_assets
 from simreal_gen.pipelines.generation.card import write_set_card
 from simreal_gen.pipelines.generation.drafts import open_drafts
 from simreal_gen.pipelines.generation.folder import RunFolder, earlier_set, open_folder
@@ -139,7 +139,7 @@ def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> 
         reserved_classes=tuple(ClassEntry(id=i, name=name) for i, name in assets.reserved.items()),
         assets=dict(sorted({**assets.hashes, **drawer.hashes, **hashes}.items())),
         config=deciding_keys(config),
-        tuned_on=photos,
+        tuned_on=(*photos, *background_fingerprints(assets)),
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from simreal_gen.assets.bins import Bin
 from simreal_gen.assets.collision import Solid, load_solid, prepare_solids
 from simreal_gen.assets.library import AssetLibrary
+from simreal_gen.assets.meshes import open_mesh
 from simreal_gen.assets.own_bin import load_bin
 from simreal_gen.assets.part import Part
 from simreal_gen.core.arrays import Array
@@ -77,6 +78,8 @@ class Arranger:
         if self._clutter.enabled:
             prepare_solids(self._library.distractors, False, report)
             prepare_solids(self._library.shapes, False, report)
+        for warning in open_mesh(self._layout.bin).warnings if self._layout.bin else ():
+            report(f"Warning: {warning}")
         if self._library.fixtures:
             report(f"fixtures: convex pieces to collide with: {len(self._blocks)}.")
         heightmap.warm_up()

@@ -13,6 +13,7 @@ from simreal_gen.assets.store import used_entries
 from simreal_gen.augment.backdrop import Photo
 from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.fingerprints import FingerprintSet
 from simreal_gen.datasets.held import unpack_samples
 from simreal_gen.datasets.images import decode_rgb
 from simreal_gen.datasets.rle import decode_rle
@@ -211,6 +212,16 @@ def test_a_set_goes_on_only_with_the_same_frames_which_workers_get_from_the_cach
 def test_what_cannot_line_up_is_refused(keys, change, message):
     with pytest.raises(SimrealError, match=message):
         prepare_run_assets(load_run_config(keys | change), print)
+
+
+def test_the_photos_count_as_learnt_and_come_from_no_test_split(keys, tmp_path):
+    save_image(tmp_path / "train" / "a.png", PHOTO)
+    save_image(tmp_path / "test" / "a.png", PHOTO // 2)
+    config = load_run_config(keys | {"backgrounds": tmp_path})
+    assets = prepare_run_assets(config, print)
+    manifest = describe_set(config, assets, SceneDrawer(config, AssetLibrary(assets)))
+    learnt = FingerprintSet(photo.fingerprint for photo in manifest.tuned_on)
+    assert (learnt.find(PHOTO), learnt.find(PHOTO // 2)) == (0, None)
 
 
 def test_grey_photos_suggest_a_mono_sensor(keys, tmp_path):

@@ -12,6 +12,8 @@ from simreal_gen.assets.library import AssetIndex, prepare_assets
 from simreal_gen.assets.store import Arrays, cached_arrays, content_key, read_cached
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.datasets.fingerprints import fingerprint
+from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer, calibrated_camera
 
 if TYPE_CHECKING:
@@ -111,6 +113,11 @@ def load_background(key: str) -> Array:
     return decode_rgb(arrays["png"].tobytes())
 
 
+def background_fingerprints(assets: AssetIndex) -> list[TunedPhoto]:
+    """A model learns these photos, so it must not be scored on them."""
+    return [TunedPhoto(fingerprint=fingerprint(load_background(key))) for key in assets.backgrounds]
+
+
 def _packed(rgb: Array) -> Arrays:
     from simreal_gen.datasets.images import encode_png
 
@@ -131,4 +138,4 @@ def _open(config: "RunConfig", max_frames: int) -> "ImageSet":
             f"out={config.folder} lies in backgrounds={path}, where its files would be taken for "
             "photos. Choose a folder outside it."
         )
-    return open_image_set(path, False, max_frames)
+    return open_image_set(path, False, max_frames, purpose="learn")
