@@ -7,7 +7,7 @@ import platform
 import time
 from contextlib import closing
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -19,10 +19,11 @@ import trimesh
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.core.files import write_atomically
 from simreal_gen.core.machine import keep_freed_memory
+from simreal_gen.generators.blenderproc import backend as blenderproc
 from simreal_gen.generators.blenderproc import install
-from simreal_gen.generators.blenderproc import renderer as blenderproc
 from simreal_gen.generators.external.pinhole import make_canvas
 from simreal_gen.generators.frames import FrameMaker
+from simreal_gen.generators.registry import builtin_backend
 from simreal_gen.pipelines.generation.samples import SampleMaker
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.scene.camera import Intrinsics
@@ -114,8 +115,7 @@ def time_warm(job, scenes):
 def time_blenderproc(job, samples, scenes):
     """BlenderProc with its own light settings, its denoiser, and its depth and segmentation."""
     job = job.changed({"backend": "blenderproc", "render.samples": samples})
-    stock = partial(blenderproc.BlenderProcRenderer, stock=True)
-    with mock.patch.object(blenderproc, "open_renderer", stock), job.open() as maker:
+    with mock.patch.object(blenderproc.BlenderProcBackend, "stock", True), job.open() as maker:
         drawn = tuple(maker.draw(index)[0] for index in scenes)
         name = digest(drawn, samples, install.VERSION, cpu_name(), child_source())
         path = job.out / "cycles" / f"{name}.json"
@@ -161,7 +161,7 @@ def radiance(job, index):
 @cache
 def frame_maker(backend, render):
     """Kept for the life of the process, as Blender is slow to start."""
-    return FrameMaker(backend, render)
+    return FrameMaker(builtin_backend(backend, render))
 
 
 def thumbnail(scene):

@@ -29,6 +29,7 @@ from simreal_gen.core.files import write_atomically
 from simreal_gen.core.machine import SINGLE_THREADED
 from simreal_gen.core.section import Section
 from simreal_gen.generators.frames import preflight
+from simreal_gen.generators.registry import builtin_backend
 from simreal_gen.randomizers.compose import SceneDrawer
 
 SPEED_TARGET, PSNR_TARGET_DB, SSIM_TARGET = 300, 28.0, 0.90
@@ -186,7 +187,7 @@ def prepare(keys):
     config = arms.load_run_config(run_keys)
     assets = prepare_assets(config, print)
     SceneDrawer(config, AssetLibrary(assets)).prepare(print)
-    preflight("trace", config.render)
+    preflight(builtin_backend("trace", config.render))
     Path(keys.out, "cycles").mkdir(parents=True, exist_ok=True)
     return arms.Job(run_keys, assets, Path(keys.out))
 

@@ -12,7 +12,7 @@ from simreal_gen.core.distributions import (
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SceneError, SimrealError
 from simreal_gen.core.section import ranged
-from simreal_gen.generators.plugin import Backend
+from simreal_gen.generators.backend import Backend
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
 from simreal_gen.randomizers.furniture import boxes, moved
 from simreal_gen.randomizers.plugin import Randomizer

@@ -13,7 +13,7 @@ from simreal_gen.augment.stage import Augment
 from simreal_gen.core.draw import Streams
 from simreal_gen.core.timing import Stopwatch
 from simreal_gen.generators.frames import FrameMaker
-from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.generators.registry import builtin_backend
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.camera import Camera, Intrinsics
@@ -46,7 +46,7 @@ def cell_frames(seed=0):
     """Three views each of three cluttered tables, before the sensor."""
     config = load_run_config(CELL)
     drawer = SceneDrawer(config, AssetLibrary(prepare_assets(config, print)))
-    maker = FrameMaker("trace", config.render)
+    maker = FrameMaker(builtin_backend("trace", config.render))
     scenes = (drawer.draw(Streams(seed, index), 3, Stopwatch()) for index in range(3))
     return [frame for scene in scenes for frame in maker.frames(scene, range(3))]
 
@@ -88,7 +88,7 @@ def board_photos(pattern, poses=_BOARD_POSES):
     uv = SQUARE.vertices[:, :2] * np.float32([1, -1]) + np.float32(0.5)
     mesh = Mesh(key, corners, SQUARE.faces, uv=uv, texture=texture)
     wall = card(30, 30, at(z=5), Material(color=(0.3, 0.3, 0.3), specular=0))
-    maker, images = FrameMaker("trace", RenderConfig()), []
+    maker, images = FrameMaker(builtin_backend("trace")), []
     for take, (turns, place) in enumerate(poses):
         pose = at(*place, Rotation.from_euler("xyz", turns, degrees=True).as_matrix())
         board = Instance(mesh, pose, Material(color=(1, 1, 1), specular=0))

@@ -3,8 +3,9 @@
 import numpy as np
 import trimesh
 
+from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.frames import FrameMaker
-from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.generators.registry import builtin_backend
 from simreal_gen.scene.camera import Camera, Intrinsics, look_at
 from simreal_gen.scene.material import Material
 from simreal_gen.scene.mesh import Mesh
@@ -53,4 +54,6 @@ def camera_at(eye, target=(0, 0, 0), intrinsics=None):
 
 
 def render(scene, view=0, samples=None):
-    return next(FrameMaker("trace", RenderConfig(samples=samples)).frames(scene, [view]))
+    return next(
+        FrameMaker(builtin_backend("trace", RenderConfig(samples=samples))).frames(scene, [view])
+    )

@@ -10,7 +10,7 @@ from simreal_gen.assets.meshes import load_mesh
 from simreal_gen.generators.conformance import props
 from simreal_gen.generators.conformance.suite import CHECKS, run_check
 from simreal_gen.generators.frames import FrameMaker
-from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.generators.registry import builtin_backend
 from simreal_gen.scene.scene import Instance, Scene
 from tests.generators.external.support import needs_blenderproc
 
@@ -21,7 +21,7 @@ BLENDERPROC = pytest.param("blenderproc", marks=[needs_blenderproc, pytest.mark.
 
 @pytest.fixture(scope="module", params=["trace", BLENDERPROC])
 def maker(request):
-    with closing(FrameMaker(request.param, RenderConfig())) as maker:
+    with closing(FrameMaker(builtin_backend(request.param))) as maker:
         yield maker
 
 
@@ -95,5 +95,5 @@ def _turned_back(scene):
     ],
 )
 def test_the_checks_catch_a_renderer_with_a_usual_mistake(name, spoil):
-    maker, check = FrameMaker("trace", RenderConfig()), BY_NAME[name]
+    maker, check = FrameMaker(builtin_backend("trace")), BY_NAME[name]
     assert check.measure(lambda scene: next(maker.frames(spoil(scene), [0]))) > check.limit

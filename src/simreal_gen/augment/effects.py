@@ -8,7 +8,7 @@ from pydantic import Field
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.draw import Draw, Streams
 from simreal_gen.core.plugins import Loaded, Plugin
-from simreal_gen.generators.plugin import checked_light, described
+from simreal_gen.generators.backend import checked_light, described
 from simreal_gen.scene.frame import Frame
 
 

@@ -25,7 +25,17 @@ from simreal_gen.generators.hits import (
     make_eye,
 )
 from simreal_gen.generators.packets import COHERENT, intersect
-from simreal_gen.scene.camera import Camera
+from simreal_gen.scene.camera import Camera, Shutter
+from simreal_gen.scene.scene import Scene
+
+
+def relative_motion(scene: Scene, camera: Camera) -> tuple[Shutter, Array]:
+    """The shutter, if anything moves, and float32 (ids, 3): velocities in the camera's frame."""
+    velocities = np.zeros((len(scene.instances) + 1, 3), np.float32)
+    if camera.shutter and scene.instances:
+        own = np.array([instance.velocity_m_s for instance in scene.instances], float)
+        velocities[1:] = (own - camera.velocity_m_s) @ camera.world_from_camera[:3, :3]
+    return camera.shutter if camera.shutter and velocities.any() else Shutter(), velocities
 
 
 def cast_rolling(geometry: Geometry, camera: Camera, readout_s: float) -> Hits:
@@ -43,15 +53,15 @@ def cast_rolling(geometry: Geometry, camera: Camera, readout_s: float) -> Hits:
     return Hits(geometry, camera, eye, planes, skewed=True)
 
 
-def at_pose(hits: Hits, velocities: Array, readout_s: float) -> Hits:
+def at_pose(hits: Hits) -> Hits:
     """The same surface points, where they lie at the instant of the poses.
 
     `trace` lights the scene of that instant, so this lets it shade each pixel of a skewed image.
-    `velocities` is float32 (ids, 3), against the camera and in its frame.
     """
+    shutter, velocities = relative_motion(hits.geometry.scene, hits.camera)
     planes, height = hits.planes, hits.eye.height
     rows = np.arange(len(planes.ids), dtype=np.float32)[:, None]
-    late_s = (rows - (height - 1) / 2) * (readout_s / height)
+    late_s = (rows - (height - 1) / 2) * (shutter.readout_s / height)
     x, y, z = (axis[planes.ids] * late_s for axis in velocities.T)
     found = planes.ids != 0
     depth = np.where(found, np.maximum(planes.depth - z, 1e-3 * planes.depth), 0)

@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.plugins import PluginHost
-from simreal_gen.generators.plugin import chosen_backend
-from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.generators.backend import RenderConfig
+from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def doctor(**keys: Any) -> DoctorResult:
     from simreal_gen.generators.conformance.suite import CHECKS, run_check
     from simreal_gen.generators.frames import FrameMaker
 
-    with closing(FrameMaker(chosen_backend(config, config.backend), config.render)) as maker:
+    with closing(FrameMaker(chosen_backend(config))) as maker:
         checks = tqdm(CHECKS, unit="check", leave=False, disable=None)
         result = DoctorResult(config.backend, tuple(run_check(check, maker) for check in checks))
     if not all(outcome.passed for outcome in result.outcomes):

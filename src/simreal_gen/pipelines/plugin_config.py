@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from importlib.metadata import EntryPoint
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import Field, create_model
 
@@ -22,8 +22,8 @@ from simreal_gen.core.plugins import (
     origin_of,
 )
 from simreal_gen.core.walk import walk_files
-from simreal_gen.generators.plugin import Backend
-from simreal_gen.generators.renderer import BuiltinBackend
+from simreal_gen.generators.backend import Backend
+from simreal_gen.generators.registry import BUILTINS, DEFAULT_BACKEND
 
 H = TypeVar("H", bound=PluginHost)
 
@@ -60,8 +60,8 @@ class PluginKeys:
 
     def __init__(self, model: type[PluginHost], layers: Sequence[Layer]) -> None:
         names = {_section(key) for layer in layers for key in layer.keys} - set(model.model_fields)
-        backend = str(last_value(layers, "backend") or "trace")
-        builtin = backend.lower() in get_args(BuiltinBackend)
+        backend = str(last_value(layers, "backend") or DEFAULT_BACKEND)
+        builtin = backend.lower() in BUILTINS
         self._installed = installed() if names or not builtin else {}
         if not builtin:
             self._require_backend(backend)
@@ -86,7 +86,7 @@ class PluginKeys:
     def _require_backend(self, name: str) -> None:
         if name not in self._installed:
             raise SimrealError(
-                f"backend={name[:80]}: expected {', '.join(get_args(BuiltinBackend))} or a plugin. "
+                f"backend={name[:80]}: expected {', '.join(BUILTINS)} or a plugin. "
                 f"{self._how_to_install()}"
             )
         if not issubclass(import_plugin(self._installed[name]), Backend):

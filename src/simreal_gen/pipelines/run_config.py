@@ -18,8 +18,8 @@ from simreal_gen.core.keys import is_text, walk_keys
 from simreal_gen.core.section import Count, Section
 from simreal_gen.core.storage import Location, is_url, locate
 from simreal_gen.datasets.format import ImageFormat, Output
-from simreal_gen.generators.plugin import chosen_backend, require_rolling_shutter
-from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.generators.backend import RenderConfig
+from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.pipelines.defaults import KEY as VERSION_KEY
 from simreal_gen.pipelines.defaults import LATEST, Versioned, is_calibrated
 from simreal_gen.pipelines.generation.backgrounds import background_defaults, check_backgrounds
@@ -149,7 +149,7 @@ def run_config_from(
                 merged.settings[name] = default
         check_backgrounds(merged.build(model))
     if config.camera.readout_ms and any(config.camera.readout_ms.stated()):
-        require_rolling_shutter(chosen_backend(config, config.backend))
+        chosen_backend(config).require_rolling_shutter()
     absolute = {key: os.path.abspath(path) for key, path in _input_paths(config).items()}
     return merged.build(model, merge_layers(RunConfig, absolute))
 

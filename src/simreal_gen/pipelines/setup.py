@@ -1,19 +1,17 @@
 """The `setup` command: make a back end ready to run."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
 
 from simreal_gen.core.config import load_config
-from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.section import Section
-from simreal_gen.generators.renderer import BuiltinBackend, RenderConfig
+from simreal_gen.generators.registry import BuiltinName, builtin_backend
 
 
 class SetupConfig(Section):
-    backend: BuiltinBackend = Field(description="The back end: trace, blenderproc or replicator.")
+    backend: BuiltinName = Field(description="The back end: trace, blenderproc or replicator.")
     python: str | None = Field(
         None, description="A Python 3.11 to build BlenderProc's environment from. Default: found."
     )
@@ -37,20 +35,10 @@ class SetupResult:
 def setup(**keys: Any) -> SetupResult:
     """Build the back end's environment in the cache. It can be interrupted and run again."""
     config = load_config(SetupConfig, keys)
-    if config.backend == "replicator":
-        from simreal_gen.generators.replicator.renderer import INSTALL_STEPS
-
-        raise SimrealError(
-            f"setup does not install Isaac Sim, as its licence needs your consent. {INSTALL_STEPS}"
-        )
-    if config.backend == "trace":
+    backend = builtin_backend(config.backend)
+    installation = backend.call("setup", config.python)
+    if backend.plugin.always_installed:  # so only its kernels are left to compile
         from simreal_gen.generators.frames import preflight
 
-        if config.python:
-            raise SimrealError("python: only backend=blenderproc takes it. Leave the key out.")
-        preflight("trace", RenderConfig())
-        return SetupResult("trace", None, built=False)
-    from simreal_gen.generators.blenderproc import install
-
-    built = install.install(config.python, lambda line: print(line, file=sys.stderr, flush=True))
-    return SetupResult("blenderproc", str(install.python_path()), built)
+        preflight(backend)
+    return SetupResult(config.backend, *installation)

@@ -6,26 +6,26 @@ import numpy as np
 import psutil
 import pytest
 
+from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.blenderproc import install
-from simreal_gen.generators.blenderproc.renderer import BlenderProcRenderer
+from simreal_gen.generators.blenderproc.backend import BlenderProcBackend
 from simreal_gen.generators.conformance import light, maps, props
 from simreal_gen.generators.external import process
 from simreal_gen.generators.external.shelf import Shelf
-from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.scene.frame import Frame
 from simreal_gen.scene.light import Environment
 from simreal_gen.scene.material import Material, Surface
 from simreal_gen.scene.mesh import Texture
 from simreal_gen.scene.scene import Instance, Scene
 from tests.generators.external import support
-from tests.generators.external.support import hits_of, part_on_table, render
+from tests.generators.external.support import part_on_table, render, render_view
 
 pytestmark = [support.needs_blenderproc, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
 def renderer():
-    renderer = BlenderProcRenderer(RenderConfig(samples=4))
+    renderer = BlenderProcBackend(config=RenderConfig(samples=4))
     with mock.patch.object(process, "LOG_LINES", 10**5), closing(renderer):
         yield renderer
 
@@ -47,26 +47,26 @@ def test_a_view_is_the_same_after_other_work_and_after_a_crash(renderer):
     scene = rich_scene(1)
     render(renderer, rich_scene(2))
     other_view = render(renderer, scene, 0)
-    before = renderer.render(1, hits_of(scene, 1))
-    crashed = psutil.Process(renderer.child.pid)
+    before = render_view(renderer, scene, 1)
+    crashed = psutil.Process(renderer._child.pid)
     crashed.kill()
-    after = renderer.render(1, hits_of(scene, 1))
-    assert renderer.child.pid != crashed.pid
+    after = render_view(renderer, scene, 1)
+    assert renderer._child.pid != crashed.pid
     assert np.array_equal(before, after) and not np.array_equal(before, other_view)
 
 
 def test_the_views_of_a_scene_share_one_bvh(renderer):
     scene = rich_scene(5)
     render(renderer, scene)
-    builds = renderer.child.log.count("Building BVH")
-    renderer.render(1, hits_of(scene, 1))
-    assert renderer.child.log.count("Building BVH") == builds > 0
+    builds = renderer._child.log.count("Building BVH")
+    render_view(renderer, scene, 1)
+    assert renderer._child.log.count("Building BVH") == builds > 0
 
 
 def test_shared_meshes_and_images_are_sent_once(renderer):
     def files():
         return {
-            path: path.stat().st_mtime_ns for path in renderer.shelf.folder.glob("?" * 32 + ".*")
+            path: path.stat().st_mtime_ns for path in renderer._files.folder.glob("?" * 32 + ".*")
         }
 
     render(renderer, rich_scene(3))
@@ -77,10 +77,10 @@ def test_shared_meshes_and_images_are_sent_once(renderer):
 
 def test_row_21_blender_frees_what_the_parent_drops(renderer):
     render(renderer, rich_scene(10))
-    renderer.shelf, memory = Shelf(renderer.child.folder, budget_bytes=0), []
+    renderer._files, memory = Shelf(renderer._child.folder, budget_bytes=0), []
     for number in range(11, 25):
         render(renderer, rich_scene(number, texture_px=1536))
-        memory.append(psutil.Process(renderer.child.pid).memory_info().rss)
+        memory.append(psutil.Process(renderer._child.pid).memory_info().rss)
     # Keeping the last eight textures would take 72 MB.
     assert min(memory[-3:]) - max(memory[3:6]) < 30 * 2**20
 
@@ -118,7 +118,8 @@ def test_a_scene_without_objects_shows_the_environment(renderer):
     assert render(renderer, scene).mean(axis=(1, 2)) == pytest.approx((0.5, 1, 2), rel=0.02)
 
 
-def test_a_stock_installation_runs_through_its_launcher(tmp_path):
+def test_a_stock_installation_runs_through_its_launcher(tmp_path, monkeypatch):
+    monkeypatch.setattr(BlenderProcBackend, "stock", True)
     """The launcher is a stand-in, which runs the script in a grandchild on the wheel."""
     package = tmp_path / "site" / "blenderproc"
     package.mkdir(parents=True)
@@ -140,9 +141,9 @@ def test_a_stock_installation_runs_through_its_launcher(tmp_path):
     )
     body = f'PYTHONPATH="{package.parent}" exec "{install.python_path()}" -S "$@"'
     python = support.write_program(tmp_path / "my python", body)
-    with closing(BlenderProcRenderer(RenderConfig(samples=4, python=python), stock=True)) as stock:
+    with closing(BlenderProcBackend(config=RenderConfig(samples=4, python=python))) as stock:
         image = render(stock, part_on_table())
-        (grandchild,) = psutil.Process(stock.child.pid).children()
-        assert "depth_0000.exr" in stock.child.log
+        (grandchild,) = psutil.Process(stock._child.pid).children()
+        assert "depth_0000.exr" in stock._child.log
     assert image[:, 36, 48] == pytest.approx(1, abs=0.05)
     assert support.wait_for(lambda: not support.is_running(grandchild), 10)

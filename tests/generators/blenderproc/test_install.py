@@ -3,9 +3,9 @@ import sys
 import pytest
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.blenderproc import install
-from simreal_gen.generators.blenderproc.renderer import check_installed
-from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.generators.blenderproc.backend import BlenderProcBackend
 from simreal_gen.pipelines.setup import setup
 from tests.generators.external.support import write_program
 
@@ -42,7 +42,7 @@ def test_a_broken_off_setup_counts_as_none_and_is_made_good(python, tmp_path, st
     with pytest.raises(SimrealError, match=f"(?s){advice}.*it broke here"):
         setup(backend="blenderproc", python=python)
     with pytest.raises(SimrealError, match="simreal-gen setup backend=blenderproc"):
-        check_installed(RenderConfig())
+        BlenderProcBackend(config=RenderConfig()).check_installed()
     (tmp_path / "fail").unlink()
     assert setup(backend="blenderproc", python=python).built and install.is_installed()
 
@@ -67,4 +67,4 @@ def test_a_wrong_render_python_is_named(tmp_path):
     }
     for path, words in cases.items():
         with pytest.raises(SimrealError, match=f"render.python: .*{words}"):
-            check_installed(RenderConfig(python=path))
+            BlenderProcBackend(config=RenderConfig(python=path)).check_installed()

@@ -6,10 +6,12 @@ import numpy as np
 import psutil
 import pytest
 
+from simreal_gen.core.draw import Draw
 from simreal_gen.generators.blenderproc import install
 from simreal_gen.generators.conformance import props
 from simreal_gen.generators.geometry import Geometry
 from simreal_gen.generators.hits import cast_view
+from simreal_gen.generators.labels import label_view
 from simreal_gen.scene.scene import Instance, Scene
 
 needs_blenderproc = pytest.mark.skipif(
@@ -22,8 +24,12 @@ def hits_of(scene, view=0):
 
 
 def render(renderer, scene, view=0):
-    renderer.load(scene)
-    return renderer.render(view, hits_of(scene, view))
+    renderer.load(scene, Draw("test"))
+    return render_view(renderer, scene, view)
+
+
+def render_view(renderer, scene, view):
+    return renderer.render(scene, view, label_view(hits_of(scene, view)), Draw("test"))
 
 
 def part_on_table(intrinsics=props.PLAIN):

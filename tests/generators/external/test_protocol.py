@@ -8,10 +8,17 @@ import psutil
 import pytest
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.generators.external.renderer import check_ids
+from simreal_gen.generators.external.backend import check_ids
 from simreal_gen.generators.external.shelf import Shelf
-from tests.generators.external.scripted.renderer import ScriptedRenderer
-from tests.generators.external.support import hits_of, is_running, part_on_table, render, wait_for
+from tests.generators.external.scripted.renderer import ScriptedBackend
+from tests.generators.external.support import (
+    hits_of,
+    is_running,
+    part_on_table,
+    render,
+    render_view,
+    wait_for,
+)
 
 SCENE = replace(part_on_table(), seed=7)
 
@@ -21,7 +28,7 @@ def scripted(tmp_path):
     opened = []
 
     def open_one(actions="", **keys):
-        opened.append(ScriptedRenderer(tmp_path / "plan", actions, **keys))
+        opened.append(ScriptedBackend(tmp_path / "plan", actions, **keys))
         return opened[-1]
 
     yield open_one
@@ -33,15 +40,15 @@ def scripted(tmp_path):
 def test_a_failed_child_is_replaced_and_gets_the_scene_again(scripted, fault):
     renderer = scripted(f"good {fault}")
     render(renderer, SCENE)
-    assert (renderer.render(1, hits_of(SCENE, 1)) == 7).all()
-    assert len(renderer.pids) == 2
+    assert (render_view(renderer, SCENE, 1) == 7).all()
+    assert len(renderer._pids) == 2
 
 
 @pytest.mark.parametrize("fault", ["empty", "partial", "stale"])
 def test_row_19_a_frame_with_a_wrong_id_map_is_retried(scripted, fault):
     renderer = scripted(fault)
     assert (render(renderer, SCENE) == 7).all()
-    assert len(renderer.pids) == 2
+    assert len(renderer._pids) == 2
 
 
 def test_row_19_an_id_map_that_stays_empty_is_an_error(scripted):
@@ -59,8 +66,8 @@ def test_row_19_edges_and_views_of_nothing_are_no_fault():
 def test_row_22_a_hung_child_is_ended_and_the_view_retried(scripted):
     renderer = scripted("good hang", timeout_s=4)
     render(renderer, SCENE)
-    hung, folder = psutil.Process(renderer.child.pid), renderer.child.folder
-    assert (renderer.render(1, hits_of(SCENE, 1)) == 7).all()
+    hung, folder = psutil.Process(renderer._child.pid), renderer._child.folder
+    assert (render_view(renderer, SCENE, 1) == 7).all()
     assert not is_running(hung) and not folder.exists()
 
 
@@ -83,20 +90,19 @@ def test_the_error_holds_the_cause_and_the_childs_log(scripted, fault, words):
 def test_a_flood_of_output_blocks_nothing_and_bad_pixels_are_cleaned(scripted):
     renderer = scripted("chatter nan")
     render(renderer, SCENE)
-    assert len(renderer.child.log) < 1000
+    assert len(renderer._child.log) < 1000
     image = render(renderer, SCENE)
-    assert np.isfinite(image).all() and image.min() == 0 and len(renderer.pids) == 1
+    assert np.isfinite(image).all() and image.min() == 0 and len(renderer._pids) == 1
 
 
 @pytest.mark.slow
 def test_row_21_a_leaking_child_is_replaced_every_n_scenes(scripted):
-    renderer, hits, memory = scripted(restart_scenes=50), hits_of(SCENE), {}
+    renderer, memory = scripted(restart_scenes=50), {}
     descriptors = psutil.Process().num_fds()
     for number in range(1, 501):
-        renderer.load(replace(SCENE, seed=number))
-        assert renderer.render(0, hits)[0, 0, 0] == number
-        memory[number] = psutil.Process(renderer.child.pid).memory_info().rss
-    assert len(renderer.pids) == 10
+        assert render(renderer, replace(SCENE, seed=number))[0, 0, 0] == number
+        memory[number] = psutil.Process(renderer._child.pid).memory_info().rss
+    assert len(renderer._pids) == 10
     assert memory[50] > memory[1] + 40 * 2**20, "the child is meant to leak"
     assert memory[500] < 1.2 * memory[50]
     renderer.close()
@@ -108,9 +114,9 @@ def test_row_21_a_leaking_child_is_replaced_every_n_scenes(scripted):
 def test_row_24_nothing_outlives_a_killed_parent(tmp_path, children_too):
     code = (
         "import sys, pathlib;"
-        "from tests.generators.external.scripted.renderer import ScriptedRenderer;"
+        "from tests.generators.external.scripted.renderer import ScriptedBackend;"
         "from tests.generators.external.support import part_on_table, render;"
-        "render(ScriptedRenderer(pathlib.Path(sys.argv[1]), 'hang'), part_on_table())"
+        "render(ScriptedBackend(pathlib.Path(sys.argv[1]), 'hang'), part_on_table())"
     )
     root, hung = Path(__file__).parents[3], tmp_path / "plan.hung"
     with subprocess.Popen([sys.executable, "-c", code, tmp_path / "plan"], cwd=root) as parent:

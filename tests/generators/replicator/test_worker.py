@@ -8,12 +8,18 @@ from pathlib import Path
 import pytest
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.conformance.geometry import DISTORTED
 from simreal_gen.generators.conformance.suite import CHECKS, run_check
 from simreal_gen.generators.frames import FrameMaker
-from simreal_gen.generators.renderer import RenderConfig
-from simreal_gen.generators.replicator.renderer import ReplicatorRenderer, check_installed
-from tests.generators.external.support import hits_of, part_on_table, render, write_program
+from simreal_gen.generators.registry import builtin_backend
+from simreal_gen.generators.replicator.backend import ReplicatorBackend
+from tests.generators.external.support import (
+    part_on_table,
+    render,
+    render_view,
+    write_program,
+)
 
 pytest.importorskip("pxr", reason="needs the `replicator` extra")
 pytestmark = pytest.mark.slow
@@ -30,7 +36,8 @@ def mock_config(folder, fault=""):
 
 @pytest.fixture(scope="module")
 def maker(tmp_path_factory):
-    with closing(FrameMaker("replicator", mock_config(tmp_path_factory.mktemp("isaac")))) as maker:
+    config = mock_config(tmp_path_factory.mktemp("isaac"))
+    with closing(FrameMaker(builtin_backend("replicator", config))) as maker:
         yield maker
 
 
@@ -46,11 +53,11 @@ def test_row_19_it_asks_for_one_gpu_and_leaves_the_licence_alone(tmp_path, monke
     for consent in ("OMNI_KIT_ACCEPT_EULA", "ACCEPT_EULA"):
         monkeypatch.delenv(consent, raising=False)
     scene = part_on_table(DISTORTED)
-    with closing(ReplicatorRenderer(mock_config(tmp_path))) as renderer:
+    with closing(ReplicatorBackend(config=mock_config(tmp_path))) as renderer:
         render(renderer, scene)
-        child = renderer.child
-        assert renderer.render(1, hits_of(scene, 1)).shape == (3, 72, 96)
-        assert renderer.child is child
+        child = renderer._child
+        assert render_view(renderer, scene, 1).shape == (3, 72, 96)
+        assert renderer._child is child
         launch = json.loads((child.folder / "launch.json").read_text())
     assert launch["multi_gpu"] is False and launch["headless"] is True
     assert "--/telemetry/enableAnonymousData=false" in launch["extra_args"]
@@ -66,8 +73,8 @@ def test_row_19_it_asks_for_one_gpu_and_leaves_the_licence_alone(tmp_path, monke
     ],
 )
 def test_a_faulty_renderer_gives_an_error_and_no_image(tmp_path, monkeypatch, fault, words):
-    monkeypatch.setattr("simreal_gen.generators.external.renderer.ATTEMPTS", 1)
-    renderer = ReplicatorRenderer(mock_config(tmp_path, fault))
+    monkeypatch.setattr("simreal_gen.generators.external.backend.ATTEMPTS", 1)
+    renderer = ReplicatorBackend(config=mock_config(tmp_path, fault))
     with closing(renderer), pytest.raises(SimrealError, match=words):
         render(renderer, part_on_table())
 
@@ -75,4 +82,4 @@ def test_a_faulty_renderer_gives_an_error_and_no_image(tmp_path, monkeypatch, fa
 def test_a_python_without_isaac_sim_gets_install_steps(tmp_path):
     bare = write_program(tmp_path / "python", f'exec "{sys.executable}" -S "$@"')
     with pytest.raises(SimrealError, match=r"(?s)has no Isaac Sim.*pip install"):
-        check_installed(RenderConfig(python=bare))
+        ReplicatorBackend(config=RenderConfig(python=bare)).check_installed()

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from simreal_gen.generators.frames import FrameMaker
-from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.generators.registry import builtin_backend
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.light import MAX_LAMPS, AreaLight, Environment
 from simreal_gen.scene.material import Material, Surface
@@ -25,7 +25,7 @@ def still_life(cameras):
 
 def test_a_view_does_not_depend_on_what_was_rendered_before():
     scene = still_life(tuple(camera_at((x, 1, 1)) for x in (-1, 0, 1)))
-    maker = FrameMaker("trace", RenderConfig())
+    maker = FrameMaker(builtin_backend("trace"))
     list(maker.frames(replace(scene, lamps=scene.lamps[:1], seed=1), [0]))
     last = list(maker.frames(scene, [0, 1, 2]))[-1]
     np.testing.assert_array_equal(last.radiance, render(scene, view=2).radiance)

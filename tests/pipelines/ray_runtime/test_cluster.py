@@ -155,7 +155,7 @@ def ask(method, *arguments, deadline_s=900):
     return outcomes[0]
 
 config = load_run_config({"config": sys.argv[1], "ray.address": "auto"})
-with open_cluster(Worker, config.ray, GpuNeed.of("replicator", None), None, 9, print) as pool:
+with open_cluster(Worker, config.ray, GpuNeed(1.0, required=True), None, 9, print) as pool:
     pool.start(config, prepare_assets(config, print), None, "token")
     assert ask("gpu").value == ("gpu", "0") and pool.size == 1
     pid = ask("pid").value

@@ -9,6 +9,8 @@ import yaml
 
 from simreal_gen.cli.main import parse_keys
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.generators.backend import Backend
+from simreal_gen.generators.registry import BUILTINS, builtin_backend
 from simreal_gen.pipelines.ray_runtime.config import GpuNeed
 from simreal_gen.pipelines.ray_runtime.local import OLDEST_RAY, joined_ray, local_ray
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
@@ -38,7 +40,7 @@ def test_ray_keys_do_not_block_resuming(tmp_path, monkeypatch):
     ],
 )
 def test_workers_on_a_node_follow_the_back_ends_need(backend, gpus, with_two_gpus, without):
-    need = GpuNeed.of(backend, gpus)
+    need = GpuNeed.of(builtin_backend(backend).plugin if backend in BUILTINS else Backend(), gpus)
     assert need.workers({"CPU": 16, "GPU": 2}) == with_two_gpus
     assert need.workers({"CPU": 16}) == without
     assert ("CUDA_VISIBLE_DEVICES" in need.environment) == (gpus == 0)

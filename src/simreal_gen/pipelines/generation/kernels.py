@@ -7,7 +7,7 @@ from typing import Any
 from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.assets.store import content_key
 from simreal_gen.core.cache import cache_lock, cache_root
-from simreal_gen.generators.plugin import chosen_backend
+from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.pipelines.generation.node import cpu_model
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.compose import SceneDrawer
@@ -31,7 +31,6 @@ def compile_kernels(config: RunConfig, report: Callable[[str], None]) -> None:
     from numba.core import event
 
     from simreal_gen.augment.capture import warm_up
-    from simreal_gen.generators.external.pinhole import make_canvas
     from simreal_gen.generators.frames import preflight
 
     notices = [f"Compiling kernels into {cache_root()}. Only the first run waits for this."]
@@ -45,9 +44,7 @@ def compile_kernels(config: RunConfig, report: Callable[[str], None]) -> None:
             pass
 
     with event.install_listener("numba:compile", Announcer()):
-        backend, camera = chosen_backend(config, config.backend), config.camera
-        if backend in ("blenderproc", "replicator"):
-            # They are shown one pinhole image, which a very wide lens does not fit in.
-            make_canvas(IntrinsicsDrawer(camera).nominal, centred=backend == "replicator")
-        preflight(backend, config.render, moving=bool(camera.exposure_ms or camera.readout_ms))
+        backend, camera = chosen_backend(config), config.camera
+        backend.call("check_camera", IntrinsicsDrawer(camera).nominal)
+        preflight(backend, moving=bool(camera.exposure_ms or camera.readout_ms))
         warm_up()

@@ -9,6 +9,7 @@ from typing import Any
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.core.machine import usable_cores, usable_memory_bytes
 from simreal_gen.generators.embree import require_embree
+from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.pipelines.generation.drafts import Drafts
 from simreal_gen.pipelines.generation.kernels import compile_kernels
 from simreal_gen.pipelines.generation.memory import default_workers, image_pixels
@@ -20,8 +21,6 @@ from simreal_gen.randomizers.compose import SceneDrawer
 
 SAMPLE_BYTES = 1e6  # generous for 640 x 480; what overflows the object store spills to disk
 SMALLEST_STORE_BYTES = 1e8
-# A back end in its own process retries a view that times out, which the worker must outlast.
-EXTERNAL_DEADLINE_FACTOR = 4
 
 Say = Callable[[str], None]
 
@@ -30,12 +29,12 @@ def check_backend(config: RunConfig, say: Say) -> None:
     """Refuse a back end that is not installed. On a cluster only the nodes need it."""
     if config.ray.address is None:
         require_embree()
-        if config.backend != "trace":
+        if not chosen_backend(config).plugin.always_installed:
             compile_kernels(config, say)
 
 
 def view_deadline_s(config: RunConfig) -> float:
-    return (1 if config.backend == "trace" else EXTERNAL_DEADLINE_FACTOR) * config.render.timeout_s
+    return chosen_backend(config).plugin.timeout_factor * config.render.timeout_s
 
 
 @contextmanager
@@ -51,7 +50,8 @@ def started_workers(
     """Workers for that many images. `slow_step` is entered around what may be broken off."""
     from simreal_gen.pipelines.generation.worker import Worker
 
-    gpus = GpuNeed.of(config.backend, config.ray.gpus)
+    backend = chosen_backend(config).plugin
+    gpus = GpuNeed.of(backend, config.ray.gpus)
     with ExitStack() as stack:
         if config.ray.address:
             from simreal_gen.pipelines.ray_runtime.cluster import open_cluster
@@ -72,7 +72,7 @@ def started_workers(
         pool = stack.enter_context(open_pool(Worker, count, _store_bytes(config, count), gpus))
         with slow_step():
             drawer.prepare(say)
-            if config.backend == "trace":
+            if backend.always_installed:
                 compile_kernels(config, say)
         pool.start(config, assets, drafts.folder if drafts else None)
         yield pool

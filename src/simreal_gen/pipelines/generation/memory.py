@@ -1,6 +1,6 @@
 """How much memory a worker needs, and so how many a machine holds."""
 
-from simreal_gen.generators.plugin import chosen_backend
+from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
 
@@ -17,9 +17,8 @@ def image_pixels(config: RunConfig) -> int:
 
 
 def worker_memory_bytes(config: RunConfig) -> int:
-    """A renderer in a process of its own is allowed as much again."""
-    processes = 2 if chosen_backend(config, config.backend) in ("blenderproc", "replicator") else 1
-    return processes * (WORKER_BYTES + PIXEL_BYTES * image_pixels(config))
+    factor = chosen_backend(config).plugin.memory_factor
+    return factor * (WORKER_BYTES + PIXEL_BYTES * image_pixels(config))
 
 
 def default_workers(config: RunConfig, cores: int, memory_bytes: int) -> int:

@@ -17,7 +17,7 @@ from simreal_gen.datasets.encode import encode_sample
 from simreal_gen.datasets.format import sample_key
 from simreal_gen.datasets.writer import pack_sample
 from simreal_gen.generators.frames import FrameMaker
-from simreal_gen.generators.plugin import chosen_backend
+from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.pipelines.generation.backgrounds import load_background
 from simreal_gen.pipelines.generation.shortfall import SMALLEST_PX, PartCounts
 from simreal_gen.pipelines.run_config import RunConfig, changed
@@ -53,8 +53,7 @@ class SampleMaker:
         self._library = AssetLibrary(assets)
         self._drawer = SceneDrawer(config, self._library)
         self._effects = config.load_plugins(Effect)
-        backend = chosen_backend(config, config.backend)
-        self._frames = FrameMaker(backend, config.render, self.stopwatch)
+        self._frames = FrameMaker(chosen_backend(config), self.stopwatch)
 
     def vary(self, changes: Mapping[str, Any]) -> None:
         """Draw from other ranges from now on: dotted keys over the first config's, unchecked."""

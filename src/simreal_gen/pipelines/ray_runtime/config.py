@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pydantic import Field, field_validator
 
 from simreal_gen.core.section import Section
+from simreal_gen.generators.backend import Backend
 
 NO_CLIENT = (
     "Ray Client (ray://) and the dashboard (http://) cannot carry a run, as the driver has to be "
@@ -60,11 +61,14 @@ class GpuNeed(NamedTuple):
     hidden: bool = False  # whether the machine's GPUs must be kept from it
 
     @classmethod
-    def of(cls, backend: str, gpus: float | None) -> "GpuNeed":
-        if backend == "trace" or (gpus is None and backend not in ("blenderproc", "replicator")):
+    def of(cls, backend: Backend, gpus: float | None) -> "GpuNeed":
+        """Combine what a back end asks for with the key `ray.gpus`."""
+        if backend.needs_gpu:
+            return cls(gpus or 1.0, required=True)
+        if not backend.can_use_gpu:
             return cls()
-        if gpus is None or (not gpus and backend == "replicator"):
-            return cls(1.0, required=backend == "replicator")
+        if gpus is None:
+            return cls(float(backend.prefers_gpu))
         return cls(gpus, required=gpus > 0, hidden=not gpus)
 
     def on(self, resources: Mapping[str, float]) -> float:

@@ -5,31 +5,34 @@ from pathlib import Path
 
 import numpy as np
 
+from simreal_gen.generators.backend import RenderConfig
+from simreal_gen.generators.external.backend import ExternalBackend
 from simreal_gen.generators.external.process import Launch
-from simreal_gen.generators.external.renderer import ExternalRenderer
-from simreal_gen.generators.renderer import RenderConfig
 
 
-class ScriptedRenderer(ExternalRenderer):
+class ScriptedBackend(ExternalBackend):
     name = "scripted"
 
     def __init__(self, plan, actions="", **keys):
         plan.write_text(actions)
-        launch = Launch(Path(__file__).parent, lambda to: [sys.executable, to / "child.py", plan])
-        super().__init__(RenderConfig(**keys), launch)
-        self.pids = []
+        super().__init__(config=RenderConfig(**keys))
+        self._plan, self._pids = plan, []
 
-    def render(self, view, hits):
-        self.ids = hits.ids
-        return super().render(view, hits)
+    def find_launch(self):
+        plan = self._plan
+        return Launch(Path(__file__).parent, lambda to: [sys.executable, to / "child.py", plan])
+
+    def render(self, scene, view, labels, draw):
+        self._ids = labels.ids
+        return super().render(scene, view, labels, draw)
 
     def start_child(self):
-        self.pids.append(self.child.pid)
+        self._pids.append(self._child.pid)
         self.call("start")
 
     def send_scene(self, scene):
         self.call("load", level=scene.seed)
 
     def request_view(self, scene, view, canvas):
-        np.save(self.child.folder / "ids.npy", self.ids)
+        np.save(self._child.folder / "ids.npy", self._ids)
         return self.call("render")

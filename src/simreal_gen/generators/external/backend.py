@@ -1,19 +1,21 @@
-"""A `Renderer` that keeps a child process alive, replaces it, and checks what it returns."""
+"""A back end that keeps a child process alive, replaces it, and checks what it returns."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import cv2
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.generators.backend import BuiltinBackend
 from simreal_gen.generators.external.pinhole import Canvas, make_canvas
 from simreal_gen.generators.external.process import ChildFailure, ChildProcess, Launch
 from simreal_gen.generators.external.shelf import Shelf
-from simreal_gen.generators.hits import Hits
-from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.scene.camera import Intrinsics
+from simreal_gen.scene.frame import Labels
 from simreal_gen.scene.scene import Scene
 
 ATTEMPTS = 3
@@ -24,26 +26,32 @@ LEAST_ID_AGREEMENT = {"image": 0.5, "parts": 0.9}
 LEAST_JUDGED_PX = 16
 
 
-class ExternalRenderer(ABC):
-    """The child has the methods `start`, `load` and `render`; the last returns `rgb` and `ids`.
+class ExternalBackend(BuiltinBackend):
+    """A back end whose renderer runs in a child process.
 
-    The child starts, and gets the scene, when a view is first asked for. So a fresh child after a
+    The child has the methods `start`, `load` and `render`; the last returns `rgb` and `ids`.
+    It starts, and gets the scene, when a view is first asked for. So a fresh child after a
     failure takes the same path as the first one.
     """
 
-    name: str
-    centred = False  # whether the renderer needs the principal point in the middle
-    startup_s = 300.0
-    advice = ""  # ends the error message
+    prefers_gpu = True
+    memory_factor = 2  # the child is allowed as much as the worker
 
-    def __init__(self, config: RenderConfig, launch: Launch) -> None:
-        self.config = config
-        self.child: ChildProcess | None = None
-        self._launch = launch
-        self._scene: Scene | None = None
-        self._child_has_scene = False
-        self._scenes_served = 0
-        self._starting = False
+    name: ClassVar[str]
+    centred: ClassVar[bool] = False  # whether the renderer needs the principal point in the middle
+    startup_s: ClassVar[float] = 300.0
+    advice: ClassVar[str] = ""  # ends the error message
+
+    _launch: Launch | None = None
+    _child: ChildProcess | None = None
+    _files: Shelf
+    _child_has_scene: bool = False
+    _scenes_served: int = 0
+    _starting: bool = False
+
+    @abstractmethod
+    def find_launch(self) -> Launch:
+        """Find out how to start the child. Raises `SimrealError` if it is not installed."""
 
     @abstractmethod
     def start_child(self) -> None:
@@ -51,24 +59,30 @@ class ExternalRenderer(ABC):
 
     @abstractmethod
     def send_scene(self, scene: Scene) -> None:
-        """Put the scene's files on `self.shelf` and send `load`."""
+        """Put the scene's files on `self._files` and send `load`."""
 
     @abstractmethod
     def request_view(self, scene: Scene, view: int, canvas: Canvas) -> Mapping[str, Array]:
         """Send `render`. Returns `rgb` (h, w, 3) and `ids` (h, w), as in `Labels.ids`."""
 
-    def load(self, scene: Scene) -> None:
+    def check_installed(self) -> None:
+        self.find_launch()
+
+    def check_camera(self, intrinsics: Intrinsics) -> None:
+        # The child renders one pinhole image, which a very wide lens does not fit in.
+        make_canvas(intrinsics, self.centred)
+
+    def load(self, scene: Scene, draw: Draw) -> None:
         if self._scenes_served >= self.config.restart_scenes:
             self.close()
-        self._scene, self._child_has_scene = scene, False
+        self._child_has_scene = False
 
-    def render(self, view: int, hits: Hits) -> Array:
-        assert self._scene is not None, "load a scene first"
+    def render(self, scene: Scene, view: int, labels: Labels, draw: Draw) -> Array:
         for _ in range(ATTEMPTS):
             try:
-                return self._try_render(self._scene, view, hits)
+                return self._try_render(scene, view, labels)
             except ChildFailure as failure:
-                cause, log = failure, self.child.log if self.child else ""
+                cause, log = failure, self._child.log if self._child else ""
                 self.close()
             except BaseException:
                 self.close()  # its late reply would be taken for that of the next request
@@ -80,23 +94,24 @@ class ExternalRenderer(ABC):
         raise SimrealError(message.rstrip())
 
     def close(self) -> None:
-        if self.child is not None:
-            self.child.close()
-        self.child, self._child_has_scene, self._scenes_served = None, False, 0
+        if self._child is not None:
+            self._child.close()
+        self._child, self._child_has_scene, self._scenes_served = None, False, 0
 
     def call(self, method: str, **arguments: Any) -> dict[str, Array]:
         """One request, under its deadline."""
-        assert self.child is not None
+        assert self._child is not None
         timeout_s = self.config.timeout_s
         if self._starting:
             timeout_s = max(timeout_s, self.startup_s)
-        return self.child.call(method, arguments, timeout_s)
+        return self._child.call(method, arguments, timeout_s)
 
-    def _try_render(self, scene: Scene, view: int, hits: Hits) -> Array:
+    def _try_render(self, scene: Scene, view: int, labels: Labels) -> Array:
         canvas = make_canvas(scene.cameras[view].intrinsics, self.centred)
-        if self.child is None:
-            self.child = ChildProcess(self._launch)
-            self.shelf = Shelf(self.child.folder)
+        if self._child is None:
+            self._launch = self._launch or self.find_launch()
+            self._child = ChildProcess(self._launch)
+            self._files = Shelf(self._child.folder)
             self._starting = True
             self.start_child()
             self._starting = False
@@ -108,7 +123,7 @@ class ExternalRenderer(ABC):
         size = (canvas.pinhole.height, canvas.pinhole.width)
         if reply["rgb"].shape != (*size, 3) or reply["ids"].shape != size:
             raise ChildFailure(f"it returned an image of shape {reply['rgb'].shape}, not {size}")
-        check_ids(canvas.ids(reply["ids"]), hits.ids, scene)
+        check_ids(canvas.ids(reply["ids"]), labels.ids, scene)
         return canvas.radiance(reply["rgb"])
 
 

@@ -1,12 +1,14 @@
-"""The passes of `trace`, in order."""
+"""The `trace` back end, which runs this package's passes in order."""
 
 import numpy as np
 
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.draw import Draw
 from simreal_gen.core.simd.memory import aligned_empty, aligned_zeros
+from simreal_gen.generators.backend import BuiltinBackend
 from simreal_gen.generators.geometry import Geometry
-from simreal_gen.generators.hits import Hits, make_eye
-from simreal_gen.generators.renderer import RenderConfig
+from simreal_gen.generators.hits import Hits, cast_view, make_eye
+from simreal_gen.generators.rolling import at_pose
 from simreal_gen.generators.trace.denoise import denoise
 from simreal_gen.generators.trace.edges import filter_pixels, smooth_edges
 from simreal_gen.generators.trace.ggx import albedo_table
@@ -17,6 +19,7 @@ from simreal_gen.generators.trace.shade import shade
 from simreal_gen.generators.trace.sky import make_sky
 from simreal_gen.generators.trace.surface import SURFACE_PLANES, evaluate_surfaces
 from simreal_gen.generators.trace.tables import InstanceTable
+from simreal_gen.scene.frame import Labels
 from simreal_gen.scene.light import MAX_LAMPS
 from simreal_gen.scene.scene import Scene
 
@@ -52,22 +55,41 @@ class _Buffers:
         self.scratch = aligned_zeros((planes, *self.probes.guides.shape[1:]), np.float32)
 
 
-class TraceRenderer:
-    """`samples` is the number of rays of each kind for every 2 x 2 pixels."""
+class TraceBackend(BuiltinBackend):
+    """Our own ray tracer. `render.samples` counts the rays of each kind for every 2 x 2 pixels."""
 
-    def __init__(self, samples: int) -> None:
-        self._samples = samples
-        self._lighting: _Lighting | None = None
-        self._buffers: _Buffers | None = None
+    rolling_shutter = True
+    can_use_gpu = False
+    timeout_factor = 1
+    always_installed = True
 
-    def load(self, scene: Scene) -> None:
+    _hits: Hits | None = None
+    _lighting: _Lighting | None = None
+    _buffers: _Buffers | None = None
+
+    def warm_up(self, scene: Scene) -> None:
+        self._shade(0, cast_view(Geometry(scene), scene.cameras[0]))
+
+    def load(self, scene: Scene, draw: Draw) -> None:
         # The first view's hits bring the geometry that lighting needs.
         self._lighting = None
 
-    def render(self, view: int, hits: Hits) -> Array:
+    def receive_hits(self, hits: Hits) -> None:
+        self._hits = hits
+
+    def render(self, scene: Scene, view: int, labels: Labels, draw: Draw) -> Array:
+        hits, self._hits = self._hits, None
+        assert hits is not None, "call receive_hits first"
+        return self._shade(view, at_pose(hits) if hits.skewed else hits)
+
+    def close(self) -> None:
+        self._hits = self._lighting = self._buffers = None
+
+    def _shade(self, view: int, hits: Hits) -> Array:
+        samples = self.config.samples or 1
         eye, planes = hits.eye, hits.planes
         if self._lighting is None or self._lighting.geometry is not hits.geometry:
-            self._lighting = _Lighting(hits.geometry, self._samples)
+            self._lighting = _Lighting(hits.geometry, samples)
         if self._buffers is None or self._buffers.shape != planes.ids.shape:
             self._buffers = _Buffers(planes.ids.shape)
         lighting, buffers = self._lighting, self._buffers
@@ -77,19 +99,8 @@ class TraceRenderer:
 
         evaluate_surfaces(lighting.instances.rows, eye, planes, surfaces)
         turn = world.seed % 4096 + 61 * view
-        cast_probes(world, lighting.cache, eye, planes, surfaces, turn, self._samples, probes)
+        cast_probes(world, lighting.cache, eye, planes, surfaces, turn, samples, probes)
         denoise(probes, float(world.sky.gain[1]), buffers.scratch)
         shade(world, albedo_table(), eye, planes, surfaces, probes, radiance)
         smooth_edges(world, eye, planes, hits.skewed, radiance)
         return filter_pixels(hits.crop(radiance))
-
-    def close(self) -> None:
-        self._lighting = self._buffers = None
-
-
-def check_installed(config: RenderConfig) -> None:
-    """`trace` comes with the package."""
-
-
-def open_renderer(config: RenderConfig) -> TraceRenderer:
-    return TraceRenderer(config.samples or 1)

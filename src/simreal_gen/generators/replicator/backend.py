@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.extras import install_line
+from simreal_gen.generators.backend import Installation
+from simreal_gen.generators.external.backend import ExternalBackend
 from simreal_gen.generators.external.interpreter import inspect_python
 from simreal_gen.generators.external.pinhole import Canvas, make_canvas
 from simreal_gen.generators.external.process import Launch
-from simreal_gen.generators.external.renderer import ExternalRenderer
-from simreal_gen.generators.renderer import RenderConfig
 from simreal_gen.scene.scene import Scene
 
 if TYPE_CHECKING:
@@ -31,26 +31,49 @@ Isaac Sim needs an NVIDIA RTX card, Linux, and an environment of its own:
 For a binary installation, render.python is its python.sh."""
 
 
-class ReplicatorRenderer(ExternalRenderer):
+class ReplicatorBackend(ExternalBackend):
+    """Isaac Sim Replicator on RTX."""
+
     name = "replicator"
+    needs_gpu = True
     centred = True  # RTX ignores a camera's aperture offsets
     startup_s = 1800.0  # the first start compiles shaders
     advice = (
         "If the log asks for consent to a licence, start Isaac Sim once by hand and answer there."
     )
 
-    def __init__(self, config: RenderConfig) -> None:
-        super().__init__(config, find_launch(config))
-        self._stages_written = 0
+    _stages_written: int = 0
+    _conventions: "Conventions"
+
+    def setup(self, python: str | None) -> Installation:
+        raise SimrealError(
+            f"setup does not install Isaac Sim, as its licence needs your consent. {INSTALL_STEPS}"
+        )
+
+    def find_launch(self) -> Launch:
+        if self.config.python is None:
+            raise SimrealError(
+                f"backend=replicator needs render.python, the Python of Isaac Sim. {INSTALL_STEPS}"
+            )
+        python = inspect_python(self.config.python, ("isaacsim",))
+        if not python.modules:
+            raise SimrealError(f"render.python: {python.path} has no Isaac Sim. {INSTALL_STEPS}")
+        if importlib.util.find_spec("pxr") is None:
+            raise SimrealError(
+                "backend=replicator needs usd-core, which comes with the `replicator` extra. "
+                + install_line("replicator")
+            )
+        scripts = Path(__file__).parent / "child"
+        return Launch(scripts, lambda folder: [python.path, str(folder / "isaac_worker.py")])
 
     def start_child(self) -> None:
         from simreal_gen.generators.replicator.probe import measure_conventions
 
         self.call("start", samples=self.config.samples or DEFAULT_SAMPLES, bounces=BOUNCES)
-        self.conventions = measure_conventions(self._shoot)
+        self._conventions = measure_conventions(self._shoot)
 
     def send_scene(self, scene: Scene) -> None:
-        self._send_stage(scene, self.conventions)
+        self._send_stage(scene, self._conventions)
 
     def request_view(self, scene: Scene, view: int, canvas: Canvas) -> Mapping[str, Array]:
         size = [int(canvas.pinhole.width), int(canvas.pinhole.height)]
@@ -66,35 +89,10 @@ class ReplicatorRenderer(ExternalRenderer):
 
         # A new name each time, as USD does not read a layer again that it has open.
         self._stages_written += 1
-        file = self.shelf.put(
+        file = self._files.put(
             f"stage {self._stages_written}",
             ".usdc",
-            lambda path: write_stage(scene, path, self.shelf, conventions),
+            lambda path: write_stage(scene, path, self._files, conventions),
         )
         self.call("load", file=file)
-        self.shelf.end_scene()
-
-
-def open_renderer(config: RenderConfig) -> ReplicatorRenderer:
-    return ReplicatorRenderer(config)
-
-
-def check_installed(config: RenderConfig) -> None:
-    find_launch(config)
-
-
-def find_launch(config: RenderConfig) -> Launch:
-    if config.python is None:
-        raise SimrealError(
-            f"backend=replicator needs render.python, the Python of Isaac Sim. {INSTALL_STEPS}"
-        )
-    python = inspect_python(config.python, ("isaacsim",))
-    if not python.modules:
-        raise SimrealError(f"render.python: {python.path} has no Isaac Sim. {INSTALL_STEPS}")
-    if importlib.util.find_spec("pxr") is None:
-        raise SimrealError(
-            "backend=replicator needs usd-core, which comes with the `replicator` extra. "
-            + install_line("replicator")
-        )
-    scripts = Path(__file__).parent / "child"
-    return Launch(scripts, lambda folder: [python.path, str(folder / "isaac_worker.py")])
+        self._files.end_scene()

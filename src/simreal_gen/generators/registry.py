@@ -1,0 +1,85 @@
+"""The table of built-in back ends, and the look-up of the one that `backend=` names."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.draw import Draw, Streams
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.plugins import Loaded
+from simreal_gen.generators.backend import Backend, BuiltinBackend, RenderConfig, checked_light
+
+if TYPE_CHECKING:
+    from simreal_gen.scene.frame import Labels
+    from simreal_gen.scene.scene import Scene
+
+# Classes are named, not imported, so that only the chosen one is loaded.
+BUILTINS = {
+    "trace": "simreal_gen.generators.trace.backend:TraceBackend",
+    "blenderproc": "simreal_gen.generators.blenderproc.backend:BlenderProcBackend",
+    "replicator": "simreal_gen.generators.replicator.backend:ReplicatorBackend",
+}
+DEFAULT_BACKEND = "trace"
+
+if TYPE_CHECKING:
+    BuiltinName = str
+else:
+    BuiltinName = Literal[*BUILTINS]
+
+
+class _Config(Protocol):
+    @property
+    def backend(self) -> str: ...
+
+    @property
+    def render(self) -> RenderConfig: ...
+
+    def load_plugins(self, kind: type[Backend]) -> list[Loaded[Backend]]: ...
+
+
+class ChosenBackend(Loaded[Backend]):
+    """A back end with its name. Its draws are recorded, and what it returns is validated."""
+
+    def draw(self, streams: Streams, view: int | None = None) -> Draw:
+        """Its random stream for a scene, or for one view."""
+        return streams.draw(self.name, self.plugin, view)
+
+    def render(self, scene: "Scene", view: int, labels: "Labels", draw: Draw) -> Array:
+        """Render one view, as float32 (3, H, W)."""
+        light = self.call("render", scene, view, labels, draw)
+        return checked_light(self, "render", light, (3, *labels.ids.shape))
+
+    def require_rolling_shutter(self) -> None:
+        """Raise `SimrealError` unless it can render a rolling shutter."""
+        if not self.plugin.rolling_shutter:
+            raise SimrealError(
+                f"backend={self.name} renders one instant, so its images would not match the "
+                "labels of a rolling shutter. Set camera.readout_ms=0, or backend=trace."
+            )
+
+
+class _Unguarded(ChosenBackend):
+    """A built-in back end: its errors are not a plugin's, and it has no part in params.json."""
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.plugin, method)(*arguments)
+
+    def draw(self, streams: Streams, view: int | None = None) -> Draw:
+        return Draw(self.name)
+
+    def render(self, scene: "Scene", view: int, labels: "Labels", draw: Draw) -> Array:
+        return self.plugin.render(scene, view, labels, draw)
+
+
+def builtin_backend(name: str, config: RenderConfig | None = None) -> ChosenBackend:
+    """Create a built-in back end. Nothing starts until it renders."""
+    kind: type[BuiltinBackend] = pkgutil.resolve_name(BUILTINS[name])
+    return _Unguarded(name, kind(config=config or RenderConfig()))
+
+
+def chosen_backend(config: _Config) -> ChosenBackend:
+    """Create the back end that `backend=` names: a plugin, or else a built-in one."""
+    for loaded in config.load_plugins(Backend):
+        if loaded.name == config.backend:
+            return ChosenBackend(loaded.name, loaded.plugin)
+    return builtin_backend(config.backend, config.render)
