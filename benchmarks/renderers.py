@@ -185,8 +185,8 @@ def prepare(keys):
         "render.samples": keys.samples,
     }
     config = arms.load_run_config(run_keys)
-    assets = prepare_assets(config, print)
-    SceneDrawer(config, AssetLibrary(assets)).prepare(print)
+    assets = prepare_assets(config)
+    SceneDrawer(config, AssetLibrary(assets)).prepare()
     preflight(builtin_backend("trace", config.render))
     Path(keys.out, "cycles").mkdir(parents=True, exist_ok=True)
     return arms.Job(run_keys, assets, Path(keys.out))

@@ -72,8 +72,8 @@ def primary_rays_s(scene: Scene) -> float:
 
 def warm_maker(config: RunConfig, scenes: range) -> SceneKeeper:
     """A maker that has loaded its kernels and assets, on scenes that are not measured."""
-    assets = prepare_assets(config, print)
-    SceneDrawer(config, AssetLibrary(assets)).prepare(print)
+    assets = prepare_assets(config)
+    SceneDrawer(config, AssetLibrary(assets)).prepare()
     maker = SceneKeeper(config, assets)
     for scene in scenes:
         maker.make(scene, range(config.views))

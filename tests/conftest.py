@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import simreal_gen.core.log  # noqa: F401 (as any command does)
 from benchmarks import s3_server
 
 # Without credentials, the S3 client would ask a cloud's metadata address for some.

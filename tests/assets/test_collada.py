@@ -86,7 +86,7 @@ def test_the_stated_unit_and_up_axis_are_used(tmp_path, axis, up, corner, encodi
     mesh = load(tmp_path, document(node, asset=asset), encoding)
     assert np.isclose(mesh.vertices, np.multiply(corner, 0.0254)).all(axis=1).any()
     wanted = {"a": Wanted(tmp_path / "part.dae", ObjectEntry(file=".", up=up))}
-    assert open_parts(wanted, tmp_path, OBJECTS, None, print, Problems())[0].traits.up == (0, 0, 1)
+    assert open_parts(wanted, tmp_path, OBJECTS, None, Problems())[0].traits.up == (0, 0, 1)
 
 
 def test_transforms_apply_from_the_last_to_the_first_and_to_instanced_nodes(tmp_path):
@@ -210,5 +210,5 @@ def test_a_part_that_also_comes_as_collada_or_3mf_stays_one_class(tmp_path):
     for name in names.split():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    found = find_meshes(str(tmp_path), "objects", print)
+    found = find_meshes(str(tmp_path), "objects")
     assert [path.name for path in found.values()] == ["base.dae", "lid.stp", "link.stl"]

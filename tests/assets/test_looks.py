@@ -12,6 +12,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 from simreal_gen.assets.looks import LookLibrary, prepare_looks
 from simreal_gen.assets.procedural import catalog
 from simreal_gen.core.errors import SimrealError
+from tests.messages import collected
 
 
 @pytest.fixture(autouse=True)
@@ -36,13 +37,12 @@ def save_hdr(path, rgb):
     return path
 
 
-def textures(path, notes=None):
-    report = (notes if notes is not None else []).append
-    return LookLibrary(prepare_looks(str(path), None, report))
+def textures(path):
+    return LookLibrary(prepare_looks(str(path), None))
 
 
 def panorama(path):
-    return LookLibrary(prepare_looks(None, str(path), print)).hdri(0).radiance
+    return LookLibrary(prepare_looks(None, str(path))).hdri(0).radiance
 
 
 @pytest.mark.parametrize(
@@ -173,8 +173,8 @@ def test_photos_among_litter_and_stray_maps(tmp_path):
     (tmp_path / "._IMG 1.JPG").write_bytes(b"\0\5\26\7")
     (tmp_path / "notes.txt").write_text("hello")
     os.symlink(tmp_path, tmp_path / "é" / "loop")
-    notes = []
-    names = [files.name for files in textures(tmp_path, notes).index.textures]
+    with collected() as notes:
+        names = [files.name for files in textures(tmp_path).index.textures]
     assert names == ["IMG 1.JPG", "sheet.jpg", "sheet_metal.jpg", "é/robot_arm.webp"]
     assert any("b_nor_gl_1k.png" in note for note in notes)
 
@@ -327,9 +327,11 @@ def test_damaged_hdris_are_refused(tmp_path, kept):
 
 def test_built_ins_are_made_once(monkeypatch):
     notes = []
-    index = prepare_looks(None, None, notes.append)
+    with collected(notes):
+        index = prepare_looks(None, None)
     monkeypatch.setattr(catalog, "make", None)
-    assert prepare_looks(None, None, notes.append).hashes == {}
+    with collected(notes):
+        assert prepare_looks(None, None).hashes == {}
     assert len(notes) == 1
     assert LookLibrary(index).surface("plastic", 3).normal is not None
 

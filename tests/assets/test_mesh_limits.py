@@ -31,7 +31,7 @@ used = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + {CAP_BYTES},) * 2)
 for path in sys.argv[1:]:
     try:
-        open_listed(path, 'mm', print, Problems())
+        open_listed(path, 'mm', Problems())
     except SimrealError as error:
         print(error)
 """

@@ -12,7 +12,7 @@ from tests.assets.mesh_files import shows_quadrants, write_textured_square
 
 
 def export(source, unit, folder):
-    parts = open_listed(str(source), unit, print, Problems()).parts
+    parts = open_listed(str(source), unit, Problems()).parts
     write_models([part.load(7) for part in parts], folder)
     return json.loads((folder / "models_info.json").read_text())["7"]
 

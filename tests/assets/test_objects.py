@@ -12,11 +12,13 @@ from simreal_gen.pipelines.run import describe_set
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from tests.assets.mesh_files import quadrants, write_box, write_textured_square
+from tests.messages import collected
 
 
 def prepare(notes=None, **keys):
     config = AssetConfig(**{key: str(value) for key, value in keys.items()})
-    return prepare_assets(config, ([] if notes is None else notes).append)
+    with collected(notes):
+        return prepare_assets(config)
 
 
 def write_boxes(folder, *names):
@@ -130,7 +132,7 @@ def test_the_id_of_a_class_that_has_gone_stays_free_down_a_chain_of_sets(tmp_pat
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     keys = {"objects": write_boxes(tmp_path / "cad", "a.stl"), "unit": "mm", "classes": tmp_path}
     config = load_run_config({"scene": "bin_pick", "n": 1, **keys})
-    index = prepare_assets(config, print)
+    index = prepare_assets(config)
     write_manifest(tmp_path, describe_set(config, index, SceneDrawer(config, AssetLibrary(index))))
     write_boxes(tmp_path / "cad", "new.stl")
     assert prepare(**keys).classes == {1: "a", 3: "new"}

@@ -24,6 +24,7 @@ from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_ru
 from simreal_gen.randomizers.compose import SceneConfig, SceneDrawer
 from tests.assets.mesh_files import write_box
 from tests.assets.step_files import step_box
+from tests.messages import collected
 
 SEEDED = settings(max_examples=80, derandomize=True, deadline=None, database=None)
 BARE = {"layout.kind": "table", "layout.count": 4, "layout.mix": "mixed", "clutter.enabled": False}
@@ -44,7 +45,8 @@ def folder(tmp_path_factory):
 def prepare(folder, text, notes=None, **keys):
     (folder / "parts.yaml").write_text(text, "utf-8")
     config = AssetConfig(objects=str(folder / "parts.yaml"), **keys)
-    return prepare_assets(config, ([] if notes is None else notes).append)
+    with collected(notes):
+        return prepare_assets(config)
 
 
 def draw(index, **keys):
@@ -88,7 +90,7 @@ objects:
     ],
 )
 def test_short_forms_give_the_same_samples_as_the_bare_file(folder, text):
-    bare = prepare_assets(AssetConfig(objects=str(folder / "nut.stl"), unit="mm"), print)
+    bare = prepare_assets(AssetConfig(objects=str(folder / "nut.stl"), unit="mm"))
     assert prepare(folder, text, unit="mm").hashes == bare.hashes
 
 
@@ -236,7 +238,7 @@ def test_fixtures_on_the_command_line_survive_the_stored_config(folder, tmp_path
     (tmp_path / "config.yaml").write_text(config_yaml(config))
     monkeypatch.chdir(tmp_path)
     assert load_run_config({"config": "config.yaml"}).fixtures == config.fixtures
-    assert [each.name for each in prepare_assets(config, print).fixtures] == ["box", "nut"]
+    assert [each.name for each in prepare_assets(config).fixtures] == ["box", "nut"]
 
 
 def test_a_fixtures_file_may_move_but_not_its_pose(folder, tmp_path):
@@ -244,7 +246,7 @@ def test_a_fixtures_file_may_move_but_not_its_pose(folder, tmp_path):
         fixtures = [{"file": str(file), "unit": "mm", "position_m": [x_m, 0, 0]}]
         config = load_run_config({"scene": "tabletop", "n": 1, "fixtures": fixtures})
         assert str(file) not in run_command(config, 1)
-        return deciding_keys(config), prepare_assets(config, print).hashes
+        return deciding_keys(config), prepare_assets(config).hashes
 
     moved = shutil.copy(folder / "nut.stl", tmp_path)
     assert recipe(folder / "nut.stl", 0) == recipe(moved, 0) != recipe(moved, 1)

@@ -15,6 +15,7 @@ from simreal_gen.assets.objects import Problems
 from simreal_gen.core.errors import SimrealError
 from tests.assets.mesh_files import as_trimesh, color_at, write_box
 from tests.assets.step_files import CORNERS, SIDES, Step, step_box
+from tests.messages import collected
 
 BOX = np.array([[0, 0, 0], [0.02, 0.03, 0.06]])
 
@@ -110,7 +111,7 @@ def zipped(data, *names):
 @pytest.mark.parametrize("compress", [gzip.compress, zipped])
 def test_compressed_step_is_read_within_the_limit_on_size(tmp_path, monkeypatch, compress):
     (path := tmp_path / "a.stpZ").write_bytes(data := compress(step_box().text().encode()))
-    (part,) = open_listed(str(tmp_path), None, print, Problems()).parts
+    (part,) = open_listed(str(tmp_path), None, Problems()).parts
     assert part.file.size == pytest.approx(BOX[1])
     path.write_bytes(data[:-40])
     with pytest.raises(SimrealError, match="damaged or cut short"):
@@ -294,7 +295,8 @@ def test_a_step_twin_adds_no_class_and_settles_the_unit(tmp_path):
     write_box(tmp_path / "lid.stl", (2, 3, 6))
     for name in ("lid.STEP", "STEP/Lid.step"):
         step_box().write(tmp_path / name)
-    (part,) = open_listed(str(tmp_path), None, (notes := []).append, Problems()).parts
+    with collected() as notes:
+        (part,) = open_listed(str(tmp_path), None, Problems()).parts
     assert (part.file.path.name, part.unit, part.diameter_m) == ("lid.stl", "cm", 0.07)
     assert sum(note.startswith("Warning: objects: skipped STEP/Lid.step,") for note in notes) == 1
     assert "as the STEP file beside lid.stl implies" in notes[-1]

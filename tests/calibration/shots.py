@@ -45,7 +45,7 @@ _BOARD_POSES = [
 def cell_frames(seed=0):
     """Three views each of three cluttered tables, before the sensor."""
     config = load_run_config(CELL)
-    drawer = SceneDrawer(config, AssetLibrary(prepare_assets(config, print)))
+    drawer = SceneDrawer(config, AssetLibrary(prepare_assets(config)))
     maker = FrameMaker(builtin_backend("trace", config.render))
     scenes = (drawer.draw(Streams(seed, index), 3, Stopwatch()) for index in range(3))
     return [frame for scene in scenes for frame in maker.frames(scene, range(3))]

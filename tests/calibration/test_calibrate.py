@@ -41,7 +41,7 @@ def grainy(folder, count=2, size=(96, 128)):
 
 def manifest_of(keys):
     config = load_run_config({"scene": "tabletop", "n": 1} | keys)
-    assets = prepare_assets(config, print)
+    assets = prepare_assets(config)
     return describe_set(config, assets, SceneDrawer(config, AssetLibrary(assets)))
 
 

@@ -120,11 +120,11 @@ def test_they_join_the_users_textures(tmp_path):
     for name, boxes in (("own", [(1, 1, 5, 5)]), ("cell", [(9, 9, 50, 50)])):
         write_textures(tmp_path / name, cut_textures([frame(boxes)])[1])
     keys = {"scene": "tabletop", "n": 1, "textures": tmp_path / "own"}
-    alone = prepare_assets(load_run_config(keys), print)
-    both = prepare_assets(load_run_config(keys | {"cell_textures": tmp_path / "cell"}), print)
+    alone = prepare_assets(load_run_config(keys))
+    both = prepare_assets(load_run_config(keys | {"cell_textures": tmp_path / "cell"}))
     assert len(both.looks.textures) == 2 and both.hashes != alone.hashes
     (tmp_path / "emptied").mkdir()
     emptied = load_run_config(keys | {"cell_textures": tmp_path / "emptied"})
-    assert prepare_assets(emptied, print).hashes == alone.hashes
+    assert prepare_assets(emptied).hashes == alone.hashes
     with pytest.raises(SimrealError, match=r"^cell_textures=.*no such file"):
-        prepare_assets(load_run_config(keys | {"cell_textures": tmp_path / "gone"}), print)
+        prepare_assets(load_run_config(keys | {"cell_textures": tmp_path / "gone"}))

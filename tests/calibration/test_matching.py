@@ -40,7 +40,7 @@ HIDDEN |= {"sensor.exposure_error_ev": -1, "sensor.saturation": 0.7, "layout.cov
 
 def make_set(folder, keys, scenes=12):
     config = load_run_config({"n": 1, "views": 1, "image_format": "png", **keys})
-    assets = prepare_assets(config, print)
+    assets = prepare_assets(config)
     folder.mkdir()
     maker = SampleMaker(config, assets)
     made = [unpack_samples(maker.make(scene, [0])[1])[0] for scene in range(scenes)]
@@ -99,7 +99,7 @@ def test_labelled_frames_give_colours_occlusion_and_tones(tmp_path, monkeypatch,
     assert (errors(after) < 0.5 * errors(before)).all()
     cut = list((tmp_path / "fit.textures").iterdir())
     assert config.cell_textures == str(cut[0].parent) and len(cut) > len(reality) / 2
-    assert len(prepare_assets(config, print).looks.textures) == len(cut)
+    assert len(prepare_assets(config).looks.textures) == len(cut)
     page = result.report.read_text()
     assert page.count("A generated image") == 4 and "materials.colors.brick" in page
     again = {"real": reality.path, "scene": result.out, "renders": 2, "max_frames": 2}
@@ -194,7 +194,7 @@ def test_a_class_has_its_colour_and_a_mesh_keeps_its_pattern(tmp_path, scene):
     keys = scene | {"n": 1, "objects": tmp_path / "striped.ply", "materials.parts": "own"}
     keys |= {"materials.brightness": 1, "materials.tint": 0, "views": 1}
     config = load_run_config(keys | {"materials.colors.striped": "[0.1, 0.2, 0.3]"})
-    maker = SampleMaker(config, prepare_assets(config, print))
+    maker = SampleMaker(config, prepare_assets(config))
     part = next(each for each in maker.draw(0)[0].instances if each.obj_id)
     assert part.material.mesh_color
     mean = part.mesh.colors.mean(axis=0) * part.material.color
@@ -206,7 +206,7 @@ def test_a_class_has_its_colour_and_a_mesh_keeps_its_pattern(tmp_path, scene):
             load_run_config(keys | {"materials.colors.striped": color})
     with pytest.raises(SimrealError, match=r"materials\.colors: no class"):
         SampleMaker(
-            load_run_config(keys | {"materials.colors.x": [0, 0, 0]}), prepare_assets(config, print)
+            load_run_config(keys | {"materials.colors.x": [0, 0, 0]}), prepare_assets(config)
         )
 
 

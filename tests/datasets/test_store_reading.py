@@ -89,7 +89,7 @@ def test_preview_writes_into_the_store_but_over_no_page_of_the_users(s3, url, pr
 
 def test_class_ids_come_from_a_set_in_a_store(url):
     for place in (url, f"{url}/manifest.json"):
-        assert assign_ids(["plate", "ring"], place, print) == {"plate": 5, "ring": 6}
+        assert assign_ids(["plate", "ring"], place) == {"plate": 5, "ring": 6}
 
 
 def test_eval_scores_on_a_set_in_a_store(url, local, tmp_path):

@@ -104,4 +104,4 @@ def test_external_back_ends_refuse_a_wide_fisheye_before_they_start(backend, tmp
     (tmp_path / "wide.json").write_text(json.dumps(stored | {"width": 160, "height": 120}))
     keys = {"backend": backend, "camera.calibration": tmp_path / "wide.json"}
     with pytest.raises(SimrealError, match=r"too wide.*backend=trace"):
-        compile_kernels(load_run_config({"scene": "tabletop", "n": 1, **keys}), print)
+        compile_kernels(load_run_config({"scene": "tabletop", "n": 1, **keys}))

@@ -54,7 +54,7 @@ def test_every_file_lies_in_a_bin_at_its_true_size(real_data, true_mm, tmp_path,
     keys |= {"layout": {"count": 5, "mix": "mixed", "coverage": 0.5}, "clutter.enabled": False}
     keys |= {"camera": {"width": 320, "height": 240, "close_up": 1}}
     config = load_run_config({"scene": "bin_pick", "n": 1, "views": 1, **keys})
-    index = prepare_assets(config, print)
+    index = prepare_assets(config)
     files = {obj_id: index.objects[name].file.path.name for obj_id, name in index.classes.items()}
     assert set(true_mm) - set(files.values()) == (set() if listed else {f"{HOLDER}.step"})
     maker, unseen = SampleMaker(config, index), set(files)

@@ -44,7 +44,7 @@ def samples(reference):
 def made_here(keys, scene=0, views=(0, 1)):
     """Decoded members by name, from every stage in this process."""
     config = load_run_config(keys)
-    report, records = SampleMaker(config, prepare_assets(config, print)).make(scene, views)
+    report, records = SampleMaker(config, prepare_assets(config)).make(scene, views)
     with tarfile.open(fileobj=io.BytesIO(records)) as archive:
         files = {member.name: archive.extractfile(member).read() for member in archive}
     return report, {name: decoded(name.partition(".")[2], data) for name, data in files.items()}

@@ -47,8 +47,8 @@ class OwnProcess:
 
 
 @contextmanager
-def started_here(config, assets, drawer, images, drafts, say, *_):
-    drawer.prepare(say)
+def started_here(config, assets, drawer, images, drafts, *_):
+    drawer.prepare()
     worker = Worker.__new__(Worker)  # without its settings for the whole process
     worker.start(config, assets, drafts.folder)
     yield OwnProcess(worker)

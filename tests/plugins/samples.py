@@ -20,7 +20,7 @@ def config_of(keys):
 
 
 def maker_of(config):
-    return SampleMaker(config, prepare_assets(config, print))
+    return SampleMaker(config, prepare_assets(config))
 
 
 def sample_of(keys, scene=0):

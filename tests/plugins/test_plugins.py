@@ -25,7 +25,7 @@ HEAD += "from simreal_gen.plugins import *\n"
 
 
 def hashes(config):
-    return SceneDrawer(config, AssetLibrary(prepare_assets(config, print))).hashes
+    return SceneDrawer(config, AssetLibrary(prepare_assets(config))).hashes
 
 
 def test_a_plugin_that_no_key_names_is_not_imported(examples):

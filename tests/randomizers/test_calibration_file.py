@@ -16,6 +16,7 @@ from simreal_gen.randomizers.calibration_file import read_calibration
 from simreal_gen.randomizers.camera_config import CameraConfig
 from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer, calibrated_camera
 from simreal_gen.scene.camera import Intrinsics
+from tests.messages import collected
 
 CAMERA = Intrinsics(1280, 720, 900.5, 880.0, 650.5, 350.25, (-0.1, 0.02, 1e-05, -0.002, 0.0))
 RATIONAL = replace(CAMERA, distortion=(2.1, 0.6, 0.001, 0.002, 0.01, 2.4, 1.2, 0.1))
@@ -216,7 +217,8 @@ def test_another_shape_shows_the_middle_with_square_pixels(tmp_path, size, windo
     assert camera.project(point)[0] == pytest.approx(centre, abs=0.01)
     for height in size[1], round(size[0] * 9 / 16):
         keys = {"calibration": str(tmp_path / "lens.xml"), "width": size[0], "height": height}
-        calibrated_camera(CameraConfig(**keys), warnings.append)
+        with collected(warnings):
+            calibrated_camera(CameraConfig(**keys))
     assert len(warnings) == 1 and "another shape" in warnings[0]
 
 
@@ -242,7 +244,8 @@ def test_an_odd_matrix_is_used_with_a_warning_until_its_size_is_stated(tmp_path,
     odd, path, warnings = replace(CAMERA, **change), str(tmp_path / "lens.xml"), []
     assert drawer(tmp_path, odd).nominal == odd
     for size in None, (odd.width, odd.height):
-        calibrated_camera(CameraConfig(calibration=path, calibration_size=size), warnings.append)
+        with collected(warnings):
+            calibrated_camera(CameraConfig(calibration=path, calibration_size=size))
     assert len(warnings) == 1 and doubt in warnings[0]
 
 

@@ -18,7 +18,7 @@ FACTORS = ("layout", "physics", "clutter", "materials", "lighting", "camera")
 
 @pytest.fixture(scope="module")
 def index():
-    return prepare_assets(AssetConfig(), print)
+    return prepare_assets(AssetConfig())
 
 
 def drawer_for(index, preset="tabletop", **keys):

@@ -29,7 +29,7 @@ BIN = {"bin_size_m": (0.3, 0.2, 0.12)}
 
 def fixtures(*entries):
     listed = [FixtureEntry(**entry) for entry in entries]
-    return [each.load() for each in open_fixtures(listed, None, "m", print, Problems())]
+    return [each.load() for each in open_fixtures(listed, None, "m", Problems())]
 
 
 def with_traits(part, **traits):

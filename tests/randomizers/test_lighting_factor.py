@@ -80,7 +80,7 @@ def test_a_tungsten_lamp_has_the_colour_of_illuminant_a():
 
 def test_hdris_are_mixed_with_rooms_or_used_alone(tmp_path):
     cv2.imwrite(str(tmp_path / "hall.hdr"), np.ones((8, 16, 3), np.float32))
-    index = LookIndex(hdris=find_hdris(str(tmp_path), print))
+    index = LookIndex(hdris=find_hdris(str(tmp_path)))
     assert {record["environment"] for *_, record in lights(20, index=index)} == {"room", "hdri"}
     alone = lights(index=index, environment="hdri")
     assert {record["panorama"] for *_, record in alone} == {"hdri 0"}

@@ -148,7 +148,7 @@ def test_texture_sizes_follow_the_scenes_scale():
 def test_users_textures_are_mixed_in_a_few_to_a_scene(tmp_path):
     for number in range(30):
         Image.new("RGB", (8, 8), (number, 0, 0)).save(tmp_path / f"{number}.png")
-    looks = LookLibrary(LookIndex(find_textures("textures", str(tmp_path), print)))
+    looks = LookLibrary(LookIndex(find_textures("textures", str(tmp_path))))
     grounds = [record["ground"]["material"] for _, record in scenes(heap(), 60, looks=looks)]
     assert 15 < grounds.count("texture") < 40
     for by_role, _ in scenes(heap(clutter=30), 5, looks=looks, clutter="texture"):

@@ -1,11 +1,14 @@
 """Class ids for parts, by their names."""
 
+import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import locate
 from simreal_gen.core.text import read_json
+
+log = logging.getLogger(__name__)
 
 MAX_ID = 999_999  # models are called obj_NNNNNN
 
@@ -17,10 +20,7 @@ def bop_number(name: str) -> int | None:
 
 
 def assign_ids(
-    names: Sequence[str],
-    manifest: str | None,
-    report: Callable[[str], None],
-    stated: Mapping[str, int] | None = None,
+    names: Sequence[str], manifest: str | None, stated: Mapping[str, int] | None = None
 ) -> dict[str, int]:
     """Ids as stated or from an earlier manifest, else from BOP's names, else in order from 1."""
     earlier, stated = earlier_classes(manifest), dict(stated or {})
@@ -39,18 +39,18 @@ def assign_ids(
         last = max([0, *numbers.values(), *taken.values()])
         for name in [name for name, number in numbers.items() if number == 0]:
             numbers[name] = last + 1
-            report(f"objects: {name} gets id {last + 1}, since 0 is the background's.")
+            log.info(f"objects: {name} gets id {last + 1}, since 0 is the background's.")
         _check_numbers(numbers, taken)
         ids |= numbers
     else:
         if numbers:
-            report("Warning: only some files are named obj_NNNNNN, so their numbers are no ids.")
+            log.warning("only some files are named obj_NNNNNN, so their numbers are no ids.")
         ids |= {name: n for n, name in enumerate(new, max(taken.values(), default=0) + 1)}
     if max(ids.values(), default=0) > MAX_ID:
         raise SimrealError(f"objects: new ids would pass {MAX_ID}. Give those parts an `id`.")
     if earlier and new:
         added = ", ".join(f"{name} ({ids[name]})" for name in new[:8]) + ", ..." * (len(new) > 8)
-        report(f"classes: {len(new)} of {len(names)} parts are not in {manifest}: {added}.")
+        log.info(f"classes: {len(new)} of {len(names)} parts are not in {manifest}: {added}.")
     return ids
 
 

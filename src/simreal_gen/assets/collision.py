@@ -1,7 +1,8 @@
 """The convex shapes that stand in for meshes when they are placed and simulated."""
 
+import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,8 @@ from simreal_gen.assets.part import Part
 from simreal_gen.assets.store import cached_arrays
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.machine import usable_cores
+
+log = logging.getLogger(__name__)
 
 _FORMAT = 2
 _MOST_PIECE_VERTICES = 64
@@ -95,7 +98,7 @@ def load_solid(part: Part, concave: bool) -> Solid:
     return Solid(**fields)
 
 
-def prepare_solids(parts: Sequence[Part], concave: bool, report: Callable[[str], None]) -> None:
+def prepare_solids(parts: Sequence[Part], concave: bool) -> None:
     """Fill the cache, on all cores. It reports only when there is slow work to do."""
     reading = threading.Lock()  # `parts` may load and drop its meshes as it is read
 
@@ -110,7 +113,7 @@ def prepare_solids(parts: Sequence[Part], concave: bool, report: Callable[[str],
         while waiting := wait(jobs, patience_s, FIRST_EXCEPTION).not_done:
             if any(job.done() and job.exception() for job in jobs):
                 break
-            report(f"Making collision shapes, once only: {len(waiting)} of {len(parts)} to go")
+            log.info(f"Making collision shapes, once only: {len(waiting)} of {len(parts)} to go")
             patience_s = 10.0
         for job in jobs:
             job.result()

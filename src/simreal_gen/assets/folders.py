@@ -1,15 +1,17 @@
 """Find the meshes in a file or folder, and give each part a name."""
 
+import logging
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 from simreal_gen.assets.formats.step import STEP_SUFFIXES
 from simreal_gen.assets.meshes import FORMAT_NAMES, SECOND_CHOICES, SUFFIXES
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.walk import walk
+
+log = logging.getLogger(__name__)
 
 MAX_ENTRIES = 200_000
 _UNSUPPORTED = {".stpx", ".iges", ".igs", ".sldprt", ".sldasm", ".ipt", ".iam", ".f3d"}
@@ -19,7 +21,7 @@ _UNSUPPORTED |= {".fbx", ".blend", ".usd", ".usda", ".usdc", ".usdz", ".wrl"}
 _GENERIC_STEMS = ("textured", "textured_simple", "model", "mesh", "scene", "nontextured")
 
 
-def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[str, Path]:
+def find_meshes(source: str, key: str) -> dict[str, Path]:
     """Each part's file by its name, in sorted order. `key` is the config key that gave `source`."""
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if not source.strip() or not path.exists():
@@ -27,7 +29,7 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
     found = walk(path, MAX_ENTRIES)
     root, files = found.root, found.files
     for note in found.skipped():
-        report(f"{key}: {note}")
+        log.info(f"{key}: {note}")
     versions: dict[tuple[Path, str], list[Path]] = {}
     firsts: dict[str, Path] = {}  # each stem's most preferred file
     for file in sorted(files, key=_preference):
@@ -49,16 +51,14 @@ def find_meshes(source: str, key: str, report: Callable[[str], None]) -> dict[st
             f"Export the parts as {FORMAT_NAMES}."
         )
     if unread:
-        report(
-            f"Warning: {key}: skipped {found.names(unread)}. Export as {FORMAT_NAMES} to use it."
-        )
+        log.warning(f"{key}: skipped {found.names(unread)}. Export as {FORMAT_NAMES} to use it.")
     if twins := [best for best, *others in versions.values() if others and best not in unread]:
-        report(f"{key}: where a part comes in several formats, using {found.names(twins)}.")
+        log.info(f"{key}: where a part comes in several formats, using {found.names(twins)}.")
     if apart := [
         f for best, *others in versions.values() for f in others if f.parent != best.parent
     ]:
-        report(
-            f"Warning: {key}: skipped {found.names(apart)}, as a mesh in another folder has that "
+        log.warning(
+            f"{key}: skipped {found.names(apart)}, as a mesh in another folder has that "
             "name. If it is another part, rename it."
         )
     return dict(sorted(zip(_names(chosen, root), chosen, strict=True)))

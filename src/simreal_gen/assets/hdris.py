@@ -1,7 +1,7 @@
 """Users' environment maps: cleaned, reduced and brought to one brightness."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,9 +27,9 @@ class HdriFile:
     hash: str
 
 
-def find_hdris(location: str, report: Callable[[str], None]) -> tuple[HdriFile, ...]:
+def find_hdris(location: str) -> tuple[HdriFile, ...]:
     found = []
-    for name, path in find_images("hdris", location, (".hdr", ".exr"), report).items():
+    for name, path in find_images("hdris", location, (".hdr", ".exr")).items():
         with decoding(path):
             found.append(HdriFile(name, path, file_hash(path)))
     return tuple(found)

@@ -1,7 +1,8 @@
 """Finding users' textures and HDRIs, and reading OpenEXR files."""
 
+import logging
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,12 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.images import IMAGE_SUFFIXES, check_size, decoding
 from simreal_gen.core.walk import walk
 
+log = logging.getLogger(__name__)
+
 _PICTURES = {*IMAGE_SUFFIXES, ".exr", ".hdr", ".psd", ".ktx2", ".sbsar"}
 
 
-def find_images(
-    key: str, location: str, suffixes: Collection[str], report: Callable[[str], None]
-) -> dict[str, Path]:
+def find_images(key: str, location: str, suffixes: Collection[str]) -> dict[str, Path]:
     """One file, or those at any depth of a folder, by their names within it and sorted."""
     root = Path(location).expanduser().absolute()
     if not location or not root.exists():
@@ -34,7 +35,7 @@ def find_images(
         )
     others = [path for path in below.files if path.suffix.lower() in _PICTURES - set(suffixes)]
     for note in below.skipped(others, "not a format for that key"):
-        report(f"{key}: {note}")
+        log.info(f"{key}: {note}")
     return dict(sorted(found.items()))
 
 

@@ -2,7 +2,8 @@
 
 import copy
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, overload
@@ -22,6 +23,8 @@ from simreal_gen.assets.units import Unit
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.lru import ByteLru
 from simreal_gen.core.section import Section
+
+log = logging.getLogger(__name__)
 
 _HELD_BYTES = 192 * 2**20  # for the parts, and again for the distractors
 
@@ -83,35 +86,35 @@ class AssetIndex:
     backgrounds: tuple[str, ...] = ()  # each photo's key in the cache
 
 
-def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetIndex:
+def prepare_assets(config: AssetConfig) -> AssetIndex:
     """Check every asset and fill the cache. Notes and warnings go to `report`."""
     objects, stated_ids = None, None
-    fixtures = open_fixtures(config.fixtures or (), None, config.unit, report, Problems())
+    fixtures = open_fixtures(config.fixtures or (), None, config.unit, Problems())
     if config.objects is None:
         if config.unit is not None and not fixtures:
-            report("Warning: unit= is set but objects= is not, so the built-in parts are used.")
+            log.warning("unit= is set but objects= is not, so the built-in parts are used.")
         hashes = {
             part.name: content_key(part.mesh.key, part.symmetries) for part in builtin_parts()
         }
     else:
-        listed = open_listed(config.objects, config.unit, report, Problems())
+        listed = open_listed(config.objects, config.unit, Problems())
         objects, stated_ids = {part.name: part for part in listed.parts}, listed.ids
         fixtures += listed.fixtures
-        warn_of_twins(listed.parts, report)
+        warn_of_twins(listed.parts)
         hashes = {name: part.hash for name, part in objects.items()}
-    ids = assign_ids(list(hashes), config.classes, report, stated_ids)
+    ids = assign_ids(list(hashes), config.classes, stated_ids)
     hashes = {f"objects/{name}": content_key(value, ids[name]) for name, value in hashes.items()}
 
     distractors = []
     if config.distractors is not None:
-        found = open_distractors(config.distractors, config.distractors_unit, config.unit, report)
-        distractors = _without_objects(found, objects or {}, report)
+        found = open_distractors(config.distractors, config.distractors_unit, config.unit)
+        distractors = _without_objects(found, objects or {})
     hashes |= {
         f"distractors/{part.name}": content_key(part.file.key, part.unit) for part in distractors
     }
     hashes |= {f"fixtures/{n}/{each.name}": each.hash for n, each in enumerate(fixtures, 1)}
     hashes["shapes"] = content_key([shape.mesh.key for shape in builtin_shapes()])
-    looks = prepare_looks(config.textures, config.hdris, report, config.cell_textures)
+    looks = prepare_looks(config.textures, config.hdris, config.cell_textures)
     classes = dict(sorted((obj_id, name) for name, obj_id in ids.items()))
     earlier = earlier_classes(config.classes)
     reserved = dict(sorted((obj_id, name) for name, obj_id in earlier.items() if name not in ids))
@@ -121,7 +124,7 @@ def prepare_assets(config: AssetConfig, report: Callable[[str], None]) -> AssetI
     )
 
 
-def warn_of_twins(parts: Sequence[PartFile], report: Callable[[str], None]) -> None:
+def warn_of_twins(parts: Sequence[PartFile]) -> None:
     """A backup folder, or BOP's models_eval beside models, gives one part two classes."""
     first_names: dict[object, str] = {}
     twins = []
@@ -132,20 +135,18 @@ def warn_of_twins(parts: Sequence[PartFile], report: Callable[[str], None]) -> N
             twins.append(f"{min(earlier)} and {name}")
     if twins:
         more = f", as do {len(twins) - 1} more pairs" if len(twins) > 1 else ""
-        report(
-            f"Warning: objects: {twins[0]} seem to be one part but get two classes{more}. "
+        log.warning(
+            f"objects: {twins[0]} seem to be one part but get two classes{more}. "
             "Name a folder that holds each part once."
         )
 
 
-def _without_objects(
-    distractors: list[PartFile], objects: dict[str, PartFile], report: Callable[[str], None]
-) -> list[PartFile]:
+def _without_objects(distractors: list[PartFile], objects: dict[str, PartFile]) -> list[PartFile]:
     """An unlabelled copy of a part would teach a detector to miss it."""
     labelled = {part.file.key for part in objects.values()}
     kept = [part for part in distractors if part.file.key not in labelled]
     if len(kept) < len(distractors):
-        report(f"distractors: left out {len(distractors) - len(kept)} that are also objects.")
+        log.info(f"distractors: left out {len(distractors) - len(kept)} that are also objects.")
     return kept
 
 

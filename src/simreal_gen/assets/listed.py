@@ -1,5 +1,6 @@
 """Open the parts and fixtures that an objects file, or the `fixtures` key, lists."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,6 @@ from simreal_gen.assets.objects import (
     OBJECTS,
     PartFile,
     Problems,
-    Report,
     Role,
     Wanted,
     open_parts,
@@ -28,6 +28,8 @@ from simreal_gen.assets.objects_file import (
 )
 from simreal_gen.core.errors import SimrealError
 
+log = logging.getLogger(__name__)
+
 _FIXTURES = Role("fixtures", "unit", (0.02, 5.0))
 
 
@@ -41,27 +43,25 @@ class Listed:
     fixtures: list[FixtureFile]
 
 
-def open_listed(source: str, unit: str | None, report: Report, problems: Problems) -> Listed:
+def open_listed(source: str, unit: str | None, problems: Problems) -> Listed:
     """`source` is an objects file, a mesh file or a folder of them."""
     path = Path(source).expanduser().absolute()
     if not is_objects_file(source):
-        wanted = wanted_in(source, OBJECTS, report)
-        return Listed([*wanted], open_parts(wanted, path, OBJECTS, unit, report, problems), {}, [])
+        wanted = wanted_in(source, OBJECTS)
+        return Listed([*wanted], open_parts(wanted, path, OBJECTS, unit, problems), {}, [])
     content = read_objects_file(path)
     if content.unit and unit and content.unit != unit:
-        report(f"Warning: {path} says `unit: {content.unit}`, so unit={unit} is not used.")
+        log.warning(f"{path} says `unit: {content.unit}`, so unit={unit} is not used.")
     unit = content.unit or unit
-    wanted = _wanted(path, content, report, problems)
+    wanted = _wanted(path, content, problems)
     if wanted and not any(each.entry.weight for each in wanted.values()):
         raise SimrealError(f"{path}: every weight is 0, so no part would appear. Raise one.")
-    parts = open_parts(wanted, path, OBJECTS, unit, report, problems)
-    fixtures = open_fixtures(content.fixtures, path, unit, report, problems)
+    parts = open_parts(wanted, path, OBJECTS, unit, problems)
+    fixtures = open_fixtures(content.fixtures, path, unit, problems)
     return Listed([*wanted], parts, _stated_ids(wanted), fixtures)
 
 
-def _wanted(
-    path: Path, content: ObjectsFile, report: Report, problems: Problems
-) -> dict[str, Wanted]:
+def _wanted(path: Path, content: ObjectsFile, problems: Problems) -> dict[str, Wanted]:
     """By name. A file with an entry of its own, or a fixture's, is left out of a folder's."""
     single: list[tuple[str, Wanted]] = []
     in_folders: list[tuple[Path, str, Wanted]] = []
@@ -71,7 +71,7 @@ def _wanted(
             found = locate(path, entry.file, where)
             if found.is_dir() and (entry.name or entry.id):
                 raise SimrealError(f"{where}: {entry.file} is a folder, so leave out name and id.")
-            for name, file in find_meshes(str(found), "file", report).items():
+            for name, file in find_meshes(str(found), "file").items():
                 if found.is_dir():
                     in_folders.append((found, name, Wanted(file, entry, where)))
                 else:
@@ -116,11 +116,7 @@ def _stated_ids(wanted: dict[str, Wanted]) -> dict[str, int]:
 
 
 def open_fixtures(
-    entries: Sequence[FixtureEntry],
-    objects_file: Path | None,
-    unit: str | None,
-    report: Report,
-    problems: Problems,
+    entries: Sequence[FixtureEntry], objects_file: Path | None, unit: str | None, problems: Problems
 ) -> list[FixtureFile]:
     """Those of an objects file, or with None those of the `fixtures` key."""
     fixtures = []
@@ -133,7 +129,7 @@ def open_fixtures(
                 path = locate(objects_file, entry.file, where) if objects_file else Path(entry.file)
                 stated = ObjectEntry(file=entry.file, unit=entry.unit, scale=entry.scale)
                 wanted = {name: Wanted(path, stated, where)}
-                (part,) = open_parts(wanted, path, _FIXTURES, unit, report, Problems())
+                (part,) = open_parts(wanted, path, _FIXTURES, unit, Problems())
                 part = replace(part, symmetries={})
             # Workers get the prepared mesh, and have no use for the path.
             placed = entry.model_copy(update={"file": None})

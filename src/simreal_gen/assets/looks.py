@@ -1,6 +1,7 @@
 """Surfaces, wear maps and panoramas: the built-in ones and the user's."""
 
 import hashlib
+import logging
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.scene.light import Panorama
 from simreal_gen.scene.material import Surface
 from simreal_gen.scene.mesh import Texture
+
+log = logging.getLogger(__name__)
 
 MEMORY_BYTES = 256 * 2**20
 
@@ -37,25 +40,22 @@ class LookIndex:
 
 
 def prepare_looks(
-    textures: str | None,
-    hdris: str | None,
-    report: Callable[[str], None],
-    cell_textures: str | None = None,
+    textures: str | None, hdris: str | None, cell_textures: str | None = None
 ) -> LookIndex:
     """Check the user's files and fill the cache, so that no bad file stops a run halfway."""
     if cell_textures and os.path.isdir(cell_textures) and not os.listdir(cell_textures):
         cell_textures = None  # Users are told to delete those that show a part.
     places = {"textures": textures, "cell_textures": cell_textures}
-    found = (find_textures(key, at, report) for key, at in places.items() if at is not None)
+    found = (find_textures(key, at) for key, at in places.items() if at is not None)
     index = LookIndex(
         sum(found, ()),
-        () if hdris is None else find_hdris(hdris, report),
+        () if hdris is None else find_hdris(hdris),
     )
     if index.hdris:
-        report(f"Reading {len(index.hdris)} HDRIs")
+        log.info(f"Reading {len(index.hdris)} HDRIs")
     for file in index.hdris:
         load_hdri(file)
-    _catalog().fill_cache(report)
+    _catalog().fill_cache()
     return index
 
 

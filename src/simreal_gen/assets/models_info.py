@@ -1,8 +1,8 @@
 """What a BOP models_info.json beside users' meshes says about them."""
 
+import logging
 import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,8 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.text import read_json
 from simreal_gen.core.walk import follow
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "models_info.json"
 _SYMMETRY_KEYS = ("symmetries_discrete", "symmetries_continuous")
@@ -77,7 +79,7 @@ def moved_symmetries(symmetries: dict[str, Any], origin_mm: Array) -> dict[str, 
 
 
 def read_model_infos(
-    files: dict[str, Path], root: Path, report: Callable[[str], None] | None = None
+    files: dict[str, Path], root: Path, *, warn_of_unused: bool
 ) -> dict[str, ModelInfo]:
     """Each part's entry, under its name or BOP number, beside its file or else in `root`."""
     tables: dict[Path, dict[str, Any]] = {}
@@ -99,10 +101,10 @@ def read_model_infos(
     for path, table in tables.items():
         unused = [label for label in dict.fromkeys(map(_plain, table)) if label not in used[path]]
         # Whoever picks some files of a folder means to leave the others out.
-        if report and unused and (root.is_dir() or not used[path]):
+        if warn_of_unused and unused and (root.is_dir() or not used[path]):
             shown = ", ".join(f'"{label}"' for label in unused[:5]) + ", ..." * (len(unused) > 5)
-            report(
-                f"Warning: {path}: no part has the name or number {shown}, so what it says of "
+            log.warning(
+                f"{path}: no part has the name or number {shown}, so what it says of "
                 "them is not used. Spell each as its file's name, without the suffix."
             )
     return infos

@@ -1,6 +1,7 @@
 """Turn mesh files into parts with names, units and symmetries."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,10 +31,10 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.walk import follow
 
+log = logging.getLogger(__name__)
+
 _SUSPICIOUS_M = 2.0
 _MANY_FILES = 10
-
-Report = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -115,43 +116,36 @@ class Role:
 OBJECTS = Role("objects", "unit", PART_RANGE_M)
 
 
-def open_distractors(
-    source: str, unit: str | None, objects_unit: str | None, report: Report
-) -> list[PartFile]:
+def open_distractors(source: str, unit: str | None, objects_unit: str | None) -> list[PartFile]:
     """Clutter. It often comes from elsewhere, so the objects' unit only settles a tie."""
     role = Role("distractors", "distractors_unit", CLUTTER_RANGE_M, objects_unit)
-    wanted = wanted_in(source, role, report)
-    return open_parts(wanted, Path(source).expanduser(), role, unit, report, Problems())
+    wanted = wanted_in(source, role)
+    return open_parts(wanted, Path(source).expanduser(), role, unit, Problems())
 
 
-def wanted_in(source: str, role: Role, report: Report) -> dict[str, Wanted]:
+def wanted_in(source: str, role: Role) -> dict[str, Wanted]:
     """The meshes of a file or a folder, by name."""
-    return {name: Wanted(path) for name, path in find_meshes(source, role.key, report).items()}
+    return {name: Wanted(path) for name, path in find_meshes(source, role.key).items()}
 
 
 def open_parts(
-    wanted: dict[str, Wanted],
-    root: Path,
-    role: Role,
-    unit: str | None,
-    report: Report,
-    problems: Problems,
+    wanted: dict[str, Wanted], root: Path, role: Role, unit: str | None, problems: Problems
 ) -> list[PartFile]:
     """`unit` is for files that have none, by format or by entry. `root` is what the user named."""
     infos = dict.fromkeys(wanted, ModelInfo())
     with problems.of("models_info.json"):
         paths = {name: each.path for name, each in wanted.items()}
-        infos = read_model_infos(paths, root, report if role is OBJECTS else None)
+        infos = read_model_infos(paths, root, warn_of_unused=role is OBJECTS)
     if len(wanted) > _MANY_FILES:
-        report(f"{role.key}: reading {len(wanted)} meshes.")
+        log.info(f"{role.key}: reading {len(wanted)} meshes.")
     files = {}
     for name, each in wanted.items():
         with problems.of(name):
             files[name] = open_mesh(each.path)
             for warning in files[name].warnings:
-                report(f"Warning: {warning}")
+                log.warning(warning)
     if unit not in (None, "m") and any(file.own_unit for file in files.values()):
-        report(f"{role.key}: some files state their own units, so {unit} is not used for them.")
+        log.info(f"{role.key}: some files state their own units, so {unit} is not used for them.")
     unitless = {n: f for n, f in files.items() if not (f.own_unit or wanted[n].entry.unit)}
     implied: dict[str, str] = {}
     if unit is None and unitless:
@@ -160,25 +154,23 @@ def open_parts(
             implied = _implied_units(unitless, scaled, infos)
             # Where models_info.json implies several units, each mesh that it lists keeps its own.
             if len(units := set(implied.values())) > 1:
-                report(
+                log.info(
                     f"{role.key}: read in {' and '.join(sorted(units))}, as {FILE_NAME} implies."
                 )
                 scaled = {name: file for name, file in scaled.items() if name not in implied}
             if scaled:
-                unit = _infer_unit(scaled, units.pop() if len(units) == 1 else None, role, report)
+                unit = _infer_unit(scaled, units.pop() if len(units) == 1 else None, role)
 
     parts = []
     for name, file in files.items():
         if its_unit := file.own_unit or wanted[name].entry.unit or implied.get(name, unit):
             with problems.of(name):
-                part = _sized(name, file, its_unit, wanted[name], role, report)
-                parts.append(_with_symmetries(part, wanted[name], infos[name], report))
+                part = _sized(name, file, its_unit, wanted[name], role)
+                parts.append(_with_symmetries(part, wanted[name], infos[name]))
     problems.unsized |= {name: file for name, file in files.items() if name in problems.messages}
     largest = max(parts, key=lambda part: part.diameter_m, default=None)
     if largest and largest.diameter_m > max(_SUSPICIOUS_M, role.range_m[1]):
-        report(
-            f"Warning: {largest.file.path} is {largest.diameter_m:.1f} m across. Check the unit."
-        )
+        log.warning(f"{largest.file.path} is {largest.diameter_m:.1f} m across. Check the unit.")
     return parts
 
 
@@ -186,13 +178,11 @@ def _scaled(file: MeshFile, scale: float) -> MeshFile:
     return replace(file, diameter=file.diameter * scale, size=tuple(x * scale for x in file.size))
 
 
-def _sized(
-    name: str, file: MeshFile, unit: str, wanted: Wanted, role: Role, report: Report
-) -> PartFile:
+def _sized(name: str, file: MeshFile, unit: str, wanted: Wanted, role: Role) -> PartFile:
     entry = wanted.entry
     if entry.unit not in (None, unit) and is_gltf(file.path):
-        report(
-            f"Warning: {wanted.where}: glTF is in metres, so `unit: {entry.unit}` is not used. "
+        log.warning(
+            f"{wanted.where}: glTF is in metres, so `unit: {entry.unit}` is not used. "
             f"If its numbers are in {entry.unit}, write `scale: {METRES_PER_UNIT[entry.unit]}`."
         )
     check_size(
@@ -202,30 +192,30 @@ def _sized(
     traits = Traits(entry.weight, entry.mass_kg, up, entry.paint(wanted.where))
     part = PartFile(name, file, unit, {}, entry.scale, traits)
     if part.origin_mm is not None and role is OBJECTS:
-        report(
-            f"Warning: {file.path} lies {np.linalg.norm(part.origin_mm) / 1000:,.0f} m from its "
+        log.warning(
+            f"{file.path} lies {np.linalg.norm(part.origin_mm) / 1000:,.0f} m from its "
             "origin, so poses refer to its middle, which models_info.json gives as origin_in_file."
         )
     return part
 
 
-def _with_symmetries(part: PartFile, wanted: Wanted, info: ModelInfo, report: Report) -> PartFile:
+def _with_symmetries(part: PartFile, wanted: Wanted, info: ModelInfo) -> PartFile:
     entry, origin_mm = wanted.entry, np.array(part.origin_mm or (0, 0, 0))
     if not entry.symmetries:
         stated = info.symmetries(part.file.diameter, part.metres_per_unit)
         found = {} if entry.symmetries == () else stated
         if found and info.is_of_other_mesh(part.file.diameter, part.metres_per_unit):
-            report(
-                f"Warning: {FILE_NAME} gives {part.name} a diameter of {info.diameter:g} mm, but "
+            log.warning(
+                f"{FILE_NAME} gives {part.name} a diameter of {info.diameter:g} mm, but "
                 f"it is {part.diameter_m * 1000:g} mm across. Check that its symmetries fit."
             )
         if entry.symmetry_point_mm:
-            report(f"Warning: {wanted.where}: symmetry_point_mm is not used without `symmetries`.")
+            log.warning(f"{wanted.where}: symmetry_point_mm is not used without `symmetries`.")
         return replace(part, symmetries=moved_symmetries(found, origin_mm))
     turns = [(_in_model(part.file, each.axis), each.turns) for each in entry.symmetries]
     point = entry.symmetry_point_mm
     point_mm = None if point is None else _in_model(part.file, point) - origin_mm
-    found = declared_symmetries(part.load(0).mesh, turns, point_mm, wanted.where, report)
+    found = declared_symmetries(part.load(0).mesh, turns, point_mm, wanted.where)
     return replace(part, symmetries=found)
 
 
@@ -245,7 +235,7 @@ def _implied_units(
     return {name: unit for name, unit in units.items() if unit}
 
 
-def _infer_unit(files: dict[str, MeshFile], implied: str | None, role: Role, report: Report) -> str:
+def _infer_unit(files: dict[str, MeshFile], implied: str | None, role: Role) -> str:
     by_size = sorted(files.values(), key=lambda file: file.diameter)
     typical = by_size[len(by_size) // 2]
     plausible = plausible_units([file.diameter for file in by_size], role.range_m)
@@ -261,7 +251,9 @@ def _infer_unit(files: dict[str, MeshFile], implied: str | None, role: Role, rep
         raise ask_for_unit(typical.path, typical.size, role.unit_key)
     low, high = (by_size[end].diameter * METRES_PER_UNIT[unit] * 1000 for end in (0, -1))
     sizes = f"{low:.0f} mm" if len(files) == 1 else f"{low:.0f} to {high:.0f} mm"
-    report(f"{role.key}: read in {unit}, {reason} ({sizes} across). {role.unit_key}= overrides it.")
+    log.info(
+        f"{role.key}: read in {unit}, {reason} ({sizes} across). {role.unit_key}= overrides it."
+    )
     return unit
 
 

@@ -1,7 +1,8 @@
 """From the turns that an objects file declares to BOP's symmetries."""
 
+import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.scene.mesh import Mesh
 
+log = logging.getLogger(__name__)
+
 Turn = tuple[Array, int | None]  # a unit axis, and how many times a full turn; None is any angle
 
 _TRIED_ANGLE_RAD = 1.0  # for a turn of any angle: it is no whole share of a full turn
@@ -22,11 +25,7 @@ _ASTRAY_SHARE, _ASTRAY_DISTANCE = 0.05, 0.03
 
 
 def declared_symmetries(
-    mesh: Mesh,
-    turns: Sequence[Turn],
-    point_mm: Array | None,
-    where: str,
-    report: Callable[[str], None],
+    mesh: Mesh, turns: Sequence[Turn], point_mm: Array | None, where: str
 ) -> dict[str, Any]:
     """The entries of models_info.json. All axes pass through one point of the model."""
     triangles_mm = mesh.vertices[mesh.faces].astype(np.float64) * 1000
@@ -43,8 +42,8 @@ def declared_symmetries(
     axes = [{"axis": a.tolist(), "offset": point_mm.tolist()} for a, count in turns if not count]
     surface = sample_surface(triangles_mm) - point_mm
     for number in _doubtful(surface, turns):
-        report(
-            f"Warning: {where}: symmetry {number} does not map the mesh onto itself. Check its "
+        log.warning(
+            f"{where}: symmetry {number} does not map the mesh onto itself. Check its "
             "axis and turns, and symmetry_point_mm."
         )
     found = {"symmetries_discrete": matrices, "symmetries_continuous": axes}

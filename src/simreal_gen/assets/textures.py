@@ -1,7 +1,7 @@
 """Users' textures: PBR sets, told apart by their files' names, and plain photos."""
 
 import hashlib
-from collections.abc import Callable
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,8 @@ from simreal_gen.core.images import (
     read_image,
 )
 
+log = logging.getLogger(__name__)
+
 MAX_SIDE = 1024
 _FORMAT = 2
 # Sets with more bytes than this are slow to decode, and no smaller than their cached form.
@@ -40,11 +42,9 @@ class TextureFiles:
     is_photo: bool
 
 
-def find_textures(
-    key: str, location: str, report: Callable[[str], None]
-) -> tuple[TextureFiles, ...]:
+def find_textures(key: str, location: str) -> tuple[TextureFiles, ...]:
     """Group a folder's images into sets and photos, and check that all can be read."""
-    paths = find_images(key, location, (*IMAGE_SUFFIXES, ".exr", *UNREAD_SUFFIXES), report)
+    paths = find_images(key, location, (*IMAGE_SUFFIXES, ".exr", *UNREAD_SUFFIXES))
     names = [name for name, path in paths.items() if _is_exr(path) or is_image(path)]
     groups, orphans = group_maps(names or list(paths), lambda name: _is_normal_map(paths[name]))
     if not groups:
@@ -53,14 +53,14 @@ def find_textures(
             "Add each set's colour map, named as in Wood01_Color.jpg or wood_diff_1k.jpg."
         )
     if orphans:
-        report(f"{key}: left out {len(orphans)} map(s) with no colour map, such as {orphans[0]}")
+        log.info(f"{key}: left out {len(orphans)} map(s) with no colour map, such as {orphans[0]}")
     found = tuple(
         _describe(names["color"], {role: paths[name] for role, name in names.items()})
         for names in sorted(groups, key=lambda names: names["color"])
     )
 
     def check_all() -> dict[str, Array]:
-        report(f"Checking {len(found)} textures")
+        log.info(f"Checking {len(found)} textures")
         for texture in found:
             for path in texture.paths.values():
                 (read_exr if _is_exr(path) else check_image)(path)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import sys
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +18,8 @@ from simreal_gen.core.storage.lease import LEASE_NAME
 from simreal_gen.datasets.format import LOG_NAME, MANIFEST_NAME, shard_name
 from simreal_gen.datasets.manifest import Manifest, ShardEntry, read_manifest
 from simreal_gen.datasets.shard_index import ShardIndex, Split
+
+log = logging.getLogger(__name__)
 
 FOLLOW_TIMEOUT_S = 600.0
 POLL_S = 1.0
@@ -39,7 +41,7 @@ class FollowedIndex(ShardIndex):
     def __init__(self, folder: AnyPath, split: Split, holdout_every: int, timeout_s: float) -> None:
         self._split, self._timeout_s = (split, holdout_every), timeout_s
         self.folder = locate(folder)
-        first = self._wait("the first shard", lambda manifest: bool(manifest.shards), say=True)
+        first = self._wait("the first shard", lambda manifest: bool(manifest.shards), announce=True)
         self._load(first, split, holdout_every)
         self.followed = _fingerprint(first)
 
@@ -85,7 +87,9 @@ class FollowedIndex(ShardIndex):
             self._wait(shard_name(index), take_in)
         return self._entries[index]
 
-    def _wait(self, what: str, enough: Callable[[Manifest], bool], say: bool = False) -> Manifest:
+    def _wait(
+        self, what: str, enough: Callable[[Manifest], bool], announce: bool = False
+    ) -> Manifest:
         """For as long as the run shows signs of life, or is started again in time."""
         seen, changed_at = None, time.monotonic()
         while True:
@@ -94,9 +98,9 @@ class FollowedIndex(ShardIndex):
                 manifest = read_manifest(self.folder)
                 if enough(manifest):
                     return manifest
-            if say:
-                print(f"Waiting for {what} in {self.folder}.", file=sys.stderr)
-                say = False
+            if announce:
+                log.info(f"Waiting for {what} in {self.folder}.")
+                announce = False
             if (now := (_pulse(self.folder), manifest and manifest.count)) != seen:
                 seen, changed_at = now, start
             elif start - changed_at > self._timeout_s:
@@ -111,12 +115,12 @@ class FollowedIndex(ShardIndex):
 
 def _pulse(folder: Location) -> object:
     """Changes while a run lives: it renews its lease, or logs its progress."""
-    lease = log = None
+    lease = log_bytes = None
     with suppress(OSError):
         lease = (folder / LEASE_NAME).read_bytes()
     with suppress(OSError):
-        log = file_size(folder / LOG_NAME)
-    return lease, log
+        log_bytes = file_size(folder / LOG_NAME)
+    return lease, log_bytes
 
 
 def _fingerprint(manifest: Manifest) -> str:

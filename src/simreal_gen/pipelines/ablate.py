@@ -1,5 +1,6 @@
 """`ablate`: what each factor, each strength or each number of real photos is worth."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from simreal_gen.pipelines.studies.config import load_study_config
 from simreal_gen.pipelines.studies.photos import is_held_out
 from simreal_gen.pipelines.studies.study import JSON_NAME, PAGE_NAME, Arm, Study, open_study
 from simreal_gen.reports.ablation import text_table, write_ablation_page
+
+log = logging.getLogger(__name__)
 
 # On two CPU cores, at 640 x 480 with the compact detector: see docs/benchmarks.md.
 _IMAGES_A_SECOND, _CROPS_A_SECOND = 11, (45, 15)
@@ -52,7 +55,7 @@ def ablate(**keys: Any) -> AblateResult:
     with open_study(config, "ablate", FREE_KEYS) as study:
         _check(study, config, [arm for row in arms for arm in row])
         left = [arm for row in arms for arm in row if not study.is_trained(arm.name)]
-        study.say(_cost(study, settings, arms, left))
+        log.info(_cost(study, settings, arms, left))
         trials: dict[str, list[Trial]] = {setting.name: [] for setting in settings}
         warnings: dict[str, None] = {}
         _ = study.targets  # not to be counted in the time of the first arm
@@ -70,10 +73,10 @@ def ablate(**keys: Any) -> AblateResult:
                     line += f" {done} of {len(left)} trainings are done"
                     rest = format_duration(spent_s / done * (len(left) - done))
                     line += f"; about {rest} to go." if done < len(left) else "."
-                study.say(line)
+                log.info(line)
             if repeat + 1 < config.seeds and any(arm in left for arm in row):
                 _write(study, config, settings, trials, list(warnings))
-                study.say(f"{study.path / PAGE_NAME} has the results so far.")
+                log.info(f"{study.path / PAGE_NAME} has the results so far.")
         return _write(study, config, settings, trials, list(warnings))
 
 

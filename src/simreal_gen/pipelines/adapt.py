@@ -1,5 +1,6 @@
 """`adapt`: one training whose ranges change as it goes, and the config that it ends with."""
 
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.log import silenced
 from simreal_gen.core.phrases import counted
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.fingerprints import fingerprint
@@ -31,6 +33,8 @@ from simreal_gen.training.settings import Training
 
 if TYPE_CHECKING:
     from simreal_gen.pipelines.adaptation.loop import Adaptation
+
+log = logging.getLogger(__name__)
 
 DATA_NAME = "data"
 _PICTURES = 6
@@ -69,7 +73,7 @@ def adapt(**keys: Any) -> AdaptResult:
         ranges = Ranges(config, len(study.classes), config.ranges, config.method == "adr")
         job, model = _prepare(study, config, ranges), study.path / MODEL_NAME
         if (history := finished_history(study.folder)) is None:
-            study.say(
+            log.info(
                 f"{config.method}: {counted(config.n, 'image')} and "
                 f"{counted(config.train.steps, 'step')} in {job.schedule.rounds} rounds. If "
                 "stopped, the same command goes on."
@@ -115,15 +119,16 @@ def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
     run = load_run_config(config.run_keys({"outputs": ("rgb", "masks")}))
     if not (study.path / DATA_NAME).exists():
         study.check([Arm(ADAPTED)])
-    check_backend(run, study.say)
+    check_backend(run)
     schedule = Schedule.of(run, settings.steps, rounds)
-    assets = prepare_run_assets(run, lambda _: None)  # Opening the study has shown its notes.
+    with silenced():  # Opening the study has shown its notes.
+        assets = prepare_run_assets(run)
     return Adaptation(
         config.method,
         method,
         settings,
         schedule,
-        GrowingSet(study.path / DATA_NAME, run, assets, schedule, study.say),
+        GrowingSet(study.path / DATA_NAME, run, assets, schedule),
         study.folder,
         RealPhotos(settings, study.classes, learnt) if settings.real_train else None,
         tuple(TunedPhoto(fingerprint=fingerprint(item.load())) for item in photos or ()),

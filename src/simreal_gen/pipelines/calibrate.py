@@ -1,10 +1,10 @@
 """`calibrate`: a config for `run` whose ranges lie around a real camera and cell."""
 
 import json
+import logging
 import os
 import re
 import shlex
-import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -42,6 +42,8 @@ from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.pipelines.yaml_files import require_unedited, write_yaml
 from simreal_gen.reports.calibration import write_calibration_page
 from simreal_gen.reports.page import require_replaceable
+
+log = logging.getLogger(__name__)
 
 _CORNERS = range(3, 51)
 
@@ -326,7 +328,7 @@ def _track(steps: Sequence[Any], label: str) -> Iterable[Any]:
     """A bar in a terminal, and one line in a log."""
     bar = tqdm(steps, label, unit="frame", leave=False, disable=None)
     if bar.disable:
-        print(f"{label}: {len(steps)} frame(s).", file=sys.stderr, flush=True)
+        log.info(f"{label}: {len(steps)} frame(s).")
     return bar
 
 

@@ -18,7 +18,6 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.held import HeldSample, unpack_samples
 from simreal_gen.datasets.real.shards import sample_item
 from simreal_gen.pipelines.generation.kernels import compile_kernels
-from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.samples import SampleMaker
 from simreal_gen.pipelines.plugin_config import Layer
 from simreal_gen.pipelines.run_config import load_run_config, recipe_keys, run_config_from
@@ -40,8 +39,7 @@ class UserScene:
             )
         if not (config.sensor.enabled and config.augment.enabled):
             raise SimrealError("`calibrate` fits sensor and augment, so leave both enabled.")
-        self._say = Progress().say
-        self.assets = prepare_assets(config, self._say)
+        self.assets = prepare_assets(config)
         self._hashes = self.assets.hashes | SceneDrawer(config, AssetLibrary(self.assets)).hashes
         self.tuned_on = read_frame_list(config.tuned_on) if config.tuned_on else ()
         preset = {"scene": config.scene, "defaults_version": config.defaults_version}
@@ -85,7 +83,7 @@ class UserScene:
 
             @cache
             def maker() -> SampleMaker:
-                compile_kernels(config, self._say)
+                compile_kernels(config)
                 return stack.enter_context(closing(SampleMaker(config, self.assets)))
 
             @lru_cache(maxsize=1)

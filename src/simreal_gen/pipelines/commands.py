@@ -66,6 +66,7 @@ def require_platform() -> None:
 def import_with_extras(module: str) -> Any:
     """Import a module, or say which extra it lacks."""
     require_platform()
+    importlib.import_module("simreal_gen.core.log")  # here, so that `--help` need not load it
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

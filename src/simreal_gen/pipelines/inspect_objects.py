@@ -15,8 +15,9 @@ from simreal_gen.assets.part import Paint
 from simreal_gen.assets.units import METRES_PER_UNIT, format_mm, format_sides
 from simreal_gen.assets.watertight import surface_state
 from simreal_gen.core.color import linear_to_bytes
+from simreal_gen.core.log import captured
 from simreal_gen.randomizers.paints import material_of
-from simreal_gen.reports.inspection import Card, Inspection
+from simreal_gen.reports.inspection import Card, Inspection, NoteCollector
 from simreal_gen.reports.page import image_uri
 from simreal_gen.reports.thumbnails import thumbnail
 from simreal_gen.scene.mesh import Mesh
@@ -29,11 +30,12 @@ def inspect_objects(
 ) -> tuple[Inspection, dict[int, str], dict[str, tuple[float, ...]]]:
     """The findings, the classes, and the size of each in millimetres."""
     found, problems = Inspection(source), Problems(collects=True)
-    listed = open_listed(source, unit, found.report, problems)
-    warn_of_twins(listed.parts, found.report)
     ids: dict[str, int] = {}
-    with problems.of("class ids"):
-        ids = assign_ids(listed.names, earlier, found.report, listed.ids)
+    with captured(NoteCollector(found), shown=False):
+        listed = open_listed(source, unit, problems)
+        warn_of_twins(listed.parts)
+        with problems.of("class ids"):
+            ids = assign_ids(listed.names, earlier, listed.ids)
     paints = [part.traits.paint for part in listed.parts] + [f.paint for f in listed.fixtures]
     for paint in filter(None, paints):
         with problems.of(paint.origin):

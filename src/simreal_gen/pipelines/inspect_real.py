@@ -34,15 +34,15 @@ def inspect_real(source: str, shown: int) -> tuple[Inspection, dict[int, str]]:
     found.figures = {"image" + "s" * (len(images) != 1): f"{len(images):,}"}
     sizes = Counter(f"{item.width} x {item.height}" for item in images)
     listed = listing((f"{size} ({count:,})" for size, count in sizes.most_common()), 5)
-    found.report(f"Read as: {images.layout}. Sizes in pixels: {listed or 'none'}.")
+    found.notes.append(f"Read as: {images.layout}. Sizes in pixels: {listed or 'none'}.")
     if lens := next((item.intrinsics for item in images if item.intrinsics), None):
-        found.report(
+        found.notes.append(
             f"Camera: fx {lens.fx:.1f}, fy {lens.fy:.1f}, cx {lens.cx:.1f}, cy {lens.cy:.1f}."
         )
     if images.labels:
         _count_labels(images, found)
     elif not found.errors:
-        found.report("Warning: no labels were found, so these photos cannot be scored.")
+        found.warnings.append("no labels were found, so these photos cannot be scored.")
     cards = []
     for item in images.spread(shown):
         try:
@@ -90,9 +90,9 @@ def _count_labels(images: ImageSet, found: Inspection) -> None:
     found.figures |= {"instance" + "s" * (len(ids) != 1): f"{len(ids):,}"}
     empty = sum(not len(each) for each in labels)
     kinds = "boxes and masks" if images.has_masks else "boxes"
-    found.report(f"Labels: {kinds}. Images with no objects: {empty:,}.")
+    found.notes.append(f"Labels: {kinds}. Images with no objects: {empty:,}.")
     if unseen := [name for obj_id, name in images.classes.items() if not in_images[obj_id]]:
-        found.report(f"Warning: no image has a label of: {_some(unseen)}.")
+        found.warnings.append(f"no image has a label of: {_some(unseen)}.")
     checks = {
         f"boxes under {_TINY_PX} px or outside the image": _has_tiny_boxes,
         "the same box twice": _has_twin_boxes,
@@ -101,7 +101,7 @@ def _count_labels(images: ImageSet, found: Inspection) -> None:
         if names := [
             i.name for i in images if i.labels and check(i.labels.boxes[~i.labels.ignore])
         ]:
-            found.report(f"Warning: {fault}, in {len(names):,} of the images: {_some(names)}.")
+            found.warnings.append(f"{fault}, in {len(names):,} of the images: {_some(names)}.")
 
 
 def _has_tiny_boxes(boxes: Array) -> bool:

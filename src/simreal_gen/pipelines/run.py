@@ -1,5 +1,6 @@
 """`run`: from CAD files to a folder of shards."""
 
+import logging
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.assets.models_export import write_models
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of
+from simreal_gen.core.log import captured
 from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.signals import Interrupted, stop_request
@@ -23,7 +25,7 @@ from simreal_gen.pipelines.generation.drafts import open_drafts
 from simreal_gen.pipelines.generation.folder import RunFolder, earlier_set, open_folder
 from simreal_gen.pipelines.generation.launch import check_backend, started_workers, view_deadline_s
 from simreal_gen.pipelines.generation.plan import Plan
-from simreal_gen.pipelines.generation.progress import Progress
+from simreal_gen.pipelines.generation.progress import Progress, RunLog
 from simreal_gen.pipelines.generation.recipe import config_to_continue
 from simreal_gen.pipelines.generation.schedule import Scheduler
 from simreal_gen.pipelines.run_config import (
@@ -35,6 +37,8 @@ from simreal_gen.pipelines.run_config import (
 )
 from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.randomizers.compose import SceneDrawer
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,29 +69,27 @@ def run(**keys: Any) -> RunResult:
 
     On Ctrl-C or SIGTERM, finished shards are kept and `KeyboardInterrupt` is raised.
     """
-    progress = Progress()
+    progress, run_log = Progress(has_log=True), RunLog()
     config = load_run_config(keys)
     refuse_ray_working_dir(config.folder)
     if earlier := earlier_set(config.folder):
         config = config_to_continue(keys, earlier)
-    with stop_request() as stop, ExitStack() as stack:
+    with captured(run_log, shown=True), stop_request() as stop, ExitStack() as stack:
         with stop.at_once():
-            check_backend(config, progress.say)
-            assets = prepare_run_assets(config, progress.say)
+            check_backend(config)
+            assets = prepare_run_assets(config)
             library = AssetLibrary(assets)
             drawer = SceneDrawer(config, library)
         folder = stack.enter_context(
             open_folder(config.folder, describe_set(config, assets, drawer))
         )
-        progress.log_to(folder.log, () if config.keep_paths else given_places(config))
+        run_log.write_to(folder.log, () if config.keep_paths else given_places(config))
         workers = stack.enter_context(ExitStack())
 
         def make(plan: Plan) -> None:
             drafts = workers.enter_context(open_drafts(folder.lease))
             pool = workers.enter_context(
-                started_workers(
-                    config, assets, drawer, plan.missing, drafts, progress.say, stop.at_once
-                )
+                started_workers(config, assets, drawer, plan.missing, drafts, stop.at_once)
             )
             workers.callback(drafts.stop)  # before Ray does, which its threads use
             progress.begin(plan.n, plan.missing, pool.size, folder.path)
@@ -97,7 +99,7 @@ def run(**keys: Any) -> RunResult:
 
         try:
             with stop.at_once():
-                plan = folder.plan(progress.say)
+                plan = folder.plan()
                 folder.begin(config_yaml(config), partial(write_models, library.parts))
             if plan.missing:
                 make(plan)
@@ -105,20 +107,20 @@ def run(**keys: Any) -> RunResult:
                 progress.close()
                 workers.close()  # A cluster need not wait while a huge set is read.
                 with stop.at_once():
-                    plan = folder.plan_repairs(doubtful, progress.say)
+                    plan = folder.plan_repairs(doubtful)
                 if plan.missing:
                     make(plan)
         except SimrealError as error:
-            progress.log(f"Stopped: {error}")
+            log.debug(f"Stopped: {error}")
             raise
         finally:
             progress.close()
         # Before Ray stops, which is slow if a signal has reached its processes too.
         folder.close()
-        write_set_card(folder, config, progress.say, stop.is_set)
-        _write_gallery(folder, progress)
+        write_set_card(folder, config, stop.is_set)
+        _write_gallery(folder)
         result = _result(folder, progress)
-        progress.log(str(result).splitlines()[0])
+        log.debug(str(result).splitlines()[0])
     if stop.is_set():
         raise Interrupted(f"Stopped. {result}\nThe same command goes on.", stop.signal_number)
     return result
@@ -143,14 +145,14 @@ def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> 
     )
 
 
-def _write_gallery(folder: RunFolder, progress: Progress) -> None:
+def _write_gallery(folder: RunFolder) -> None:
     from simreal_gen.reports.preview import write_preview
 
     if folder.manifest.shards:
         try:
             write_preview(folder.path, folder.path / "preview.html")
         except SimrealError as error:
-            progress.say(f"Warning: the images are safe, but there is no new gallery. {error}")
+            log.warning(f"the images are safe, but there is no new gallery. {error}")
 
 
 def _result(folder: RunFolder, progress: Progress) -> RunResult:

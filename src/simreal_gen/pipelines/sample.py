@@ -20,7 +20,6 @@ from simreal_gen.datasets.manifest import Manifest, read_manifest
 from simreal_gen.datasets.reader import ShardError, read_shard
 from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
 from simreal_gen.pipelines.generation.kernels import compile_kernels
-from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.generation.recipe import require_same_recipe
 from simreal_gen.pipelines.generation.samples import SampleMaker
 from simreal_gen.pipelines.run import describe_set
@@ -80,13 +79,12 @@ def sample(**keys: Any) -> SampleResult:
         config = config.model_copy(update={"views": RunConfig.model_fields["views"].default})
     if view >= config.views:
         raise SimrealError(f"key={own.key}: a scene has the views 0 to {config.views - 1}.")
-    say = Progress().say
-    assets = prepare_run_assets(config, say)
+    assets = prepare_run_assets(config)
     if data and manifest:
         drawer = SceneDrawer(config, AssetLibrary(assets))
         fix = "Name the files that it was made from, or use config= in place of data=."
         require_same_recipe(data, manifest, describe_set(config, assets, drawer), fix)
-    compile_kernels(config, say)
+    compile_kernels(config)
     maker = SampleMaker(config, assets)
     try:
         members = unpack_samples(maker.make(scene, [view])[1])[0].members

@@ -25,7 +25,6 @@ from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
 from simreal_gen.pipelines.generation.feed import Feed
 from simreal_gen.pipelines.generation.launch import check_backend, started_workers, view_deadline_s
 from simreal_gen.pipelines.generation.plan import MAX_JOB_VIEWS, Job
-from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 
@@ -56,16 +55,15 @@ class SampleStream:
         for output in ("masks", "depth"):
             if getattr(stream, output) and output not in config.outputs:
                 raise SimrealError(f"{output}= needs {output} in outputs=.")
-        say = Progress().say
-        check_backend(config, say)
-        assets = prepare_run_assets(config, say)
+        check_backend(config)
+        assets = prepare_run_assets(config)
         drawer = SceneDrawer(config, AssetLibrary(assets))
         self.classes = dict(assets.classes)
         self.position = stream.start  # the `start` that goes on from here
         self._samples: deque[HeldSample] = deque()
         with ExitStack() as stack:
             images = stream.n or ENDLESS
-            pool = stack.enter_context(started_workers(config, assets, drawer, images, None, say))
+            pool = stack.enter_context(started_workers(config, assets, drawer, images, None))
             jobs = _jobs(stream, config.views)
             self._feed = Feed(pool, jobs, view_deadline_s(config), stream.ahead)
             stack.callback(self._feed.close)

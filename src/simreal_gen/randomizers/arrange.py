@@ -1,6 +1,7 @@
 """Arranges a scene's ground, bin, parts and clutter."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,6 +27,8 @@ from simreal_gen.randomizers.paints import material_of
 from simreal_gen.randomizers.physics import Physics, draw_body, settle
 from simreal_gen.randomizers.simulation import Body
 from simreal_gen.randomizers.terrain import Block, set_up
+
+log = logging.getLogger(__name__)
 
 _BOARD_SHARE = 0.15
 _SOLIDS_KEPT = 2048
@@ -65,7 +68,7 @@ class Arranger:
         elif layout.bin_size_m is not None:
             self._require_fit(np.array(layout.bin_size_m), "layout.bin_size_m")
 
-    def prepare(self, report: Callable[[str], None]) -> None:
+    def prepare(self) -> None:
         """Fill the caches that this config needs, so that workers only read them."""
         poses = self._layout.pose.stated() if self._layout.kind == "table" else ("dropped",)
         packing, separators = self._layout.packing, self._layout.separators
@@ -74,14 +77,14 @@ class Arranger:
             settles = "heap" in packing.stated() or (separators and False in separators.stated())
             poses = ("packed", "dropped") if settles else ("packed",)
         for concave in sorted({self._physics.concave and pose == "dropped" for pose in poses}):
-            prepare_solids(self._library.parts, concave, report)
+            prepare_solids(self._library.parts, concave)
         if self._clutter.enabled:
-            prepare_solids(self._library.distractors, False, report)
-            prepare_solids(self._library.shapes, False, report)
+            prepare_solids(self._library.distractors, False)
+            prepare_solids(self._library.shapes, False)
         for warning in open_mesh(self._layout.bin).warnings if self._layout.bin else ():
-            report(f"Warning: {warning}")
+            log.warning(warning)
         if self._library.fixtures:
-            report(f"fixtures: convex pieces to collide with: {len(self._blocks)}.")
+            log.info(f"fixtures: convex pieces to collide with: {len(self._blocks)}.")
         heightmap.warm_up()
 
     @cached_property

@@ -1,8 +1,8 @@
 """Reading one camera from a calibration file. What could change a ray is used or refused."""
 
+import logging
 import math
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 
@@ -12,6 +12,8 @@ from simreal_gen.randomizers.calibration_cameras import Entry, Field, choose_cam
 from simreal_gen.randomizers.calibration_names import LAYOUTS, Model, model_named, plain
 from simreal_gen.randomizers.calibration_text import read_document
 from simreal_gen.scene.camera import Intrinsics
+
+log = logging.getLogger(__name__)
 
 # The principal point's offset from the middle, as a share of the side. Lenses are within 0.05.
 _ODD_OFFSET, _STALE_OFFSET = 0.1, 0.15
@@ -28,7 +30,6 @@ def read_calibration(
     size: tuple[int | None, int | None] = (None, None),
     name: str | None = None,
     calibrated_size: tuple[int, int] | None = None,
-    warn: Callable[[str], None] = lambda _: None,
 ) -> Intrinsics:
     """Read the camera called `name`, or the only one.
 
@@ -42,7 +43,7 @@ def read_calibration(
         values = _quantities(entry, model)
         camera = _pinhole(values, calibrated_size or _image_size(values, size))
         if calibrated_size is None and (doubt := _check_centre(camera, entry)):
-            warn(f"Warning: {path}: {doubt}")
+            log.warning(f"{path}: {doubt}")
         return _as_published(entry, _with_distortion(camera, values, model, entry))
     except _Unusable as problem:
         raise SimrealError(f"{path}: {problem}") from None

@@ -1,6 +1,5 @@
 """Draws a whole scene: the arrangement, then its materials, light and views."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -81,9 +80,9 @@ class SceneDrawer:
             hashes |= choice.hashes
         return hashes
 
-    def prepare(self, report: Callable[[str], None]) -> None:
+    def prepare(self) -> None:
         """Fill the caches that workers will read."""
-        self._arranger.prepare(report)
+        self._arranger.prepare()
 
     def draw(self, streams: Streams, views: int, stopwatch: Stopwatch | None = None) -> Scene:
         """Raises `SceneError` if this attempt at the scene cannot be built."""

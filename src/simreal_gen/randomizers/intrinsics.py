@@ -1,7 +1,7 @@
 """Each view's focal lengths, principal point and distortion."""
 
+import logging
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +9,13 @@ import numpy as np
 from simreal_gen.core.distributions import Uniform
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.log import silenced
 from simreal_gen.randomizers.calibration_file import read_calibration, resized
 from simreal_gen.randomizers.camera_config import MAX_SIDE, MIN_SIDE, CameraConfig
 from simreal_gen.randomizers.variation import per_axis
 from simreal_gen.scene.camera import Intrinsics
+
+log = logging.getLogger(__name__)
 
 _USUAL_FOV_DEG = Uniform(35, 70, nominal=55)
 _TERMS = ("k1", "k2", "p1", "p2")
@@ -31,7 +34,8 @@ class IntrinsicsDrawer:
         if config.calibration is None:
             self._size = _image_size(config, 640, 480)
         else:
-            self._calibrated = given = calibrated_camera(config)
+            with silenced():  # A run shows the warnings once, as it prepares its assets.
+                self._calibrated = given = calibrated_camera(config)
             self._size = given.width, given.height
             if given.model == "fisheye" and any((*config.p1.stated(), *config.p2.stated())):
                 raise SimrealError(
@@ -81,12 +85,10 @@ class IntrinsicsDrawer:
         )
 
 
-def calibrated_camera(
-    config: CameraConfig, warn: Callable[[str], None] = lambda _: None
-) -> Intrinsics:
+def calibrated_camera(config: CameraConfig) -> Intrinsics:
     """Read `camera.calibration` at the images' size. Another shape is cut from its middle."""
     path, asked = str(config.calibration), (config.width, config.height)
-    given = read_calibration(path, asked, config.calibration_name, config.calibration_size, warn)
+    given = read_calibration(path, asked, config.calibration_name, config.calibration_size)
     width, height = _image_size(config, given.width, given.height)
     scale = max(width / given.width, height / given.height)
     extra_x, extra_y = given.width - width / scale, given.height - height / scale
@@ -100,8 +102,8 @@ def calibrated_camera(
             f"{shapes}: the shape is turned. Swap camera.width and camera.height; "
             "camera.roll_deg or camera.mount.roll_deg turns the camera."
         )
-    warn(
-        f"Warning: {shapes}. They show its middle, as most cameras do for another shape. If yours "
+    log.warning(
+        f"{shapes}. They show its middle, as most cameras do for another shape. If yours "
         "does not, calibrate it at that size."
     )
     return replace(

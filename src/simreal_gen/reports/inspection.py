@@ -1,5 +1,6 @@
 """What `inspect` has understood of a user's files, as text for a terminal and as a page."""
 
+import logging
 from dataclasses import dataclass, field
 
 from simreal_gen.core.storage import Location
@@ -28,13 +29,6 @@ class Inspection:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # what would stop another command
 
-    def report(self, message: str) -> None:
-        """Take a message as a run would print it."""
-        text = message.removeprefix("Warning: ")
-        messages = self.notes if text == message else self.warnings
-        if text not in messages:
-            messages.append(text)
-
     def text(self) -> str:
         figures = ", ".join(f"{value} {name}" for name, value in self.figures.items())
         lines = [f"{self.source}: {figures}.", *_table(self.rows)]
@@ -46,6 +40,19 @@ class Inspection:
 
     def write(self, path: Location) -> None:
         write_page(path, "inspect.html", found=self)
+
+
+class NoteCollector(logging.Handler):
+    """Adds log records to an inspection's notes and warnings, each once."""
+
+    def __init__(self, found: Inspection) -> None:
+        super().__init__(logging.INFO)
+        self._found = found
+
+    def emit(self, record: logging.LogRecord) -> None:
+        messages = self._found.warnings if record.levelno >= logging.WARNING else self._found.notes
+        if (text := record.getMessage()) not in messages:
+            messages.append(text)
 
 
 def _table(rows: list[dict[str, str]]) -> list[str]:

@@ -1,5 +1,6 @@
 """One training from shards: started or resumed, validated and saved."""
 
+import logging
 import signal
 import time
 from collections import deque
@@ -21,11 +22,13 @@ from simreal_gen.training.folder import RunFolder, claim, keep_defaults
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import ModelInfo, save_model
 from simreal_gen.training.plan import describe, first_detector, resolve
-from simreal_gen.training.progress import Progress, say
+from simreal_gen.training.progress import Progress
 from simreal_gen.training.real_examples import MixedExamples, RealPhotos
 from simreal_gen.training.settings import Training
 from simreal_gen.training.stream import BatchStream, ShardExamples
 from simreal_gen.training.validation import validate
+
+log = logging.getLogger(__name__)
 
 _CHECKPOINT_EVERY_S = 120
 _VALIDATIONS = 4
@@ -63,9 +66,9 @@ def fit(
         if runtime.rank:
             deque(steps, maxlen=0)
             return None
-        say(_announcement(settings, info, runtime, trainer.step))
+        log.info(_announcement(settings, info, runtime, trainer.step))
         if real:
-            say(_real_announcement(real, settings))
+            log.info(_real_announcement(real, settings))
         held_out = open_index(data, "validation", settings.holdout_every, follow_timeout_s)
         try:
             return _lead(steps, trainer, info, folder, held_out, stop)
@@ -169,7 +172,7 @@ def _validate(
     scores = validate(trainer.average, info, held_out.finished(), images)
     if scores:
         folder.curves.validation.append({"step": trainer.step, **scores})
-        say(
+        log.info(
             f"step {trainer.step}: AP {100 * scores['ap']:.1f}, AP50 {100 * scores['ap50']:.1f} "
             f"on {scores['images']} held-out synthetic images"
         )

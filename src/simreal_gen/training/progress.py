@@ -1,11 +1,13 @@
 """Shows how training goes."""
 
-import sys
+import logging
 import time
 
 from tqdm import tqdm
 
 from simreal_gen.training.folder import Curves
+
+log = logging.getLogger(__name__)
 
 _CURVE_POINTS = 200
 _LOG_EVERY_S = 30
@@ -36,12 +38,9 @@ class Progress:
         if self._bar.disable and now - self._logged >= _LOG_EVERY_S:
             self._logged, rate = now, (step - self._start) / (now - self._began)
             left = tqdm.format_interval((self._steps - step) / rate)
-            say(f"step {step}/{self._steps}: {text}; {rate * self._crops:.1f} crops/s, {left} left")
+            log.info(
+                f"step {step}/{self._steps}: {text}; {rate * self._crops:.1f} crops/s, {left} left"
+            )
 
     def close(self) -> None:
         self._bar.close()
-
-
-def say(text: str) -> None:
-    tqdm.write(text, file=sys.stderr)
-    sys.stderr.flush()

@@ -157,7 +157,7 @@ def test_missed_small_hidden_nuts_bring_more_of_them_and_a_worse_round_is_undone
 def test_class_weights_set_the_shares_of_the_parts_in_scenes(tmp_path):
     keys = runs.small_keys(runs.write_parts(tmp_path / "parts"))
     keys |= {"scene": "tabletop", "layout.count": 20, "layout.mix": "mixed", "clutter.enabled": 0}
-    library = AssetLibrary(prepare_assets(load_run_config(keys), print))
+    library = AssetLibrary(prepare_assets(load_run_config(keys)))
     drawer = SceneDrawer(load_run_config(keys | {"class_weights": "{m6.v2: 2, 1: 0.5}"}), library)
     scenes = [drawer.draw(Streams(0, number), 1) for number in range(10)]
     counts = np.bincount([one.obj_id for scene in scenes for one in scene.instances])

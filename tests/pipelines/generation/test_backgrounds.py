@@ -27,6 +27,7 @@ from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.frame import Frame, Labels
 from tests.datasets.real.test_video import write_video
 from tests.evaluation.plates import save_image
+from tests.messages import collected
 from tests.pipelines.runs import write_parts
 
 PHOTO = (
@@ -53,7 +54,7 @@ def keys(tmp_path_factory):
 
 def make(keys, views=(0,)):
     config = load_run_config(keys)
-    maker = SampleMaker(config, prepare_run_assets(config, lambda _: None))
+    maker = SampleMaker(config, prepare_run_assets(config))
     return [sample.members for sample in unpack_samples(maker.make(0, views)[1])]
 
 
@@ -176,13 +177,13 @@ def test_unset_keys_follow_the_frames_and_the_stored_config_gives_the_same(keys,
     video = write_video(tmp_path / "cell.mp4", 5)
     config = load_run_config(keys | {"backgrounds": video, "camera.height": 24})
     assert (config.camera.width, config.views) == (32, 4)
-    assert len(set(prepare_run_assets(config, print).backgrounds)) == 5
+    assert len(set(prepare_run_assets(config).backgrounds)) == 5
 
 
 def test_a_set_goes_on_only_with_the_same_frames_which_workers_get_from_the_cache(keys, tmp_path):
     def prepared(backgrounds):
         config = load_run_config(keys | {"backgrounds": backgrounds})
-        assets = prepare_run_assets(config, print)
+        assets = prepare_run_assets(config)
         return config, assets, SceneDrawer(config, AssetLibrary(assets))
 
     first = prepared(keys["backgrounds"])
@@ -211,14 +212,14 @@ def test_a_set_goes_on_only_with_the_same_frames_which_workers_get_from_the_cach
 )
 def test_what_cannot_line_up_is_refused(keys, change, message):
     with pytest.raises(SimrealError, match=message):
-        prepare_run_assets(load_run_config(keys | change), print)
+        prepare_run_assets(load_run_config(keys | change))
 
 
 def test_the_photos_count_as_learnt_and_come_from_no_test_split(keys, tmp_path):
     save_image(tmp_path / "train" / "a.png", PHOTO)
     save_image(tmp_path / "test" / "a.png", PHOTO // 2)
     config = load_run_config(keys | {"backgrounds": tmp_path})
-    assets = prepare_run_assets(config, print)
+    assets = prepare_run_assets(config)
     manifest = describe_set(config, assets, SceneDrawer(config, AssetLibrary(assets)))
     learnt = FingerprintSet(photo.fingerprint for photo in manifest.tuned_on)
     assert (learnt.find(PHOTO), learnt.find(PHOTO // 2)) == (0, None)
@@ -226,5 +227,6 @@ def test_the_photos_count_as_learnt_and_come_from_no_test_split(keys, tmp_path):
 
 def test_grey_photos_suggest_a_mono_sensor(keys, tmp_path):
     said, grey = [], save_image(tmp_path / "grey.png", PHOTO[..., 0])
-    prepare_run_assets(load_run_config(keys | {"backgrounds": grey}), said.append)
+    with collected(said):
+        prepare_run_assets(load_run_config(keys | {"backgrounds": grey}))
     assert any("sensor.color=mono" in line for line in said)

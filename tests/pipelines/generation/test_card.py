@@ -20,6 +20,7 @@ from simreal_gen.pipelines.generation.folder import open_folder
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from tests.datasets.export import panels
 from tests.evaluation.plates import edit_json
+from tests.messages import collected
 
 RAYS = panels.rays_of(panels.PINHOLE)
 
@@ -37,7 +38,8 @@ def fill(out, n, most=99, stopped=False):
     classes = tuple(ClassEntry(id=i, name=name) for i, name in panels.NAMES.items())
     wanted = Manifest(generator_version="1", classes=classes, config=deciding_keys(config), **sizes)
     with open_folder(out, wanted) as folder:
-        plan = folder.plan(said.append)
+        with collected(said):
+            plan = folder.plan()
         folder.begin(config_yaml(config), write_models)
         for index in sorted(set(range(plan.shard_count)) - plan.finished, reverse=True)[:most]:
             records = [
@@ -48,7 +50,8 @@ def fill(out, n, most=99, stopped=False):
             entry = seal_shard(path, write_records(path, 0, records), len(records))
             draft = partial_path(path).rename(folder.lease.draft(path.name))
             folder.commit(count_shard(entry, read_shard(draft)))
-        run_card.write_set_card(folder, config, said.append, lambda: stopped)
+        with collected(said):
+            run_card.write_set_card(folder, config, lambda: stopped)
     return " ".join(said)
 
 

@@ -174,9 +174,9 @@ def test_a_shard_that_other_readers_would_add_to_the_set_is_refused(tmp_path, na
 def test_a_shard_that_vanishes_during_the_run_is_planned_again(tmp_path):
     fill(tmp_path)
     with open_folder(tmp_path, describe(tmp_path)[1]) as folder:
-        assert folder.plan(print).missing == 0 and not folder.doubtful_shards()
+        assert folder.plan().missing == 0 and not folder.doubtful_shards()
         (tmp_path / shard_name(1)).unlink()
-        assert folder.plan_repairs(folder.doubtful_shards(), print).finished == {0, 2}
+        assert folder.plan_repairs(folder.doubtful_shards()).finished == {0, 2}
 
 
 def test_a_key_newer_than_the_set_may_only_be_at_its_default(tmp_path):
@@ -260,7 +260,7 @@ def test_a_run_that_lost_its_lease_changes_nothing(out, no_locks, monkeypatch, r
     monkeypatch.setattr(lease, "BEAT_S", 1e5)
     config, wanted = describe(out, 2)
     with pytest.raises(SimrealError, match="taken over"), open_folder(out, wanted) as old:
-        old.plan(print)
+        old.plan()
         old.begin(config_yaml(config), write_models)
         with open_drafts(old.lease) as drafts:
             entry = deliver(drafts, 0, dict(map(sample, range(2))))
@@ -286,7 +286,7 @@ def test_an_outage_is_not_taken_for_damage(s3, stored, monkeypatch):
     fill(stored)
     monkeypatch.setenv("SIMREAL_STORE_PATIENCE_S", "0")
     with open_folder(stored, describe(stored)[1]) as folder, s3.outage(), pytest.raises(StoreError):
-        folder.plan(print)
+        folder.plan()
     assert fill(stored) == []
 
 

@@ -24,7 +24,7 @@ def maker(folder, sides_mm, **keys):
         trimesh.creation.box([side] * 3).export(folder / f"cube{side}.stl")
     keys = {"scene": "bin_pick", "n": 1, "objects": folder, "unit": "mm", "outputs": "rgb"} | keys
     config = load_run_config(keys | {"clutter.enabled": False, "sensor.enabled": False})
-    return SampleMaker(config, prepare_assets(config, lambda _: None))
+    return SampleMaker(config, prepare_assets(config))
 
 
 def warnings_of(report, capsys):

@@ -155,8 +155,8 @@ def ask(method, *arguments, deadline_s=900):
     return outcomes[0]
 
 config = load_run_config({"config": sys.argv[1], "ray.address": "auto"})
-with open_cluster(Worker, config.ray, GpuNeed(1.0, required=True), None, 9, print) as pool:
-    pool.start(config, prepare_assets(config, print), None, "token")
+with open_cluster(Worker, config.ray, GpuNeed(1.0, required=True), None, 9) as pool:
+    pool.start(config, prepare_assets(config), None, "token")
     assert ask("gpu").value == ("gpu", "0") and pool.size == 1
     pid = ask("pid").value
     hung = ask("hang", deadline_s=1)
@@ -190,8 +190,8 @@ cluster.ASK_EVERY_S = 5
 need = {"CPU": 1, "memory": 4e9}
 keys = {"camera.width": 4000, "camera.height": 3000, "ray.address": "auto"}
 config = load_run_config({"config": sys.argv[1], **keys})
-with cluster.open_cluster(Worker, config.ray, GpuNeed(), 4, 9, print) as pool:
-    pool.start(config, prepare_assets(config, print), None, "token")
+with cluster.open_cluster(Worker, config.ray, GpuNeed(), 4, 9) as pool:
+    pool.start(config, prepare_assets(config), None, "token")
     for _ in range(120):
         pool.poll(1)
         pool.take_lost_nodes()

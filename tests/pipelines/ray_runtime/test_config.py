@@ -62,6 +62,6 @@ def test_a_ray_below_the_projects_bound_is_refused_before_it_starts(pytestconfig
     assert f'"ray>={major}.{minor},' in (pytestconfig.rootpath / "pyproject.toml").read_text()
     monkeypatch.setattr("ray.__version__", f"{major}.{minor - 1}.1")
     monkeypatch.setattr("ray.init", None)
-    for ray in (local_ray(1, 10**8), joined_ray("auto", print)):
+    for ray in (local_ray(1, 10**8), joined_ray("auto")):
         with pytest.raises(SimrealError, match=f"Install Ray {major}.{minor} or later"), ray:
             pass

@@ -1,6 +1,7 @@
 """The built-in looks by family, each made once and then read from the cache."""
 
 import hashlib
+import logging
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -14,6 +15,8 @@ from simreal_gen.assets.hdris import normalised
 from simreal_gen.assets.procedural import metals, prints, rooms, solids
 from simreal_gen.assets.procedural.fields import Maps
 from simreal_gen.assets.store import cached_arrays
+
+log = logging.getLogger(__name__)
 
 
 def _room(rng: Generator) -> Maps:
@@ -65,11 +68,11 @@ def load(family: str, variant: int) -> Maps:
     return cached_arrays("looks", key, lambda: make(family, variant), required=False)
 
 
-def fill_cache(report: Callable[[str], None]) -> None:
+def fill_cache() -> None:
     """Make all built-ins now, so that workers need not wait for each other."""
 
     def make_all() -> Maps:
-        report("Making the built-in textures and rooms (first run only)")
+        log.info("Making the built-in textures and rooms (first run only)")
         for family, (_, variants) in FAMILIES.items():
             for variant in range(variants):
                 load(family, variant)

@@ -1,13 +1,13 @@
 """Requests to a store through fsspec: one client a process, retries, and errors to act on."""
 
 import itertools
+import logging
 import os
 import random
 import re
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -20,6 +20,8 @@ from simreal_gen.core.storage.drivers import (
     connect,
     find_driver,
 )
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -86,8 +88,7 @@ def request(url: str, action: Callable[[Any], T], writes: bool = False) -> T:
                 raise StoreError(_message(url, failure, error, waited_s)) from None
             if waited_s >= _WARN_AFTER_S and not warned:
                 warned = True
-                with suppress(OSError):
-                    print(f"Warning: {url} does not answer. Trying again.", file=sys.stderr)
+                log.warning(f"{url} does not answer. Trying again.")
             # At random, so that a thousand workers do not all come back at once.
             time.sleep(pause_s * random.SystemRandom().uniform(0.5, 1))
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)

@@ -12,12 +12,12 @@ one that the server has already begun.
 
 import hashlib
 import json
+import logging
 import os
 import re
 import secrets
 import shutil
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -32,6 +32,8 @@ from simreal_gen.core.storage import s3
 from simreal_gen.core.storage.client import briefly, request
 from simreal_gen.core.storage.drivers import StoreError
 from simreal_gen.core.storage.location import Location, StorePath
+
+log = logging.getLogger(__name__)
 
 LEASE_NAME, DRAFTS_NAME = ".run.lock", ".drafts"
 LEASE_FORMAT_VERSION = 1
@@ -220,8 +222,7 @@ class Lease:
         """The lease once it has changed, or has had the time to."""
         for look in range(3 * STALE_BEATS):
             if look == 6:
-                message = f"{self.folder} is held by a run that seems to have died. Waiting."
-                print(message, file=sys.stderr)
+                log.info(f"{self.folder} is held by a run that seems to have died. Waiting.")
             time.sleep(BEAT_S / 3)
             if (now := _read(self._path)) != found:
                 return now

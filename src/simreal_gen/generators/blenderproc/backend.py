@@ -1,6 +1,5 @@
 """The `blenderproc` back end."""
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
@@ -35,7 +34,7 @@ class BlenderProcBackend(ExternalBackend):
     stock: ClassVar[bool] = False
 
     def setup(self, python: str | None) -> Installation:
-        built = install.install(python, lambda line: print(line, file=sys.stderr, flush=True))
+        built = install.install(python)
         return Installation(str(install.python_path()), built)
 
     def find_launch(self) -> Launch:

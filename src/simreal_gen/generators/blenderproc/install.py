@@ -1,10 +1,11 @@
 """Builds BlenderProc's environment. BlenderProc is GPL and pins NumPy 1, so it lives apart."""
 
+import logging
 import shutil
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,6 +13,8 @@ from filelock import FileLock
 from simreal_gen.core.cache import cache_root
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.generators.external.process import child_environment
+
+log = logging.getLogger(__name__)
 
 VERSION = "2.8.0"
 # BlenderProc imports these, but declares few: its launcher installs them into Blender's Python.
@@ -58,7 +61,7 @@ def is_installed() -> bool:
     return python_path().exists() and stamp.is_file() and stamp.read_bytes() == _stamp()
 
 
-def install(base_python: str | None, report: Callable[[str], None]) -> bool:
+def install(base_python: str | None) -> bool:
     """Build the environment unless it is whole. Returns whether it was built."""
     folder = environment_path()
     try:
@@ -66,7 +69,7 @@ def install(base_python: str | None, report: Callable[[str], None]) -> bool:
         with FileLock(f"{folder}.lock"):
             if is_installed():
                 return False
-            _build(find_python_311(base_python), folder, report)
+            _build(find_python_311(base_python), folder)
     except OSError as error:
         raise SimrealError(
             f"cannot build {folder}: {error}; set SIMREAL_CACHE to a folder that you can write to"
@@ -87,14 +90,14 @@ def find_python_311(given: str | None) -> str:
     )
 
 
-def _build(base_python: str, folder: Path, report: Callable[[str], None]) -> None:
+def _build(base_python: str, folder: Path) -> None:
     # Built in place, as a virtual environment cannot be moved.
     _stamp_path().unlink(missing_ok=True)
     python = str(python_path())
-    report(f"Creating {folder}")
+    log.info(f"Creating {folder}")
     venv_advice = "On Debian or Ubuntu, install python3.11-venv."
     _run("venv", [base_python, "-m", "venv", "--clear", str(folder)], venv_advice)
-    report(f"Installing BlenderProc {VERSION} and Blender 4.2 (about 2 GB on disk)")
+    log.info(f"Installing BlenderProc {VERSION} and Blender 4.2 (about 2 GB on disk)")
     _run("pip", [python, "-m", "pip", "install", "--no-input", *REQUIREMENTS], _PIP_ADVICE)
     _run("Blender", [python, "-I", "-c", "import bpy, os; os._exit(0)"], _LIBRARY_ADVICE)
     _stamp_path().write_bytes(_stamp())

@@ -1,5 +1,6 @@
 """An adaptation's images: one set of shards that grows round by round, on one pool of workers."""
 
+import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -21,13 +22,15 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.datasets.verify import file_fault, missing_models
 from simreal_gen.datasets.writer import seal_shard, write_records
 from simreal_gen.pipelines.generation.feed import Feed
-from simreal_gen.pipelines.generation.launch import Say, started_workers, view_deadline_s
+from simreal_gen.pipelines.generation.launch import started_workers, view_deadline_s
 from simreal_gen.pipelines.generation.plan import Job, Plan
 from simreal_gen.pipelines.generation.progress import LINE_INTERVAL_S
 from simreal_gen.pipelines.generation.schedule import Pool
 from simreal_gen.pipelines.run import describe_set
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.compose import SceneDrawer
+
+log = logging.getLogger(__name__)
 
 SceneChanges = Callable[[int, int], Mapping[str, Any]]  # by scene, and its place in the round
 _SHARDS_A_ROUND = 4  # at least, so that rounds come out about even and a kill costs little
@@ -111,9 +114,9 @@ class GrowingSet:
     """An ordinary set to all that read one. Ray starts with the first missing image, and once."""
 
     def __init__(
-        self, path: Path, config: RunConfig, assets: AssetIndex, schedule: Schedule, say: Say
+        self, path: Path, config: RunConfig, assets: AssetIndex, schedule: Schedule
     ) -> None:
-        self.path, self._assets, self._schedule, self._say = path, assets, schedule, say
+        self.path, self._assets, self._schedule = path, assets, schedule
         self._config = config.model_copy(update={"shard_size": schedule.shard_size})
         self._library = AssetLibrary(assets)
         self._drawer = SceneDrawer(self._config, self._library)
@@ -143,7 +146,7 @@ class GrowingSet:
     @cached_property
     def _pool(self) -> Pool:
         config, images = self._config, len(self._schedule.images(0))
-        opening = started_workers(config, self._assets, self._drawer, images, None, self._say)
+        opening = started_workers(config, self._assets, self._drawer, images, None)
         return self._stack.enter_context(opening)
 
     def make(self, number: int, changes: SceneChanges) -> None:
@@ -174,7 +177,7 @@ class GrowingSet:
                         self._save()
                 if time.monotonic() - said_at >= 2 * LINE_INTERVAL_S:
                     said_at = time.monotonic()
-                    self._say(f"{made - images.start:,} of the round's {len(images):,} images.")
+                    log.info(f"{made - images.start:,} of the round's {len(images):,} images.")
 
     def close(self) -> None:
         self._stack.close()

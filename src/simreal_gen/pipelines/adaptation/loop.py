@@ -1,6 +1,7 @@
 """One training, over rounds whose images a method decides."""
 
 import json
+import logging
 import time
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
@@ -45,6 +46,8 @@ from simreal_gen.training.real_examples import RealPhotos
 from simreal_gen.training.scales import Pyramid
 from simreal_gen.training.settings import Training
 from simreal_gen.training.validation import validate
+
+log = logging.getLogger(__name__)
 
 MODEL_NAME, ROUNDS_NAME = "model", "rounds.json"
 _CHECKPOINT_EVERY_S = 120
@@ -141,7 +144,7 @@ class _Loop:
         rounds, settings = state.history.rounds, job.settings
         with self._stop.at_once():
             if rounds:
-                job.folder.say(f"Resuming after step {state.step}.")
+                log.info(f"Resuming after step {state.step}.")
             else:
                 rounds.append(job.method.plan(state.history))
             job.data.begin(len(rounds))
@@ -216,7 +219,7 @@ class _Loop:
             history.rounds.append(job.method.plan(history))
         self._save()
         moves = f" ({', '.join(one.moves)})" if one.moves else ""
-        job.folder.say(
+        log.info(
             f"Round {number + 1} of {schedule.rounds}{moves}: {schedule.images(number).stop:,} "
             f"images and {state.step:,} steps so far. {verdict}".strip()
         )

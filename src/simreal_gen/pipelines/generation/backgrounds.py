@@ -1,6 +1,6 @@
 """`backgrounds=`: photos of the user's empty cell, the keys that they imply, and their cache."""
 
-from collections.abc import Callable
+import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,8 @@ from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer, calibrated_came
 if TYPE_CHECKING:
     from simreal_gen.datasets.image_set import ImageSet
     from simreal_gen.pipelines.run_config import RunConfig
+
+log = logging.getLogger(__name__)
 
 MAX_FRAMES = 100
 _KIND = "backgrounds"
@@ -71,19 +73,19 @@ def check_backgrounds(config: "RunConfig") -> None:
         )
 
 
-def prepare_run_assets(config: "RunConfig", report: Callable[[str], None]) -> AssetIndex:
+def prepare_run_assets(config: "RunConfig") -> AssetIndex:
     """`prepare_assets`, and the backgrounds at the images' size."""
     if config.camera.calibration is not None:
-        calibrated_camera(config.camera, report)  # for its warnings, which workers do not repeat
+        calibrated_camera(config.camera)  # for its warnings, which workers do not repeat
     if config.backgrounds is None:
-        return prepare_assets(config, report)
+        return prepare_assets(config)
     import cv2
 
     lens, images = IntrinsicsDrawer(config.camera).nominal, _open(config, MAX_FRAMES)
     for note in images.notes:
-        report(f"backgrounds: {note}")
+        log.info(f"backgrounds: {note}")
     if len(images) > MAX_FRAMES:
-        report(f"backgrounds: took {MAX_FRAMES} of the {len(images)} images, evenly spaced.")
+        log.info(f"backgrounds: took {MAX_FRAMES} of the {len(images)} images, evenly spaced.")
     frames, all_grey = [], True
     for item in images.spread(MAX_FRAMES):
         if abs(item.width / item.height * lens.height / lens.width - 1) > _SHAPE_TOLERANCE:
@@ -98,8 +100,8 @@ def prepare_run_assets(config: "RunConfig", report: Callable[[str], None]) -> As
         cached_arrays(_KIND, key, partial(_packed, rgb))
         all_grey = all_grey and np.ptp(rgb[::4, ::4], axis=2).max() <= _GREY_LEVELS
     if all_grey and "bayer" in config.sensor.color.stated():
-        report("Warning: the backgrounds are grey. For a mono camera, add sensor.color=mono.")
-    assets = prepare_assets(config, report)
+        log.warning("the backgrounds are grey. For a mono camera, add sensor.color=mono.")
+    assets = prepare_assets(config)
     hashes = assets.hashes | {_KIND: content_key(frames)}
     return replace(assets, backgrounds=tuple(frames), hashes=hashes)
 

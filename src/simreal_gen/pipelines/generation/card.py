@@ -1,5 +1,6 @@
 """The card of a generated set."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -13,30 +14,30 @@ from simreal_gen.datasets.real.items import MIN_VISIBLE
 from simreal_gen.pipelines.generation.folder import RunFolder
 from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_keys
 
+log = logging.getLogger(__name__)
 
-def write_set_card(
-    folder: RunFolder, config: RunConfig, say: Callable[[str], None], stopped: Callable[[], bool]
-) -> None:
+
+def write_set_card(folder: RunFolder, config: RunConfig, stopped: Callable[[], bool]) -> None:
     """Nothing in it depends on the place, the workers or earlier interruptions."""
     if not folder.manifest.shards:
         return
     try:
-        counts = _all_counts(folder, say, stopped)
+        counts = _all_counts(folder, stopped)
         if not card.write_card(folder.path, _text(folder.manifest, config, counts)):
-            say(f"{folder.path / card.CARD_NAME} is yours, so it stays. Remove it for a new card.")
+            log.info(
+                f"{folder.path / card.CARD_NAME} is yours, so it stays. Remove it for a new card."
+            )
     except SimrealError as error:
-        say(f"Warning: the images are safe, but there is no new card. {error}")
+        log.warning(f"the images are safe, but there is no new card. {error}")
 
 
-def _all_counts(
-    folder: RunFolder, say: Callable[[str], None], stopped: Callable[[], bool]
-) -> ClassCounts:
+def _all_counts(folder: RunFolder, stopped: Callable[[], bool]) -> ClassCounts:
     """Reads the short last shard and, once, any shards from before there were counts."""
     manifest = folder.manifest
     counts = manifest.class_counts
     missing = [shard for shard in manifest.shards if not covers(counts, shard.index)]
     if len(missing) > 1:
-        say(f"Counting the classes in {counted(len(missing), 'shard')} for the card.")
+        log.info(f"Counting the classes in {counted(len(missing), 'shard')} for the card.")
     for entry in missing:
         if len(missing) > 1 and stopped():
             break

@@ -2,6 +2,7 @@
 
 import contextvars
 import itertools
+import logging
 import shutil
 import tempfile
 import time
@@ -30,6 +31,8 @@ from simreal_gen.datasets.verify import (
 from simreal_gen.pipelines.generation.lock import CLAIM_NAMES, Claim, claim
 from simreal_gen.pipelines.generation.plan import Plan
 from simreal_gen.pipelines.generation.recipe import has_users_edits, require_same_recipe
+
+log = logging.getLogger(__name__)
 
 # A larger unfinished set is hashed only at its end, or each resume would wait for minutes.
 HASHED_AT_ONCE_BYTES = 2 * 10**9
@@ -116,14 +119,14 @@ class RunFolder:
         so_far = {"shards": shards, "class_counts": self._counts, "models": self._models}
         return self._header.model_copy(update=so_far)
 
-    def plan(self, report: Callable[[str], None]) -> Plan:
+    def plan(self) -> Plan:
         """What is left to do, which includes the shards that are damaged.
 
         The hashes of a large unfinished set are left to the end: see `doubtful_shards`.
         """
         manifest, reported = self.manifest, reported_faults()
         if manifest.shards:
-            report(f"{self.path} holds {manifest.count:,} images. Checking them.")
+            log.info(f"{self.path} holds {manifest.count:,} images. Checking them.")
         limit = FETCHED_AT_ONCE_BYTES if isinstance(self.path, StorePath) else HASHED_AT_ONCE_BYTES
         hashes = manifest.complete or sum(shard.size_bytes for shard in manifest.shards) <= limit
         doubtful = [
@@ -134,8 +137,8 @@ class RunFolder:
         self._unhashed = set(manifest.shards) - set(doubtful)
         self._bad_models = model_faults(self.path, manifest)
         for name in self._bad_models.keys() & self._models.keys() if manifest.shards else ():
-            report(f"{MODELS_NAME}/{name} will be made again: {self._bad_models[name]}.")
-        return self._check(doubtful, report)
+            log.info(f"{MODELS_NAME}/{name} will be made again: {self._bad_models[name]}.")
+        return self._check(doubtful)
 
     def doubtful_shards(self) -> list[ShardEntry]:
         """Once all are made: those that `plan` has not hashed, and any that has changed size."""
@@ -146,15 +149,15 @@ class RunFolder:
             if shard in self._unhashed or sizes.get(shard.name) != shard.size_bytes
         ]
 
-    def plan_repairs(self, shards: list[ShardEntry], report: Callable[[str], None]) -> Plan:
-        report(f"Checking {sum(shard.count for shard in shards):,} earlier images.")
+    def plan_repairs(self, shards: list[ShardEntry]) -> Plan:
+        log.info(f"Checking {sum(shard.count for shard in shards):,} earlier images.")
         self.close()
-        plan = self._check(shards, report)
+        plan = self._check(shards)
         if plan.missing:
             self._save()
         return plan
 
-    def _check(self, shards: list[ShardEntry], report: Callable[[str], None]) -> Plan:
+    def _check(self, shards: list[ShardEntry]) -> Plan:
         manifest, reported = self.manifest, reported_faults()
 
         def check(shard: ShardEntry) -> str | None:
@@ -163,7 +166,7 @@ class RunFolder:
             return file_fault(self.path, shard)
 
         for shard, fault in find_faults(check, shards):
-            report(f"{shard.name} will be made again: {fault}.")
+            log.info(f"{shard.name} will be made again: {fault}.")
             self._damaged.append(self._shards.pop(shard.index))
         return Plan.to_finish(self.manifest)
 

@@ -1,32 +1,35 @@
 """Compiles kernels once a machine, so that workers only load them."""
 
-from collections.abc import Callable
+import logging
 from contextlib import suppress
 from typing import Any
 
 from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.assets.store import content_key
 from simreal_gen.core.cache import cache_lock, cache_root
+from simreal_gen.core.log import silenced
 from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.pipelines.generation.node import cpu_model
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
 
+log = logging.getLogger(__name__)
+
 
 def prepare_node(config: RunConfig, assets: AssetIndex, run_token: str) -> None:
     """Of the workers that share a cache and a CPU model, the first compiles and the rest wait."""
     folder = cache_root() / "nodes"
     last_run = folder / content_key(cpu_model())[:16]
-    with cache_lock(folder / "lock"):
+    with cache_lock(folder / "lock"), silenced():
         if not last_run.exists() or last_run.read_bytes() != run_token.encode():
-            compile_kernels(config, lambda _: None)
-            SceneDrawer(config, AssetLibrary(assets)).prepare(lambda _: None)
+            compile_kernels(config)
+            SceneDrawer(config, AssetLibrary(assets)).prepare()
             with suppress(OSError):  # A read-only cache may hold all that is needed.
                 last_run.write_text(run_token)
 
 
-def compile_kernels(config: RunConfig, report: Callable[[str], None]) -> None:
+def compile_kernels(config: RunConfig) -> None:
     """Also checks that the back end is installed. Says so if the cache is cold."""
     from numba.core import event
 
@@ -38,7 +41,7 @@ def compile_kernels(config: RunConfig, report: Callable[[str], None]) -> None:
     class Announcer(event.Listener):
         def on_start(self, event: Any) -> None:
             if notices:
-                report(notices.pop())
+                log.info(notices.pop())
 
         def on_end(self, event: Any) -> None:
             pass

@@ -1,5 +1,6 @@
 """From a config to a pool of workers that are starting: on this machine, or on a cluster."""
 
+import logging
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -19,18 +20,18 @@ from simreal_gen.pipelines.ray_runtime.config import GpuNeed
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.randomizers.compose import SceneDrawer
 
+log = logging.getLogger(__name__)
+
 SAMPLE_BYTES = 1e6  # generous for 640 x 480; what overflows the object store spills to disk
 SMALLEST_STORE_BYTES = 1e8
 
-Say = Callable[[str], None]
 
-
-def check_backend(config: RunConfig, say: Say) -> None:
+def check_backend(config: RunConfig) -> None:
     """Refuse a back end that is not installed. On a cluster only the nodes need it."""
     if config.ray.address is None:
         require_embree()
         if not chosen_backend(config).plugin.always_installed:
-            compile_kernels(config, say)
+            compile_kernels(config)
 
 
 def view_deadline_s(config: RunConfig) -> float:
@@ -44,7 +45,6 @@ def started_workers(
     drawer: SceneDrawer,
     images: int,
     drafts: Drafts | None,
-    say: Say,
     slow_step: Callable[[], AbstractContextManager[Any]] = nullcontext,
 ) -> Iterator[Pool]:
     """Workers for that many images. `slow_step` is entered around what may be broken off."""
@@ -56,24 +56,24 @@ def started_workers(
         if config.ray.address:
             from simreal_gen.pipelines.ray_runtime.cluster import open_cluster
 
-            opening = open_cluster(Worker, config.ray, gpus, config.workers, images, say)
+            opening = open_cluster(Worker, config.ray, gpus, config.workers, images)
             cluster = stack.enter_context(opening)
             with slow_step():
-                drawer.prepare(say)
+                drawer.prepare()
                 cluster.start(config, assets, drafts, secrets.token_hex(8))
             yield cluster
             return
         from simreal_gen.pipelines.ray_runtime.pool import open_pool
 
         if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
-            say("Warning: this Ray job uses only this machine. Add ray.address=auto for all nodes.")
+            log.warning("this Ray job uses only this machine. Add ray.address=auto for all nodes.")
         count = config.workers or default_workers(config, usable_cores(), usable_memory_bytes())
         count = min(count, images)
         pool = stack.enter_context(open_pool(Worker, count, _store_bytes(config, count), gpus))
         with slow_step():
-            drawer.prepare(say)
+            drawer.prepare()
             if backend.always_installed:
-                compile_kernels(config, say)
+                compile_kernels(config)
         pool.start(config, assets, drafts.folder if drafts else None)
         yield pool
 

@@ -1,5 +1,6 @@
 """What a run tells its user: messages, an early estimate and progress, also kept in a log."""
 
+import logging
 import os
 import statistics
 import sys
@@ -12,7 +13,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tqdm import tqdm
 
+from simreal_gen.core import storage
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.log import plain_text
 from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.core.storage import Location, free_bytes
 from simreal_gen.pipelines.generation.plan import Job
@@ -21,6 +24,8 @@ from simreal_gen.pipelines.generation.shortfall import Shortfall
 
 if TYPE_CHECKING:
     from simreal_gen.pipelines.generation.samples import JobReport
+
+log = logging.getLogger(__name__)
 
 LINE_INTERVAL_S = 15
 # The run stops when at least this many draws, and this share of all draws, have failed.
@@ -36,53 +41,59 @@ def _has_room_for_a_bar() -> bool:
         return False
 
 
-class Progress:
-    """Writes to standard error: a bar on a terminal, plain lines elsewhere."""
+class RunLog(logging.Handler):
+    """Writes records with their times to `run.log`, and holds them until that is open."""
 
     def __init__(self) -> None:
+        super().__init__()
+        self._file: BinaryIO | None = None
+        self._hidden: Sequence[str] = ()
+        self._pending: list[logging.LogRecord] = []
+        # The log may lie in the very store that is reported not to answer.
+        self.addFilter(lambda record: not record.name.startswith(storage.__name__))
+
+    def write_to(self, file: BinaryIO, hidden: Sequence[str] = ()) -> None:
+        """Start writing. With `hidden` places, the messages are redacted."""
+        self._file, self._hidden = file, hidden
+        self._write_pending()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.msg:
+            self._pending.append(record)
+        self._write_pending()
+
+    def _write_pending(self) -> None:
+        if self._file is None or self._file.closed:
+            return
+        with suppress(OSError):
+            for record in self._pending:
+                at = datetime.fromtimestamp(record.created).astimezone()
+                text = plain_text(record)
+                text = redacted(text, self._hidden) if self._hidden else text
+                line = f"{at.isoformat(timespec='seconds')} {text}\n"
+                self._file.write(line.encode(errors="replace"))
+        self._pending.clear()
+
+
+class Progress:
+    """Shows a bar on a terminal, and logs plain lines elsewhere."""
+
+    def __init__(self, has_log: bool = False) -> None:
+        self.has_log = has_log  # whether a `RunLog` keeps the details of failures
         self.started_at = time.monotonic()
         self.first_images_s: float | None = None
         self.peak_worker_bytes = 0
-        self._log: BinaryIO | None = None
-        self._unlogged: list[tuple[str, str]] = []  # times and messages
-        self._hidden: Sequence[str] = ()
         self._bar: Any = None
         self._first_reports: list[JobReport] = []
         self._failed_draws: Counter[str] = Counter()
         self._shortfall = Shortfall()
         self._scenes = self._made = self._failed = 0
 
-    def say(self, message: str) -> None:
-        self.log(message)
-        # A closed terminal or pipe must not end a long run.
-        with suppress(OSError):
-            tqdm.write(message, file=sys.stderr)
-
-    def log(self, message: str) -> None:
-        if message:
-            now = datetime.now().astimezone().isoformat(timespec="seconds")
-            self._unlogged.append((now, message))
-        if self._log is not None and not self._log.closed:
-            with suppress(OSError):
-                for now, text in self._unlogged:
-                    text = redacted(text, self._hidden) if self._hidden else text
-                    self._log.write(f"{now} {text}\n".encode(errors="replace"))
-            self._unlogged.clear()
-
-    @property
-    def has_log(self) -> bool:
-        return self._log is not None
-
-    def log_to(self, file: BinaryIO, hidden: Sequence[str] = ()) -> None:
-        """From now on, and for what has been said so far. With `hidden` places, it is redacted."""
-        self._log, self._hidden = file, hidden
-        self.log("")
-
     def begin(self, total: int, missing: int, workers: int, folder: Location) -> None:
         self._total, self._missing, self._workers, self._folder = total, missing, workers, folder
         self._began_at = self._last_line_at = time.monotonic()
         self._made = 0
-        self.say(f"Making {counted(missing, 'image')} in {folder} on {counted(workers, 'worker')}.")
+        log.info(f"Making {counted(missing, 'image')} in {folder} on {counted(workers, 'worker')}.")
         if _has_room_for_a_bar():
             self._bar = tqdm(
                 total=total, initial=total - missing, unit="image", smoothing=0.05, leave=False
@@ -92,7 +103,7 @@ class Progress:
         if self.first_images_s is None:
             self.first_images_s = time.monotonic() - self.started_at
             self._began_at = time.monotonic() - report.wall_s
-            self.say(f"First images after {format_duration(self.first_images_s)}.")
+            log.info(f"First images after {format_duration(self.first_images_s)}.")
         self._made += report.images
         self._scenes += job.views.start == 0
         self.peak_worker_bytes = max(self.peak_worker_bytes, report.peak_memory_bytes)
@@ -108,11 +119,11 @@ class Progress:
     def count_parts(self, report: "JobReport") -> None:
         """Warn once parts keep going missing, or are too small."""
         for warning in self._shortfall.add(report.parts):
-            self.say(warning)
+            log.warning(warning)
 
     def _count_failed_draws(self, job: Job, report: "JobReport") -> None:
         for reason in report.failed_draws:
-            self.log(f"Scene {job.scene} is drawn again: {reason}")
+            log.debug(f"Scene {job.scene} is drawn again: {reason}")
             self._failed += 1
             if reason in self._failed_draws or len(self._failed_draws) < _REASONS_KEPT:
                 self._failed_draws[reason] += 1
@@ -131,10 +142,10 @@ class Progress:
         needed = self._missing * sum(r.size_bytes for r in reports) / self._made
         free = free_bytes(self._folder)
         room = "in the store" if free is None else f"of disk ({format_size(free)} free)"
-        self.say(f"Expect about {format_duration(time_s)} more, and {format_size(needed)} {room}.")
+        log.info(f"Expect about {format_duration(time_s)} more, and {format_size(needed)} {room}.")
         if free is not None and needed > free:
-            self.say(
-                f"Warning: only about {int(self._missing * free / needed):,} images will fit. The "
+            log.warning(
+                f"only about {int(self._missing * free / needed):,} images will fit. The "
                 "run then stops and keeps its finished shards. outputs=[rgb] needs far less room."
             )
 
@@ -147,10 +158,10 @@ class Progress:
         line = f"{done:,} of {self._total:,} images ({done / self._total:.1%})"
         if rate := self._made / (now - self._began_at):
             line += f", {rate:.3g} a second, {format_duration((self._total - done) / rate)} left"
-        (self.say if self._bar is None else self.log)(line)
+        (log.info if self._bar is None else log.debug)(line)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
         for warning in self._shortfall.warnings():
-            self.say(warning)
+            log.warning(warning)

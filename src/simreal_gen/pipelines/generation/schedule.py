@@ -1,5 +1,6 @@
 """Hands out jobs and shard writes to a pool, with a bounded amount of work under way."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -12,6 +13,8 @@ from simreal_gen.datasets.manifest import ShardEntry
 from simreal_gen.pipelines.generation.drafts import DeliveryFailure, Draft, Drafts, Remote
 from simreal_gen.pipelines.generation.plan import Job, Plan
 from simreal_gen.pipelines.generation.progress import Progress
+
+log = logging.getLogger(__name__)
 
 MAX_TRIES = 4
 JOBS_A_WRITE = 8
@@ -128,13 +131,13 @@ class JobCalls:
 
 def _report(work: str, failed: Outcome, progress: Progress) -> None:
     if failed.blameless:
-        progress.log(f"Once more: {work} ({failed.fault}).")
+        log.debug(f"Once more: {work} ({failed.fault}).")
         return
-    progress.log(failed.details)
+    log.debug(failed.details)
     if failed.call.tries >= MAX_TRIES:
         more = " run.log has the details." if progress.has_log else f"\n{failed.details}"
         raise SimrealError(f"{work} failed {MAX_TRIES} times: {failed.fault}.{more}")
-    progress.say(f"Warning: {work} failed ({failed.fault}). A new worker takes over.")
+    log.warning(f"{work} failed ({failed.fault}). A new worker takes over.")
 
 
 class Scheduler:

@@ -46,7 +46,7 @@ class Shortfall:
             self._said.add("")
             causes = {"found no room": total.left_out, "fell out of the bin": total.escaped}
             found.append(
-                f"Warning: only {total.asked - missing:,} of {total.asked:,} parts were placed: "
+                f"only {total.asked - missing:,} of {total.asked:,} parts were placed: "
                 f"{' and '.join(f'{n:,} {cause}' for cause, n in causes.items() if n)}. Lower "
                 "layout.count, or make room with layout.bin_size_m, layout.bin, layout.layers or "
                 "fixtures."
@@ -59,7 +59,7 @@ class Shortfall:
         if tiny:
             self._said.update(tiny)
             found.append(
-                f"Warning: most parts of {listing(sorted(tiny), 5)} are under {SMALLEST_PX} pixels "
+                f"most parts of {listing(sorted(tiny), 5)} are under {SMALLEST_PX} pixels "
                 "across, too small to learn. Raise camera.width, or go nearer with "
                 "camera.close_up, camera.part_span, camera.distance_m or camera.mount.position_m."
             )

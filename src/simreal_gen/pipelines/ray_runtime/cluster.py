@@ -1,9 +1,10 @@
 """A pool of workers on all nodes of a cluster, as they come and go."""
 
+import logging
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,8 @@ from simreal_gen.pipelines.ray_runtime.local import (
 from simreal_gen.pipelines.ray_runtime.pool import CLOSE_DEADLINE_S, RayPool, Slot
 from simreal_gen.pipelines.run_config import RunConfig
 
+log = logging.getLogger(__name__)
+
 LOOK_EVERY_S, ASK_EVERY_S = 1.0, 30.0
 # A node that has had no CPU to spare for this long gives up the shards that it has begun.
 PLACE_DEADLINE_S = 300
@@ -55,18 +58,13 @@ class _Member:
 
 @contextmanager
 def open_cluster(
-    worker: type,
-    config: RayConfig,
-    gpus: GpuNeed,
-    workers: int | None,
-    most_workers: int,
-    say: Callable[[str], None],
+    worker: type, config: RayConfig, gpus: GpuNeed, workers: int | None, most_workers: int
 ) -> Iterator["ClusterPool"]:
     """`workers` is what the user asked for, and `most_workers` what there is work for."""
     assert config.address is not None
-    with joined_ray(config.address, say):
+    with joined_ray(config.address):
         _require_a_fit(gpus)
-        pool = ClusterPool(worker, gpus, workers, most_workers, config.wait_s, say)
+        pool = ClusterPool(worker, gpus, workers, most_workers, config.wait_s)
         try:
             yield pool
         finally:
@@ -92,17 +90,11 @@ class ClusterPool(RayPool):
     """A node gets workers once its version is checked and it has the assets."""
 
     def __init__(
-        self,
-        worker: type,
-        gpus: GpuNeed,
-        workers: int | None,
-        most_workers: int,
-        wait_s: float,
-        say: Callable[[str], None],
+        self, worker: type, gpus: GpuNeed, workers: int | None, most_workers: int, wait_s: float
     ) -> None:
         super().__init__(worker, worker_environment() | gpus.environment)
         self._place = replace(self._place, deadline_s=PLACE_DEADLINE_S)
-        self._gpus, self._wait_s, self._say = gpus, wait_s, say
+        self._gpus, self._wait_s = gpus, wait_s
         self._wanted = min(workers or 1, most_workers)
         self._limit = min(workers or most_workers, most_workers)
         self._members: dict[str, _Member] = {}
@@ -239,7 +231,7 @@ class ClusterPool(RayPool):
             notes.append(f"It was sent {format_size(equipped.sent_bytes)} of assets.")
         if self._drafts and not isinstance(self._drafts.out, StorePath) and not member.shares_out:
             notes.append("It does not share out=, so the driver fetches its shards.")
-        self._say(" ".join(notes))
+        log.info(" ".join(notes))
         other = {
             f"{name}: {facts.makeup.get(name)} there, {ours} here"
             for name, ours in self._makeup.items()
@@ -247,15 +239,15 @@ class ClusterPool(RayPool):
         }
         if other - self._differences:
             self._differences |= other
-            self._say(
-                f"Warning: {member.name} differs from this machine ({'; '.join(sorted(other))}). "
+            log.warning(
+                f"{member.name} differs from this machine ({'; '.join(sorted(other))}). "
                 "Its samples may not have the bytes that other machines would give them."
             )
 
     def _drop(self, node: str, cause: str) -> list[Outcome]:
         member = self._members.pop(node)
         if not member.equipping or node in self._left_out:
-            self._say(f"Warning: node {member.name} {cause}. Others take over its work.")
+            log.warning(f"node {member.name} {cause}. Others take over its work.")
         if node in self._left_out:
             ray.wait([member.agent.send("close")], timeout=1)
         member.agent.kill()
@@ -320,7 +312,7 @@ class ClusterPool(RayPool):
             self._is_waiting = True
             patience = format_duration(self._wait_s)
             cause = "Other jobs may hold its CPUs" if self._members else "It has no node for one"
-            self._say(f"The cluster gives no worker. {cause}. Waiting for up to {patience}.")
+            log.info(f"The cluster gives no worker. {cause}. Waiting for up to {patience}.")
 
     def _refused(self, slot: Slot, call: Call, error: SimrealError) -> Outcome:
         """What is wrong with one node, as its back end or its own disk, need not stop the run."""

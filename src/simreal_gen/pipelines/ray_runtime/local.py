@@ -12,13 +12,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import SINGLE_THREADED
 from simreal_gen.pipelines.ray_runtime.config import NO_CLIENT
+
+log = logging.getLogger(__name__)
 
 # Before 2.52 Ray has no tokens, and before 2.53 it aborts a driver that is sent SIGTERM.
 OLDEST_RAY = (2, 53)
@@ -80,7 +82,7 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
 
 
 @contextmanager
-def joined_ray(address: str, say: Callable[[str], None]) -> Iterator[None]:
+def joined_ray(address: str) -> Iterator[None]:
     """Connect to the user's cluster, unless the caller has. The token is the environment's."""
     _require_version()
     import ray
@@ -117,8 +119,8 @@ def joined_ray(address: str, say: Callable[[str], None]) -> Iterator[None]:
                     "ray.address=auto for that one, or call ray.shutdown() first."
                 )
         if not is_token_auth_enabled():
-            say(
-                "Warning: this cluster asks for no token, so whoever reaches its ports can run "
+            log.warning(
+                "this cluster asks for no token, so whoever reaches its ports can run "
                 "code on it. Start it with RAY_AUTH_MODE=token."
             )
         yield

@@ -11,11 +11,12 @@ from pydantic import BaseModel
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
+from simreal_gen.core.log import captured
 from simreal_gen.core.records import parse_record
 from simreal_gen.core.text import read_json
 from simreal_gen.core.walk import is_litter
 from simreal_gen.pipelines.generation.lock import CLAIM_NAMES, claim
-from simreal_gen.pipelines.generation.progress import Progress
+from simreal_gen.pipelines.generation.progress import RunLog
 from simreal_gen.pipelines.generation.recipe import difference_lines
 from simreal_gen.pipelines.result_files import FORMAT_VERSION, stamped, write_result
 
@@ -29,10 +30,10 @@ class _Record(BaseModel):
 
 
 class StudyFolder:
-    """Made by `open_study_folder`. `say` writes to standard error and to the folder's log."""
+    """Made by `open_study_folder`. While it is open, messages also go to its `run.log`."""
 
-    def __init__(self, path: Path, record: _Record, progress: Progress) -> None:
-        self.path, self._record, self.say = path, record, progress.say
+    def __init__(self, path: Path, record: _Record) -> None:
+        self.path, self._record = path, record
 
     @contextmanager
     def timed(self, step: str) -> Iterator[None]:
@@ -87,11 +88,12 @@ def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iter
             }
             require_same_keys(path, earlier.keys | new, wanted.keys)
             wanted.seconds = earlier.seconds
-        progress = Progress()
-        progress.log_to(claimed.log)
-        folder = StudyFolder(path, wanted, progress)
+        run_log = RunLog()
+        run_log.write_to(claimed.log)
+        folder = StudyFolder(path, wanted)
         folder.save()
-        yield folder
+        with captured(run_log, shown=True):
+            yield folder
 
 
 def earlier_study(path: Path, command: str) -> _Record | None:

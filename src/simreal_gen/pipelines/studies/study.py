@@ -9,6 +9,7 @@
 `study.json`, `sets/NAME/`, `realities/NAME/`, and `arms/NAME/` with `model/` and `detections/`.
 """
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -36,7 +37,6 @@ from simreal_gen.evaluation.detections import Detections, read_detections, write
 from simreal_gen.evaluation.detector import detect_all
 from simreal_gen.evaluation.protocol import Evaluation, Protocol, evaluate, labelled_classes
 from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
-from simreal_gen.pipelines.generation.progress import Progress
 from simreal_gen.pipelines.result_files import earlier_result
 from simreal_gen.pipelines.run import describe_set, run
 from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config, recipe_keys
@@ -49,6 +49,8 @@ from simreal_gen.pipelines.yaml_files import read_frame_list, require_unedited, 
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.reports.page import require_replaceable
 from simreal_gen.training.settings import Training, recipe_for
+
+log = logging.getLogger(__name__)
 
 REAL, SYNTHETIC = "real", "synthetic"
 PAGE_NAME, JSON_NAME = "report.html", "report.json"
@@ -102,7 +104,7 @@ class Study:
         self.config, self.command, self.folder = config, command, folder
         self.real, self.real_train = photos
         self.classes = classes  # of the generated sets
-        self.path, self.say = folder.path, folder.say
+        self.path = folder.path
 
     @property
     def realities(self) -> list[Reality]:
@@ -172,7 +174,7 @@ class Study:
             is_whole = all((out / shard.name).is_file() for shard in there.shards)
             if there.complete and is_whole and there.n >= keys["n"] and there.config == here:
                 return out
-        self.say(f"Generating {name}.")
+        log.info(f"Generating {name}.")
         with self.folder.timed(name):
             run(out=str(out), **keys)
         return out
@@ -187,7 +189,7 @@ class Study:
         """The model `arms/NAME/model`. `changes` may hold `init`, `real_train`, `steps`, `seed`."""
         out = self.model_path(name)
         if not self.is_trained(name):
-            self.say(f"Training {name}.")
+            log.info(f"Training {name}.")
             with self.folder.timed(f"arms/{name}/model"):
                 train(data=str(data), out=str(out), **self.config.train_keys(changes))
         return out
@@ -293,7 +295,7 @@ def open_study(config: StudyConfig, command: str, free: Collection[str] = ()) ->
             raise SimrealError(f"out={path} lies in {key}={place}. Choose a folder outside it.")
     given = load_config(Training, config.train_keys())
     choose_device(resolve(given, {}).device)  # Bad keys show before the assets are read.
-    assets = prepare_run_assets(config, Progress().say)
+    assets = prepare_run_assets(config)
     settings = resolve(given, assets.classes)
     recipe = describe_set(config, assets, SceneDrawer(config, AssetLibrary(assets))).recipe
     photos = read_photos(config, assets.classes)
