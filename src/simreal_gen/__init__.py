@@ -4,31 +4,23 @@ Each command is a function that takes the same keys:
 
     simreal_gen.run(scene="bin_pick", n=100, camera={"width": 320, "height": 240})
 
-Names load on first use, so importing this module is quick and needs no extra.
+Names load on first use, so importing this module is quick and needs no extra. Type checkers and
+editors read `__init__.pyi`, which `python -m simreal_gen.cli.reference` writes.
 """
 
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.commands import COMMANDS as _COMMANDS
-
-# Public names that are not commands, with their modules.
-_OTHERS = {
-    "ShardLoader": "simreal_gen.datasets.loader",
-    "SampleStream": "simreal_gen.pipelines.stream",
-}
+from simreal_gen.pipelines.commands import PUBLIC_NAMES as _MODULES
+from simreal_gen.pipelines.commands import import_with_extras as _import
 
 __all__ = ["SimrealError"]
-__all__ += [*_COMMANDS, *_OTHERS]
+__all__ += _MODULES
 
 
 def __getattr__(name: str) -> Any:
-    from simreal_gen.pipelines.commands import command_function, import_with_extras
-
-    if name in _COMMANDS:
-        return command_function(name)
-    if name in _OTHERS:
-        return getattr(import_with_extras(_OTHERS[name]), name)
+    if name in _MODULES:
+        return getattr(_import(_MODULES[name]), name)
     if name == "__version__":
         from importlib.metadata import version
 

@@ -1,6 +1,13 @@
 """All that the author of a plugin needs. Like `simreal_gen`'s own names, these are public."""
 
+# ruff: noqa: E402
+from simreal_gen.pipelines.commands import require_platform
+
+require_platform()
+
+from simreal_gen.assets.part import Paint
 from simreal_gen.augment.effects import Effect
+from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import (
     Choice,
     Constant,
@@ -14,30 +21,51 @@ from simreal_gen.core.errors import SceneError, SimrealError
 from simreal_gen.core.section import ranged
 from simreal_gen.generators.backend import Backend
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
+from simreal_gen.randomizers.compose import SceneConfig
 from simreal_gen.randomizers.furniture import boxes, moved
 from simreal_gen.randomizers.plugin import Randomizer
-from simreal_gen.scene.frame import Frame, Labels
-from simreal_gen.scene.scene import Scene
+from simreal_gen.scene.camera import Camera, Intrinsics, Shutter, look_at
+from simreal_gen.scene.frame import Frame, Labels, PartLabel
+from simreal_gen.scene.light import AreaLight, Environment, Panorama
+from simreal_gen.scene.material import Material, Surface
+from simreal_gen.scene.mesh import Mesh, Texture
+from simreal_gen.scene.scene import Instance, Scene
 
 __all__ = [
+    "AreaLight",
     "Arrangement",
+    "Array",
     "Backend",
+    "Camera",
     "Choice",
     "Constant",
     "Distribution",
     "Draw",
     "Effect",
+    "Environment",
     "Frame",
+    "Instance",
+    "Intrinsics",
     "Labels",
     "LogUniform",
+    "Material",
+    "Mesh",
     "Normal",
+    "Paint",
+    "Panorama",
+    "PartLabel",
     "Placed",
     "Randomizer",
     "Scene",
+    "SceneConfig",
     "SceneError",
+    "Shutter",
     "SimrealError",
+    "Surface",
+    "Texture",
     "Uniform",
     "boxes",
+    "look_at",
     "moved",
     "ranged",
 ]

@@ -20,7 +20,7 @@ def test_values_are_split_at_the_first_equals_sign():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_help_on_every_key_and_a_python_function(name, capsys):
-    assert main([name, "--help"]) == 0
+    assert main([name, "--help", "all"]) == 0
     text = capsys.readouterr().out
     assert all(f"  {key}=" in text for key, _ in walk_keys(command_config(name)))
     assert getattr(simreal_gen, name).__name__ == name
@@ -30,6 +30,7 @@ def test_each_command_has_help_on_every_key_and_a_python_function(name, capsys):
     ("line", "message"),
     [
         ("rnu", "Did you mean run?"),
+        ("run --help camrea", "no section or key 'camrea'. After --help, give one of: "),
         ("scene=bin_pick", "Start with one of: run"),
         ("run", "scene= is missing"),
         ("run scene=bin n=1", "bin_pick, tabletop, conveyor, shelf, or a .yaml file"),
@@ -114,6 +115,10 @@ for name in ("run", "ShardLoader"):
         getattr(simreal_gen, name)
     except simreal_gen.SimrealError as error:
         print("error:", error)
+try:
+    import simreal_gen.plugins
+except simreal_gen.SimrealError as error:
+    print("error:", error)
 sys.exit(main(["run", "scene=bin_pick", "n=1"]))
 """
 
@@ -121,7 +126,7 @@ sys.exit(main(["run", "scene=bin_pick", "n=1"]))
 def test_windows_gets_one_line_that_points_to_wsl():
     done = runs.finish([sys.executable, "-c", ON_WINDOWS], status=1)
     assert "WSL" in done.stderr and done.stderr.count("\n") == 1
-    assert done.stdout == 2 * done.stderr
+    assert done.stdout == 3 * done.stderr
 
 
 def test_linux_on_arm_installs_and_is_told_why_it_cannot_generate(

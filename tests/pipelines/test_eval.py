@@ -6,6 +6,7 @@ import pytest
 
 import simreal_gen
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.pipelines.result_types import ClassMetrics, Metrics
 from tests.evaluation import plates
 from tests.evaluation.plates import edit_json, save_json
 
@@ -45,6 +46,8 @@ def test_row_34_the_truth_scores_one_though_annotation_ids_start_at_zero(score, 
     result = score(coco, truth(masks=True))
     stored = json.loads((result.out / "metrics.json").read_text())
     assert stored == result.metrics and stored["warnings"] == []
+    assert stored.keys() == Metrics.__required_keys__
+    assert stored["per_class"][0].keys() == ClassMetrics.__required_keys__
     assert (stored["ap"], stored["ap50"], stored["masks"]["ap"], stored["format_version"]) == (
         1,
         1,

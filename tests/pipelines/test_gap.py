@@ -15,6 +15,7 @@ from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.gap import write_report
 from simreal_gen.pipelines.gap_config import GapConfig
 from simreal_gen.pipelines.gap_study import Study
+from simreal_gen.pipelines.result_types import GapReport
 from tests.evaluation import plates
 from tests.evaluation.plates import ColorDetector, shoot
 
@@ -66,6 +67,7 @@ def test_a_clean_set_raises_no_alarm(report, tmp_path, shots, write):
     assert performance["synthetic"]["images"] == 20  # every second scene is held out
     assert result["distribution"]["crops"]["distance"] < result["distribution"]["crops"]["floor"]
     assert json.loads((tmp_path / "out/report.json").read_text()) == result
+    assert result.keys() == GapReport.__required_keys__
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """A typed config as plain rows, for `--help` and the config reference."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, get_args, get_origin
 
@@ -9,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from simreal_gen.core.config import flatten
 from simreal_gen.core.distributions import Distribution
-from simreal_gen.core.keys import accepts, alternatives, walk_keys
+from simreal_gen.core.keys import accepts, alternatives, section_of, walk_keys
 
 
 class Row(TypedDict):
@@ -17,6 +16,11 @@ class Row(TypedDict):
     default: str | None  # as typed on the command line; None if the key is required
     notes: str
     randomized: bool
+
+
+class CommandKeys(TypedDict):
+    sections: dict[str, str]  # each with its summary
+    rows: list[Row]
 
 
 def describe(
@@ -41,7 +45,14 @@ def describe(
 
 
 def summary_of(model: type[BaseModel]) -> str:
-    return (inspect.getdoc(model) or "").partition("\n")[0]
+    """The first line of the class's own docstring."""
+    return (model.__doc__ or "").strip().partition("\n")[0]
+
+
+def section_summaries(model: type[BaseModel]) -> dict[str, str]:
+    """What each top-level section is for."""
+    sections = {name: section_of(field.annotation) for name, field in model.model_fields.items()}
+    return {name: summary_of(section) for name, section in sections.items() if section}
 
 
 def _options(field: FieldInfo) -> str:

@@ -3,28 +3,25 @@
 import json
 import shutil
 import textwrap
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simreal_gen.pipelines.commands import COMMANDS, command_config
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.pipelines.commands import COMMANDS
 
 if TYPE_CHECKING:
-    from simreal_gen.cli.describe import Row
+    from simreal_gen.cli.describe import CommandKeys, Row
 
 # Written from the typed configs by `reference`, as importing them all takes seconds.
 KEYS_FILE = Path(__file__).with_name("keys.json")
 
-_FILE_HELP = (
-    "Keys from a file. Those on the command line win, and a repeated key takes its last value."
+_FILE_HELP = "Keys from a file. Keys on the command line win over it."
+_RANGES_HELP = (
+    "A key marked ~ takes a constant or, in quotes, 'uniform(1, 2)', 'log_uniform(1, 10)', "
+    "'normal(0, 1)' or 'choice(a, b)'. Each may add nominal=X, its value at strength=0."
 )
-_RANGES_HELP = """
-A randomized key takes a constant or, in quotes, 'uniform(1, 2)', 'log_uniform(1, 10)',
-'normal(0, 1)' or 'choice(a, b)'. Each may add nominal=X, its value at strength=0."""
-_PLUGINS_HELP = """
-Installed plugins: {}. One is off until a key, a preset or backend= names it.
-A plugin's keys: simreal-gen run --help NAME"""
+_NAME_COLUMNS = 24
 
 
 def overview() -> str:
@@ -41,16 +38,44 @@ def overview() -> str:
 
 
 def command_help(name: str, words: Sequence[str] = ()) -> str:
-    """With a plugin's name among the words, `run` shows that plugin's keys."""
+    """A command's top-level keys, or those of the section, key or plugin among the words."""
     command = COMMANDS[name]
-    plugins = _plugin_packages() if name == "run" else {}
-    if plugin := next((word for word in words if word in plugins), None):
-        return _plugin_help(plugin)
+    stored: dict[str, CommandKeys] = json.loads(KEYS_FILE.read_text("utf-8"))
+    own = stored[name]
+    if topic := next((word for word in words if "=" not in word), None):
+        return _topic_help(name, topic, [own, stored["run"]] if command.takes_run_keys else [own])
     lines = [command.summary, f"\nUsage: simreal-gen {name} {command.example} [key=value ...]\n"]
-    lines += ["  config=FILE.yaml", _paragraph(_FILE_HELP), *_key_lines(_rows(name))]
-    if plugins:
-        lines.append(_PLUGINS_HELP.format(", ".join(plugins)))
+    lines += _key_lines([row for row in own["rows"] if "." not in row["key"]])
+    lines += _table([("config=FILE.yaml", _FILE_HELP)])
+    if own["sections"]:
+        lines.append(f"\nMore keys: simreal-gen {name} --help SECTION, or --help all")
+        lines += _table(own["sections"].items())
+    if command.takes_run_keys:
+        lines.append("\nIt also takes the keys of run: simreal-gen run --help")
+    if name == "run" and (plugins := [p for p in _plugin_packages() if p not in own["sections"]]):
+        lines += _table([(", ".join(plugins), "Installed plugins, off until a key names them.")])
     return "\n".join(lines)
+
+
+def _topic_help(name: str, topic: str, sources: "list[CommandKeys]") -> str:
+    """The keys of a section or a plugin, one key, or `all`. Earlier sources win."""
+    rows: dict[str, Row] = {}
+    sections: dict[str, str] = {}
+    for source in sources:
+        rows |= {row["key"]: row for row in source["rows"] if row["key"] not in rows}
+        sections |= source["sections"]
+    chosen = [
+        row for key, row in rows.items() if topic == "all" or f"{key}.".startswith(f"{topic}.")
+    ]
+    if chosen:
+        title = [sections[topic], ""] if topic in sections else []
+        return "\n".join([*title, *_key_lines(chosen)])
+    if topic in _plugin_packages():
+        return _plugin_help(topic)
+    raise SimrealError(
+        f"{name} has no section or key {topic!r}. After --help, give one of: "
+        f"{', '.join([*sections, 'all'])}."
+    )
 
 
 def own_plugins() -> list[str]:
@@ -63,15 +88,6 @@ def _plugin_packages() -> dict[str, str]:
     return {name: origin_of(entries[0]).split()[0] for name, entries in installed().items()}
 
 
-def _rows(name: str) -> "list[Row]":
-    stored = json.loads(KEYS_FILE.read_text("utf-8")) if KEYS_FILE.exists() else {}
-    if name in stored:
-        return stored[name]
-    from simreal_gen.cli.describe import describe
-
-    return describe(command_config(name), {})
-
-
 def _plugin_help(name: str) -> str:
     from simreal_gen.cli.describe import describe, summary_of
     from simreal_gen.core.plugins import import_plugin, installed, origin_of
@@ -79,21 +95,32 @@ def _plugin_help(name: str) -> str:
     entries = installed()[name]
     plugin = import_plugin(entries)
     title = f"{summary_of(plugin)} From {origin_of(entries[0])}."
-    return "\n".join([title, *_key_lines(describe(plugin, {}, f"{name}."))])
+    return "\n".join([title, "", *_key_lines(describe(plugin, {}, f"{name}."))])
 
 
 def _key_lines(rows: "list[Row]") -> list[str]:
-    lines = []
-    for section, group in groupby(rows, lambda row: row["key"].rpartition(".")[0]):
-        lines.append(section and f"\n{section}")
-        for row in group:
-            default = "  (required)" if row["default"] is None else row["default"]
-            lines += [f"  {row['key']}={default}", _paragraph(row["notes"])]
+    lines = _table((_with_default(row), row["notes"]) for row in rows)
     if any(row["randomized"] for row in rows):
-        lines.append(_RANGES_HELP)
-    return list(filter(None, lines))
+        lines += ["", textwrap.fill(_RANGES_HELP, _width())]
+    return lines
 
 
-def _paragraph(text: str) -> str:
-    width = min(max(shutil.get_terminal_size((100, 24)).columns, 40), 100)
-    return textwrap.fill(text, width, initial_indent=" " * 6, subsequent_indent=" " * 6)
+def _with_default(row: "Row") -> str:
+    default = " (required)" if row["default"] is None else row["default"]
+    return f"{row['key']}={default}" + " ~" * row["randomized"]
+
+
+def _table(entries: Iterable[tuple[str, str]]) -> list[str]:
+    """Two columns. A name that is too long for the first gets a line of its own."""
+    lines, indent = [], " " * _NAME_COLUMNS
+    for name, text in entries:
+        start = f"  {name}  ".ljust(_NAME_COLUMNS)
+        if len(start) > _NAME_COLUMNS or not text:
+            lines.append(start.rstrip())
+            start = indent
+        lines += textwrap.wrap(text, _width(), initial_indent=start, subsequent_indent=indent)
+    return lines
+
+
+def _width() -> int:
+    return min(max(shutil.get_terminal_size((100, 24)).columns, 60), 100)

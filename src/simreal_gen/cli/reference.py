@@ -1,4 +1,4 @@
-"""Writes the keys that `--help` shows, and docs/config.md, from the typed configs.
+"""Writes the keys of `--help`, the type stub and docs/config.md from the typed configs.
 
 Importing the configs loads most of the package and its libraries, which `--help` cannot wait for.
 After changing a key, run this in the checkout: python -m simreal_gen.cli.reference
@@ -8,8 +8,9 @@ import json
 from itertools import groupby
 from pathlib import Path
 
-from simreal_gen.cli.describe import Row, describe
+from simreal_gen.cli.describe import CommandKeys, Row, describe, section_summaries, summary_of
 from simreal_gen.cli.help import KEYS_FILE, own_plugins
+from simreal_gen.cli.stub import STUB_FILE, stub_text
 from simreal_gen.core.plugins import import_plugin, installed
 from simreal_gen.pipelines.commands import COMMANDS, command_config
 
@@ -17,8 +18,9 @@ PAGE = Path("docs/config.md")
 _INTRODUCTION = """\
 # Config reference
 
-Every key of every command. `simreal-gen COMMAND --help` shows the same. `config=FILE.yaml` reads
-keys from [a file](run.md). A key marked ~ takes a constant or a [distribution](randomization.md).
+Every key of every command. `simreal-gen COMMAND --help all` shows the same.
+`config=FILE.yaml` reads keys from [a file](run.md).
+A key marked ~ takes a constant or a [distribution](randomization.md).
 The sections `belt` and `shelf` are [plugins](extending.md), which are off until a key or a preset
 names them.
 
@@ -26,39 +28,42 @@ This page is generated from the typed configs: `python -m simreal_gen.cli.refere
 """
 
 
-def _extends_run(name: str) -> bool:
-    return name != "run" and issubclass(command_config(name), command_config("run"))
-
-
-def rows_by_command() -> dict[str, list[Row]]:
-    rows = {}
-    for name in COMMANDS:
+def keys_by_command() -> dict[str, CommandKeys]:
+    """A command that takes the keys of `run` gets only those that it adds or changes."""
+    found: dict[str, CommandKeys] = {}
+    for name, command in COMMANDS.items():
         model = command_config(name)
-        rows[name] = describe(model, getattr(model, "presets", dict)())
-        if _extends_run(name):  # Its own keys come first, or those of `run` would bury them.
-            rows[name].sort(key=lambda row: ("." in row["key"], row in rows["run"]))
+        rows, sections = (
+            describe(model, getattr(model, "presets", dict)()),
+            section_summaries(model),
+        )
+        if command.takes_run_keys:
+            rows = [row for row in rows if row not in found["run"]["rows"]]
+            sections = {k: v for k, v in sections.items() if k not in found["run"]["sections"]}
+        found[name] = CommandKeys(sections=sections, rows=rows)
     for name in own_plugins():
-        rows["run"] += describe(import_plugin(installed()[name]), {}, f"{name}.")
-    return rows
+        plugin = import_plugin(installed()[name])
+        found["run"]["rows"] += describe(plugin, {}, f"{name}.")
+        found["run"]["sections"][name] = summary_of(plugin)
+    return found
 
 
-def keys_text(rows: dict[str, list[Row]]) -> str:
-    """One key a line, so that a change reads well."""
-    commands = (
-        f"{json.dumps(name)}: [\n" + ",\n".join(map(json.dumps, own)) + "\n]"
-        for name, own in rows.items()
-    )
-    return "{\n" + ",\n".join(commands) + "\n}\n"
+def keys_text(commands: dict[str, CommandKeys]) -> str:
+    """JSON with one key a line, so that a change reads well."""
+    entries = []
+    for name, own in commands.items():
+        sections, rows = json.dumps(own["sections"]), ",\n".join(map(json.dumps, own["rows"]))
+        entries.append(f'"{name}": {{"sections": {sections}, "rows": [\n{rows}\n]}}')
+    return "{\n" + ",\n".join(entries) + "\n}\n"
 
 
-def page_text(rows: dict[str, list[Row]]) -> str:
-    lines = [_INTRODUCTION, " · ".join(f"[`{name}`](#{name})" for name in rows)]
-    for name, own in rows.items():
+def page_text(commands: dict[str, CommandKeys]) -> str:
+    lines = [_INTRODUCTION, " · ".join(f"[`{name}`](#{name})" for name in commands)]
+    for name, own in commands.items():
         lines.append(f"\n## `{name}`\n\n{COMMANDS[name].summary}")
-        if _extends_run(name):
+        if COMMANDS[name].takes_run_keys:
             lines.append("\nIt takes the keys of [`run`](#run), and these.")
-            own = [row for row in own if row not in rows["run"]]
-        for section, group in groupby(own, lambda row: row["key"].rpartition(".")[0]):
+        for section, group in groupby(own["rows"], lambda row: row["key"].rpartition(".")[0]):
             lines += [f"\n### `{name}`: `{section}`"] if section else []
             lines += ["\n| Key | Default | Meaning |", "|---|---|---|", *map(_table_row, group)]
     return "\n".join(lines) + "\n"
@@ -73,12 +78,17 @@ def _table_row(row: Row) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
+def generated_files() -> dict[Path, str]:
+    """Each file with the text that it should have. `PAGE` is relative to the checkout."""
+    commands = keys_by_command()
+    return {KEYS_FILE: keys_text(commands), STUB_FILE: stub_text(), PAGE: page_text(commands)}
+
+
 def main() -> None:
     if not PAGE.parent.is_dir():
         raise SystemExit("Run this in the root of the checkout.")
-    rows = rows_by_command()
-    KEYS_FILE.write_text(keys_text(rows), "utf-8")
-    PAGE.write_text(page_text(rows), "utf-8")
+    for path, text in generated_files().items():
+        path.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ class ShardLoader:
     """Yields `(images, targets)` as torchvision's detectors take them.
 
     Each pass is the next epoch. `transform` is an albumentations transform that leaves pixels
-    in place. The other keys are those of `LoaderConfig`; `docs/loader.md` lists the targets.
+    in place. `docs/loader.md` lists the other keys and the targets.
     """
 
     def __init__(self, data: AnyPath, transform: Any = None, **keys: Any) -> None:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class RenderConfig(Section):
-    """The `render.` keys."""
+    """Render quality, timeouts, and the renderer's own Python."""
 
     samples: Count | None = Field(
         None,

@@ -1,6 +1,6 @@
 """The table of commands, which feeds the command line and `simreal_gen.<name>`.
 
-Command `name` is the function `name` and the section `NameConfig` of `pipelines/name.py`.
+The module of command `name` has the function `name` and the classes `NameConfig` and `NameResult`.
 """
 
 import importlib
@@ -20,38 +20,107 @@ EXTRAS = {
 
 
 class Command(NamedTuple):
+    module: str
     summary: str
     example: str  # keys only
+    takes_run_keys: bool = False  # besides its own
 
 
 COMMANDS = {
-    "run": Command("Generate labelled images as WebDataset shards.", "scene=bin_pick n=1000"),
-    "inspect": Command("Show what is understood of your meshes or photos.", "objects=cad"),
-    "preview": Command("Write a gallery with overlays and label statistics.", "data=out/bin_pick"),
-    "verify": Command("Check a set's counts, hashes and decoding.", "data=out/bin_pick"),
-    "sample": Command("Make one sample again from its key.", "data=out/bin_pick key=000012_000003"),
+    "run": Command(
+        "simreal_gen.pipelines.run",
+        "Generate labelled images as WebDataset shards.",
+        "scene=bin_pick n=1000",
+    ),
+    "inspect": Command(
+        "simreal_gen.pipelines.inspect",
+        "Show what is understood of your meshes or photos.",
+        "objects=cad",
+    ),
+    "preview": Command(
+        "simreal_gen.pipelines.preview",
+        "Write a gallery with overlays and label statistics.",
+        "data=out/bin_pick",
+    ),
+    "verify": Command(
+        "simreal_gen.pipelines.verify",
+        "Check a set's counts, hashes and decoding.",
+        "data=out/bin_pick",
+    ),
+    "sample": Command(
+        "simreal_gen.pipelines.sample",
+        "Make one sample again from its key.",
+        "data=out/bin_pick key=000012_000003",
+        takes_run_keys=True,
+    ),
     "export": Command(
+        "simreal_gen.pipelines.export",
         "Write a set as COCO, YOLO or BOP, or a detector as ONNX.",
         "data=out/bin_pick format=coco out=out/coco",
     ),
-    "train": Command("Train a detector on generated shards.", "data=out/bin_pick out=out/model"),
-    "predict": Command("Find parts in photos.", "model=out/model images=photos out=out/found"),
-    "setup": Command("Build a back end's environment.", "backend=blenderproc"),
-    "doctor": Command("Check a back end against scenes with known answers.", "backend=trace"),
-    "eval": Command("Score a model or detections on labelled photos.", "model=out/model real=DIR"),
-    "gap": Command("Report the gap to real photos, with advice.", "data=out/bin_pick real=DIR"),
-    "calibrate": Command("Fit camera, sensor and scene ranges to real frames.", "real=DIR"),
-    "ablate": Command("Measure what each factor or strength is worth.", "scene=bin_pick real=DIR"),
-    "adapt": Command("Train while the ranges adapt to the model.", "method=adr scene=bin_pick"),
+    "train": Command(
+        "simreal_gen.pipelines.train",
+        "Train a detector on generated shards.",
+        "data=out/bin_pick out=out/model",
+    ),
+    "predict": Command(
+        "simreal_gen.pipelines.predict",
+        "Find parts in photos.",
+        "model=out/model images=photos out=out/found",
+    ),
+    "setup": Command(
+        "simreal_gen.pipelines.setup", "Build a back end's environment.", "backend=blenderproc"
+    ),
+    "doctor": Command(
+        "simreal_gen.pipelines.doctor",
+        "Check a back end against scenes with known answers.",
+        "backend=trace",
+    ),
+    "eval": Command(
+        "simreal_gen.pipelines.eval",
+        "Score a model or detections on labelled photos.",
+        "model=out/model real=DIR",
+    ),
+    "gap": Command(
+        "simreal_gen.pipelines.gap",
+        "Report the gap to real photos, with advice.",
+        "data=out/bin_pick real=DIR",
+    ),
+    "calibrate": Command(
+        "simreal_gen.pipelines.calibrate",
+        "Fit camera, sensor and scene ranges to real frames.",
+        "real=DIR",
+        takes_run_keys=True,
+    ),
+    "ablate": Command(
+        "simreal_gen.pipelines.ablate",
+        "Measure what each factor or strength is worth.",
+        "scene=bin_pick real=DIR",
+        takes_run_keys=True,
+    ),
+    "adapt": Command(
+        "simreal_gen.pipelines.adapt",
+        "Train while the ranges adapt to the model.",
+        "method=adr scene=bin_pick",
+        takes_run_keys=True,
+    ),
+}
+
+# What `simreal_gen` exports, with the module of each name.
+PUBLIC_NAMES = {
+    **{name: command.module for name, command in COMMANDS.items()},
+    **{f"{name.title()}Result": command.module for name, command in COMMANDS.items()},
+    "ShardLoader": "simreal_gen.datasets.loader",
+    "SampleStream": "simreal_gen.pipelines.stream",
 }
 
 
 def command_config(name: str) -> "type[Section]":
-    return getattr(import_with_extras(f"simreal_gen.pipelines.{name}"), f"{name.title()}Config")
+    return getattr(import_with_extras(COMMANDS[name].module), f"{name.title()}Config")
 
 
 def command_function(name: str) -> Callable[..., Any]:
-    return getattr(import_with_extras(f"simreal_gen.pipelines.{name}"), name)
+    return getattr(import_with_extras(COMMANDS[name].module), name)
 
 
 def require_platform() -> None:

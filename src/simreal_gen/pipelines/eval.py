@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pydantic import Field, model_validator
 
@@ -35,6 +35,7 @@ from simreal_gen.evaluation.interface.names import describe_shift
 from simreal_gen.evaluation.protocol import Protocol, evaluate, require_shared_classes
 from simreal_gen.evaluation.ultralytics import class_readings
 from simreal_gen.pipelines.result_files import EvalFolder
+from simreal_gen.pipelines.result_types import Metrics, ScoreMetrics
 
 _MANY_CROWDS = 0.1  # of the labels; COCO itself has about 0.01
 
@@ -77,7 +78,7 @@ class EvalResult:
     """`metrics` is the content of `metrics.json`."""
 
     out: Path
-    metrics: dict[str, Any]
+    metrics: Metrics
 
     @property
     def ap(self) -> float:
@@ -113,8 +114,9 @@ class EvalResult:
         return "\n".join([*lines, f"The results are in {self.out}."])
 
 
-def _scores(scores: dict[str, Any]) -> str:
-    return ", ".join(f"{name.upper()} {100 * scores[name]:.1f}" for name in ("ap", "ap50", "ap75"))
+def _scores(scores: ScoreMetrics) -> str:
+    ap, ap50, ap75 = 100 * scores["ap"], 100 * scores["ap50"], 100 * scores["ap75"]
+    return f"AP {ap:.1f}, AP50 {ap50:.1f}, AP75 {ap75:.1f}"
 
 
 def eval(**keys: Any) -> EvalResult:
@@ -145,7 +147,8 @@ def eval(**keys: Any) -> EvalResult:
         "warnings": warnings + result.warnings,
     }
     scored = {item.key: one for item, one in zip(real, result.detections, strict=True)}
-    return EvalResult(Path(config.out), folder.write(metrics, encode_detections(scored)))
+    stored = folder.write(metrics, encode_detections(scored))
+    return EvalResult(Path(config.out), cast(Metrics, stored))
 
 
 Source = tuple[list[Detections], ClassMatch, list[str]]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.storage import local_folder
@@ -13,6 +13,7 @@ from simreal_gen.evaluation.distribution import Embed
 from simreal_gen.pipelines.gap_config import GapConfig
 from simreal_gen.pipelines.gap_study import Study
 from simreal_gen.pipelines.result_files import earlier_result, stamped, write_result
+from simreal_gen.pipelines.result_types import GapReport
 from simreal_gen.reports.gap import write_gap_page
 from simreal_gen.reports.page import require_replaceable
 
@@ -24,7 +25,7 @@ class GapResult:
     """`report` is the content of `report.json`."""
 
     out: Path
-    report: dict[str, Any]
+    report: GapReport
 
     def __str__(self) -> str:
         lines = [self.report["headline"], self.report["summary"]]
@@ -55,7 +56,7 @@ def write_report(study: Study, detector: Detector | None, embed: Embed | None) -
     report = stamped(content)
     write_result(out / JSON_NAME, report)
     write_gap_page(out / PAGE_NAME, report, pictures)
-    return GapResult(out, report)
+    return GapResult(out, cast(GapReport, report))
 
 
 def _refuse_overlap(study: Study) -> None:

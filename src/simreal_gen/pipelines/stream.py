@@ -8,7 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -42,7 +42,7 @@ class StreamConfig(TargetKeys):
 class SampleStream:
     """An iterator of `(image, target)`, as NumPy arrays under the names that `ShardLoader` uses.
 
-    It takes the keys of `run` and those of `StreamConfig`, and yields what `run` would store, in
+    It takes the keys of `run` and those in `docs/loader.md`, and yields what `run` would store, in
     order. Workers rest when they are `ahead` images ahead. Leaving a `with` block ends them.
     """
 
@@ -84,7 +84,7 @@ class SampleStream:
         as_torch = import_with_extras("simreal_gen.datasets.loader").as_torch
         return map(as_torch, iter(lambda: list(itertools.islice(self, batch_size)), []))
 
-    def __iter__(self) -> "SampleStream":
+    def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> tuple[Array, dict[str, Any]]:
@@ -121,7 +121,7 @@ class SampleStream:
         self._close()
         atexit.unregister(self._close)
 
-    def __enter__(self) -> "SampleStream":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

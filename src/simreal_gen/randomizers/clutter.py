@@ -24,6 +24,8 @@ def _count(default: Distribution, description: str, high: int) -> Distribution:
 
 
 class Clutter(Factor):
+    """Unlabelled objects between, around and on the parts."""
+
     enabled: bool = Field(True, description="If false, scenes have only parts, bin and ground.")
     count: Distribution = _count(
         Uniform(15, 65), "Things between and around the parts; half as many around a bin.", 500

@@ -17,6 +17,8 @@ _Length = Annotated[float, Field(ge=0.001, le=20)]
 
 
 class Layout(Factor):
+    """How many parts a scene has, and how they are arranged."""
+
     kind: Literal["bin", "table"] = Field("bin", description="Parts in a bin, or on a surface.")
     count: Distribution | None = ranged(
         None,

@@ -27,6 +27,8 @@ _MOVED_SHARE, _SUNK_SHARE = 0.7, 0.9
 
 
 class Physics(Factor):
+    """Friction, mass and collision shapes of the parts as they settle."""
+
     friction: Distribution = ranged(
         Uniform(0.35, 0.65), "Each part's coefficient of static friction.", low=0.05, high=2
     )

@@ -13,6 +13,8 @@ _JUDGED_STEPS, _FEWEST_JUDGED, _MOST_JUDGED = 50, 3, 6
 
 
 class CurriculumKeys(Section):
+    """The schedule of method=curriculum."""
+
     schedule: tuple[Annotated[float, Field(ge=0, le=10)], ...] = Field(
         (0.3, 0.65, 1.0, 1.0),
         min_length=2,
@@ -21,6 +23,8 @@ class CurriculumKeys(Section):
 
 
 class AdrKeys(Section):
+    """The limits of method=adr, automatic domain randomization."""
+
     tolerance: float = Field(
         0.15,
         gt=0,

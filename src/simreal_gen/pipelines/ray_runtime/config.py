@@ -17,6 +17,8 @@ NO_CLIENT = (
 
 
 class RayConfig(Section):
+    """Which Ray cluster the workers run on, and their GPUs."""
+
     address: str | None = Field(
         None,
         description="A Ray cluster that this machine is a node of: auto, or the head's host:port. "

@@ -22,7 +22,10 @@ _ONLY_WITH_PHOTOS = {"real_share", "real_count"}
 
 
 class StudyTraining(Training):
-    """The photos and their classes are the study's keys, so they are checked there."""
+    """How each model of the study is trained.
+
+    The photos and their classes are the study's keys, so they are checked there.
+    """
 
     steps: Count = Field(SHORT_STEPS, ge=1, le=10**8, description="Optimizer steps of a training.")
 
