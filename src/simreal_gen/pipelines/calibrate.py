@@ -54,7 +54,8 @@ class CalibrateConfig(Section):
         "such as 0. Keep them apart from the photos that you score on."
     )
     out: str = Field(
-        "out/calibrated.yaml", description="The config. Its report and other files go beside it."
+        "out/calibrated.yaml",
+        description="The config file to write. Its report and other files go beside it.",
     )
     board: str | None = Field(
         None, description="The inner corners of a board in the frames, across x down, as in 9x6."
@@ -62,14 +63,19 @@ class CalibrateConfig(Section):
     charuco: str | None = Field(
         None, description="The markers of a ChArUco board, as in 5x5_100. Unset: a chessboard."
     )
-    max_frames: Count = Field(60, ge=1, le=1000, description="The most frames, evenly spaced.")
+    max_frames: Count = Field(
+        60, ge=1, le=1000, description="The most frames to measure, evenly spaced."
+    )
     scene: str | None = Field(
         None,
-        description="A scene of `run`, with any other keys of `run` beside it, such as objects=. "
-        "The fit is corrected until images of it look like the frames, and the config has it all.",
+        description="A scene of `run`, which other keys of `run` may change. The fit is corrected "
+        "until its renders look like the frames, and the config includes the scene.",
     )
     renders: Count = Field(
-        32, ge=2, le=1000, description=f"With `scene`: images in each of the {ROUNDS} rounds."
+        32,
+        ge=2,
+        le=1000,
+        description=f"With `scene`: how many images to render in each of the {ROUNDS} rounds.",
     )
     model: str | None = Field(
         None, description="A trained model, to find the parts' sizes and colours without labels."
@@ -90,8 +96,8 @@ class CalibrateConfig(Section):
     budget_s: float | None = Field(
         None,
         gt=0,
-        description="Seconds to measure and generate for. It then writes what it has, and the same "
-        "command goes on. Unset: no limit.",
+        description="A time limit in seconds, after which the fit so far is written. The same "
+        "command resumes. Unset: no limit.",
     )
 
     @field_validator("out")

@@ -36,6 +36,7 @@ from simreal_gen.evaluation.protocol import Protocol, evaluate, require_shared_c
 from simreal_gen.evaluation.ultralytics import class_readings
 from simreal_gen.pipelines.result_files import EvalFolder
 from simreal_gen.pipelines.result_types import Metrics, ScoreMetrics
+from simreal_gen.training.settings import Device, Thorough
 
 _MANY_CROWDS = 0.1  # of the labels; COCO itself has about 0.01
 
@@ -57,10 +58,8 @@ class EvalConfig(Protocol):
         description="The model or generated set whose class ids `detections` uses. By default "
         "they are those that the file names, or else the real set's.",
     )
-    thorough: bool = Field(
-        False, description="Look at each image at three sizes, and let them vote. Slower."
-    )
-    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+    thorough: Thorough = False
+    device: Device = "auto"
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -20,7 +20,7 @@ _KEYS = {
 
 class ExportConfig(Section):
     format: Literal["coco", "yolo", "bop", "onnx"] = Field(
-        description="coco, yolo or bop for a set; onnx for a detector."
+        description="What to write: coco, yolo or bop for a set; onnx for a detector."
     )
     data: str | None = Field(None, description="A folder or URL that `run` wrote.")
     model: str | None = Field(None, description="For onnx: a folder that `train` wrote.")
@@ -32,7 +32,9 @@ class ExportConfig(Section):
         HOLDOUT_EVERY, ge=0, description="One scene in this many is for validation; 0 for none."
     )
     boxes: Literal["amodal", "visible"] = Field(
-        "amodal", description="For coco and yolo: around the whole part, or its visible pixels."
+        "amodal",
+        description="For coco and yolo: `amodal` boxes around the whole part, or `visible` ones "
+        "around its visible pixels.",
     )
     masks: Literal["rle", "polygons", "none"] | None = Field(
         None,
@@ -40,7 +42,10 @@ class ExportConfig(Section):
         "set has masks, else none. For yolo, polygons take the place of boxes.",
     )
     min_visible: float = Field(
-        0.1, ge=0, le=1, description="For coco and yolo: parts that show less get no label."
+        0.1,
+        ge=0,
+        le=1,
+        description="For coco and yolo: parts with a smaller visible fraction get no label.",
     )
     shards: bool = Field(
         False,
@@ -48,7 +53,7 @@ class ExportConfig(Section):
         "are in BOP's WebDataset layout already. A set with lens distortion or a rolling shutter "
         "needs out=, and is copied there.",
     )
-    min_score: float = Field(0.02, gt=0, le=1, description="For onnx: the least score to return.")
+    min_score: float = Field(0.02, gt=0, le=1, description="For onnx: the lowest score to return.")
     max_detections: Count = Field(
         300, ge=1, le=10_000, description="For onnx: the most detections in an image."
     )

@@ -21,7 +21,7 @@ class InspectConfig(Section):
     )
     classes: str | None = Field(None, description="An earlier run whose class ids are kept.")
     real: str | None = Field(None, description="A set of photos, labelled or not, as for `gap`.")
-    out: str = Field("out/inspect.html", description="The HTML file, or a folder for it.")
+    out: str = Field("out/inspect.html", description="The HTML file to write, or a folder for it.")
     n: Count = Field(24, ge=1, le=500, description="How many photos to decode and show.")
 
     @model_validator(mode="after")

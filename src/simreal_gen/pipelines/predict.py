@@ -22,6 +22,7 @@ from simreal_gen.evaluation.detections import (
     Detections,
     encode_detections,
 )
+from simreal_gen.training.settings import Device, Thorough
 
 if TYPE_CHECKING:
     from simreal_gen.datasets.image_set import ImageItem, ImageSet
@@ -38,20 +39,24 @@ class PredictConfig(Section):
         "camera: 0 or /dev/video0."
     )
     out: str = Field(description="The folder for detections.json and the overlays.")
-    min_score: float = Field(0.02, gt=0, le=1, description="Weaker detections are left out.")
-    max_detections: Count = Field(300, ge=1, le=10_000, description="The most for one image.")
-    overlay_score: float = Field(0.3, ge=0, le=1, description="Weaker ones are not drawn.")
-    overlays: Count = Field(200, ge=0, description="How many of the images get a picture.")
+    min_score: float = Field(
+        0.02, gt=0, le=1, description="Detections with a lower score are left out."
+    )
+    max_detections: Count = Field(
+        300, ge=1, le=10_000, description="The most detections to keep for one image."
+    )
+    overlay_score: float = Field(
+        0.3, ge=0, le=1, description="Detections with a lower score are not drawn."
+    )
+    overlays: Count = Field(200, ge=0, description="How many of the images get an overlay.")
     max_frames: Count | None = Field(
         None,
         ge=1,
         description="The most frames of a video, evenly spaced, or of a camera. By default all of "
         "a video, and 30 of a camera.",
     )
-    thorough: bool = Field(
-        False, description="Look at each image at three sizes, and let them vote. Slower."
-    )
-    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+    thorough: Thorough = False
+    device: Device = "auto"
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from simreal_gen.core.storage import Location, locate
 
 class PreviewConfig(Section):
     data: str = Field(description="A folder or URL that `run` wrote, or is still writing.")
-    out: str | None = Field(None, description="The HTML file. Default: <data>/preview.html.")
+    out: str | None = Field(
+        None, description="The HTML file to write. Default: <data>/preview.html."
+    )
     n: Count = Field(24, ge=1, le=500, description="How many images to show.")
 
 

@@ -28,13 +28,15 @@ from simreal_gen.randomizers.compose import SceneDrawer
 
 
 class SampleConfig(Section):
-    key: str = Field(description="Scene and view, as in 000012_000003.")
+    key: str = Field(description="The sample's scene and view, as in 000012_000003.")
     data: str | None = Field(
         None,
         description="A set, whose config is used; add objects= and so on for files that have "
         "moved. Without it, give the keys of `run`.",
     )
-    out: str | None = Field(None, description="A folder for its files. Default: none are written.")
+    out: str | None = Field(
+        None, description="A folder for the sample's files. Default: none are written."
+    )
 
     @field_validator("key")
     @classmethod

@@ -13,7 +13,9 @@ from simreal_gen.generators.registry import BuiltinName, builtin_backend
 class SetupConfig(Section):
     backend: BuiltinName = Field(description="The back end: trace, blenderproc or replicator.")
     python: str | None = Field(
-        None, description="A Python 3.11 to build BlenderProc's environment from. Default: found."
+        None,
+        description="A Python 3.11 to build BlenderProc's environment from. Default: one is "
+        "searched for.",
     )
 
 

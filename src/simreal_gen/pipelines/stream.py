@@ -33,10 +33,14 @@ ENDLESS = 10**10
 
 class StreamConfig(TargetKeys):
     n: Count | None = Field(None, ge=1, description="How many images to yield. Default: no end.")
-    start: Count = Field(0, ge=0, le=ENDLESS, description="How many to pass over, as on resuming.")
-    ahead: Count | None = Field(None, ge=1, description="The most images made before their turn.")
-    rank: int = Field(0, ge=0, description="By default, from RANK.")
-    world_size: int = Field(1, ge=1, description="By default, from WORLD_SIZE.")
+    start: Count = Field(
+        0, ge=0, le=ENDLESS, description="How many images to skip, to resume a stream."
+    )
+    ahead: Count | None = Field(None, ge=1, description="The most images to make in advance.")
+    rank: int = Field(0, ge=0, description="This process's rank. By default, from RANK.")
+    world_size: int = Field(
+        1, ge=1, description="The number of ranks. By default, from WORLD_SIZE."
+    )
 
 
 class SampleStream:

@@ -1,6 +1,6 @@
 """The keys of training. Importing them does not import torch."""
 
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -10,6 +10,12 @@ from simreal_gen.datasets.targets import BoxKind
 
 Arch = Literal["compact", "faster_rcnn", "mask_rcnn", "fcos"]
 REAL_SHARE = 0.25
+
+# Keys of every command that runs a model.
+Device = Annotated[str, Field(description="Where the model runs: auto, cpu, cuda or cuda:N.")]
+Thorough = Annotated[
+    bool, Field(description="Detect at three image sizes and merge the boxes by vote. Slower.")
+]
 
 
 class Recipe(NamedTuple):
@@ -28,9 +34,11 @@ def recipe_for(arch: Arch) -> Recipe:
 
 
 class Training(Section):
-    """How to train, whatever the data and the folder."""
+    """How the detector is trained."""
 
-    arch: Arch = Field("compact", description="The detector. All but `compact` need a GPU.")
+    arch: Arch = Field(
+        "compact", description="The detector's architecture. All but `compact` need a GPU."
+    )
     backbone: str | None = Field(
         None,
         description="A timm model's name, or its .safetensors file. By default resnet18.a1_in1k "
@@ -61,13 +69,21 @@ class Training(Section):
     masks: bool = Field(False, description="Give `compact` a head for visible masks.")
     refine: bool | None = Field(
         None,
-        description="Give `compact` a second look at each box, which makes boxes tighter. On by "
-        "default; a resumed training, or one from `init`, keeps what it has.",
+        description="Give `compact` a second stage that refines each box. On by default; a resumed "
+        "training, or one from `init`, keeps what it has.",
     )
-    boxes: BoxKind = Field("amodal", description="Around the whole part, or what shows of it.")
-    min_visible: float = Field(0.1, gt=0, le=1, description="Parts that show less are ignored.")
-    steps: Count = Field(2500, ge=1, le=10**8, description="Optimizer steps.")
-    batch_size: Count = Field(16, ge=2, le=4096, description="Crops in a step, on each rank.")
+    boxes: BoxKind = Field(
+        "amodal",
+        description="Which boxes to learn: `amodal` around the whole part, or `visible` around its "
+        "visible pixels.",
+    )
+    min_visible: float = Field(
+        0.1, gt=0, le=1, description="Parts with a smaller visible fraction are ignored."
+    )
+    steps: Count = Field(2500, ge=1, le=10**8, description="The number of optimizer steps.")
+    batch_size: Count = Field(
+        16, ge=2, le=4096, description="The number of crops in a step, on each rank."
+    )
     crop_size: int | None = Field(
         None,
         ge=96,
@@ -91,20 +107,28 @@ class Training(Section):
     )
     optimizer: Literal["muon", "adamw"] | None = Field(
         None,
-        description="muon learns faster, and keeps the backbone's BatchNorm statistics. By "
-        "default muon for `compact`, else adamw; a resumed training keeps its own.",
+        description="The optimizer: muon learns faster, and keeps the backbone's BatchNorm "
+        "statistics. By default muon for `compact`, else adamw; a resumed training keeps its own.",
     )
     augment: bool = Field(True, description="Vary scale, colour, sharpness, noise and occlusion.")
     holdout_every: int = Field(
-        HOLDOUT_EVERY, ge=0, description="Hold out one scene in this many; 0 for none."
+        HOLDOUT_EVERY,
+        ge=0,
+        description="Hold out one scene in this many for validation; 0 for none.",
     )
-    seed: int = Field(0, ge=0, lt=2**32, description="Decides first weights, order and crops.")
-    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+    seed: int = Field(
+        0, ge=0, lt=2**32, description="The seed of the initial weights, the order and the crops."
+    )
+    device: Device = "auto"
     precision: Literal["auto", "float32"] = Field(
-        "auto", description="`auto` uses 16 bits where the hardware has them."
+        "auto", description="`auto` trains in 16 bits where the hardware supports it."
     )
     workers: int | None = Field(
-        None, ge=0, le=256, description="Loader processes for each rank. By default from the cores."
+        None,
+        ge=0,
+        le=256,
+        description="The number of loader processes for each rank. By default it follows the CPU "
+        "cores.",
     )
 
     @model_validator(mode="after")

@@ -20,16 +20,20 @@ class AblateConfig(StudyConfig):
     factors: tuple[FactorName, ...] | None = Field(
         None,
         min_length=1,
-        description=f"Those to turn off, one at a time. Default: {', '.join(USUAL_FACTORS)}. With "
-        "`strengths`, the only ones to sweep.",
+        description="The factors to turn off, one at a time. With `strengths`, the only ones to "
+        f"sweep. Default: {', '.join(USUAL_FACTORS)}.",
     )
     strengths: tuple[Annotated[float, Field(ge=0, le=10)], ...] | None = Field(
-        None, min_length=1, description="Sweep `strength` over these instead, as in [0,0.5,1,2]."
+        None,
+        min_length=1,
+        description="Compare these values of `strength`, as in [0,0.5,1,2], rather than turn "
+        "factors off.",
     )
     real_counts: tuple[Annotated[Count, Field(ge=0)], ...] | None = Field(
         None,
         min_length=1,
-        description="Instead learn from this many photos of `real_train`, as in [0,10,60].",
+        description="Compare trainings with these numbers of photos from `real_train`, as in "
+        "[0,10,60].",
     )
     real_only: tuple[Literal["backbone", "init"], ...] = Field(
         ("backbone",),
@@ -37,7 +41,10 @@ class AblateConfig(StudyConfig):
         "pretrained `backbone`, from the model in `train.init`, or [] for no such training.",
     )
     seeds: Count = Field(
-        3, ge=1, le=100, description="Trainings of each setting, each on other scenes."
+        3,
+        ge=1,
+        le=100,
+        description="How many times to train each setting, each time on other scenes.",
     )
 
     @property

@@ -18,7 +18,8 @@ class CurriculumKeys(Section):
     schedule: tuple[Annotated[float, Field(ge=0, le=10)], ...] = Field(
         (0.3, 0.65, 1.0, 1.0),
         min_length=2,
-        description="Multiples of `strength`, at even intervals from the first round to the last.",
+        description="Multiples of `strength` to pass through, at even intervals from the first "
+        "round to the last.",
     )
 
 
@@ -50,7 +51,9 @@ class AdaptConfig(StudyConfig):
         description="curriculum widens the ranges on a schedule, adr as far as the model copes, "
         "and failures moves them towards the model's errors on `real_train`."
     )
-    n: Count = Field(SHORT_IMAGES, ge=2, le=10**10, description="Images over all rounds.")
+    n: Count = Field(
+        SHORT_IMAGES, ge=2, le=10**10, description="How many images to generate over all rounds."
+    )
     real_train: str | None = Field(
         None,
         description="Labelled photos, none of which may be in `real`. They steer `failures`; the "
@@ -60,8 +63,8 @@ class AdaptConfig(StudyConfig):
         None,
         ge=2,
         le=1000,
-        description="Of generating and training. Default: 12; for failures, one for every 50 "
-        "steps, from 3 to 6.",
+        description="How many rounds of generating and training to run. Default: 12; for failures, "
+        "one for every 50 steps, from 3 to 6.",
     )
     ranges: tuple[str, ...] | None = Field(
         None,

@@ -27,7 +27,9 @@ class StudyTraining(Training):
     The photos and their classes are the study's keys, so they are checked there.
     """
 
-    steps: Count = Field(SHORT_STEPS, ge=1, le=10**8, description="Optimizer steps of a training.")
+    steps: Count = Field(
+        SHORT_STEPS, ge=1, le=10**8, description="The number of optimizer steps in each training."
+    )
 
     @model_validator(mode="after")
     def _no_idle_keys(self) -> Self:
@@ -40,10 +42,12 @@ class StudyTraining(Training):
 class StudyConfig(RunConfig):
     """A starting config for `run`, the budget of one arm, and what the arms are scored on."""
 
-    n: Count = Field(SHORT_IMAGES, ge=1, le=10**10, description="Images for each training.")
+    n: Count = Field(
+        SHORT_IMAGES, ge=1, le=10**10, description="How many images to generate for each training."
+    )
     out: str | None = Field(
         None,
-        description="A new or empty folder, or a study to continue. Default: out/<command>.",
+        description="A new or empty folder, or a study to resume. Default: out/<command>.",
     )
     real: str | None = Field(
         None,
@@ -65,7 +69,9 @@ class StudyConfig(RunConfig):
     realities: Count = Field(
         4, ge=1, le=32, description="How many hidden simulated realities stand in for `real`."
     )
-    reality_images: Count = Field(100, ge=1, le=100_000, description="Images of each reality.")
+    reality_images: Count = Field(
+        100, ge=1, le=100_000, description="How many images of each simulated reality to score on."
+    )
     train: StudyTraining = StudyTraining.model_validate({})
 
     @model_validator(mode="after")
