@@ -155,7 +155,7 @@ def test_it_replaces_its_own_files_and_no_others(tmp_path):
     for name in ("yaml", "camera.yaml", "frames.yaml", "html"):
         file = tmp_path / f"new/my fit.{name}"
         file.write_bytes(mine := first + b"seed: 1\n")
-        with pytest.raises(SimrealError, match="Move it, or change out="):
+        with pytest.raises(SimrealError, match="Move it, or choose another out="):
             calibrate(**keys)
         assert file.read_bytes() == mine
         file.unlink()

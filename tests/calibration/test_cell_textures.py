@@ -106,7 +106,7 @@ def test_only_its_own_files_are_replaced(tmp_path):
     write_textures(folder, [b"third"])
     (kept,) = folder.iterdir()
     kept.write_bytes(b"edited")
-    with pytest.raises(SimrealError, match="not as `calibrate` left it"):
+    with pytest.raises(SimrealError, match="or it was edited"):
         calibrate(real=labelled(tmp_path / "real"), **CUTTING, out=tmp_path / "cell.yaml")
     assert kept.read_bytes() == b"edited"
 

@@ -89,8 +89,8 @@ def test_a_shard_of_another_set_is_an_error(tmp_path):
 
 
 def test_a_shard_is_hashed_only_if_it_has_no_crcs_and_then_once(data, request, monkeypatch):
-    hashed, sha256_at = [], checksums.sha256_at
-    monkeypatch.setattr(checksums, "sha256_at", lambda p: hashed.append(p.name) or sha256_at(p))
+    hashed, sha256_of = [], checksums.sha256_of
+    monkeypatch.setattr(checksums, "sha256_of", lambda p: hashed.append(p.name) or sha256_of(p))
     for _ in range(2):
         checksums.fits_listing.cache_clear()  # as in another process
         load(data)

@@ -83,7 +83,7 @@ def test_preview_writes_into_the_store_but_over_no_page_of_the_users(s3, url, pr
     for _ in range(2):
         assert str(simreal_gen.preview(data=url, n=2).out) == f"{url}/preview.html"
     assert s3.objects(prefix)["preview.html"].count(b"data:image/jpeg") >= 2
-    with pytest.raises(SimrealError, match="not a page that simreal-gen wrote"):
+    with pytest.raises(SimrealError, match="did not write it"):
         simreal_gen.preview(data=url, out=f"{url}/manifest.json", n=1)
 
 

@@ -145,7 +145,7 @@ def test_photos_that_chose_the_config_are_not_scored_again(with_photos, monkeypa
         simreal_gen.ablate(**with_photos | {"out": tmp_path / "next"}, config=result.config)
 
     result.config.write_text(edited := result.config.read_text() + "seed: 5\n")
-    with pytest.raises(SimrealError, match="not as `ablate` left it"):
+    with pytest.raises(SimrealError, match="or it was edited"):
         simreal_gen.ablate(**with_photos, factors="lighting")
     assert result.config.read_text() == edited
 

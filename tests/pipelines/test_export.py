@@ -91,7 +91,10 @@ def test_an_unfinished_set_without_masks_gives_boxes_and_says_so(tmp_path):
 def test_files_of_the_user_stay_even_if_they_come_meanwhile(data, tmp_path, monkeypatch):
     mine = tmp_path / "data.yaml"
     before_third_write(monkeypatch, lambda: mine.write_text("mine"))
-    for out, cause in [(tmp_path, "holds files")] * 2 + [(mine, "is a file"), (data, "holds")]:
+    for out, cause in [(tmp_path, "holds other files")] * 2 + [
+        (mine, "is a file"),
+        (data, "holds"),
+    ]:
         with pytest.raises(SimrealError, match=cause):
             simreal_gen.export(data=data, format="yolo", out=out)
     assert files_of(tmp_path) == {"data.yaml": b"mine"}
@@ -190,7 +193,7 @@ def test_sets_and_exports_may_lie_in_a_store(data, tmp_path, s3, prefix, monkeyp
         before_third_write(patch, lambda: 1 / 0)
         simreal_gen.export(data=stored, format=layout, out=str(out))
     assert (out / "UNFINISHED-EXPORT.txt").exists() and not (out / "README.md").exists()
-    with pytest.raises(SimrealError, match="holds files"):
+    with pytest.raises(SimrealError, match="holds other files"):
         simreal_gen.export(data=data, format="yolo", out=str(out))
     simreal_gen.export(data=stored, format=layout, out=str(out))
     simreal_gen.export(data=data, format=layout, out=tmp_path)

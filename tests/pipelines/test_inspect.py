@@ -129,7 +129,7 @@ def test_a_bad_photo_or_label_file_does_not_hide_the_rest(tmp_path, coco, name, 
         ("objects=nowhere", "no such file"),
         ("real=nowhere", "does not exist"),
         ("real=. unit=mm", "are for objects="),
-        ("objects=. out=mine.html", "not a page that simreal-gen wrote"),
+        ("objects=. out=mine.html", "did not write it"),
     ],
 )
 def test_a_mistake_writes_nothing(tmp_path, capsys, line, message):

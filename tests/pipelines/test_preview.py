@@ -33,6 +33,6 @@ def test_only_our_own_page_is_replaced(reference, tmp_path):
     shutil.copy(reference / "preview.html", tmp_path)
     assert simreal_gen.preview(data=reference, out=tmp_path, n=1).out.name == "preview.html"
     (tmp_path / "preview.html").write_text("mine")
-    with pytest.raises(simreal_gen.SimrealError, match="not a page that simreal-gen wrote"):
+    with pytest.raises(simreal_gen.SimrealError, match="did not write it"):
         simreal_gen.preview(data=reference, out=tmp_path)
     assert (tmp_path / "preview.html").read_text() == "mine"

@@ -145,7 +145,7 @@ def test_a_checkpoint_from_before_muon_and_the_refiner_goes_on_without(tiny, tmp
     del header["model"]["training"]["optimizer"], header["model"]["training"]["refine"]
     del header["model"]["refine"]
     write_tensors(path, load_file(path), header)
-    with pytest.raises(SimrealError, match="optimizer: adamw -> muon"):
+    with pytest.raises(SimrealError, match="optimizer: adamw there, muon now"):
         train(**keys, optimizer="muon", out=tmp_path / "parts")
     train(**keys, out=tmp_path / "parts")
     whole, parts = weights(tmp_path / "whole"), weights(tmp_path / "parts")
@@ -195,9 +195,9 @@ def test_a_finished_run_is_kept_and_another_is_refused(tiny, tmp_path):
     first = train(**tiny, out=tmp_path)
     written = (tmp_path / "model.safetensors").stat().st_mtime_ns
     assert train(**tiny, out=tmp_path) == first
-    with pytest.raises(SimrealError, match="steps: 2 -> 3"):
+    with pytest.raises(SimrealError, match="steps: 2 there, 3 now"):
         train(**tiny | {"steps": 3}, out=tmp_path)
-    with pytest.raises(SimrealError, match="arch: compact -> fcos"):
+    with pytest.raises(SimrealError, match="arch: compact there, fcos now"):
         train(**tiny | {"arch": "fcos"}, out=tmp_path)
     with pytest.raises(SimrealError, match="data: 8 images"):
         train(**tiny | {"data": write_shapes(tmp_path / "other", n=4)}, out=tmp_path)

@@ -103,6 +103,6 @@ def test_predict_writes_bop_detections_and_overlays(overfitted, rgb, tmp_path):
     with pytest.raises(SimrealError, match="taken for photos"):
         predict(model=overfitted, images=photos, out=photos / "found")
     (tmp_path / "detections.json").write_text("mine")
-    with pytest.raises(SimrealError, match="not from `predict`"):
+    with pytest.raises(SimrealError, match="would be overwritten"):
         predict(model=overfitted, images=photos, out=tmp_path)
     assert (tmp_path / "detections.json").read_text() == "mine"

@@ -116,7 +116,7 @@ def test_it_resumes_to_the_same_weights_and_only_with_the_same_photos(keys, tmp_
     moved, edited = (plates.write_coco(tmp_path / name, SHOTS) for name in ("moved", "edited"))
     edit_coco(edited, lambda coco: coco["annotations"].pop())
     for other in ({"real_train": edited}, {"real_train": None, "real_share": None}):
-        with pytest.raises(SimrealError, match=r"another training \(real_train"):
+        with pytest.raises(SimrealError, match=r"made differently:\n  real_train"):
             simreal_gen.train(**keys | other, out=tmp_path / "parts")
     simreal_gen.train(**keys | {"real_train": moved, "workers": 1}, out=tmp_path / "parts")
     whole, parts = weights(tmp_path / "whole"), weights(tmp_path / "parts")

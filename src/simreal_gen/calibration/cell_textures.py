@@ -3,8 +3,7 @@
 A detector that has seen the cell's own things and patterns mistakes fewer of them for parts.
 """
 
-import hashlib
-import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,10 +14,11 @@ import numpy as np
 from simreal_gen.calibration.findings import Finding
 from simreal_gen.calibration.lookalikes import box_mask, find_lookalikes
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically, writing
 from simreal_gen.core.phrases import listing
 from simreal_gen.core.picks import evenly_spaced
+from simreal_gen.core.storage import list_folder
+from simreal_gen.core.storage.outputs import checksum, checksum_mark, require_replaceable
 from simreal_gen.core.walk import is_litter
 from simreal_gen.datasets.image_set import ImageItem, Labels
 from simreal_gen.evaluation.crops import plain_parts
@@ -28,7 +28,6 @@ _MOST_FRAMES, _LONGEST_PX = 60, 1024
 _MOST_BOXED, _MOST_PAINTED = 0.6, 0.9  # of a frame; a fuller one shows little else
 _MARGIN = 0.1  # of a box, which may be drawn too tight
 _PATCHES, _FURTHEST = 40, 0.25  # tries to fill a frame's holes, and their shift in image heights
-_MOST_BYTES = 2**23
 
 
 def cut_textures(
@@ -101,30 +100,22 @@ def _filled(
     return rgb
 
 
-def _name(content: bytes) -> str:
-    return f"cell-{hashlib.sha256(content).hexdigest()[:12]}.jpg"
-
-
 def own_textures(folder: Path) -> list[Path]:
-    """Those that an earlier call wrote. Anything else in that place is the user's, and refused."""
-    if not os.path.lexists(folder):
-        return []
-    with writing(folder):
-        inside = folder.iterdir() if folder.is_dir() else [folder]
-        paths = [path for path in inside if not (path.name[0] == "." or is_litter(path.name))]
-        for path in paths:
-            is_small = path.is_file() and path.stat().st_size <= _MOST_BYTES
-            if not is_small or path.name != _name(path.read_bytes()):
-                raise SimrealError(
-                    f"{path} exists, and is not as `calibrate` left it. Move it, or change out=."
-                )
-    return paths
+    """List the textures that an earlier call wrote. Anything else in that place is refused."""
+    if not folder.is_dir():
+        require_replaceable(folder)
+    names = [name for name in list_folder(folder) if not (name[0] == "." or is_litter(name))]
+    for name in names:
+        match = re.fullmatch(r"cell-(\w{12})\.jpg", name)
+        require_replaceable(folder / name, checksum_mark(match[1] if match else None))
+    return [folder / name for name in names]
 
 
 def write_textures(folder: Path, files: Sequence[bytes]) -> None:
-    """In place of those of an earlier call."""
-    named, earlier = {folder / _name(content): content for content in files}, own_textures(folder)
+    """Replace the textures of an earlier call."""
+    named = {folder / f"cell-{checksum(content, 12)}.jpg": content for content in files}
     with writing(folder):
+        earlier = own_textures(folder)
         folder.mkdir(exist_ok=True)
         for path, content in named.items():
             write_atomically(path, content)

@@ -120,6 +120,7 @@ def try_lock(descriptor: int) -> bool:
         return True  # A file system without locks.
 
 
-def sha256_of(path: Path) -> str:
-    with open(path, "rb") as file:
+def sha256_of(path: Any) -> str:
+    """Hash a file or an object."""
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,5 @@
 """The dataset card, `README.md`: what a set or an export holds, and what made it."""
 
-import hashlib
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,18 +11,13 @@ import yaml
 from simreal_gen.core.aliases import hide_paths
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, write_file
+from simreal_gen.core.storage.outputs import CARD_MARK, is_replaceable
 from simreal_gen.core.text import parse_yaml, read_text
 from simreal_gen.datasets.manifest import Manifest
 
 CARD_NAME = "README.md"
-CARD_FORMAT_VERSION = 1
-_SEAL = "<!-- simreal-gen card, format {}. Once edited, it is left alone. {} -->\n"
 _MOST_ASSETS = 200
 _ALIASES = "`local:...` stands for a path on the machine that made the set. Put your own there."
-
-
-def _sealed(text: str) -> str:
-    return text + _SEAL.format(CARD_FORMAT_VERSION, hashlib.sha256(text.encode()).hexdigest()[:16])
 
 
 def read_card(folder: Location) -> str:
@@ -36,12 +30,9 @@ def read_card(folder: Location) -> str:
 
 def write_card(folder: Location, text: str) -> bool:
     """Whether it was written: a README that a user wrote or edited stays."""
-    if (folder / CARD_NAME).exists():
-        there = read_card(folder)
-        if there != _sealed(there[: there.rfind("<!--")]):
-            return False
-    write_file(folder / CARD_NAME, _sealed(text).encode())
-    return True
+    if is_free := is_replaceable(folder / CARD_NAME, CARD_MARK):
+        write_file(folder / CARD_NAME, CARD_MARK.add(text.encode()))
+    return is_free
 
 
 def run_command_of(keys: Mapping[str, Any]) -> str:

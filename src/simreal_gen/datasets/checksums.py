@@ -14,7 +14,8 @@ from typing import NamedTuple
 import deflate
 
 from simreal_gen.core.cache import cache_lock, cache_root
-from simreal_gen.core.storage import Location, sha256_at
+from simreal_gen.core.files import sha256_of
+from simreal_gen.core.storage import Location
 
 _SIZE, _HEADER_SUM, _CRC = slice(124, 135), slice(148, 156), slice(500, 512)
 
@@ -60,7 +61,7 @@ def fits_listing(shard: Location, listing: Listing) -> bool:
     with cache_lock(stamp.with_suffix(".lock")):
         if os.path.exists(stamp):
             return True
-        if sha256_at(shard) != listing.sha256:
+        if sha256_of(shard) != listing.sha256:
             return False
         with suppress(OSError):
             stamp.touch()

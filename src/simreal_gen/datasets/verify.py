@@ -12,6 +12,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from simreal_gen.core.cache import cache_root
+from simreal_gen.core.files import sha256_of
 from simreal_gen.core.machine import usable_cores
 from simreal_gen.core.storage import (
     Location,
@@ -19,7 +20,6 @@ from simreal_gen.core.storage import (
     file_size,
     list_folder,
     local_copy,
-    sha256_at,
 )
 from simreal_gen.datasets.format import MODELS_NAME, sample_key, shard_name
 from simreal_gen.datasets.manifest import Manifest, ShardEntry
@@ -85,7 +85,7 @@ def model_faults(folder: Location, manifest: Manifest) -> dict[str, str]:
         try:
             if name.endswith(".json"):
                 json.loads(path.read_bytes())
-            elif sha256_at(path) != manifest.models[name]:
+            elif sha256_of(path) != manifest.models[name]:
                 return "its SHA-256 is not the manifest's"
         except ValueError:
             return "it is not JSON"
@@ -117,7 +117,7 @@ def file_fault(folder: Location, entry: ShardEntry, hashes: bool = True) -> str 
     try:
         if (size_bytes := file_size(path)) != entry.size_bytes:
             return f"it has {size_bytes:,} bytes, not {entry.size_bytes:,}"
-        if hashes and sha256_at(path) != entry.sha256:
+        if hashes and sha256_of(path) != entry.sha256:
             return "its SHA-256 is not the manifest's"
     except FileNotFoundError:
         return "it is missing"

@@ -33,15 +33,15 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
 from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.section import Count, Section
+from simreal_gen.core.storage.outputs import PAGE_MARK, config_mark, require_replaceable
 from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.pipelines.calibrate_scene import UserScene
 from simreal_gen.pipelines.defaults import LATEST
 from simreal_gen.pipelines.plugin_config import Layer, given_layers
 from simreal_gen.pipelines.run_config import RunConfig
-from simreal_gen.pipelines.yaml_files import require_unedited, write_yaml
+from simreal_gen.pipelines.yaml_files import write_yaml
 from simreal_gen.reports.calibration import write_calibration_page
-from simreal_gen.reports.page import require_replaceable
 
 log = logging.getLogger(__name__)
 
@@ -155,8 +155,8 @@ def calibrate(**keys: Any) -> CalibrateResult:
     page = out.with_suffix(".html")
     camera_file, frames_file = (out.with_suffix(f".{x}.yaml") for x in ("camera", "frames"))
     for path in (out, camera_file, frames_file):
-        require_unedited(path)
-    require_replaceable(page)
+        require_replaceable(path, config_mark("calibrate"))
+    require_replaceable(page, PAGE_MARK)
     board = None
     if config.board:
         across, down = map(int, config.board.split("x"))

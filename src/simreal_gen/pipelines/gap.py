@@ -6,16 +6,16 @@ from typing import Any, cast
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.storage import local_folder
+from simreal_gen.core.storage.outputs import PAGE_MARK, require_replaceable
 from simreal_gen.datasets.fingerprints import fingerprint
 from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.evaluation.detector import Detector, refuse_tuned_photos
 from simreal_gen.evaluation.distribution import Embed
 from simreal_gen.pipelines.gap_config import GapConfig
 from simreal_gen.pipelines.gap_study import Study
-from simreal_gen.pipelines.result_files import earlier_result, stamped, write_result
+from simreal_gen.pipelines.result_files import require_writable_result, stamped, write_result
 from simreal_gen.pipelines.result_types import GapReport
 from simreal_gen.reports.gap import write_gap_page
-from simreal_gen.reports.page import require_replaceable
 
 PAGE_NAME, JSON_NAME = "report.html", "report.json"
 
@@ -42,8 +42,8 @@ def gap(**keys: Any) -> GapResult:
     config = load_config(GapConfig, keys)
     out = local_folder("out", config.out)
     # Whatever can fail quickly does so before the training.
-    earlier_result(out / JSON_NAME)
-    require_replaceable(out / PAGE_NAME)
+    require_writable_result(out / JSON_NAME)
+    require_replaceable(out / PAGE_NAME, PAGE_MARK)
     study = Study(config)
     _refuse_overlap(study)
     embed = _open_features(config)

@@ -10,6 +10,7 @@ from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.section import Count, Section
+from simreal_gen.core.storage.outputs import PAGE_MARK, require_replaceable
 
 
 class InspectConfig(Section):
@@ -50,8 +51,6 @@ def inspect(**keys: Any) -> InspectResult:
 
     If a file would stop them, the page is still written, and `SimrealError` holds the summary.
     """
-    from simreal_gen.reports.page import require_replaceable
-
     config = load_config(InspectConfig, keys)
     if "://" in config.out:
         raise SimrealError(f"out={config.out}: name a local file.")
@@ -59,7 +58,7 @@ def inspect(**keys: Any) -> InspectResult:
     refuse_ray_working_dir(out)
     if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         out /= "inspect.html"
-    require_replaceable(out)
+    require_replaceable(out, PAGE_MARK)
     if config.objects is not None:
         from simreal_gen.pipelines.inspect_objects import inspect_objects
 

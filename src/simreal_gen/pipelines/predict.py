@@ -15,6 +15,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically
 from simreal_gen.core.section import Count, Section
 from simreal_gen.core.storage import local_folder
+from simreal_gen.core.storage.outputs import require_replaceable
 from simreal_gen.core.text import read_json
 from simreal_gen.evaluation.detections import (
     DETECTIONS_NAME,
@@ -98,9 +99,9 @@ def _check_out(out: Path, images: Path) -> None:
             f"out={out} lies in images={images}, where overlays would be taken for photos. "
             "Choose a folder outside it."
         )
-    taken = [n for n in (DETECTIONS_NAME, RECORD_NAME, _OVERLAYS_NAME) if (out / n).exists()]
-    if taken and _earlier_overlays(out) is None:
-        raise SimrealError(f"{out / taken[0]} is not from `predict`. Choose another `out`.")
+    if _earlier_overlays(out) is None:
+        for name in (DETECTIONS_NAME, RECORD_NAME, _OVERLAYS_NAME):
+            require_replaceable(out / name)
 
 
 def _earlier_overlays(out: Path) -> list[str] | None:

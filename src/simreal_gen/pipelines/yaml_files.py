@@ -1,6 +1,5 @@
 """The YAML files that `calibrate` and the studies write. A checksum shows if one was edited."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,9 +9,9 @@ import yaml
 from pydantic import BaseModel
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import write_atomically, writing
 from simreal_gen.core.records import parse_record
-from simreal_gen.core.text import MAX_YAML_BYTES, read_yaml
+from simreal_gen.core.storage.outputs import config_mark, write_output
+from simreal_gen.core.text import read_yaml
 from simreal_gen.datasets.manifest import TunedPhoto
 
 FORMAT_VERSION = 1
@@ -37,23 +36,6 @@ def read_frame_list(path: str) -> tuple[TunedPhoto, ...]:
     ).frames
 
 
-def _first_line(body: bytes, command: str) -> bytes:
-    checksum = hashlib.sha256(body).hexdigest()[:12]
-    return f"# From `simreal-gen {command}`, which replaces it unless edited ({checksum}).".encode()
-
-
-def require_unedited(path: Path, command: str = "calibrate") -> None:
-    """Refuse a path that holds anything but what `write_yaml` left there, or an empty file."""
-    if path.is_file() and path.stat().st_size <= MAX_YAML_BYTES:
-        first, _, body = path.read_bytes().partition(b"\n")
-        if first == _first_line(body, command) or not (first or body):
-            return
-    if os.path.lexists(path):
-        raise SimrealError(
-            f"{path} exists, and is not as `{command}` left it. Move it, or change out=."
-        )
-
-
 def write_yaml(
     path: Path,
     content: Mapping[str, Any],
@@ -63,7 +45,4 @@ def write_yaml(
     text = "".join(f"# {line}\n" for line in comments) + yaml.safe_dump(
         {"format_version": FORMAT_VERSION, **content}, sort_keys=False, width=200
     )
-    body = text.encode()
-    with writing(path):
-        require_unedited(path, command)
-        write_atomically(path, _first_line(body, command) + b"\n" + body)
+    write_output(path, text.encode(), config_mark(command))

@@ -1,7 +1,6 @@
 """Self-contained HTML pages. Templates lie in `templates/` and extend `base.html`."""
 
 import base64
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -9,11 +8,8 @@ import jinja2
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import writing
-from simreal_gen.core.storage import AnyPath, Location, file_size, locate, read_range, write_file
-
-GENERATOR_MARK = '<meta name="generator" content="simreal-gen">'
+from simreal_gen.core.storage import AnyPath, locate
+from simreal_gen.core.storage.outputs import PAGE_MARK, write_output
 
 
 def write_page(path: AnyPath, template_name: str, **context: Any) -> None:
@@ -26,23 +22,7 @@ def write_page(path: AnyPath, template_name: str, **context: Any) -> None:
         lstrip_blocks=True,
     )
     page = environment.get_template(template_name).render(**context)
-    path = locate(path)
-    with writing(Path(str(path))):
-        require_replaceable(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_file(path, page.encode(errors="replace"))
-
-
-def require_replaceable(path: Location) -> None:
-    """Refuse a path that holds anything but one of our pages, or an empty file."""
-    if path.is_file():
-        start = read_range(path, 0, min(512, file_size(path)))
-        if not start or GENERATOR_MARK.encode() in start:
-            return
-    if path.exists():
-        raise SimrealError(
-            f"{path} exists and is not a page that simreal-gen wrote. Move it, or change out=."
-        )
+    write_output(locate(path), page.encode(errors="replace"), PAGE_MARK)
 
 
 def image_uri(rgb: Array, quality: int = 85) -> str:

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import write_atomically
 from simreal_gen.core.storage.lease import Lease, hold
+from simreal_gen.core.storage.outputs import require_replaceable, require_same_keys
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import (
     FORMAT_VERSION,
@@ -53,8 +54,7 @@ class RunFolder:
             self._read_header()
         else:
             for name in (WEIGHTS_NAME, CURVES_NAME, PLOT_NAME):
-                if (path / name).exists():
-                    raise SimrealError(f"{path / name} would be overwritten. Choose another `out`.")
+                require_replaceable(path / name)
 
     def restore(self, trainer: Trainer) -> None:
         try:
@@ -96,14 +96,8 @@ class RunFolder:
 
     def _check_same_run(self, stored: ModelInfo) -> None:
         old, new = _deciding_keys(stored), _deciding_keys(self._info)
-        changes = [
-            f"{key}: {old.get(key)} -> {new[key]}" for key in new if old.get(key) != new[key]
-        ]
-        if changes:
-            raise SimrealError(
-                f"{self.path} holds another training ({'; '.join(changes)}). Choose another "
-                "`out`; with init= a finished model trains on from there."
-            )
+        fix = "Choose another out=. With init=, a finished model trains on from there."
+        require_same_keys(self.path, "a training", {key: old.get(key) for key in new}, new, fix)
 
 
 def keep_defaults(settings: Training, path: Path) -> Training:

@@ -22,7 +22,6 @@ from simreal_gen.core.storage.operations import (
     list_folder,
     local_copy,
     read_range,
-    sha256_at,
     write_file,
 )
 
@@ -40,6 +39,5 @@ __all__ = [
     "local_folder",
     "locate",
     "read_range",
-    "sha256_at",
     "write_file",
 ]

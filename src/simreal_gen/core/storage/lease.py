@@ -117,7 +117,7 @@ class Lease:
 
     def acquire(self) -> bool:
         """False if a living process holds it."""
-        seen, found = self._etag(self._path), _read(self._path)
+        seen, found = s3.etag(self._path), _read(self._path)
         if found is not None and not _has_ended(_parse(found)):
             now = self._watch(found)
             if now not in (found, None):
@@ -183,7 +183,7 @@ class Lease:
 
     def publish(self, draft: Location, path: Location, size_bytes: int = 0) -> None:
         """Give a finished draft its name. In a store that is a copy, and the draft stays."""
-        seen = self._etag(path)
+        seen = s3.etag(path)
         self.confirm()
         if isinstance(draft, Path) and isinstance(path, Path):
             os.replace(draft, path)
@@ -210,7 +210,7 @@ class Lease:
             if isinstance(drafts := self.folder / DRAFTS_NAME, Path):
                 with suppress(OSError):
                     drafts.rmdir()
-            seen = self._etag(self._path)
+            seen = s3.etag(self._path)
             if isinstance(self._path, StorePath):
                 self._remove_all_drafts()
                 if s3.remove(self._path, seen):
@@ -257,19 +257,15 @@ class Lease:
         content = {"format_version": LEASE_FORMAT_VERSION, **holder, "beat": self._beats}
         return json.dumps(content).encode()
 
-    def _etag(self, path: Location) -> str | None:
-        return s3.etag(path) if isinstance(path, StorePath) else None
-
     def _drafts(self, start: str) -> list[Location]:
         return [p for p in (self.folder / DRAFTS_NAME).glob("*") if re.match(start, p.name)]
 
     def _remove_all_drafts(self) -> None:
         """They are listed before the check, so none is of a holder who came after this one."""
         drafts, uploads = self._drafts(_ANY_OWNER), []
-        if isinstance(self.folder, StorePath):
-            # A large shard is uploaded in parts, and a huge one is copied to its name in parts too.
-            for start in (f"{DRAFTS_NAME}/", "shard-"):
-                uploads += s3.open_uploads(self.folder, start)
+        # A large shard is uploaded in parts, and a huge one is copied to its name in parts too.
+        for start in (f"{DRAFTS_NAME}/", "shard-"):
+            uploads += s3.open_uploads(self.folder, start)
         self.confirm()
         for path in drafts:
             _remove(path)

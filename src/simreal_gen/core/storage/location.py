@@ -1,4 +1,9 @@
-"""The URL of an object or a prefix, with the methods of `Path` that make sense for it."""
+"""The URL of an object or a prefix, with the methods of `Path` that make sense for it.
+
+universal-pathlib's `UPath` does not serve here. It imports fsspec even for a local folder, accepts
+and prints credentials in a URL, and calls the driver directly, so each method would need a wrapper
+for the retries and errors of `client.request`.
+"""
 
 import fnmatch
 import io

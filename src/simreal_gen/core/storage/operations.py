@@ -1,6 +1,5 @@
 """What is done alike to a local file and to an object in a store."""
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -37,14 +36,6 @@ def read_range(path: Location, offset: int, size: int) -> bytes:
 
 def file_size(path: Location) -> int:
     return int(path.info()["size"]) if isinstance(path, StorePath) else path.stat().st_size
-
-
-def sha256_at(path: Location) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def list_folder(path: Location) -> dict[str, int | None]:

@@ -7,11 +7,11 @@ them all, so False need not mean that the object has changed. Other servers igno
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from simreal_gen.core.storage.client import Refusal, request
 from simreal_gen.core.storage.drivers import S3_PROTOCOLS
-from simreal_gen.core.storage.location import StorePath
+from simreal_gen.core.storage.location import Location, StorePath
 
 # One request may copy 5 GB, but must end within the time-out.
 _LARGEST_COPY_BYTES = 10**9
@@ -24,8 +24,8 @@ class OpenUpload(NamedTuple):
     upload_id: str
 
 
-def etag(path: StorePath) -> str | None:
-    """None if there is no such object, or the store is not S3."""
+def etag(path: Location) -> str | None:
+    """None if there is no such object, or the place is not on S3."""
     if _is_s3(path):
         with suppress(FileNotFoundError):
             return str(_call(path, "head_object")["ETag"])
@@ -54,7 +54,7 @@ def remove(path: StorePath, seen: str | None) -> bool:
     return bool(seen) and _is_done(lambda: _call(path, "delete_object", IfMatch=seen))
 
 
-def open_uploads(folder: StorePath, start: str = "") -> list[OpenUpload]:
+def open_uploads(folder: Location, start: str = "") -> list[OpenUpload]:
     """Those below a prefix whose names start so. Empty without the right to list them."""
     if _is_s3(folder):
         with suppress(Refusal, FileNotFoundError):
@@ -80,8 +80,8 @@ def _is_done(action: Callable[[], object]) -> bool:
     return False
 
 
-def _is_s3(path: StorePath) -> bool:
-    return path.url.partition("://")[0] in S3_PROTOCOLS
+def _is_s3(path: Location) -> TypeGuard[StorePath]:
+    return isinstance(path, StorePath) and path.url.partition("://")[0] in S3_PROTOCOLS
 
 
 def _call(path: StorePath, method: str, **arguments: Any) -> Any:

@@ -11,12 +11,11 @@ from pathlib import Path
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
 from simreal_gen.core.signals import Interrupted
-from simreal_gen.core.storage import Location, StorePath, list_folder, s3
-from simreal_gen.core.storage.lease import DRAFTS_NAME, LEASE_NAME, Lease, hold
-from simreal_gen.core.walk import is_litter
+from simreal_gen.core.storage import Location, StorePath, s3
+from simreal_gen.core.storage.lease import Lease, hold
+from simreal_gen.core.storage.outputs import require_own_folder
 from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
 
-_OWN_NAMES = {UNFINISHED_EXPORT_NAME, LEASE_NAME, DRAFTS_NAME}
 _NOTICE = "This export is not finished. Run its command again.\nformat_version: 1\nrecipe: {}\n"
 
 
@@ -82,20 +81,12 @@ def open_destination(out: Location, recipe: str) -> Iterator[Destination]:
         yield destination
 
 
-def _require_free(out: Location, allowed: set[str]) -> None:
-    if names := sorted(n for n in list_folder(out) if n not in allowed and not is_litter(n)):
-        raise SimrealError(
-            f"out={out} holds files ({', '.join(names[:3])}), and export replaces none. Name a new "
-            "or empty folder."
-        )
-
-
 @contextmanager
 def _in_store(out: StorePath, notice: bytes) -> Iterator[Destination]:
     """Objects cannot be renamed. The marker says whose they are, and the index files come last."""
     marker = out / UNFINISHED_EXPORT_NAME
     if not (marker.is_file() and marker.read_bytes() == notice):
-        _require_free(out, set())
+        require_own_folder(out, None)
         # Another export may have found the prefix empty too.
         if not s3.create(marker, notice) and not marker.is_file():
             marker.write_bytes(notice)
@@ -112,9 +103,7 @@ def _in_store(out: StorePath, notice: bytes) -> Iterator[Destination]:
 def _in_folder(out: Path, notice: bytes) -> Iterator[Destination]:
     """All is written into a hidden folder inside `out`, which may be a mount point."""
     with writing(out):
-        if os.path.lexists(out) and not out.is_dir():
-            raise SimrealError(f"out={out} is a file. Name a new or empty folder.")
-        _require_free(out, _OWN_NAMES)
+        require_own_folder(out, None, UNFINISHED_EXPORT_NAME)
         is_new = not out.exists()
         try:
             with hold(out, UNFINISHED_EXPORT_NAME, "export") as lease:
@@ -131,7 +120,7 @@ def _staged(out: Path, notice: bytes, lease: Lease) -> Iterator[Destination]:
         marker.write_bytes(notice)
         (stage / "files").mkdir(parents=True)
         yield Destination(stage / "files", stage)
-        _require_free(out, _OWN_NAMES)
+        require_own_folder(out, None, UNFINISHED_EXPORT_NAME)
         # One call for a million files, so that a power cut cannot leave empty ones.
         with open(marker, "rb") as file:
             getattr(ctypes.CDLL(None), "syncfs", lambda _: os.sync())(file.fileno())

@@ -33,7 +33,7 @@ def write_key_to_shard(folder: Location, manifest: Manifest, out: Location) -> i
                 count += 1
         file.write("\n}\n")
         file.flush()
-        with writing(Path(str(out))):
+        with writing(out):
             out.mkdir(parents=True, exist_ok=True)
         copy_file(Path(file.name), out / NAME)
     return count

@@ -1,7 +1,6 @@
 """A run's output folder, local or in a store: continued only by the same config and assets."""
 
 import contextvars
-import itertools
 import logging
 import shutil
 import tempfile
@@ -13,11 +12,17 @@ from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of, writing
-from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder, write_file
+from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder
 from simreal_gen.core.storage.client import briefly
-from simreal_gen.core.walk import is_litter
+from simreal_gen.core.storage.outputs import config_mark, require_own_folder, write_keeping_edits
 from simreal_gen.datasets.class_counts import CountedShard, with_shard
-from simreal_gen.datasets.format import CONFIG_NAME, MANIFEST_NAME, MODELS_NAME, shard_index
+from simreal_gen.datasets.format import (
+    CONFIG_NAME,
+    LOG_NAME,
+    MANIFEST_NAME,
+    MODELS_NAME,
+    shard_index,
+)
 from simreal_gen.datasets.manifest import Manifest, ShardEntry, read_manifest, write_manifest
 from simreal_gen.datasets.verify import (
     file_fault,
@@ -28,9 +33,9 @@ from simreal_gen.datasets.verify import (
     shard_fault,
     unlisted_shards,
 )
-from simreal_gen.pipelines.generation.lock import CLAIM_NAMES, Claim, claim
+from simreal_gen.pipelines.generation.lock import Claim, claim
 from simreal_gen.pipelines.generation.plan import Plan
-from simreal_gen.pipelines.generation.recipe import has_users_edits, require_same_recipe
+from simreal_gen.pipelines.generation.recipe import require_same_recipe
 
 log = logging.getLogger(__name__)
 
@@ -45,22 +50,13 @@ LONGEST_UNSAVED_S = 60
 
 def earlier_set(path: Location) -> Manifest | None:
     """The set in a folder, if it holds any images. Refuses a place that is the user's."""
-    with writing(path):
-        if path.exists() and not path.is_dir():
-            raise SimrealError(f"out={path} is a file. Name a new or empty folder.")
-        manifest = read_manifest(path) if (path / MANIFEST_NAME).exists() else None
-        if manifest and manifest.shards:
-            return manifest  # without a listing, which is slow for a huge set
-        names = sorted(n for n in list_folder(path) if n not in CLAIM_NAMES and not is_litter(n))
-    if manifest or MANIFEST_NAME in names:
-        started = any(name == MODELS_NAME or name.startswith("shard-") for name in names)
-        return read_manifest(path) if started else None
-    if names:
-        raise SimrealError(
-            f"out={path} holds other files ({', '.join(names[:3])}) and no {MANIFEST_NAME}. "
-            "Name a new or empty folder."
-        )
-    return None
+    if not require_own_folder(path, MANIFEST_NAME, LOG_NAME):
+        return None
+    manifest = read_manifest(path)
+    is_started = manifest.shards or any(
+        name == MODELS_NAME or name.startswith("shard-") for name in list_folder(path)
+    )
+    return manifest if is_started else None
 
 
 @contextmanager
@@ -86,9 +82,6 @@ class RunFolder:
         earlier = earlier_set(path)
         if earlier:
             require_same_recipe(path, earlier, wanted)
-        # What config.yaml was written for. A run that made no image may have had other keys.
-        is_empty = not earlier and (path / MANIFEST_NAME).exists()
-        self._configured = read_manifest(path) if is_empty else wanted
         self._shards = {shard.index: shard for shard in earlier.shards} if earlier else {}
         self._sizes = list_folder(path)
         n = max(wanted.n, self._end_of(earlier) if earlier else 0)
@@ -175,7 +168,7 @@ class RunFolder:
         self._save()
         for shard in self._damaged:
             forget_fault(shard)
-        self._write_config(config_yaml)
+        write_keeping_edits(self.path / CONFIG_NAME, config_yaml.encode(), config_mark("run"))
         if self._bad_models:
             with writing(self.path):
                 own = self.lease.draft(MODELS_NAME)
@@ -189,15 +182,6 @@ class RunFolder:
                 write_models(staged)
         if self._shards:
             self._publish_models()
-
-    def _write_config(self, text: str) -> None:
-        path = self.path / CONFIG_NAME
-        with suppress(OSError):
-            stored = path.read_bytes()
-            if has_users_edits(stored.decode(errors="replace"), text, self._configured):
-                copies = (self.path / f"config.edited-{n}.yaml" for n in itertools.count(1))
-                write_file(next(copy for copy in copies if not copy.exists()), stored)
-        write_file(path, text.encode())
 
     def _publish_models(self) -> None:
         """Held back until there is a shard, so a run that made nothing leaves the folder free."""

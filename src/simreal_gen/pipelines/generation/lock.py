@@ -12,11 +12,9 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
 from simreal_gen.core.storage import Location, StorePath
 from simreal_gen.core.storage.client import briefly
-from simreal_gen.core.storage.lease import DRAFTS_NAME, LEASE_NAME, Lease, LeaseLost, hold
+from simreal_gen.core.storage.lease import Lease, LeaseLost, hold
 from simreal_gen.datasets.format import LOG_NAME
 
-# What a claim puts into a folder, which is still empty with these.
-CLAIM_NAMES = (LOG_NAME, LEASE_NAME, DRAFTS_NAME)
 # An object cannot be appended to, so a long log is sent less often.
 _LOG_BYTES_A_SECOND = 50_000
 

@@ -1,6 +1,5 @@
 """A study's `out` folder: whose study it holds, its lock, and the time that each step took."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,11 +12,11 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
 from simreal_gen.core.log import captured
 from simreal_gen.core.records import parse_record
+from simreal_gen.core.storage.outputs import require_own_folder, require_same_keys
 from simreal_gen.core.text import read_json
-from simreal_gen.core.walk import is_litter
-from simreal_gen.pipelines.generation.lock import CLAIM_NAMES, claim
+from simreal_gen.datasets.format import LOG_NAME
+from simreal_gen.pipelines.generation.lock import claim
 from simreal_gen.pipelines.generation.progress import RunLog
-from simreal_gen.pipelines.generation.recipe import difference_lines
 from simreal_gen.pipelines.result_files import FORMAT_VERSION, stamped, write_result
 
 STUDY_NAME = "study.json"
@@ -86,7 +85,8 @@ def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iter
             new = {
                 k: v for k, v in wanted.keys.items() if k.startswith("train.") and not is_trained
             }
-            require_same_keys(path, earlier.keys | new, wanted.keys)
+            fix = "Use the earlier values to continue it, or choose another out=."
+            require_same_keys(path, "a study", earlier.keys | new, wanted.keys, fix)
             wanted.seconds = earlier.seconds
         run_log = RunLog()
         run_log.write_to(claimed.log)
@@ -98,29 +98,12 @@ def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iter
 
 def earlier_study(path: Path, command: str) -> _Record | None:
     """Refuses a place that holds anything but a study of this command."""
+    if not require_own_folder(path, STUDY_NAME, LOG_NAME):
+        return None
     file = path / STUDY_NAME
-    with writing(path):
-        if os.path.lexists(path) and not path.is_dir():
-            raise SimrealError(f"out={path} is a file. Name a new or empty folder.")
-        if not file.exists():
-            names = sorted(os.listdir(path)) if path.exists() else []
-            if names := [name for name in names if name not in CLAIM_NAMES and not is_litter(name)]:
-                raise SimrealError(
-                    f"out={path} holds other files ({', '.join(names[:3])}) and no {STUDY_NAME}. "
-                    "Name a new or empty folder."
-                )
-            return None
     record = parse_record(
         _Record, read_json(file), file, FORMAT_VERSION, kind="a study", remedy="change out="
     )
     if record.command != command:
         raise SimrealError(f"{path} holds a study of `{record.command}`. Choose another out=.")
     return record
-
-
-def require_same_keys(path: Path, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
-    """Refuse to mix the results of two studies. A key that one side lacks counts as unset."""
-    if not (lines := difference_lines(there, here, unset="None")):
-        return
-    fix = "Use the earlier values to continue it, or choose another out=."
-    raise SimrealError("\n".join([f"{path} holds a study that was made differently:", *lines, fix]))

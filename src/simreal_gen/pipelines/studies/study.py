@@ -26,6 +26,12 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of, writing
 from simreal_gen.core.keys import section_of
 from simreal_gen.core.storage import local_folder
+from simreal_gen.core.storage.outputs import (
+    PAGE_MARK,
+    RESULT_MARK,
+    config_mark,
+    require_replaceable,
+)
 from simreal_gen.core.text import read_json
 from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.datasets.image_set import ImageSet
@@ -37,7 +43,6 @@ from simreal_gen.evaluation.detections import Detections, read_detections, write
 from simreal_gen.evaluation.detector import detect_all
 from simreal_gen.evaluation.protocol import Evaluation, Protocol, evaluate, labelled_classes
 from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
-from simreal_gen.pipelines.result_files import earlier_result
 from simreal_gen.pipelines.run import describe_set, run
 from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config, recipe_keys
 from simreal_gen.pipelines.studies.config import StudyConfig
@@ -45,9 +50,8 @@ from simreal_gen.pipelines.studies.folder import StudyFolder, earlier_study, ope
 from simreal_gen.pipelines.studies.photos import Photos, read_photos
 from simreal_gen.pipelines.studies.realities import Reality, hidden_reality
 from simreal_gen.pipelines.train import train
-from simreal_gen.pipelines.yaml_files import read_frame_list, require_unedited, write_yaml
+from simreal_gen.pipelines.yaml_files import read_frame_list, write_yaml
 from simreal_gen.randomizers.compose import SceneDrawer
-from simreal_gen.reports.page import require_replaceable
 from simreal_gen.training.settings import Training, recipe_for
 
 log = logging.getLogger(__name__)
@@ -131,10 +135,10 @@ class Study:
 
     def require_replaceable_results(self) -> None:
         """Refuse to write over a report or a config that is not as this command left it."""
-        earlier_result(self.path / JSON_NAME)
-        require_replaceable(self.path / PAGE_NAME)
+        require_replaceable(self.path / JSON_NAME, RESULT_MARK)
+        require_replaceable(self.path / PAGE_NAME, PAGE_MARK)
         for name in (RUN_CONFIG_NAME, FRAMES_NAME):
-            require_unedited(self.path / name, self.command)
+            require_replaceable(self.path / name, config_mark(self.command))
 
     def check(self, arms: Sequence[Arm]) -> None:
         """Refuse now the keys that one of these arms would be refused for later."""
