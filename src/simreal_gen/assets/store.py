@@ -44,8 +44,13 @@ def content_key(*items: object) -> str:
 
 def read_cached(kind: str, key: str) -> Arrays | None:
     """What is stored under the key, or None if it is absent or damaged."""
+    return read_arrays(_entry(kind, key))
+
+
+def read_arrays(path: Path) -> Arrays | None:
+    """Read an .npz file. None if it is absent or damaged."""
     try:
-        with zipfile.ZipFile(_entry(kind, key)) as archive:
+        with zipfile.ZipFile(path) as archive:
             if any(member.comment for member in archive.infolist()):
                 return None  # A damaged length has swallowed the next members' records.
             return {name.removesuffix(".npy"): _read(archive, name) for name in archive.namelist()}

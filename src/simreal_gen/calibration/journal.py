@@ -1,19 +1,20 @@
-"""Finished measurements, kept until a calibration is complete, and its budget of time."""
+"""Caches finished measurements until a calibration is complete, and keeps its time budget.
+
+Entries are keyed by the content of their input, so resuming needs no lock and compares no keys.
+"""
 
 import io
 import math
 import os
 import shutil
 import time
-import zipfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from simreal_gen.assets.store import Arrays, content_key
+from simreal_gen.assets.store import Arrays, content_key, read_arrays
 from simreal_gen.core.cache import cache_root
 from simreal_gen.core.files import write_atomically, writing
 
@@ -25,7 +26,7 @@ class OutOfTime(Exception):
 
 
 class Journal:
-    """Entries are found by a key made from their input's content, so none can be stale."""
+    """The cached measurements for one `out`."""
 
     def __init__(self, out: Path, budget_s: float | None) -> None:
         name = content_key(FORMAT_VERSION, os.path.abspath(out))[:20]
@@ -37,11 +38,7 @@ class Journal:
     def keep(self, key: str, make: Callable[[], Arrays]) -> Arrays:
         """What an earlier call made, or else `make()`. Any budget is good for one new entry."""
         path = self.folder / f"{key[:40]}.npz"
-        with (
-            suppress(OSError, ValueError, EOFError, zipfile.BadZipFile),
-            np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as stored,
-        ):
-            arrays = {name: stored[name] for name in stored.files}
+        if (arrays := read_arrays(path)) is not None:
             self.reused += 1
             return arrays
         if self.made and time.monotonic() >= self._end:
