@@ -148,7 +148,7 @@ class _DepthSensor(TypedDict, total=False):
     shiny_holes: _Range
     dark_holes: _Range
 
-class _Sensor(TypedDict, total=False):
+class _SensorConfig(TypedDict, total=False):
     strength: float | None
     enabled: bool
     haze: _Range
@@ -310,7 +310,7 @@ class _SharedKeys(_FileKeys, total=False):
     lighting: _Lighting
     camera: _CameraConfig
     backgrounds: _Text | None
-    sensor: _Sensor
+    sensor: _SensorConfig
     augment: _Augment
     render: _RenderConfig
     ray: _RayConfig

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simreal_gen.augment.capture import capture
-from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.augment.stage import Augment
 from simreal_gen.core.draw import Streams
 from simreal_gen.scene.camera import Camera, Intrinsics
@@ -18,7 +18,7 @@ tint_error_ev contrast sharpening"""
 
 
 def ideal(**keys):
-    return Sensor(**dict.fromkeys(_OFF.split(), 0) | {"saturation": 1, "gamma": 2.4} | keys)
+    return SensorConfig(**dict.fromkeys(_OFF.split(), 0) | {"saturation": 1, "gamma": 2.4} | keys)
 
 
 def flat(colour=1.0, height=96, width=128):

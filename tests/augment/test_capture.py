@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simreal_gen.augment.capture import capture, develop
-from simreal_gen.augment.depth import DepthSensor
-from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.capture import capture
+from simreal_gen.augment.sensor.depth import DepthSensor
+from simreal_gen.augment.sensor.isp import develop
+from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.augment.stage import Augment
 from simreal_gen.core.draw import Streams
 from tests.augment.frames import NO_AUGMENT, flat, ideal, make_frame, moments, shoot
@@ -33,7 +34,9 @@ def busy_frame(height=48, width=64, scale=1.0):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_any_size_strength_and_scale_gives_an_image(height, width, strength, color, scale, seed):
     frame = busy_frame(height, width, scale)
-    result, params = shoot(frame, Sensor(color=color), Augment(), seed=seed, strength=strength)
+    result, params = shoot(
+        frame, SensorConfig(color=color), Augment(), seed=seed, strength=strength
+    )
     assert result.rgb.shape == (height, width, 3)[: 3 if color == "bayer" else 2]
     assert result.rgb.dtype == np.uint8 and result.rgb.flags.c_contiguous
     assert result.depth_m.dtype == np.float32 and np.isfinite(result.depth_m).all()
@@ -48,21 +51,21 @@ def test_five_megapixels_of_odd_size():
 
 
 def test_the_scale_of_the_radiance_does_not_matter():
-    dim, bright = (shoot(busy_frame(scale=s), Sensor())[0].rgb for s in (1e-9, 1e9))
+    dim, bright = (shoot(busy_frame(scale=s), SensorConfig())[0].rgb for s in (1e-9, 1e9))
     assert np.abs(dim.astype(int) - bright).max() <= 2
 
 
 def test_a_disabled_sensor_is_plain_development():
     frame = busy_frame()
-    result = capture(frame, Sensor(enabled=False), NO_AUGMENT, Streams(0, 0), 0, depth=False)
+    result = capture(frame, SensorConfig(enabled=False), NO_AUGMENT, Streams(0, 0), 0, depth=False)
     assert (result.rgb == develop(frame.radiance)).all()
     assert result.depth_m is None
 
 
 def test_every_key_is_recorded():
-    _, params = shoot(busy_frame(), Sensor(dust_count=2), Augment())
+    _, params = shoot(busy_frame(), SensorConfig(dust_count=2), Augment())
     recorded = {*params["sensor"], *params["sensor"]["dust"][1]}
-    assert set(Sensor.model_fields) - recorded == {"enabled", "strength"}
+    assert set(SensorConfig.model_fields) - recorded == {"enabled", "strength"}
     assert set(DepthSensor.model_fields) - set(params["sensor"]["depth"]) == {"enabled"}
     assert set(Augment.model_fields) - set(params["augment"]) == {"enabled", "strength"}
 
@@ -101,10 +104,10 @@ def test_each_key_reaches_the_image_and_leaves_other_draws_alone(key):
 
 
 @pytest.mark.parametrize("color", ["bayer", "mono"])
-def test_row_32_no_stage_moves_a_marker(color):
+def test_no_stage_moves_a_marker(color):
     y, x = np.indices((96, 128))
     marker = np.exp(-((x - 90.3) ** 2 + (y - 30.6) ** 2) / 18)
-    sensor = Sensor(color=color, dust_count=0, shot_noise=0, motion_blur_px="uniform(0, 9)")
+    sensor = SensorConfig(color=color, dust_count=0, shot_noise=0, motion_blur_px="uniform(0, 9)")
     for seed in range(30):
         image = shoot(make_frame(flat() * (1 + 2 * marker)), sensor, Augment(), seed=seed)[0].rgb
         green = (image if color == "mono" else image[..., 1]).astype(float)
@@ -113,17 +116,17 @@ def test_row_32_no_stage_moves_a_marker(color):
         assert moments(spot)[0] == pytest.approx((90.3, 30.6), abs=0.15)
 
 
-def test_row_18_labels_and_radiance_are_left_as_they_were():
+def test_labels_and_radiance_are_left_as_they_were():
     frame, untouched = busy_frame(), busy_frame()
-    shoot(frame, Sensor(**EFFECTS), Augment())
+    shoot(frame, SensorConfig(**EFFECTS), Augment())
     assert (frame.radiance == untouched.radiance).all()
     for name in ("ids", "depth_m", "normals"):
         assert (getattr(frame.labels, name) == getattr(untouched.labels, name)).all()
 
 
-def test_row_31_one_and_four_workers_give_identical_pixels_in_any_order():
+def test_one_and_four_workers_give_identical_pixels_in_any_order():
     def sample(seed):
-        result, _ = shoot(busy_frame(40 + seed, 90 - seed), Sensor(), Augment(), seed=seed)
+        result, _ = shoot(busy_frame(40 + seed, 90 - seed), SensorConfig(), Augment(), seed=seed)
         return result
 
     alone = [sample(seed) for seed in range(16)]
@@ -136,7 +139,7 @@ def test_row_31_one_and_four_workers_give_identical_pixels_in_any_order():
 def test_the_callers_opencv_threads_come_back():
     before = cv2.getNumThreads()
     cv2.setNumThreads(3)
-    shoot(busy_frame(), Sensor())
+    shoot(busy_frame(), SensorConfig())
     after = cv2.getNumThreads()
     cv2.setNumThreads(before)
     assert after == 3

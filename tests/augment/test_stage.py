@@ -25,7 +25,7 @@ def test_strength_zero_changes_nothing():
     assert (augment_image(IMAGE, Augment(), Draw("test", 0)) == IMAGE).all()
 
 
-def test_row_33_blur_has_the_set_sigma():
+def test_blur_has_the_set_sigma():
     image = np.zeros((32, 64), np.uint8)
     image[:, 30] = 255
     centre, covariance = moments(only(image, blur_px=1.5))
@@ -33,7 +33,7 @@ def test_row_33_blur_has_the_set_sigma():
     assert covariance[0, 0] ** 0.5 == pytest.approx(1.5, rel=0.03)
 
 
-def test_row_33_exposure_has_the_set_gain_and_offset():
+def test_exposure_has_the_set_gain_and_offset():
     expected = np.clip(1.2 * IMAGE - 25.5, 0, 255)
     assert np.abs(only(IMAGE, gain=1.2, brightness=-0.1) - expected).max() <= 1
 
@@ -44,7 +44,7 @@ def test_compression_is_a_jpeg_round_trip_in_the_right_channel_order():
     assert only(IMAGE[..., 0].copy(), jpeg_quality=40).shape == IMAGE.shape[:2]
 
 
-def test_row_31_global_random_state_is_neither_read_nor_changed():
+def test_global_random_state_is_neither_read_nor_changed():
     def run(global_seed):
         np.random.seed(global_seed)
         random.seed(global_seed)
@@ -58,12 +58,12 @@ def test_row_31_global_random_state_is_neither_read_nor_changed():
 
 
 @pytest.mark.parametrize("key", ["crop", "flip", "rotate", "transforms", "var_limit"])
-def test_row_32_geometric_and_unknown_steps_are_refused(key):
+def test_geometric_and_unknown_steps_are_refused(key):
     with pytest.raises(ValidationError, match=key):
         Augment(**{key: 1})
 
 
-def test_row_33_the_version_is_pinned():
+def test_the_version_is_pinned():
     installed = importlib.metadata.version("albumentations")
     assert f"albumentations=={installed}" in importlib.metadata.requires("simreal-gen")
 
@@ -73,7 +73,7 @@ def test_row_33_the_version_is_pinned():
 def test_the_import_leaves_torch_unloaded_but_usable():
     script = """
 import sys
-from simreal_gen.augment.albumentations_import import import_albumentations
+from simreal_gen.augment.stage import import_albumentations
 albumentations = import_albumentations()
 assert "torch" not in sys.modules and not hasattr(albumentations, "Nothing")
 import numpy, torch

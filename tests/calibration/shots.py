@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from simreal_gen.assets.library import AssetLibrary, prepare_assets
 from simreal_gen.augment.capture import capture
-from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.augment.stage import Augment
 from simreal_gen.core.draw import Streams
 from simreal_gen.core.timing import Stopwatch
@@ -54,7 +54,7 @@ def cell_frames(seed=0):
 def shoot(frame, take=0, augment=None, **sensor):
     """By the nominal camera with some keys changed. Takes share the fixed pattern, not noise."""
     augment = Augment(**augment) if augment else Augment(enabled=False)
-    return capture(frame, Sensor(**sensor), augment, Streams(7, 0, strength=0), take)
+    return capture(frame, SensorConfig(**sensor), augment, Streams(7, 0, strength=0), take)
 
 
 def save(folder, images, suffix=".png", options=()):

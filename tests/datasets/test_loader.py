@@ -6,7 +6,7 @@ import pytest
 import torch
 from torchvision.ops import masks_to_boxes
 
-from simreal_gen.augment.albumentations_import import import_albumentations
+from simreal_gen.augment.stage import import_albumentations
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.loader import ShardLoader
 from simreal_gen.datasets.reader import read_samples

@@ -14,7 +14,10 @@ def test_doctor_reports_every_check():
 
 @pytest.mark.parametrize("error", [0.3, float("nan")])
 def test_doctor_fails_if_one_check_does(monkeypatch, error):
-    checks = (suite.Check("good", lambda _: 0.0, 0.25), suite.Check("bad", lambda _: error, 0.25))
+    checks = (
+        suite.ConformanceCheck("good", lambda _: 0.0, 0.25),
+        suite.ConformanceCheck("bad", lambda _: error, 0.25),
+    )
     monkeypatch.setattr(suite, "CHECKS", checks)
     with pytest.raises(SimrealError, match=r"(?s)1 of 2 checks.*pass  good.*FAIL  bad"):
         doctor()

@@ -30,7 +30,7 @@ def test_nothing_is_seen_behind_the_camera_or_past_the_fold():
 
 
 @pytest.mark.parametrize("eye", [(1, 2, 3), (0, 0, 1)])
-def test_row_12_cameras_have_opencv_axes(eye):
+def test_cameras_have_opencv_axes(eye):
     pose = look_at(np.array(eye, float), np.zeros(3))
     np.testing.assert_allclose(pose[:3, 2], -np.array(eye) / np.linalg.norm(eye))
     assert np.linalg.det(pose) == pytest.approx(1)

@@ -1,1 +1,1 @@
-"""Optics, sensor, image processing and depth noise of a camera."""
+"""What happens to rendered light until it is a stored image. Start at `capture`."""

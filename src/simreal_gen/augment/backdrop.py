@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from simreal_gen.augment.isp import SRGB_GAMMA
-from simreal_gen.augment.metering import LUMA
-from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.sensor.isp import SRGB_GAMMA
+from simreal_gen.augment.sensor.metering import LUMA
+from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 from simreal_gen.core.distributions import Constant
@@ -42,18 +42,18 @@ class Backdrop:
     rendered: Array  # float32 (H, W): 1 on the parts, falling to 0 just outside them
 
     @staticmethod
-    def sensor(sensor: Sensor) -> Sensor:
-        """Only blur, noise and sharpening, which change no even area's level."""
+    def sensor(sensor: SensorConfig) -> SensorConfig:
+        """Strip a sensor down to blur, noise and sharpening, which change no even area's level."""
         return sensor.model_copy(update={key: Constant(v) for key, v in _IN_THE_PHOTO.items()})
 
     def behind(self, image: Array) -> Array:
-        """The sensor's uint8 image, in colour or mono, with the photo around its parts."""
+        """Put the photo around the parts of the sensor's uint8 image, colour or mono."""
         photo = self.rgb if image.ndim == 3 else cv2.cvtColor(self.rgb, cv2.COLOR_RGB2GRAY)
         return cv2.blendLinear(image, photo, self.rendered, 1 - self.rendered)
 
 
-class Photo:
-    """A frame of the empty cell, taken to be sRGB."""
+class BackgroundPhoto:
+    """A photo of the empty cell, taken to be sRGB, that parts are composited onto."""
 
     def __init__(self, rgb: Array) -> None:
         self._light = np.ascontiguousarray(_LINEAR[rgb].transpose(2, 0, 1))
@@ -63,7 +63,7 @@ class Photo:
         self._albedo = np.clip(coarse.mean(axis=1) / white, 0.01, 0.85)
 
     def scenes(self, scene: Scene) -> tuple[Scene, Scene]:
-        """With and without parts. All else is matt, in the photo's colour, for parts to mirror."""
+        """Return the scene with and without parts. All else is matt, in the photo's colour."""
         red, green, blue = self._albedo.tolist()
         matt = Material((red, green, blue), roughness=1.0, specular=0.0, mesh_color=False)
         full = tuple(i if i.obj_id else replace(i, material=matt) for i in scene.instances)
@@ -109,8 +109,8 @@ class Photo:
         return (np.maximum(photo, 0.005) / np.maximum(render, 1e-9)).astype(np.float32)
 
 
-def draw_tint(sensor: Sensor, draw: Draw) -> Array:
-    """(3,): the errors of exposure and white balance, here of the parts against the photo."""
+def draw_tint(sensor: SensorConfig, draw: Draw) -> Array:
+    """Draw RGB gains (3,) for the parts against the photo: exposure and white-balance errors."""
     if not sensor.enabled:
         return np.ones(3)
     level, warmth, green = (

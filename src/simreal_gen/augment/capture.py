@@ -8,11 +8,10 @@ import cv2
 import numpy as np
 
 from simreal_gen.augment.backdrop import Backdrop
-from simreal_gen.augment.depth import measure_depth
-from simreal_gen.augment.isp import develop
-from simreal_gen.augment.metering import meter
-from simreal_gen.augment.photograph import photograph
-from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.sensor.depth import measure_depth
+from simreal_gen.augment.sensor.isp import develop
+from simreal_gen.augment.sensor.metering import meter
+from simreal_gen.augment.sensor.model import SensorConfig, photograph
 from simreal_gen.augment.stage import Augment, augment_image
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.draw import Draw, Streams
@@ -20,18 +19,18 @@ from simreal_gen.core.timing import Stopwatch
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.frame import Frame, Labels
 
-__all__ = ["Capture", "capture", "develop", "warm_up"]
-
 
 @dataclass(frozen=True, eq=False)
 class Capture:
+    """The image and the depth map that a camera delivers for one view."""
+
     rgb: Array  # uint8 (H, W, 3), or (H, W) from a mono sensor
     depth_m: Array | None  # float32 (H, W): z; 0 for no reading
 
 
 def capture(
     frame: Frame,
-    sensor: Sensor,
+    sensor: SensorConfig,
     augment: Augment,
     streams: Streams,
     view: int,
@@ -77,7 +76,7 @@ def warm_up() -> None:
     ones = np.ones((3, size, size), np.float32)
     labels = Labels(np.zeros((size, size), np.int32), ones[0], ones, (), ())
     camera = Camera(Intrinsics(size, size, size, size, size / 2, size / 2), np.eye(4))
-    sensor = Sensor.model_validate({"motion_blur_px": 2, "vignetting": 0.1, "sharpening": 1})
+    sensor = SensorConfig.model_validate({"motion_blur_px": 2, "vignetting": 0.1, "sharpening": 1})
     augment = Augment.model_validate({"enabled": False})
     capture(Frame(camera, ones, labels), sensor, augment, Streams(0, 0), 0)
 

@@ -13,26 +13,27 @@ from simreal_gen.scene.frame import Frame
 
 
 class Effect(Plugin):
-    """Changes the values of pixels. It must not move them, as the labels stay."""
+    """A plugin that changes the values of pixels. It must not move them, as the labels stay."""
 
     enabled: bool = Field(True, description="False leaves this effect out.")
 
     def change_light(self, light: Array, frame: Frame, draw: Draw) -> Array:
-        """Before the sensor: float32 (3, H, W) of linear RGB, not yet exposed, to the same."""
+        """Change linear, unexposed RGB, float32 (3, H, W), before the sensor."""
         return light
 
     def change_image(self, image: Array, frame: Frame, draw: Draw) -> Array:
-        """After the sensor and `augment`: uint8 (H, W, 3), or (H, W) if mono, to the same."""
+        """Change the uint8 image, (H, W, 3) or mono (H, W), after the sensor and `augment`."""
         return image
 
 
 class ViewEffects:
-    """The effects on one view. Each has one stream, which its two methods share."""
+    """Applies all effects to one view. Each has one stream, which its two methods share."""
 
     def __init__(self, effects: list[Loaded[Effect]], streams: Streams, view: int) -> None:
         self._effects = [(each, streams.draw(each.name, each.plugin, view)) for each in effects]
 
     def on_light(self, frame: Frame) -> Frame:
+        """Apply each effect's `change_light`."""
         for effect, draw in self._effects:
             light = effect.call("change_light", frame.radiance, frame, draw)
             light = checked_light(effect, "change_light", light, frame.radiance.shape)
@@ -40,6 +41,7 @@ class ViewEffects:
         return frame
 
     def on_image(self, image: Array, frame: Frame) -> Array:
+        """Apply each effect's `change_image`."""
         for effect, draw in self._effects:
             changed = effect.call("change_image", image, frame, draw)
             if described(changed) != described(image):

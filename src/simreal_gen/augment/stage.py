@@ -3,12 +3,15 @@
 It has a fixed set of steps, none of them geometric, so labels stay true.
 """
 
+import importlib
+import os
+import sys
+from functools import cache
 from typing import Any
 
 import cv2
 from pydantic import Field
 
-from simreal_gen.augment.albumentations_import import import_albumentations
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import Choice, Distribution, Normal
 from simreal_gen.core.draw import Draw
@@ -16,7 +19,10 @@ from simreal_gen.core.section import Factor, ranged
 
 UNCOMPRESSED = 100
 # Below this, albumentations' Gaussian has a single tap.
-_LEAST_BLUR_PX = 0.3
+_MIN_BLUR_PX = 0.3
+
+_TORCH_BRIDGE = "albumentations.pytorch"
+_TORCH_TRANSFORMS = ("ToTensorV2", "ToTensor3D")
 
 
 class Augment(Factor):
@@ -43,7 +49,7 @@ class Augment(Factor):
 
 
 def augment_image(image: Array, config: Augment, draw: Draw) -> Array:
-    """uint8 RGB (H, W, 3) or mono (H, W), to the same."""
+    """Blur, brighten and compress a uint8 image, RGB (H, W, 3) or mono (H, W)."""
     steps = _draw_steps(config, draw)
     if not steps:
         return image
@@ -64,7 +70,7 @@ def augment_image(image: Array, config: Augment, draw: Draw) -> Array:
 def _draw_steps(config: Augment, draw: Draw) -> dict[str, dict[str, Any]]:
     """Arguments by transform. Each range is a single value, so the record says what was done."""
     steps: dict[str, dict[str, Any]] = {}
-    if (sigma := draw.value(config, "blur_px")) >= _LEAST_BLUR_PX:
+    if (sigma := draw.value(config, "blur_px")) >= _MIN_BLUR_PX:
         steps["GaussianBlur"] = {"sigma_limit": (sigma, sigma), "blur_limit": 0}
     brightness, contrast = draw.value(config, "brightness"), draw.value(config, "gain") - 1
     if brightness or contrast:
@@ -80,3 +86,33 @@ def _draw_steps(config: Augment, draw: Draw) -> dict[str, dict[str, Any]]:
             "quality_range": (quality, quality),
         }
     return steps
+
+
+@cache
+def import_albumentations() -> Any:
+    """Import albumentations without its update check and without loading torch.
+
+    Torch stays importable, and albumentations' tensor transforms load on first use.
+    """
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+    if "albumentations" in sys.modules or sys.modules.get("torch") is not None:
+        return importlib.import_module("albumentations")
+    # A None entry makes that import fail, which albumentations takes for "no torch installed".
+    modules: dict[str, Any] = sys.modules
+    modules[_TORCH_BRIDGE] = None
+    try:
+        albumentations = importlib.import_module("albumentations")
+    finally:
+        modules.pop(_TORCH_BRIDGE, None)
+    vars(albumentations)["__getattr__"] = _torch_transform
+    return albumentations
+
+
+def _torch_transform(name: str) -> Any:
+    if name != "pytorch" and name not in _TORCH_TRANSFORMS:
+        raise AttributeError(f"module 'albumentations' has no attribute {name!r}")
+    try:
+        bridge = importlib.import_module(_TORCH_BRIDGE)
+    except ImportError as error:
+        raise AttributeError(f"albumentations.{name} needs torch") from error
+    return bridge if name == "pytorch" else getattr(bridge, name)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from simreal_gen.augment.isp import tone_table
+from simreal_gen.augment.sensor.isp import tone_table
 from simreal_gen.calibration.blur import profile_table
 from simreal_gen.calibration.findings import Albedo, rounded
 from simreal_gen.calibration.forward import NOMINAL, light_of_level

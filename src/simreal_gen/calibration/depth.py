@@ -5,14 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simreal_gen.augment.depth import DepthSensor, measure_depth
-from simreal_gen.calibration.findings import (
-    Finding,
-    around,
-    around_by_factor,
-    by_frame,
-    span_text,
-)
+from simreal_gen.augment.sensor.depth import DepthSensor, measure_depth
+from simreal_gen.calibration.findings import Finding, around, around_by_factor, by_frame, span_text
 from simreal_gen.calibration.forward import METERED, chart_frame
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import Constant, Distribution

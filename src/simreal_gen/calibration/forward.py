@@ -11,10 +11,9 @@ import cv2
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from simreal_gen.augment.isp import tone_table
-from simreal_gen.augment.metering import Metered
-from simreal_gen.augment.photograph import photograph
-from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.sensor.isp import tone_table
+from simreal_gen.augment.sensor.metering import Metered
+from simreal_gen.augment.sensor.model import SensorConfig, photograph
 from simreal_gen.augment.stage import UNCOMPRESSED
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.draw import Draw
@@ -22,7 +21,7 @@ from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.frame import Frame, Labels
 from simreal_gen.scene.material import Material
 
-NOMINAL = Sensor.model_validate({})
+NOMINAL = SensorConfig.model_validate({})
 # The chart fills the view evenly and is exposed as it is.
 METERED = Metered(1.0, np.full((3, 2, 2), 0.18, np.float32), 1.0)
 _PLAIN = {"vignetting": 0, "blur_px": 0, "white_balance": 0}
@@ -59,7 +58,7 @@ def chart_frame(light: Array) -> Frame:
 
 def shoot(chart: Frame, jpeg_quality: int, take: int = 0, **keys: Any) -> Array:
     """uint8 (H, W, 3) from the nominal camera with `keys` changed. Each take has new noise."""
-    sensor = Sensor.model_validate(_PLAIN | keys)
+    sensor = SensorConfig.model_validate(_PLAIN | keys)
     image = photograph(chart, sensor, Draw(f"chart/{take}", strength=0), METERED, pattern_seed=0)
     image = cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.ndim == 2 else image
     if jpeg_quality >= UNCOMPRESSED:

@@ -6,13 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simreal_gen.calibration.findings import (
-    Finding,
-    around,
-    around_by_factor,
-    by_frame,
-    span_text,
-)
+from simreal_gen.calibration.findings import Finding, around, around_by_factor, by_frame, span_text
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import Choice, Distribution, Uniform
 from simreal_gen.datasets.real.items import Labels

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from simreal_gen.augment.metering import auto_exposure, colour_cast, thumbnail
+from simreal_gen.augment.sensor.metering import auto_exposure, color_cast, thumbnail
 from simreal_gen.calibration.findings import Finding, around, by_frame, span_text
 from simreal_gen.calibration.forward import light_of_level
 from simreal_gen.core.arrays import Array
@@ -37,7 +37,7 @@ def measure_tones(rgb: Array) -> Tones:
     greyish = (np.abs(tints) < 0.25) & (np.abs(red - blue - 0.3) < 1.2)
     if greyish.sum() < _LEAST_GREY_SHARE * lit.size:
         return Tones(-math.log2(gain), math.nan, math.nan)
-    warmth, tint = colour_cast(small * gain), float(np.median(tints[greyish]))
+    warmth, tint = color_cast(small * gain), float(np.median(tints[greyish]))
     return Tones(-math.log2(gain), warmth / math.log(2), tint / math.log(2))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from simreal_gen.augment.albumentations_import import import_albumentations
+from simreal_gen.augment.stage import import_albumentations
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError

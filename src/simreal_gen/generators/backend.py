@@ -15,7 +15,7 @@ from simreal_gen.core.plugins import Loaded, Plugin
 from simreal_gen.core.section import Count, Section
 
 if TYPE_CHECKING:
-    from simreal_gen.generators.hits import Hits
+    from simreal_gen.generators.rays.hits import Hits
     from simreal_gen.scene.camera import Intrinsics
     from simreal_gen.scene.frame import Labels
     from simreal_gen.scene.scene import Scene
@@ -31,10 +31,10 @@ class RenderConfig(Section):
         description="Light samples: more is cleaner and slower. Default: the back end's own.",
     )
     timeout_s: float = Field(
-        1800, gt=0, description="Deadline for one view. A job that passes it is tried again."
+        1800, gt=0, description="Timeout for one view. A job that exceeds it is retried."
     )
     restart_scenes: Count = Field(
-        50, ge=1, description="BlenderProc and Replicator start afresh after this many scenes."
+        50, ge=1, description="Restart BlenderProc or Isaac Sim after this many scenes."
     )
     python: str | None = Field(
         None, description="The Python of your own BlenderProc or Isaac Sim installation."

@@ -8,12 +8,11 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.draw import Streams
 from simreal_gen.core.timing import Stopwatch
-from simreal_gen.generators.geometry import Geometry
-from simreal_gen.generators.hits import Hits, cast_view
 from simreal_gen.generators.labels import label_view
+from simreal_gen.generators.rays.embree import Geometry
+from simreal_gen.generators.rays.hits import Hits, cast_view
+from simreal_gen.generators.rays.motion import add_streaks, cast_rolling, relative_motion
 from simreal_gen.generators.registry import ChosenBackend
-from simreal_gen.generators.rolling import cast_rolling, relative_motion
-from simreal_gen.generators.streaks import add_streaks
 from simreal_gen.scene.camera import Camera, Intrinsics, Shutter
 from simreal_gen.scene.frame import Frame
 from simreal_gen.scene.mesh import Mesh
@@ -33,7 +32,10 @@ class FrameMaker:
     def frames(
         self, scene: Scene, views: Sequence[int], streams: Streams | None = None
     ) -> Iterator[Frame]:
-        """A frame is the same whichever other views are asked for. Plugins draw from `streams`."""
+        """Render and label some views of a scene. Plugins draw from `streams`.
+
+        A frame is the same whichever other views are asked for.
+        """
         for frame, expose in self.instants(scene, views, streams):
             with self._stopwatch("render"):
                 radiance = expose(frame.radiance)
@@ -42,7 +44,7 @@ class FrameMaker:
     def instants(
         self, scene: Scene, views: Sequence[int], streams: Streams | None = None
     ) -> Iterator[tuple[Frame, Exposure]]:
-        """Each frame without motion blur, and the function that adds it."""
+        """Yield each frame without motion blur, and the function that adds it."""
         streams = streams or Streams(scene.seed, 0)
         with self._stopwatch("bvh"):
             geometry = Geometry(scene)
@@ -74,6 +76,7 @@ class FrameMaker:
         return Frame(camera, radiance, labels), expose
 
     def close(self) -> None:
+        """Free the back end's processes and memory."""
         self._backend.call("close")
 
 

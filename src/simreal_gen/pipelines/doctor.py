@@ -14,7 +14,7 @@ from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
 
 if TYPE_CHECKING:
-    from simreal_gen.generators.conformance.suite import Outcome
+    from simreal_gen.generators.conformance.suite import ConformanceResult
 
 
 class DoctorConfig(PluginHost):
@@ -27,7 +27,7 @@ class DoctorConfig(PluginHost):
 @dataclass(frozen=True)
 class DoctorResult:
     backend: str
-    outcomes: tuple["Outcome", ...]
+    outcomes: tuple["ConformanceResult", ...]
 
     def __str__(self) -> str:
         passed = sum(outcome.passed for outcome in self.outcomes)

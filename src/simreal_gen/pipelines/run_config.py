@@ -10,7 +10,7 @@ import yaml
 from pydantic import Field, field_validator
 
 from simreal_gen.assets.library import AssetConfig
-from simreal_gen.augment.sensor import Sensor
+from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.augment.stage import Augment
 from simreal_gen.core.aliases import hide_paths
 from simreal_gen.core.config import CONFIG_FORMAT_VERSION, Setting, flatten, merge_layers
@@ -88,7 +88,7 @@ class RunConfig(SceneConfig, AssetConfig, Versioned, _JobKeys):
         description="Photos of your empty cell, to put the parts and their shadows on: an image, "
         "a folder of them, or a video.",
     )
-    sensor: Sensor = Sensor.model_validate({})
+    sensor: SensorConfig = SensorConfig.model_validate({})
     augment: Augment = Augment.model_validate({})
     render: RenderConfig = RenderConfig.model_validate({})
     ray: RayConfig = RayConfig.model_validate({})

@@ -13,14 +13,7 @@ from simreal_gen.core.arrays import Rgb
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
-from simreal_gen.randomizers.finishes import (
-    FINISHES,
-    OWN,
-    PART_COLOR,
-    POSTER,
-    TEXTURE,
-    Finish,
-)
+from simreal_gen.randomizers.finishes import FINISHES, OWN, PART_COLOR, POSTER, TEXTURE, Finish
 from simreal_gen.randomizers.materials_config import Materials
 from simreal_gen.randomizers.paints import material_of
 from simreal_gen.randomizers.usual_materials import kind_of, usual_material

@@ -8,11 +8,7 @@ from pydantic import Field, field_validator
 from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Normal, Uniform
 from simreal_gen.core.section import Bounds, Factor, ranged
 from simreal_gen.core.text import parse_yaml
-from simreal_gen.randomizers.finishes import (
-    FINISHES,
-    PART_COLOR,
-    usual_spelling,
-)
+from simreal_gen.randomizers.finishes import FINISHES, PART_COLOR, usual_spelling
 
 _NAMES = tuple(FINISHES)
 

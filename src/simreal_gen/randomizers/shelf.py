@@ -12,13 +12,7 @@ from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uni
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.section import ranged
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
-from simreal_gen.randomizers.furniture import (
-    Table,
-    bounds_of,
-    boxes,
-    line_up,
-    require_loose_parts,
-)
+from simreal_gen.randomizers.furniture import Table, bounds_of, boxes, line_up, require_loose_parts
 from simreal_gen.randomizers.paints import MATERIAL_NAMES
 from simreal_gen.randomizers.plugin import Randomizer
 from simreal_gen.scene.scene import Scene

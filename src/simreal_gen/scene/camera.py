@@ -28,7 +28,7 @@ class Intrinsics:
 
     @property
     def matrix(self) -> Array:
-        """float64 (3, 3): K."""
+        """The camera matrix K, float64 (3, 3)."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
 
     @property
@@ -37,16 +37,16 @@ class Intrinsics:
 
     @property
     def lens(self) -> Lens:
-        """The form that kernels take."""
+        """The same lens as a plain tuple, which compiled kernels can take."""
         make = make_fisheye if self.model == "fisheye" else make_lens
         return make(self.fx, self.fy, self.cx, self.cy, tuple(self.distortion))
 
     def project(self, points: Array) -> Array:
-        """Camera-frame points (..., 3) to pixels (..., 2). NaN where the lens cannot see."""
+        """Project camera-frame points (..., 3) to pixels (..., 2). NaN where the lens is blind."""
         return project_points(self.lens, points)
 
     def unproject(self, pixels: Array) -> Array:
-        """Pixels (..., 2) to rays (..., 3) with z = 1. NaN where the lens model has no ray."""
+        """Turn pixels (..., 2) into rays (..., 3) with z = 1. NaN where the lens has no ray."""
         return unproject_pixels(self.lens, pixels)
 
 
@@ -73,7 +73,7 @@ class Camera:
 
 
 def look_at(eye: Array, target: Array, roll_rad: float = 0.0) -> Array:
-    """`world_from_camera` of a camera at `eye`. With no roll, +Z is up in its image.
+    """Return `world_from_camera` of a camera at `eye` that faces `target`. With no roll, +Z is up.
 
     Looking straight down, +Y is up.
     """

@@ -34,7 +34,7 @@ class PartLabel:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """What the ray through each pixel's centre meets."""
+    """A view's ground truth: what the ray through each pixel's centre meets, and its parts."""
 
     ids: Array  # int32 (H, W): 1 + the index in `Scene.instances`; 0 for no hit
     depth_m: Array  # float32 (H, W): z, not distance; 0 for no hit
@@ -45,7 +45,7 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """One view before the sensor."""
+    """One rendered view with its labels, before the sensor."""
 
     camera: Camera
     radiance: Array  # float32 (3, H, W), C order: linear RGB, finite, not negative, unexposed

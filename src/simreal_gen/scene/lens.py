@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd.memory import everywhere, load, store
-from simreal_gen.core.simd.types import LANES, Floats, Mask, Vec3, bits, floats, sqrt, vec3, where
+from simreal_gen.core.simd import LANES, Floats, Mask, Vec3, load, vec3, where
 
 _NEWTON_STEPS = 30
 _TOLERANCE = 1e-6  # in focal lengths: a thousandth of a pixel at f = 1000
@@ -41,6 +41,7 @@ class Lens(NamedTuple):
 
 @lru_cache(maxsize=64)
 def make_lens(fx: float, fy: float, cx: float, cy: float, distortion: Sequence[float]) -> Lens:
+    """Build a pinhole lens with OpenCV's radial-tangential or rational distortion."""
     k1, k2, p1, p2, k3, k4, k5, k6 = (*distortion, *[0.0] * (8 - len(distortion)))
     reach = math.inf
     if any(distortion):
@@ -56,7 +57,7 @@ def make_lens(fx: float, fy: float, cx: float, cy: float, distortion: Sequence[f
 
 @lru_cache(maxsize=64)
 def make_fisheye(fx: float, fy: float, cx: float, cy: float, distortion: Sequence[float]) -> Lens:
-    """The equidistant model: a ray at the angle t lands at t (1 + k1 t^2 + ... + k4 t^8)."""
+    """Build an equidistant fisheye: a ray at the angle t lands at t (1 + k1 t^2 + ... + k4 t^8)."""
     k1, k2, k3, k4 = distortion
     angles = np.linspace(0, math.radians(WIDEST_DEG), 4096)
     bent = angles * np.polyval([k4, k3, k2, k1, 1], angles**2)
@@ -76,9 +77,9 @@ def _stretch(lens: Lens, s: Floats) -> Floats:
 def _bend_fisheye(lens: Lens, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     # Halving the angle three times leaves a tangent under 0.2, where the series is exact.
     squared = x * x + y * y
-    shrink = floats(1.0)
+    shrink = simd.floats(1.0)
     for _ in range(3):
-        shrink = shrink / (1.0 + sqrt(1.0 + squared * shrink * shrink))
+        shrink = shrink / (1.0 + simd.sqrt(1.0 + squared * shrink * shrink))
     s = squared * shrink * shrink
     angle_per_radius = 8.0 * shrink * (1.0 + s * (-1 / 3 + s * (1 / 5 + s * (-1 / 7 + s / 9))))
     scale = angle_per_radius * _stretch(lens, squared * angle_per_radius * angle_per_radius)
@@ -87,8 +88,8 @@ def _bend_fisheye(lens: Lens, x: Floats, y: Floats) -> tuple[Floats, Floats]:
 
 @inline
 def _unbend_fisheye(lens: Lens, x: Floats, y: Floats) -> tuple[Floats, Floats, Mask]:
-    low, high = floats(0.0), floats(lens.reach_rad)
-    goal = sqrt(x * x + y * y)
+    low, high = simd.floats(0.0), simd.floats(lens.reach_rad)
+    goal = simd.sqrt(x * x + y * y)
     found = goal <= high * _stretch(lens, high * high)
     goal = where(found, goal, 0.0)
     angle = min(goal, high)
@@ -96,7 +97,7 @@ def _unbend_fisheye(lens: Lens, x: Floats, y: Floats) -> tuple[Floats, Floats, M
         s = angle * angle
         error = angle * _stretch(lens, s) - goal
         unsettled = abs(error) > _TOLERANCE
-        if not bits(unsettled):
+        if not simd.bits(unsettled):
             break
         low, high = where(error < 0.0, angle, low), where(error < 0.0, high, angle)
         slope = 1.0 + s * (3 * lens.k1 + s * (5 * lens.k2 + s * (7 * lens.k3 + s * (9 * lens.k4))))
@@ -105,7 +106,7 @@ def _unbend_fisheye(lens: Lens, x: Floats, y: Floats) -> tuple[Floats, Floats, M
         angle = where(unsettled, bracketed, angle)
     # Taylor's series of sin(t) / t and cos(t), to t^12.
     s = angle * angle
-    sinc, cosine = floats(1.0), floats(1.0)
+    sinc, cosine = simd.floats(1.0), simd.floats(1.0)
     for power in range(12, 0, -2):
         sinc = 1.0 - sinc * s * (1 / (power * (power + 1)))
         cosine = 1.0 - cosine * s * (1 / (power * (power - 1)))
@@ -135,7 +136,7 @@ def _distort(lens: Lens, x: Floats, y: Floats) -> tuple[Floats, Floats, Floats, 
 def point_to_pixel(lens: Lens, point: Vec3) -> tuple[Floats, Floats, Mask]:
     """Column and row of a camera-frame point, and whether the lens can see it."""
     x, y = point.x / point.z, point.y / point.z
-    seen = (point.z > 0.0) & (sqrt(x * x + y * y) <= lens.reach)
+    seen = (point.z > 0.0) & (simd.sqrt(x * x + y * y) <= lens.reach)
     if lens.fisheye:
         x, y = _bend_fisheye(lens, x, y)
     elif lens.distorted:
@@ -147,26 +148,26 @@ def point_to_pixel(lens: Lens, point: Vec3) -> tuple[Floats, Floats, Mask]:
 def pixel_to_ray(lens: Lens, column: Any, row: Any) -> tuple[Vec3, Mask]:
     """The camera-frame ray with z = 1, and whether there is one."""
     goal_x, goal_y = (column - lens.cx) / lens.fx, (row - lens.cy) / lens.fy
-    x, y, found = goal_x, goal_y, everywhere()
+    x, y, found = goal_x, goal_y, simd.everywhere()
     if lens.fisheye:
         x, y, found = _unbend_fisheye(lens, x, y)
     elif lens.distorted:
         tolerance = _TOLERANCE * max(abs(goal_x) + abs(goal_y), 1.0)
-        radius = sqrt(x * x + y * y)
+        radius = simd.sqrt(x * x + y * y)
         inside = min(0.7 * lens.reach / radius, 1.0)
         x, y = x * inside, y * inside
         for _ in range(_NEWTON_STEPS):
             bent_x, bent_y, xx, xy, yy = _distort(lens, x, y)
             error_x, error_y = bent_x - goal_x, bent_y - goal_y
             found = abs(error_x) + abs(error_y) < tolerance
-            if not bits(~found):
+            if not simd.bits(~found):
                 break
             step = 1.0 / (xx * yy - xy * xy)
             next_x = x - (yy * error_x - xy * error_y) * step
             next_y = y - (xx * error_y - xy * error_x) * step
             # A step past the fold would find a false second solution: go halfway to it instead.
-            limit = 0.5 * (sqrt(x * x + y * y) + lens.reach)
-            inside = min(limit / sqrt(next_x * next_x + next_y * next_y), 1.0)
+            limit = 0.5 * (simd.sqrt(x * x + y * y) + lens.reach)
+            inside = min(limit / simd.sqrt(next_x * next_x + next_y * next_y), 1.0)
             x, y = where(found, x, next_x * inside), where(found, y, next_y * inside)
         x, y = where(found, x, 0.0), where(found, y, 0.0)
     return vec3(x, y, 1.0), found
@@ -177,8 +178,8 @@ def _project(lens: Lens, points: Array, pixels: Array) -> None:
     for at in range(0, points.shape[1], LANES):
         point = vec3(load(points, (0, at)), load(points, (1, at)), load(points, (2, at)))
         column, row, seen = point_to_pixel(lens, point)
-        store(pixels, (0, at), where(seen, column, math.nan))
-        store(pixels, (1, at), where(seen, row, math.nan))
+        simd.store(pixels, (0, at), where(seen, column, math.nan))
+        simd.store(pixels, (1, at), where(seen, row, math.nan))
 
 
 @lane_kernel
@@ -186,16 +187,18 @@ def _unproject(lens: Lens, pixels: Array, rays: Array) -> None:
     for at in range(0, pixels.shape[1], LANES):
         ray, found = pixel_to_ray(lens, load(pixels, (0, at)), load(pixels, (1, at)))
         ray = where(found, ray, math.nan)
-        store(rays, (0, at), ray.x)
-        store(rays, (1, at), ray.y)
-        store(rays, (2, at), ray.z)
+        simd.store(rays, (0, at), ray.x)
+        simd.store(rays, (1, at), ray.y)
+        simd.store(rays, (2, at), ray.z)
 
 
 def project_points(lens: Lens, points: Array) -> Array:
+    """Apply `point_to_pixel` to a NumPy array (..., 3)."""
     return _apply(_project, lens, np.asarray(points), 2)
 
 
 def unproject_pixels(lens: Lens, pixels: Array) -> Array:
+    """Apply `pixel_to_ray` to a NumPy array (..., 2)."""
     return _apply(_unproject, lens, np.asarray(pixels), 3)
 
 

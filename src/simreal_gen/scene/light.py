@@ -21,7 +21,7 @@ class AreaLight:
 
 @dataclass(frozen=True, eq=False)
 class Panorama:
-    """Radiance from all directions, in latitude and longitude.
+    """An equirectangular environment map (HDRI): the radiance from all directions.
 
     The top row is +Z. Direction (x, y, z) lies at 0.5 - atan2(y, x) / 2 pi of the width.
     """

@@ -34,5 +34,5 @@ class Mesh:
 
     @cached_property
     def bounds(self) -> Array:
-        """float64 (2, 3): the lowest and the highest corner, metres."""
+        """The bounding box, float64 (2, 3): the lowest and the highest corner, metres."""
         return np.array([self.vertices.min(axis=0), self.vertices.max(axis=0)], np.float64)

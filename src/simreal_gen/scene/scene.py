@@ -22,13 +22,13 @@ class Instance:
 
     @property
     def world_from_mesh(self) -> Array:
-        """float64 (4, 4): the pose with the scale in it."""
+        """The pose with the scale in it, float64 (4, 4)."""
         return self.world_from_model * (*self.scale, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """All views of a scene share its objects and its light."""
+    """Objects, lights and cameras. All views share the objects and the light."""
 
     instances: tuple[Instance, ...]
     cameras: tuple[Camera, ...]

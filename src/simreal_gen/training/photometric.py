@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from simreal_gen.augment.albumentations_import import import_albumentations
+from simreal_gen.augment.stage import import_albumentations
 from simreal_gen.core.arrays import Array
 
 _LUMA = np.array([0.299, 0.587, 0.114])

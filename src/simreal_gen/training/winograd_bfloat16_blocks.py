@@ -13,12 +13,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
 from simreal_gen.core.simd.memory import gather, load, store
 from simreal_gen.core.simd.types import LANES, floats, lane_index
-from simreal_gen.training.bfloat16_lanes import (
-    load_halves,
-    paired,
-    store_halves,
-    unpaired,
-)
+from simreal_gen.training.bfloat16_lanes import load_halves, paired, store_halves, unpaired
 from simreal_gen.training.bfloat16_products import PANEL, ROWS, multiply, put_products
 from simreal_gen.training.winograd_points import (
     GAP,

@@ -9,9 +9,9 @@ import pytest
 from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.blenderproc import install
 from simreal_gen.generators.blenderproc.backend import BlenderProcBackend
-from simreal_gen.generators.conformance import light, maps, props
+from simreal_gen.generators.conformance import maps, props
 from simreal_gen.generators.external import process
-from simreal_gen.generators.external.shelf import Shelf
+from simreal_gen.generators.external.scene_files import FileCache
 from simreal_gen.scene.frame import Frame
 from simreal_gen.scene.light import Environment
 from simreal_gen.scene.material import Material, Surface
@@ -40,7 +40,7 @@ def rich_scene(number, texture_px=32):
     ball = Instance(props.ball(), props.moved(0.2, 0, 0.1), steel, 2, (0.2, 0.2, 0.2))
     lamps = (props.lamp_at((0.5, 0.5, 1), (0.3, 0.3), (9, 8, 7)),)
     instances = (table, scene.instances[1], ball)
-    return Scene(instances, scene.cameras, Environment(light.compass()), lamps, seed=number)
+    return Scene(instances, scene.cameras, Environment(props.compass()), lamps, seed=number)
 
 
 def test_a_view_is_the_same_after_other_work_and_after_a_crash(renderer):
@@ -75,9 +75,9 @@ def test_shared_meshes_and_images_are_sent_once(renderer):
     assert len(files().items() - before.items()) == 1  # the new texture
 
 
-def test_row_21_blender_frees_what_the_parent_drops(renderer):
+def test_blender_frees_what_the_parent_drops(renderer):
     render(renderer, rich_scene(10))
-    renderer._files, memory = Shelf(renderer._child.folder, budget_bytes=0), []
+    renderer._files, memory = FileCache(renderer._child.folder, budget_bytes=0), []
     for number in range(11, 25):
         render(renderer, rich_scene(number, texture_px=1536))
         memory.append(psutil.Process(renderer._child.pid).memory_info().rss)

@@ -23,7 +23,7 @@ def members(folder):
     return found
 
 
-def test_rows_22_and_24_a_run_outlives_a_hang_and_resumes_after_a_kill(tmp_path):
+def test_a_run_outlives_a_hang_and_resumes_after_a_kill(tmp_path):
     trimesh.creation.box((40, 30, 20)).export(tmp_path / "block.stl")
     out = tmp_path / "set"
     keys = {

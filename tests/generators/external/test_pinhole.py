@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.generators.conformance.geometry import DISTORTED, NON_SQUARE, OFF_CENTRE
 from simreal_gen.generators.conformance.props import PLAIN
+from simreal_gen.generators.conformance.suite import DISTORTED, NON_SQUARE, OFF_CENTRE
 from simreal_gen.generators.external.pinhole import make_canvas
 from simreal_gen.scene.camera import Intrinsics
 
@@ -16,7 +16,7 @@ def test_a_camera_that_the_renderer_can_make_is_not_resampled():
 
 @pytest.mark.parametrize("centred", [False, True])
 @pytest.mark.parametrize("camera", [OFF_CENTRE, NON_SQUARE, DISTORTED])
-def test_row_11_each_pixel_gets_the_ray_that_opencv_projects_onto_it(camera, centred):
+def test_each_pixel_gets_the_ray_that_opencv_projects_onto_it(camera, centred):
     canvas = make_canvas(camera, centred)
     pinhole = canvas.pinhole
     assert pinhole.fx == pinhole.fy and pinhole.is_pinhole

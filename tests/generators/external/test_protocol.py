@@ -9,8 +9,8 @@ import pytest
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.generators.external.backend import check_ids
-from simreal_gen.generators.external.shelf import Shelf
-from tests.generators.external.scripted.renderer import ScriptedBackend
+from simreal_gen.generators.external.scene_files import FileCache
+from tests.generators.external.scripted.backend import ScriptedBackend
 from tests.generators.external.support import (
     hits_of,
     is_running,
@@ -45,25 +45,25 @@ def test_a_failed_child_is_replaced_and_gets_the_scene_again(scripted, fault):
 
 
 @pytest.mark.parametrize("fault", ["empty", "partial", "stale"])
-def test_row_19_a_frame_with_a_wrong_id_map_is_retried(scripted, fault):
+def test_a_frame_with_a_wrong_id_map_is_retried(scripted, fault):
     renderer = scripted(fault)
     assert (render(renderer, SCENE) == 7).all()
     assert len(renderer._pids) == 2
 
 
-def test_row_19_an_id_map_that_stays_empty_is_an_error(scripted):
+def test_an_id_map_that_stays_empty_is_an_error(scripted):
     with pytest.raises(SimrealError, match="id map was empty"):
         render(scripted("empty empty empty"), SCENE)
 
 
-def test_row_19_edges_and_views_of_nothing_are_no_fault():
+def test_edges_and_views_of_nothing_are_no_fault():
     ids = hits_of(SCENE).ids
     check_ids(np.roll(ids, 1, axis=0), ids, SCENE)
     check_ids(0 * ids, 0 * ids, SCENE)
 
 
 @pytest.mark.slow
-def test_row_22_a_hung_child_is_ended_and_the_view_retried(scripted):
+def test_a_hung_child_is_ended_and_the_view_retried(scripted):
     renderer = scripted("good hang", timeout_s=4)
     render(renderer, SCENE)
     hung, folder = psutil.Process(renderer._child.pid), renderer._child.folder
@@ -96,7 +96,7 @@ def test_a_flood_of_output_blocks_nothing_and_bad_pixels_are_cleaned(scripted):
 
 
 @pytest.mark.slow
-def test_row_21_a_leaking_child_is_replaced_every_n_scenes(scripted):
+def test_a_leaking_child_is_replaced_every_n_scenes(scripted):
     renderer, memory = scripted(restart_scenes=50), {}
     descriptors = psutil.Process().num_fds()
     for number in range(1, 501):
@@ -111,10 +111,10 @@ def test_row_21_a_leaking_child_is_replaced_every_n_scenes(scripted):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("children_too", [False, True], ids=["alone", "as Ray ends a worker"])
-def test_row_24_nothing_outlives_a_killed_parent(tmp_path, children_too):
+def test_nothing_outlives_a_killed_parent(tmp_path, children_too):
     code = (
         "import sys, pathlib;"
-        "from tests.generators.external.scripted.renderer import ScriptedBackend;"
+        "from tests.generators.external.scripted.backend import ScriptedBackend;"
         "from tests.generators.external.support import part_on_table, render;"
         "render(ScriptedBackend(pathlib.Path(sys.argv[1]), 'hang'), part_on_table())"
     )
@@ -134,18 +134,18 @@ def test_row_24_nothing_outlives_a_killed_parent(tmp_path, children_too):
     assert not Path(hung.read_text()).exists()
 
 
-def test_the_shelf_writes_once_and_drops_the_oldest_unused(tmp_path):
-    shelf, written = Shelf(tmp_path, budget_bytes=25), []
+def test_the_file_cache_writes_once_and_drops_the_oldest_unused(tmp_path):
+    files, written = FileCache(tmp_path, budget_bytes=25), []
 
     def put(key):
-        return shelf.put(
+        return files.put(
             key, ".bin", lambda path: (written.append(key), path.write_bytes(b"x" * 10))
         )
 
     names = {key: put(key) for key in ("../a", "b", "c")}
-    assert shelf.end_scene() == []  # all are in use, though over the budget
+    assert files.end_scene() == []  # all are in use, though over the budget
     put("../a")
-    assert shelf.end_scene() == [names["b"]]
+    assert files.end_scene() == [names["b"]]
     put("b")
     assert written == ["../a", "b", "c", "b"]
     assert {path.name for path in tmp_path.iterdir()} == set(names.values())

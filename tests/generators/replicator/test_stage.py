@@ -13,12 +13,12 @@ pytest.importorskip("pxr", reason="needs the `replicator` extra")
 from pxr import Usd, UsdGeom, UsdValidation
 
 from simreal_gen.generators.blenderproc import install
-from simreal_gen.generators.conformance import light, props
+from simreal_gen.generators.conformance import props
 from simreal_gen.generators.conformance.suite import CHECKS
 from simreal_gen.generators.external.pinhole import make_canvas
 from simreal_gen.generators.external.process import ChildProcess, Launch
-from simreal_gen.generators.external.shelf import Shelf
-from simreal_gen.generators.replicator import paint
+from simreal_gen.generators.external.scene_files import FileCache
+from simreal_gen.generators.replicator import materials
 from simreal_gen.generators.replicator.stage import Conventions, write_stage
 from simreal_gen.scene.frame import Frame
 from simreal_gen.scene.light import Environment
@@ -53,7 +53,7 @@ def every_kind_of_thing():
     )
     cameras = (props.camera_at((0.1, -0.5, 0.8)), props.camera_at((-0.6, 0.2, 0.5)))
     lamps = (props.lamp_at((0, 1, 1), (0.2, 0.1), (3, 2, 1)),)
-    return Scene(instances, cameras, Environment(light.compass(), rotation_rad=1), lamps)
+    return Scene(instances, cameras, Environment(props.compass(), rotation_rad=1), lamps)
 
 
 def validation_errors(stage):
@@ -65,16 +65,16 @@ def validation_errors(stage):
 
 
 def test_usds_own_validators_find_nothing_until_a_file_is_missing(tmp_path):
-    write_stage(every_kind_of_thing(), tmp_path / "scene.usdc", Shelf(tmp_path), Conventions())
+    write_stage(every_kind_of_thing(), tmp_path / "scene.usdc", FileCache(tmp_path), Conventions())
     stage = Usd.Stage.Open(str(tmp_path / "scene.usdc"))
     assert validation_errors(stage) == []
     next(tmp_path.glob("*.png")).unlink()
     assert validation_errors(stage)
 
 
-def test_row_03_meshes_have_the_same_bounds_in_usd(tmp_path):
+def test_meshes_have_the_same_bounds_in_usd(tmp_path):
     scene = every_kind_of_thing()
-    write_stage(scene, tmp_path / "scene.usdc", Shelf(tmp_path), Conventions())
+    write_stage(scene, tmp_path / "scene.usdc", FileCache(tmp_path), Conventions())
     stage = Usd.Stage.Open(str(tmp_path / "scene.usdc"))
     assert (UsdGeom.GetStageUpAxis(stage), UsdGeom.GetStageMetersPerUnit(stage)) == ("Z", 1)
     for index, instance in enumerate(scene.instances):
@@ -88,19 +88,21 @@ def test_row_03_meshes_have_the_same_bounds_in_usd(tmp_path):
 def test_wear_is_painted_into_a_meshs_own_texture_where_it_belongs():
     mesh = replace(TEXTURED, uv=TEXTURED.uv[:, ::-1] * 0.5 + 0.25)
     material = replace(WORN, surface=None, wear_tile_m=0.7)
-    atlas = paint.paint_atlas(
+    atlas = materials.bake_atlas(
         material, mesh, mesh.texture, box_uv(mesh.vertices[mesh.faces]).reshape(-1, 2)
     )
     rows, columns = np.indices((8, 8)) + 4
     uv = np.dstack([columns + 0.5, 15.5 - rows]) / 16
-    base = paint.sample(mesh.texture, uv, srgb=True)
-    expected = paint.paint(material, base, (2 * uv - 1)[..., ::-1])
+    base = materials.sample(mesh.texture, uv, srgb=True)
+    expected = materials.bake(material, base, (2 * uv - 1)[..., ::-1])
     assert np.median(np.abs(atlas.color[4:12, 4:12] - expected.color)) < 1e-5
     assert np.abs(atlas.metallic[4:12, 4:12] - expected.metallic).mean() < 0.02
 
 
 def test_a_large_worn_surface_keeps_its_detail():
-    patch = paint.choose_patch(replace(WORN, wear_tile_m=0.12), np.array([[0, 0], [90.0, 90.0]]))
+    patch = materials.choose_patch(
+        replace(WORN, wear_tile_m=0.12), np.array([[0, 0], [90.0, 90.0]])
+    )
     assert (patch.side_m, patch.material.wear_tile_m) == (0.5, 0.125) and patch.side_px >= 32
 
 
@@ -108,11 +110,11 @@ def test_a_large_worn_surface_keeps_its_detail():
 def import_and_render():
     python, scripts = str(install.python_path()), Path(__file__).parent / "importer"
     with closing(ChildProcess(Launch(scripts, lambda to: [python, to / "importer.py"]))) as child:
-        shelf = Shelf(child.folder)
+        files = FileCache(child.folder)
 
         def run(scene, view=0):
             path = child.folder / f"stage_{len(list(child.folder.glob('stage_*')))}.usdc"
-            write_stage(scene, path, shelf, Conventions())
+            write_stage(scene, path, files, Conventions())
             canvas = make_canvas(scene.cameras[view].intrinsics, True)
             size = [canvas.pinhole.width, canvas.pinhole.height]
             reply = child.call("render", {"file": path.name, "view": view, "size": size}, 300)
@@ -138,6 +140,6 @@ def test_blender_sees_the_instances_where_our_labels_have_them(import_and_render
     [c for c in CHECKS if c.name.startswith(("marker", "mesh", "vertex", "surface", "dirt"))],
     ids=lambda check: check.name,
 )
-def test_row_11_markers_and_maps_conform_after_import_into_blender(import_and_render, check):
+def test_markers_and_maps_conform_after_import_into_blender(import_and_render, check):
     error = check.measure(lambda scene: Frame(scene.cameras[0], import_and_render(scene)[0], None))
     assert error <= check.limit

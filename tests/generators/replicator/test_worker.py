@@ -9,17 +9,11 @@ import pytest
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.generators.backend import RenderConfig
-from simreal_gen.generators.conformance.geometry import DISTORTED
-from simreal_gen.generators.conformance.suite import CHECKS, run_check
+from simreal_gen.generators.conformance.suite import CHECKS, DISTORTED, run_check
 from simreal_gen.generators.frames import FrameMaker
 from simreal_gen.generators.registry import builtin_backend
 from simreal_gen.generators.replicator.backend import ReplicatorBackend
-from tests.generators.external.support import (
-    part_on_table,
-    render,
-    render_view,
-    write_program,
-)
+from tests.generators.external.support import part_on_table, render, render_view, write_program
 
 pytest.importorskip("pxr", reason="needs the `replicator` extra")
 pytestmark = pytest.mark.slow
@@ -44,12 +38,12 @@ def maker(tmp_path_factory):
 @pytest.mark.parametrize(
     "check", [check for check in CHECKS if check.name.startswith(DRAWN)], ids=lambda c: c.name
 )
-def test_row_11_it_conforms_though_the_renderers_units_and_dome_differ(maker, check):
+def test_it_conforms_though_the_renderers_units_and_dome_differ(maker, check):
     outcome = run_check(check, maker)
     assert outcome.passed, str(outcome)
 
 
-def test_row_19_it_asks_for_one_gpu_and_leaves_the_licence_alone(tmp_path, monkeypatch):
+def test_it_asks_for_one_gpu_and_leaves_the_licence_alone(tmp_path, monkeypatch):
     for consent in ("OMNI_KIT_ACCEPT_EULA", "ACCEPT_EULA"):
         monkeypatch.delenv(consent, raising=False)
     scene = part_on_table(DISTORTED)

@@ -62,7 +62,7 @@ def test_edges_follow_coverage():
     assert np.mean((frame.radiance[0] - expected) ** 2) < 0.15 * aliased_error
 
 
-def test_row_11_a_marker_lands_on_its_projection_through_a_lens():
+def test_a_marker_lands_on_its_projection_through_a_lens():
     intrinsics = Intrinsics(200, 120, 170, 150, 90.4, 66.2, (-0.28, 0.09, 0.002, -0.003, 0))
     for point in [(-0.4, -0.3, 1), (0.5, 0.2, 1), (0.013, 0.007, 1)]:
         marker = Instance(ball(0.025), at(*point), BLACK)

@@ -10,7 +10,7 @@ import pytest
 
 from simreal_gen.assets.library import AssetLibrary
 from simreal_gen.assets.store import used_entries
-from simreal_gen.augment.backdrop import Photo
+from simreal_gen.augment.backdrop import BackgroundPhoto
 from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.fingerprints import FingerprintSet
@@ -72,7 +72,9 @@ def test_the_photo_changes_by_the_renders_ratio_and_parts_follow_its_exposure():
     part = type("Part", (), {"instance": 1})
     frame = Frame(None, full, Labels(ids, None, None, (None, None), (part,)))
     empty = Frame(None, bare, Labels(np.ones_like(ids), None, None, (None,), ()))
-    composed, backdrop = Photo(PHOTO).compose(frame, empty, np.ones(3), lambda image: image)
+    composed, backdrop = BackgroundPhoto(PHOTO).compose(
+        frame, empty, np.ones(3), lambda image: image
+    )
     light = srgb_to_linear(PHOTO / 255)
     assert np.abs(backdrop.rgb[:, :20] - linear_to_bytes(light[:, :20] / 2).astype(int)).max() <= 1
     assert (backdrop.rgb[:, 75:] == PHOTO[:, 75:]).all()

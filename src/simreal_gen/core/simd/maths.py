@@ -43,17 +43,19 @@ def normalize(a: Vec3) -> Vec3:
 
 @inline
 def clamp(value: Any, low: Any, high: Any) -> Any:
-    """NaN becomes `low`."""
+    """Limit a value to a range. NaN becomes `low`."""
     return min(max(value, low), high)
 
 
 @inline
 def mix(a: Any, b: Any, amount: Any) -> Any:
+    """Interpolate linearly from `a` to `b`."""
     return a + (b - a) * amount
 
 
 @inline
 def fraction(value: Floats) -> Floats:
+    """The fractional part, in [0, 1)."""
     return value - floor(value)
 
 
@@ -75,11 +77,13 @@ def rotate(matrix: Array, a: Vec3) -> Vec3:
 
 @inline
 def translation(matrix: Array) -> Vec3:
+    """The last column of a pose."""
     return vec3(matrix[0, 3], matrix[1, 3], matrix[2, 3])
 
 
 @inline
 def transform(matrix: Array, point: Vec3) -> Vec3:
+    """Apply a pose to points."""
     return rotate(matrix, point) + translation(matrix)
 
 
@@ -104,6 +108,7 @@ def total(value: Any) -> Any:
 
 @inline
 def least(value: Floats) -> float:
+    """The minimum of all lanes, as a scalar."""
     value = min(value, swap_lanes(value, 8))
     value = min(value, swap_lanes(value, 4))
     value = min(value, swap_lanes(value, 2))
@@ -133,12 +138,13 @@ def sine_of_turns(turns: Floats) -> Floats:
 
 @inline
 def circle_point(turns: Floats, radius: Floats) -> tuple[Floats, Floats]:
+    """The x and y at an angle, in turns, on a circle."""
     return radius * sine_of_turns(turns + 0.25), radius * sine_of_turns(turns)
 
 
 @inline
 def arctan2(y: Floats, x: Floats) -> Floats:
-    """Within 2e-5 rad (Abramowitz and Stegun 4.4.47)."""
+    """The angle of (x, y), within 2e-5 rad (Abramowitz and Stegun 4.4.47)."""
     t = min(abs(x), abs(y)) / max(max(abs(x), abs(y)), 1e-30)
     s = t * t
     angle = t * (0.999866 + s * (-0.3302995 + s * (0.180141 + s * (-0.085133 + s * 0.0208351))))
@@ -149,7 +155,7 @@ def arctan2(y: Floats, x: Floats) -> Floats:
 
 @inline
 def rough_log2(value: Floats) -> Floats:
-    """Exact at powers of two and linear between them."""
+    """Approximate log2: exact at powers of two and linear between them."""
     return floats(reinterpret(value)) * 2.0**-23 - 127.0
 
 
@@ -174,19 +180,20 @@ def unit_interval(value: Ints) -> Floats:
 
 @inline
 def pack3(value: Vec3) -> Ints:
-    """Three values from 0 to 1, in 10 bits each. 0.5 is exact."""
+    """Pack three values from 0 to 1 into 10 bits each. 0.5 is exact."""
     steps = clamp(value, 0.0, 1.0) * 1022.0 + 0.5
     return ints(steps.x) | (ints(steps.y) << 10) | (ints(steps.z) << 20)
 
 
 @inline
 def unpack3(word: Ints) -> Vec3:
+    """The inverse of `pack3`."""
     return vec3(word & 1023, (word >> 10) & 1023, (word >> 20) & 1023) * (1 / 1022)
 
 
 @inline
 def load3(planes: Array, channel: int, y: int, x: int) -> Vec3:
-    """Three neighbouring planes of a (channel, row, column) array."""
+    """Load a Vec3 from three neighbouring planes of a (channel, row, column) array."""
     return vec3(
         load(planes, (channel, y, x)),
         load(planes, (channel + 1, y, x)),
@@ -196,6 +203,7 @@ def load3(planes: Array, channel: int, y: int, x: int) -> Vec3:
 
 @inline
 def store3(planes: Array, channel: int, y: int, x: int, value: Vec3) -> None:
+    """The inverse of `load3`."""
     store(planes, (channel, y, x), value.x)
     store(planes, (channel + 1, y, x), value.y)
     store(planes, (channel + 2, y, x), value.z)
@@ -203,7 +211,7 @@ def store3(planes: Array, channel: int, y: int, x: int, value: Vec3) -> None:
 
 @inline
 def gather3(source: Array, at: Ints, stride: int, mask: Mask) -> Vec3:
-    """Three values `stride` apart in a float32 array."""
+    """Gather a Vec3 from three values `stride` apart in a float32 array."""
     return vec3(
         gather(source, at, mask),
         gather(source, at + stride, mask),

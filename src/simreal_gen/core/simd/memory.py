@@ -35,6 +35,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Like `np.zeros`, but aligned as `aligned_empty` is."""
     array = aligned_empty(shape, dtype)
     array.fill(0)
     return array

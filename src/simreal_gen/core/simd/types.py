@@ -252,7 +252,7 @@ def reinterpret(_: Any, value: Any) -> Any:
 
 @intrinsic
 def lane_index(_: Any) -> Any:
-    """0 to 15."""
+    """Each lane's own number, 0 to 15."""
     return INTS(), lambda *_: constant(range(LANES))
 
 

@@ -1,1 +1,4 @@
-"""BlenderProc on Cycles, in its own process and environment."""
+"""BlenderProc on Cycles, in its own process and environment.
+
+The scripts in `child/` run there. They are copied side by side, and import only each other.
+"""

@@ -2,19 +2,28 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.generators.backend import Installation
 from simreal_gen.generators.blenderproc import install
-from simreal_gen.generators.blenderproc.describe import describe_scene
 from simreal_gen.generators.external.backend import ExternalBackend
-from simreal_gen.generators.external.interpreter import inspect_python
 from simreal_gen.generators.external.pinhole import Canvas
-from simreal_gen.generators.external.process import Launch
-from simreal_gen.generators.external.shapes import FAR_M, NEAR_M, world_from_opengl_camera
-from simreal_gen.scene.scene import Scene
+from simreal_gen.generators.external.process import Launch, inspect_python
+from simreal_gen.generators.external.scene_files import (
+    FAR_M,
+    NEAR_M,
+    FileCache,
+    shape_arrays,
+    shape_key,
+    world_from_opengl_camera,
+)
+from simreal_gen.scene.material import DIRT_ROUGHNESS, SCRATCH_COLOR, SCRATCH_ROUGHNESS
+from simreal_gen.scene.mesh import Texture
+from simreal_gen.scene.scene import Instance, Scene
 
 DEFAULT_SAMPLES = 50  # with the denoiser, the recipe of BOP's training images
 # BlenderProc's own limits (3, and none glossy) turn metal black where it mirrors metal, and
@@ -22,6 +31,20 @@ DEFAULT_SAMPLES = 50  # with the denoiser, the recipe of BOP's training images
 BOUNCES = 8
 _SCRIPTS = Path(__file__).parent / "child"
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OIDN_NUM_THREADS": "1"}
+
+_MATERIAL_NUMBERS = (
+    "color",
+    "roughness",
+    "metallic",
+    "specular",
+    "tile_m",
+    "bump",
+    "wear_tile_m",
+    "dirt",
+    "dirt_color",
+    "scratches",
+    "uv_offset",
+)
 
 
 class BlenderProcBackend(ExternalBackend):
@@ -38,7 +61,7 @@ class BlenderProcBackend(ExternalBackend):
         return Installation(str(install.python_path()), built)
 
     def find_launch(self) -> Launch:
-        """Blender is a module if the interpreter has `bpy`; else `blenderproc run` provides it."""
+        """Start Blender as a module if the Python has `bpy`, and else by `blenderproc run`."""
         if self.config.python is None and not install.is_installed():
             raise SimrealError(
                 "backend=blenderproc is not set up: run `simreal-gen setup backend=blenderproc`, "
@@ -78,3 +101,67 @@ class BlenderProcBackend(ExternalBackend):
             pose=world_from_opengl_camera(scene.cameras[view]).tolist(),
             seed=(int(scene.seed) + int(view)) % 2**31,
         )
+
+
+def describe_scene(scene: Scene, files: FileCache) -> dict[str, Any]:
+    """Convert a scene to JSON and files of arrays: the arguments of the child's `load`."""
+    environment, panorama = scene.environment, scene.environment.panorama
+    return {
+        "instances": [_instance(instance, files) for instance in scene.instances],
+        "lamps": [
+            {
+                "pose": _plain(lamp.world_from_light),
+                "size_m": _plain(lamp.size_m),
+                "radiance": _plain(lamp.radiance),
+            }
+            for lamp in scene.lamps
+        ],
+        "environment": {
+            "panorama": panorama and _image(f"panorama {panorama.key}", panorama.radiance, files),
+            "gain": _plain(environment.gain),
+            "rotation_rad": _plain(environment.rotation_rad),
+        },
+        "forget": files.end_scene(),
+    }
+
+
+def _instance(instance: Instance, files: FileCache) -> dict[str, Any]:
+    def write(path: Any) -> None:
+        arrays: dict[str, Any] = shape_arrays(instance)
+        np.savez(path, **arrays)
+
+    return {
+        "shape": files.put(shape_key(instance), ".npz", write),
+        "pose": _plain(instance.world_from_model),
+        "obj_id": int(instance.obj_id),
+        "material": _material(instance, files),
+    }
+
+
+def _material(instance: Instance, files: FileCache) -> dict[str, Any]:
+    material, mesh, surface = instance.material, instance.mesh, instance.material.surface
+    is_worn = material.dirt > 0 or material.scratches > 0
+
+    def image(texture: Texture | None, space: str) -> str | None:
+        return _image(f"{space} {texture.key}", texture.pixels, files) if texture else None
+
+    return {
+        **{name: _plain(getattr(material, name)) for name in _MATERIAL_NUMBERS},
+        "vertex_colors": bool(material.mesh_color) and mesh.colors is not None,
+        "mesh_map": image(mesh.texture if material.mesh_color else None, "srgb"),
+        "color_map": image(surface.color if surface else None, "srgb"),
+        "roughness_map": image(surface.roughness if surface else None, "linear"),
+        "normal_map": image(surface.normal if surface else None, "linear"),
+        "wear_map": image(material.wear if is_worn else None, "linear"),
+        "dirt_roughness": DIRT_ROUGHNESS,
+        "scratch_color": SCRATCH_COLOR,
+        "scratch_roughness": SCRATCH_ROUGHNESS,
+    }
+
+
+def _image(key: str, pixels: Array, files: FileCache) -> str:
+    return files.put(key, ".npy", lambda path: np.save(path, pixels))
+
+
+def _plain(numbers: Any) -> Any:
+    return np.asarray(numbers, np.float64).tolist()

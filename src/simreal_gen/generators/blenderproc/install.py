@@ -48,15 +48,17 @@ _LIBRARY_ADVICE = (
 
 
 def environment_path() -> Path:
+    """The folder of BlenderProc's virtual environment, in the cache."""
     return cache_root().absolute() / "backends" / f"blenderproc-{VERSION}"
 
 
 def python_path() -> Path:
+    """That environment's interpreter."""
     return environment_path() / "bin" / "python"
 
 
 def is_installed() -> bool:
-    """The stamp is written last, so an interrupted build does not count."""
+    """Whether the environment is whole. Its stamp is written last, so a broken build is not."""
     stamp = _stamp_path()
     return python_path().exists() and stamp.is_file() and stamp.read_bytes() == _stamp()
 
@@ -78,7 +80,7 @@ def install(base_python: str | None) -> bool:
 
 
 def find_python_311(given: str | None) -> str:
-    """The wheel of Blender 4.2 exists for Python 3.11 alone."""
+    """Find a Python 3.11, the only one for which Blender 4.2 has a wheel."""
     for name in [given] if given else [sys.executable, "python3.11", "python3", "python"]:
         path = shutil.which(Path(name).expanduser())
         if path and _is_python_311(path):

@@ -13,7 +13,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.generators.backend import BuiltinBackend
 from simreal_gen.generators.external.pinhole import Canvas, make_canvas
 from simreal_gen.generators.external.process import ChildFailure, ChildProcess, Launch
-from simreal_gen.generators.external.shelf import Shelf
+from simreal_gen.generators.external.scene_files import FileCache
 from simreal_gen.scene.camera import Intrinsics
 from simreal_gen.scene.frame import Labels
 from simreal_gen.scene.scene import Scene
@@ -21,9 +21,9 @@ from simreal_gen.scene.scene import Scene
 ATTEMPTS = 3
 # Parts are judged apart, as a table can fill nearly all of the image. The rest is judged leniently,
 # as renderers may differ on which of two sheets in one plane is on top.
-LEAST_ID_AGREEMENT = {"image": 0.5, "parts": 0.9}
+MIN_ID_AGREEMENT = {"image": 0.5, "parts": 0.9}
 # Fewer pixels than this can differ between two honest samplings of one view.
-LEAST_JUDGED_PX = 16
+MIN_JUDGED_PX = 16
 
 
 class ExternalBackend(BuiltinBackend):
@@ -44,7 +44,7 @@ class ExternalBackend(BuiltinBackend):
 
     _launch: Launch | None = None
     _child: ChildProcess | None = None
-    _files: Shelf
+    _files: FileCache
     _child_has_scene: bool = False
     _scenes_served: int = 0
     _starting: bool = False
@@ -99,7 +99,7 @@ class ExternalBackend(BuiltinBackend):
         self._child, self._child_has_scene, self._scenes_served = None, False, 0
 
     def call(self, method: str, **arguments: Any) -> dict[str, Array]:
-        """One request, under its deadline."""
+        """One request, under its timeout."""
         assert self._child is not None
         timeout_s = self.config.timeout_s
         if self._starting:
@@ -111,7 +111,7 @@ class ExternalBackend(BuiltinBackend):
         if self._child is None:
             self._launch = self._launch or self.find_launch()
             self._child = ChildProcess(self._launch)
-            self._files = Shelf(self._child.folder)
+            self._files = FileCache(self._child.folder)
             self._starting = True
             self.start_child()
             self._starting = False
@@ -129,17 +129,14 @@ class ExternalBackend(BuiltinBackend):
 
 def check_ids(rendered: Array, labelled: Array, scene: Scene) -> None:
     """Refuse a frame that does not show what the labels say: an empty, partial or stale one."""
-    if not rendered.any() and np.count_nonzero(labelled) >= LEAST_JUDGED_PX:
+    if not rendered.any() and np.count_nonzero(labelled) >= MIN_JUDGED_PX:
         raise ChildFailure("its id map was empty although objects are in view")
     as_float, window = labelled.astype(np.float32), np.ones((3, 3), np.uint8)
     interior = cv2.erode(as_float, window) == cv2.dilate(as_float, window)
     is_part = np.array([False, *(instance.obj_id > 0 for instance in scene.instances)])
     for what, judged in (("image", interior), ("parts", interior & is_part[labelled])):
         agrees = rendered[judged] == labelled[judged]
-        if (
-            np.count_nonzero(~agrees) >= LEAST_JUDGED_PX
-            and agrees.mean() < LEAST_ID_AGREEMENT[what]
-        ):
+        if np.count_nonzero(~agrees) >= MIN_JUDGED_PX and agrees.mean() < MIN_ID_AGREEMENT[what]:
             raise ChildFailure(
                 f"its id map matched the labels on only {agrees.mean():.0%} of the {what}"
             )

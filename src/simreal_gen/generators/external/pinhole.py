@@ -14,8 +14,8 @@ from simreal_gen.scene.camera import Intrinsics
 # At this density the renderer's pixel filter and the bilinear remap together blur as much as the
 # filter alone does at the camera's own density.
 OVERSAMPLING = math.sqrt(2)
-LEAST_OVERSAMPLING = 0.7
-MOST_PIXELS_RATIO = 8
+MIN_OVERSAMPLING = 0.7
+MAX_PIXELS_RATIO = 8
 # Sizes are rounded up to this, so that views with like lenses share the renderer's buffers.
 SIZE_STEP = 16
 MARGIN_PX = 2
@@ -29,7 +29,7 @@ class Canvas:
     lookup: Array | None = None  # float32 (H, W, 2); None if the canvas is the camera's image
 
     def radiance(self, image: Array) -> Array:
-        """(h, w, 3) on the canvas to float32 (3, H, W). Black where the lens has no ray."""
+        """Remap (h, w, 3) to the camera's float32 (3, H, W), black where it has no ray."""
         image = np.nan_to_num(image.astype(np.float32), nan=0.0, posinf=65504.0, neginf=0.0)
         image = np.maximum(image, 0)
         if self.lookup is not None:
@@ -37,7 +37,7 @@ class Canvas:
         return np.ascontiguousarray(image.transpose(2, 0, 1))
 
     def ids(self, ids: Array) -> Array:
-        """(h, w) on the canvas to (H, W), by the nearest pixel."""
+        """Remap an (h, w) id map to the camera's (H, W), by the nearest pixel."""
         if self.lookup is None:
             return ids
         x, y = np.rint(self.lookup).astype(np.intp).transpose(2, 0, 1)
@@ -46,7 +46,7 @@ class Canvas:
 
 @lru_cache(maxsize=8)
 def make_canvas(camera: Intrinsics, centred: bool) -> Canvas:
-    """`centred` is for a renderer that cannot move the principal point."""
+    """Choose the pinhole image that covers a camera. `centred` keeps its axis in the middle."""
     is_central = (camera.cx, camera.cy) == ((camera.width - 1) / 2, (camera.height - 1) / 2)
     if camera.is_pinhole and camera.fx == camera.fy and (is_central or not centred):
         return Canvas(camera)
@@ -65,8 +65,8 @@ def make_canvas(camera: Intrinsics, centred: bool) -> Canvas:
 
 def _focal_px(camera: Intrinsics, extent: Array) -> float:
     native = max(camera.fx, camera.fy)
-    affordable = math.sqrt(MOST_PIXELS_RATIO * camera.width * camera.height / (extent.prod() or 1))
-    if affordable < LEAST_OVERSAMPLING * native:
+    affordable = math.sqrt(MAX_PIXELS_RATIO * camera.width * camera.height / (extent.prod() or 1))
+    if affordable < MIN_OVERSAMPLING * native:
         raise SimrealError(
             "camera: this lens is too wide, or too far off centre, to be remapped from one "
             "pinhole image; use backend=trace, which follows the lens's own rays"

@@ -1,4 +1,4 @@
-"""The parent's end of the worker protocol: one child process, its deadlines and its log."""
+"""Runs a renderer in another Python: finding it, and its process, timeouts and log."""
 
 import contextlib
 import json
@@ -21,11 +21,19 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.generators.external.child import channel, guard
+from simreal_gen.generators.external import channel, guard
 
 LOG_LINES = 40
 # These describe our interpreter, and would mix its packages into the child's.
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME")
+
+_MARK = "@@modules@@"
+# Finds modules without importing them: importing Isaac Sim asks for consent to its licence.
+_QUESTION = (
+    "import importlib.util as u, json, sys;"
+    "sys.path[:] = [p for p in sys.path if p];"
+    f"print('{_MARK}' + json.dumps([n for n in sys.argv[1:] if u.find_spec(n)]))"
+)
 
 
 class ChildFailure(Exception):
@@ -151,3 +159,43 @@ def _end_group(owner_pid: int, group: "list[subprocess.Popen[bytes]]", folder: P
         if process.stdin:
             process.stdin.close()
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """Another Python, and what is installed in it."""
+
+    path: str  # absolute; links are kept, as a virtual environment's Python is one
+    modules: frozenset[str]  # those of the wanted ones that it has
+
+
+def inspect_python(python: str, wanted: Sequence[str]) -> Interpreter:
+    """Ask another Python which `wanted` modules it has. `python` is a path or a command."""
+    if os.name != "posix":
+        raise SimrealError("this back end needs Linux or macOS; on Windows, run it under WSL")
+    path = shutil.which(os.path.expanduser(python))
+    if path is None:
+        raise SimrealError(
+            f"render.python: {python} is not a program; name the Python of the renderer's "
+            "environment, such as ENV/bin/python"
+        )
+    path = os.path.abspath(path)
+    try:
+        answer = subprocess.run(
+            [path, "-c", _QUESTION, *wanted],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=child_environment({}),
+            timeout=120,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SimrealError(f"render.python: cannot run {path}: {error}") from error
+    _, mark, found = answer.stdout.partition(_MARK)
+    if not mark:
+        raise SimrealError(
+            f"render.python: {path} did not answer as a Python does; name the Python of the "
+            f"renderer's environment. {answer.stderr.strip()[-500:]}".rstrip()
+        )
+    return Interpreter(path, frozenset(json.loads(found.splitlines()[0])))

@@ -1,1 +1,1 @@
-"""Isaac Sim Replicator, in its own process and environment."""
+"""Isaac Sim Replicator, in its own process and environment, where `child/` runs."""

@@ -10,9 +10,8 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.extras import install_line
 from simreal_gen.generators.backend import Installation
 from simreal_gen.generators.external.backend import ExternalBackend
-from simreal_gen.generators.external.interpreter import inspect_python
 from simreal_gen.generators.external.pinhole import Canvas, make_canvas
-from simreal_gen.generators.external.process import Launch
+from simreal_gen.generators.external.process import Launch, inspect_python
 from simreal_gen.scene.scene import Scene
 
 if TYPE_CHECKING:
@@ -67,10 +66,10 @@ class ReplicatorBackend(ExternalBackend):
         return Launch(scripts, lambda folder: [python.path, str(folder / "isaac_worker.py")])
 
     def start_child(self) -> None:
-        from simreal_gen.generators.replicator.probe import measure_conventions
+        from simreal_gen.generators.replicator.stage import measure_conventions
 
         self.call("start", samples=self.config.samples or DEFAULT_SAMPLES, bounces=BOUNCES)
-        self._conventions = measure_conventions(self._shoot)
+        self._conventions = measure_conventions(self._render_test_scene)
 
     def send_scene(self, scene: Scene) -> None:
         self._send_stage(scene, self._conventions)
@@ -79,7 +78,7 @@ class ReplicatorBackend(ExternalBackend):
         size = [int(canvas.pinhole.width), int(canvas.pinhole.height)]
         return self.call("render", view=int(view), size=size)
 
-    def _shoot(self, scene: Scene, conventions: "Conventions") -> Array:
+    def _render_test_scene(self, scene: Scene, conventions: "Conventions") -> Array:
         self._send_stage(scene, conventions)
         canvas = make_canvas(scene.cameras[0].intrinsics, self.centred)
         return self.request_view(scene, 0, canvas)["rgb"]

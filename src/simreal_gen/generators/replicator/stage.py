@@ -1,6 +1,7 @@
 """A scene as a USD stage. Meshes and images are files of their own, shared between scenes."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,20 @@ from pxr import Gf, Sdf, Usd, UsdGeom, UsdLux, Vt
 from scipy.spatial.transform import Rotation
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.generators.external import shapes
+from simreal_gen.generators.conformance import props
+from simreal_gen.generators.external import scene_files
 from simreal_gen.generators.external.pinhole import make_canvas
-from simreal_gen.generators.external.shelf import Shelf
+from simreal_gen.generators.external.process import ChildFailure
+from simreal_gen.generators.external.scene_files import FileCache
 from simreal_gen.generators.replicator.materials import bind_material, uses_mesh_texture
-from simreal_gen.scene.camera import Camera
+from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.light import AreaLight, Environment
 from simreal_gen.scene.scene import Instance, Scene
 
 _APERTURE = 36.0  # only its ratio to the focal length matters
+
+_WIDE = Intrinsics(128, 128, 64.0, 64.0, 63.5, 63.5)
+_NARROW = replace(_WIDE, fx=1280.0, fy=1280.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,18 +38,21 @@ class Conventions:
     panorama_from_dome: Array = field(default_factory=lambda: np.eye(3)[[2, 0, 1]])
 
 
-def write_stage(scene: Scene, path: Path, shelf: Shelf, conventions: Conventions) -> None:
-    """`path` lies in the shelf's folder, as the stage names its files relative to itself."""
+RenderView = Callable[[Scene, Conventions], Array]  # the first view, (h, w, 3)
+
+
+def write_stage(scene: Scene, path: Path, files: FileCache, conventions: Conventions) -> None:
+    """Write a scene as USD. `path` must lie in the cache's folder, as file names are relative."""
     stage = _new_stage(path)
     stage.SetDefaultPrim(UsdGeom.Xform.Define(stage, "/World").GetPrim())
     UsdGeom.Scope.Define(stage, "/World/Looks")
     for index, instance in enumerate(scene.instances):
-        _add_instance(stage, f"instance_{index}", instance, shelf)
+        _add_instance(stage, f"instance_{index}", instance, files)
     for index, lamp in enumerate(scene.lamps):
         _add_lamp(stage, f"lamp_{index}", lamp, conventions)
     for view, camera in enumerate(scene.cameras):
         _add_camera(stage, f"camera_{view}", camera)
-    _add_dome(stage, scene.environment, shelf, conventions)
+    _add_dome(stage, scene.environment, files, conventions)
     stage.Save()
 
 
@@ -58,19 +67,19 @@ def _place(item: Any, pose: Array) -> None:
     item.AddTransformOp().Set(Gf.Matrix4d(pose.T.tolist()))  # Gf multiplies row vectors
 
 
-def _add_instance(stage: Any, name: str, instance: Instance, shelf: Shelf) -> None:
+def _add_instance(stage: Any, name: str, instance: Instance, files: FileCache) -> None:
     layer = "uv" if uses_mesh_texture(instance) else "box_uv"
     write = partial(_write_shape, instance, layer)
-    file = shelf.put(f"{shapes.shape_key(instance)} {layer}", ".usdc", write)
+    file = files.put(f"{scene_files.shape_key(instance)} {layer}", ".usdc", write)
     # Not instanceable: Replicator has lost the ids and the meshes of such prims.
     mesh = UsdGeom.Mesh.Define(stage, f"/World/{name}")
     mesh.GetPrim().GetReferences().AddReference(f"./{file}")
     _place(mesh, instance.world_from_model)
-    bind_material(mesh.GetPrim(), f"/World/Looks/for_{name}", instance, shelf)
+    bind_material(mesh.GetPrim(), f"/World/Looks/for_{name}", instance, files)
 
 
 def _write_shape(instance: Instance, layer: str, path: Path) -> None:
-    arrays = shapes.shape_arrays(instance)
+    arrays = scene_files.shape_arrays(instance)
     stage = _new_stage(path)
     mesh = UsdGeom.Mesh.Define(stage, "/Shape")
     stage.SetDefaultPrim(mesh.GetPrim())
@@ -116,7 +125,9 @@ def _add_lamp(stage: Any, name: str, lamp: AreaLight, conventions: Conventions) 
     _place(light, lamp.world_from_light)
 
 
-def _add_dome(stage: Any, environment: Environment, shelf: Shelf, conventions: Conventions) -> None:
+def _add_dome(
+    stage: Any, environment: Environment, files: FileCache, conventions: Conventions
+) -> None:
     dome = UsdLux.DomeLight.Define(stage, "/World/environment")
     _set_radiance(dome, environment.gain, conventions.dome_intensity, seen=True)
     if panorama := environment.panorama:
@@ -124,7 +135,7 @@ def _add_dome(stage: Any, environment: Environment, shelf: Shelf, conventions: C
         def write(path: Path) -> None:
             path.write_bytes(cv2.imencode(".hdr", panorama.radiance[..., ::-1])[1].tobytes())
 
-        dome.CreateTextureFileAttr("./" + shelf.put(f"panorama {panorama.key}", ".hdr", write))
+        dome.CreateTextureFileAttr("./" + files.put(f"panorama {panorama.key}", ".hdr", write))
         dome.CreateTextureFormatAttr(UsdLux.Tokens.latlong)
     pose = np.eye(4)
     turn = Rotation.from_euler("z", environment.rotation_rad).as_matrix()
@@ -138,5 +149,55 @@ def _add_camera(stage: Any, name: str, camera: Camera) -> None:
     prim.CreateFocalLengthAttr(float(_APERTURE * pinhole.fx / pinhole.width))
     prim.CreateHorizontalApertureAttr(_APERTURE)
     prim.CreateVerticalApertureAttr(float(_APERTURE * pinhole.height / pinhole.width))
-    prim.CreateClippingRangeAttr(Gf.Vec2f(shapes.NEAR_M, shapes.FAR_M))
-    _place(prim, shapes.world_from_opengl_camera(camera))
+    prim.CreateClippingRangeAttr(Gf.Vec2f(scene_files.NEAR_M, scene_files.FAR_M))
+    _place(prim, scene_files.world_from_opengl_camera(camera))
+
+
+def measure_conventions(render: RenderView) -> Conventions:
+    """Measure how a renderer reads USD's lights, which NVIDIA does not document for RTX.
+
+    Results are rounded, so that each new process arrives at the same ones.
+    """
+    found = Conventions(panorama_from_dome=np.eye(3))
+    camera = Camera(_WIDE, np.eye(4))
+    for _ in range(2):  # a first image far from 1 is coarse, as its pixels are half floats
+        level = _level(render(Scene((), (camera,)), found), "an even dome light")
+        found = replace(found, dome_intensity=_rounded(found.dome_intensity / level))
+    turn = _fit_turn(render(Scene((), (camera,), Environment(props.compass())), found))
+    found = replace(found, panorama_from_dome=turn, lamp_intensity=found.dome_intensity)
+    level = _level(render(_lit_floor(), found), "a floor under a lamp")
+    return replace(found, lamp_intensity=_rounded(found.lamp_intensity / level))
+
+
+def _lit_floor() -> Scene:
+    """A scene that should render as 1."""
+    size_m, height_m = (0.8, 0.8), 1.5
+    radiance = 2 / props.form_factor(size_m, height_m)
+    lamp = props.lamp_at((0.0, 0.0, height_m), size_m, (radiance, radiance, radiance))
+    floor = Instance(props.square(), props.ORIGIN, props.matte((0.5, 0.5, 0.5)))
+    return Scene((floor,), (props.camera_at((0.0, 0.0, 0.5), _NARROW),), props.DARK, (lamp,))
+
+
+def _level(image: Array, what: str) -> float:
+    level = float(image.mean(dtype=np.float64))
+    if not 0 < level < np.inf:
+        raise ChildFailure(f"it rendered {what} as {level:g}")
+    return level
+
+
+def _fit_turn(image: Array) -> Array:
+    """The rotation R for which the colour in direction d is (1 + R d) / 2."""
+    pixels = np.indices(image.shape[:2])[::-1].reshape(2, -1).T.astype(np.float64)
+    rays = _WIDE.unproject(pixels)
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    shown = 2 * np.nan_to_num(image.reshape(-1, 3).astype(np.float64)) - 1
+    fitted = np.linalg.lstsq(rays, shown, rcond=None)[0].T
+    turn = np.rint(fitted)
+    is_rotation = np.allclose(turn @ turn.T, np.eye(3)) and np.linalg.det(turn) > 0
+    if not is_rotation or np.abs(fitted - turn).max() > 0.15:
+        raise ChildFailure("its dome light did not show the test panorama in any upright pose")
+    return turn
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

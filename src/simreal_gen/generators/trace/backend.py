@@ -4,11 +4,11 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.draw import Draw
-from simreal_gen.core.simd.memory import aligned_empty, aligned_zeros
+from simreal_gen.core.simd import aligned_empty, aligned_zeros
 from simreal_gen.generators.backend import BuiltinBackend
-from simreal_gen.generators.geometry import Geometry
-from simreal_gen.generators.hits import Hits, cast_view, make_eye
-from simreal_gen.generators.rolling import at_pose
+from simreal_gen.generators.rays.embree import Geometry
+from simreal_gen.generators.rays.hits import Hits, cast_view, kernel_camera_of
+from simreal_gen.generators.rays.motion import at_pose
 from simreal_gen.generators.trace.denoise import denoise
 from simreal_gen.generators.trace.edges import filter_pixels, smooth_edges
 from simreal_gen.generators.trace.ggx import albedo_table
@@ -40,8 +40,8 @@ class _Lighting:
             make_sky(scene.environment),
             int(scene.seed) % 2**30,
         )
-        eyes = [make_eye(camera) for camera in scene.cameras]
-        self.cache = build_light_cache(self.world, eyes, samples)
+        cameras = [kernel_camera_of(camera) for camera in scene.cameras]
+        self.cache = build_light_cache(self.world, cameras, samples)
 
 
 class _Buffers:
@@ -87,7 +87,7 @@ class TraceBackend(BuiltinBackend):
 
     def _shade(self, view: int, hits: Hits) -> Array:
         samples = self.config.samples or 1
-        eye, planes = hits.eye, hits.planes
+        camera, planes = hits.kernel_camera, hits.planes
         if self._lighting is None or self._lighting.geometry is not hits.geometry:
             self._lighting = _Lighting(hits.geometry, samples)
         if self._buffers is None or self._buffers.shape != planes.ids.shape:
@@ -97,10 +97,10 @@ class TraceBackend(BuiltinBackend):
         probes = buffers.probes._replace(shadows=buffers.probes.shadows[: 2 * len(world.lamps)])
         radiance = aligned_empty((3, *planes.ids.shape), np.float32)
 
-        evaluate_surfaces(lighting.instances.rows, eye, planes, surfaces)
+        evaluate_surfaces(lighting.instances.rows, camera, planes, surfaces)
         turn = world.seed % 4096 + 61 * view
-        cast_probes(world, lighting.cache, eye, planes, surfaces, turn, samples, probes)
+        cast_probes(world, lighting.cache, camera, planes, surfaces, turn, samples, probes)
         denoise(probes, float(world.sky.gain[1]), buffers.scratch)
-        shade(world, albedo_table(), eye, planes, surfaces, probes, radiance)
-        smooth_edges(world, eye, planes, hits.skewed, radiance)
+        shade(world, albedo_table(), camera, planes, surfaces, probes, radiance)
+        smooth_edges(world, camera, planes, hits.skewed, radiance)
         return filter_pixels(hits.crop(radiance))

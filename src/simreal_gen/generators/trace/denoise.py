@@ -1,14 +1,17 @@
-"""Averaging probes with their neighbours on the same surface."""
+"""The denoiser: edge-aware filters that average probes with neighbours on the same surface.
+
+All weights and thresholds here are fitted, not derived. Judge a change against Cycles, with
+the `quality` benchmark of `benchmarks/renderers.py`.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd.maths import clamp, dot, load3, store3
-from simreal_gen.core.simd.memory import aligned_empty, load, store
-from simreal_gen.core.simd.types import LANES, Floats, Vec3, floats, where
+from simreal_gen.core.simd import LANES, Floats, Vec3, dot, load, where
 from simreal_gen.generators.trace.probes import (
     BOUNCED,
     FACE_NORMAL,
@@ -53,13 +56,20 @@ _WIDE_DIFFUSE = _Filter(_taps(3, 5, 6, 5, 3), 1.0, stride=3, contrast=1.2)
 _WIDE_GLOSSY = _Filter(_taps(1, 1, 1), 4.0, by_roughness=True, stride=3, contrast=0.7)
 _WIDE_SHADOW = _Filter(_taps(2, 3, 4, 4, 4, 3, 2), 1.0, contrast=0.28)
 _RESOLVED_PLANES = 6
+# The least weight of a neighbour on any surface, within 8 plane tolerances and beyond them.
+_NEAR_WEIGHT, _FAR_WEIGHT = 0.04, 0.002
+# How much a ray of the other lobe counts, against one of a lobe's own.
+_GLOSSY_IN_DIFFUSE, _DIFFUSE_IN_GLOSSY = 0.05, 0.2
 
 
 def denoise(probes: Probes, sky: float, scratch: Array) -> None:
-    """Filter in place, and turn sums into shares. `scratch` has the shape of the largest group."""
+    """Filter probes in place, and turn their sums into ratios.
+
+    `sky` is the sky's mean radiance. `scratch` has the shape of the largest group of planes.
+    """
 
     def smooth(planes: Array, how: _Filter) -> None:
-        weights = aligned_empty((len(how.taps), LANES), np.float32)
+        weights = simd.aligned_empty((len(how.taps), LANES), np.float32)
         _filter(probes.guides, planes, how, 0, weights, scratch[: len(planes)])
         _filter(probes.guides, scratch[: len(planes)], how, 1, weights, planes)
 
@@ -92,10 +102,10 @@ def same_surface(
     cosine: Floats,
     tightness: Floats,
 ) -> Floats:
-    """From 1 for a neighbour in the same plane with the same normal, down to 0."""
+    """Weigh a neighbour: 1 in the same plane with the same normal, falling to 0."""
     # Two points of a round surface lie level with the mean of their normals.
     in_plane = max(1.0 - 0.5 * abs(dot(offset, face + other_face)) / tolerance_m, 0.0)
-    aligned = clamp(1.0 - (1.0 - cosine) * tightness, 0.0, 1.0)
+    aligned = simd.clamp(1.0 - (1.0 - cosine) * tightness, 0.0, 1.0)
     return in_plane * aligned * aligned
 
 
@@ -105,32 +115,33 @@ def _weigh_taps(
 ) -> Floats:
     """Fill a row of `out` for each tap, and return their sum."""
     normals = SHADING_NORMAL if how.by_roughness else FACE_NORMAL
-    position, face = load3(guides, POSITION, y, x), load3(guides, FACE_NORMAL, y, x)
-    normal, spacing = load3(guides, normals, y, x), load(guides, (SPACING, y, x))
-    # A polished surface keeps its reflections sharp.
-    roughness = load(guides, (ROUGHNESS, y, x)) if how.by_roughness else floats(1.0)
+    position, face = simd.load3(guides, POSITION, y, x), simd.load3(guides, FACE_NORMAL, y, x)
+    normal, spacing = simd.load3(guides, normals, y, x), load(guides, (SPACING, y, x))
+    # A polished surface keeps its reflections sharp: the filter's reach grows from 1.2 probes on
+    # a mirror, and normals must agree up to 5 times better there.
+    roughness = load(guides, (ROUGHNESS, y, x)) if how.by_roughness else simd.floats(1.0)
     falloff = how.stride / (1.2 + 70.0 * roughness * roughness)
-    tightness = how.tightness / clamp(roughness * 2.5, 0.2, 1.0)
-    radius, summed = len(how.taps) // 2, floats(0.0)
+    tightness = how.tightness / simd.clamp(roughness * 2.5, 0.2, 1.0)
+    radius, summed = len(how.taps) // 2, simd.floats(0.0)
     own = _light(source, how, y, x) if how.contrast else summed
     for tap in range(-radius, radius + 1):
         row, column = y + tap * down, x + tap * across
-        other_face = load3(guides, FACE_NORMAL, row, column)
-        other = load3(guides, normals, row, column) if how.by_roughness else other_face
-        offset = load3(guides, POSITION, row, column) - position
+        other_face = simd.load3(guides, FACE_NORMAL, row, column)
+        other = simd.load3(guides, normals, row, column) if how.by_roughness else other_face
+        offset = simd.load3(guides, POSITION, row, column) - position
+        # How far off the plane a neighbour may lie. It grows with distance, as surfaces curve.
         tolerance_m = spacing * (0.4 * (2 + abs(tap) * how.stride))
         weight = same_surface(offset, face, other_face, tolerance_m, dot(other, normal), tightness)
         weight *= max(1.0 - (tap * falloff) * (tap * falloff), 0.0)
         # A sliver with no ray of its own takes those of its neighbours.
         near = dot(offset, offset) < 64.0 * tolerance_m * tolerance_m
-        weight = (weight + where(near, 0.04, 0.002) * dot(other_face, other_face)) * how.taps[
-            tap + radius
-        ]
+        weight += where(near, _NEAR_WEIGHT, _FAR_WEIGHT) * dot(other_face, other_face)
+        weight *= how.taps[tap + radius]
         if how.contrast:
             theirs = _light(source, how, row, column)
             step = (theirs - own) / (max(own, theirs) * how.contrast)
             weight *= max(1.0 - step * step, 0.0)
-        store(out, (tap + radius, 0), weight)
+        simd.store(out, (tap + radius, 0), weight)
         summed += weight
     return summed
 
@@ -145,7 +156,7 @@ def _filter(
         for x in range(MARGIN, guides.shape[2] - MARGIN, LANES):
             summed = _weigh_taps(guides, source, how, y, x, down, across, weights)
             for plane in range(0, len(source), 2):
-                first = second = floats(0.0)
+                first = second = simd.floats(0.0)
                 for tap in range(-radius, radius + 1):
                     row, column = y + tap * down, x + tap * across
                     weight = load(weights, (tap + radius, 0))
@@ -156,33 +167,33 @@ def _filter(
                     alone = summed == 0.0
                     first = where(alone, load(source, (plane, y, x)), first / summed)
                     second = where(alone, load(source, (plane + 1, y, x)), second / summed)
-                store(out, (plane, y, x), first)
-                store(out, (plane + 1, y, x), second)
+                simd.store(out, (plane, y, x), first)
+                simd.store(out, (plane + 1, y, x), second)
 
 
 @inline
 def _resolve_lobe(own: Array, other: Array, borrowed: float, y: int, x: int) -> tuple[Vec3, Vec3]:
     """Openness and bounce light. Where a lobe cast few rays, the other's stand in."""
-    seen = load3(own, SKY_SEEN, y, x) + load3(other, SKY_SEEN, y, x) * borrowed
-    aimed = load3(own, SKY_ALL, y, x) + load3(other, SKY_ALL, y, x) * borrowed
-    bounced = load3(own, BOUNCED, y, x) + load3(other, BOUNCED, y, x) * borrowed
+    seen = simd.load3(own, SKY_SEEN, y, x) + simd.load3(other, SKY_SEEN, y, x) * borrowed
+    aimed = simd.load3(own, SKY_ALL, y, x) + simd.load3(other, SKY_ALL, y, x) * borrowed
+    bounced = simd.load3(own, BOUNCED, y, x) + simd.load3(other, BOUNCED, y, x) * borrowed
     weight = load(own, (WEIGHT, y, x)) + load(other, (WEIGHT, y, x)) * borrowed
+    # With no ray at all, the sky is half open.
     return (seen + 0.5e-20) / (aimed + 1e-20), bounced / (weight + 1e-20)
 
 
 @lane_kernel
 def _resolve(probes: Probes) -> None:
+    diffuse, glossy = probes.diffuse, probes.glossy
     for y in range(MARGIN, probes.guides.shape[1] - MARGIN - 1):
         for x in range(MARGIN, probes.guides.shape[2] - MARGIN, LANES):
-            diffuse_open, diffuse_bounce = _resolve_lobe(probes.diffuse, probes.glossy, 0.05, y, x)
-            glossy_open, glossy_bounce = _resolve_lobe(probes.glossy, probes.diffuse, 0.2, y, x)
-            store3(probes.diffuse, OPENNESS, y, x, diffuse_open)
-            store3(probes.diffuse, BOUNCE_LIGHT, y, x, diffuse_bounce)
-            store3(probes.glossy, OPENNESS, y, x, glossy_open)
-            store3(probes.glossy, BOUNCE_LIGHT, y, x, glossy_bounce)
+            diffuse_open, diffuse_bounce = _resolve_lobe(diffuse, glossy, _GLOSSY_IN_DIFFUSE, y, x)
+            glossy_open, glossy_bounce = _resolve_lobe(glossy, diffuse, _DIFFUSE_IN_GLOSSY, y, x)
+            simd.store3(diffuse, OPENNESS, y, x, diffuse_open)
+            simd.store3(diffuse, BOUNCE_LIGHT, y, x, diffuse_bounce)
+            simd.store3(glossy, OPENNESS, y, x, glossy_open)
+            simd.store3(glossy, BOUNCE_LIGHT, y, x, glossy_bounce)
             for plane in range(0, len(probes.shadows), 2):
-                lit, tried = (
-                    load(probes.shadows, (plane, y, x)),
-                    load(probes.shadows, (plane + 1, y, x)),
-                )
-                store(probes.shadows, (plane, y, x), where(tried > 0.0, lit / tried, 0.0))
+                lit = load(probes.shadows, (plane, y, x))
+                tried = load(probes.shadows, (plane + 1, y, x))
+                simd.store(probes.shadows, (plane, y, x), where(tried > 0.0, lit / tried, 0.0))

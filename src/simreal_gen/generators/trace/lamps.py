@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline
-from simreal_gen.core.simd.maths import broadcast, clamp, dot, mix, normalize
-from simreal_gen.core.simd.types import Floats, Mask, Vec3, sqrt, vec3, where
-from simreal_gen.generators.embree import Tracer
-from simreal_gen.generators.packets import SCATTERED, occluded
+from simreal_gen.core.simd import Floats, Mask, Vec3, dot, vec3, where
+from simreal_gen.generators.rays.embree import SCATTERED, Tracer, occluded
 from simreal_gen.generators.trace.ggx import masking, schlick_weight
 from simreal_gen.scene.light import AreaLight
 
@@ -22,7 +21,7 @@ LAMP = np.dtype(
 
 
 class Basis(NamedTuple):
-    """Axes at a surface point."""
+    """The tangent frame at a surface point."""
 
     tangent: Vec3
     bitangent: Vec3
@@ -30,6 +29,7 @@ class Basis(NamedTuple):
 
 
 def lamp_table(lamps: Sequence[AreaLight]) -> Array:
+    """Convert lamps to an array of LAMP records."""
     table = np.zeros(len(lamps), LAMP)
     for index, lamp in enumerate(lamps):
         x, y, z, centre = lamp.world_from_light[:3].T
@@ -38,12 +38,21 @@ def lamp_table(lamps: Sequence[AreaLight]) -> Array:
 
 
 @inline
+def basis_around(normal: Vec3) -> Basis:
+    """Complete a unit normal to a tangent frame."""
+    tangent, bitangent = simd.tangents(normal)
+    return Basis(tangent, bitangent, normal)
+
+
+@inline
 def to_local(basis: Basis, a: Vec3) -> Vec3:
+    """Express a world vector in a tangent frame."""
     return vec3(dot(a, basis.tangent), dot(a, basis.bitangent), dot(a, basis.normal))
 
 
 @inline
 def from_local(basis: Basis, a: Vec3) -> Vec3:
+    """Express a vector of a tangent frame in the world."""
     return basis.tangent * a.x + basis.bitangent * a.y + basis.normal * a.z
 
 
@@ -51,13 +60,15 @@ def from_local(basis: Basis, a: Vec3) -> Vec3:
 def shadow_ray(
     tracer: Tracer, lamp: np.void, origin: Vec3, normal: Vec3, u: Floats, v: Floats, mask: Mask
 ) -> tuple[Floats, Mask]:
-    """Try a point of a lamp: the share of the hemisphere it stands for, and if it is in view."""
-    across, along = broadcast(lamp["across"]), broadcast(lamp["along"])
+    """Cast a ray to a point of a lamp. Returns its form factor, and whether it is unblocked."""
+    across, along = simd.broadcast(lamp["across"]), simd.broadcast(lamp["along"])
     towards = (
-        broadcast(lamp["centre"]) + across * (2.0 * u - 1.0) + along * (2.0 * v - 1.0) - origin
+        simd.broadcast(lamp["centre"]) + across * (2.0 * u - 1.0) + along * (2.0 * v - 1.0) - origin
     )
-    area = 4.0 * sqrt(dot(across, across) * dot(along, along))
-    cosines = max(dot(towards, normal), 0.0) * max(-dot(towards, broadcast(lamp["facing"])), 0.0)
+    area = 4.0 * simd.sqrt(dot(across, across) * dot(along, along))
+    cosines = max(dot(towards, normal), 0.0) * max(
+        -dot(towards, simd.broadcast(lamp["facing"])), 0.0
+    )
     squared = dot(towards, towards)
     share = where(mask, min(cosines * area / (math.pi * squared * squared), 1.0), 0.0)
     lit = share > 0.0
@@ -69,8 +80,10 @@ def _edge(a: Vec3, b: Vec3) -> Floats:
     """One edge's term of Lambert's formula; arccos by Abramowitz and Stegun 4.4.45."""
     cosine = dot(a, b)
     c = abs(cosine)
-    angle_by_sine = (1.5707288 + c * (-0.2121144 + c * (0.074261 - 0.0187293 * c))) / sqrt(1.0 + c)
-    obtuse = math.pi / sqrt(max(1.0 - c * c, 1e-7)) - angle_by_sine
+    angle_by_sine = (1.5707288 + c * (-0.2121144 + c * (0.074261 - 0.0187293 * c))) / simd.sqrt(
+        1.0 + c
+    )
+    obtuse = math.pi / simd.sqrt(max(1.0 - c * c, 1e-7)) - angle_by_sine
     # The cross product's z, written so that it keeps its digits when a and b are close.
     turn = a.x * (b.y - a.y) - a.y * (b.x - a.x)
     return where(cosine < 0.0, obtuse, angle_by_sine) * turn
@@ -84,7 +97,7 @@ def _form_factor(a: Vec3, b: Vec3, c: Vec3, d: Vec3) -> Floats:
 
 @inline
 def _above_horizon(corner: Vec3) -> Vec3:
-    return normalize(vec3(corner.x, corner.y, max(corner.z, 0.0)))
+    return simd.normalize(vec3(corner.x, corner.y, max(corner.z, 0.0)))
 
 
 @inline
@@ -97,27 +110,27 @@ def _facet(incoming: Vec3, outgoing: Vec3, alpha: Floats) -> Vec3:
     linear = vec3(
         incoming.x + outgoing.x * along, incoming.y + outgoing.y * along, 2.0 * outgoing.z * along
     )
-    half = mix(linear, half, clamp((alpha - 0.01) / 0.03, 0.0, 1.0))
-    return normalize(vec3(half.x, half.y, half.z * alpha))
+    half = simd.mix(linear, half, simd.clamp((alpha - 0.01) / 0.03, 0.0, 1.0))
+    return simd.normalize(vec3(half.x, half.y, half.z * alpha))
 
 
 @inline
 def lamp_response(
     lamp: np.void, position: Vec3, basis: Basis, outgoing: Vec3, alpha: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Per unit of radiance: diffuse reflection, glossy reflection, and its `schlick_weight`.
+    """Return unshadowed diffuse and glossy reflection per unit of radiance, and Fresnel's weight.
 
     GGX's facet normals are cosine-distributed once their slopes are divided by alpha. So the
     facets that mirror the lamp form a quadrilateral whose weight is again Lambert's formula.
     This gives a sharp rectangle on polished steel and a soft glow on rough plastic, without noise.
     """
-    towards = broadcast(lamp["centre"]) - position
+    towards = simd.broadcast(lamp["centre"]) - position
     centre = to_local(basis, towards)
-    across = to_local(basis, broadcast(lamp["across"]))
-    along = to_local(basis, broadcast(lamp["along"]))
+    across = to_local(basis, simd.broadcast(lamp["across"]))
+    along = to_local(basis, simd.broadcast(lamp["along"]))
     a, b = _above_horizon(centre - across - along), _above_horizon(centre + across - along)
     c, d = _above_horizon(centre + across + along), _above_horizon(centre - across + along)
-    lit = (dot(towards, broadcast(lamp["facing"])) < 0.0) & (a.z + b.z + c.z + d.z > 0.0)
+    lit = (dot(towards, simd.broadcast(lamp["facing"])) < 0.0) & (a.z + b.z + c.z + d.z > 0.0)
     facets = _form_factor(
         _facet(a, outgoing, alpha),
         _facet(b, outgoing, alpha),
@@ -127,8 +140,8 @@ def lamp_response(
     # The other terms vary slowly. They are taken at the lamp's middle, or at the mirror
     # direction as far as the lamp holds the whole lobe.
     mirror = vec3(-outgoing.x, -outgoing.y, outgoing.z)
-    incoming = normalize(mix(normalize(a + b + c + d), mirror, facets))
-    half = normalize(incoming + outgoing)
+    incoming = simd.normalize(simd.mix(simd.normalize(a + b + c + d), mirror, facets))
+    half = simd.normalize(incoming + outgoing)
     cosine = dot(half, outgoing)
     glossy = facets * masking(outgoing.z, incoming.z, alpha) * cosine / (outgoing.z * half.z)
     return (

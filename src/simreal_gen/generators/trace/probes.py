@@ -9,50 +9,36 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd.maths import (
-    block_pixels,
-    dot,
-    fraction,
-    gather3,
-    normalize,
-    rotate,
-    tangents,
-    transform,
-)
-from simreal_gen.core.simd.memory import (
-    BLOCK,
-    aligned_zeros,
-    everywhere,
-    gather,
-    load_block,
-    store_block,
-)
-from simreal_gen.core.simd.types import (
-    Floats,
-    Ints,
-    Mask,
-    Vec3,
-    bits,
-    ints,
-    lane_index,
-    vec3,
-    where,
-)
-from simreal_gen.generators.hits import Eye, HitPlanes
+from simreal_gen.core.simd import Floats, Ints, Mask, Vec3, dot, gather, vec3, where
+from simreal_gen.generators.rays.hits import HitPlanes, KernelCamera
 from simreal_gen.generators.trace.ggx import sample_reflection, schlick_weight
-from simreal_gen.generators.trace.lamps import Basis, from_local, shadow_ray, to_local
+from simreal_gen.generators.trace.lamps import (
+    basis_around,
+    from_local,
+    lamp_response,
+    shadow_ray,
+    to_local,
+)
 from simreal_gen.generators.trace.light_cache import (
+    Bounce,
     LightCache,
     World,
     bounced_light,
-    lifted,
+    mean_light,
+    offset_origin,
     scatter,
 )
-from simreal_gen.generators.trace.reflections import reflected_light
 from simreal_gen.generators.trace.sky import sample_diffuse, sky_along
-from simreal_gen.generators.trace.surface import COLOR, FINISH, NORMAL, Surface, unpack_surface
+from simreal_gen.generators.trace.surface import (
+    COLOR,
+    FINISH,
+    NORMAL,
+    SurfaceSample,
+    unpack_surface,
+)
 
 MARGIN = 16  # empty probes around the planes, so that filters need no bounds checks
 
@@ -73,9 +59,14 @@ _STEP_U, _STEP_V = 0.7548776662, 0.5698402910
 _LATTICE = (0.2996, 0.601, 0.7505, 0.7009)
 _CHESSBOARD_LATTICE = (0.9718, 0.6998, 0.2813, 0.9912)
 
+_MIN_ROUGHNESS = 0.2  # a few rays cannot find anything sharper without speckle
+# In units of the scene's mean light:
+_FAINT = 0.01  # a fainter highlight is not worth a shadow ray
+_BRIGHTEST = 10.0  # a brighter one would leave a spot
+
 
 class Probes(NamedTuple):
-    """float32 (planes, rows, columns), with a margin."""
+    """What the probes' rays found: float32 (planes, rows, columns), with a margin."""
 
     guides: Array
     diffuse: Array
@@ -87,21 +78,22 @@ class _Probe(NamedTuple):
     origin: Vec3
     face_normal: Vec3
     outgoing: Vec3
-    surface: Surface
+    surface: SurfaceSample
     mask: Mask
 
 
 def empty_probes(padded_shape: tuple[int, ...], lamps: int) -> Probes:
+    """Allocate zeroed probes for a G-buffer of this shape."""
     # The odd row keeps planes from lying a multiple of 4 KB apart, where caches hold few.
     shape = padded_shape[0] // 2 + 2 * MARGIN + 1, padded_shape[1] // 2 + 2 * MARGIN
     counts = (ROUGHNESS + 1, LOBE_PLANES, LOBE_PLANES, 2 * lamps)
-    return Probes(*(aligned_zeros((count, *shape), np.float32) for count in counts))
+    return Probes(*(simd.aligned_zeros((count, *shape), np.float32) for count in counts))
 
 
 @inline
 def _put(planes: Array, plane: int, y: int, x: int, value: Floats, add: bool) -> None:
     at = plane, y + MARGIN, x + MARGIN
-    store_block(planes, at, load_block(planes, at) + value if add else value)
+    simd.store_block(planes, at, simd.load_block(planes, at) + value if add else value)
 
 
 @inline
@@ -113,16 +105,16 @@ def _put3(planes: Array, plane: int, y: int, x: int, value: Vec3, add: bool) -> 
 
 @inline
 def _read_probe(
-    eye: Eye, planes: HitPlanes, surfaces: Array, y: int, x: int, guides: Array
+    camera: KernelCamera, planes: HitPlanes, surfaces: Array, y: int, x: int, guides: Array
 ) -> _Probe:
     """The pixels behind a block of probes. Also writes their guides."""
-    row, column = block_pixels(y, x)
-    size, lanes = planes.ids.size, everywhere()
+    row, column = simd.block_pixels(y, x)
+    size, lanes = planes.ids.size, simd.everywhere()
     at: Ints = 2 * (row * planes.ids.shape[1] + column)
     depth = gather(planes.depth, at, lanes)
     ray = vec3(gather(planes.rays, at, lanes), gather(planes.rays, at + size, lanes), 1.0)
-    position = transform(eye.world_from_camera, ray * depth)
-    face = rotate(eye.world_from_camera, gather3(planes.normals, at, size, lanes))
+    position = simd.transform(camera.world_from_camera, ray * depth)
+    face = simd.rotate(camera.world_from_camera, simd.gather3(planes.normals, at, size, lanes))
     surface = unpack_surface(
         gather(surfaces, at + NORMAL * size, lanes),
         gather(surfaces, at + COLOR * size, lanes),
@@ -131,27 +123,27 @@ def _read_probe(
     _put3(guides, POSITION, y, x, position, False)
     _put3(guides, FACE_NORMAL, y, x, face, False)
     _put3(guides, SHADING_NORMAL, y, x, surface.normal, False)
-    _put(guides, SPACING, y, x, depth * (2 / eye.lens.fx), False)
+    _put(guides, SPACING, y, x, depth * (2 / camera.lens.fx), False)
     _put(guides, ROUGHNESS, y, x, surface.roughness, False)
-    outgoing = -normalize(rotate(eye.world_from_camera, ray))
-    return _Probe(lifted(position, face, depth), face, outgoing, surface, depth > 0.0)
+    outgoing = -simd.normalize(simd.rotate(camera.world_from_camera, ray))
+    return _Probe(offset_origin(position, face, depth), face, outgoing, surface, depth > 0.0)
 
 
 @inline
 def _sample_square(y: int, x: int, turn: int, lattice: tuple[float, ...]) -> tuple[Floats, Floats]:
     """A point of the unit square for each probe of a block. `turn` shifts the whole lattice."""
-    down, across = block_pixels(0, 0)
+    down, across = simd.block_pixels(0, 0)
     u = (x * lattice[0] + y * lattice[1] + turn * _STEP_U) % 1
     v = (x * lattice[2] + y * lattice[3] + turn * _STEP_V) % 1
     return (
-        fraction(across * lattice[0] + down * lattice[1] + u),
-        fraction(across * lattice[2] + down * lattice[3] + v),
+        simd.fraction(across * lattice[0] + down * lattice[1] + u),
+        simd.fraction(across * lattice[2] + down * lattice[3] + v),
     )
 
 
 @inline
 def _white_squares() -> Mask:
-    return ((lane_index() ^ (lane_index() >> 2)) & 1) == 0
+    return ((simd.lane_index() ^ (simd.lane_index() >> 2)) & 1) == 0
 
 
 @inline
@@ -165,13 +157,12 @@ def _diffuse_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec
 @inline
 def _glossy_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec3, Floats, Vec3]:
     surface = probe.surface
-    tangent, bitangent = tangents(surface.normal)
-    basis = Basis(tangent, bitangent, surface.normal)
+    basis = basis_around(surface.normal)
     outgoing = to_local(basis, probe.outgoing)
     local, weight = sample_reflection(outgoing, surface.roughness * surface.roughness, u, v)
     direction = from_local(basis, local)
     # A sky blurred as the lobe is tames the rare ray that would find a bright peak.
-    sky = sky_along(world.sky, direction, ints(surface.roughness * 7.0 + 0.5))[0]
+    sky = sky_along(world.sky, direction, simd.ints(surface.roughness * 7.0 + 0.5))[0]
     # A coat gets rays where it is a fair share of what shows: on dark paint, or at a low angle.
     coat = surface.specular * (0.08 + schlick_weight(outgoing.z) * (1.0 - surface.roughness))
     base = min(surface.color.x, min(surface.color.y, surface.color.z)) + surface.color.y
@@ -183,16 +174,17 @@ def _glossy_ray(world: World, probe: _Probe, u: Floats, v: Floats) -> tuple[Vec3
 def cast_probes(
     world: World,
     cache: LightCache,
-    eye: Eye,
+    camera: KernelCamera,
     planes: HitPlanes,
     surfaces: Array,
     first_turn: int,
     samples: int,
     out: Probes,
 ) -> None:
-    for y in range(0, planes.ids.shape[0] // 2, BLOCK):
-        for x in range(0, planes.ids.shape[1] // 2, BLOCK):
-            probe = _read_probe(eye, planes, surfaces, y, x, out.guides)
+    """Cast each probe's diffuse, glossy and shadow rays, and sum their results into `out`."""
+    for y in range(0, planes.ids.shape[0] // 2, simd.BLOCK):
+        for x in range(0, planes.ids.shape[1] // 2, simd.BLOCK):
+            probe = _read_probe(camera, planes, surfaces, y, x, out.guides)
             for sample in range(samples):
                 u, v = _sample_square(y, x, first_turn + sample, _LATTICE)
                 s, t = _sample_square(y, x, first_turn + sample, _CHESSBOARD_LATTICE)
@@ -208,29 +200,58 @@ def cast_probes(
                     sinking = min(dot(direction, probe.face_normal), 0.0)
                     direction -= probe.face_normal * (2.0 * sinking)
                     seen, bounced = sky * weight, sky * 0.0
-                    if bits(weight > 0.0):
+                    if simd.bits(weight > 0.0):
                         bounce = scatter(world, probe.origin, direction, weight > 0.0)
                         seen = where(bounce.instance < 0, seen, 0.0)
                         if glossy:
-                            bounced = (
-                                reflected_light(world, cache, bounce, direction, s, t) * weight
-                            )
+                            bounced = reflected_light(world, cache, bounce, direction, s, t)
                         else:
-                            bounced = bounced_light(world, cache, bounce) * weight
+                            bounced = bounced_light(world, cache, bounce)
+                        bounced *= weight
                     lobe = out.glossy if glossy else out.diffuse
                     _put3(lobe, SKY_SEEN, y, x, seen, add)
                     _put3(lobe, SKY_ALL, y, x, sky * weight, add)
                     _put3(lobe, BOUNCED, y, x, bounced, add)
                     _put(lobe, WEIGHT, y, x, weight, add)
                 for index in range(len(world.lamps)):
-                    share, lit = shadow_ray(
-                        world.tracer,
-                        world.lamps[index],
-                        probe.origin,
-                        probe.face_normal,
-                        u,
-                        v,
-                        probe.mask,
-                    )
+                    lamp, origin, normal = world.lamps[index], probe.origin, probe.face_normal
+                    share, lit = shadow_ray(world.tracer, lamp, origin, normal, u, v, probe.mask)
                     _put(out.shadows, 2 * index, y, x, where(lit, share, 0.0), add)
                     _put(out.shadows, 2 * index + 1, y, x, share, add)
+
+
+@inline
+def reflected_light(
+    world: World, cache: LightCache, bounce: Bounce, direction: Vec3, u: Floats, v: Floats
+) -> Vec3:
+    """Return the radiance along reflection rays, with one more bounce where they meet metal.
+
+    The light cache takes every surface for matt. That is wrong where metal mirrors metal, as in
+    each inner corner of a steel part.
+    """
+    light = bounced_light(world, cache, bounce)
+    roughness = gather(world.metal_roughness, bounce.instance, bounce.instance >= 0)
+    metal = roughness > 0.0
+    if not simd.bits(metal):
+        return light
+    roughness = max(roughness, _MIN_ROUGHNESS)
+    alpha = roughness * roughness
+    basis = basis_around(bounce.normal)
+    outgoing = to_local(basis, -direction)
+    outgoing = vec3(outgoing.x, outgoing.y, max(outgoing.z, 0.01))
+    local = sample_reflection(outgoing, alpha, u, v)[0]
+    onward = from_local(basis, vec3(local.x, local.y, abs(local.z)))
+    second = scatter(world, bounce.position, onward, metal)
+    sky = sky_along(world.sky, onward, simd.ints(roughness * 7.0 + 0.5))[0]
+    mirrored = where(second.instance < 0, sky, bounced_light(world, cache, second))
+    for index in range(len(world.lamps)):
+        lamp = world.lamps[index]
+        share = lamp_response(lamp, bounce.position, basis, outgoing, alpha)[1]
+        highlight = simd.broadcast(lamp["radiance"]) * share
+        worth = metal & (highlight.y > _FAINT * mean_light(cache))
+        if simd.bits(worth):
+            lit = shadow_ray(world.tracer, lamp, bounce.position, bounce.normal, u, v, worth)[1]
+            mirrored += where(lit, highlight, 0.0)
+    mirrored = min(mirrored, _BRIGHTEST * mean_light(cache))
+    color = simd.gather3(world.reflectance, bounce.instance * 3, 1, metal)
+    return where(metal, mirrored * simd.mix(color, 1.0, 0.5 * schlick_weight(outgoing.z)), light)

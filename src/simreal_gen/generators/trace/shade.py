@@ -2,42 +2,24 @@
 
 from typing import NamedTuple
 
+from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd.maths import (
-    broadcast,
-    clamp,
-    dot,
-    load3,
-    mix,
-    normalize,
-    rotate,
-    store3,
-    tangents,
-    transform,
-)
-from simreal_gen.core.simd.memory import load, load_doubled
-from simreal_gen.core.simd.types import (
-    LANES,
-    Floats,
-    Mask,
-    Vec3,
-    bits,
-    floats,
-    grey,
-    lane_index,
-    sqrt,
-    vec3,
-    where,
-)
-from simreal_gen.generators.hits import Eye, HitPlanes
+from simreal_gen.core.simd import LANES, Floats, Mask, Vec3, dot, load, vec3, where
+from simreal_gen.generators.rays.hits import HitPlanes, KernelCamera, stored_rays
 from simreal_gen.generators.trace.denoise import BOUNCE_LIGHT, OPENNESS, same_surface
 from simreal_gen.generators.trace.ggx import directional_albedo
-from simreal_gen.generators.trace.lamps import Basis, lamp_response, to_local
+from simreal_gen.generators.trace.lamps import basis_around, lamp_response, to_local
 from simreal_gen.generators.trace.light_cache import World
 from simreal_gen.generators.trace.probes import FACE_NORMAL, MARGIN, POSITION, Probes
 from simreal_gen.generators.trace.sky import background, diffuse_sky, glossy_sky
-from simreal_gen.generators.trace.surface import COLOR, FINISH, NORMAL, Surface, unpack_surface
+from simreal_gen.generators.trace.surface import (
+    COLOR,
+    FINISH,
+    NORMAL,
+    SurfaceSample,
+    unpack_surface,
+)
 
 _MAX_RADIANCE = 1e12
 
@@ -63,27 +45,25 @@ class _Reflectance(NamedTuple):
 @inline
 def _doubled3(planes: Array, plane: int, y: int, x: int) -> Vec3:
     return vec3(
-        load_doubled(planes, (plane, y, x)),
-        load_doubled(planes, (plane + 1, y, x)),
-        load_doubled(planes, (plane + 2, y, x)),
+        simd.load_doubled(planes, (plane, y, x)),
+        simd.load_doubled(planes, (plane + 1, y, x)),
+        simd.load_doubled(planes, (plane + 2, y, x)),
     )
 
 
 @inline
 def _likeness(guides: Array, y: int, x: int, position: Vec3, face: Vec3, spacing: Floats) -> Floats:
-    offset, normal = (
-        _doubled3(guides, POSITION, y, x) - position,
-        _doubled3(guides, FACE_NORMAL, y, x),
-    )
-    alike = same_surface(offset, face, normal, spacing * 0.8, dot(normal, face), floats(1.5))
+    offset = _doubled3(guides, POSITION, y, x) - position
+    normal = _doubled3(guides, FACE_NORMAL, y, x)
+    alike = same_surface(offset, face, normal, spacing * 0.8, dot(normal, face), simd.floats(1.5))
     # A sliver that no probe lies on takes the probes nearest in space.
-    return alike + 0.01 * dot(normal, normal) * spacing / (spacing + sqrt(dot(offset, offset)))
+    return alike + 0.01 * dot(normal, normal) * spacing / (spacing + simd.sqrt(dot(offset, offset)))
 
 
 @inline
 def _blend_at(guides: Array, y: int, x: int, position: Vec3, face: Vec3, spacing: Floats) -> _Blend:
     row, column = y // 2 + MARGIN, x // 2 + MARGIN
-    right, down = where((lane_index() & 1) == 1, 0.5, 0.01), 0.5 if y & 1 else 0.01
+    right, down = where((simd.lane_index() & 1) == 1, 0.5, 0.01), 0.5 if y & 1 else 0.01
     a = _likeness(guides, row, column, position, face, spacing) * (1.0 - right) * (1 - down)
     b = _likeness(guides, row, column + 1, position, face, spacing) * right * (1 - down)
     c = _likeness(guides, row + 1, column, position, face, spacing) * (1.0 - right) * down
@@ -97,10 +77,10 @@ def _blend_at(guides: Array, y: int, x: int, position: Vec3, face: Vec3, spacing
 @inline
 def _blended(planes: Array, plane: int, blend: _Blend) -> Floats:
     return (
-        load_doubled(planes, (plane, blend.y, blend.x)) * blend.top_left
-        + load_doubled(planes, (plane, blend.y, blend.x + 1)) * blend.top_right
-        + load_doubled(planes, (plane, blend.y + 1, blend.x)) * blend.bottom_left
-        + load_doubled(planes, (plane, blend.y + 1, blend.x + 1)) * blend.bottom_right
+        simd.load_doubled(planes, (plane, blend.y, blend.x)) * blend.top_left
+        + simd.load_doubled(planes, (plane, blend.y, blend.x + 1)) * blend.top_right
+        + simd.load_doubled(planes, (plane, blend.y + 1, blend.x)) * blend.bottom_left
+        + simd.load_doubled(planes, (plane, blend.y + 1, blend.x + 1)) * blend.bottom_right
     )
 
 
@@ -119,14 +99,14 @@ def _lobe_light(lobe: Array, sky: Vec3, blend: _Blend) -> Vec3:
 
 
 @inline
-def _reflectance(albedo_table: Array, surface: Surface, cosine: Floats) -> _Reflectance:
+def _reflectance(albedo_table: Array, surface: SurfaceSample, cosine: Floats) -> _Reflectance:
     whole, grazing_part = directional_albedo(albedo_table, cosine, surface.roughness)
     coat_head_on = 0.08 * surface.specular
     coat_grazing = min(coat_head_on * 25.0, 1.0)
-    head_on = mix(grey(coat_head_on), surface.color, surface.metallic)
-    grazing = grey(mix(coat_grazing, 1.0, surface.metallic))
+    head_on = simd.mix(simd.grey(coat_head_on), surface.color, surface.metallic)
+    grazing = simd.grey(simd.mix(coat_grazing, 1.0, surface.metallic))
     # Light that one bounce loses between facets comes out after more (Turquin 2019).
-    regained = 1.0 + mix(head_on, grazing, 1 / 21) * ((1.0 - whole) / whole)
+    regained = 1.0 + simd.mix(head_on, grazing, 1 / 21) * ((1.0 - whole) / whole)
     head_on, grazing = head_on * regained, grazing * regained
     coat = coat_head_on * (whole - grazing_part) + coat_grazing * grazing_part
     diffuse = surface.color * ((1.0 - surface.metallic) * (1.0 - coat))
@@ -140,21 +120,20 @@ def _radiance(
     albedo_table: Array,
     probes: Probes,
     blend: _Blend,
-    surface: Surface,
+    surface: SurfaceSample,
     position: Vec3,
     outgoing: Vec3,
     mask: Mask,
 ) -> Vec3:
     normal, alpha = surface.normal, surface.roughness * surface.roughness
-    tangent, bitangent = tangents(normal)
-    basis = Basis(tangent, bitangent, normal)
+    basis = basis_around(normal)
     local = to_local(basis, outgoing)
     local = vec3(local.x, local.y, max(local.z, 0.01))
     reflects = _reflectance(albedo_table, surface, local.z)
 
     # A rough lobe leans from the mirror direction towards the normal.
     mirror = normal * (2.0 * local.z) - outgoing
-    lobe_axis = mix(normal, mirror, (1.0 - alpha) * (sqrt(max(1.0 - alpha, 0.0)) + alpha))
+    lobe_axis = simd.mix(normal, mirror, (1.0 - alpha) * (simd.sqrt(max(1.0 - alpha, 0.0)) + alpha))
     glossy = glossy_sky(world.sky, lobe_axis, surface.roughness, mask)
     light = reflects.glossy * _lobe_light(probes.glossy, glossy, blend)
     diffuse = diffuse_sky(world.sky, normal, mask)
@@ -162,10 +141,12 @@ def _radiance(
 
     for index in range(len(world.lamps)):
         lamp, reached = world.lamps[index], _blended(probes.shadows, 2 * index, blend)
-        if bits(mask & (reached > 0.0)):
+        if simd.bits(mask & (reached > 0.0)):
             spread, mirrored, fresnel = lamp_response(lamp, position, basis, local, alpha)
-            highlight = mix(reflects.head_on, reflects.grazing, fresnel) * mirrored
-            light += (reflects.diffuse * spread + highlight) * broadcast(lamp["radiance"]) * reached
+            highlight = simd.mix(reflects.head_on, reflects.grazing, fresnel) * mirrored
+            light += (
+                (reflects.diffuse * spread + highlight) * simd.broadcast(lamp["radiance"]) * reached
+            )
     return light
 
 
@@ -173,23 +154,23 @@ def _radiance(
 def shade(
     world: World,
     albedo_table: Array,
-    eye: Eye,
+    camera: KernelCamera,
     planes: HitPlanes,
     surfaces: Array,
     probes: Probes,
     out: Array,
 ) -> None:
-    """Fill float32 (3, H, W)."""
+    """Compute each pixel's radiance into float32 (3, H, W)."""
     for y in range(out.shape[1]):
         for x in range(0, out.shape[2], LANES):
             depth = load(planes.depth, (y, x))
-            ray = vec3(load(planes.rays, (0, y, x)), load(planes.rays, (1, y, x)), 1.0)
-            direction = normalize(rotate(eye.world_from_camera, ray))
-            found, light = depth > 0.0, grey(0.0)
-            if bits(found):
-                position = transform(eye.world_from_camera, ray * depth)
-                face = rotate(eye.world_from_camera, load3(planes.normals, 0, y, x))
-                blend = _blend_at(probes.guides, y, x, position, face, depth * (2 / eye.lens.fx))
+            ray = stored_rays(planes, y, x)
+            direction = simd.normalize(simd.rotate(camera.world_from_camera, ray))
+            found, light = depth > 0.0, simd.grey(0.0)
+            if simd.bits(found):
+                position = simd.transform(camera.world_from_camera, ray * depth)
+                face = simd.rotate(camera.world_from_camera, simd.load3(planes.normals, 0, y, x))
+                blend = _blend_at(probes.guides, y, x, position, face, depth * (2 / camera.lens.fx))
                 surface = unpack_surface(
                     load(surfaces, (NORMAL, y, x)),
                     load(surfaces, (COLOR, y, x)),
@@ -198,6 +179,6 @@ def shade(
                 light = _radiance(
                     world, albedo_table, probes, blend, surface, position, -direction, found
                 )
-            if bits(~found):
+            if simd.bits(~found):
                 light = where(found, light, background(world.sky, direction, ~found))
-            store3(out, 0, y, x, clamp(light, 0.0, _MAX_RADIANCE))
+            simd.store3(out, 0, y, x, simd.clamp(light, 0.0, _MAX_RADIANCE))

@@ -7,40 +7,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
 from simreal_gen.core.lru import ByteLru
-from simreal_gen.core.simd.maths import (
-    arctan2,
-    broadcast,
-    circle_point,
-    clamp,
-    dot,
-    fraction,
-    gather3,
-    load3,
-    mix,
-    power_of_two,
-    tangents,
-    total,
-)
-from simreal_gen.core.simd.memory import everywhere, gather, load
-from simreal_gen.core.simd.types import (
-    LANES,
-    Floats,
-    Ints,
-    Mask,
-    Vec3,
-    bits,
-    floats,
-    floor,
-    grey,
-    ints,
-    lane,
-    sqrt,
-    vec3,
-    where,
-)
+from simreal_gen.core.simd import LANES, Floats, Ints, Mask, Vec3, dot, gather, load, vec3, where
 from simreal_gen.generators.trace.ggx import GOLDEN
 from simreal_gen.scene.light import Environment, Panorama
 
@@ -53,7 +24,10 @@ _EXPONENT_BIAS = 24
 
 
 class Sky(NamedTuple):
-    """Maps hold RGB as three 9-bit numbers and a shared exponent, scaled to a mean near 1."""
+    """An environment map as kernels take it, sharp and blurred for each roughness.
+
+    Maps hold RGB as three 9-bit numbers and a shared exponent, scaled to a mean near 1.
+    """
 
     sharp: Array  # int32 (1, H, W)
     blurred: Array  # int32 (_STEPS + 1, _HEIGHT, _WIDTH)
@@ -77,6 +51,7 @@ _PREPARED: ByteLru[_Prepared] = ByteLru(80 * 2**20)
 
 
 def make_sky(environment: Environment) -> Sky:
+    """Prepare an environment for kernels. Each panorama is blurred once and cached."""
     panorama = environment.panorama or Panorama("even", np.ones((2, 4, 3), np.float32))
     sky = _PREPARED.get(panorama.key, lambda: _Prepared(_prepare(panorama.radiance))).sky
     gain = sky.gain * np.array(environment.gain, np.float32)
@@ -98,9 +73,8 @@ def _directions(width: int, column: Array, row: Array) -> Array:
 def _grid(width: int) -> tuple[Array, Array]:
     """A map's directions (3, H, W) and solid angles (H, W)."""
     row, column = np.mgrid[: width // 2, :width] + 0.5
-    return _directions(width, column, row), np.sin(2 * np.pi * row / width) * (
-        2 * np.pi / width
-    ) ** 2
+    solid_angles = np.sin(2 * np.pi * row / width) * (2 * np.pi / width) ** 2
+    return _directions(width, column, row), solid_angles
 
 
 def _prepare(radiance: Array) -> Sky:
@@ -138,18 +112,18 @@ def _convolve(source: Array, alpha: float, out: Array) -> None:
     for row in range(height):
         for column in range(width):
             axis = vec3(source[0, row, column], source[1, row, column], source[2, row, column])
-            light, weights = grey(0.0), floats(0.0)
+            light, weights = simd.grey(0.0), simd.floats(0.0)
             for y in range(height):
                 for x in range(0, width, LANES):
-                    cosine = dot(axis, load3(source, 0, y, x))
+                    cosine = dot(axis, simd.load3(source, 0, y, x))
                     spread = (1.0 + cosine) * (0.5 * (alpha * alpha - 1)) + 1.0
                     weight = max(cosine, 0.0) * load(source, (6, y, x)) / (spread * spread)
-                    light += load3(source, 3, y, x) * weight
+                    light += simd.load3(source, 3, y, x) * weight
                     weights += weight
-            light = total(light) / total(weights)
-            out[row, column, 0] = lane(light.x, 0)
-            out[row, column, 1] = lane(light.y, 0)
-            out[row, column, 2] = lane(light.z, 0)
+            light = simd.total(light) / simd.total(weights)
+            out[row, column, 0] = simd.lane(light.x, 0)
+            out[row, column, 1] = simd.lane(light.y, 0)
+            out[row, column, 2] = simd.lane(light.z, 0)
 
 
 def _peaks(plain: Array) -> tuple[Array, Array, float]:
@@ -187,81 +161,88 @@ def _encode(maps: Array) -> Array:
 @inline
 def _decode(word: Ints) -> Vec3:
     steps = vec3(word & 511, (word >> 9) & 511, (word >> 18) & 511)
-    return steps * power_of_two((word >> 27) - _EXPONENT_BIAS)
+    return steps * simd.power_of_two((word >> 27) - _EXPONENT_BIAS)
 
 
 @inline
 def _map_position(sky: Sky, direction: Vec3) -> tuple[Floats, Floats]:
-    azimuth = arctan2(direction.y, direction.x) - sky.rotation_rad
-    polar = arctan2(sqrt(direction.x * direction.x + direction.y * direction.y), direction.z)
-    u, v = fraction(0.5 - azimuth * (0.5 / math.pi)), polar * (1 / math.pi)
-    return clamp(u, 0.0, 0.99999), clamp(v, 0.0, 0.99999)
+    azimuth = simd.arctan2(direction.y, direction.x) - sky.rotation_rad
+    polar = simd.arctan2(
+        simd.sqrt(direction.x * direction.x + direction.y * direction.y), direction.z
+    )
+    u, v = simd.fraction(0.5 - azimuth * (0.5 / math.pi)), polar * (1 / math.pi)
+    return simd.clamp(u, 0.0, 0.99999), simd.clamp(v, 0.0, 0.99999)
 
 
 @inline
 def _bilinear(maps: Array, index: Ints, u: Floats, v: Floats, mask: Mask) -> Vec3:
     _, height, width = maps.shape
-    x, y = u * width - 0.5, clamp(v * height - 0.5, 0.0, height - 1)
-    left, right = ints(floor(x)), ints(floor(x)) + 1
+    x, y = u * width - 0.5, simd.clamp(v * height - 0.5, 0.0, height - 1)
+    left, right = simd.ints(simd.floor(x)), simd.ints(simd.floor(x)) + 1
     left, right = where(left < 0, width - 1, left), where(right == width, 0, right)
-    upper = (index * height + ints(y)) * width
-    lower = (index * height + min(ints(y) + 1, height - 1)) * width
+    upper = (index * height + simd.ints(y)) * width
+    lower = (index * height + min(simd.ints(y) + 1, height - 1)) * width
     a, b = _decode(gather(maps, upper + left, mask)), _decode(gather(maps, upper + right, mask))
     c, d = _decode(gather(maps, lower + left, mask)), _decode(gather(maps, lower + right, mask))
-    return mix(mix(a, b, fraction(x)), mix(c, d, fraction(x)), fraction(y))
+    return simd.mix(
+        simd.mix(a, b, simd.fraction(x)), simd.mix(c, d, simd.fraction(x)), simd.fraction(y)
+    )
 
 
 @inline
 def background(sky: Sky, direction: Vec3, mask: Mask) -> Vec3:
+    """The radiance that the camera sees where a ray hits nothing."""
     u, v = _map_position(sky, direction)
-    return _bilinear(sky.sharp, ints(0), u, v, mask) * broadcast(sky.gain)
+    return _bilinear(sky.sharp, simd.ints(0), u, v, mask) * simd.broadcast(sky.gain)
 
 
 @inline
 def diffuse_sky(sky: Sky, normal: Vec3, mask: Mask) -> Vec3:
     """What a white surface would reflect if nothing were in the way."""
     u, v = _map_position(sky, normal)
-    return _bilinear(sky.blurred, ints(_STEPS), u, v, mask) * broadcast(sky.gain)
+    return _bilinear(sky.blurred, simd.ints(_STEPS), u, v, mask) * simd.broadcast(sky.gain)
 
 
 @inline
 def glossy_sky(sky: Sky, direction: Vec3, roughness: Floats, mask: Mask) -> Vec3:
     """The mean radiance over a reflection's lobe, if nothing were in the way."""
     u, v = _map_position(sky, direction)
-    step = clamp(roughness, 0.0, 0.9999) * _STEPS
-    smoother = _bilinear(sky.blurred, ints(step), u, v, mask)
+    step = simd.clamp(roughness, 0.0, 0.9999) * _STEPS
+    smoother = _bilinear(sky.blurred, simd.ints(step), u, v, mask)
     mirror = mask & (step < 1.0)
-    if bits(mirror):
-        smoother = where(mirror, _bilinear(sky.sharp, ints(0), u, v, mirror), smoother)
-    rougher = _bilinear(sky.blurred, ints(step) + 1, u, v, mask)
-    return mix(smoother, rougher, fraction(step)) * broadcast(sky.gain)
+    if simd.bits(mirror):
+        smoother = where(mirror, _bilinear(sky.sharp, simd.ints(0), u, v, mirror), smoother)
+    rougher = _bilinear(sky.blurred, simd.ints(step) + 1, u, v, mask)
+    return simd.mix(smoother, rougher, simd.fraction(step)) * simd.broadcast(sky.gain)
 
 
 @inline
 def sky_along(sky: Sky, direction: Vec3, step: Ints) -> tuple[Vec3, Floats]:
     """The nearest texel of a blurred map, and the density of peak rays there."""
     u, v = _map_position(sky, direction)
-    at = ints(v * _HEIGHT) * _WIDTH + ints(u * _WIDTH)
-    word = gather(sky.blurred, at + step * (_WIDTH * _HEIGHT), everywhere())
-    return _decode(word) * broadcast(sky.gain), gather(sky.peak_density, at, everywhere())
+    at = simd.ints(v * _HEIGHT) * _WIDTH + simd.ints(u * _WIDTH)
+    word = gather(sky.blurred, at + step * (_WIDTH * _HEIGHT), simd.everywhere())
+    return _decode(word) * simd.broadcast(sky.gain), gather(sky.peak_density, at, simd.everywhere())
 
 
 @inline
 def sample_diffuse(sky: Sky, normal: Vec3, u: Floats, v: Floats) -> tuple[Vec3, Floats, Vec3]:
-    """A direction from a mix of the cosine and the sky's peaks; its weight; the sky there."""
+    """Sample a diffuse ray by cosine and by the sky's peaks: direction, weight, sky radiance."""
     share = sky.peak_share
-    height = clamp((u - share) / (1 - share), 0.0, 1.0)
-    x, y = circle_point(v, sqrt(height))
-    tangent, bitangent = tangents(normal)
-    direction = tangent * x + bitangent * y + normal * sqrt(1.0 - height)
+    height = simd.clamp((u - share) / (1 - share), 0.0, 1.0)
+    x, y = simd.circle_point(v, simd.sqrt(height))
+    tangent, bitangent = simd.tangents(normal)
+    direction = tangent * x + bitangent * y + normal * simd.sqrt(1.0 - height)
     aimed = u < share
     if share > 0:
         # Each quarter of u, and v within it, takes its own stretch of the list.
-        quantile = clamp((floor(u * 4.0) + v) / (4 * share), 0.0, 0.9999)
-        peak = gather3(sky.peak_directions, ints(quantile * _PEAK_DIRECTIONS) * 3, 1, aimed)
+        quantile = simd.clamp((simd.floor(u * 4.0) + v) / (4 * share), 0.0, 0.9999)
+        peak = simd.gather3(
+            sky.peak_directions, simd.ints(quantile * _PEAK_DIRECTIONS) * 3, 1, aimed
+        )
         cosine, sine = math.cos(sky.rotation_rad), math.sin(sky.rotation_rad)
         turned = vec3(peak.x * cosine - peak.y * sine, peak.x * sine + peak.y * cosine, peak.z)
         direction = where(aimed, turned, direction)
-    radiance, density = sky_along(sky, direction, ints(0))
+    radiance, density = sky_along(sky, direction, simd.ints(0))
     lambert = max(dot(direction, normal), 0.0) * (1 / math.pi)
-    return direction, lambert / max(mix(lambert, density, share), 1e-12), radiance
+    return direction, lambert / max(simd.mix(lambert, density, share), 1e-12), radiance

@@ -4,37 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd.maths import (
-    broadcast,
-    clamp,
-    cross,
-    dot,
-    first_of,
-    mix,
-    normalize,
-    pack3,
-    rotate,
-    transform,
-    unpack3,
-)
-from simreal_gen.core.simd.memory import BLOCK, gather, load_block, store_block
-from simreal_gen.core.simd.types import (
-    Floats,
-    Ints,
-    Mask,
-    Vec3,
-    bits,
-    floats,
-    grey,
-    ints,
-    reinterpret,
-    sqrt,
-    vec3,
-    where,
-)
-from simreal_gen.generators.hits import Eye, HitPlanes
+from simreal_gen.core.simd import Floats, Ints, Mask, Vec3, dot, gather, vec3, where
+from simreal_gen.generators.rays.hits import HitPlanes, KernelCamera
 from simreal_gen.generators.trace.tables import (
     COLORS,
     CURVATURE,
@@ -43,8 +17,9 @@ from simreal_gen.generators.trace.tables import (
     US,
     UV_PER_METRE,
     VS,
+    read_color,
+    read_data,
 )
-from simreal_gen.generators.trace.textures import read_color, read_data
 from simreal_gen.scene.material import DIRT_ROUGHNESS, SCRATCH_COLOR, SCRATCH_ROUGHNESS
 
 # The planes that the pass fills, three values to a word.
@@ -56,7 +31,9 @@ _MIN_FACING = 0.03
 _FILTER_WIDTH_PX = 0.9
 
 
-class Surface(NamedTuple):
+class SurfaceSample(NamedTuple):
+    """The material at 16 pixels, with all its maps applied."""
+
     normal: Vec3  # world frame
     color: Vec3
     roughness: Floats
@@ -73,37 +50,38 @@ class _Point(NamedTuple):
 
 
 @inline
-def unpack_surface(normal: Ints, color: Ints, finish: Ints) -> Surface:
-    root, numbers = unpack3(color), unpack3(finish)
-    return Surface(normalize(unpack3(normal) - 0.5), root * root, numbers.x, numbers.y, numbers.z)
+def unpack_surface(normal: Ints, color: Ints, finish: Ints) -> SurfaceSample:
+    """Decode the three packed words that `evaluate_surfaces` stores for a pixel."""
+    root, numbers = simd.unpack3(color), simd.unpack3(finish)
+    return SurfaceSample(
+        simd.normalize(simd.unpack3(normal) - 0.5), root * root, numbers.x, numbers.y, numbers.z
+    )
 
 
 @inline
 def _packed_corners(records: int, field: int, point: _Point, mask: Mask) -> tuple[Vec3, Vec3, Vec3]:
     at = point.record + field
     return (
-        unpack3(gather(records, at, mask)),
-        unpack3(gather(records, at + 1, mask)),
-        unpack3(gather(records, at + 2, mask)),
+        simd.unpack3(gather(records, at, mask)),
+        simd.unpack3(gather(records, at + 1, mask)),
+        simd.unpack3(gather(records, at + 2, mask)),
     )
 
 
 @inline
 def _blended_number(records: int, field: int, point: _Point, mask: Mask) -> Floats:
     at = point.record + field
-    a, b, c = (
-        gather(records, at, mask),
-        gather(records, at + 1, mask),
-        gather(records, at + 2, mask),
-    )
-    return dot(vec3(reinterpret(a), reinterpret(b), reinterpret(c)), point.weights)
+    a = gather(records, at, mask)
+    b = gather(records, at + 1, mask)
+    c = gather(records, at + 2, mask)
+    return dot(vec3(simd.reinterpret(a), simd.reinterpret(b), simd.reinterpret(c)), point.weights)
 
 
 @inline
 def _smooth_normal(row: np.void, point: _Point, mask: Mask) -> Vec3:
     a, b, c = _packed_corners(row["records"], NORMALS, point, mask)
     w = point.weights
-    normal = normalize(rotate(row["normal_matrix"], a * w.x + b * w.y + c * w.z - 0.5))
+    normal = simd.normalize(simd.rotate(row["normal_matrix"], a * w.x + b * w.y + c * w.z - 0.5))
     agreement = dot(normal, point.face_normal)
     normal = where(agreement < 0.0, -normal, normal)
     return where(abs(agreement) > 0.05, normal, point.face_normal)
@@ -111,13 +89,15 @@ def _smooth_normal(row: np.void, point: _Point, mask: Mask) -> Vec3:
 
 @inline
 def _mesh_color(row: np.void, point: _Point, mask: Mask) -> Vec3:
-    color, records, w = grey(1.0), row["records"], point.weights
+    color, records, w = simd.grey(1.0), row["records"], point.weights
     if row["vertex_colors"]:
         a, b, c = _packed_corners(records, COLORS, point, mask)
         color = a * a * w.x + b * b * w.y + c * c * w.z
     if row["mesh_texture"]["address"]:
         u, v = _blended_number(records, US, point, mask), _blended_number(records, VS, point, mask)
-        uv_per_metre = reinterpret(gather(records, point.record + UV_PER_METRE, mask)) / row["size"]
+        uv_per_metre = (
+            simd.reinterpret(gather(records, point.record + UV_PER_METRE, mask)) / row["size"]
+        )
         color *= read_color(row["mesh_texture"], u, v, point.footprint_m * uv_per_metre, mask)[0]
     return color
 
@@ -125,7 +105,7 @@ def _mesh_color(row: np.void, point: _Point, mask: Mask) -> Vec3:
 @inline
 def _box_axes(row: np.void, point: _Point) -> tuple[Vec3, Vec3]:
     """The model-frame axes of u and v, as in `scene.material.box_uv`."""
-    facing = abs(rotate(row["model_from_world"], point.face_normal))
+    facing = abs(simd.rotate(row["model_from_world"], point.face_normal))
     # The margin settles 45-degree chamfers, where rounding would pick either axis.
     along_x = (facing.x + 1e-4 >= facing.y) & (facing.x + 1e-4 >= facing.z)
     along_z = ~along_x & (facing.z > facing.y + 1e-4)
@@ -134,33 +114,31 @@ def _box_axes(row: np.void, point: _Point) -> tuple[Vec3, Vec3]:
 
 @inline
 def _bumped(row: np.void, normal: Vec3, u_axis: Vec3, v_axis: Vec3, texel: Vec3) -> Vec3:
-    u_axis, v_axis = (
-        rotate(row["world_from_model"], u_axis),
-        rotate(row["world_from_model"], v_axis),
-    )
+    u_axis = simd.rotate(row["world_from_model"], u_axis)
+    v_axis = simd.rotate(row["world_from_model"], v_axis)
     # Along the surface, the direction in which u grows and v does not.
-    tangent = normalize(cross(v_axis, normal))
+    tangent = simd.normalize(simd.cross(v_axis, normal))
     tangent = where(dot(tangent, u_axis) < 0.0, -tangent, tangent)
-    bitangent = cross(normal, tangent)
+    bitangent = simd.cross(normal, tangent)
     bitangent = where(dot(bitangent, v_axis) < 0.0, -bitangent, bitangent)
     local = texel * 2.0 - 1.0
     slope = (tangent * local.x + bitangent * local.y) * row["bump"]
-    return normalize(slope + normal * max(local.z, 0.05))
+    return simd.normalize(slope + normal * max(local.z, 0.05))
 
 
 @inline
-def _evaluate(row: np.void, point: _Point, mask: Mask) -> Surface:
+def _evaluate(row: np.void, point: _Point, mask: Mask) -> SurfaceSample:
     """The formula of `scene.material.Material`, for the lanes of one instance."""
-    normal, spread = point.face_normal, floats(0.0)  # the variance of normals within a pixel
+    normal, spread = point.face_normal, simd.floats(0.0)  # the variance of normals within a pixel
     if row["smooth"]:
         normal = _smooth_normal(row, point, mask)
-        curvature = reinterpret(gather(row["records"], point.record + CURVATURE, mask))
+        curvature = simd.reinterpret(gather(row["records"], point.record + CURVATURE, mask))
         turn = curvature * point.footprint_m / row["size"]
         spread = min(0.03 * turn * turn, 0.02)
-    color = broadcast(row["color"]) * _mesh_color(row, point, mask)
-    roughness, metallic = floats(row["roughness"]), floats(row["metallic"])
+    color = simd.broadcast(row["color"]) * _mesh_color(row, point, mask)
+    roughness, metallic = simd.floats(row["roughness"]), simd.floats(row["metallic"])
     u_axis, v_axis = _box_axes(row, point)
-    local = transform(row["model_from_world"], point.position)
+    local = simd.transform(row["model_from_world"], point.position)
     u_m, v_m, offset = dot(local, u_axis), dot(local, v_axis), row["uv_offset"]
     if row["color_map"]["address"]:
         repeats = 1 / row["tile_m"]
@@ -178,51 +156,61 @@ def _evaluate(row: np.void, point: _Point, mask: Mask) -> Surface:
         u, v = u_m * repeats + offset[0], v_m * repeats + offset[1]
         wear = read_data(row["wear_map"], u, v, point.footprint_m * repeats, mask)[0]
         scratched, dirty = min(wear.y * row["scratches"], 1.0), min(wear.x * row["dirt"], 1.0)
-        color = mix(mix(color, SCRATCH_COLOR, scratched), broadcast(row["dirt_color"]), dirty)
-        roughness = mix(mix(roughness, SCRATCH_ROUGHNESS, scratched), DIRT_ROUGHNESS, dirty)
+        color = simd.mix(
+            simd.mix(color, SCRATCH_COLOR, scratched), simd.broadcast(row["dirt_color"]), dirty
+        )
+        roughness = simd.mix(
+            simd.mix(roughness, SCRATCH_ROUGHNESS, scratched), DIRT_ROUGHNESS, dirty
+        )
         metallic *= 1.0 - dirty
     # Detail below a pixel's size widens highlights, which would otherwise sparkle. Its weights
     # above are fitted to path-traced images.
     alpha = roughness * roughness
-    roughness = clamp(sqrt(sqrt(alpha * alpha + spread)), _MIN_ROUGHNESS, 1.0)
-    return Surface(normal, color, roughness, metallic, floats(row["specular"]))
+    roughness = simd.clamp(simd.sqrt(simd.sqrt(alpha * alpha + spread)), _MIN_ROUGHNESS, 1.0)
+    return SurfaceSample(normal, color, roughness, metallic, simd.floats(row["specular"]))
 
 
 @lane_kernel
-def evaluate_surfaces(rows: Array, eye: Eye, planes: HitPlanes, out: Array) -> None:
-    """Fill int32 (SURFACE_PLANES, H, W)."""
-    pixel_angle = _FILTER_WIDTH_PX / np.sqrt(eye.lens.fx * eye.lens.fy)
-    for y in range(0, planes.ids.shape[0], BLOCK):
-        for x in range(0, planes.ids.shape[1], BLOCK):
-            ids, depth = load_block(planes.ids, (y, x)), load_block(planes.depth, (y, x))
-            ray = vec3(load_block(planes.rays, (0, y, x)), load_block(planes.rays, (1, y, x)), 1.0)
-            face = vec3(
-                load_block(planes.normals, (0, y, x)),
-                load_block(planes.normals, (1, y, x)),
-                load_block(planes.normals, (2, y, x)),
+def evaluate_surfaces(rows: Array, camera: KernelCamera, planes: HitPlanes, out: Array) -> None:
+    """Evaluate each pixel's material into int32 (SURFACE_PLANES, H, W)."""
+    pixel_angle = _FILTER_WIDTH_PX / np.sqrt(camera.lens.fx * camera.lens.fy)
+    for y in range(0, planes.ids.shape[0], simd.BLOCK):
+        for x in range(0, planes.ids.shape[1], simd.BLOCK):
+            ids, depth = simd.load_block(planes.ids, (y, x)), simd.load_block(planes.depth, (y, x))
+            ray = vec3(
+                simd.load_block(planes.rays, (0, y, x)),
+                simd.load_block(planes.rays, (1, y, x)),
+                1.0,
             )
-            corners = load_block(planes.corners, (y, x))
+            face = vec3(
+                simd.load_block(planes.normals, (0, y, x)),
+                simd.load_block(planes.normals, (1, y, x)),
+                simd.load_block(planes.normals, (2, y, x)),
+            )
+            corners = simd.load_block(planes.corners, (y, x))
             second, third = (corners & 65535) * (1 / 65535), (corners >> 16) * (1 / 65535)
             point = _Point(
-                transform(eye.world_from_camera, ray * depth),
-                rotate(eye.world_from_camera, face),
-                load_block(planes.triangles, (y, x)) * RECORD_WORDS,
+                simd.transform(camera.world_from_camera, ray * depth),
+                simd.rotate(camera.world_from_camera, face),
+                simd.load_block(planes.triangles, (y, x)) * RECORD_WORDS,
                 vec3(1.0 - second - third, second, third),
-                depth * pixel_angle / sqrt(max(-dot(face, ray), 0.01)),
+                depth * pixel_angle / simd.sqrt(max(-dot(face, ray), 0.01)),
             )
-            normal, color, finish = grey(0.0), ints(0), grey(0.0)
+            normal, color, finish = simd.grey(0.0), simd.ints(0), simd.grey(0.0)
             waiting = ids != 0
-            while bits(waiting):
-                current = first_of(ids, waiting)
+            while simd.bits(waiting):
+                current = simd.first_of(ids, waiting)
                 mask = ids == current
                 waiting &= ~mask
                 found = _evaluate(rows[current - 1], point, mask)
                 normal = where(mask, found.normal, normal)
-                color = where(mask, pack3(sqrt(max(found.color, 0.0))), color)
+                color = where(mask, simd.pack3(simd.sqrt(max(found.color, 0.0))), color)
                 finish = where(mask, vec3(found.roughness, found.metallic, found.specular), finish)
-            # Smooth and bumped normals can face away from the eye: turn those back.
-            outgoing = -normalize(rotate(eye.world_from_camera, ray))
-            normal = normalize(normal + outgoing * max(_MIN_FACING - dot(normal, outgoing), 0.0))
-            store_block(out, (NORMAL, y, x), pack3(normal * 0.5 + 0.5))
-            store_block(out, (COLOR, y, x), color)
-            store_block(out, (FINISH, y, x), pack3(finish))
+            # Smooth and bumped normals can face away from the camera: turn those back.
+            outgoing = -simd.normalize(simd.rotate(camera.world_from_camera, ray))
+            normal = simd.normalize(
+                normal + outgoing * max(_MIN_FACING - dot(normal, outgoing), 0.0)
+            )
+            simd.store_block(out, (NORMAL, y, x), simd.pack3(normal * 0.5 + 0.5))
+            simd.store_block(out, (COLOR, y, x), color)
+            simd.store_block(out, (FINISH, y, x), simd.pack3(finish))

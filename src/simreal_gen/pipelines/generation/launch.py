@@ -9,7 +9,7 @@ from typing import Any
 
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.core.machine import usable_cores, usable_memory_bytes
-from simreal_gen.generators.embree import require_embree
+from simreal_gen.generators.rays.embree import require_embree
 from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.pipelines.generation.drafts import Drafts
 from simreal_gen.pipelines.generation.kernels import compile_kernels

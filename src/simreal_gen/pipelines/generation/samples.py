@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from simreal_gen.assets.library import AssetIndex, AssetLibrary
-from simreal_gen.augment.backdrop import Backdrop, Photo, draw_tint
+from simreal_gen.augment.backdrop import Backdrop, BackgroundPhoto, draw_tint
 from simreal_gen.augment.capture import capture
 from simreal_gen.augment.effects import Effect, ViewEffects
 from simreal_gen.core.draw import Draw, Streams
@@ -108,7 +108,7 @@ class SampleMaker:
         key = self._backgrounds[
             draw.note("photo", int(draw.quantile("photo") * len(self._backgrounds)))
         ]
-        photo = Photo(load_background(key))
+        photo = BackgroundPhoto(load_background(key))
         full, empty = photo.scenes(scene)
         # The exposure and the cast that `calibrate` fitted are in the photo already.
         fitted = draw_tint(sensor, Draw("nominal", strength=0)) if self._config.tuned_on else 1

@@ -1,4 +1,4 @@
-"""Renders the parent's scenes with BlenderProc."""
+"""Renders the parent's scenes with BlenderProc. It runs in Blender's Python."""
 
 import math
 from pathlib import Path
@@ -8,12 +8,14 @@ import blenderproc as bproc
 import bpy
 import cv2
 import numpy as np
-from cycles_assets import Assets
-from cycles_nodes import make_material, set_environment
 from mathutils import Matrix
+
+ONES = (1.0, 1.0, 1.0)
 
 
 class CyclesWorker:
+    """Answers the parent's `start`, `load` and `render` requests."""
+
     def __init__(self, folder: Path) -> None:
         self._assets = Assets(folder)
         self._output = folder / "tmp"
@@ -102,3 +104,204 @@ def _add_lamp(index: int, spec: dict[str, Any]) -> None:
     item = _link(light.name, light)
     item.matrix_world = Matrix(spec["pose"])
     item.visible_camera = False
+
+
+class Assets:
+    """Blender meshes and images, built once from the parent's files."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def mesh(self, name: str) -> Any:
+        if name not in bpy.data.meshes:
+            with np.load(self._folder / name) as arrays:
+                _build_mesh(name, dict(arrays))
+        return bpy.data.meshes[name]
+
+    def image(self, name: str, srgb: bool = False) -> Any:
+        if name not in bpy.data.images:
+            _build_image(name, np.load(self._folder / name), srgb)
+        return bpy.data.images[name]
+
+    def forget(self, names: list[str]) -> None:
+        for blocks in (bpy.data.meshes, bpy.data.images):
+            for name in set(names) & set(blocks.keys()):
+                blocks.remove(blocks[name])
+
+
+def _floats(values: Any) -> Any:
+    return np.ascontiguousarray(values, np.float32).ravel()
+
+
+def _build_mesh(name: str, arrays: dict[str, Any]) -> None:
+    vertices, faces = arrays["vertices"], arrays["faces"]
+    # Blender does not take a triangle that names a vertex twice.
+    kept = (faces != np.roll(faces, 1, axis=1)).all(axis=1)
+    faces = faces[kept]
+    mesh = bpy.data.meshes.new(name)
+    mesh.vertices.add(len(vertices))
+    mesh.vertices.foreach_set("co", _floats(vertices))
+    mesh.loops.add(faces.size)
+    mesh.loops.foreach_set("vertex_index", faces.ravel())
+    mesh.polygons.add(len(faces))
+    mesh.polygons.foreach_set("loop_start", np.arange(0, faces.size, 3, dtype=np.int32))
+    mesh.update(calc_edges=True)
+    for layer in ("box_uv", "uv"):
+        if layer in arrays:
+            corners = arrays[layer].reshape(-1, 3, 2)[kept]
+            mesh.uv_layers.new(name=layer).uv.foreach_set("vector", _floats(corners))
+    if "colors" in arrays:
+        rgba = np.column_stack([arrays["colors"], np.ones(len(vertices))])
+        colors = mesh.color_attributes.new("colors", "FLOAT_COLOR", "POINT")
+        colors.data.foreach_set("color", _floats(rgba))
+    if "normals" in arrays:
+        mesh.shade_smooth()
+        mesh.normals_split_custom_set_from_vertices(_with_winding(arrays["normals"], mesh))
+    else:
+        mesh.shade_flat()
+    mesh.materials.append(None)  # a slot, which each instance fills with its own
+
+
+def _with_winding(normals: Any, mesh: Any) -> Any:
+    """Cycles shades black where a normal opposes the winding, as on an inside-out mesh."""
+    wound = np.empty(normals.size, np.float32)
+    mesh.vertex_normals.foreach_get("vector", wound)
+    opposed = (normals * wound.reshape(-1, 3)).sum(axis=1, keepdims=True) < 0
+    return np.where(opposed, -normals, normals).tolist()
+
+
+def _build_image(name: str, pixels: Any, srgb: bool) -> None:
+    height, width = pixels.shape[:2]
+    is_float = pixels.dtype != np.uint8
+    image = bpy.data.images.new(name, width, height, float_buffer=is_float, is_data=not srgb)
+    rgba = np.ones((height, width, 4), np.float32)
+    rgba[..., :3] = pixels[::-1].reshape(height, width, -1)  # Blender's row 0 is at the bottom
+    if not is_float:
+        rgba[..., :3] /= 255
+    image.pixels.foreach_set(rgba.ravel())
+
+
+class Graph:
+    """Builds a node tree from expressions. A value is a socket, a number or three numbers."""
+
+    def __init__(self, owner: Any) -> None:
+        owner.use_nodes = True
+        self._tree = owner.node_tree
+        self._tree.nodes.clear()
+
+    def node(self, kind: str, inputs: dict[Any, Any], **settings: Any) -> Any:
+        """Add a node and return its outputs."""
+        node = self._tree.nodes.new(f"ShaderNode{kind}")
+        for name, value in settings.items():
+            setattr(node, name, value)
+        for name, value in inputs.items():
+            socket = node.inputs[name]
+            if isinstance(value, bpy.types.NodeSocket):
+                self._tree.links.new(value, socket)
+            else:
+                socket.default_value = (*value, 1.0) if socket.type == "RGBA" else value
+        return node.outputs
+
+    def scalar(self, operation: str, *values: Any) -> Any:
+        return self.node("Math", dict(enumerate(values)), operation=operation)[0]
+
+    def vector(self, operation: str, *values: Any) -> Any:
+        return self.node("VectorMath", dict(enumerate(values)), operation=operation)[0]
+
+    def blend_scalar(self, start: Any, end: Any, amount: Any) -> Any:
+        return self.scalar("MULTIPLY_ADD", self.scalar("SUBTRACT", end, start), amount, start)
+
+    def blend_vector(self, start: Any, end: Any, amount: Any) -> Any:
+        return self.vector("MULTIPLY_ADD", self.vector("SUBTRACT", end, start), amount, start)
+
+    def texture(self, image: Any, uv: Any) -> Any:
+        return self.node("TexImage", {"Vector": uv}, image=image)["Color"]
+
+    def uv(self, layer: str, tile_m: float = 1.0, offset: Any = (0.0, 0.0)) -> Any:
+        stored = self.node("UVMap", {}, uv_map=layer)[0]
+        return self.vector("MULTIPLY_ADD", stored, (1 / tile_m,) * 3, (*offset, 0.0))
+
+
+def make_material(name: str, spec: dict[str, Any], assets: Any) -> Any:
+    """Build `scene.material.Material`'s formula from Cycles nodes."""
+    material = bpy.data.materials.new(name)
+    graph = Graph(material)
+    surface_uv = graph.uv("box_uv", spec["tile_m"], spec["uv_offset"])
+    inputs = {
+        "Base Color": _color(graph, spec, assets, surface_uv),
+        "Roughness": _roughness(graph, spec, assets, surface_uv),
+        "Metallic": spec["metallic"],
+        "Specular IOR Level": spec["specular"],  # at the default index of 1.5, F0 is 0.08 x this
+    }
+    if spec["wear_map"]:
+        _add_wear(graph, spec, assets, inputs)
+    if spec["normal_map"]:
+        inputs["Normal"] = _normal(graph, spec, assets, surface_uv)
+    shader = graph.node("BsdfPrincipled", inputs, distribution="MULTI_GGX")[0]
+    graph.node("OutputMaterial", {"Surface": shader})
+    return material
+
+
+def set_environment(world: Any, spec: dict[str, Any], assets: Any) -> None:
+    """Build the world's panorama or even light from Cycles nodes."""
+    graph = Graph(world)
+    radiance = spec["gain"]
+    if spec["panorama"]:
+        direction = graph.node("TexCoord", {})["Generated"]
+        turn = {"Vector": direction, "Rotation": (0.0, 0.0, -spec["rotation_rad"])}
+        lookup = {"Vector": graph.node("Mapping", turn)[0]}
+        image = assets.image(spec["panorama"])
+        panorama = graph.node("TexEnvironment", lookup, image=image)[0]
+        radiance = graph.vector("MULTIPLY", panorama, radiance)
+        # Left to itself, Cycles builds its importance map at 4096 px for an image without a file.
+        world.cycles.sampling_method = "MANUAL"
+        world.cycles.sample_map_resolution = min(max(image.size[0], 64), 2048)
+    background = graph.node("Background", {"Color": radiance, "Strength": 1.0})[0]
+    graph.node("OutputWorld", {"Surface": background})
+
+
+def _color(graph: Graph, spec: dict[str, Any], assets: Any, surface_uv: Any) -> Any:
+    factors = []
+    if spec["vertex_colors"]:
+        factors.append(graph.node("VertexColor", {}, layer_name="colors")["Color"])
+    if spec["mesh_map"]:
+        factors.append(graph.texture(assets.image(spec["mesh_map"], srgb=True), graph.uv("uv")))
+    if spec["color_map"]:
+        factors.append(graph.texture(assets.image(spec["color_map"], srgb=True), surface_uv))
+    color = spec["color"]
+    for factor in factors:
+        color = graph.vector("MULTIPLY", color, factor)
+    return graph.vector("MINIMUM", color, ONES)
+
+
+def _roughness(graph: Graph, spec: dict[str, Any], assets: Any, surface_uv: Any) -> Any:
+    roughness = spec["roughness"]
+    if spec["roughness_map"]:
+        factor = graph.texture(assets.image(spec["roughness_map"]), surface_uv)
+        roughness = graph.scalar("MULTIPLY", roughness, factor)
+    return graph.scalar("MINIMUM", roughness, 1.0)
+
+
+def _add_wear(graph: Graph, spec: dict[str, Any], assets: Any, inputs: dict[str, Any]) -> None:
+    uv = graph.uv("box_uv", spec["wear_tile_m"], spec["uv_offset"])
+    wear = graph.node("SeparateColor", {0: graph.texture(assets.image(spec["wear_map"]), uv)})
+    scratches = graph.scalar("MULTIPLY", wear["Green"], spec["scratches"])
+    dirt = graph.scalar("MULTIPLY", wear["Red"], spec["dirt"])
+    for amount, color, roughness in (
+        (scratches, (spec["scratch_color"],) * 3, spec["scratch_roughness"]),
+        (dirt, spec["dirt_color"], spec["dirt_roughness"]),
+    ):
+        inputs["Base Color"] = graph.blend_vector(inputs["Base Color"], color, amount)
+        inputs["Roughness"] = graph.blend_scalar(inputs["Roughness"], roughness, amount)
+    inputs["Metallic"] = graph.blend_scalar(inputs["Metallic"], 0.0, dirt)
+
+
+def _normal(graph: Graph, spec: dict[str, Any], assets: Any, surface_uv: Any) -> Any:
+    # The node's own Strength also bends z, and on a back face it reverses the slopes.
+    is_back = graph.node("NewGeometry", {})["Backfacing"]
+    slope = graph.scalar("MULTIPLY_ADD", is_back, -2 * spec["bump"], spec["bump"])
+    gain = graph.node("CombineXYZ", {"X": slope, "Y": slope, "Z": 1.0})[0]
+    stored = graph.texture(assets.image(spec["normal_map"]), surface_uv)
+    half = (0.5, 0.5, 0.5)
+    scaled = graph.vector("MULTIPLY_ADD", graph.vector("SUBTRACT", stored, half), gain, half)
+    return graph.node("NormalMap", {"Color": scaled}, uv_map="box_uv")[0]

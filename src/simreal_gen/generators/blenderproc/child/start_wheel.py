@@ -26,7 +26,7 @@ def import_blenderproc(scratch: Path) -> Any:
 
 
 def initialise(bproc: Any) -> None:
-    """`bproc.init()` fails on the wheel, which has no languages to choose from."""
+    """Stand in for `bproc.init()`, which fails on the wheel as it has no languages to choose."""
     import bpy
     from blenderproc.python.utility.Initializer import _Initializer
 

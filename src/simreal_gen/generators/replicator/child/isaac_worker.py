@@ -31,6 +31,8 @@ KIT_ARGUMENTS = [
 
 
 class IsaacWorker:
+    """Answers the parent's `start`, `load` and `render` requests."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._names_used = 0

@@ -1,0 +1,1 @@
+"""The sensor model: optics, noise, image processing and depth. Start at `model`."""

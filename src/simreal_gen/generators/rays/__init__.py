@@ -1,0 +1,1 @@
+"""Ray casting, which the label pass and `trace` share."""

@@ -1,0 +1,174 @@
+"""Primary rays: one through each pixel's centre, cast once for the labels and for `trace`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simreal_gen.core import simd
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.jit import inline, lane_kernel
+from simreal_gen.core.simd import Mask, Vec3, load, vec3, where
+from simreal_gen.generators.rays.embree import COHERENT, Geometry, Tracer, facing_normal, intersect
+from simreal_gen.scene.camera import Camera
+from simreal_gen.scene.lens import Lens, pixel_to_ray
+
+# Planes are padded to these multiples, so that kernels at half size still work on whole lanes.
+_PAD_ROWS, _PAD_COLUMNS = 8, 32
+
+
+class KernelCamera(NamedTuple):
+    """A camera as a plain tuple, which compiled kernels can take."""
+
+    lens: Lens
+    width: int
+    height: int
+    world_from_camera: Array  # float32 (4, 4)
+    camera_from_world: Array
+
+
+class HitPlanes(NamedTuple):
+    """The G-buffer: padded (H, W) planes of what each pixel's ray hit. A miss is 0."""
+
+    ids: Array  # int32: 1 + the instance
+    depth: Array  # float32, z in metres
+    normals: Array  # float32 (3, H, W), camera frame
+    rays: Array  # float32 (2, H, W): x and y at z = 1
+    triangles: Array  # int32
+    corners: Array  # int32: weights of the second and third corner, 16 bits each
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """What one view's primary rays meet."""
+
+    geometry: Geometry
+    camera: Camera
+    kernel_camera: KernelCamera
+    planes: HitPlanes
+    skewed: bool = False  # whether each row shows another instant
+
+    def crop(self, padded: Array) -> Array:
+        """Cut the padding off planes."""
+        return np.ascontiguousarray(
+            padded[..., : self.kernel_camera.height, : self.kernel_camera.width]
+        )
+
+    @property
+    def ids(self) -> Array:
+        return self.crop(self.planes.ids)
+
+    @property
+    def depth_m(self) -> Array:
+        return self.crop(self.planes.depth)
+
+
+def kernel_camera_of(camera: Camera) -> KernelCamera:
+    """Convert a camera for kernels."""
+    intrinsics = camera.intrinsics
+    poses = (camera.world_from_camera, camera.camera_from_world)
+    forward, backward = (np.ascontiguousarray(pose, np.float32) for pose in poses)
+    return KernelCamera(
+        intrinsics.lens, int(intrinsics.width), int(intrinsics.height), forward, backward
+    )
+
+
+def cast_view(geometry: Geometry, camera: Camera) -> Hits:
+    """Cast one ray through each pixel's centre."""
+    kernel_camera = kernel_camera_of(camera)
+    planes = empty_planes(kernel_camera)
+    _cast_view(geometry.tracer, geometry.normal_matrices, kernel_camera, planes)
+    return Hits(geometry, camera, kernel_camera, planes)
+
+
+def empty_planes(camera: KernelCamera) -> HitPlanes:
+    """Allocate a camera's G-buffer, uninitialised."""
+    shape = _padded_shape(camera)
+    return HitPlanes(
+        ids=simd.aligned_empty(shape, np.int32),
+        depth=simd.aligned_empty(shape, np.float32),
+        normals=simd.aligned_empty((3, *shape), np.float32),
+        rays=simd.aligned_empty((2, *shape), np.float32),
+        triangles=simd.aligned_empty(shape, np.int32),
+        corners=simd.aligned_empty(shape, np.int32),
+    )
+
+
+def cast_primary_only(geometry: Geometry, camera: Camera, width: int = 8) -> Array:
+    """Cast primary rays and return only padded ids: the baseline of the benchmarks."""
+    kernel_camera = kernel_camera_of(camera)
+    ids = np.empty(_padded_shape(kernel_camera), np.int32)
+    _cast_ids(geometry.tracer_of_width(width), kernel_camera, ids)
+    return ids
+
+
+def _padded_shape(camera: KernelCamera) -> tuple[int, int]:
+    return camera.height + -camera.height % _PAD_ROWS, camera.width + -camera.width % _PAD_COLUMNS
+
+
+@inline
+def in_image(camera: KernelCamera, row: Any, column: Any) -> Mask:
+    """Which pixels lie inside the image."""
+    return (row >= 0) & (row < camera.height) & (column >= 0) & (column < camera.width)
+
+
+@inline
+def block_rays(camera: KernelCamera, y: int, x: int) -> tuple[Vec3, Mask, Mask]:
+    """A block's camera-frame rays, which of them exist, and which lie in the image."""
+    row, column = simd.block_pixels(y, x)
+    ray, exists = pixel_to_ray(camera.lens, simd.floats(column), simd.floats(row))
+    return ray, exists, in_image(camera, row, column)
+
+
+@inline
+def stored_rays(planes: HitPlanes, y: int, x: int) -> Vec3:
+    """The camera-frame rays of 16 pixels of a row."""
+    return vec3(load(planes.rays, (0, y, x)), load(planes.rays, (1, y, x)), 1.0)
+
+
+@inline
+def drifted(camera: KernelCamera, origin: Vec3, drift: Array, y: int) -> Vec3:
+    """Where a block's rays start under a rolling shutter, which moves them by `drift` a row.
+
+    Rows beyond the image share the instant of its nearest row.
+    """
+    row = simd.clamp(simd.floats(simd.block_pixels(y, 0)[0]), 0.0, camera.height - 1.0)
+    return origin + simd.broadcast(drift) * (row - (camera.height - 1) / 2)
+
+
+@lane_kernel
+def _cast_view(
+    tracer: Tracer, normal_matrices: Array, camera: KernelCamera, planes: HitPlanes
+) -> None:
+    origin = simd.translation(camera.world_from_camera)
+    for y in range(0, planes.ids.shape[0], simd.BLOCK):
+        for x in range(0, planes.ids.shape[1], simd.BLOCK):
+            ray, exists, inside = block_rays(camera, y, x)
+            direction = simd.rotate(camera.world_from_camera, ray)
+            hit = intersect(tracer, origin, direction, 0.0, math.inf, exists & inside, COHERENT)
+            found = hit.instance >= 0
+            normal = simd.rotate(
+                camera.camera_from_world, facing_normal(normal_matrices, hit, direction)
+            )
+            corners = simd.ints(hit.u * 65535.0) | (simd.ints(hit.v * 65535.0) << 16)
+            simd.store_block(planes.ids, (y, x), hit.instance + 1)
+            simd.store_block(planes.depth, (y, x), where(found, hit.distance, 0.0))
+            simd.store_block(planes.normals, (0, y, x), normal.x)
+            simd.store_block(planes.normals, (1, y, x), normal.y)
+            simd.store_block(planes.normals, (2, y, x), normal.z)
+            simd.store_block(planes.rays, (0, y, x), ray.x)
+            simd.store_block(planes.rays, (1, y, x), ray.y)
+            simd.store_block(planes.triangles, (y, x), where(found, hit.triangle, 0))
+            simd.store_block(planes.corners, (y, x), where(found, corners, 0))
+
+
+@lane_kernel
+def _cast_ids(tracer: Tracer, camera: KernelCamera, ids: Array) -> None:
+    origin = simd.translation(camera.world_from_camera)
+    for y in range(0, ids.shape[0], simd.BLOCK):
+        for x in range(0, ids.shape[1], simd.BLOCK):
+            ray, exists, inside = block_rays(camera, y, x)
+            direction = simd.rotate(camera.world_from_camera, ray)
+            hit = intersect(tracer, origin, direction, 0.0, math.inf, exists & inside, COHERENT)
+            simd.store_block(ids, (y, x), hit.instance + 1)
