@@ -55,7 +55,7 @@ def test_a_channel_keeps_its_hollow_and_its_size_and_is_split_once(tmp_path, mon
     part, solids = as_part(channel()), []
     for cache in ("first", "second"):
         monkeypatch.setenv("SIMREAL_CACHE", str(tmp_path / cache))
-        prepare_solids([part], True, lambda message: None)
+        prepare_solids([part], True)
         with monkeypatch.context() as patch:
             patch.delattr(decompose, "_run_coacd")
             solids.append(load_solid(part, concave=True))

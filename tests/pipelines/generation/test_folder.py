@@ -13,6 +13,7 @@ import simreal_gen
 from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY
 from simreal_gen import SimrealError
 from simreal_gen.core.files import partial_path
+from simreal_gen.core.log import captured
 from simreal_gen.core.storage import StoreError, lease, locate, write_file
 from simreal_gen.datasets.card import write_card
 from simreal_gen.datasets.encode import encode_sample
@@ -22,6 +23,7 @@ from simreal_gen.datasets.writer import pack_sample, seal_shard, write_records
 from simreal_gen.pipelines.generation import folder as run_folder
 from simreal_gen.pipelines.generation.drafts import Draft, open_drafts
 from simreal_gen.pipelines.generation.folder import open_folder
+from simreal_gen.pipelines.generation.progress import RunLog
 from simreal_gen.pipelines.generation.recipe import require_same_recipe
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.reports.preview import write_preview
@@ -79,7 +81,9 @@ def fill(out, n=7, most=99, **keys):
     """What `run` does with a folder. Returns the numbers of the shards that it made."""
     config, wanted = describe(out, n, **keys)
     with open_folder(config.folder, wanted) as folder:
-        plan = folder.plan(lambda line: folder.log.write(f"{line}\n".encode()))
+        with captured(run_log := RunLog(), shown=False):
+            run_log.write_to(folder.log)
+            plan = folder.plan()
         folder.begin(config_yaml(config), write_models)
         made = sorted(set(range(plan.shard_count)) - plan.finished)[:most]
         with open_drafts(folder.lease) as drafts:
