@@ -201,10 +201,10 @@ def test_many_textures_load_lazily_in_bounded_memory(tmp_path):
         save(tmp_path / f"{number:02}.png", (number, 0, 0), (64, 64))
     index = pickle.loads(pickle.dumps(textures(tmp_path).index))
     library = LookLibrary(index, memory_bytes=50_000)
-    assert library.held_bytes == 0
+    assert library.cache.entries.currsize == 0
     for number in [*range(60), 0]:
         assert library.texture(number)[0].color.pixels[0, 0, 0] == number
-        assert 0 < library.held_bytes <= 50_000
+        assert 0 < library.cache.entries.currsize <= 50_000
 
 
 def test_hashes_follow_content_not_place(tmp_path):

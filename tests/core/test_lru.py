@@ -1,3 +1,4 @@
+import pickle
 import weakref
 
 import numpy as np
@@ -20,6 +21,11 @@ def test_the_least_recently_used_value_goes_first():
     held.get("third", block)
     assert held.get("first", block) is first
     assert held.get("second", block) is not second
+
+
+def test_the_newest_value_stays_though_it_passes_the_limit_also_in_a_spawned_process():
+    held = pickle.loads(pickle.dumps(ByteLru(5)))
+    assert held.get("large", block) is held.get("large", block)
 
 
 def test_a_value_goes_with_its_owner_and_leaves_its_room_to_others():

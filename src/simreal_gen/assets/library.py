@@ -3,10 +3,10 @@
 import copy
 import difflib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, overload
+from typing import Any
 
 from pydantic import Field, field_validator
 
@@ -87,7 +87,7 @@ class AssetIndex:
 
 
 def prepare_assets(config: AssetConfig) -> AssetIndex:
-    """Check every asset and fill the cache. Notes and warnings go to `report`."""
+    """Check every asset and fill the cache."""
     objects, stated_ids = None, None
     fixtures = open_fixtures(config.fixtures or (), None, config.unit, Problems())
     if config.objects is None:
@@ -161,7 +161,7 @@ class AssetLibrary:
         """The classes, in the order of their ids."""
         classes, objects = self.index.classes, self.index.objects
         if objects is not None:
-            return _LazyParts([(objects[name], obj_id) for obj_id, name in classes.items()])
+            return _cached_parts([(objects[name], obj_id) for obj_id, name in classes.items()])
         named = {part.name: part for part in builtin_parts()}
         return [replace(named[name], obj_id=obj_id) for obj_id, name in classes.items()]
 
@@ -173,15 +173,21 @@ class AssetLibrary:
         for name, weight in weights.items():
             obj_id = class_id(name, self.index.classes, "class_weights")
             factors[obj_id] = factors.get(obj_id, 1) * weight
+
+        def reweighted_part(number: int) -> Part:
+            part = self.parts[number]
+            weight = part.traits.weight * factors.get(part.obj_id, 1)
+            return replace(part, traits=replace(part.traits, weight=weight))
+
         other = copy.copy(self)
-        other.parts = _Reweighted(self.parts, factors)
+        other.parts = _LazyParts(len(self.parts), reweighted_part)
         other.distractors, other.fixtures = self.distractors, self.fixtures
         return other
 
     @cached_property
     def distractors(self) -> Sequence[Part]:
         """The user's clutter, at true size."""
-        return _LazyParts([(file, 0) for file in self.index.distractors])
+        return _cached_parts([(file, 0) for file in self.index.distractors])
 
     @cached_property
     def fixtures(self) -> Sequence[Fixture]:
@@ -211,48 +217,32 @@ def class_id(name: str, classes: Mapping[int, str], key: str) -> int:
 
 
 class _LazyParts(Sequence[Part]):
-    """Holds the most recently used parts, up to a number of bytes."""
+    """A sequence that gets each part from `load` when it is asked for."""
 
-    def __init__(self, files: list[tuple[PartFile, int]]) -> None:
-        self._files = files
-        self._held: ByteLru[_Held] = ByteLru(_HELD_BYTES)
-
-    def __len__(self) -> int:
-        return len(self._files)
-
-    @overload
-    def __getitem__(self, index: int) -> Part: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Part]: ...
-    def __getitem__(self, index: int | slice) -> Part | list[Part]:
-        if isinstance(index, slice):
-            return [self[number] for number in range(len(self))[index]]
-        file, obj_id = self._files[index]
-        return self._held.get(file.name, lambda: _Held(file.load(obj_id))).part
-
-
-class _Reweighted(Sequence[Part]):
-    def __init__(self, parts: Sequence[Part], factors: Mapping[int, float]) -> None:
-        self._parts, self._factors = parts, factors
+    def __init__(self, count: int, load: Callable[[int], Part]) -> None:
+        self._numbers, self._load = range(count), load
 
     def __len__(self) -> int:
-        return len(self._parts)
+        return len(self._numbers)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[number] for number in range(len(self))[index]]
-        part = self._parts[index]
-        weight = part.traits.weight * self._factors.get(part.obj_id, 1)
-        return replace(part, traits=replace(part.traits, weight=weight))
+        picked = self._numbers[index]
+        return list(map(self._load, picked)) if isinstance(index, slice) else self._load(picked)
 
 
-@dataclass(frozen=True)
-class _Held:
-    part: Part
+def _cached_parts(files: list[tuple[PartFile, int]]) -> Sequence[Part]:
+    """Load files with their ids, and hold the most recently used up to a number of bytes."""
+    cache = ByteLru(_HELD_BYTES, _bytes)
 
-    @property
-    def nbytes(self) -> int:
-        mesh = self.part.mesh
-        pixels = mesh.texture.pixels if mesh.texture else None
-        arrays = (mesh.vertices, mesh.faces, mesh.normals, mesh.colors, mesh.uv, pixels)
-        return sum(array.nbytes for array in arrays if array is not None)
+    def load(number: int) -> Part:
+        file, obj_id = files[number]
+        return cache.get(file.name, lambda: file.load(obj_id))
+
+    return _LazyParts(len(files), load)
+
+
+def _bytes(part: Part) -> int:
+    mesh = part.mesh
+    pixels = mesh.texture.pixels if mesh.texture else None
+    arrays = (mesh.vertices, mesh.faces, mesh.normals, mesh.colors, mesh.uv, pixels)
+    return sum(array.nbytes for array in arrays if array is not None)

@@ -3,14 +3,14 @@
 import hashlib
 import logging
 import os
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
 from simreal_gen.assets.hdris import HdriFile, find_hdris, load_hdri
 from simreal_gen.assets.textures import TextureFiles, find_textures, load_texture
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.lru import ByteLru
 from simreal_gen.scene.light import Panorama
 from simreal_gen.scene.material import Surface
 from simreal_gen.scene.mesh import Texture
@@ -47,10 +47,7 @@ def prepare_looks(
         cell_textures = None  # Users are told to delete those that show a part.
     places = {"textures": textures, "cell_textures": cell_textures}
     found = (find_textures(key, at) for key, at in places.items() if at is not None)
-    index = LookIndex(
-        sum(found, ()),
-        () if hdris is None else find_hdris(hdris),
-    )
+    index = LookIndex(sum(found, ()), () if hdris is None else find_hdris(hdris))
     if index.hdris:
         log.info(f"Reading {len(index.hdris)} HDRIs")
     for file in index.hdris:
@@ -70,9 +67,7 @@ class LookLibrary:
 
     def __init__(self, index: LookIndex, memory_bytes: int = MEMORY_BYTES) -> None:
         self.index = index
-        self._memory_bytes = memory_bytes
-        self._held: OrderedDict[str, dict[str, Array]] = OrderedDict()
-        self.held_bytes = 0
+        self.cache = ByteLru(memory_bytes, _bytes)
 
     def variants(self, family: str) -> int:
         """How many built-ins a family has. "wear" and "room" are families too."""
@@ -92,28 +87,18 @@ class LookLibrary:
     def texture(self, number: int) -> tuple[Surface, float]:
         """One of the user's textures, and the mean of its metalness map."""
         files = self.index.textures[number]
-        maps = self._recall(files.hash, lambda: load_texture(files))
+        maps = self.cache.get(files.hash, lambda: load_texture(files))
         return _surface(f"texture-{files.hash}", maps), float(maps["metallic"][0])
 
     def hdri(self, number: int) -> Panorama:
         file = self.index.hdris[number]
-        maps = self._recall(file.hash, lambda: {"radiance": load_hdri(file)})
+        maps = self.cache.get(file.hash, lambda: {"radiance": load_hdri(file)})
         return Panorama(f"hdri-{file.hash}", maps["radiance"])
 
     def _builtin(self, family: str, variant: int) -> tuple[str, dict[str, Array]]:
         catalog = _catalog()
         key = catalog.key_of(family, variant)
-        return key, self._recall(key, lambda: catalog.load(family, variant))
-
-    def _recall(self, key: str, load: Callable[[], dict[str, Array]]) -> dict[str, Array]:
-        if key in self._held:
-            self._held.move_to_end(key)
-            return self._held[key]
-        maps = self._held[key] = load()
-        self.held_bytes += _bytes(maps)
-        while self.held_bytes > self._memory_bytes:
-            self.held_bytes -= _bytes(self._held.popitem(last=False)[1])
-        return maps
+        return key, self.cache.get(key, lambda: catalog.load(family, variant))
 
 
 def _bytes(maps: dict[str, Array]) -> int:

@@ -4,6 +4,7 @@ import hashlib
 from typing import Literal
 
 import numpy as np
+from cachetools import LRUCache
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.picks import evenly_spaced
@@ -30,7 +31,7 @@ class ShardIndex:
     def _load(self, manifest: Manifest, split: Split, holdout_every: int) -> None:
         self.manifest = manifest
         self._entries = {entry.index: entry for entry in manifest.shards}
-        self._opened: dict[int, list[Sample]] = {}
+        self._opened: LRUCache[int, list[Sample]] = LRUCache(2 * _WINDOW_SHARDS)
         numbers = [np.zeros(0, np.int64)]
         for index, count in sorted(self._counts().items()):
             own = index * self.manifest.shard_size + np.arange(count)
@@ -55,13 +56,10 @@ class ShardIndex:
 
     def sample(self, number: int) -> Sample:
         index, place = divmod(int(number), self.manifest.shard_size)
-        samples = self._opened.pop(index, None) or read_listed(
-            self.folder, self._entry(index), self.manifest.shard_size
-        )
-        self._opened[index] = samples
-        if len(self._opened) > 2 * _WINDOW_SHARDS:
-            del self._opened[next(iter(self._opened))]
-        sample = samples[place]
+        if index not in self._opened:
+            entry = self._entry(index)
+            self._opened[index] = read_listed(self.folder, entry, self.manifest.shard_size)
+        sample = self._opened[index][place]
         if sample.scene_id != number // self.manifest.views:
             raise ShardError(sample.shard, f"sample {sample.key} is not where the manifest says")
         return sample

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from cachetools import LRUCache
 
 from simreal_gen.assets.bins import Bin
 from simreal_gen.assets.collision import Solid, load_solid, prepare_solids
@@ -54,7 +55,7 @@ class Arranger:
     ) -> None:
         self._layout = with_defaults(layout, len(library.parts))
         self._physics, self._clutter, self._library = physics, clutter, library
-        self._solids: dict[tuple[str, bool], Solid] = {}
+        self._solids: LRUCache[tuple[str, bool], Solid] = LRUCache(_SOLIDS_KEPT)
         facts = [(part.diameter_m, part.traits) for part in library.parts]
         self._diameters_m = [diameter_m for diameter_m, _ in facts]
         self._weights = [traits.weight for _, traits in facts]
@@ -236,8 +237,6 @@ class Arranger:
     def _solid(self, part: Part, concave: bool = False) -> Solid:
         key = part.mesh.key, concave
         if key not in self._solids:
-            if len(self._solids) == _SOLIDS_KEPT:
-                del self._solids[next(iter(self._solids))]
             self._solids[key] = load_solid(part, concave)
         return self._solids[key]
 
