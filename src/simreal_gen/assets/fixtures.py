@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial.transform import Rotation
 
 from simreal_gen.assets.collision import load_solid
 from simreal_gen.assets.entries import FixtureEntry
-from simreal_gen.assets.normals import label_rows
+from simreal_gen.assets.normals import label_rows, linked_groups
 from simreal_gen.assets.objects import PartFile
 from simreal_gen.assets.part import Paint, Part
 from simreal_gen.assets.prepared import diameter
@@ -49,9 +47,8 @@ class Fixture:
         vertices, faces = self.mesh.vertices, self.mesh.faces
         points = label_rows(vertices)[1][faces]
         ends = points.ravel(), np.roll(points, 1, axis=1).ravel()
-        links = coo_matrix((np.ones(points.size, bool), ends), (points.max() + 1,) * 2)
-        count, body_of = connected_components(links, directed=False)
-        groups = body_of[points[:, 0]] if count <= MAX_BODIES else np.zeros(len(faces), int)
+        body_of = linked_groups(points.max() + 1, *ends)
+        groups = body_of[points[:, 0]] if body_of.max() < MAX_BODIES else np.zeros(len(faces), int)
         bodies = []
         for group in np.unique(groups):
             used, corners = np.unique(faces[groups == group].ravel(), return_inverse=True)

@@ -42,7 +42,7 @@ def shade(vertices: Array, faces: Array, crease_deg: float | None = None) -> Sha
     bend_cos = np.einsum("ij,ij->i", facing[left // 3], facing[right // 3])
 
     flat = bend_cos > _COPLANAR_COS
-    plane_of = _groups(len(faces), left[flat] // 3, right[flat] // 3)
+    plane_of = linked_groups(len(faces), left[flat] // 3, right[flat] // 3)
     if crease_deg is None:
         in_planes = np.mean(np.bincount(plane_of)[plane_of] > 1)
         crease_deg = SCAN_CREASE_DEG if in_planes < 0.1 and len(faces) > 500 else CAD_CREASE_DEG
@@ -83,7 +83,7 @@ def _shared_edges(points: Array) -> tuple[Array, Array]:
     return left[shared], right[shared]
 
 
-def _groups(count: int, left: Array, right: Array) -> Array:
+def linked_groups(count: int, left: Array, right: Array) -> Array:
     """Label `count` items so that linked ones share a label."""
     links = coo_matrix((np.ones(len(left), bool), (left, right)), (count, count))
     return connected_components(links, directed=False)[1]
@@ -98,7 +98,9 @@ def _corner_normals(facing: Array, weight: Array, left: Array, right: Array) -> 
     """For each corner, the weighted mean of the corners that smooth edges join it to."""
     # Two faces run along their shared edge in opposite directions.
     following = np.roll(np.arange(len(facing)).reshape(-1, 3), -1, axis=1).ravel()
-    fan_of = _groups(len(facing), np.r_[left, right], np.r_[following[right], following[left]])
+    fan_of = linked_groups(
+        len(facing), np.r_[left, right], np.r_[following[right], following[left]]
+    )
     total = np.column_stack([np.bincount(fan_of, weight * axis) for axis in facing.T])
     normals = (total / np.maximum(np.linalg.norm(total, axis=1, keepdims=True), 1e-300))[fan_of]
     # At a spike, or where a fillet runs out, the mean says nothing about this face.

@@ -64,10 +64,9 @@ class PartFile:
 
     @property
     def hash(self) -> str:
-        """Of all that changes a sample. What is as usual adds nothing, so older sets go on."""
-        more = self.scale, self.traits, self.origin_mm
-        unusual = [] if more == (1.0, Traits(), None) else [more]
-        return content_key(self.file.key, self.unit, self.symmetries, *unusual)
+        """A hash of all that changes a sample."""
+        placing = self.unit, self.scale, self.origin_mm
+        return content_key(self.file.key, *placing, self.symmetries, self.traits)
 
     def load(self, obj_id: int) -> Part:
         mesh = self.file.load(self.unit, self.scale)

@@ -10,7 +10,7 @@ from pathlib import Path
 SINGLE_THREADED = {
     f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "NUMEXPR")
 }
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from malloc.h
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -55,11 +55,11 @@ def _text(path: Path) -> str:
         return ""
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse image-sized blocks. By default each is unmapped and faulted in again."""
+def keep_freed_memory(any_size: bool = False) -> None:
+    """Have glibc reuse image-sized blocks, or all. By default each is unmapped and faulted in."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+        mallopt(*((_M_MMAP_MAX, 0) if any_size else (_M_MMAP_THRESHOLD, 32 * 2**20)))
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1 if any_size else 128 * 2**20)
 
 
 def peak_memory_bytes() -> int:

@@ -47,9 +47,8 @@ class Failures:
         self.part_boxes = np.concatenate([truth.boxes for truth in labels])
         ious, parts = self._nearest_parts()
         self.other_iou = ious[1]
-        self.types, self.targets = self._sort(
-            ious, parts
-        )  # int (T, D); -1 for no mistake, or no part
+        # int (T, D); -1 for no mistake, or no part
+        self.types, self.targets = self._sort(ious, parts)
         self.found = self._per_part(self.hits, matches.parts)  # bool (T, P)
         near_miss = np.isin(self.types, (WRONG_CLASS, LOOSE_BOX))
         self.missed = self.counted & ~self.found & ~self._per_part(near_miss, self.targets)

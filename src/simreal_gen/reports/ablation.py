@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simreal_gen.datasets.image_set import ImageSet
+from simreal_gen.reports.label_statistics import round_step
 from simreal_gen.reports.page import small_image_uri, write_page
 
 Row = Mapping[str, Any]
@@ -164,8 +165,6 @@ def _x_axis(kind: str, rows: Sequence[Row]) -> tuple[dict[str, float], dict[floa
 def round_ticks(values: Sequence[float]) -> list[float]:
     """Two or more round numbers, evenly spaced, that enclose the values."""
     low, high = min(values), max(values)
-    least = max(high - low, 1) / 6
-    power = 10 ** math.floor(math.log10(least))
-    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
+    step = round_step(max(high - low, 1) / 6)
     first = math.floor(low / step)
     return [round(i * step, 6) for i in range(first, max(math.ceil(high / step), first + 1) + 1)]

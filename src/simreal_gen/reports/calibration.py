@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from simreal_gen.calibration.findings import Plot
 from simreal_gen.calibration.matching import Match
 from simreal_gen.calibration.survey import Frames
 from simreal_gen.core.arrays import Array
-from simreal_gen.reports.page import image_uri, write_page
+from simreal_gen.reports.page import small_image_uri, write_page
 
 PICTURES, _PICTURE_SIDE = 4, 640
 _LEFT, _TOP, _WIDTH, _HEIGHT = 52, 8, 298, 150  # a plot's area, within the template's viewBox
@@ -37,8 +36,7 @@ def write_calibration_page(
 
 
 def picture_uri(rgb: Array) -> str:
-    scale = min(_PICTURE_SIDE / max(rgb.shape), 1.0)
-    return image_uri(cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), 92)
+    return small_image_uri(rgb, _PICTURE_SIDE, 92)
 
 
 def _drawing(plot: Plot) -> dict[str, Any]:

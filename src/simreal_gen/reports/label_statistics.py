@@ -9,9 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from simreal_gen.datasets.reader import Sample
+from simreal_gen.datasets.real.items import MIN_VISIBLE
 
-# BOP's scoring ignores instances that show less than this.
-MIN_VISIBLE = 0.1
 _BINS = 10
 
 
@@ -70,8 +69,12 @@ def _histogram(
     return Histogram(title, [f"{low:g}" for low, _ in pairwise(edges)], counts.tolist())
 
 
+def round_step(least: float) -> float:
+    """The smallest of 1, 2 or 5 times a power of ten that is at least this large."""
+    power = 10 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
+
+
 def _round_edges(low: float, high: float) -> list[float]:
-    rough = max(high - low, 1) / _BINS
-    power = 10 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    step = round_step(max(high - low, 1) / _BINS)
     return [step * i for i in range(math.floor(low / step), math.floor(high / step) + 2)]

@@ -38,7 +38,9 @@ def image_uri(rgb: Array, quality: int = 85) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def small_image_uri(rgb: Array, side: int) -> str:
+def small_image_uri(rgb: Array, side: int, quality: int = 85) -> str:
     """As `image_uri`, shrunk to at most `side` pixels."""
     scale = min(side / max(rgb.shape), 1.0)
-    return image_uri(cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+    return image_uri(
+        cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), quality
+    )

@@ -1,8 +1,6 @@
 """Where training runs: the device, its number format, and this process's place under torchrun."""
 
-import ctypes
 import os
-import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +11,7 @@ import torch
 from torch import distributed
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.machine import usable_cores
+from simreal_gen.core.machine import keep_freed_memory, usable_cores
 
 Precision = Literal["auto", "float32"]
 
@@ -87,7 +85,7 @@ def open_runtime(device_name: str, precision: Precision) -> Iterator[Runtime]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     else:
-        _keep_freed_memory()
+        keep_freed_memory(any_size=True)
     if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Runtime(device, dtype)
         return
@@ -99,12 +97,3 @@ def open_runtime(device_name: str, precision: Precision) -> Iterator[Runtime]:
     finally:
         if ours:
             distributed.destroy_process_group()
-
-
-def _keep_freed_memory() -> None:
-    """By default glibc hands large blocks back at once, and each step faults them in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)

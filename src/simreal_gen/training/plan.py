@@ -42,7 +42,7 @@ def resolve(settings: Training, classes: Mapping[int, str]) -> Training:
         chosen = {key: getattr(start, key) for key in ("arch", "backbone", "masks", "boxes")}
         chosen |= {"crop_size": start.training.get("crop_size"), "refine": start.refine}
         new_head = (settings.masks and not start.masks) or (settings.refine and not start.refine)
-        if not new_head and classes == {entry.id: entry.name for entry in start.classes}:
+        if not new_head and classes == start.class_names:
             usual = recipe_for(start.arch).learning_rate
             chosen["learning_rate"] = round(usual / _FINE_TUNING_SLOWER, 9)
     chosen |= {
