@@ -19,7 +19,7 @@ from simreal_gen.datasets.reader import read_samples
 from simreal_gen.pipelines.adaptation import adr as adapt_adr
 from simreal_gen.pipelines.adaptation import data as adapt_data
 from simreal_gen.pipelines.adaptation import loop as adapt_loop
-from simreal_gen.pipelines.adaptation.failures import Failures
+from simreal_gen.pipelines.adaptation.failures import FailureDriven
 from simreal_gen.pipelines.generation.samples import SampleMaker
 from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.pipelines.studies import study
@@ -251,7 +251,7 @@ def test_rounds_that_the_held_out_photos_reject_leave_no_trace_in_the_model(
 ):
     render_here(monkeypatch)
     scores = iter([0.5, 0.4, 0.3, 0.49])
-    monkeypatch.setattr(Failures, "_held_out_ap", lambda *_: next(scores))
+    monkeypatch.setattr(FailureDriven, "_held_out_ap", lambda *_: next(scores))
     learnt, make_stream = [], adapt_loop.make_stream
     monkeypatch.setattr(adapt_loop, "make_stream", lambda *a: learnt.append(a) or make_stream(*a))
     places = []

@@ -14,7 +14,7 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.gap import write_report
 from simreal_gen.pipelines.gap_config import GapConfig
-from simreal_gen.pipelines.gap_study import Study
+from simreal_gen.pipelines.gap_study import GapStudy
 from simreal_gen.pipelines.result_types import GapReport
 from tests.evaluation import plates
 from tests.evaluation.plates import ColorDetector, shoot
@@ -31,7 +31,7 @@ def data(tmp_path_factory):
 def report(data, tmp_path):
     def run(real, detector=DETECTOR, data=data, **keys):
         config = GapConfig(data=str(data), real=str(real), out=str(tmp_path / "out"), **keys)
-        return write_report(Study(config), detector, plates.thumbnails).report
+        return write_report(GapStudy(config), detector, plates.thumbnails).report
 
     return run
 

@@ -8,7 +8,7 @@ import pytest
 
 from simreal_gen.evaluation.significance import SampleSizes, significant_tails
 from simreal_gen.pipelines.gap_config import GapConfig
-from simreal_gen.pipelines.gap_study import Study
+from simreal_gen.pipelines.gap_study import GapStudy
 from tests.evaluation import plates
 
 VIEWS, SCENES = 4, 30
@@ -42,7 +42,7 @@ def data(tmp_path_factory, shots):
 
 def measure(data, folder, shots, detector):
     config = GapConfig(data=str(data), real=str(plates.write_coco(folder, shots)))
-    return Study(config).measure(detector, plates.thumbnails)[0]
+    return GapStudy(config).measure(detector, plates.thumbnails)[0]
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from simreal_gen.core.distributions import Distribution
 from simreal_gen.core.keys import accepts, alternatives, section_of, walk_keys
 
 
-class Row(TypedDict):
+class KeyRow(TypedDict):
     key: str
     default: str | None  # as typed on the command line; None if the key is required
     notes: str
@@ -20,12 +20,12 @@ class Row(TypedDict):
 
 class CommandKeys(TypedDict):
     sections: dict[str, str]  # each with its summary
-    rows: list[Row]
+    rows: list[KeyRow]
 
 
 def describe(
     model: type[BaseModel], presets: Mapping[str, Mapping[str, Any]], prefix: str = ""
-) -> list[Row]:
+) -> list[KeyRow]:
     """Top-level keys first. Each says what the presets change it to."""
     changes = {
         name: flatten(model, {k: v for k, v in keys.items() if k in model.model_fields}, "")
@@ -40,7 +40,7 @@ def describe(
         notes += [f"In {name}: {value}." for name, value in changed.items() if value != default]
         randomized = accepts(field.annotation, Distribution)
         text = " ".join(filter(None, notes))
-        rows.append(Row(key=prefix + key, default=default, notes=text, randomized=randomized))
+        rows.append(KeyRow(key=prefix + key, default=default, notes=text, randomized=randomized))
     return rows
 
 

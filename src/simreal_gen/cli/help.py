@@ -11,7 +11,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.pipelines.commands import COMMANDS
 
 if TYPE_CHECKING:
-    from simreal_gen.cli.describe import CommandKeys, Row
+    from simreal_gen.cli.describe import CommandKeys, KeyRow
 
 # Written from the typed configs by `reference`, as importing them all takes seconds.
 KEYS_FILE = Path(__file__).with_name("keys.json")
@@ -59,7 +59,7 @@ def command_help(name: str, words: Sequence[str] = ()) -> str:
 
 def _topic_help(name: str, topic: str, sources: "list[CommandKeys]") -> str:
     """The keys of a section or a plugin, one key, or `all`. Earlier sources win."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, KeyRow] = {}
     sections: dict[str, str] = {}
     for source in sources:
         rows |= {row["key"]: row for row in source["rows"] if row["key"] not in rows}
@@ -98,14 +98,14 @@ def _plugin_help(name: str) -> str:
     return "\n".join([title, "", *_key_lines(describe(plugin, {}, f"{name}."))])
 
 
-def _key_lines(rows: "list[Row]") -> list[str]:
+def _key_lines(rows: "list[KeyRow]") -> list[str]:
     lines = _table((_with_default(row), row["notes"]) for row in rows)
     if any(row["randomized"] for row in rows):
         lines += ["", textwrap.fill(_RANGES_HELP, _width())]
     return lines
 
 
-def _with_default(row: "Row") -> str:
+def _with_default(row: "KeyRow") -> str:
     default = " (required)" if row["default"] is None else row["default"]
     return f"{row['key']}={default}" + " ~" * row["randomized"]
 

@@ -8,7 +8,7 @@ import json
 from itertools import groupby
 from pathlib import Path
 
-from simreal_gen.cli.describe import CommandKeys, Row, describe, section_summaries, summary_of
+from simreal_gen.cli.describe import CommandKeys, KeyRow, describe, section_summaries, summary_of
 from simreal_gen.cli.help import KEYS_FILE, own_plugins
 from simreal_gen.cli.stub import STUB_FILE, stub_text
 from simreal_gen.core.plugins import import_plugin, installed
@@ -69,7 +69,7 @@ def page_text(commands: dict[str, CommandKeys]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _table_row(row: Row) -> str:
+def _table_row(row: KeyRow) -> str:
     default = "required" if row["default"] is None else f"`{row['default']}`"
     # Outside of code, Markdown would take <scene> for a tag.
     pieces = row["notes"].split("`")

@@ -7,7 +7,7 @@ which errs on the wide side. With one seed only the second is known.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 import numpy as np
@@ -73,6 +73,10 @@ class Estimate:
         if len(self.by_seed) == 1:
             return "unconfirmed"
         return "better" if low > 0 else "worse"
+
+    def with_verdict(self) -> dict[str, object]:
+        """A difference as reports store it."""
+        return asdict(self) | {"verdict": self.verdict}
 
 
 class Comparison:

@@ -81,9 +81,8 @@ def ablate(**keys: Any) -> AblateResult:
 
 
 def _check(study: Study, config: AblateConfig, arms: Sequence[Arm]) -> None:
-    if study.real_train and (most := max(config.real_counts or (0,))) > len(
-        study.real_train.images
-    ):
+    most = max(config.real_counts or (0,))
+    if study.real_train and most > len(study.real_train.images):
         raise SimrealError(
             f"real_counts asks for {most} photos, and real_train={config.real_train} has "
             f"{len(study.real_train.images)}."
@@ -148,7 +147,7 @@ def _write(
 
 
 def _notes(study: Study, config: AblateConfig, found: Mapping[str, Any], tuned: bool) -> list[str]:
-    notes = [n for some in (study.real, study.real_train) if some for n in some.images.notes]
+    notes = study.photo_notes
     if found["seeds"] < config.seeds:
         notes.append(f"This has {found['seeds']} of {config.seeds} seeds so far.")
     if found["seeds"] == 1:

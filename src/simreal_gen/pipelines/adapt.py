@@ -19,7 +19,7 @@ from simreal_gen.pipelines.adaptation.adr import Adr
 from simreal_gen.pipelines.adaptation.config import AdaptConfig
 from simreal_gen.pipelines.adaptation.curriculum import Curriculum
 from simreal_gen.pipelines.adaptation.data import GrowingSet, Schedule
-from simreal_gen.pipelines.adaptation.failures import Failures
+from simreal_gen.pipelines.adaptation.failures import FailureDriven
 from simreal_gen.pipelines.adaptation.findings import ADAPTED, FIXED, START, findings
 from simreal_gen.pipelines.adaptation.method import History, Method, Round
 from simreal_gen.pipelines.adaptation.ranges import Ranges
@@ -114,7 +114,7 @@ def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
         method = Adr(ranges, config.adr, rounds, config.seed, settings)
     else:
         assert photos
-        method = failures = Failures(config, ranges, photos, study.classes, settings.boxes)
+        method = failures = FailureDriven(config, ranges, photos, study.classes, settings.boxes)
         learnt = failures.steering
     run = load_run_config(config.run_keys({"outputs": ("rgb", "masks")}))
     if not (study.path / DATA_NAME).exists():

@@ -118,13 +118,9 @@ class CalibrateConfig(Section):
         return "x".join(counts.groups())
 
     @model_validator(mode="after")
-    def _textures_have_a_scene(self) -> Self:
+    def _keys_go_together(self) -> Self:
         if self.cut_textures and not self.scene:
             raise ValueError("cut_textures=true needs scene=, as in scene=tabletop")
-        return self
-
-    @model_validator(mode="after")
-    def _charuco_has_a_size(self) -> Self:
         if self.charuco and not self.board:
             raise ValueError("charuco= needs board=, the inner corners: 9x6 for 10 x 7 squares")
         return self

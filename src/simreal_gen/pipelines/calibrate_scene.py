@@ -41,7 +41,7 @@ class UserScene:
             raise SimrealError("`calibrate` fits sensor and augment, so leave both enabled.")
         self.assets = prepare_assets(config)
         self._hashes = self.assets.hashes | SceneDrawer(config, AssetLibrary(self.assets)).hashes
-        self.tuned_on = read_frame_list(config.tuned_on) if config.tuned_on else ()
+        self.tuned_on = read_frame_list(config.tuned_on)
         preset = {"scene": config.scene, "defaults_version": config.defaults_version}
         usual = recipe_keys(load_run_config({**preset, "n": 1}))
         own = {k: value for k, value in recipe_keys(config).items() if value != usual.get(k)}

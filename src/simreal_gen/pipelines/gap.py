@@ -12,7 +12,7 @@ from simreal_gen.datasets.manifest import read_manifest
 from simreal_gen.evaluation.detector import Detector, refuse_tuned_photos
 from simreal_gen.evaluation.distribution import Embed
 from simreal_gen.pipelines.gap_config import GapConfig
-from simreal_gen.pipelines.gap_study import Study
+from simreal_gen.pipelines.gap_study import GapStudy
 from simreal_gen.pipelines.result_files import require_writable_result, stamped, write_result
 from simreal_gen.pipelines.result_types import GapReport
 from simreal_gen.reports.gap import write_gap_page
@@ -44,13 +44,13 @@ def gap(**keys: Any) -> GapResult:
     # Whatever can fail quickly does so before the training.
     require_writable_result(out / JSON_NAME)
     require_replaceable(out / PAGE_NAME, PAGE_MARK)
-    study = Study(config)
+    study = GapStudy(config)
     _refuse_overlap(study)
     embed = _open_features(config)
     return write_report(study, _open_detector(config), embed)
 
 
-def write_report(study: Study, detector: Detector | None, embed: Embed | None) -> GapResult:
+def write_report(study: GapStudy, detector: Detector | None, embed: Embed | None) -> GapResult:
     out = Path(study.config.out)
     content, pictures = study.measure(detector, embed)
     report = stamped(content)
@@ -59,19 +59,17 @@ def write_report(study: Study, detector: Detector | None, embed: Embed | None) -
     return GapResult(out, cast(GapReport, report))
 
 
-def _refuse_overlap(study: Study) -> None:
+def _refuse_overlap(study: GapStudy) -> None:
     """Between the photos to score and those that the model still to be trained would learn."""
     settings = study.config.train
     if not study.real.is_labelled or study.config.model or not study.config.detector:
         return
-    known = [photo.fingerprint for photo in read_manifest(study.config.data).tuned_on]
-    if settings.init:
-        from simreal_gen.training.plan import inherited_photos
+    from simreal_gen.training.plan import inherited_photos
+    from simreal_gen.training.real_examples import chosen_photos
 
-        known += [photo.fingerprint for photo in inherited_photos(settings)]
+    tuned_on = (*read_manifest(study.config.data).tuned_on, *inherited_photos(settings))
+    known = [photo.fingerprint for photo in tuned_on]
     if settings.real_train:
-        from simreal_gen.training.real_examples import chosen_photos
-
         known += [fingerprint(item.load()) for item in chosen_photos(settings)]
     refuse_tuned_photos(known, study.real)
 

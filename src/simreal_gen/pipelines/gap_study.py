@@ -50,7 +50,7 @@ class _InSetIds:
         return self.detector(rgb).renumber(self.ids)
 
 
-class Study:
+class GapStudy:
     """Opening one reads and checks the inputs; `measure` does the work."""
 
     def __init__(self, config: GapConfig) -> None:

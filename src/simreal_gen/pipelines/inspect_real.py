@@ -1,7 +1,6 @@
 """`inspect real=`: the layout, classes and sizes of a set of photos, with some of them labelled."""
 
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -92,7 +91,7 @@ def _count_labels(images: ImageSet, found: Inspection) -> None:
     kinds = "boxes and masks" if images.has_masks else "boxes"
     found.notes.append(f"Labels: {kinds}. Images with no objects: {empty:,}.")
     if unseen := [name for obj_id, name in images.classes.items() if not in_images[obj_id]]:
-        found.warnings.append(f"no image has a label of: {_some(unseen)}.")
+        found.warnings.append(f"no image has a label of: {listing(unseen, 5)}.")
     checks = {
         f"boxes under {_TINY_PX} px or outside the image": _has_tiny_boxes,
         "the same box twice": _has_twin_boxes,
@@ -101,7 +100,7 @@ def _count_labels(images: ImageSet, found: Inspection) -> None:
         if names := [
             i.name for i in images if i.labels and check(i.labels.boxes[~i.labels.ignore])
         ]:
-            found.warnings.append(f"{fault}, in {len(names):,} of the images: {_some(names)}.")
+            found.warnings.append(f"{fault}, in {len(names):,} of the images: {listing(names, 5)}.")
 
 
 def _has_tiny_boxes(boxes: Array) -> bool:
@@ -110,10 +109,6 @@ def _has_tiny_boxes(boxes: Array) -> bool:
 
 def _has_twin_boxes(boxes: Array) -> bool:
     return len(set(map(tuple, boxes.tolist()))) < len(boxes)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
 def _card(item: ImageItem, classes: dict[int, str]) -> Card:

@@ -128,7 +128,7 @@ def run(**keys: Any) -> RunResult:
 
 def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> Manifest:
     """The manifest before there is a shard."""
-    photos = read_frame_list(config.tuned_on) if config.tuned_on else ()
+    photos = read_frame_list(config.tuned_on)
     hashes = {"tuned_on": sha256_of(Path(config.tuned_on))} if config.tuned_on else {}
     return Manifest(
         generator_version=version("simreal-gen"),

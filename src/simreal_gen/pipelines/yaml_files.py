@@ -24,7 +24,9 @@ class FrameList(BaseModel):
     frames: tuple[TunedPhoto, ...]
 
 
-def read_frame_list(path: str) -> tuple[TunedPhoto, ...]:
+def read_frame_list(path: str | None) -> tuple[TunedPhoto, ...]:
+    if not path:
+        return ()
     if not os.path.isfile(path):
         raise SimrealError(f"tuned_on={path}: no such file. Name the one that `calibrate` wrote.")
     content = read_yaml(Path(path))

@@ -22,7 +22,7 @@ from simreal_gen.pipelines.adaptation.diagnosis import (
     shifted,
     summarize,
 )
-from simreal_gen.pipelines.adaptation.failures import Failures, split_photos
+from simreal_gen.pipelines.adaptation.failures import FailureDriven, split_photos
 from simreal_gen.pipelines.adaptation.method import History
 from simreal_gen.pipelines.adaptation.quality import part_quality, window
 from simreal_gen.pipelines.adaptation.ranges import Ranges
@@ -130,7 +130,7 @@ def test_missed_small_hidden_nuts_bring_more_of_them_and_a_worse_round_is_undone
     keys = {"scene": "bin_pick", "method": "failures", "real_train": "photos"}
     config = load_study_config(AdaptConfig, keys, "adapt")
     ranges = Ranges(config, 2)
-    method, history = Failures(config, ranges, photos(20), CLASSES, "amodal"), History()
+    method, history = FailureDriven(config, ranges, photos(20), CLASSES, "amodal"), History()
     alike = summarize([measure_traits(item.load(), PARTS) for item in photos(4)])
     monkeypatch.setattr(method, "_generated", lambda _: {k: v._asdict() for k, v in alike.items()})
 

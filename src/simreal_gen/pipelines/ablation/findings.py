@@ -53,8 +53,7 @@ def findings(
     synthetic = Comparison(held_out)
 
     def difference(name: str, other: str) -> Row:
-        estimate = overall.difference(name, other)
-        return asdict(estimate) | {"verdict": estimate.verdict}
+        return overall.difference(name, other).with_verdict()
 
     rows: dict[str, Row] = {}
     for setting in settings:

@@ -5,6 +5,7 @@ from typing import Any
 
 from simreal_gen.core.config import load_config
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import counted
 from simreal_gen.pipelines.ablation.config import USUAL_FACTORS, AblateConfig
 from simreal_gen.pipelines.studies.study import Arm
 from simreal_gen.training.settings import Training
@@ -94,7 +95,7 @@ def _real_counts(config: AblateConfig) -> list[Setting]:
     afresh = detector.model_dump(include=_NETWORK_KEYS)
     settings = [Setting(f"{HYBRID}-0", "no photo", x=0, series=HYBRID)]
     for count in sorted(set(config.real_counts or ()) - {0}):
-        text = f"{count} photo{'s' * (count > 1)}"
+        text = counted(count, "photo")
         mixed = {"real_train": config.real_train, "real_count": count}
         settings.append(Setting(f"{HYBRID}-{count}", f"{text} mixed in", {}, mixed, count, HYBRID))
         for start in dict.fromkeys(config.real_only):

@@ -58,7 +58,7 @@ def split_photos(images: ImageSet) -> tuple[ImageSet, ImageSet]:
     return steering, held_out
 
 
-class Failures(Method):
+class FailureDriven(Method):
     """After a round that is not kept, the next starts from the last kept one, and dares half."""
 
     rejects = True

@@ -13,7 +13,7 @@ from simreal_gen.evaluation.comparison import Comparison, Measure
 from simreal_gen.evaluation.protocol import Evaluation
 from simreal_gen.pipelines.adaptation.config import AdaptConfig
 from simreal_gen.pipelines.adaptation.diagnosis import TRAITS
-from simreal_gen.pipelines.adaptation.failures import WEIGHTS_KEY, Failures, diagnosed, gaps
+from simreal_gen.pipelines.adaptation.failures import WEIGHTS_KEY, FailureDriven, diagnosed, gaps
 from simreal_gen.pipelines.adaptation.method import History, Round
 from simreal_gen.pipelines.adaptation.ranges import HIGH, LOW, Ranges
 from simreal_gen.pipelines.studies.study import Study
@@ -64,7 +64,9 @@ def findings(
         "rounds": rounds,
         "ranges": _ranges(ranges, history, final),
         "tolerance": config.adr.tolerance if config.method == "adr" else None,
-        "failures": _failures(job.method, history) if isinstance(job.method, Failures) else None,
+        "failures": _failures(job.method, history)
+        if isinstance(job.method, FailureDriven)
+        else None,
         "changes": final.changes,
         "seconds": {k: study.folder.seconds(k) for k in ("generate", "train", "measure")},
     }
@@ -92,7 +94,7 @@ def _scores(scores: Mapping[str, Mapping[str, Evaluation]]) -> dict[str, Row]:
             "ap": asdict(comparison.level(name)),
             "ap50": means[name][0].ap50,
             "by_target": {target: one.boxes.ap for target, one in targets.items()},
-            "gain": gain and asdict(gain) | {"verdict": gain.verdict},
+            "gain": gain and gain.with_verdict(),
         }
     return rows
 
@@ -114,7 +116,7 @@ def _ranges(ranges: Ranges, history: History, final: Round) -> list[Row]:
     ]
 
 
-def _failures(method: Failures, history: History) -> Row:
+def _failures(method: FailureDriven, history: History) -> Row:
     """The final model's errors, against the images of the first and of the last kept round."""
     errors, base = diagnosed(history)
     first, last = history.rounds[0].measured["generated"], base.measured["generated"]
@@ -172,7 +174,7 @@ def _summary(result: Mapping[str, Any]) -> str:
 
 
 def _notes(study: Study, result: Mapping[str, Any], ranges: Ranges) -> list[str]:
-    notes = [n for some in (study.real, study.real_train) if some for n in some.images.notes]
+    notes = study.photo_notes
     rounds, failures = result["rounds"], result["failures"]
     if result["scores"] and not result["real"]:
         notes.append(

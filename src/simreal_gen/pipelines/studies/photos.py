@@ -1,9 +1,7 @@
 """A study's real photos: read, matched to the parts and kept apart, before any long work."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -33,6 +31,8 @@ def read_photos(config: StudyConfig, classes: dict[int, str]) -> tuple[Photos | 
     Refuses a set that labels none of `classes`, and photos in `real` that are also in
     `real_train`, in `tuned_on`, or among those that the model in `train.init` was tuned on.
     """
+    from simreal_gen.training.plan import inherited_photos
+
     real = learnt = None
     if config.real_train:
         images = open_image_set(config.real_train, labels=True, purpose="learn")
@@ -40,8 +40,9 @@ def read_photos(config: StudyConfig, classes: dict[int, str]) -> tuple[Photos | 
     if config.real:
         images = open_image_set(config.real, labels=True).spread(config.real_images)
         real = _checked(config, images, classes)
-        known = [*inherited_photos(config), *(learnt.fingerprints if learnt else ())]
-        refuse_overlap(known, images)
+        known = [*read_frame_list(config.tuned_on), *inherited_photos(config.train)]
+        known += learnt.fingerprints if learnt else ()
+        refuse_tuned_photos([photo.fingerprint for photo in known], images)
     return real, learnt
 
 
@@ -52,20 +53,6 @@ def is_held_out(place: str) -> bool:
     except SimrealError:  # It has only a test split.
         return True
     return not np.array_equal(learnable[0].load(), open_image_set(place, labels=True)[0].load())
-
-
-def inherited_photos(config: StudyConfig) -> tuple[TunedPhoto, ...]:
-    """The photos that the starting config, or the starting model, was tuned on."""
-    photos = read_frame_list(config.tuned_on) if config.tuned_on else ()
-    if config.train.init:
-        from simreal_gen.training.model_files import read_info
-
-        photos += read_info(Path(config.train.init)).tuned_on
-    return photos
-
-
-def refuse_overlap(tuned_on: Sequence[TunedPhoto], scored: ImageSet) -> None:
-    refuse_tuned_photos([photo.fingerprint for photo in tuned_on], scored)
 
 
 def _checked(config: StudyConfig, images: ImageSet, classes: dict[int, str]) -> Photos:

@@ -1,12 +1,7 @@
-"""What `ablate` and `adapt` do alike: generate, train and score arms, each step only once.
+"""What `ablate` and `adapt` share: generating, training and scoring arms, each step only once.
 
-    config = load_study_config(MyConfig, keys, "my_command")
-    with open_study(config, "my_command") as study:
-        result = study.run_arm(Arm("wide", run={"strength": 2}))
-        print(result.ap)
-
-`run_arm` is `generate`, `train` and `score`, which also serve alone. The folder holds
-`study.json`, `sets/NAME/`, `realities/NAME/`, and `arms/NAME/` with `model/` and `detections/`.
+The folder holds `study.json`, `sets/NAME/`, `realities/NAME/`, and `arms/NAME/` with `model/` and
+`detections/`.
 """
 
 import logging
@@ -121,14 +116,17 @@ class Study:
         """What arms are scored on, by name: `real`, or else each hidden reality."""
         if self.real:
             return {REAL: self.real.images}
-        return {reality.name: self.reality(i) for i, reality in enumerate(self.realities)}
+        return {reality.name: self._images_of(reality) for reality in self.realities}
 
-    def reality(self, number: int, part: int = 0, images: int | None = None) -> ImageSet:
-        """Labelled images of a hidden reality. Part 0 is for scoring; any other may be tuned on."""
-        reality = hidden_reality(self.config, number, part)
-        name = reality.name + (f"-part-{part}" if part else "")
-        changes = reality.changes | {"n": images or self.config.reality_images}
-        found = read_shards(self._generate(f"realities/{name}", changes), limit=changes["n"])
+    @property
+    def photo_notes(self) -> list[str]:
+        """What the readers noted about `real` and `real_train`."""
+        return [n for some in (self.real, self.real_train) if some for n in some.images.notes]
+
+    def _images_of(self, reality: Reality) -> ImageSet:
+        count = self.config.reality_images
+        folder = self._generate(f"realities/{reality.name}", reality.changes | {"n": count})
+        found = read_shards(folder, limit=count)
         if not labelled_classes(found.labels):
             raise SimrealError(f"No image of {found.path} shows a part. Raise reality_images.")
         return found
@@ -167,11 +165,8 @@ class Study:
             usual = recipe_for(settings.arch).backbone
             load_backbone(settings.backbone, backbone_name(settings.backbone, usual))
 
-    def generate(self, name: str, changes: Mapping[str, Any] | None = None) -> Path:
-        """The set `sets/NAME`, made with the study's keys and these dotted ones."""
-        return self._generate(f"sets/{name}", changes or {})
-
     def _generate(self, name: str, changes: Mapping[str, Any]) -> Path:
+        """The set in the subfolder `name`, made with the study's keys and these dotted ones."""
         out, keys = self.path / name, self.config.run_keys({"outputs": _OUTPUTS, **changes})
         if (out / MANIFEST_NAME).is_file():
             there, here = read_manifest(out), deciding_keys(load_run_config(keys))
@@ -183,30 +178,28 @@ class Study:
             run(out=str(out), **keys)
         return out
 
-    def model_path(self, name: str) -> Path:
+    def _model_path(self, name: str) -> Path:
         return self.path / "arms" / name / "model"
 
     def is_trained(self, name: str) -> bool:
-        return (self.model_path(name) / "model.json").is_file()
+        return (self._model_path(name) / "model.json").is_file()
 
-    def train(self, name: str, data: Path, changes: Mapping[str, Any] | None = None) -> Path:
+    def _train(self, name: str, data: Path, changes: Mapping[str, Any]) -> Path:
         """The model `arms/NAME/model`. `changes` may hold `init`, `real_train`, `steps`, `seed`."""
-        out = self.model_path(name)
+        out = self._model_path(name)
         if not self.is_trained(name):
             log.info(f"Training {name}.")
             with self.folder.timed(f"arms/{name}/model"):
                 train(data=str(data), out=str(out), **self.config.train_keys(changes))
         return out
 
-    def score(
-        self, name: str, target: str, images: ImageSet, model: Path | None = None
-    ) -> Evaluation:
-        """Score the arm's model, or `model`, on `images`, which `target` must always stand for.
+    def _score(self, name: str, target: str, images: ImageSet, model: Path) -> Evaluation:
+        """Score `model` on `images`, which `target` must always stand for.
 
         The detections are kept in `arms/NAME/detections/TARGET.json`, in BOP's form and the
         model's class ids. Nothing here refuses photos that the model has learnt.
         """
-        config, model = self.config, model or self.model_path(name)
+        config = self.config
         file = self.path / "arms" / name / "detections" / f"{target}.json"
         if not file.is_file():
             from simreal_gen.training.predictor import Predictor
@@ -228,10 +221,10 @@ class Study:
         protocol = {"max_detections": config.max_detections, "boxes": info["boxes"]}
         return evaluate(images, found, classes, Protocol.model_validate(protocol))
 
-    def score_targets(self, name: str, model: Path | None = None) -> dict[str, Evaluation]:
-        return {key: self.score(name, key, images, model) for key, images in self.targets.items()}
+    def score_targets(self, name: str, model: Path) -> dict[str, Evaluation]:
+        return {key: self._score(name, key, images, model) for key, images in self.targets.items()}
 
-    def held_out(self, data: Path) -> ImageSet | None:
+    def _held_out(self, data: Path) -> ImageSet | None:
         """The scenes of a set that training leaves out, or None if they show no part."""
         keep = partial(is_validation, every=self.config.train.holdout_every)
         images = read_shards(data, keep_scene=keep, limit=_HELD_OUT_IMAGES)
@@ -240,10 +233,10 @@ class Study:
     def run_arm(self, arm: Arm) -> ArmResult:
         """Generate, train and score, as far as that is not done yet."""
         _ = self.targets  # A reality that cannot be made shows before any training.
-        data = self.generate(arm.set_name, arm.run)
-        model = self.train(arm.name, data, arm.train)
-        targets, held_out = self.score_targets(arm.name), self.held_out(data)
-        synthetic = self.score(arm.name, SYNTHETIC, held_out) if held_out else None
+        data = self._generate(f"sets/{arm.set_name}", arm.run)
+        model = self._train(arm.name, data, arm.train)
+        targets, held_out = self.score_targets(arm.name, model), self._held_out(data)
+        synthetic = self._score(arm.name, SYNTHETIC, held_out, model) if held_out else None
         steps = {
             "generate": f"sets/{arm.set_name}",
             "train": f"arms/{arm.name}/model",
@@ -272,8 +265,8 @@ class Study:
         implied = recipe_keys(load_run_config(short))
         short |= {key: value for key, value in keys.items() if implied.get(key) != value}
         if tuned_on:
-            earlier = read_frame_list(config.tuned_on) if config.tuned_on else ()
-            frames = [photo.model_dump() for photo in dict.fromkeys((*earlier, *tuned_on))]
+            photos = dict.fromkeys((*read_frame_list(config.tuned_on), *tuned_on))
+            frames = [photo.model_dump() for photo in photos]
             write_yaml(self.path / FRAMES_NAME, {"frames": frames}, command=self.command)
             short["tuned_on"] = str((self.path / FRAMES_NAME).absolute())
         short = short if config.keep_paths else hide_paths(short, path.absolute().parent)
