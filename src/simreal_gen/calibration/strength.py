@@ -19,8 +19,7 @@ def at_strength(fit: Fit, scene: SceneConfig, overall: float) -> dict[str, Distr
     for key in (key for one in fit.findings if one.topic != OCCLUSION for key in one.keys):
         *sections, name = key.split(".")
         bounds = bounds_of(type(reduce(getattr, sections, scene)), name)
-        own = getattr(scene, sections[0]).strength
-        strength = overall if own is None else own
+        strength = getattr(scene, sections[0]).strength_or(overall)
         if bounds.scaled and strength not in (0, 1):
             keys[key] = _stretched(keys[key], 1 / strength, bounds)
     return keys

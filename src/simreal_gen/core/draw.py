@@ -83,7 +83,7 @@ class Streams:
 
     def draw(self, factor: str, config: Factor, view: int | None = None) -> Draw:
         """A fresh stream of a factor, for the whole scene or for one view."""
-        strength = self._strength if config.strength is None else config.strength
+        strength = config.strength_or(self._strength)
         draw = self._draws[factor, view] = Draw(f"{self._name}/{view}/{factor}", strength)
         return draw
 

@@ -88,6 +88,10 @@ class Factor(Section):
         None, ge=0, le=10, description="Replaces the top-level `strength` for this factor."
     )
 
+    def strength_or(self, overall: float) -> float:
+        """Its own strength, or the top-level one if it has none."""
+        return overall if self.strength is None else self.strength
+
 
 @cache
 def bounds_of(section: type[Section], key: str) -> Bounds:

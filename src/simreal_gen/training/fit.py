@@ -156,7 +156,7 @@ def _lead(
         raise Interrupted(message, stop.signal_number or signal.SIGTERM)
     with stop.at_once():
         scores = _validate(trainer, info, folder, held_out, _FINAL_IMAGES)
-    folder.save_curves()
+    folder.curves.write(folder.path)
     written = held_out.finished()
     grown = {"sha256": written.identity, "images": written.manifest.count}
     data = info.data | grown if held_out.followed else info.data

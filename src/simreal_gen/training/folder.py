@@ -38,6 +38,12 @@ class Curves:
     validation: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0
 
+    def write(self, folder: Path) -> dict[str, Any]:
+        """Write `curves.json`, and return its content."""
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        write_atomically(folder / CURVES_NAME, json.dumps(content).encode())
+        return content
+
 
 class RunFolder:
     """Refuses a folder that holds another run, or files that training would overwrite."""
@@ -70,11 +76,7 @@ class RunFolder:
             "curves": asdict(self.curves),
         }
         write_tensors(self._checkpoint, trainer.tensors(), header)
-        self.save_curves()
-
-    def save_curves(self) -> None:
-        content = {"format_version": FORMAT_VERSION, **asdict(self.curves)}
-        write_atomically(self.path / CURVES_NAME, json.dumps(content).encode())
+        self.curves.write(self.path)
 
     def drop_checkpoint(self) -> None:
         self._checkpoint.unlink(missing_ok=True)

@@ -48,18 +48,14 @@ def settings_of(config: AblateConfig) -> list[Setting]:
     return (_strengths if config.kind == "strength" else _factors)(config, photos)
 
 
-def _strength_of(config: AblateConfig, factor: str) -> float:
-    own = getattr(config, factor).strength
-    return config.strength if own is None else own
-
-
 def _factors(config: AblateConfig, photos: dict[str, Any]) -> list[Setting]:
     settings = [Setting(_AS_GIVEN, "all factors", train=photos)]
     for name in dict.fromkeys(config.factors or USUAL_FACTORS):
-        enabled = getattr(getattr(config, name), "enabled", None)
+        factor = getattr(config, name)
+        enabled = getattr(factor, "enabled", None)
         if enabled:
             settings.append(Setting(f"no-{name}", f"no {name}", {f"{name}.enabled": False}, photos))
-        elif enabled is None and _strength_of(config, name):
+        elif enabled is None and factor.strength_or(config.strength):
             settings.append(Setting(f"no-{name}", f"fixed {name}", {f"{name}.strength": 0}, photos))
         elif config.factors:
             raise SimrealError(f"factors: {name} is off already. Leave it out, or turn it on.")
@@ -72,7 +68,8 @@ def _strengths(config: AblateConfig, photos: dict[str, Any]) -> list[Setting]:
     factors = sorted(set(config.factors or ()))
     if idle := [name for name in factors if not getattr(getattr(config, name), "enabled", True)]:
         raise SimrealError(f"factors: {idle[0]} is off, so its strength does nothing. Turn it on.")
-    own = {_strength_of(config, name) for name in factors} or {config.strength}
+    own = {getattr(config, name).strength_or(config.strength) for name in factors}
+    own = own or {config.strength}
     given = own.pop() if len(own) == 1 else None
     keys = [f"{name}.strength" for name in factors] or ["strength"]
     label = "as given" if given is None else f"strength {given:g}"

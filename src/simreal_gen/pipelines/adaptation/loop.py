@@ -1,10 +1,9 @@
 """One training, over rounds whose images a method decides."""
 
-import json
 import logging
 import time
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import write_atomically, writing
+from simreal_gen.core.files import writing
 from simreal_gen.core.signals import Interrupted, StopRequest, stop_request
 from simreal_gen.datasets.manifest import TunedPhoto
 from simreal_gen.datasets.shard_index import ShardIndex
@@ -29,7 +28,7 @@ from simreal_gen.reports.curves import plot_curves
 from simreal_gen.training.detector import Detector
 from simreal_gen.training.devices import Runtime, open_runtime
 from simreal_gen.training.fit import make_stream, make_trainer
-from simreal_gen.training.folder import CHECKPOINT_NAME, CURVES_NAME, PLOT_NAME, Curves
+from simreal_gen.training.folder import CHECKPOINT_NAME, PLOT_NAME, Curves
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import (
     FORMAT_VERSION,
@@ -269,9 +268,7 @@ class _Loop:
         model = job.folder.path / MODEL_NAME
         with writing(model):
             model.mkdir(exist_ok=True)
-            curves = {"format_version": FORMAT_VERSION, **asdict(state.curves)}
-            write_atomically(model / CURVES_NAME, json.dumps(curves).encode())
-            plot_curves(curves, model / PLOT_NAME)
+            plot_curves(state.curves.write(model), model / PLOT_NAME)
             save_model(model, info.model_copy(update={"validation": scores}), self._trainer.average)
             self._path.unlink()
 

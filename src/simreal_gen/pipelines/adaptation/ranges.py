@@ -251,8 +251,7 @@ def _declared(config: RunConfig, key: str) -> tuple[Bounds, Distribution | None]
 def _strength(config: RunConfig, key: str) -> float:
     if not _declared(config, key)[0].scaled:
         return 1.0
-    own = _at(config, key.partition(".")[0]).strength
-    return config.strength if own is None else own
+    return _at(config, key.partition(".")[0]).strength_or(config.strength)
 
 
 def _is_range(distribution: Distribution | None) -> bool:

@@ -79,7 +79,7 @@ def hidden_reality(config: RunConfig, number: int, part: int = 0) -> Reality:
     draw, shuffle = Draw(f"reality/{number}"), Draw(f"realities/{number // 2}")
     for name, reaches in _REACHES.items():
         factor: Factor = getattr(config, name)
-        strength = config.strength if factor.strength is None else factor.strength
+        strength = factor.strength_or(config.strength)
         changes[f"{name}.strength"] = 1
         halved = sorted(reaches.keys() - _TONES, key=shuffle.quantile)[number % 2 :: 2]
         turns = {key: number // 2 + Draw("realities").seed(key) for key in halved}
