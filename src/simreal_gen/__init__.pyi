@@ -40,7 +40,7 @@ class _FixtureEntry(TypedDict, total=False):
 
 class _Layout(TypedDict, total=False):
     strength: float | None
-    kind: Literal["bin", "table"]
+    kind: Literal["bin", "table", "belt", "shelf"]
     count: _Range | None
     mix: _Range | None
     size_ratio: float
@@ -50,10 +50,10 @@ class _Layout(TypedDict, total=False):
     bin: _Text | None
     bin_unit: Literal["mm", "cm", "m", "in"] | None
     bin_size_m: Sequence[float] | None
-    packing: _Range | None
+    packing: _Range
     layers: _Range | None
-    gap: _Range | None
-    separators: _Range | None
+    gap: _Range
+    separators: _Range
 
 class _Physics(TypedDict, total=False):
     strength: float | None
@@ -68,8 +68,8 @@ class _Clutter(TypedDict, total=False):
     background: _Range
     sheets: _Range
     occluders: _Range
-    covers: _Range | None
-    neighbours: _Range | None
+    covers: _Range
+    neighbours: _Range
     foreign: _Range
     size: _Range
     distractor_share: _Range
@@ -83,14 +83,14 @@ class _Materials(TypedDict, total=False):
     ground: _Range | None
     clutter: _Range | None
     mismatch: _Range
-    posters: _Range | None
-    lookalikes: _Range | None
+    posters: _Range
+    lookalikes: _Range
     brightness: _Range
     tint: _Range
     dirt: _Range
     scratches: _Range
-    roughness_scale: _Range | None
-    specular_scale: _Range | None
+    roughness_scale: _Range
+    specular_scale: _Range
     texture_scale: _Range
 
 class _Lighting(TypedDict, total=False):
@@ -137,6 +137,27 @@ class _CameraConfig(TypedDict, total=False):
     bin_span: _Range
     close_up: _Range
     mount: _Mount
+
+class _Belt(TypedDict, total=False):
+    strength: float | None
+    enabled: bool | None
+    speed_m_s: _Range
+    width: _Range
+    gap: _Range
+    strays: _Range
+    material: _Range
+    frame_material: _Range
+
+class _Shelf(TypedDict, total=False):
+    strength: float | None
+    enabled: bool | None
+    levels: _Range
+    depth: _Range
+    headroom: _Range
+    gap: _Range
+    strays: _Range
+    closed: _Range
+    material: _Range
 
 class _DepthSensor(TypedDict, total=False):
     enabled: bool
@@ -197,27 +218,6 @@ class _RayConfig(TypedDict, total=False):
     address: _Text | None
     gpus: float | None
     wait_s: float
-
-class _Belt(TypedDict, total=False):
-    strength: float | None
-    enabled: bool
-    speed_m_s: _Range
-    width: _Range
-    gap: _Range
-    strays: _Range
-    material: _Range
-    frame_material: _Range
-
-class _Shelf(TypedDict, total=False):
-    strength: float | None
-    enabled: bool
-    levels: _Range
-    depth: _Range
-    headroom: _Range
-    gap: _Range
-    strays: _Range
-    closed: _Range
-    material: _Range
 
 class _Training(TypedDict, total=False):
     arch: Literal["compact", "faster_rcnn", "mask_rcnn", "fcos"]
@@ -292,7 +292,6 @@ class _SharedKeys(_FileKeys, total=False):
     backend: _Text
     tuned_on: _Text | None
     keep_paths: bool
-    defaults_version: int
     objects: _Text | None
     unit: Literal["mm", "cm", "m", "in"] | None
     classes: _Text | None
@@ -309,13 +308,13 @@ class _SharedKeys(_FileKeys, total=False):
     materials: _Materials
     lighting: _Lighting
     camera: _CameraConfig
+    belt: _Belt
+    shelf: _Shelf
     backgrounds: _Text | None
     sensor: _SensorConfig
     augment: _Augment
     render: _RenderConfig
     ray: _RayConfig
-    belt: _Belt
-    shelf: _Shelf
 
 class _RunKeys(_SharedKeys, total=False):
     scene: _Text

@@ -22,9 +22,12 @@ from simreal_gen.scene.mesh import Mesh, Texture
 from simreal_gen.scene.scene import Instance, Scene
 from tests.generators.props import SQUARE, at, card
 
-CELL = {"scene": "tabletop", "n": 1, "views": 3, "camera.width": 320, "camera.fov_deg": 50}
+# A plain table under the sensor's default ranges.
+TABLE = {"scene": "custom", "layout.kind": "table", "layout.coverage": "log_uniform(0.2, 0.9)"}
+TABLE |= {"clutter.covers": "uniform(0, 5)", "camera.roll_deg": "normal(0, 20)"}
+CELL = TABLE | {"n": 1, "views": 3, "camera.width": 320, "camera.fov_deg": 50}
 CELL |= {"camera.focal_scale": 1, "clutter.count": 12, "clutter.background": 6, "layout.count": 8}
-CELL |= {"defaults_version": 2, "camera.part_span": 0.2, "camera.elevation_deg": "uniform(35, 60)"}
+CELL |= {"camera.part_span": 0.2, "camera.elevation_deg": "uniform(35, 60)"}
 LENS = Intrinsics(640, 480, 612.0, 608.0, 331.5, 228.25, (-0.18, 0.07, 0.001, -0.0015, 0.0))
 # Turns about x, y and z in degrees, and the board's place in board widths.
 _BOARD_POSES = [

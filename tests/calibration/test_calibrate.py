@@ -143,7 +143,6 @@ def test_blank_frames_leave_the_defaults(tmp_path, level):
     assert ("sensor.color" in result.keys) == (level == 128)
     config = load_run_config({"config": result.out, "scene": "bin_pick", "n": 1})
     usual = load_run_config({"scene": "bin_pick", "n": 1})
-    assert config.defaults_version == usual.defaults_version
     assert config.sensor.shot_noise == usual.sensor.shot_noise
     assert (config.sensor.blur_px, config.camera.width) == (usual.sensor.blur_px, 64)
 

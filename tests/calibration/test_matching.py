@@ -15,6 +15,7 @@ from simreal_gen.calibration.fit import OCCLUSION, Fit
 from simreal_gen.calibration.looks import Sight, measure_look, measure_parts, prevailing_color
 from simreal_gen.calibration.matching import _is_one_colour
 from simreal_gen.calibration.strength import at_strength
+from simreal_gen.core.config import Layer
 from simreal_gen.core.distributions import LogUniform, Normal, Uniform
 from simreal_gen.core.draw import Streams
 from simreal_gen.datasets.format import shard_name
@@ -25,11 +26,11 @@ from simreal_gen.datasets.writer import write_shard
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.calibrate_scene import UserScene
 from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.pipelines.plugin_config import Layer
 from simreal_gen.pipelines.run_config import config_yaml, load_run_config
 from tests.calibration import shots
 
-SCENE = {"scene": "tabletop", "defaults_version": 2, "camera.width": 160, "camera.fov_deg": 50}
+SCENE = shots.TABLE | {"camera.elevation_deg": "uniform(12, 85)"}
+SCENE |= {"camera.width": 160, "camera.fov_deg": 50}
 SCENE |= {"clutter.count": 5, "clutter.background": 0, "clutter.sheets": 3, "layout.count": 6}
 SCENE |= {"clutter.covers": "uniform(0, 2)", "layout.coverage": "uniform(0.1, 0.2)", "unit": "m"}
 SCENE |= {"camera.part_span": 0.12, "layout.mix": "mixed", "materials.parts": "grey_plastic"}

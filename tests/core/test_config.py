@@ -96,7 +96,9 @@ def test_a_mistake_names_its_key(keys, message):
         ("camera: {width: -1}", "camera.width=-1"),
         ("unti: mm", "Did you mean unit"),
         ("n=3", "key: value"),
-        ("format_version: 2", "Upgrade"),
+        ("format_version: 3", "Upgrade"),
+        ("format_version: 0", "No release wrote"),
+        ("format_version: new", "whole number"),
         ("config: my.yaml", "cannot name another"),
     ],
 )

@@ -1,5 +1,6 @@
 import pytest
 
+from simreal_gen.core.draw import Draw
 from simreal_gen.core.keys import walk_keys
 from simreal_gen.pipelines.run_config import RunConfig, config_yaml, deciding_keys, load_run_config
 
@@ -30,8 +31,17 @@ def test_a_mount_replaces_the_presets_view(scene):
     assert config.camera.elevation_deg is None
 
 
-@pytest.mark.parametrize("plugin", ["belt", "shelf"])
-def test_furniture_on_the_tabletop_gets_no_piles(plugin):
+@pytest.mark.parametrize("kind", ["belt", "shelf"])
+def test_furniture_on_the_tabletop_gets_no_piles(kind):
     keys = {"scene": "tabletop", "n": 1}
     assert "piled" in load_run_config(keys).layout.pose.stated()
-    assert "piled" not in load_run_config(keys | {f"{plugin}.enabled": True}).layout.pose.stated()
+    assert "piled" not in load_run_config(keys | {f"{kind}.enabled": True}).layout.pose.stated()
+
+
+@pytest.mark.parametrize("null", [None, "null"])
+def test_null_undoes_a_presets_range_and_a_key_that_is_off_is_not_recorded(null):
+    keys, draw = {"scene": "tabletop", "n": 1}, Draw("test")
+    assert draw.value(load_run_config(keys | {"clutter.covers": null}).clutter, "covers") == 0
+    assert draw.record == {}
+    assert draw.value(load_run_config(keys | {"clutter.covers": 2}).clutter, "covers") == 2
+    assert draw.record == {"covers": 2}

@@ -12,7 +12,7 @@ from simreal_gen.pipelines.run_config import RunConfig, config_yaml, load_run_co
 
 SEEDED = settings(max_examples=12, derandomize=True, deadline=None, database=None)
 BASE = {"scene": "tabletop", "n": 1, "out": "/sets/a"}
-KEYS = [key for key, _ in walk_keys(RunConfig)] + ["belt.speed_m_s", "belt", "camera", "shelf.a.b"]
+KEYS = [key for key, _ in walk_keys(RunConfig)] + ["belt", "camera", "shelf.a.b"]
 SENSOR_BOUNDS = {
     key: bounds
     for key, field in walk_keys(RunConfig)

@@ -109,7 +109,7 @@ def test_a_plugins_version_and_files_guard_a_set(install, tmp_path, monkeypatch)
     [
         ({"flicker.dept": 1}, r"Did you mean flicker\.depth"),
         ({"flicker.depth": "uniform(0, 2)"}, r"flicker\.depth=.*outside the possible"),
-        ({"flikker.depth": 1}, "unknown key.*plugins are: belt, clay, flicker"),
+        ({"flikker.depth": 1}, "unknown key.*plugins are: .*clay, flicker"),
         ({"backend": "cycles"}, "backend=cycles: expected trace.*plugins are"),
         ({"backend": "flicker"}, "no back end"),
         ({"clay.ambient": 1}, "need backend=clay"),

@@ -1,4 +1,4 @@
-"""Scenes in YAML, and the presets that are made with plugins."""
+"""Scenes in YAML, and the belt and the shelf."""
 
 from itertools import combinations
 
@@ -46,7 +46,7 @@ def test_the_stored_config_needs_the_scene_file_no_more(tmp_path, text):
         (None, "no such file"),
         ("scene: my.yaml", "must name a preset"),
         ("camera: {widht: 3}", "Did you mean camera.width"),
-        ("belt: {speed_m_s: fast}", "belt.speed_m_s=fast"),
+        ("scene: conveyor\nbelt: {speed_m_s: fast}", "belt.speed_m_s=fast"),
     ],
 )
 def test_a_mistake_in_a_scene_file_names_the_file(tmp_path, text, message):
@@ -121,10 +121,36 @@ def test_parts_stand_between_the_boards_and_are_seen_and_lit_from_the_front():
 
 
 @pytest.mark.parametrize("name", ["conveyor", "shelf"])
-def test_a_scene_may_be_empty_but_not_a_bin(name):
+def test_a_scene_may_be_empty_but_not_piled(name):
     assert sample_of({"scene": name, "layout.count": 0})["gt"] == []
-    with pytest.raises(SimrealError, match=r"plugin (belt|shelf).*layout\.kind=table"):
-        sample_of({"scene": name, "layout.kind": "bin"})
+    with pytest.raises(SimrealError, match=r"(belt|shelf) stand by themselves"):
+        sample_of({"scene": name, "layout.pose": "piled"})
+
+
+@pytest.mark.parametrize(
+    ("keys", "kind"),
+    [
+        ({"scene": "tabletop", "belt.speed_m_s": 1}, "belt"),
+        ({"scene": "tabletop", "shelf.enabled": "true"}, "shelf"),
+        ({"scene": "bin_pick", "layout.kind": "belt"}, "belt"),
+        ({"scene": "bin_pick", "layout.kind": "table", "shelf.levels": 2}, "shelf"),
+        ({"scene": "bin_pick", "belt.enabled": False}, "bin"),
+        ({"scene": "conveyor", "belt.enabled": "false", "belt.speed_m_s": 1}, "table"),
+        ({"scene": "conveyor", "belt.enabled": False, "shelf.enabled": True}, "shelf"),
+    ],
+)
+def test_the_keys_of_belt_and_shelf_choose_the_kind_of_layout(tmp_path, keys, kind):
+    config = load_run_config(keys | {"n": 1})
+    assert config.layout.kind == kind
+    (file := tmp_path / "config.yaml").write_text(config_yaml(config))
+    assert deciding_keys(load_run_config({"config": file})) == deciding_keys(config)
+    assert load_run_config({"config": file, "layout.kind": "table"}).layout.kind == "table"
+
+
+@pytest.mark.parametrize("scene", ["bin_pick", "shelf"])
+def test_a_key_of_the_belt_needs_a_belt_or_a_table(scene):
+    with pytest.raises(SimrealError, match=r"belt\.gap does not apply.*layout\.kind=belt"):
+        load_run_config({"scene": scene, "n": 1, "belt.gap": 1})
 
 
 def test_stored_pose_velocity_and_readout_give_the_stored_mask():

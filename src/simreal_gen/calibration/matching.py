@@ -91,7 +91,9 @@ class Matcher:
         """
         camera, spans, findings = self._scene.camera, np.array(self._real.spans), []
         for finding in fit.findings:
-            if _STREAKS in finding.keys and renders_streaks(self._scene):
+            if _STREAKS in finding.keys and renders_streaks(
+                self._scene.layout.kind, camera.exposure_ms
+            ):
                 keys = {k: v for k, v in finding.keys.items() if k != _STREAKS}
                 text = f"{finding.text} The belt makes the streaks."
                 finding = replace(finding, text=text, keys=keys)
@@ -104,7 +106,7 @@ class Matcher:
                 keys = {_DISTANCE: around_by_factor(metres, 1.3, 0.001, 100)}
                 text = f"{finding.text.partition('. ')[0]}."
                 finding, self._size_key = replace(finding, text=text, keys=keys), _DISTANCE
-            elif _SPAN in finding.keys and self._scene.layout.kind == "table":
+            elif _SPAN in finding.keys and self._scene.layout.kind != "bin":
                 self._size_key = _SPAN
             findings.append(finding)
         return replace(fit, findings=findings)
@@ -114,10 +116,11 @@ class Matcher:
         layout, clutter = with_defaults(self._scene.layout, classes), self._scene.clutter
         assert layout.coverage
         ranges = {"layout.coverage": layout.coverage}
-        if layout.kind == "table" and clutter.enabled:
+        if layout.kind != "bin" and clutter.enabled:
             ranges["clutter.occluders"] = clutter.occluders
-            ranges["clutter.covers"] = clutter.covers or Uniform(0, 2)
-            ranges |= {"clutter.neighbours": clutter.neighbours} if clutter.neighbours else {}
+            given = clutter.model_fields_set
+            ranges["clutter.covers"] = clutter.covers if "covers" in given else Uniform(0, 2)
+            ranges |= {"clutter.neighbours": clutter.neighbours} if "neighbours" in given else {}
         return ranges
 
     def _crowded(self) -> dict[str, Distribution]:

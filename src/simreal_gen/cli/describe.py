@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from simreal_gen.core.config import flatten
+from simreal_gen.core.config import Layer, flatten
 from simreal_gen.core.distributions import Distribution
 from simreal_gen.core.keys import accepts, alternatives, section_of, walk_keys
 
@@ -27,16 +27,14 @@ def describe(
     model: type[BaseModel], presets: Mapping[str, Mapping[str, Any]], prefix: str = ""
 ) -> list[KeyRow]:
     """Top-level keys first. Each says what the presets change it to."""
-    changes = {
-        name: flatten(model, {k: v for k, v in keys.items() if k in model.model_fields}, "")
-        for name, keys in presets.items()
-    }
+    changes = {name: flatten(model, Layer(keys)) for name, keys in presets.items()}
     rows = []
     for key, field in sorted(walk_keys(model), key=lambda item: "." in item[0]):
-        path, required = tuple(key.split(".")), field.is_required()
-        default = None if required else _text(field.get_default(call_default_factory=True))
+        default = (
+            None if field.is_required() else _text(field.get_default(call_default_factory=True))
+        )
         notes = [field.description or "", _options(field)]
-        changed = {name: _text(keys[path].value) for name, keys in changes.items() if path in keys}
+        changed = {name: _text(keys[key]) for name, keys in changes.items() if key in keys}
         notes += [f"In {name}: {value}." for name, value in changed.items() if value != default]
         randomized = accepts(field.annotation, Distribution)
         text = " ".join(filter(None, notes))

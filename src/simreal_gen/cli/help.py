@@ -52,7 +52,7 @@ def command_help(name: str, words: Sequence[str] = ()) -> str:
         lines += _table(own["sections"].items())
     if command.takes_run_keys:
         lines.append("\nIt also takes the keys of run: simreal-gen run --help")
-    if name == "run" and (plugins := [p for p in _plugin_packages() if p not in own["sections"]]):
+    if name == "run" and (plugins := [p for p in _plugin_names() if p not in own["sections"]]):
         lines += _table([(", ".join(plugins), "Installed plugins, off until a key names them.")])
     return "\n".join(lines)
 
@@ -70,7 +70,7 @@ def _topic_help(name: str, topic: str, sources: "list[CommandKeys]") -> str:
     if chosen:
         title = [sections[topic], ""] if topic in sections else []
         return "\n".join([*title, *_key_lines(chosen)])
-    if topic in _plugin_packages():
+    if topic in _plugin_names():
         return _plugin_help(topic)
     raise SimrealError(
         f"{name} has no section or key {topic!r}. After --help, give one of: "
@@ -78,14 +78,10 @@ def _topic_help(name: str, topic: str, sources: "list[CommandKeys]") -> str:
     )
 
 
-def own_plugins() -> list[str]:
-    return [name for name, package in _plugin_packages().items() if package == "simreal-gen"]
+def _plugin_names() -> list[str]:
+    from simreal_gen.core.plugins import installed
 
-
-def _plugin_packages() -> dict[str, str]:
-    from simreal_gen.core.plugins import installed, origin_of
-
-    return {name: origin_of(entries[0]).split()[0] for name, entries in installed().items()}
+    return list(installed())
 
 
 def _plugin_help(name: str) -> str:

@@ -8,10 +8,9 @@ import json
 from itertools import groupby
 from pathlib import Path
 
-from simreal_gen.cli.describe import CommandKeys, KeyRow, describe, section_summaries, summary_of
-from simreal_gen.cli.help import KEYS_FILE, own_plugins
+from simreal_gen.cli.describe import CommandKeys, KeyRow, describe, section_summaries
+from simreal_gen.cli.help import KEYS_FILE
 from simreal_gen.cli.stub import STUB_FILE, stub_text
-from simreal_gen.core.plugins import import_plugin, installed
 from simreal_gen.pipelines.commands import COMMANDS, command_config
 
 PAGE = Path("docs/config.md")
@@ -21,8 +20,6 @@ _INTRODUCTION = """\
 Every key of every command. `simreal-gen COMMAND --help all` shows the same.
 `config=FILE.yaml` reads keys from [a file](run.md).
 A key marked ~ takes a constant or a [distribution](randomization.md).
-The sections `belt` and `shelf` are [plugins](extending.md), which are off until a key or a preset
-names them.
 
 This page is generated from the typed configs: `python -m simreal_gen.cli.reference`.
 """
@@ -41,10 +38,6 @@ def keys_by_command() -> dict[str, CommandKeys]:
             rows = [row for row in rows if row not in found["run"]["rows"]]
             sections = {k: v for k, v in sections.items() if k not in found["run"]["sections"]}
         found[name] = CommandKeys(sections=sections, rows=rows)
-    for name in own_plugins():
-        plugin = import_plugin(installed()[name])
-        found["run"]["rows"] += describe(plugin, {}, f"{name}.")
-        found["run"]["sections"][name] = summary_of(plugin)
     return found
 
 

@@ -8,10 +8,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator
 
-from simreal_gen.cli.help import own_plugins
 from simreal_gen.core.distributions import Distribution
 from simreal_gen.core.keys import accepts, alternatives, is_table, is_text, section_of
-from simreal_gen.core.plugins import import_plugin, installed
 from simreal_gen.datasets.loader import LoaderConfig, ShardLoader
 from simreal_gen.pipelines.commands import COMMANDS, command_config, command_function
 from simreal_gen.pipelines.stream import SampleStream, StreamConfig
@@ -47,7 +45,6 @@ def stub_text() -> str:
     """The whole stub."""
     writer = _TypedDicts()
     run = writer.keys_of(command_config("run"))
-    run |= {name: writer.type_of(import_plugin(installed()[name])) for name in own_plugins()}
     own = {name.title(): writer.keys_of(command_config(name)) for name in COMMANDS} | {"Run": run}
     own |= {"Loader": writer.keys_of(LoaderConfig), "Stream": writer.keys_of(StreamConfig)}
     like_run = ["Run", "Stream", *(n.title() for n, c in COMMANDS.items() if c.takes_run_keys)]

@@ -55,7 +55,7 @@ class Draw:
             value = min(max(value, bounds.low), bounds.high)
         if bounds.options is None:
             value = round(value) if bounds.integer else float(value)
-        return self.note(key, value)
+        return value if distribution == bounds.unrecorded else self.note(key, value)
 
     def note(self, key: str, value: Any) -> Any:
         """Record a value that was derived, or drawn from `rng`, and return it."""

@@ -50,6 +50,16 @@ def walk_keys(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, F
             yield prefix + name, field
 
 
+def field_at(model: type[BaseModel], key: str) -> FieldInfo | None:
+    """The declaration of a dotted key. None for an unknown key, or an entry of a table."""
+    name, _, rest = key.partition(".")
+    field = model.model_fields.get(name)
+    if field is None or not rest:
+        return field
+    section = section_of(field.annotation)
+    return field_at(section, rest) if section else None
+
+
 def nearest_keys(model: type[BaseModel], typed: str) -> list[str]:
     """Up to three keys or sections, from any section, that are close to `typed`."""
     keys = [key for key, _ in walk_keys(model)]

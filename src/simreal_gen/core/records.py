@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.migrations import migrate
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -12,15 +13,11 @@ R = TypeVar("R", bound=BaseModel)
 def parse_record(
     model: type[R], content: Any, path: object, version: int, *, kind: str, remedy: str
 ) -> R:
-    """Validate a file's content. Errors say that it is not `kind`, or advise `remedy`."""
+    """Migrate and validate a file's content. Errors say it is not `kind`, or advise `remedy`."""
     found = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(found, int):
         raise SimrealError(f"{path} is not {kind}. Name another folder.")
-    if found != version:
-        raise SimrealError(
-            f"{path} has format_version {found}, and this simreal-gen reads {version}. "
-            "Upgrade simreal-gen."
-        )
+    content = migrate(model.__name__, content, found, version, path) | {"format_version": version}
     try:
         return model.model_validate(content)
     except ValidationError as error:

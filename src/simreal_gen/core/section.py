@@ -35,6 +35,7 @@ class Bounds:
     integer: bool = False
     options: tuple[Scalar, ...] | None = None
     scaled: bool = True
+    unrecorded: Distribution | None = None  # the value that params.json leaves out
 
     def check(self, distribution: Distribution) -> None:
         for value in distribution.stated():
@@ -57,14 +58,17 @@ def ranged(
     integer: bool = False,
     options: Sequence[Scalar] | None = None,
     scaled: bool = True,
+    record_default: bool = True,
 ) -> Any:
     """Declare a key of type `Distribution` (or `Distribution | None`, where None is automatic).
 
     `low` and `high` are physical bounds. `options` lists the values of a key that is no number.
-    With `scaled=False` the key keeps its stated range at any strength.
+    With `scaled=False` the key keeps its stated range at any strength. With
+    `record_default=False`, params.json lists it only where it differs from its constant default.
     """
     field: Any = Field(default, description=description)
-    field.metadata.append(Bounds(low, high, integer, tuple(options) if options else None, scaled))
+    listed, unrecorded = tuple(options) if options else None, None if record_default else default
+    field.metadata.append(Bounds(low, high, integer, listed, scaled, unrecorded))
     return field
 
 

@@ -62,7 +62,6 @@ class Manifest(_Record):
 
     format_version: int = FORMAT_VERSION
     generator_version: str
-    defaults_version: int | None = None  # of the presets; older sets have none
     n: int = Field(ge=1)  # the images asked for
     views: int = Field(ge=1)
     shard_size: int = Field(ge=1)

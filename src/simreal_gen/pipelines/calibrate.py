@@ -27,7 +27,7 @@ from simreal_gen.calibration.matching import ROUNDS, Match, Matcher
 from simreal_gen.calibration.strength import at_strength
 from simreal_gen.calibration.survey import Finder, Frames, Survey, choose_frames, survey
 from simreal_gen.core.aliases import hide_paths
-from simreal_gen.core.config import Key, Setting, build_config, flatten
+from simreal_gen.core.config import Layer, Settings, flatten, given_layers
 from simreal_gen.core.distributions import Constant, Distribution
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
@@ -37,8 +37,6 @@ from simreal_gen.core.storage.outputs import PAGE_MARK, config_mark, require_rep
 from simreal_gen.datasets.image_set import ImageSet, open_image_set
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.pipelines.calibrate_scene import UserScene
-from simreal_gen.pipelines.defaults import LATEST
-from simreal_gen.pipelines.plugin_config import Layer, given_layers
 from simreal_gen.pipelines.run_config import RunConfig
 from simreal_gen.pipelines.yaml_files import write_yaml
 from simreal_gen.reports.calibration import write_calibration_page
@@ -231,21 +229,21 @@ def calibrate(**keys: Any) -> CalibrateResult:
 
 def _split(keys: dict[str, Any]) -> tuple[CalibrateConfig, list[Layer]]:
     """Its own keys, and those of `config=FILE` and of the call that it takes for `run`'s."""
-    settings: dict[Key, Setting] = {}
+    own_layers: list[Layer] = []
     others: list[Layer] = []
     for layer in given_layers(keys):
         own = {k: v for k, v in layer.keys.items() if _section(k) in CalibrateConfig.model_fields}
         others.append(layer._replace(keys={k: v for k, v in layer.keys.items() if k not in own}))
         if layer.origin and others[-1].keys and not _is_yaml(str(own.get("out"))):
             own.pop("out", None)  # In a config of `run`, that is the folder of a set.
-        settings |= flatten(CalibrateConfig, own, layer.origin)
-    config = build_config(CalibrateConfig, settings)
+        own_layers.append(layer._replace(keys=own))
+    config = Settings(CalibrateConfig, own_layers).validate()
     for layer in () if config.scene else others:
         if key := next((k for k in layer.keys if _section(k) in RunConfig.model_fields), None):
             raise SimrealError(
                 f"{layer.origin}{key} is a key of `run`, which needs scene=, as in scene=tabletop."
             )
-        flatten(CalibrateConfig, layer.keys, layer.origin)  # Refuses any that is left.
+        flatten(CalibrateConfig, layer)  # Refuses any that is left.
     return config, others
 
 
@@ -299,7 +297,7 @@ def _possible_parts(
 
 def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> dict[str, Any]:
     """The keys of `run`: the user's, and over them the fit."""
-    settings: dict[str, Any] = dict(scene.keys) if scene else {"defaults_version": LATEST}
+    settings: dict[str, Any] = dict(scene.keys) if scene else {}
     if fit.camera:
         for key in ("width", "height", "fov_deg", "calibration_name", "calibration_size"):
             settings.pop(f"camera.{key}", None)

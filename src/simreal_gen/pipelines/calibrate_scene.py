@@ -13,13 +13,13 @@ from simreal_gen.assets.part import Part
 from simreal_gen.assets.store import Arrays, content_key
 from simreal_gen.calibration.journal import Journal, record_of
 from simreal_gen.calibration.looks import Look, Parts, Sight, measure_look, measure_parts
+from simreal_gen.core.config import Layer
 from simreal_gen.core.distributions import Choice
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.held import HeldSample, unpack_samples
 from simreal_gen.datasets.real.shards import sample_item
 from simreal_gen.pipelines.generation.kernels import compile_kernels
 from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.pipelines.plugin_config import Layer
 from simreal_gen.pipelines.run_config import load_run_config, recipe_keys, run_config_from
 from simreal_gen.pipelines.yaml_files import read_frame_list
 from simreal_gen.randomizers.compose import SceneDrawer
@@ -42,7 +42,7 @@ class UserScene:
         self.assets = prepare_assets(config)
         self._hashes = self.assets.hashes | SceneDrawer(config, AssetLibrary(self.assets)).hashes
         self.tuned_on = read_frame_list(config.tuned_on)
-        preset = {"scene": config.scene, "defaults_version": config.defaults_version}
+        preset = {"scene": config.scene}
         usual = recipe_keys(load_run_config({**preset, "n": 1}))
         own = {k: value for k, value in recipe_keys(config).items() if value != usual.get(k)}
         given = {key for layer in layers for key in layer.keys}

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 from tqdm import tqdm
 
+from simreal_gen.core.config import given_layers
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.plugins import PluginHost
 from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.registry import chosen_backend
-from simreal_gen.pipelines.plugin_config import PluginKeys, given_layers
+from simreal_gen.pipelines.plugin_config import PluginSettings
 
 if TYPE_CHECKING:
     from simreal_gen.generators.conformance.suite import ConformanceResult
@@ -37,7 +38,7 @@ class DoctorResult:
 
 def doctor(**keys: Any) -> DoctorResult:
     """Render small scenes with known answers. Raises `SimrealError` unless all come out right."""
-    config = PluginKeys(DoctorConfig, given_layers(keys)).build(DoctorConfig)
+    config = PluginSettings(DoctorConfig, given_layers(keys)).validate()
     from simreal_gen.generators.conformance.suite import CHECKS, run_check
     from simreal_gen.generators.frames import FrameMaker
 

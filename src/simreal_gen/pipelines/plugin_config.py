@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from importlib.metadata import EntryPoint
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import Field, create_model
 
 from simreal_gen.assets.store import content_key, file_hash
-from simreal_gen.core.config import Key, Setting, build_config, flatten, read_config_file
+from simreal_gen.core.config import Layer, Setting, Settings, flatten, last_value
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.keys import accepts, walk_keys
+from simreal_gen.core.keys import accepts, field_at, walk_keys
 from simreal_gen.core.plugins import (
     Plugin,
     PluginChoice,
@@ -28,46 +28,19 @@ from simreal_gen.generators.registry import BUILTINS, DEFAULT_BACKEND
 H = TypeVar("H", bound=PluginHost)
 
 
-class Layer(NamedTuple):
-    """Keys from one source."""
+class PluginSettings(Settings, Generic[H]):
+    """Merged layers for a config and for the plugins that they name."""
 
-    keys: Mapping[str, Any]
-    origin: str = ""  # starts an error message
-    folder: str | None = None  # where its relative paths are looked for first
-
-    def beside(self, path: Any) -> Any:
-        joined = os.path.join(self.folder or "", str(path))
-        return joined if isinstance(path, str) and os.path.exists(joined) else path
-
-    def fixture(self, entry: Any) -> Any:
-        if not isinstance(entry, dict):
-            return self.beside(entry)
-        return {k: self.beside(v) if k in ("file", "path") else v for k, v in entry.items()}
-
-
-def given_layers(keys: Mapping[str, Any]) -> list[Layer]:
-    """`config=FILE`, and over it the other keys."""
-    path, others = keys.get("config"), {k: v for k, v in keys.items() if k != "config"}
-    return ([] if path is None else [Layer(read_config_file(path), f"{path}: ")]) + [Layer(others)]
-
-
-def last_value(layers: Sequence[Layer], key: str) -> Any:
-    return next((layer.keys[key] for layer in reversed(layers) if key in layer.keys), None)
-
-
-class PluginKeys:
-    """A config's keys together with those of the plugins that some layers name."""
-
-    def __init__(self, model: type[PluginHost], layers: Sequence[Layer]) -> None:
-        names = {_section(key) for layer in layers for key in layer.keys} - set(model.model_fields)
+    def __init__(self, host: type[H], layers: Sequence[Layer]) -> None:
+        names = {_section(key) for layer in layers for key in layer.keys} - set(host.model_fields)
         backend = str(last_value(layers, "backend") or DEFAULT_BACKEND)
         builtin = backend.lower() in BUILTINS
-        self._installed = installed() if names or not builtin else {}
+        self._host, self._installed = host, installed() if names or not builtin else {}
         if not builtin:
             self._require_backend(backend)
             names.add(backend)
         self._classes = {
-            name: _usable(model, entries)
+            name: _usable(host, entries)
             for name, entries in self._installed.items()
             if name in names
         }
@@ -78,10 +51,14 @@ class PluginKeys:
             name: (section, Field(default_factory=dict, validate_default=True))
             for name, section in self._classes.items()
         }
-        self._model = create_model(model.__name__, __base__=model, **fields) if fields else model
-        self.settings = {k: v for layer in layers for k, v in self._settings(layer).items()}
-        if builtin and ("backend",) in self.settings:
-            self.settings[("backend",)] = Setting(backend.lower(), "")
+        model = create_model(host.__name__, __base__=host, **fields) if fields else host
+        for layer in layers:
+            self._require_known_sections(model, layer)
+        super().__init__(model, layers)
+        for key, setting in self.items():
+            self[key] = setting._replace(value=self._located(key, setting))
+        if builtin and "backend" in self:
+            self["backend"] = Setting(backend.lower())
 
     def _require_backend(self, name: str) -> None:
         if name not in self._installed:
@@ -96,38 +73,47 @@ class PluginKeys:
         names = ", ".join(self._installed) or "none"
         return f"A plugin's package must be installed in this Python, whose plugins are: {names}."
 
-    def _settings(self, layer: Layer) -> dict[Key, Setting]:
+    def _require_known_sections(self, model: type[PluginHost], layer: Layer) -> None:
+        """An unknown section may be that of a plugin which is not installed."""
         for key, value in layer.keys.items():
             is_section = "." in str(key) or isinstance(value, Mapping)
-            if is_section and _section(key) not in self._model.model_fields:
+            if is_section and _section(key) not in model.model_fields:
                 try:
-                    flatten(self._model, {key: value}, layer.origin)
+                    flatten(model, Layer({key: value}, layer.origin))
                 except SimrealError as error:
                     raise SimrealError(f"{error} {self._how_to_install()}") from None
-        settings = flatten(self._model, layer.keys, layer.origin)
-        for key, field in walk_keys(self._model) if layer.folder else ():
-            setting = settings.get(place := tuple(key.split(".")))
-            kinds = (PurePath,) if place[0] in self._classes else (str, PurePath)
-            if setting and accepts(field.annotation, *kinds) and key not in ("out", "backend"):
-                settings[place] = setting._replace(value=layer.beside(setting.value))
-            elif setting and key == "fixtures" and isinstance(setting.value, list):
-                settings[place] = setting._replace(value=list(map(layer.fixture, setting.value)))
-        return settings
 
-    def build(self, model: type[H], changes: Mapping[Key, Setting] | None = None) -> H:
-        """A `model` that holds the plugins as plain data, so that any worker can unpickle it."""
-        settings = {**self.settings, **(changes or {})}
-        config = build_config(
-            model, {k: v for k, v in settings.items() if k[0] not in self._classes}
+    def _located(self, key: str, setting: Setting) -> Any:
+        """A setting's value. Paths from a scene's file are looked for beside that file first."""
+        value, folder = setting.value, setting.layer.folder
+        if folder is None or key in ("out", "backend") or not (field := field_at(self.model, key)):
+            return value
+        if key == "fixtures" and isinstance(value, list):
+            return [_beside(folder, entry) for entry in value]
+        kinds = (PurePath,) if _section(key) in self._classes else (str, PurePath)
+        return _beside(folder, value) if accepts(field.annotation, *kinds) else value
+
+    def validate(self) -> H:
+        """Make the config. It holds the plugins as plain data, so any worker can unpickle it."""
+        whole = super().validate()
+        if not self._classes:
+            return whole
+        own = {name: getattr(whole, name) for name in self._host.model_fields}
+        config = self._host.model_construct(whole.model_fields_set & own.keys(), **own)
+        config._choices = tuple(
+            _choice(self._installed[name][0], getattr(whole, name))
+            for name in self._classes
+            if name not in self._idle
         )
-        if self._classes:
-            whole = build_config(self._model, settings)
-            config._choices = tuple(
-                _choice(self._installed[name][0], getattr(whole, name))
-                for name in self._classes
-                if name not in self._idle
-            )
         return config
+
+
+def _beside(folder: str, value: Any) -> Any:
+    """A path, or a fixture's entry with its path, joined to `folder` if the file is there."""
+    if isinstance(value, dict):
+        return {k: _beside(folder, v) if k in ("file", "path") else v for k, v in value.items()}
+    joined = os.path.join(folder, str(value))
+    return joined if isinstance(value, str) and os.path.exists(joined) else value
 
 
 def _section(key: object) -> str:

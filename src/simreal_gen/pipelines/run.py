@@ -26,7 +26,7 @@ from simreal_gen.pipelines.generation.folder import RunFolder, earlier_set, open
 from simreal_gen.pipelines.generation.launch import check_backend, started_workers, view_deadline_s
 from simreal_gen.pipelines.generation.plan import Plan
 from simreal_gen.pipelines.generation.progress import Progress, RunLog
-from simreal_gen.pipelines.generation.recipe import config_to_continue
+from simreal_gen.pipelines.generation.recipe import require_same_config
 from simreal_gen.pipelines.generation.schedule import Scheduler
 from simreal_gen.pipelines.run_config import (
     RunConfig,
@@ -73,7 +73,7 @@ def run(**keys: Any) -> RunResult:
     config = load_run_config(keys)
     refuse_ray_working_dir(config.folder)
     if earlier := earlier_set(config.folder):
-        config = config_to_continue(keys, earlier)
+        require_same_config(config, earlier)
     with captured(run_log, shown=True), stop_request() as stop, ExitStack() as stack:
         with stop.at_once():
             check_backend(config)
@@ -117,7 +117,7 @@ def run(**keys: Any) -> RunResult:
             progress.close()
         # Before Ray stops, which is slow if a signal has reached its processes too.
         folder.close()
-        write_set_card(folder, config, stop.is_set)
+        write_set_card(folder, config)
         _write_gallery(folder)
         result = _result(folder, progress)
         log.debug(str(result).splitlines()[0])
@@ -132,7 +132,6 @@ def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> 
     hashes = {"tuned_on": sha256_of(Path(config.tuned_on))} if config.tuned_on else {}
     return Manifest(
         generator_version=version("simreal-gen"),
-        defaults_version=config.defaults_version,
         n=config.n,
         views=config.views,
         shard_size=config.shard_size,

@@ -13,20 +13,18 @@ from simreal_gen.assets.library import AssetConfig
 from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.augment.stage import Augment
 from simreal_gen.core.aliases import hide_paths
-from simreal_gen.core.config import CONFIG_FORMAT_VERSION, Setting, flatten, merge_layers
+from simreal_gen.core.config import CONFIG_FORMAT_VERSION, Layer, given_layers
+from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.keys import is_text, walk_keys
 from simreal_gen.core.section import Count, Section
 from simreal_gen.core.storage import Location, is_url, locate
 from simreal_gen.datasets.format import ImageFormat, Output
 from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.registry import chosen_backend
-from simreal_gen.pipelines.defaults import KEY as VERSION_KEY
-from simreal_gen.pipelines.defaults import LATEST, Versioned, is_calibrated
-from simreal_gen.pipelines.generation.backgrounds import background_defaults, check_backgrounds
-from simreal_gen.pipelines.plugin_config import Layer, PluginKeys, given_layers
+from simreal_gen.pipelines.implied_keys import add_implied_keys
+from simreal_gen.pipelines.plugin_config import PluginSettings
 from simreal_gen.pipelines.ray_runtime.config import RayConfig
-from simreal_gen.pipelines.scenes import PRESET_ORIGIN, PRESETS, preset_keys, with_scene
-from simreal_gen.randomizers.belt import renders_streaks
+from simreal_gen.pipelines.scenes import PRESETS, preset_keys, with_scene
 from simreal_gen.randomizers.compose import SceneConfig
 
 # A run may be continued with other values of these, as they do not change a sample.
@@ -40,7 +38,7 @@ _HEADER = "# Each run into this folder writes this file. Use it again as config=
 
 class _JobKeys(Section):
     scene: str = Field(
-        description=f"What the other keys change: {', '.join(PRESETS)}, or your own FILE.yaml."
+        description=f"The preset to start from: {', '.join(PRESETS)}, or your own FILE.yaml."
     )
     n: Count = Field(ge=1, le=10**10, description="How many images to make, such as 2000 or 1e6.")
     out: str | None = Field(
@@ -49,10 +47,15 @@ class _JobKeys(Section):
     )
     seed: Count = Field(0, ge=0, lt=2**63, description="The same seed gives the same images.")
     workers: Count | None = Field(
-        None, ge=1, le=4096, description="In all. Default: one a core, as far as memory allows."
+        None,
+        ge=1,
+        le=4096,
+        description="The number of workers on all nodes. Default: one a core, as far as memory allows.",
     )
-    views: Count = Field(8, ge=1, le=1000, description="Images of each scene.")
-    shard_size: Count = Field(256, ge=1, le=100_000, description="Images in each tar file.")
+    views: Count = Field(8, ge=1, le=1000, description="How many images to take of each scene.")
+    shard_size: Count = Field(
+        256, ge=1, le=100_000, description="How many images each tar file holds."
+    )
     outputs: tuple[Output, ...] = Field(
         ("rgb", "depth", "masks"), description="What to store besides boxes and poses."
     )
@@ -64,7 +67,8 @@ class _JobKeys(Section):
         "trace", description="The renderer: trace, blenderproc, replicator, or a plugin's name."
     )
     tuned_on: str | None = Field(
-        None, description="From `calibrate`: its frames, which `eval` and `gap` will not score."
+        None,
+        description="The frames that `calibrate` fitted to. `eval` and `gap` refuse to score them.",
     )
     keep_paths: bool = Field(
         False,
@@ -80,7 +84,7 @@ class _JobKeys(Section):
         return tuple(output for output in get_args(Output) if output in outputs)
 
 
-class RunConfig(SceneConfig, AssetConfig, Versioned, _JobKeys):
+class RunConfig(SceneConfig, AssetConfig, _JobKeys):
     """Everything that decides a data set."""
 
     backgrounds: str | None = Field(
@@ -103,55 +107,54 @@ class RunConfig(SceneConfig, AssetConfig, Versioned, _JobKeys):
         return {name: preset_keys(name) for name in PRESETS}
 
 
-def load_run_config(
-    keys: Mapping[str, Any], usual_version: int = LATEST, model: type[RunConfig] = RunConfig
-) -> RunConfig:
-    """The scene, then `config=FILE`, then the keys; with paths made absolute for the workers.
+def load_run_config(keys: Mapping[str, Any], model: type[RunConfig] = RunConfig) -> RunConfig:
+    """Make a config from the scene, then `config=FILE`, then the other keys.
 
-    The presets are those of `usual_version`, unless the keys or the file have their own.
     `model` may add the keys of another command to those of `run`.
     """
-    return run_config_from(given_layers(keys), usual_version, model)
+    return run_config_from(given_layers(keys), model)
 
 
-def run_config_from(
-    layers: list[Layer], usual_version: int = LATEST, model: type[RunConfig] = RunConfig
-) -> RunConfig:
-    layers = with_scene(layers, usual_version)
-    merged = PluginKeys(model, layers)
-    # `calibrate` fitted its ranges without knowing the scene, the mount or the backgrounds.
-    calibrated = {layer.origin for layer in layers if is_calibrated(layer)}
-    fitted = {
-        k for k, s in merged.settings.items() if s.origin in calibrated and "(" in str(s.value)
-    }
-    mount = merged.settings.get(("camera", "mount", "position_m"))
-    for key in (("camera", "elevation_deg"), ("camera", "distance_m")):
-        is_preset = key in merged.settings and merged.settings[key].origin == PRESET_ORIGIN
-        if mount and mount.value is not None and (is_preset or key in fitted):
-            del merged.settings[key]  # It was for a moving camera.
-    config = merged.build(model)
-    if (streaks := ("sensor", "motion_blur_px")) in fitted and renders_streaks(config):
-        merged.settings[streaks] = Setting(0, "")
-    pose = merged.settings.get(("layout", "pose"))
-    lined_up = any(c.name in ("belt", "shelf") and c.enabled for c in config.plugin_choices)
-    if (
-        lined_up
-        and pose
-        and pose.origin == PRESET_ORIGIN
-        and "piled" in config.layout.pose.stated()
-    ):
-        del merged.settings["layout", "pose"]  # Those take parts that stand by themselves.
+def run_config_from(layers: list[Layer], model: type[RunConfig] = RunConfig) -> RunConfig:
+    """Merge layers over their scene, and validate them. Paths become absolute, for the workers."""
+    settings = PluginSettings(model, with_scene(layers))
+    add_implied_keys(settings)
+    config = settings.validate()
     if config.backgrounds is not None:
-        defaults = flatten(RunConfig, background_defaults(config), "from backgrounds=: ")
-        for name, default in defaults.items():
-            given = None if name in fitted else merged.settings.get(name)
-            if given is None or given.value is None or given.origin == PRESET_ORIGIN:
-                merged.settings[name] = default
-        check_backgrounds(merged.build(model))
+        _check_backgrounds(config, Path(config.backgrounds))
     if config.camera.readout_ms and any(config.camera.readout_ms.stated()):
         chosen_backend(config).require_rolling_shutter()
-    absolute = {key: os.path.abspath(path) for key, path in _input_paths(config).items()}
-    return merged.build(model, merge_layers(RunConfig, absolute))
+    return changed(config, {key: os.path.abspath(p) for key, p in _input_paths(config).items()})
+
+
+def _check_backgrounds(config: RunConfig, path: Path) -> None:
+    """Only parts are drawn, so whatever else hides them must be where the photo shows it."""
+    camera, layout = config.camera, config.layout
+    if path.is_dir() and Path(str(config.folder)).resolve().is_relative_to(path.resolve()):
+        raise SimrealError(
+            f"out={config.folder} lies in backgrounds={path}, where its files would be taken for "
+            "photos. Choose a folder outside it."
+        )
+    if config.clutter.enabled:
+        raise SimrealError(
+            "With backgrounds= only the parts are drawn, so clutter would be invisible. "
+            "Set clutter.enabled=false."
+        )
+    if layout.kind == "shelf":
+        raise SimrealError(
+            "With backgrounds=, the random shelf would hide parts where the photos show none. "
+            "Use scene=tabletop, with your own shelf as fixtures=."
+        )
+    needs = {
+        "camera.mount.position_m": camera.mount.position_m,
+        "camera.calibration or camera.fov_deg": camera.calibration or camera.fov_deg,
+        "layout.bin or layout.bin_size_m": layout.bin or layout.bin_size_m,
+    }
+    if layout.kind == "bin" and (missing := [keys for keys, given in needs.items() if not given]):
+        raise SimrealError(
+            "With backgrounds=, the bin must be where the photos show it. "
+            f"Set {'; '.join(missing)}. Without a bin, use scene=tabletop."
+        )
 
 
 def _input_paths(config: RunConfig) -> dict[str, str]:
@@ -181,14 +184,17 @@ def changed(section: Any, changes: Mapping[str, Any]) -> Any:
 
 def deciding_keys(config: RunConfig) -> dict[str, Any]:
     """The dotted keys that must stay the same for a set to be continued."""
-    tree = config.model_dump(mode="json")
-    # The version acts only through the other keys.
-    ignored = {VERSION_KEY, *_OPERATIONAL, *_RAY_KEYS, *_input_paths(config)}
+    tree = config.model_dump(mode="json", exclude=config.idle_sections)
+    ignored = {*_OPERATIONAL, *_RAY_KEYS, *_input_paths(config)}
     if is_url(config.classes):
         ignored.add("classes")
     if any(entry.file for entry in config.fixtures or ()):
         ignored.add("fixtures")  # Their files may move, and their hashes hold all else.
-    keys = (key for key, _ in walk_keys(RunConfig) if key not in ignored)
+    keys = (
+        key
+        for key, field in walk_keys(RunConfig)
+        if key not in ignored and not field.exclude and key.partition(".")[0] in tree
+    )
     own = {key: reduce(dict.__getitem__, key.split("."), tree) for key in keys}
     return own | {
         f"{choice.name}.{key}": hide_paths(value)
@@ -198,10 +204,10 @@ def deciding_keys(config: RunConfig) -> dict[str, Any]:
 
 
 def recipe_keys(config: RunConfig) -> dict[str, Any]:
-    """`deciding_keys`, the version of the presets, and the paths of the inputs."""
+    """`deciding_keys`, and the paths of the inputs."""
     paths = {key: path for key, path in _input_paths(config).items() if key not in _OPERATIONAL}
     plugins = {f"{c.name}.{k}": v for c in config.plugin_choices for k, v in c.values.items()}
-    others = config.model_dump(mode="json", include={VERSION_KEY, "classes", "fixtures"})
+    others = config.model_dump(mode="json", include={"classes", "fixtures"})
     return paths | others | deciding_keys(config) | plugins
 
 
@@ -212,7 +218,7 @@ def given_places(config: RunConfig) -> list[str]:
 
 def config_yaml(config: RunConfig) -> str:
     """Every key with its value, less `workers` and `ray`, which suit only this machine."""
-    tree = config.model_dump(mode="json", exclude={"workers", "ray"})
+    tree = config.model_dump(mode="json", exclude={"workers", "ray", *config.idle_sections})
     out = os.path.abspath(config.folder) if isinstance(config.folder, Path) else str(config.folder)
     tree = {"format_version": CONFIG_FORMAT_VERSION, **tree, "out": out}
     tree |= {choice.name: choice.keys for choice in config.plugin_choices}

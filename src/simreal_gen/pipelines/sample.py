@@ -76,9 +76,6 @@ def sample(**keys: Any) -> SampleResult:
     data = None if own.data is None else locate(own.data)
     manifest = None if data is None else read_manifest(data)
     config, (scene, view) = _run_config(data, keys), parse_key(own.key)
-    if data is None and not keys.keys() & {"views", "config"} and view >= config.views:
-        # A key that one version of a preset had stays good when a later one has fewer views.
-        config = config.model_copy(update={"views": RunConfig.model_fields["views"].default})
     if view >= config.views:
         raise SimrealError(f"key={own.key}: a scene has the views 0 to {config.views - 1}.")
     assets = prepare_run_assets(config)

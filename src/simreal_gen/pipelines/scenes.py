@@ -5,24 +5,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from simreal_gen.core.config import read_config_file
+from simreal_gen.core.config import Layer, last_value, read_config_file
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.defaults import KEY, LATEST, preset_file, version_of_keys
-from simreal_gen.pipelines.plugin_config import Layer, last_value
 
 PRESETS = ("bin_pick", "tabletop", "conveyor", "shelf")
 _NAMES = ", ".join(PRESETS)
 # The `scene` of a stored config whose file started from no preset.
 CUSTOM = "custom"
-PRESET_ORIGIN = "the preset: "
 
 
-def preset_keys(name: str, version: int = LATEST) -> dict[str, Any]:
-    return {} if name == CUSTOM else read_config_file(preset_file(name, version))
+def preset_keys(name: str) -> dict[str, Any]:
+    path = Path(__file__).with_name("presets") / f"{name}.yaml"
+    return {} if name == CUSTOM else read_config_file(path)
 
 
-def with_scene(given: Sequence[Layer], usual_version: int = LATEST) -> list[Layer]:
-    """The preset and the scene's file, under the given layers.
+def with_scene(given: Sequence[Layer]) -> list[Layer]:
+    """Put the preset and the scene's file under the given layers.
 
     `scene` becomes the preset's name, so a stored config needs the file no more.
     """
@@ -40,10 +38,5 @@ def with_scene(given: Sequence[Layer], usual_version: int = LATEST) -> list[Laye
     if name not in (*PRESETS, CUSTOM):
         raise SimrealError(problem)
     *lower, top = given
-    version = version_of_keys([*own, *given], usual_version)
-    return [
-        Layer(preset_keys(name, version), PRESET_ORIGIN),
-        *own,
-        *lower,
-        top._replace(keys={**top.keys, "scene": name, KEY: version}),
-    ]
+    preset = Layer(preset_keys(name), "the preset: ", is_preset=True)
+    return [preset, *own, *lower, top._replace(keys={**top.keys, "scene": name})]

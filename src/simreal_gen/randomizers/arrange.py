@@ -71,11 +71,11 @@ class Arranger:
 
     def prepare(self) -> None:
         """Fill the caches that this config needs, so that workers only read them."""
-        poses = self._layout.pose.stated() if self._layout.kind == "table" else ("dropped",)
+        poses = self._layout.pose.stated() if self._layout.kind != "bin" else ("dropped",)
         packing, separators = self._layout.packing, self._layout.separators
-        if packing is not None and "layers" in packing.stated():
+        if "layers" in packing.stated():
             # Parts between separators are not simulated.
-            settles = "heap" in packing.stated() or (separators and False in separators.stated())
+            settles = "heap" in packing.stated() or False in separators.stated()
             poses = ("packed", "dropped") if settles else ("packed",)
         for concave in sorted({self._physics.concave and pose == "dropped" for pose in poses}):
             prepare_solids(self._library.parts, concave)
@@ -133,7 +133,7 @@ class Arranger:
         return objects, workspace
 
     def _packed(self, job: _Job) -> tuple[Bin, list[Placed]]:
-        sheets = job.layout.value(self._layout, "separators") in (None, True)
+        sheets = job.layout.value(self._layout, "separators")
         solids = [self._solid(part, self._physics.concave and not sheets) for part in job.parts]
         packed = pack(self._layout, job.parts, solids, self._bin, self._blocks, sheets, job.layout)
         job.layout.note("left_out", len(job.parts) - len(packed.bodies))
@@ -210,10 +210,10 @@ class Arranger:
             bodies = [replace(body, position_m=body.position_m + lift_m) for body in bodies]
         around.add_parts(bodies)
         around.add_fixtures(self._blocks)
-        neighbours = draw.value(self._clutter, "neighbours") or 0
+        neighbours = draw.value(self._clutter, "neighbours")
         around.stand_beside(round(neighbours * len(bodies)), bodies)
         around.scatter(draw.value(self._clutter, "count"))
-        around.cover(draw.value(self._clutter, "covers") or 0, bodies)
+        around.cover(draw.value(self._clutter, "covers"), bodies)
         around.lay_across(draw.value(self._clutter, "occluders"), bodies)
         around.fill_background(draw.value(self._clutter, "background"))
         return bodies, flat + around.placed

@@ -1,7 +1,6 @@
-"""The `belt` plugin: parts ride along +X on a conveyor whose top is z = 0."""
+"""`layout.kind=belt`: parts ride along +X on a conveyor whose top is z = 0."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,23 +9,12 @@ from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uni
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.section import ranged
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
-from simreal_gen.randomizers.furniture import (
-    Table,
-    bounds_of,
-    boxes,
-    line_up,
-    moved,
-    require_loose_parts,
-)
+from simreal_gen.randomizers.furniture import Furniture, Table, bounds_of, boxes, line_up, moved
 from simreal_gen.randomizers.paints import MATERIAL_NAMES
-from simreal_gen.randomizers.plugin import Randomizer
-
-if TYPE_CHECKING:
-    from simreal_gen.randomizers.compose import SceneConfig
 
 
-class Belt(Randomizer):
-    """A moving belt between two rails. Sizes are multiples of the scene's largest part."""
+class Belt(Furniture):
+    """The moving belt of layout.kind=belt, between two rails."""
 
     speed_m_s: Distribution = ranged(
         Uniform(0.1, 0.8, nominal=0.3), "The belt's speed along +X.", low=-20, high=20
@@ -39,7 +27,7 @@ class Belt(Randomizer):
     )
     strays: Distribution = ranged(
         Choice([0, 1, 3], [5, 3, 2]),
-        "Pieces of clutter that ride among the parts.",
+        "The number of pieces of clutter that ride among the parts.",
         low=0,
         high=100,
         integer=True,
@@ -54,9 +42,6 @@ class Belt(Randomizer):
         "What its rails and legs are made of.",
         options=MATERIAL_NAMES,
     )
-
-    def check(self, config: "SceneConfig") -> None:
-        require_loose_parts(config)
 
     def change_arrangement(self, arrangement: Arrangement, draw: Draw) -> Arrangement:
         size_m = arrangement.part_size_m
@@ -92,8 +77,6 @@ class Belt(Randomizer):
         return boxes("frame", corners, draw.value(self, "frame_material"))
 
 
-def renders_streaks(config: "SceneConfig") -> bool:
+def renders_streaks(layout_kind: str, exposure_ms: Distribution | None) -> bool:
     """Whether parts move while the shutter is open."""
-    exposure_ms = config.camera.exposure_ms
-    has_belt = any(choice.name == "belt" and choice.enabled for choice in config.plugin_choices)
-    return has_belt and exposure_ms is not None and any(exposure_ms.stated())
+    return layout_kind == "belt" and exposure_ms is not None and any(exposure_ms.stated())

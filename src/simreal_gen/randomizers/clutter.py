@@ -10,7 +10,7 @@ from pydantic import Field
 from simreal_gen.assets.collision import Solid
 from simreal_gen.assets.part import Part
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uniform
+from simreal_gen.core.distributions import Choice, Constant, Distribution, LogUniform, Uniform
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.section import Factor, ranged
 from simreal_gen.randomizers.arrangement import Placed
@@ -28,25 +28,40 @@ class Clutter(Factor):
 
     enabled: bool = Field(True, description="If false, scenes have only parts, bin and ground.")
     count: Distribution = _count(
-        Uniform(15, 65), "Things between and around the parts; half as many around a bin.", 500
+        Uniform(15, 65),
+        "The number of things between and around the parts; half as many around a bin.",
+        500,
     )
     background: Distribution = _count(
-        Uniform(15, 40), "Larger things further out, which low views see.", 500
+        Uniform(15, 40), "The number of larger things further out, which low views see.", 500
     )
     sheets: Distribution = _count(
-        Uniform(0, 10), "Sheets, mats and boards that lie under everything else.", 50
+        Uniform(0, 10), "The number of sheets, mats and boards that lie under everything else.", 50
     )
     occluders: Distribution = _count(
-        Choice([0, 1, 2, 3], weights=[4, 3, 2, 1]), "Things laid across the parts on a table.", 50
+        Choice([0, 1, 2, 3], weights=[4, 3, 2, 1]),
+        "The number of things laid across the parts on a table.",
+        50,
     )
-    covers: Distribution | None = ranged(
-        None, "Things of any shape put on top of parts on a table.", low=0, high=50, integer=True
+    covers: Distribution = ranged(
+        Constant(0),
+        "The number of things of any shape put on top of parts on a table.",
+        low=0,
+        high=50,
+        integer=True,
+        record_default=False,
     )
-    neighbours: Distribution | None = ranged(
-        None, "Things that stand right beside parts on a table, for each part.", low=0, high=10
+    neighbours: Distribution = ranged(
+        Constant(0),
+        "The number of things that stand right beside parts on a table, for each part.",
+        low=0,
+        high=10,
+        record_default=False,
     )
     foreign: Distribution = _count(
-        Choice([0, 1, 2, 4], weights=[13, 4, 2, 1]), "Things dropped into a bin with the parts.", 50
+        Choice([0, 1, 2, 4], weights=[13, 4, 2, 1]),
+        "The number of things dropped into a bin with the parts.",
+        50,
     )
     size: Distribution = ranged(
         LogUniform(0.35, 2.5, nominal=1),

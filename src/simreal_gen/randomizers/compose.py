@@ -12,15 +12,17 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.plugins import PluginHost
 from simreal_gen.core.timing import Stopwatch
 from simreal_gen.randomizers.arrange import Arranger
+from simreal_gen.randomizers.belt import Belt
 from simreal_gen.randomizers.camera import CameraDrawer
 from simreal_gen.randomizers.camera_config import CameraConfig
 from simreal_gen.randomizers.clutter import Clutter
-from simreal_gen.randomizers.layout import Layout
+from simreal_gen.randomizers.layout import FURNITURE, Layout
 from simreal_gen.randomizers.lighting import Lighting, LightingDrawer
 from simreal_gen.randomizers.materials import MaterialDrawer
 from simreal_gen.randomizers.materials_config import Materials
 from simreal_gen.randomizers.physics import Physics
 from simreal_gen.randomizers.plugin import Randomizer, changed_arrangement, changed_scene
+from simreal_gen.randomizers.shelf import Shelf
 from simreal_gen.scene.camera import Camera, Shutter
 from simreal_gen.scene.scene import Instance, Scene
 
@@ -54,6 +56,15 @@ class SceneConfig(PluginHost):
     camera: CameraConfig = Field(
         default_factory=CameraConfig.model_construct, description="Lens and viewpoints."
     )
+    belt: Belt = Field(default_factory=Belt.model_construct, description="For layout.kind=belt.")
+    shelf: Shelf = Field(
+        default_factory=Shelf.model_construct, description="For layout.kind=shelf."
+    )
+
+    @property
+    def idle_sections(self) -> set[str]:
+        """Those of other kinds of layout. They are not stored, as their keys would turn them on."""
+        return set(FURNITURE) - {self.layout.kind}
 
 
 class SceneDrawer:
@@ -90,6 +101,9 @@ class SceneDrawer:
         with stopwatch("physics"):
             arrangement = self._arranger.arrange(streams)
         with stopwatch("randomizers"):
+            if furniture := {"belt": config.belt, "shelf": config.shelf}.get(config.layout.kind):
+                furnishing = streams.draw(config.layout.kind, furniture)
+                arrangement = furniture.change_arrangement(arrangement, furnishing)
             plugins = [(each, streams.draw(each.name, each.plugin)) for each in self._plugins]
             for plugin, draw in plugins:
                 arrangement = changed_arrangement(plugin, arrangement, draw)
@@ -105,6 +119,8 @@ class SceneDrawer:
                 for p, material in zip(arrangement.objects, materials, strict=True)
             )
             scene = Scene(instances, cameras, environment, lamps, light.seed("renderer"))
+            if furniture:
+                scene = furniture.change_scene(scene, furnishing)
             for plugin, draw in plugins:
                 scene = changed_scene(plugin, scene, draw)
         if plugins and (unknown := {each.obj_id for each in scene.instances} - self._obj_ids):

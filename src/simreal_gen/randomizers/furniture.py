@@ -3,25 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 
 from simreal_gen.assets.fixtures import BOX_FACES
 from simreal_gen.assets.part import Paint
 from simreal_gen.assets.store import content_key
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.draw import Draw
-from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.section import Factor
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
 from simreal_gen.scene.mesh import Mesh
-
-if TYPE_CHECKING:
-    from simreal_gen.randomizers.compose import SceneConfig
+from simreal_gen.scene.scene import Scene
 
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
 _TOUCH_M = 1e-4
+
+
+class Furniture(Factor):
+    """The keys of a `layout.kind` that moves a table's objects onto something else."""
+
+    enabled: bool | None = Field(
+        None,
+        exclude=True,
+        description="True, like any other key of this section, turns a table into this "
+        "`layout.kind`. False turns it back.",
+    )
+
+    def change_arrangement(self, arrangement: Arrangement, draw: Draw) -> Arrangement:
+        raise NotImplementedError
+
+    def change_scene(self, scene: Scene, draw: Draw) -> Scene:
+        return scene
 
 
 def boxes(name: str, corners_m: ArrayLike, material: str | None = None) -> Placed:
@@ -137,11 +152,3 @@ def bounds_of(items: Sequence[Item], least_m: float) -> Array:
         return least_m * np.array([[-0.5, -0.5, 0], [0.5, 0.5, 1]])
     corners = np.vstack([item.bounds for item in items])
     return np.array([corners.min(axis=0), corners.max(axis=0)])
-
-
-def require_loose_parts(config: "SceneConfig") -> None:
-    if config.layout.kind != "table" or {"piled", "dropped"} & set(config.layout.pose.stated()):
-        raise SimrealError(
-            "it lays out parts that stand by themselves. Set layout.kind=table, with "
-            "layout.pose=stable or upright."
-        )

@@ -8,21 +8,26 @@ from pydantic import Field, model_validator
 
 from simreal_gen.assets.units import Unit
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uniform
+from simreal_gen.core.distributions import Choice, Constant, Distribution, LogUniform, Uniform
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.section import Factor, ranged
 
 MAX_COUNT = 1000
+# Kinds that draw a table's objects and then move them. Each has a config section of its name.
+FURNITURE = ("belt", "shelf")
 _Length = Annotated[float, Field(ge=0.001, le=20)]
 
 
 class Layout(Factor):
     """How many parts a scene has, and how they are arranged."""
 
-    kind: Literal["bin", "table"] = Field("bin", description="Parts in a bin, or on a surface.")
+    kind: Literal["bin", "table", "belt", "shelf"] = Field(
+        "bin", description="Parts in a bin, on a table, on a moving belt, or on a shelf."
+    )
     count: Distribution | None = ranged(
         None,
-        "Parts in a scene. Automatic: 0 to 60 in a bin; on a table 3 to 24, by the classes.",
+        "The number of parts in a scene. Automatic: 0 to 60 in a bin; on a table 3 to 24, by the "
+        "number of classes.",
         low=0,
         high=MAX_COUNT,
         integer=True,
@@ -54,7 +59,7 @@ class Layout(Factor):
     )
     tilt_deg: Distribution = ranged(
         Uniform(0, 15, nominal=0),
-        "How far an upright part leans. One in four does.",
+        "How far an upright part leans. One in four of them leans.",
         low=0,
         high=90,
     )
@@ -64,39 +69,45 @@ class Layout(Factor):
         None, description="Inner length, width and depth of the random bin. Automatic: to fit."
     )
 
-    packing: Distribution | None = ranged(
-        None, "In a bin: a `heap`, or rows in `layers`. Unset: heap.", options=("heap", "layers")
+    packing: Distribution = ranged(
+        Constant("heap"),
+        "In a bin: a `heap`, or rows in `layers`.",
+        options=("heap", "layers"),
+        record_default=False,
     )
     layers: Distribution | None = ranged(
         None,
-        "The most layers. Automatic: 1 to 3, or as many as a set bin holds.",
+        "The most layers of packed parts. Automatic: 1 to 3, or as many as a set bin holds.",
         low=1,
         high=100,
         integer=True,
     )
-    gap: Distribution | None = ranged(
-        None,
-        "The space between packed parts, over their width. Automatic: 0.03 to 0.25.",
-        low=0,
-        high=10,
+    gap: Distribution = ranged(
+        Uniform(0.03, 0.25), "The space between packed parts, over their width.", low=0, high=10
     )
-    separators: Distribution | None = ranged(
-        None,
-        "Whether cardboard lies between layers. If not, parts settle on each other. Unset: true.",
+    separators: Distribution = ranged(
+        Constant(True),
+        "Whether cardboard lies between layers. If not, parts settle on each other.",
         options=(True, False),
+        record_default=False,
     )
 
     @model_validator(mode="after")
-    def _one_bin(self) -> "Layout":
+    def _keys_agree(self) -> "Layout":
         if self.bin is not None and self.bin_size_m is not None:
             raise ValueError("layout.bin has its own size; leave out layout.bin_size_m")
-        if self.kind == "table" and (self.bin is not None or self.bin_size_m is not None):
-            raise ValueError("a table has no bin; leave out the bin, or set layout.kind=bin")
-        packs = self.packing is not None and "layers" in self.packing.stated()
-        if packs and self.kind == "table":
+        if self.kind != "bin" and (self.bin is not None or self.bin_size_m is not None):
+            raise ValueError(f"a {self.kind} has no bin; leave out the bin, or set layout.kind=bin")
+        packs = "layers" in self.packing.stated()
+        if packs and self.kind != "bin":
             raise ValueError("layers are packed in a bin; set layout.kind=bin")
-        if not packs and (self.layers or self.gap or self.separators):
+        keys = ("layers", "gap", "separators")
+        if not packs and any(getattr(self, k) != Layout.model_fields[k].default for k in keys):
             raise ValueError("layout.layers, gap and separators need layout.packing=layers")
+        if self.kind in FURNITURE and {"piled", "dropped"} & set(self.pose.stated()):
+            raise ValueError(
+                f"parts on a {self.kind} stand by themselves; set layout.pose=stable or upright"
+            )
         return self
 
 
@@ -107,7 +118,6 @@ def with_defaults(layout: Layout, classes: int) -> Layout:
             "count": Uniform(0, 60, nominal=25),
             "mix": Choice(["mixed", "single"], weights=[7, 3]),
             "coverage": LogUniform(0.5, 2.0),
-            "gap": Uniform(0.03, 0.25),
         }
     else:
         # Most classes in most scenes, but few enough that each part is large in the image.

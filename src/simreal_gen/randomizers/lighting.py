@@ -43,7 +43,7 @@ class Lighting(Factor):
     )
     lamp_count: Distribution = ranged(
         Choice([0, 1, 2, 3], [2, 5, 2, 1], nominal=1),
-        "Area lamps beside the environment. Each adds render time.",
+        "The number of area lamps beside the environment. Each adds render time.",
         low=0,
         high=MAX_LAMPS,
         integer=True,

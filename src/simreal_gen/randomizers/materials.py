@@ -160,8 +160,8 @@ class MaterialDrawer:
         roughness = (smooth + rough + spread(draw, "roughness") * (rough - smooth)) / 2
         specular = finish.specular
         if not metallic:
-            roughness *= self._scale("roughness_scale", draw)
-            specular *= self._scale("specular_scale", draw)
+            roughness *= draw.value(config, "roughness_scale")
+            specular *= draw.value(config, "specular_scale")
         scale_m = size_m * draw.value(config, "texture_scale")
         dirt, scratches = (finish.wear * draw.value(config, key) for key in ("dirt", "scratches"))
         wear_map = draw.note("wear", pick(draw, "wear", self._looks.variants("wear")))
@@ -180,10 +180,6 @@ class MaterialDrawer:
             scratches=scratches,
             uv_offset=_uv_offset(draw),
         )
-
-    def _scale(self, key: str, draw: Draw) -> float:
-        scale = draw.value(self._config, key)
-        return 1.0 if scale is None else scale
 
     def _surface(
         self, name: str, finish: Finish, draw: Draw, scene: Draw

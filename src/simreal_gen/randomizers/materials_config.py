@@ -5,7 +5,14 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Normal, Uniform
+from simreal_gen.core.distributions import (
+    Choice,
+    Constant,
+    Distribution,
+    LogUniform,
+    Normal,
+    Uniform,
+)
 from simreal_gen.core.section import Bounds, Factor, ranged
 from simreal_gen.core.text import parse_yaml
 from simreal_gen.randomizers.finishes import FINISHES, PART_COLOR, usual_spelling
@@ -46,16 +53,18 @@ class Materials(Factor):
         "Whether a part draws its own material, rather than share its class's in this scene.",
         options=(False, True),
     )
-    posters: Distribution | None = ranged(
-        None,
+    posters: Distribution = ranged(
+        Constant(False),
         "Whether the ground or a sheet bears a bold print, where its material is unset.",
         options=(False, True),
+        record_default=False,
     )
-    lookalikes: Distribution | None = ranged(
-        None,
+    lookalikes: Distribution = ranged(
+        Constant(False),
         "Whether a piece of clutter looks like a part's material, where its own is unset. "
-        "Unset: about one in eight does.",
+        "About one in eight does anyway.",
         options=(False, True),
+        record_default=False,
     )
     brightness: Distribution = ranged(
         LogUniform(0.7, 1.4, nominal=1), "Scales a material's colour.", low=0.05, high=20
@@ -70,11 +79,19 @@ class Materials(Factor):
         Normal(0.05, 0.2, nominal=0), "How fully dirt covers where it lies.", low=0, high=1
     )
     scratches: Distribution = ranged(Normal(0, 0.15), "How clearly scratches show.", low=0, high=1)
-    roughness_scale: Distribution | None = ranged(
-        None, "Scales the roughness of non-metals: less gives smaller highlights.", low=0.05, high=5
+    roughness_scale: Distribution = ranged(
+        Constant(1),
+        "Scales the roughness of non-metals: less gives smaller highlights.",
+        low=0.05,
+        high=5,
+        record_default=False,
     )
-    specular_scale: Distribution | None = ranged(
-        None, "Scales the sheen of non-metals: less gives purer colours.", low=0, high=2
+    specular_scale: Distribution = ranged(
+        Constant(1),
+        "Scales the sheen of non-metals: less gives purer colours.",
+        low=0,
+        high=2,
+        record_default=False,
     )
     texture_scale: Distribution = ranged(
         LogUniform(0.5, 2, nominal=1),

@@ -1,9 +1,8 @@
-"""The `shelf` plugin: parts stand on the boards of a rack whose front faces -Y."""
+"""`layout.kind=shelf`: parts stand on the boards of a rack whose front faces -Y."""
 
 import math
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,22 +11,18 @@ from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uni
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.section import ranged
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
-from simreal_gen.randomizers.furniture import Table, bounds_of, boxes, line_up, require_loose_parts
+from simreal_gen.randomizers.furniture import Furniture, Table, bounds_of, boxes, line_up
 from simreal_gen.randomizers.paints import MATERIAL_NAMES
-from simreal_gen.randomizers.plugin import Randomizer
 from simreal_gen.scene.scene import Scene
-
-if TYPE_CHECKING:
-    from simreal_gen.randomizers.compose import SceneConfig
 
 _HALF_TURN = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
-class Shelf(Randomizer):
-    """A rack that fits its parts, lit from the front."""
+class Shelf(Furniture):
+    """The rack of layout.kind=shelf, which fits its parts and is lit from the front."""
 
     levels: Distribution = ranged(
-        Uniform(2, 4), "Boards that hold parts.", low=1, high=20, integer=True
+        Uniform(2, 4), "The number of boards that hold parts.", low=1, high=20, integer=True
     )
     depth: Distribution = ranged(
         Uniform(1.1, 1.8), "A board's depth, in sizes of the largest part.", low=1, high=20
@@ -42,7 +37,11 @@ class Shelf(Randomizer):
         LogUniform(0.08, 0.6), "The mean gap beside a part, in part diameters.", low=0, high=50
     )
     strays: Distribution = ranged(
-        Uniform(0, 10), "Pieces of clutter among the parts.", low=0, high=100, integer=True
+        Uniform(0, 10),
+        "The number of pieces of clutter among the parts.",
+        low=0,
+        high=100,
+        integer=True,
     )
     closed: Distribution = ranged(
         Choice([True, False], [3, 2]),
@@ -54,9 +53,6 @@ class Shelf(Randomizer):
         "What the rack is made of.",
         options=MATERIAL_NAMES,
     )
-
-    def check(self, config: "SceneConfig") -> None:
-        require_loose_parts(config)
 
     def change_arrangement(self, arrangement: Arrangement, draw: Draw) -> Arrangement:
         size_m, levels = arrangement.part_size_m, draw.value(self, "levels")

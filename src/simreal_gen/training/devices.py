@@ -70,10 +70,7 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    if hasattr(torch.cpu, "get_capabilities"):
-        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
-    else:  # Older versions of torch have only this private query, or none.
-        native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+    native = torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
 
 

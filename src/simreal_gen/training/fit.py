@@ -18,7 +18,7 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.training.crops import Cropper, Example
 from simreal_gen.training.detector import Detector
 from simreal_gen.training.devices import Runtime, open_runtime
-from simreal_gen.training.folder import RunFolder, claim, keep_defaults
+from simreal_gen.training.folder import RunFolder, claim
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.model_files import ModelInfo, save_model
 from simreal_gen.training.plan import describe, first_detector, resolve
@@ -41,7 +41,6 @@ def fit(
     settings: Training, data: Location, out: Path, follow_timeout_s: float | None = None
 ) -> ModelInfo | None:
     """Train, or go on training, into `out`. Under torchrun, only the first rank gets the result."""
-    settings = keep_defaults(settings, out)
     resolve(settings, {})  # Bad keys show before any wait for the data.
     index = open_index(data, "train", settings.holdout_every, follow_timeout_s)
     settings = resolve(settings, index.manifest.class_names)

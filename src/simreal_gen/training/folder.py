@@ -23,13 +23,10 @@ from simreal_gen.training.model_files import (
     read_info,
     write_tensors,
 )
-from simreal_gen.training.settings import Training
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
 CURVES_NAME = "curves.json"
 PLOT_NAME = "curves.png"
-# What a stored training means by leaving a key out.
-_OLDEST_KEYS = {"optimizer": "adamw", "real_train": None, "refine": False}
 
 
 @dataclass
@@ -102,21 +99,6 @@ class RunFolder:
         require_same_keys(self.path, "a training", {key: old.get(key) for key in new}, new, fix)
 
 
-def keep_defaults(settings: Training, path: Path) -> Training:
-    """For keys whose default has changed, a training in `path` goes on as it began."""
-    keys = ["optimizer", "refine"] if settings.arch == "compact" else []  # Others have no choice.
-    keys += ["learning_rate"] if settings.init else []
-    open_keys = [key for key in keys if getattr(settings, key) is None]
-    try:
-        if (path / INFO_NAME).exists():
-            stored = read_info(path).training
-        else:
-            stored = _header(path / CHECKPOINT_NAME)["model"]["training"]
-        return settings.model_copy(update={key: (_OLDEST_KEYS | stored)[key] for key in open_keys})
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
-        return settings  # No training yet, or a damaged one, which `RunFolder` reports.
-
-
 def _header(checkpoint: Path) -> Any:
     with safe_open(checkpoint, "pt") as file:
         return json.loads(file.metadata()["simreal_gen"])
@@ -126,7 +108,7 @@ def _deciding_keys(info: ModelInfo) -> dict[str, Any]:
     data = f"{info.data.get('images')} images, hash {str(info.data.get('sha256'))[:12]}"
     if followed := info.data.get("followed"):
         data = f"follow=true, recipe {followed[:12]}"
-    return _OLDEST_KEYS | info.training | {"backbone": info.backbone, "data": data}
+    return info.training | {"backbone": info.backbone, "data": data}
 
 
 def claim(path: Path) -> AbstractContextManager[Lease]:

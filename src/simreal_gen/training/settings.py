@@ -69,8 +69,8 @@ class Training(Section):
     masks: bool = Field(False, description="Give `compact` a head for visible masks.")
     refine: bool | None = Field(
         None,
-        description="Give `compact` a second stage that refines each box. On by default; a resumed "
-        "training, or one from `init`, keeps what it has.",
+        description="Give `compact` a second stage that refines each box. On by default; a "
+        "training from `init` keeps what that model has.",
     )
     boxes: BoxKind = Field(
         "amodal",
@@ -108,7 +108,7 @@ class Training(Section):
     optimizer: Literal["muon", "adamw"] | None = Field(
         None,
         description="The optimizer: muon learns faster, and keeps the backbone's BatchNorm "
-        "statistics. By default muon for `compact`, else adamw; a resumed training keeps its own.",
+        "statistics. By default muon for `compact`, else adamw.",
     )
     augment: bool = Field(True, description="Vary scale, colour, sharpness, noise and occlusion.")
     holdout_every: int = Field(

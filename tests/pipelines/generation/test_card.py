@@ -19,7 +19,6 @@ from simreal_gen.pipelines.generation import card as run_card
 from simreal_gen.pipelines.generation.folder import open_folder
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
 from tests.datasets.export import panels
-from tests.evaluation.plates import edit_json
 from tests.messages import collected
 
 RAYS = panels.rays_of(panels.PINHOLE)
@@ -31,7 +30,7 @@ def write_models(folder):
         (folder / name).write_text(name)
 
 
-def fill(out, n, most=99, stopped=False):
+def fill(out, n, most=99):
     """What `run` does, with the shards finishing last to first. Returns what it said."""
     sizes, said = {"n": n, "views": 1, "shard_size": 3}, []
     config = load_run_config({"scene": "bin_pick", "out": out, **sizes})
@@ -51,7 +50,7 @@ def fill(out, n, most=99, stopped=False):
             draft = partial_path(path).rename(folder.lease.draft(path.name))
             folder.commit(count_shard(entry, read_shard(draft)))
         with collected(said):
-            run_card.write_set_card(folder, config, lambda: stopped)
+            run_card.write_set_card(folder, config)
     return " ".join(said)
 
 
@@ -86,16 +85,6 @@ def test_counts_hold_through_stops_growth_and_repairs_and_only_a_short_shard_is_
     assert read == {1, 2}
 
 
-def test_a_set_from_before_there_were_cards_is_counted_once(tmp_path):
-    fill(tmp_path, 7)
-    edit_json(tmp_path / "manifest.json", lambda content: content.pop("class_counts"))
-    (tmp_path / "README.md").unlink()
-    fill(tmp_path, 7, stopped=True)
-    assert "not those of these shards" in card.read_card(tmp_path)
-    assert ["Counting" in fill(tmp_path, 10) for _ in range(2)] == [True, False]
-    assert_counts_are_true(tmp_path)
-
-
 @pytest.mark.parametrize("edit", [lambda text: "Mine.", lambda text: text + "Licence: ours.\n"])
 def test_a_readme_that_the_user_wrote_or_edited_stays(tmp_path, edit):
     fill(tmp_path, 2)
@@ -119,7 +108,8 @@ def test_the_counts_of_many_shards_stay_small():
         {"scene": "bin_pick", "outputs": "rgb,masks", "layout.count": "uniform(3, 9)"},
         {"scene": "tabletop", "clutter.enabled": False, "lighting.temperature_k": 5000, "seed": 3},
         {"scene": "conveyor", "camera.readout_ms": "null", "strength": 1e-7},
-        {"scene": "bin_pick", "shelf.enabled": True},
+        {"scene": "tabletop", "shelf.enabled": True},
+        {"scene": "conveyor", "belt.enabled": False},
     ],
 )
 def test_the_command_in_the_card_makes_the_same_config(tmp_path, monkeypatch, keys):

@@ -183,18 +183,6 @@ def test_a_shard_that_vanishes_during_the_run_is_planned_again(tmp_path):
         assert folder.plan_repairs(folder.doubtful_shards()).finished == {0, 2}
 
 
-def test_a_key_newer_than_the_set_may_only_be_at_its_default(tmp_path):
-    fill(tmp_path)
-    manifest = read_manifest(tmp_path)
-    older = {key: value for key, value in manifest.config.items() if key != "camera.width"}
-    write_manifest(tmp_path, manifest.model_copy(update={"config": older}))
-    with pytest.raises(SimrealError, match=r"camera\.width: .* there, 320 now"):
-        fill(tmp_path, 9, **{"camera.width": 320})
-    followed = read_manifest(tmp_path).recipe
-    assert fill(tmp_path, 9) == [2]
-    assert read_manifest(tmp_path).recipe == followed
-
-
 def test_another_config_is_refused_and_changes_nothing(out):
     fill(out)
     before = {path: path.read_bytes() for path in out.glob("?*.*")}

@@ -193,7 +193,7 @@ class Ranges(dict[str, Range]):
         looks_only: bool = False,
     ) -> None:
         camera = config.camera
-        elevation = camera.elevation_deg or USUAL_ELEVATION_DEG[config.layout.kind]
+        elevation = camera.elevation_deg or _usual_elevation(config)
         automatic = {"layout": with_defaults(config.layout, classes)}
         self._config = config = changed(config, automatic | {"camera.elevation_deg": elevation})
         usual = [key for key in _USUAL if _is_drawn(config, key) and _is_range(_at(config, key))]
@@ -258,13 +258,17 @@ def _is_range(distribution: Distribution | None) -> bool:
     return isinstance(distribution, Uniform | Normal)
 
 
+def _usual_elevation(config: RunConfig) -> Distribution:
+    return USUAL_ELEVATION_DEG["bin" if config.layout.kind == "bin" else "table"]
+
+
 def _range(config: RunConfig, key: str) -> Range:
     stated = _at(config, key)
     if isinstance(stated, Constant):
         stated = Uniform(*[float(stated.nominal)] * 3)
     bounds, usual = _declared(config, key)
     if key == "camera.elevation_deg":
-        usual = USUAL_ELEVATION_DEG[config.layout.kind]
+        usual = _usual_elevation(config)
     return Range(key, stated, bounds, _strength(config, key), usual)
 
 
@@ -282,7 +286,9 @@ def _is_drawn(config: RunConfig, key: str) -> bool:
         "clutter.neighbours": not in_bin,
         "layout.coverage": not (config.layout.bin or config.layout.bin_size_m),
     }
-    is_on = getattr(_at(config, key.partition(".")[0]), "enabled", True)
+    factor = key.partition(".")[0]
+    is_on = getattr(_at(config, factor), "enabled", None) is not False
+    is_on = is_on and factor not in config.idle_sections
     return is_on and conditions.get(key, True) and not key.startswith("sensor.depth.")
 
 

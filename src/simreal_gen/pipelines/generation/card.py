@@ -1,7 +1,6 @@
 """The card of a generated set."""
 
 import logging
-from collections.abc import Callable
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
@@ -17,12 +16,12 @@ from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_
 log = logging.getLogger(__name__)
 
 
-def write_set_card(folder: RunFolder, config: RunConfig, stopped: Callable[[], bool]) -> None:
+def write_set_card(folder: RunFolder, config: RunConfig) -> None:
     """Nothing in it depends on the place, the workers or earlier interruptions."""
     if not folder.manifest.shards:
         return
     try:
-        counts = _all_counts(folder, stopped)
+        counts = _all_counts(folder)
         if not card.write_card(folder.path, _text(folder.manifest, config, counts)):
             log.info(
                 f"{folder.path / card.CARD_NAME} is yours, so it stays. Remove it for a new card."
@@ -31,20 +30,13 @@ def write_set_card(folder: RunFolder, config: RunConfig, stopped: Callable[[], b
         log.warning(f"the images are safe, but there is no new card. {error}")
 
 
-def _all_counts(folder: RunFolder, stopped: Callable[[], bool]) -> ClassCounts:
-    """Reads the short last shard and, once, any shards from before there were counts."""
-    manifest = folder.manifest
-    counts = manifest.class_counts
-    missing = [shard for shard in manifest.shards if not covers(counts, shard.index)]
-    if len(missing) > 1:
-        log.info(f"Counting the classes in {counted(len(missing), 'shard')} for the card.")
-    for entry in missing:
-        if len(missing) > 1 and stopped():
-            break
-        shard = count_shard(entry, read_shard(folder.path / entry.name, entry.count))
-        folder.add_counts(shard)
-        counts = with_shard(counts, shard)
-    folder.close()
+def _all_counts(folder: RunFolder) -> ClassCounts:
+    """The manifest's counts, with those of the short last shard, which it leaves out."""
+    counts = folder.manifest.class_counts
+    for entry in folder.manifest.shards:
+        if not covers(counts, entry.index):
+            samples = read_shard(folder.path / entry.name, entry.count)
+            counts = with_shard(counts, count_shard(entry, samples))
     return counts
 
 
@@ -69,7 +61,6 @@ def _text(manifest: Manifest, config: RunConfig, counts: ClassCounts) -> str:
 def run_command(config: RunConfig, n: int) -> str:
     """The keys that differ from the preset's, wherever they came from."""
     keys: dict[str, Any] = {"scene": config.scene, "n": n}
-    keys["defaults_version"] = config.defaults_version
     preset = recipe_keys(load_run_config(keys))
     own = recipe_keys(config)
     keys |= {key: value for key, value in own.items() if preset.get(key, ...) != value}

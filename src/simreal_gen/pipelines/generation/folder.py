@@ -85,8 +85,7 @@ class RunFolder:
         self._shards = {shard.index: shard for shard in earlier.shards} if earlier else {}
         self._sizes = list_folder(path)
         n = max(wanted.n, self._end_of(earlier) if earlier else 0)
-        # Keys newer than the set stay unlisted: those who follow it know it by its recipe.
-        self._header = wanted.model_copy(update={"n": n, "config": (earlier or wanted).config})
+        self._header = wanted.model_copy(update={"n": n})
         self._counts, self._models = (earlier or wanted).class_counts, (earlier or wanted).models
         self._unsaved, self._next_save_at = False, 0.0
         self._damaged: list[ShardEntry] = []
@@ -217,7 +216,7 @@ class RunFolder:
             with writing(path):
                 self.lease.publish(self.lease.holder.draft(shard.name), path)
         if isinstance(shard, CountedShard):
-            self.add_counts(shard)
+            self._add_counts(shard)
             shard = shard.entry
         self._shards[shard.index] = shard
         self._unsaved = True
@@ -228,7 +227,7 @@ class RunFolder:
         if self._unsaved and time.monotonic() >= self._next_save_at:
             self._save()
 
-    def add_counts(self, shard: CountedShard) -> None:
+    def _add_counts(self, shard: CountedShard) -> None:
         if shard.count == self._header.shard_size:
             self._counts, self._unsaved = with_shard(self._counts, shard), True
 

@@ -1,41 +1,27 @@
 """What a run must share with the set that it continues."""
 
 import shlex
-from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Any
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
 from simreal_gen.core.storage.outputs import require_same_keys
 from simreal_gen.datasets.format import CONFIG_NAME
 from simreal_gen.datasets.manifest import Manifest
-from simreal_gen.pipelines.defaults import LATEST
-from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config
-from simreal_gen.pipelines.scenes import CUSTOM
+from simreal_gen.pipelines.run_config import RunConfig, deciding_keys
 
 
-def config_to_continue(keys: Mapping[str, Any], earlier: Manifest) -> RunConfig:
-    """The keys over the version of the preset that the set was begun with.
-
-    This refuses other keys before any slow step. The assets' hashes are compared later.
-    """
+def require_same_config(config: RunConfig, earlier: Manifest) -> None:
+    """Refuse other keys before any slow step. The assets' hashes are compared later."""
     _require_version(earlier, version("simreal-gen"))
-    config = load_run_config(keys, earlier.defaults_version or LATEST)
     here = {key: value for key, value in deciding_keys(config).items() if key in earlier.config}
     there = {key: earlier.config[key] for key in here}
     require_same_keys(config.folder, "a set", there, here, _usual_fix(config.folder))
-    return config
 
 
 def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest, fix: str = "") -> None:
-    """A key that is newer than the set counts as having been at its default, before any preset."""
     _require_version(earlier, wanted.generator_version)
-    there = earlier.recipe
-    if new := [key for key in wanted.config if key not in earlier.config]:
-        defaults = deciding_keys(load_run_config({"scene": CUSTOM, "n": 1}))
-        there |= {key: defaults[key] for key in new if key in defaults}
-    require_same_keys(path, "a set", there, wanted.recipe, fix or _usual_fix(path))
+    require_same_keys(path, "a set", earlier.recipe, wanted.recipe, fix or _usual_fix(path))
 
 
 def _usual_fix(path: Location) -> str:

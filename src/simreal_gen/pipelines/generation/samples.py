@@ -22,6 +22,7 @@ from simreal_gen.pipelines.generation.backgrounds import load_background
 from simreal_gen.pipelines.generation.shortfall import SMALLEST_PX, PartCounts
 from simreal_gen.pipelines.run_config import RunConfig, changed
 from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.randomizers.layout import FURNITURE
 from simreal_gen.scene.frame import Frame
 from simreal_gen.scene.scene import Scene
 
@@ -157,6 +158,6 @@ class SampleMaker:
 def _part_counts(streams: Streams) -> PartCounts:
     """How many parts a scene was to have, and how many of them it lacks."""
     params = streams.params(0)
-    left_out = sum(params.get(name, {}).get("left_out", 0) for name in ("layout", "belt", "shelf"))
+    left_out = sum(params.get(name, {}).get("left_out", 0) for name in ("layout", *FURNITURE))
     escaped = params["physics"].get("escaped", 0)
     return PartCounts(len(params["layout"]["obj_ids"]), left_out, escaped)

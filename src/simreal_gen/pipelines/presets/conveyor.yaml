@@ -1,12 +1,10 @@
 # Parts on a moving belt, seen from above through a rolling shutter.
 layout:
-  kind: table
+  kind: belt
   count: uniform(6, 24)
 clutter:
   sheets: 0
   occluders: 0
-belt:
-  enabled: true
 materials:
   ground: choice(concrete, grey_plastic, paint, tread_plate, rubber_mat, tiles)
 camera:

@@ -1,14 +1,12 @@
 # Parts on the boards of a rack, seen from the front.
 layout:
-  kind: table
+  kind: shelf
   count: uniform(10, 36)
   pose: choice(stable, upright)
   tilt_deg: 0
 clutter:
   sheets: 0
   occluders: 0
-shelf:
-  enabled: true
 materials:
   ground: choice(concrete, grey_plastic, paint, wood, tiles)
 lighting:

@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar, cast
 
 from pydantic import Field, model_validator
 
+from simreal_gen.core.config import given_layers, last_value
 from simreal_gen.core.section import Count
 from simreal_gen.datasets.format import MANIFEST_NAME
 from simreal_gen.evaluation.matching import DEFAULT_CAP
-from simreal_gen.pipelines.plugin_config import given_layers, last_value
 from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_keys
 from simreal_gen.training.settings import Training
 
@@ -100,7 +100,6 @@ class StudyConfig(RunConfig):
             **{f"ray.{key}": value for key, value in ray.items()},
             **{f"render.{key}": value for key, value in render.items()},
             **recipe_keys(self),
-            "defaults_version": self.defaults_version,
             "n": self.n,
             "workers": self.workers,
             "keep_paths": self.keep_paths,

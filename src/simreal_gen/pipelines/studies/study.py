@@ -258,7 +258,7 @@ class Study:
         """
         config, path = self.config, self.path / RUN_CONFIG_NAME
         keys = recipe_keys(load_run_config(config.run_keys(changes)))
-        least = {"scene": config.scene, "defaults_version": config.defaults_version, "n": config.n}
+        least = {"scene": config.scene, "n": config.n}
         usual = recipe_keys(load_run_config(least))
         short = least | {key: value for key, value in keys.items() if usual.get(key) != value}
         # A key at its usual value may have to be stated, as when `backgrounds` implies another.

@@ -1,3 +1,0 @@
-# Parts among clutter on a surface, seen from all sides. Sizes and distances follow the parts'.
-layout:
-  kind: table
