@@ -45,7 +45,7 @@ def stub_text() -> str:
     """The whole stub."""
     writer = _TypedDicts()
     run = writer.keys_of(command_config("run"))
-    own = {name.title(): writer.keys_of(command_config(name)) for name in COMMANDS} | {"Run": run}
+    own = {name.title(): writer.keys_of(command_config(name)) for name in COMMANDS}
     own |= {"Loader": writer.keys_of(LoaderConfig), "Stream": writer.keys_of(StreamConfig)}
     like_run = ["Run", "Stream", *(n.title() for n, c in COMMANDS.items() if c.takes_run_keys)]
     # A TypedDict may not change an inherited key's type, so the base has only those that agree.

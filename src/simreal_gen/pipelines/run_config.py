@@ -50,7 +50,8 @@ class _JobKeys(Section):
         None,
         ge=1,
         le=4096,
-        description="The number of workers on all nodes. Default: one a core, as far as memory allows.",
+        description="The number of workers on all nodes. Default: one a core, as far as "
+        "memory allows.",
     )
     views: Count = Field(8, ge=1, le=1000, description="How many images to take of each scene.")
     shard_size: Count = Field(

@@ -32,7 +32,9 @@ class Mount(Section):
         description="The direction that is up in its image. Unset: +y within 15 degrees of the "
         "vertical, +z beyond 30, and a gradual turn between.",
     )
-    roll_deg: float = Field(0.0, description="Its turn about its axis, clockwise from behind.")
+    roll_deg: float = Field(
+        0.0, description="The camera's roll about its axis, clockwise from behind."
+    )
     jitter_m: Distribution = ranged(
         Normal(0, 0.005), "The error of its position along each axis.", low=-10, high=10
     )
@@ -60,10 +62,16 @@ class CameraConfig(Factor):
     """The image's size, the lens, and where each view is taken from."""
 
     width: Count | None = Field(
-        None, ge=MIN_SIDE, le=MAX_SIDE, description="Pixels. Unset: the calibration's, or 640."
+        None,
+        ge=MIN_SIDE,
+        le=MAX_SIDE,
+        description="The image's width in pixels. Unset: the calibration's, or 640.",
     )
     height: Count | None = Field(
-        None, ge=MIN_SIDE, le=MAX_SIDE, description="Pixels. Unset: the calibration's, or 480."
+        None,
+        ge=MIN_SIDE,
+        le=MAX_SIDE,
+        description="The image's height in pixels. Unset: the calibration's, or 480.",
     )
     calibration: str | None = Field(
         None,
@@ -121,23 +129,27 @@ class CameraConfig(Factor):
         scaled=False,
     )
     azimuth_deg: Distribution = ranged(
-        Uniform(0, 360), "The side that it looks from: 0 is +X.", low=-360, high=720, scaled=False
+        Uniform(0, 360),
+        "The direction that the camera looks from: 0 is +X.",
+        low=-360,
+        high=720,
+        scaled=False,
     )
     roll_deg: Distribution = ranged(
         Normal(0, 12),
-        "Its turn from upright, or from lying along the bin, clockwise from behind.",
+        "The camera's roll from upright, or from lying along the bin, clockwise from behind.",
         low=-180,
         high=180,
     )
     aim_offset: Distribution = ranged(
         Uniform(-0.25, 0.25, nominal=0),
-        "Moves what it aims at off the centre, as a share of each side; a quarter as far for bins.",
+        "The aim's offset from the centre, as a share of each side; a quarter as far for bins.",
         low=-0.5,
         high=0.5,
     )
     distance_m: Distribution | None = ranged(
         None,
-        "From the camera to what it aims at. Unset: follows `part_span` or `bin_span`.",
+        "The distance from the camera to its aim. Unset: follows `part_span` or `bin_span`.",
         low=0.001,
         high=100,
         scaled=False,
