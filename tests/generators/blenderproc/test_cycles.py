@@ -9,7 +9,7 @@ import pytest
 from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.blenderproc import install
 from simreal_gen.generators.blenderproc.backend import BlenderProcBackend
-from simreal_gen.generators.conformance import maps, props
+from simreal_gen.generators.conformance import props, suite
 from simreal_gen.generators.external import process
 from simreal_gen.generators.external.scene_files import FileCache
 from simreal_gen.scene.frame import Frame
@@ -110,7 +110,7 @@ def test_a_normal_map_leans_the_same_way_on_a_back_face(renderer):
         image = render(renderer, replace(scene, instances=(replace(item, mesh=mesh),)))
         return Frame(scene.cameras[0], image, None)
 
-    assert maps.normal_map_error(reversed_winding) < 0.03
+    assert suite.normal_map_error(reversed_winding) < 0.03
 
 
 def test_a_scene_without_objects_shows_the_environment(renderer):
