@@ -49,6 +49,20 @@ def advised(report):
     return [key for advice in report["advice"] for key in advice["keys"]]
 
 
+def test_the_headline_counts_a_labelled_class_that_the_detector_lacks(report, tmp_path, shots):
+    real = plates.write_coco(tmp_path / "real", shots)
+    file = next(real.rglob("*.json"))
+    content = json.loads(file.read_text())
+    content["categories"].append({"id": 9, "name": "spring"})
+    content["annotations"].append(content["annotations"][0] | {"id": 999, "category_id": 9})
+    plates.save_json(file, content)
+    result = report(real)
+    scores = result["performance"]["real"]
+    assert (scores["ap"], scores["ap_all_classes"]) == pytest.approx((1, 3 / 4))
+    assert result["headline"].startswith("Real AP 75.0 on 12 photos. On only")
+    assert "all labelled classes<b>75.0</b>" in (tmp_path / "out/report.html").read_text()
+
+
 def write_photos(folder, shots):
     for index, shot in enumerate(shots):
         plates.save_image(folder / f"{index}.png", shot.rgb)

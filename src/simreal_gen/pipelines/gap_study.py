@@ -112,6 +112,11 @@ class Study:
             held_out = self._held_out(adapted, interface, real)
             performance = compare_performance(real, held_out, self.sizes, rng)
             performance["protocol"] = config.describe(self.real)
+            if real:
+                labelled = labelled_classes(interface.real.labels)
+                total = sum(one.ap for one in real.boxes.per_class.values())
+                performance["real"]["ap_all_classes"] = total / len(labelled)
+                performance["real"]["classes_lacked"] = len(labelled) - len(real.boxes.per_class)
 
         distribution = self._distribution(interface, embed, rng)
         if self.sizes.real_scenes < _FEW_SCENES:
@@ -222,6 +227,11 @@ def _lead(interface: Interface, performance: dict[str, Any] | None) -> dict[str,
         interval = real["ap_interval"]
         span = f" ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})" if interval else ""
         headline = f"Real AP {100 * real['ap']:.1f}{span} on {real['images']} photos."
+        if real["classes_lacked"]:
+            headline = (
+                f"Real AP {100 * real['ap_all_classes']:.1f} on {real['images']} photos. On only "
+                f"the classes that the detector has: AP {100 * real['ap']:.1f}{span}."
+            )
     summary = (
         VERDICTS[performance["verdict"]]
         if performance
