@@ -27,6 +27,7 @@ from simreal_gen.datasets.real.yolo import find_yolo_split, read_yolo
 __all__ = ["ImageItem", "ImageSet", "Labels", "make_labels", "open_image_set"]
 
 _LABEL_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".txt", ".csv")
+_UNSPLIT_LAYOUTS = ("images", "coco", "label-studio")  # one list may hold every split's folder
 _LAYOUTS = (
     "BOP scene folders with scene_gt.json; a COCO, CVAT or Label Studio file; a YOLO, Pascal VOC "
     "or LabelMe file for each image, with its name; or shards"
@@ -44,6 +45,8 @@ def open_image_set(
     takes the test split first, and "learn" takes the training split and never the test split.
     """
     images = _read(locate(path).expanduser(), labels, max_frames, purpose)
+    if purpose == "learn" and images.layout in _UNSPLIT_LAYOUTS and os.path.isdir(str(images.path)):
+        images = photos_to_learn(images)
     return replace(images, items=with_one_bit_depth(images.items))
 
 
@@ -90,7 +93,7 @@ def _read(
     photos = read_photos(path)
     if labels:
         raise _no_labels(path)
-    return photos_to_learn(photos) if purpose == "learn" else photos
+    return photos
 
 
 def _no_labels(path: Path) -> SimrealError:

@@ -182,6 +182,14 @@ def test_keypoints_and_confidences_are_no_corners_though_nothing_describes_them(
     assert not images.has_masks and len(images.notes) == 1
 
 
+def test_one_occluded_keypoint_is_no_triangle_with_a_confidence(tmp_path):
+    save_image(tmp_path / "a.png", SHOTS[0].rgb)
+    save_text(tmp_path / "a.txt", "0 0.25 0.25 0.25 0.25 0.2 0.3 1")
+    assert read(tmp_path).labels[0].boxes.tolist() == [
+        [WIDTH / 8, HEIGHT / 8, WIDTH / 4, HEIGHT / 4]
+    ]
+
+
 @pytest.fixture(scope="module")
 def one_photo(tmp_path_factory):
     return save_image(tmp_path_factory.mktemp("yolo") / "a.png", SHOTS[0].rgb)

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -99,3 +100,20 @@ def test_photos_without_a_held_out_folder_are_all_learnt_from(tmp_path):
 )
 def test_a_split_is_told_by_its_name(name, rank):
     assert split_rank(name) == rank
+
+
+def test_one_coco_file_for_all_splits_keeps_its_test_folder_from_learning(tmp_path):
+    root = write(tmp_path, "plain", "train", "test")
+    names = sorted(file.relative_to(root).as_posix() for file in root.glob("*/*"))
+    images = [{"id": i, "file_name": name} for i, name in enumerate(names)]
+    tools.save_text(root / "all.json", json.dumps({"images": images, "annotations": []}))
+    learnt = open_image_set(root, None, purpose="learn")
+    assert (learnt.layout, split_of(learnt)) == ("coco", "train")
+
+
+def test_of_bops_splits_photos_go_before_renders_and_the_scored_sensor_first(tmp_path):
+    folders = {"train_real": "train", "test_primesense": "test"}
+    for folder, split in (folders | {"train_pbr": "val", "test_kinect": "val"}).items():
+        plates.write_bop(tmp_path, SHOTS[split], folder)
+    assert split_of(open_image_set(tmp_path, True, purpose="learn")) == "train"
+    assert split_of(open_image_set(tmp_path, True)) == "test"

@@ -25,7 +25,11 @@ def _scenes(split: Path) -> list[Path]:
 
 
 def _splits(root: Path) -> list[Path]:
-    return [folder for folder in children(root) if _scenes(folder)]
+    """Photos go before renders, and BOP scores T-LESS and HB on the Primesense's."""
+    return sorted(
+        filter(_scenes, children(root)),
+        key=lambda f: (bool(re.search("pbr|synt|render", f.name)), "primesense" not in f.name),
+    )
 
 
 def is_bop(path: Path) -> bool:

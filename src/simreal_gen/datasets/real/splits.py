@@ -94,7 +94,7 @@ def label_file(
 
 
 def photos_to_learn(photos: ImageSet) -> ImageSet:
-    """Plain images without those in a test or validation folder, if there is such a folder."""
+    """The images without those in a test or validation folder, if there is such a folder."""
 
     def rank_of(name: str) -> int:
         return split_rank(name.rpartition("/")[0])

@@ -82,12 +82,14 @@ def _have_keypoints(rows: Sequence[Row], notes: list[str]) -> bool:
     if not long:
         return False
     flags = [set(values[6::3]) if len(values) % 3 else {-1} for values in long]
-    certain = set().union(*flags) <= {0, 1, 2} and any(2 in each for each in flags)
+    are_flags = set().union(*flags) <= {0, 1, 2}
+    certain = are_flags and any(2 in each for each in flags)
     possible = False
     for each in (2, 3) if len(set(map(len, long))) == 1 else ():
         count, rest = divmod(len(long[0]) - 4, each)
         if count and rest < 2:
             fit, proof = _fit_keypoints(np.array(long), count, each)
+            proof |= are_flags and len(long[0]) % 6 == 1  # or else each confidence is 0 or 1
             possible, certain = possible or fit, certain or (fit and proof)
     if certain:
         notes.append("Keypoints follow each box, by the look of the values. They are not used.")
