@@ -79,6 +79,20 @@ def test_a_binary_stl_may_have_any_header(tmp_path, header):
     assert len(load_mesh(path, "mm").faces) == 12
 
 
+def test_a_text_stl_may_write_its_ends_as_two_words(tmp_path):
+    text = text_box("stl").replace("endloop", "end loop").replace("endfacet", "end facet")
+    assert as_trimesh(load_text(tmp_path / "a.stl", text)).volume == pytest.approx(36000)
+
+
+def test_a_binary_ply_may_count_corners_in_64_bits(tmp_path):
+    box = trimesh.creation.box((20, 30, 60))
+    header = "ply\nformat binary_big_endian 1.0\n" + PLY_POINTS.replace("4", "8")
+    header += "element face 12\nproperty list int64 int64 vertex_indices\nend_header\n"
+    body = box.vertices.astype(">f4"), np.insert(box.faces, 0, 3, axis=1).astype(">i8")
+    (tmp_path / "a.ply").write_bytes(header.encode() + b"".join(a.tobytes() for a in body))
+    assert as_trimesh(load_mesh(tmp_path / "a.ply", "mm")).volume == pytest.approx(36000)
+
+
 def test_all_solids_of_a_text_stl_are_read(tmp_path):
     assert (
         len(load_text(tmp_path / "a.stl", text_box("stl").upper() + "\n" + text_box("stl")).faces)

@@ -172,8 +172,7 @@ def _dtype(name: str, order: str | None = None) -> np.dtype:
 def _row_bounds(element: _Element, body: bytes, at: int) -> Array:
     """Find the byte at which each row starts, and the end of the last."""
     steps = [
-        (n if n is None else struct.Struct(n.str[0].replace("|", "<") + n.char), kind.itemsize)
-        for _, kind, n in element.types.values()
+        (n if n is None else _struct(n), kind.itemsize) for _, kind, n in element.types.values()
     ]
 
     def row_end(at: int) -> int:
@@ -195,6 +194,11 @@ def _row_bounds(element: _Element, body: bytes, at: int) -> Array:
         if (_fields(element, body, bounds)[1] == bounds[1:]).all():
             return bounds
     return np.array([at, *(at := row_end(at) for _ in range(element.count))])
+
+
+def _struct(kind: np.dtype) -> struct.Struct:
+    # NumPy's long has 8 bytes, and struct's has 4.
+    return struct.Struct((kind.str[0] + kind.char).translate(str.maketrans("|lL", "<qQ")))
 
 
 def _fields(element: _Element, body: bytes, bounds: Array) -> tuple[list[Array], Array]:

@@ -69,7 +69,7 @@ def _text(source: Source) -> Array:
     # Solids' names may hold any word, "vertex" too.
     text = re.sub(r"solid.*", "", text)
     corners = parse_numbers(" ".join(re.findall(r"vertex(\s+\S+\s+\S+\s+\S+)", text)))
-    facets = {text.count("endloop"), text.count("facet") / 2, text.count("vertex") / 3}
+    facets = {text.count("loop") / 2, text.count("facet") / 2, text.count("vertex") / 3}
     if facets != {len(corners) / 9}:
         raise ValueError("some facets are damaged, or have other than three vertices")
     return corners.reshape(-1, 3)
