@@ -1,6 +1,7 @@
 """Decoding users' image files: photos, textures, masks and depth images."""
 
 import io
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -98,15 +99,17 @@ def opened(source: Source, name: object = None) -> Iterator[ImageFile]:
     ):
         image = Image.open(stream, formats=list(_FORMATS))
         check_size(name, *image.size)
+        if image.format == "PNG":
+            # Only its header's EXIF counts, so that `image_size` need not decode the pixels.
+            with suppress(SyntaxError, ValueError, struct.error):
+                Image.Image.getexif(image)
         yield image
 
 
 def image_size(source: Source, upright: bool = True, name: object = None) -> tuple[int, int]:
     """Width and height from the file's header, after EXIF rotation if `upright`."""
     with opened(source, name) as image:
-        # Asking a PNG for EXIF data that its header lacks would decode all of it.
-        has_exif = image.format != "PNG" or "exif" in image.info
-        turned = upright and has_exif and image.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
+        turned = upright and Image.Image.getexif(image).get(_EXIF_ORIENTATION) in _QUARTER_TURNS
         # Pillow reports a TIFF's size as already turned.
         return image.size[::-1] if turned and image.format != "TIFF" else image.size
 

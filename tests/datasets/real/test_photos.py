@@ -1,10 +1,13 @@
 """Folders of images: formats, bit depths, and the files that are no photos."""
 
+import zlib
+
 import cv2
 import numpy as np
 import pillow_heif
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.image_set import open_image_set
@@ -20,6 +23,12 @@ def photo(seed=0):
 def mask(value=255, dtype=np.uint8):
     pixels = np.zeros(SHAPE, dtype)
     pixels[8:32, 16:48] = value
+    return pixels
+
+
+def small_part(background):
+    pixels = np.full((240, 320, 3), background, np.uint8)
+    pixels[96:144, 128:192] = photo()
     return pixels
 
 
@@ -131,6 +140,23 @@ def test_a_turned_heic_photo_is_upright(tmp_path):
     assert np.abs(item.load().astype(int) - np.rot90(photo(), -1)).mean() < 4
 
 
+@pytest.mark.parametrize("place", ["text", "end"])
+def test_a_png_has_the_size_that_it_loads_at_wherever_its_exif_is(tmp_path, place):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    info, data = PngInfo(), exif.tobytes()
+    if place == "text":  # as ImageMagick writes it
+        info.add_text("Raw profile type exif", f"\nexif\n{len(data)}\n{data.hex()}")
+    Image.fromarray(photo()).save(file := tmp_path / "a.png", pnginfo=info)
+    if place == "end":
+        chunk, png = b"eXIf" + data[6:], file.read_bytes()
+        chunk = (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+        file.write_bytes(png[:-12] + chunk + png[-12:])
+    (item,) = open_image_set(tmp_path, None)
+    assert item.load().shape[:2] == (item.height, item.width)
+    assert item.width == (48 if place == "text" else 64)
+
+
 def test_a_raw_photo_is_named_and_never_read_as_its_thumbnail(tmp_path):
     Image.fromarray(photo()).save(tmp_path / "a.dng", "TIFF")
     images = write(tmp_path, {"b.png": photo()})
@@ -168,6 +194,10 @@ def test_what_was_saved_beside_photos_is_skipped_and_named(tmp_path, photos, oth
     [
         {"gloves/1.jpg": photo(), "masks/1.jpg": photo(1)},
         {"normal/1.png": photo(), "mislabelled/1.png": photo(1)},
+        {"phone/1.jpg": photo(), "depth_camera/1.png": photo(1)},
+        {"belt/1.png": photo(), "dark_field/1.png": small_part(0)},
+        {"new/1.png": photo(), "labelled/1.png": small_part(255)},
+        {"new/1.jpg": photo(), "labelled/1.jpg": small_part(255)},
         {"left/1.png": mask(), "right/1.png": mask()},
         {"colour/1.png": photo(), "mono/1.png": photo()[..., 0].astype(np.uint16) * 16},
     ],

@@ -13,7 +13,10 @@ from simreal_gen.core.picks import evenly_spaced
 
 Kind = Literal["photos", "masks", "depth images", "derived images"]
 
-_DERIVED = re.compile(r"depth|disparity|(?<![a-z])(normals|normal_?maps?|nocs|overlays?)(?![a-z])")
+_DERIVED = re.compile(
+    r"depth(?![ _-]?(cam|sensor|gauge|of[ _-]?field))|disparity"
+    r"|(?<![a-z])(normals|normal_?maps?|nocs|overlays?)(?![a-z])"
+)
 _MASK = re.compile(r"mask|seg|label|annot|instance|semantic|(?<![a-z])gt(?![a-z])")
 _NUMBER = re.compile(r"[0-9]+")
 _FLAT = 0.9  # of a mask's pixels equal their neighbour, even in a JPEG; noise prevents it in photos
@@ -33,7 +36,7 @@ def sort_images(files: Sequence[Path], root: Path) -> dict[Kind, list[Path]]:
     for pattern, members in series.items():
         for file in members:
             owners[_frame(file)].add(pattern)
-    usual = min(len(_DERIVED.findall(pattern)) for pattern in series)  # as in depth_camera/rgb
+    usual = min(len(_DERIVED.findall(pattern)) for pattern in series)  # as in rgb_and_depth/rgb
 
     kinds: dict[str, Kind] = {}
     for pattern, members in series.items():
@@ -63,13 +66,19 @@ def _frame(file: Path) -> str:
 
 
 def _are_masks(files: list[Path], pattern: str) -> bool:
-    if files[0].suffix.lower() in (".jpg", ".jpeg") and not _MASK.search(pattern):
+    is_jpeg = files[0].suffix.lower() in (".jpg", ".jpeg")
+    if is_jpeg and not _MASK.search(pattern):
         return False
     for index in evenly_spaced(len(files), 3):
         pixels = np.atleast_3d(read_pixels(files[index], upright=False))
         flat = (pixels[:, 1:] == pixels[:, :-1]).all(axis=2)
         has_void = not pixels.any(axis=2).all()
         if flat.sum() < _FLAT * flat.size or not (has_void or _MASK.search(pattern)):
+            return False
+        # A small part on a clipped background is as flat, but not inside. JPEG roughens masks too.
+        apart = (pixels != np.median(pixels[::4, ::4], axis=(0, 1))).any(axis=2)
+        inside = flat[apart[:, 1:] & apart[:, :-1]]
+        if not (has_void if is_jpeg else 2 * inside.sum() >= inside.size):
             return False
     return True
 
