@@ -279,6 +279,31 @@ def test_zeds_sections_give_the_size_and_the_finer_terms(read):
     assert read(text, "right") == replace(CAMERA, distortion=tuple(finer.values()))
 
 
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"frame_width": 1280, "frame_height": 720},
+        {"DIM": [1280, 720]},
+        {"im_size": [1280, 720]},
+        {"img_shape": [720, 1280, 3]},
+        SIZE | {"per_view": [0.2, 0.3, 0.2, 0.4, 0.3], "alpha": 1, "model": "Basler ace"},
+    ],
+)
+def test_a_script_may_name_the_size_its_own_way_and_save_more(read, more):
+    assert read({"mtx": K.tolist(), "dist": TERMS} | more, None, (640, 360)) == CAMERA
+
+
+def test_an_oak_has_a_camera_in_each_socket(read):
+    lens = SIZE | {"intrinsicMatrix": K.tolist(), "distortionCoeff": [*TERMS, *[0] * 9]}
+    lens |= {"cameraType": 0, "lensPosition": 120, "specHfovDeg": 68.8}
+    fisheye = lens | {"cameraType": 1, "distortionCoeff": [*TERMS[:4], *[0] * 10]}
+    device = {"cameraData": [[2, lens | {"cameraType": 3}], [0, lens], [1, fisheye]]}
+    assert read(device, "CAM_A") == CAMERA
+    assert read(device, "CAM_B") == replace(CAMERA, distortion=TERMS[:4], model="fisheye")
+    with pytest.raises(SimrealError, match="lens model '3'"):
+        read(device, "CAM_C")
+
+
 def test_of_several_cameras_one_must_be_named(read):
     chain = {"cam0": KALIBR | {"intrinsics": [700, 700, 640, 360]}, "cam1": KALIBR}
     assert read(chain, "cam1") == CAMERA
@@ -304,6 +329,12 @@ def test_of_several_cameras_one_must_be_named(read):
         ({"optics": {"k1": 0.1}}, "'optics.k1' could change"),
         ({"distortion": {"a": 0.1}}, "'distortion.a' could change"),
         ({"kappa": -500}, "'kappa'"),
+        ({"k1": -0.1, "p": [0.01, 0.02]}, "'p' could change"),
+        ({"k1": -0.1, "t1": 0.01}, "'t1' could change"),
+        ({"lens_params": [2.1, -1.1, 0.01, 0, 0, 1, 2, 3]}, "'lens_params' could change"),
+        ({"distortion_estimate": TERMS}, "'distortion_estimate' could change"),
+        ({"alpha": 0.6}, "'alpha' could change"),
+        ({"rotation": 180}, "'rotation' could change"),
         ({"alpha_c": 0.01}, "'alpha_c'"),
         ({"flip_horizontal": True}, "'flip_horizontal'"),
         ({"binning": 2}, "'binning'"),

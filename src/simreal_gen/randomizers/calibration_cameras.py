@@ -155,6 +155,8 @@ def _placed(path: _Path, value: Any) -> tuple[_Path, Field] | None:
     above = [word for section in sections for word in section]
     if names.STATISTICS & {*above, *words} or names.DERIVED & {*words}:
         return None
+    if names.SWITCHES & {*words[:1]}:
+        return None
     if sections and words in (["parameters"], ["params"], ["values"], ["data"]):
         words = [word for word in sections[-1] if word not in names.TAGS]
     tags = [word for word in words if word in names.TAGS]

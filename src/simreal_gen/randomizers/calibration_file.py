@@ -70,7 +70,7 @@ def _model_in(field: Field, entry: Entry) -> Model | None:
     if entry.get("ppx") and (is_sure or may_be_product):
         value = names.REALSENSE_MODELS.get(value, value)
     model = model_named(value)
-    is_product = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
+    is_product = names.PRODUCT.search(value.lower())
     is_lens = is_sure or names.LENS_WORD.search(plain(value)) or (may_be_product and not is_product)
     if model is None and is_lens:
         raise _Unusable(
@@ -90,12 +90,14 @@ def _refuse_unread(entry: Entry) -> None:
     read = {*LAYOUTS, *names.REGION, *names.MODEL_FIELDS, *names.FISHEYE_FLAGS}
     read |= {*names.PRODUCT_FIELDS, *names.KIND_FIELDS}
     own_sections = {key for f in entry.fields if f.name in ("fx", "cx") for key in f.path}
+    has_terms = any(LAYOUTS.get(f.name) == names.TERMS and not f.is_unset for f in entry.fields)
     for field in [*(field for field in entry.fields if field.name not in read), *entry.nearby]:
-        if field.name in names.PROJECTION:
+        if field.name in names.PROJECTION and len(field.numbers or ()) != 2:
             continue
         keys = [field.name, *(plain(key) for key in field.path[-2:-1] if key not in own_sections)]
         is_model = field.name in read and names.LENS_WORD.search(plain(field.value))
-        is_optical = is_model or any(map(names.OPTICAL.search, keys)) or _looks_like_terms(field)
+        is_optical = is_model or any(map(names.OPTICAL.search, keys))
+        is_optical = is_optical or _looks_like_terms(field, has_terms)
         is_unscaled = re.search("binning|decimat|downsampl", field.name) and field.numbers == [1]
         if is_optical and not (field.is_unset or is_unscaled):
             raise _Unusable(
@@ -104,9 +106,16 @@ def _refuse_unread(entry: Entry) -> None:
             )
 
 
-def _looks_like_terms(field: Field) -> bool:
+def _looks_like_terms(field: Field, has_terms: bool) -> bool:
+    """Beside a whole vector of terms, other lists are such things as errors, and alpha OpenCV's."""
     numbers = field.numbers or []
-    is_small = len(numbers) in (4, 5, 8, 14) and 0 < abs(numbers[0]) < 1
+    if len(numbers) == 1 and names.OPTICAL_NUMBER.fullmatch(field.name):
+        return True
+    if has_terms:
+        return False
+    if field.name in ("alpha", "p"):
+        return True
+    is_small = len(numbers) in (4, 5, 8, 14) and any(0 < abs(number) < 1 for number in numbers)
     return is_small and not any(names.POSE.search(plain(key)) for key in field.path[-2:])
 
 

@@ -15,6 +15,11 @@ def _by_name(rows: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     return {plain(name): row for names, row in rows.items() for name in names.split()}
 
 
+def _of_image(*words: str) -> str:
+    owners = ("image", "img", "im", "frame", "resolution")
+    return " ".join(f"{owner}_{word}" for owner in owners for word in words)
+
+
 # A layout names a field's numbers in order. A digit must be just that, and _ may be anything.
 MATRIX = (
     "fx skew cx 0 fy cy 0 0 1",
@@ -49,14 +54,17 @@ LAYOUTS = _by_name(
         "radial radial_distortion": ("k1", "k1 k2", "k1 k2 k3", "k1 k2 k3 k4", "k1 k2 k3 k4 k5 k6"),
         "tangential tangential_distortion": ("p1 p2",),
         **{term: (term,) for term in _TERMS},
-        "width image_width img_width resolution_width w nx": ("width",),
-        "height image_height img_height resolution_height h ny": ("height",),
-        "image_size img_size camera_resolution resolution size": ("width height",),
-        "image_shape": ("height width", "height width _"),
+        "width w nx resolution_x " + _of_image("width", "w", "cols"): ("width",),
+        "height h ny resolution_y " + _of_image("height", "h", "rows"): ("height",),
+        "camera_resolution resolution size DIM " + _of_image("size", "resolution", "dimensions"): (
+            "width height",
+        ),
+        _of_image("shape"): ("height width", "height width _"),
     }
 )
 # These often mean something else, such as millimetres. They count only if nothing else says it.
-VAGUE = ("m", "matrix", "f", "focal", "focallength", "w", "h", "nx", "ny", "size", "resolution")
+VAGUE = {"m", "matrix", "f", "focal", "focallength", "w", "h", "nx", "ny", "size", "resolution"}
+VAGUE |= {"dim", "framesize", "resolutionx", "resolutiony"}
 REGION = ("roi", "binningx", "binningy")
 PROJECTION = ("p", "projectionmatrix", "projection")
 
@@ -93,16 +101,23 @@ LENS_WORD = re.compile(
     r"|telecentric|ortho|scaramuzza|cahv|spline|^(ds|mei|fov|kb\d)$"
 )
 
+PRODUCT = re.compile(
+    r"\d.*[a-z]|[a-z].*\d|basler|zivid|logitech|realsense|kinect|orbbec|photoneo|flir|webcam"
+)
+
 # An unknown field of such a name could change a ray.
 OPTICAL = re.compile(
     "dist(?!ance)|coef|radial|tangent|prism|tilt|skew|shear|fisheye|omni|kappa|polynom|affinity"
     "|stretch|flip|mirror|crop|binning|decimat|downsampl|imagerotation"
-    r"|^(xi|alphac?|beta|omega|[kpsd][xy]?\d|b[12]|cod[xy]|[xy]offset|offset[xy]|rotate)$"
+    r"|^(xi|alphac|beta|omega|[kpsd][xy]?\d|b[12]|cod[xy]|[xy]offset|offset[xy]|rotate)$"
 )
+# These only as one number: a stereo pair's R1 is a matrix, and a pose's rotation a vector.
+OPTICAL_NUMBER = re.compile(r"[rt]\d|s|rotation")
 # Words of fields that are about the fit, or derived from it. Those of a pose are for vectors.
 STATISTICS = {"std", "stddev", "deviation", "deviations", "error", "errors", "covariance"}
-DERIVED = {"est", "estimate", "num", "fix", "inv", "rms", "sigma", "version"}
-POSE = re.compile("rot|quat|pose|trans|vec|extr|orient|colou?r|gain|balance|plane|^[qrt]$")
+SWITCHES = {"est", "estimate"}  # as a name's first word
+DERIVED = {"num", "fix", "inv", "rms", "sigma", "version"}
+POSE = re.compile("rot|quat|pos[ei]|trans|vec|extr|orient|colou?r|gain|balance|plane|^[qrt]$")
 # Words that only group one camera's fields, and those that tell its cameras apart within a key.
 GROUPING = {
     *("cam", "camera", "calib", "calibration", "info", "intrinsic", "intrinsics", "matrix"),

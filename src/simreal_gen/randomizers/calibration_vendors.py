@@ -45,6 +45,8 @@ def in_plain_fields(values: Fields) -> Fields:
     if "CalibrationInformation" in values:
         cameras = values["CalibrationInformation"]["Cameras"]
         return {"color": [_from_kinect(each) for each in cameras if "PV" in each["Location"]]}
+    if "cameraData" in values and all(isinstance(pair, list) for pair in values["cameraData"]):
+        return {f"CAM_{chr(65 + at)}": _from_oak(each) for at, each in values["cameraData"]}
     if any(str(name).startswith("LEFT_CAM_") for name in values):
         return _from_zed(values)
     if values and all(str(key).strip().isdigit() for key in values):
@@ -72,6 +74,12 @@ def _from_kinect(camera: Fields) -> Fields:
     for name, side in (("cx", width), ("fx", width), ("cy", height), ("fy", height)):
         terms[name] *= side
     return _from_corner(terms) | {"width": width, "height": height, "lens_model": lens["ModelType"]}
+
+
+def _from_oak(camera: Fields) -> Fields:
+    """One camera of a Luxonis device, which numbers its lens models."""
+    kind = camera.get("cameraType", 0)
+    return camera | {"cameraType": {0: "perspective", 1: "fisheye"}.get(kind, kind)}
 
 
 def _from_corner(terms: dict[str, float]) -> Fields:
