@@ -60,6 +60,19 @@ def test_a_sets_config_works_here_even_without_the_cache_and_follows_the_set(hom
     assert load_run_config({"config": shutil.copy(moved / "config.yaml", home)}).folder == out
 
 
+@pytest.mark.parametrize("place", ["SIMREAL_CACHE", "XDG_STATE_HOME"])
+def test_a_damaged_note_gives_no_other_path_and_is_written_again(home, monkeypatch, place):
+    new_machine(monkeypatch, home)
+    config, out = stored_set(home)
+    notes = {note: note.read_bytes() for note in (home / "SIMREAL_CACHE" / "paths").iterdir()}
+    damaged = [file for file in (home / place).rglob("*") if file.is_file()]
+    for note in damaged:
+        note.write_bytes(note.read_bytes()[:-2])
+    assert load_run_config({"config": out / "config.yaml"}) == config
+    config_yaml(config)
+    assert {note: note.read_bytes() for note in notes} == notes
+
+
 def test_another_machine_is_told_which_paths_to_give(home, monkeypatch):
     config, out = stored_set(home)
     new_machine(monkeypatch, home)

@@ -44,7 +44,7 @@ def hide_paths(value: Any, beside: Path | None = None) -> Any:
         alias = alias_of(text)
         for note in _notes(alias.removeprefix("local:")):
             with suppress(OSError):
-                if not note.exists():
+                if _noted(note) != text:
                     note.parent.mkdir(parents=True, exist_ok=True)
                     write_atomically(note, os.fsencode(text))
         return f"{alias}/{Path(text).name}" if Path(text).parent == beside else alias
@@ -61,10 +61,7 @@ def reveal_paths(value: Any, folder: str | None = None) -> Any:
         beside = folder and alias["beside"]
         if folder and beside == "." and (is_url(folder) or is_generated_set(Path(folder))):
             return folder
-        noted = None
-        for note in _notes(alias["hash"]):
-            with suppress(OSError):
-                noted = os.fsdecode(note.read_bytes())
+        noted = next(filter(None, map(_noted, _notes(alias["hash"]))), None)
         if folder and beside and beside != "." and not (noted and os.path.exists(noted)):
             return os.path.join(folder, beside)
         return noted or text
@@ -84,6 +81,14 @@ def _notes(name: str) -> list[Path]:
         root / "paths" / name
         for root in (platformdirs.user_state_path("simreal-gen"), cache_root())
     ]
+
+
+def _noted(note: Path) -> str | None:
+    """The path in a note. None if it is missing, or damaged and so would name another place."""
+    with suppress(OSError):
+        if alias_of(place := os.fsdecode(note.read_bytes())) == f"local:{note.name}":
+            return place
+    return None
 
 
 def _map_texts(change: Callable[[str], Any], value: Any) -> Any:
