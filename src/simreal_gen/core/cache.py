@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
-from filelock import FileLock
+from filelock import lock_descriptor, unlock_descriptor
 
 
 def cache_root() -> Path:
@@ -22,7 +22,10 @@ def cache_lock(path: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(path))
+            # Without locks, `FileLock` waits for a marker, which a killed node leaves for good.
+            descriptor = stack.enter_context(open(path, "ab")).fileno()
+            lock_descriptor(descriptor)
+            stack.callback(unlock_descriptor, descriptor)  # A forked child may have it open too.
         yield
 
 
