@@ -35,3 +35,12 @@ def test_furniture_on_the_tabletop_gets_no_piles(plugin):
     keys = {"scene": "tabletop", "n": 1}
     assert "piled" in load_run_config(keys).layout.pose.stated()
     assert "piled" not in load_run_config(keys | {f"{plugin}.enabled": True}).layout.pose.stated()
+
+
+def test_a_cameras_name_stays_a_name_beside_a_folder_of_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cam0").mkdir()
+    (tmp_path / "rig.yaml").touch()
+    camera = {"calibration": "rig.yaml", "calibration_name": "cam0"}
+    config = load_run_config({"scene": "tabletop", "n": 1, "camera": camera})
+    assert config.camera.calibration_name == "cam0"

@@ -157,7 +157,7 @@ def run_config_from(
 def _input_paths(config: RunConfig) -> dict[str, str]:
     """The free-text keys that name a file or a folder. Their content is known by its hash."""
     texts = (key for key, field in walk_keys(RunConfig) if is_text(field.annotation))
-    no_paths = ("out", "scene", "backend", *_RAY_KEYS)
+    no_paths = ("out", "scene", "backend", "camera.calibration_name", *_RAY_KEYS)
     values = {key: _at(config, key) for key in texts if key not in no_paths}
     return {
         key: os.fspath(value)
