@@ -60,3 +60,9 @@ def test_its_config_loads_but_no_other_images_are_added_to_it(copy):
     with pytest.raises(simreal_gen.SimrealError, match=r"simreal-gen 0\.1\.0.*another out="):
         simreal_gen.run(**keys)
     assert {path: path.read_bytes() for path in copy.glob("*.*")} == before
+
+
+def test_verify_names_the_version_that_can_repair_it(copy):
+    (copy / "shard-000001.tar").unlink()
+    with pytest.raises(simreal_gen.SimrealError, match=r"with simreal-gen 0\.1\.0: .* run config="):
+        simreal_gen.verify(data=copy)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 from pydantic import Field
@@ -55,6 +56,9 @@ def verify(**keys: Any) -> VerifyResult:
         sound = "" if faults else ", all sound"
         faults.append(f"the run is unfinished: {manifest.count:,} of {manifest.n:,} images{sound}")
     if faults:
-        fix = f"To make only what is missing or bad: simreal-gen run {keys_to_continue(folder)}"
+        made_by = manifest.generator_version
+        how = "" if made_by == version("simreal-gen") else f", with simreal-gen {made_by}"
+        command = f"simreal-gen run {keys_to_continue(folder)}"
+        fix = f"To make only what is missing or bad{how}: {command}"
         raise SimrealError("\n  ".join([f"{folder} is not whole:", *faults]) + f"\n{fix}")
     return VerifyResult(folder, manifest.count, len(manifest.shards))
