@@ -152,6 +152,7 @@ def test_damaged_models_are_found_and_made_again_but_edited_symmetries_stay(out)
         simreal_gen.verify(data=out)
     fill(out)
     assert simreal_gen.verify(data=out).images == 7
+    assert (out / "models_info.edited-1.json").read_bytes() == b'{"7": {"sym'
 
 
 def test_a_shard_that_a_killed_run_had_not_listed_is_kept_by_a_smaller_n(out):

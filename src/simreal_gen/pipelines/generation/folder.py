@@ -192,9 +192,12 @@ class RunFolder:
         with suppress(OSError):
             stored = path.read_bytes()
             if has_users_edits(stored.decode(errors="replace"), text, self._configured):
-                copies = (self.path / f"config.edited-{n}.yaml" for n in itertools.count(1))
-                write_file(next(copy for copy in copies if not copy.exists()), stored)
+                self._keep_edited(CONFIG_NAME, stored)
         write_file(path, text.encode())
+
+    def _keep_edited(self, name: str, content: bytes) -> None:
+        names = (name.replace(".", f".edited-{n}.") for n in itertools.count(1))
+        write_file(next(self.path / n for n in names if not (self.path / n).exists()), content)
 
     def _publish_models(self) -> None:
         """Held back until there is a shard, so a run that made nothing leaves the folder free."""
@@ -208,6 +211,8 @@ class RunFolder:
             files = [
                 f for f in staged.glob("*") if f.name in self._bad_models or f.name not in present
             ]
+            for name in (f.name for f in files if f.suffix == ".json" and present.get(f.name)):
+                self._keep_edited(name, (models / name).read_bytes())  # It may be a user's slip.
             # The hashes come first, so that the next run misses what this one does not get to.
             self._models = dict(
                 sorted((self._models | {f.name: sha256_of(f) for f in files}).items())
