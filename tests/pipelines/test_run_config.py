@@ -45,3 +45,12 @@ def test_null_undoes_a_presets_range_and_a_key_that_is_off_is_not_recorded(null)
     assert draw.record == {}
     assert draw.value(load_run_config(keys | {"clutter.covers": 2}).clutter, "covers") == 2
     assert draw.record == {"covers": 2}
+
+
+def test_a_cameras_name_stays_a_name_beside_a_folder_of_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cam0").mkdir()
+    (tmp_path / "rig.yaml").touch()
+    camera = {"calibration": "rig.yaml", "calibration_name": "cam0"}
+    config = load_run_config({"scene": "tabletop", "n": 1, "camera": camera})
+    assert config.camera.calibration_name == "cam0"

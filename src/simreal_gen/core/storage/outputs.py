@@ -107,10 +107,15 @@ def write_keeping_edits(path: Location, content: bytes, mark: Mark) -> None:
     with writing(path):
         edited = path.read_bytes() if path.is_file() and not is_replaceable(path, mark) else None
     if edited and re.sub(rb"\A# From `.*\)\.\n", b"", edited) != content:
-        stem = path.name.removesuffix(path.suffix)
-        copies = (path.with_name(f"{stem}.edited-{n}{path.suffix}") for n in itertools.count(1))
-        write_file(next(filter(is_replaceable, copies)), edited)
+        keep_edited(path, edited)
     write_file(path, mark.add(content))
+
+
+def keep_edited(path: Location, content: bytes) -> None:
+    """Save a user's version of `path` beside it, as the first free NAME.edited-N."""
+    stem = path.name.removesuffix(path.suffix)
+    copies = (path.with_name(f"{stem}.edited-{n}{path.suffix}") for n in itertools.count(1))
+    write_file(next(filter(is_replaceable, copies)), content)
 
 
 def require_own_folder(path: Location, record: str | None, lock_name: str | None = None) -> bool:

@@ -14,7 +14,12 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of, writing
 from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder
 from simreal_gen.core.storage.client import briefly
-from simreal_gen.core.storage.outputs import config_mark, require_own_folder, write_keeping_edits
+from simreal_gen.core.storage.outputs import (
+    config_mark,
+    keep_edited,
+    require_own_folder,
+    write_keeping_edits,
+)
 from simreal_gen.datasets.class_counts import CountedShard, with_shard
 from simreal_gen.datasets.format import (
     CONFIG_NAME,
@@ -194,6 +199,8 @@ class RunFolder:
             files = [
                 f for f in staged.glob("*") if f.name in self._bad_models or f.name not in present
             ]
+            for name in (f.name for f in files if f.suffix == ".json" and present.get(f.name)):
+                keep_edited(self.path / name, (models / name).read_bytes())  # maybe a user's slip
             # The hashes come first, so that the next run misses what this one does not get to.
             self._models = dict(
                 sorted((self._models | {f.name: sha256_of(f) for f in files}).items())
