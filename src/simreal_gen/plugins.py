@@ -21,9 +21,9 @@ from simreal_gen.core.errors import SceneError, SimrealError
 from simreal_gen.core.section import ranged
 from simreal_gen.generators.backend import Backend
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
-from simreal_gen.randomizers.compose import SceneConfig
 from simreal_gen.randomizers.furniture import boxes, moved
 from simreal_gen.randomizers.plugin import Randomizer
+from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.camera import Camera, Intrinsics, Shutter, look_at
 from simreal_gen.scene.frame import Frame, Labels, PartLabel
 from simreal_gen.scene.light import AreaLight, Environment, Panorama

@@ -21,7 +21,8 @@ from simreal_gen.core.draw import Streams
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.pipelines.generation.card import run_command
 from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
-from simreal_gen.randomizers.compose import SceneConfig, SceneDrawer
+from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.randomizers.scene_config import SceneConfig
 from tests.assets.mesh_files import write_box
 from tests.assets.step_files import step_box
 from tests.messages import collected

@@ -9,7 +9,8 @@ import yaml
 from simreal_gen.assets.library import AssetConfig, AssetLibrary, prepare_assets
 from simreal_gen.core.config import load_config
 from simreal_gen.core.draw import Streams
-from simreal_gen.randomizers.compose import SceneConfig, SceneDrawer
+from simreal_gen.randomizers.compose import SceneDrawer
+from simreal_gen.randomizers.scene_config import SceneConfig
 
 # Few parts and plain hulls keep the physics short.
 SMALL = {"layout.count": 4, "physics.concave": False, "clutter.count": 6, "clutter.background": 3}

@@ -22,8 +22,8 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.distributions import Distribution, Uniform
 from simreal_gen.core.section import bounds_of
 from simreal_gen.randomizers.belt import renders_streaks
-from simreal_gen.randomizers.compose import SceneConfig
 from simreal_gen.randomizers.layout import with_defaults
+from simreal_gen.randomizers.scene_config import SceneConfig
 
 ROUNDS = 4
 _LEAST_PARTS = 3  # of a class, for its colour

@@ -6,7 +6,7 @@ from simreal_gen.calibration.findings import rounded
 from simreal_gen.calibration.fit import OCCLUSION, Fit
 from simreal_gen.core.distributions import Distribution, Normal, Uniform
 from simreal_gen.core.section import Bounds, bounds_of
-from simreal_gen.randomizers.compose import SceneConfig
+from simreal_gen.randomizers.scene_config import SceneConfig
 
 
 def at_strength(fit: Fit, scene: SceneConfig, overall: float) -> dict[str, Distribution]:

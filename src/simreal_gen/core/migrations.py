@@ -59,6 +59,8 @@ def _drop_defaults_version(keys: Content) -> Content:
     if str(keys.get("scene")).lower() != "tabletop":
         return keys
     preset = {k: value for k, value in _EARLIER_TABLETOPS[version].items() if not states(keys, k)}
+    if states(keys, "camera.mount") or states(keys, "camera.mount.position_m"):
+        preset.pop("camera.elevation_deg", None)  # A mount replaces a preset's view.
     return preset | keys | {"scene": "custom"}
 
 

@@ -27,7 +27,7 @@ from simreal_gen.calibration.matching import ROUNDS, Match, Matcher
 from simreal_gen.calibration.strength import at_strength
 from simreal_gen.calibration.survey import Finder, Frames, Survey, choose_frames, survey
 from simreal_gen.core.aliases import hide_paths
-from simreal_gen.core.config import Layer, Settings, flatten, given_layers
+from simreal_gen.core.config import CONFIG_FORMAT_VERSION, Layer, Settings, flatten, given_layers
 from simreal_gen.core.distributions import Constant, Distribution
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import writing
@@ -212,7 +212,8 @@ def calibrate(**keys: Any) -> CalibrateResult:
     left = (textwrap.wrap(f"{topic}: {text}", 96) for topic, text in undetermined.items())
     if not config.keep_paths:
         settings = hide_paths(settings, Path(os.path.abspath(out)).parent)
-    write_yaml(out, _nested(settings), ("Left at the defaults:", *chain.from_iterable(left)))
+    content = {"format_version": CONFIG_FORMAT_VERSION, **_nested(settings)}
+    write_yaml(out, content, ("Left at the defaults:", *chain.from_iterable(left)))
     if not journal.ran_out:
         journal.discard()
     return CalibrateResult(

@@ -35,7 +35,8 @@ class PluginSettings(Settings, Generic[H]):
         names = {_section(key) for layer in layers for key in layer.keys} - set(host.model_fields)
         backend = str(last_value(layers, "backend") or DEFAULT_BACKEND)
         builtin = backend.lower() in BUILTINS
-        self._host, self._installed = host, installed() if names or not builtin else {}
+        self._host: type[H] = host
+        self._installed = installed() if names or not builtin else {}
         if not builtin:
             self._require_backend(backend)
             names.add(backend)

@@ -25,7 +25,7 @@ from simreal_gen.pipelines.implied_keys import add_implied_keys
 from simreal_gen.pipelines.plugin_config import PluginSettings
 from simreal_gen.pipelines.ray_runtime.config import RayConfig
 from simreal_gen.pipelines.scenes import PRESETS, preset_keys, with_scene
-from simreal_gen.randomizers.compose import SceneConfig
+from simreal_gen.randomizers.scene_config import SceneConfig
 
 # A run may be continued with other values of these, as they do not change a sample.
 _OPERATIONAL = (

@@ -2,69 +2,23 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from pydantic import Field
+from typing import TYPE_CHECKING
 
 from simreal_gen.assets.store import file_hash
 from simreal_gen.core.draw import Draw, Streams
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.plugins import PluginHost
 from simreal_gen.core.timing import Stopwatch
 from simreal_gen.randomizers.arrange import Arranger
-from simreal_gen.randomizers.belt import Belt
 from simreal_gen.randomizers.camera import CameraDrawer
-from simreal_gen.randomizers.camera_config import CameraConfig
-from simreal_gen.randomizers.clutter import Clutter
-from simreal_gen.randomizers.layout import FURNITURE, Layout
-from simreal_gen.randomizers.lighting import Lighting, LightingDrawer
+from simreal_gen.randomizers.lighting import LightingDrawer
 from simreal_gen.randomizers.materials import MaterialDrawer
-from simreal_gen.randomizers.materials_config import Materials
-from simreal_gen.randomizers.physics import Physics
 from simreal_gen.randomizers.plugin import Randomizer, changed_arrangement, changed_scene
-from simreal_gen.randomizers.shelf import Shelf
+from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.camera import Camera, Shutter
 from simreal_gen.scene.scene import Instance, Scene
 
 if TYPE_CHECKING:
     from simreal_gen.assets.library import AssetLibrary
-
-
-class SceneConfig(PluginHost):
-    """The factors that make a scene."""
-
-    class_weights: dict[str, Annotated[float, Field(gt=0, le=1e6)]] = Field(
-        default_factory=dict,
-        description="How often each class appears, by name or id, as in {bolt: 3}. They multiply "
-        "the objects file's weights.",
-    )
-    layout: Layout = Field(
-        default_factory=Layout.model_construct, description="The parts, and their bin or table."
-    )
-    physics: Physics = Field(
-        default_factory=Physics.model_construct, description="How parts fall and settle."
-    )
-    clutter: Clutter = Field(
-        default_factory=Clutter.model_construct, description="Unlabelled objects."
-    )
-    materials: Materials = Field(
-        default_factory=Materials.model_construct, description="What things are made of."
-    )
-    lighting: Lighting = Field(
-        default_factory=Lighting.model_construct, description="Environment and lamps."
-    )
-    camera: CameraConfig = Field(
-        default_factory=CameraConfig.model_construct, description="Lens and viewpoints."
-    )
-    belt: Belt = Field(default_factory=Belt.model_construct, description="For layout.kind=belt.")
-    shelf: Shelf = Field(
-        default_factory=Shelf.model_construct, description="For layout.kind=shelf."
-    )
-
-    @property
-    def idle_sections(self) -> set[str]:
-        """Those of other kinds of layout. They are not stored, as their keys would turn them on."""
-        return set(FURNITURE) - {self.layout.kind}
 
 
 class SceneDrawer:

@@ -1,18 +1,14 @@
 """Randomizers from other packages."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from pydantic import Field
 
 from simreal_gen.core.draw import Draw
 from simreal_gen.core.plugins import Loaded, Plugin
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
+from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.light import MAX_LAMPS
 from simreal_gen.scene.scene import Instance, Scene
-
-if TYPE_CHECKING:
-    from simreal_gen.randomizers.compose import SceneConfig
 
 
 class Randomizer(Plugin):
@@ -20,7 +16,7 @@ class Randomizer(Plugin):
 
     enabled: bool = Field(True, description="False leaves this randomizer out.")
 
-    def check(self, config: "SceneConfig") -> None:
+    def check(self, config: SceneConfig) -> None:
         """Raise `SimrealError` if it cannot work with the other keys. Called before any scene."""
 
     def change_arrangement(self, arrangement: Arrangement, draw: Draw) -> Arrangement:

@@ -16,7 +16,7 @@ import numpy as np
 
 from simreal_gen.assets.library import AssetLibrary
 from simreal_gen.core.aliases import hide_paths
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config import CONFIG_FORMAT_VERSION, load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.files import sha256_of, writing
 from simreal_gen.core.keys import section_of
@@ -270,7 +270,9 @@ class Study:
             write_yaml(self.path / FRAMES_NAME, {"frames": frames}, command=self.command)
             short["tuned_on"] = str((self.path / FRAMES_NAME).absolute())
         short = short if config.keep_paths else hide_paths(short, path.absolute().parent)
-        write_yaml(path, short, tuple(comments), self.command)
+        write_yaml(
+            path, {"format_version": CONFIG_FORMAT_VERSION, **short}, tuple(comments), self.command
+        )
         return path
 
 

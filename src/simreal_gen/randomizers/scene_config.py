@@ -1,0 +1,52 @@
+"""The keys that make a scene: one section for each factor."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from simreal_gen.core.plugins import PluginHost
+from simreal_gen.randomizers.belt import Belt
+from simreal_gen.randomizers.camera_config import CameraConfig
+from simreal_gen.randomizers.clutter import Clutter
+from simreal_gen.randomizers.layout import FURNITURE, Layout
+from simreal_gen.randomizers.lighting import Lighting
+from simreal_gen.randomizers.materials_config import Materials
+from simreal_gen.randomizers.physics import Physics
+from simreal_gen.randomizers.shelf import Shelf
+
+
+class SceneConfig(PluginHost):
+    """The factors that make a scene."""
+
+    class_weights: dict[str, Annotated[float, Field(gt=0, le=1e6)]] = Field(
+        default_factory=dict,
+        description="How often each class appears, by name or id, as in {bolt: 3}. They multiply "
+        "the objects file's weights.",
+    )
+    layout: Layout = Field(
+        default_factory=Layout.model_construct, description="The parts, and their bin or table."
+    )
+    physics: Physics = Field(
+        default_factory=Physics.model_construct, description="How parts fall and settle."
+    )
+    clutter: Clutter = Field(
+        default_factory=Clutter.model_construct, description="Unlabelled objects."
+    )
+    materials: Materials = Field(
+        default_factory=Materials.model_construct, description="What things are made of."
+    )
+    lighting: Lighting = Field(
+        default_factory=Lighting.model_construct, description="Environment and lamps."
+    )
+    camera: CameraConfig = Field(
+        default_factory=CameraConfig.model_construct, description="Lens and viewpoints."
+    )
+    belt: Belt = Field(default_factory=Belt.model_construct, description="For layout.kind=belt.")
+    shelf: Shelf = Field(
+        default_factory=Shelf.model_construct, description="For layout.kind=shelf."
+    )
+
+    @property
+    def idle_sections(self) -> set[str]:
+        """Those of other kinds of layout. They are not stored, as their keys would turn them on."""
+        return set(FURNITURE) - {self.layout.kind}
