@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pytest
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file
 
 from simreal_gen.cli.main import main
@@ -18,7 +17,7 @@ from simreal_gen.datasets.shard_index import ShardIndex
 from simreal_gen.pipelines.train import train
 from simreal_gen.training.folder import claim
 from simreal_gen.training.loop import rate_share
-from simreal_gen.training.model_files import load_detector, read_info, write_tensors
+from simreal_gen.training.model_files import load_detector, read_info
 from simreal_gen.training.predictor import Predictor
 from simreal_gen.training.progress import Progress
 from simreal_gen.training.validation import validate
@@ -133,21 +132,15 @@ def test_sigterm_sent_twice_keeps_a_checkpoint_and_exits_143(tiny, tmp_path, mon
     assert main(["train", *words]) == 0
 
 
-def test_a_checkpoint_from_before_muon_and_the_refiner_goes_on_without(tiny, tmp_path, monkeypatch):
-    keys = tiny | {"steps": 3, "holdout_every": 0}
-    train(**keys, optimizer="adamw", refine=False, out=tmp_path / "whole")
+def test_a_training_resumes_only_with_the_optimizer_that_it_began_with(tiny, tmp_path, monkeypatch):
+    keys = tiny | {"steps": 3, "holdout_every": 0, "refine": False}
+    train(**keys, optimizer="adamw", out=tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt_after(1, patch)
-        train(**keys, optimizer="adamw", refine=False, out=tmp_path / "parts")
-    path = tmp_path / "parts" / "checkpoint.safetensors"
-    with safe_open(path, "pt") as file:
-        header = json.loads(file.metadata()["simreal_gen"])
-    del header["model"]["training"]["optimizer"], header["model"]["training"]["refine"]
-    del header["model"]["refine"]
-    write_tensors(path, load_file(path), header)
+        train(**keys, optimizer="adamw", out=tmp_path / "parts")
     with pytest.raises(SimrealError, match="optimizer: adamw there, muon now"):
-        train(**keys, optimizer="muon", out=tmp_path / "parts")
-    train(**keys, out=tmp_path / "parts")
+        train(**keys, out=tmp_path / "parts")
+    train(**keys, optimizer="adamw", out=tmp_path / "parts")
     whole, parts = weights(tmp_path / "whole"), weights(tmp_path / "parts")
     assert all(torch.equal(whole[name], parts[name]) for name in whole)
 

@@ -19,7 +19,7 @@ from simreal_gen.calibration.journal import OutOfTime
 from simreal_gen.calibration.looks import PERCENTILES, Sight
 from simreal_gen.calibration.survey import Survey
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Distribution, Uniform
+from simreal_gen.core.distributions import Constant, Distribution, Uniform
 from simreal_gen.core.section import bounds_of
 from simreal_gen.randomizers.belt import renders_streaks
 from simreal_gen.randomizers.layout import with_defaults
@@ -118,9 +118,10 @@ class Matcher:
         ranges = {"layout.coverage": layout.coverage}
         if layout.kind != "bin" and clutter.enabled:
             ranges["clutter.occluders"] = clutter.occluders
-            given = clutter.model_fields_set
-            ranges["clutter.covers"] = clutter.covers if "covers" in given else Uniform(0, 2)
-            ranges |= {"clutter.neighbours": clutter.neighbours} if "neighbours" in given else {}
+            none = Constant(0)  # which no factor could widen
+            ranges["clutter.covers"] = Uniform(0, 2) if clutter.covers == none else clutter.covers
+            if clutter.neighbours != none:
+                ranges["clutter.neighbours"] = clutter.neighbours
         return ranges
 
     def _crowded(self) -> dict[str, Distribution]:
