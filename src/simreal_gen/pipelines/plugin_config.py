@@ -100,7 +100,7 @@ class PluginSettings(Settings, Generic[H]):
         if not self._classes:
             return whole
         own = {name: getattr(whole, name) for name in self._host.model_fields}
-        config = self._host.model_construct(whole.model_fields_set & own.keys(), **own)
+        config: Any = self._host.model_construct(whole.model_fields_set & own.keys(), **own)
         config._choices = tuple(
             _choice(self._installed[name][0], getattr(whole, name))
             for name in self._classes

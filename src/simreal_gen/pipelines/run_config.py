@@ -185,7 +185,7 @@ def changed(section: Any, changes: Mapping[str, Any]) -> Any:
 
 def deciding_keys(config: RunConfig) -> dict[str, Any]:
     """The dotted keys that must stay the same for a set to be continued."""
-    tree = config.model_dump(mode="json", exclude=config.idle_sections)
+    tree = config.model_dump(mode="json")
     ignored = {*_OPERATIONAL, *_RAY_KEYS, *_input_paths(config)}
     if is_url(config.classes):
         ignored.add("classes")
@@ -219,7 +219,7 @@ def given_places(config: RunConfig) -> list[str]:
 
 def config_yaml(config: RunConfig) -> str:
     """Every key with its value, less `workers` and `ray`, which suit only this machine."""
-    tree = config.model_dump(mode="json", exclude={"workers", "ray", *config.idle_sections})
+    tree = config.model_dump(mode="json", exclude={"workers", "ray"})
     out = os.path.abspath(config.folder) if isinstance(config.folder, Path) else str(config.folder)
     tree = {"format_version": CONFIG_FORMAT_VERSION, **tree, "out": out}
     tree |= {choice.name: choice.keys for choice in config.plugin_choices}

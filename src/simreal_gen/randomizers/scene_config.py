@@ -1,8 +1,8 @@
 """The keys that make a scene: one section for each factor."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from simreal_gen.core.plugins import PluginHost
 from simreal_gen.randomizers.belt import Belt
@@ -48,5 +48,10 @@ class SceneConfig(PluginHost):
 
     @property
     def idle_sections(self) -> set[str]:
-        """Those of other kinds of layout. They are not stored, as their keys would turn them on."""
+        """The sections of other kinds of layout."""
         return set(FURNITURE) - {self.layout.kind}
+
+    @model_serializer(mode="wrap")
+    def _without_idle_sections(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """When the config is read again, their keys would turn them on."""
+        return {key: value for key, value in dump(self).items() if key not in self.idle_sections}
