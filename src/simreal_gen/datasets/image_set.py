@@ -73,7 +73,7 @@ def _read(
     if is_bop(path):
         return read_bop(path, labels, purpose)
     if found := find_coco_file(path, purpose):
-        return read_coco(path, *found, labels)
+        return read_coco(path, *found, labels, purpose)
     if split := find_yolo_split(path, purpose):
         return read_yolo(path, split, labels)
     if labels is False and purpose == "score" and any(map(is_image, walk_files(path))):
@@ -87,7 +87,7 @@ def _read(
     if files := find_labelme_files(path):
         return read_labelme(path, files, labels, purpose)
     if found := find_coco_file(path, purpose, depth=2):  # as in `val/annotations/`
-        return read_coco(path, *found, labels)
+        return read_coco(path, *found, labels, purpose)
     if path.is_file() and path.suffix.lower() in _LABEL_SUFFIXES:
         raise SimrealError(f"{path} is no label file that is read. Expected {_LAYOUTS}.")
     photos = read_photos(path)

@@ -98,7 +98,6 @@ def each(table, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (each("annotations", lambda e: {"category_id": e["category_id"] - 1}), "count from 0"),
         (each("annotations", lambda e: {"image_id": 9}), "no annotation has the image_id"),
         (each("annotations", lambda e: {"bbox_mode": 4}), "bbox_mode 4"),
         (each("annotations", lambda e: {"segments_info": []}), "panoptic"),
@@ -110,6 +109,13 @@ def each(table, change):
 def test_coco_files_whose_labels_would_change_meaning_are_refused(tmp_path, change, message):
     with pytest.raises(SimrealError, match=message):
         coco(tmp_path, change)
+
+
+def test_class_ids_one_off_from_their_categories_are_named_and_never_learnt(tmp_path):
+    images = coco(tmp_path, each("annotations", lambda e: {"category_id": e["category_id"] - 1}))
+    assert any("count from 0" in note for note in images.notes)
+    with pytest.raises(SimrealError, match="count from 0"):
+        open_image_set(images.path, True, purpose="learn")
 
 
 def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_folder(tmp_path):

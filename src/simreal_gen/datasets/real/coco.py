@@ -60,7 +60,9 @@ def find_coco_file(path: Path, purpose: Purpose, depth: int = 1) -> tuple[Path, 
     return label_file(path, _looks_like_coco, purpose, depth)
 
 
-def read_coco(path: Path, file: Path, notes: list[str], labels: bool | None) -> ImageSet:
+def read_coco(
+    path: Path, file: Path, notes: list[str], labels: bool | None, purpose: Purpose
+) -> ImageSet:
     file = file.absolute()
     content = read_json(file)
     with reading(file, _EXPECTED):
@@ -100,7 +102,7 @@ def read_coco(path: Path, file: Path, notes: list[str], labels: bool | None) -> 
     notes += label_notes(empty, outlined)
     used = {int(i) for item in items if item.labels is not None for i in item.labels.obj_ids}
     with reading(file, _EXPECTED):
-        classes = _with_unlisted(classes, used, notes)
+        classes = _with_unlisted(classes, used, notes, purpose)
     return ImageSet(path, "coco", items, classes, notes=notes)
 
 
@@ -115,12 +117,17 @@ def class_names(content: dict[str, Any]) -> dict[int, str]:
     return classes
 
 
-def _with_unlisted(classes: dict[int, str], used: set[int], notes: list[str]) -> dict[int, str]:
+def _with_unlisted(
+    classes: dict[int, str], used: set[int], notes: list[str], purpose: Purpose
+) -> dict[int, str]:
+    """Add the ids that `categories` lacks. In scoring, the detections show if all are shifted."""
     if classes and (unlisted := sorted(used - classes.keys())):
         problem = f"categories lacks the category_id {listing(map(str, unlisted))}"
         if any({obj_id + step for obj_id in used} <= classes.keys() for step in (-1, 1)):
-            raise ValueError(f"{problem}: one of the two seems to count from 0, the other from 1")
-        notes.append(f"The file's {problem}, so its number stands for its name.")
+            problem += ": one of the two seems to count from 0, the other from 1"
+            if purpose == "learn":
+                raise ValueError(problem)
+        notes.append(f"The file's {problem}. Its number stands for its name.")
     return dict(sorted(({obj_id: str(obj_id) for obj_id in used} | classes).items()))
 
 
