@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from simreal_gen import SimrealError
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config.load import load_config
 
 
 def run_benchmark(benchmark, model, arguments):

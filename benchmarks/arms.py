@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from common import table
 
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.evaluation.classes import ClassMatch
 from simreal_gen.evaluation.comparison import Comparison, Measure
 from simreal_gen.evaluation.detections import Detections, read_detections

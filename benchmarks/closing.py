@@ -38,15 +38,14 @@ from pydantic import Field
 from stages import Stages, write_json
 
 from simreal_gen import SimrealError
-from simreal_gen.core.section import Count, Section
-from simreal_gen.core.text import read_json
-from simreal_gen.datasets.format import CONFIG_NAME
-from simreal_gen.datasets.manifest import read_manifest
-from simreal_gen.datasets.real.shards import read_shards
-from simreal_gen.datasets.shard_index import ShardIndex
-from simreal_gen.datasets.split import is_validation
+from simreal_gen.core.config.section import Count, Section
+from simreal_gen.core.storage.text import read_json
+from simreal_gen.datasets.loading.index import ShardIndex
+from simreal_gen.datasets.real.formats.shards import read_shards
+from simreal_gen.datasets.shards.format import CONFIG_NAME, is_validation
+from simreal_gen.datasets.shards.manifest import read_manifest
 from simreal_gen.evaluation.ap import box_ap
-from simreal_gen.evaluation.detector import detect_all
+from simreal_gen.evaluation.detections import detect_all
 
 LEAST_GAIN, LEAST_CLOSED = 0.02, 1 / 3
 USUAL = ("zero_shot", "calibrated", "adapted", "hybrid_10", "hybrid_60", "real_10", "real_60")
@@ -138,7 +137,7 @@ class Arms:
 def synthetic_ap(out, model, data):
     """The zero-shot arm's, on the scenes that were held out of the checkpoint's training."""
     if not (file := out / "zero_shot" / "synthetic.json").exists():
-        from simreal_gen.training.predictor import Predictor
+        from simreal_gen.training.inference.predictor import Predictor
 
         every = read_json(model / "model.json")["data"]["holdout_every"]
         images = read_shards(data, True, lambda s: is_validation(s, every), _HELD_OUT_IMAGES)

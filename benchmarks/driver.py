@@ -29,15 +29,15 @@ from unittest.mock import patch
 
 from common import machine, table, write_results
 
-from simreal_gen.core.files import partial_path
 from simreal_gen.core.machine import peak_memory_bytes
-from simreal_gen.datasets.class_counts import CountedShard
-from simreal_gen.datasets.manifest import ClassCounts
+from simreal_gen.core.storage.files import partial_path
+from simreal_gen.datasets.shards.class_counts import CountedShard
+from simreal_gen.datasets.shards.manifest import ClassCounts
+from simreal_gen.engine.output.folder import MANIFEST_TIME_SHARE
+from simreal_gen.engine.samples import JobReport
+from simreal_gen.engine.workers.progress import Progress
+from simreal_gen.engine.workers.schedule import Call, Outcome
 from simreal_gen.pipelines import run as run_module
-from simreal_gen.pipelines.generation.folder import MANIFEST_TIME_SHARE
-from simreal_gen.pipelines.generation.progress import Progress
-from simreal_gen.pipelines.generation.samples import JobReport
-from simreal_gen.pipelines.generation.schedule import Call, Outcome
 
 CORES, CORES_A_NODE, VIEWS = 1000, 20, 8
 MOST_MB, MOST_RESUME_S = 500, 10
@@ -163,8 +163,8 @@ def fill(images: int, out: str) -> dict[str, float]:
 def resume(images: int, out: str) -> dict[str, float]:
     import ray
 
-    from simreal_gen.pipelines.generation import worker as run_worker
-    from simreal_gen.pipelines.ray_runtime import pool as ray_pool
+    from simreal_gen.engine.workers import pool as ray_pool
+    from simreal_gen.engine.workers import worker as run_worker
 
     figures, start_pool = {}, ray_pool.RayPool.start
     pause_s = CORES * ray_pool._PAUSE_A_CALL_S

@@ -29,9 +29,9 @@ from hosts import Host, Hosts, NoNamespaces
 from pydantic import Field
 
 from simreal_gen.cli.main import parse_keys
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Section
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.section import Section
 
 RUN = [sys.executable, "-m", "simreal_gen", "run"]
 SHARD_SIZE = 26  # Scenes straddle shards, and a shard takes more than one write.

@@ -29,11 +29,11 @@ from pydantic import Field
 from stages import Stages, write_json
 
 from simreal_gen.assets.builtin.catalog import builtin_parts
-from simreal_gen.core.files import write_atomically
-from simreal_gen.core.section import Section
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.core.config.section import Section
+from simreal_gen.core.storage.files import write_atomically
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.evaluation.ap import box_ap
-from simreal_gen.evaluation.detector import detect_all
+from simreal_gen.evaluation.detections import detect_all
 
 TARGET_AP50 = 0.80
 # Factors on the built-in parts. A camera that shows the large ones would not resolve the small.
@@ -140,7 +140,7 @@ def case_keys(case, keys):
 
 def detections_of(tests, out, trained):
     """For each case, the labels and the detections of each image."""
-    from simreal_gen.training.predictor import Predictor
+    from simreal_gen.training.inference.predictor import Predictor
 
     models = {case.preset: Predictor(trained / case.preset / "model") for case in tests}
     found = {}

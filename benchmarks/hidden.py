@@ -33,10 +33,10 @@ from stages import Stages, write_json
 
 from simreal_gen import SimrealError
 from simreal_gen.calibration.matching import ROUNDS
-from simreal_gen.core.section import Count, Section
-from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.core.config.section import Count, Section
+from simreal_gen.engine.config import load_run_config
 from simreal_gen.pipelines.studies.config import SHORT_IMAGES, SHORT_STEPS
-from simreal_gen.pipelines.studies.realities import hidden_reality
+from simreal_gen.pipelines.studies.photos import hidden_reality
 
 SCENE = {"scene": "tabletop", "outputs": "[rgb,masks]"}
 START = {

@@ -25,7 +25,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from simreal_gen.core.cache import cache_root
+from simreal_gen.core.storage.cache import cache_root
 
 NETWORK, PORT = "198.51.100", 6379  # a range kept for documentation
 _PIPES: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -190,7 +190,7 @@ def _serve(ip: str, head: str, cpus: str, gpus: str, memory_bytes: str, folder: 
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    from simreal_gen.pipelines.ray_runtime.local import _UNWANTED_PROCESSES
+    from simreal_gen.engine.workers.local import _UNWANTED_PROCESSES
 
     for name in _UNWANTED_PROCESSES:
         setattr(Node, name, lambda *_, **__: None)

@@ -21,11 +21,11 @@ from pydantic import Field
 from stages import Stages, write_json
 
 from simreal_gen import SimrealError
-from simreal_gen.core.config import load_config
-from simreal_gen.core.section import Section
-from simreal_gen.core.text import read_json
-from simreal_gen.datasets.image_set import open_image_set
-from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Section
+from simreal_gen.core.storage.text import read_json
+from simreal_gen.datasets.real.image_set import open_image_set
+from simreal_gen.datasets.shards.manifest import read_manifest
 from simreal_gen.evaluation.ap import box_ap
 from simreal_gen.evaluation.detections import Detections, read_detections
 from simreal_gen.training.settings import Training

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lmo import FIRST_UNSEEN_ID, LAST_TUNING_ID
 
-from simreal_gen.core.text import read_json
+from simreal_gen.core.storage.text import read_json
 
 _PARTS = {
     "labelled": lambda image_id: image_id <= LAST_TUNING_ID,

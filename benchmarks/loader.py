@@ -18,9 +18,9 @@ import torch
 from pydantic import Field
 
 from simreal_gen import ShardLoader, SimrealError
-from simreal_gen.core.config import load_config
-from simreal_gen.core.section import Section
-from simreal_gen.datasets.shard_index import ShardIndex
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Section
+from simreal_gen.datasets.loading.index import ShardIndex
 from simreal_gen.training.devices import open_runtime
 from simreal_gen.training.fit import make_stream, make_trainer
 from simreal_gen.training.plan import describe, resolve

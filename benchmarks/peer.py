@@ -23,11 +23,11 @@ from pydantic import Field
 from stages import Stages, write_json
 
 from simreal_gen import SimrealError
+from simreal_gen.core.config.section import Count, Section
 from simreal_gen.core.machine import usable_cores
-from simreal_gen.core.section import Count, Section
-from simreal_gen.core.text import read_json
-from simreal_gen.datasets.reader import read_samples
-from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.core.storage.text import read_json
+from simreal_gen.datasets.shards.reader import read_samples
+from simreal_gen.engine.config import load_run_config
 
 MOST_BEHIND, LEAST_AHEAD = 0.02, 0.08
 CYCLES = {"backend": "blenderproc", "render.samples": 4}

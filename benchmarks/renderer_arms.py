@@ -17,15 +17,15 @@ import psutil
 import trimesh
 
 from simreal_gen.assets.library import AssetIndex
-from simreal_gen.core.files import write_atomically
 from simreal_gen.core.machine import keep_freed_memory
+from simreal_gen.core.storage.files import write_atomically
+from simreal_gen.engine.config import load_run_config
+from simreal_gen.engine.samples import SampleMaker
 from simreal_gen.generators.blenderproc import backend as blenderproc
 from simreal_gen.generators.blenderproc import install
 from simreal_gen.generators.external.pinhole import make_canvas
 from simreal_gen.generators.frames import FrameMaker
 from simreal_gen.generators.registry import builtin_backend
-from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.scene.camera import Intrinsics
 
 

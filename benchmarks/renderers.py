@@ -24,10 +24,10 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from simreal_gen import SimrealError
 from simreal_gen.assets.library import AssetLibrary, prepare_assets
-from simreal_gen.core.config import load_config
-from simreal_gen.core.files import write_atomically
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Section
 from simreal_gen.core.machine import SINGLE_THREADED
-from simreal_gen.core.section import Section
+from simreal_gen.core.storage.files import write_atomically
 from simreal_gen.generators.frames import preflight
 from simreal_gen.generators.registry import builtin_backend
 from simreal_gen.randomizers.compose import SceneDrawer

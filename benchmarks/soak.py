@@ -27,7 +27,7 @@ import psutil
 from common import machine, table, write_results
 
 from simreal_gen.core.phrases import format_duration, format_size
-from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.datasets.shards.manifest import read_manifest
 
 MOST_GROWTH, LEAST_SPEED_UP = 0.10, 1.8
 LOOK_EVERY_S = 0.05

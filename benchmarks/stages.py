@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from simreal_gen import SimrealError
-from simreal_gen.core.files import write_atomically
-from simreal_gen.core.text import read_json
+from simreal_gen.core.storage.files import write_atomically
+from simreal_gen.core.storage.text import read_json
 
 
 class Stages:

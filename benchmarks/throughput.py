@@ -28,13 +28,13 @@ from common import machine, real_data, table, write_results
 
 from simreal_gen.assets.library import AssetLibrary, prepare_assets
 from simreal_gen.cli.main import parse_keys
-from simreal_gen.core.draw import Streams
-from simreal_gen.core.timing import Stopwatch
-from simreal_gen.datasets.writer import seal_shard, write_records
+from simreal_gen.core.config.draw import Streams
+from simreal_gen.core.machine import Stopwatch
+from simreal_gen.datasets.shards.writer import seal_shard, write_records
+from simreal_gen.engine.config import RunConfig, load_run_config
+from simreal_gen.engine.samples import SampleMaker
 from simreal_gen.generators.rays.embree import Geometry
 from simreal_gen.generators.rays.hits import cast_primary_only
-from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.pipelines.run_config import RunConfig, load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.scene import Scene
 

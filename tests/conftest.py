@@ -9,6 +9,7 @@ import pytest
 
 import simreal_gen.core.log  # noqa: F401 (as any command does)
 from benchmarks import s3_server
+from tests.pipelines import runs
 
 # Without credentials, the S3 client would ask a cloud's metadata address for some.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -67,3 +68,13 @@ def no_locks(monkeypatch):
 def prefix():
     """A place in the server's bucket that no other test uses."""
     return f"my sets/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def reference(tmp_path_factory):
+    """A small set from the real command: one worker, relative paths, and no torch."""
+    folder = tmp_path_factory.mktemp("reference")
+    runs.write_parts(folder / "my parts [v2]")
+    keys = runs.small_keys("my parts [v2]") | {"workers": 1, "out": "2024"}
+    runs.finish([*runs.CLI, "run", *runs.words(keys)], cwd=folder, env=runs.without_torch(folder))
+    return folder / "2024"

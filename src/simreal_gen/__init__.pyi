@@ -3,15 +3,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 from simreal_gen.core.errors import SimrealError as SimrealError
-from simreal_gen.core.distributions import Distribution
+from simreal_gen.core.config.distributions import Distribution
 from simreal_gen.core.storage import AnyPath as _Text
-from simreal_gen.datasets.loader import ShardLoader as _ShardLoader
-from simreal_gen.pipelines.ablate import AblateResult as AblateResult
-from simreal_gen.pipelines.adapt import AdaptResult as AdaptResult
-from simreal_gen.pipelines.calibrate import CalibrateResult as CalibrateResult
+from simreal_gen.datasets.loading.loader import ShardLoader as _ShardLoader
+from simreal_gen.engine.stream import SampleStream as _SampleStream
+from simreal_gen.pipelines.ablate.command import AblateResult as AblateResult
+from simreal_gen.pipelines.adapt.command import AdaptResult as AdaptResult
+from simreal_gen.pipelines.calibrate.command import CalibrateResult as CalibrateResult
 from simreal_gen.pipelines.doctor import DoctorResult as DoctorResult
 from simreal_gen.pipelines.eval import EvalResult as EvalResult
-from simreal_gen.pipelines.export_config import ExportResult as ExportResult
+from simreal_gen.pipelines.export import ExportResult as ExportResult
 from simreal_gen.pipelines.gap import GapResult as GapResult
 from simreal_gen.pipelines.inspect import InspectResult as InspectResult
 from simreal_gen.pipelines.predict import PredictResult as PredictResult
@@ -19,7 +20,6 @@ from simreal_gen.pipelines.preview import PreviewResult as PreviewResult
 from simreal_gen.pipelines.run import RunResult as RunResult
 from simreal_gen.pipelines.sample import SampleResult as SampleResult
 from simreal_gen.pipelines.setup import SetupResult as SetupResult
-from simreal_gen.pipelines.stream import SampleStream as _SampleStream
 from simreal_gen.pipelines.train import TrainResult as TrainResult
 from simreal_gen.pipelines.verify import VerifyResult as VerifyResult
 

@@ -1,14 +1,14 @@
 """All that the author of a plugin needs. Like `simreal_gen`'s own names, these are public."""
 
 # ruff: noqa: E402
-from simreal_gen.pipelines.commands import require_platform
+from simreal_gen.core.extras import require_platform
 
 require_platform()
 
-from simreal_gen.assets.part import Paint
+from simreal_gen.assets.parts.part import Paint
 from simreal_gen.augment.effects import Effect
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import (
+from simreal_gen.core.config.distributions import (
     Choice,
     Constant,
     Distribution,
@@ -16,12 +16,12 @@ from simreal_gen.core.distributions import (
     Normal,
     Uniform,
 )
-from simreal_gen.core.draw import Draw
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.core.config.section import ranged
 from simreal_gen.core.errors import SceneError, SimrealError
-from simreal_gen.core.section import ranged
 from simreal_gen.generators.backend import Backend
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
-from simreal_gen.randomizers.furniture import boxes, moved
+from simreal_gen.randomizers.layout.rows import boxes, moved
 from simreal_gen.randomizers.plugin import Randomizer
 from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.camera import Camera, Intrinsics, Shutter, look_at

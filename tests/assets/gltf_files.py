@@ -6,7 +6,7 @@ import json
 
 import numpy as np
 
-from simreal_gen.assets.meshes import load_mesh
+from simreal_gen.assets.meshes.load import load_mesh
 
 # 10 mm a side. In the model it lies in the plane z = 0, where `shows_quadrants` looks.
 CORNERS = np.float32([[0, 0, 0], [10, 0, 0], [10, 0, -10], [0, 0, -10]]) / 1000

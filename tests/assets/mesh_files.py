@@ -4,7 +4,7 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from simreal_gen.assets.meshes import open_mesh
+from simreal_gen.assets.meshes.load import open_mesh
 from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 
 SQUARE = "v 0 0 0\nv 10 0 0\nv 10 10 0\nv 0 10 0\n"

@@ -5,7 +5,7 @@ import numpy as np
 from simreal_gen.augment.capture import capture
 from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.augment.stage import Augment
-from simreal_gen.core.draw import Streams
+from simreal_gen.core.config.draw import Streams
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.frame import Frame, Labels
 from simreal_gen.scene.material import Material

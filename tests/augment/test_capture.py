@@ -12,7 +12,7 @@ from simreal_gen.augment.sensor.depth import DepthSensor
 from simreal_gen.augment.sensor.isp import develop
 from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.augment.stage import Augment
-from simreal_gen.core.draw import Streams
+from simreal_gen.core.config.draw import Streams
 from tests.augment.frames import NO_AUGMENT, flat, ideal, make_frame, moments, shoot
 
 

@@ -10,7 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from simreal_gen.augment.stage import Augment, augment_image
-from simreal_gen.core.draw import Draw
+from simreal_gen.core.config.draw import Draw
 from tests.augment.frames import moments
 
 NEUTRAL = {"blur_px": 0, "brightness": 0, "gain": 1, "jpeg_quality": 100}

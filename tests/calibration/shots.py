@@ -10,11 +10,11 @@ from simreal_gen.assets.library import AssetLibrary, prepare_assets
 from simreal_gen.augment.capture import capture
 from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.augment.stage import Augment
-from simreal_gen.core.draw import Streams
-from simreal_gen.core.timing import Stopwatch
+from simreal_gen.core.config.draw import Streams
+from simreal_gen.core.machine import Stopwatch
+from simreal_gen.engine.config import load_run_config
 from simreal_gen.generators.frames import FrameMaker
 from simreal_gen.generators.registry import builtin_backend
-from simreal_gen.pipelines.run_config import load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.material import Material

@@ -11,23 +11,23 @@ import simreal_gen
 from simreal_gen import SimrealError, calibrate
 from simreal_gen.assets.library import AssetLibrary, prepare_assets
 from simreal_gen.calibration import survey
-from simreal_gen.calibration.journal import Journal
-from simreal_gen.calibration.looks import measure_look
+from simreal_gen.calibration.image_statistics import measure_look
 from simreal_gen.calibration.scene import fit_scene
-from simreal_gen.core.distributions import Constant
-from simreal_gen.core.draw import Streams
-from simreal_gen.core.images import load_rgb
-from simreal_gen.datasets.encode import encode_sample
-from simreal_gen.datasets.fingerprints import fingerprint
-from simreal_gen.datasets.format import sample_key, shard_name
-from simreal_gen.datasets.image_set import make_labels, open_image_set
-from simreal_gen.datasets.manifest import ClassEntry, Manifest, read_manifest, write_manifest
-from simreal_gen.datasets.writer import write_shard
-from simreal_gen.pipelines.generation.recipe import require_same_recipe
+from simreal_gen.calibration.survey import Journal
+from simreal_gen.core.config.distributions import Constant
+from simreal_gen.core.config.draw import Streams
+from simreal_gen.core.storage.images import load_rgb
+from simreal_gen.datasets.real.fingerprints import fingerprint
+from simreal_gen.datasets.real.image_set import make_labels, open_image_set
+from simreal_gen.datasets.shards.encode import encode_sample
+from simreal_gen.datasets.shards.format import sample_key, shard_name
+from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest, read_manifest, write_manifest
+from simreal_gen.datasets.shards.writer import write_shard
+from simreal_gen.engine.config import config_yaml, load_run_config
+from simreal_gen.engine.output.folder import require_same_recipe
 from simreal_gen.pipelines.run import describe_set
-from simreal_gen.pipelines.run_config import config_yaml, load_run_config
+from simreal_gen.randomizers.camera.intrinsics import IntrinsicsDrawer
 from simreal_gen.randomizers.compose import SceneDrawer
-from simreal_gen.randomizers.intrinsics import IntrinsicsDrawer
 from simreal_gen.scene.camera import look_at
 from tests.calibration import shots
 from tests.evaluation import plates

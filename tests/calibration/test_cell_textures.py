@@ -10,10 +10,9 @@ import pytest
 from simreal_gen import SimrealError, calibrate
 from simreal_gen.assets.library import prepare_assets
 from simreal_gen.calibration import cell_textures
-from simreal_gen.calibration.cell_textures import write_textures
-from simreal_gen.calibration.lookalikes import box_mask, find_lookalikes
-from simreal_gen.datasets.image_set import Labels, make_labels, open_image_set
-from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.calibration.cell_textures import box_mask, find_lookalikes, write_textures
+from simreal_gen.datasets.real.image_set import Labels, make_labels, open_image_set
+from simreal_gen.engine.config import load_run_config
 
 CUTTING = {"scene": "tabletop", "cut_textures": True}
 

@@ -11,22 +11,26 @@ import trimesh
 from simreal_gen import SimrealError, calibrate
 from simreal_gen.assets.library import prepare_assets
 from simreal_gen.calibration.findings import Finding
-from simreal_gen.calibration.fit import OCCLUSION, Fit
-from simreal_gen.calibration.looks import Sight, measure_look, measure_parts, prevailing_color
+from simreal_gen.calibration.fit import OCCLUSION, Fit, at_strength
+from simreal_gen.calibration.image_statistics import (
+    Sight,
+    measure_look,
+    measure_parts,
+    prevailing_color,
+)
 from simreal_gen.calibration.matching import _is_one_colour
-from simreal_gen.calibration.strength import at_strength
-from simreal_gen.core.config import Layer
-from simreal_gen.core.distributions import LogUniform, Normal, Uniform
-from simreal_gen.core.draw import Streams
-from simreal_gen.datasets.format import shard_name
-from simreal_gen.datasets.held import unpack_samples
-from simreal_gen.datasets.image_set import open_image_set
-from simreal_gen.datasets.manifest import ClassEntry, Manifest, write_manifest
-from simreal_gen.datasets.writer import write_shard
+from simreal_gen.core.config.distributions import LogUniform, Normal, Uniform
+from simreal_gen.core.config.draw import Streams
+from simreal_gen.core.config.load import Layer
+from simreal_gen.datasets.real.image_set import open_image_set
+from simreal_gen.datasets.shards.format import shard_name
+from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest, write_manifest
+from simreal_gen.datasets.shards.reader import unpack_samples
+from simreal_gen.datasets.shards.writer import write_shard
+from simreal_gen.engine.config import config_yaml, load_run_config
+from simreal_gen.engine.samples import SampleMaker
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.pipelines.calibrate_scene import UserScene
-from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.pipelines.run_config import config_yaml, load_run_config
+from simreal_gen.pipelines.calibrate.scene import UserScene
 from tests.calibration import shots
 
 SCENE = shots.TABLE | {"camera.elevation_deg": "uniform(12, 85)"}
@@ -127,7 +131,7 @@ def test_a_model_stands_in_for_labels(tmp_path, monkeypatch, scene, reality):
             return Detections(boxes, scores, np.r_[truth.obj_ids, [1] * 9])
 
     module = SimpleNamespace(Predictor=Knowing)
-    monkeypatch.setitem(sys.modules, "simreal_gen.training.predictor", module)
+    monkeypatch.setitem(sys.modules, "simreal_gen.training.inference.predictor", module)
     photos = shots.save(tmp_path / "photos", [item.load() for item in reality.items[:10]])
     far = scene | {"camera.distance_m": "uniform(1, 2)", "renders": 8, "model": tmp_path}
     result = calibrate(real=photos, out=tmp_path / "fit.yaml", **far)

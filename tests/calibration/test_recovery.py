@@ -7,11 +7,11 @@ import pytest
 from simreal_gen import SimrealError, calibrate
 from simreal_gen.augment.capture import capture
 from simreal_gen.calibration.jpeg import jpeg_quality
-from simreal_gen.calibration.noise_measures import is_still
-from simreal_gen.core.draw import Streams
-from simreal_gen.evaluation.statistics import measure_image
-from simreal_gen.pipelines.run_config import load_run_config
-from simreal_gen.randomizers.calibration_file import read_calibration
+from simreal_gen.calibration.noise import is_still
+from simreal_gen.core.config.draw import Streams
+from simreal_gen.engine.config import load_run_config
+from simreal_gen.evaluation.gap.statistics import measure_image
+from simreal_gen.scene.calibration_files.read import read_calibration
 from tests.calibration import shots
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,8 @@ import pytest
 from simreal_gen.cli import reference
 from simreal_gen.cli.help import KEYS_FILE, command_help
 from simreal_gen.core import extras
-from simreal_gen.pipelines.commands import COMMANDS, missing_extra
+from simreal_gen.core.extras import missing_extra
+from simreal_gen.pipelines.commands import COMMANDS
 from tests.pipelines import runs
 
 

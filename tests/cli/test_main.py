@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 
 import simreal_gen
 from simreal_gen.cli.main import main, parse_keys
-from simreal_gen.core.keys import walk_keys
+from simreal_gen.core.config.section import walk_keys
 from simreal_gen.pipelines.commands import COMMANDS, command_config
 from tests.pipelines import runs
 

@@ -4,9 +4,9 @@ import re
 import shlex
 
 from simreal_gen.cli.main import parse_keys
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config.load import load_config
+from simreal_gen.engine.config import load_run_config
 from simreal_gen.pipelines.commands import command_config
-from simreal_gen.pipelines.run_config import load_run_config
 
 
 def test_each_command_has_valid_keys_and_reads_what_an_earlier_one_wrote(pytestconfig):

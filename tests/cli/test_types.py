@@ -7,7 +7,7 @@ import pytest
 
 import simreal_gen
 from simreal_gen import plugins
-from simreal_gen.cli.stub import STUB_FILE
+from simreal_gen.cli.reference import STUB_FILE
 from tests.pipelines import runs
 
 # A comment gives the code of the line's error, or the end of the type that it reveals.

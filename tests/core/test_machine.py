@@ -25,7 +25,7 @@ VERSION_1 = {
 
 
 @pytest.mark.parametrize("files", [VERSION_1, VERSION_2])
-def test_row_25_cores_and_memory_follow_the_cgroup(tmp_path, monkeypatch, files):
+def test_cores_and_memory_follow_the_cgroup(tmp_path, monkeypatch, files):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     assert usable_cores(tmp_path) == 64
     for name, text in files.items():

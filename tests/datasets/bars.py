@@ -5,10 +5,10 @@ import json
 import cv2
 import numpy as np
 
-from simreal_gen.datasets.format import sample_key, shard_name
-from simreal_gen.datasets.images import encode_png
-from simreal_gen.datasets.manifest import ClassEntry, Manifest, write_manifest
-from simreal_gen.datasets.writer import write_shard
+from simreal_gen.datasets.shards.codecs import encode_png
+from simreal_gen.datasets.shards.format import sample_key, shard_name
+from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest, write_manifest
+from simreal_gen.datasets.shards.writer import write_shard
 from tests.evaluation.plates import run_lengths, save_image, save_json
 
 WIDTH, HEIGHT, MARGIN = 96, 64, 40

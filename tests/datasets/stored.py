@@ -2,7 +2,7 @@
 
 import io
 
-from simreal_gen.datasets.shard_table import scan_headers, table_path, write_table
+from simreal_gen.datasets.shards.table import scan_headers, table_path, write_table
 
 
 def upload_shard(file, path):

@@ -8,10 +8,10 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from simreal_gen.datasets.format import sample_key, shard_name
-from simreal_gen.datasets.images import encode_rgb
-from simreal_gen.datasets.manifest import ClassEntry, Manifest, write_manifest
-from simreal_gen.datasets.writer import write_shard
+from simreal_gen.datasets.shards.codecs import encode_rgb
+from simreal_gen.datasets.shards.format import sample_key, shard_name
+from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest, write_manifest
+from simreal_gen.datasets.shards.writer import write_shard
 from simreal_gen.evaluation.detections import Detections
 
 WIDTH, HEIGHT, FOCAL = 192, 128, 200.0

@@ -3,11 +3,10 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from simreal_gen.datasets.image_set import make_labels, open_image_set
+from simreal_gen.datasets.real.image_set import make_labels, open_image_set
 from simreal_gen.datasets.real.masks import from_pixels
-from simreal_gen.evaluation.ap import bootstrap_ap, box_ap, mask_ap, summarize
+from simreal_gen.evaluation.ap import bootstrap_ap, box_ap, mask_ap, match, summarize
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.evaluation.matching import match
 
 SIDE = 256
 
@@ -139,7 +138,7 @@ def perfect(labels):
     return Detections(labels.boxes, np.ones(len(labels)), labels.obj_ids)
 
 
-def test_row_36_finding_or_missing_a_hidden_part_leaves_ap_unchanged():
+def test_finding_or_missing_a_hidden_part_leaves_ap_unchanged():
     boxes = [[0, 0, 20, 20], [40, 0, 20, 20], [80, 0, 20, 20]]
     labels = make_labels(boxes, [1, 1, 1], visib_fract=[0.09, 1, 0.1])
     scores = [box_ap([labels], [perfect(labels).select(np.array(k))]).ap for k in ([1], [0, 1])]

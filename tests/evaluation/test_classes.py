@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.image_set import make_labels
+from simreal_gen.datasets.real.image_set import make_labels
 from simreal_gen.evaluation.classes import infer_match, match_classes
 from simreal_gen.evaluation.detections import Detections
 

@@ -5,7 +5,7 @@ import pytest
 
 import simreal_gen
 from simreal_gen import SimrealError
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.pipelines.predict import PredictConfig, _predict_all
 from tests.datasets.real import tool_exports as tools
 from tests.evaluation import plates

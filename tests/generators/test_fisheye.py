@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.encode import encode_sample
-from simreal_gen.datasets.real.bop_camera import parse_camera
-from simreal_gen.datasets.rle import decode_rle
+from simreal_gen.datasets.real.formats.bop_labels import parse_camera
+from simreal_gen.datasets.shards.codecs import decode_rle
+from simreal_gen.datasets.shards.encode import encode_sample
+from simreal_gen.engine.config import load_run_config
+from simreal_gen.engine.workers.warm_up import compile_kernels
 from simreal_gen.generators.external.pinhole import make_canvas
-from simreal_gen.pipelines.generation.kernels import compile_kernels
-from simreal_gen.pipelines.run_config import load_run_config
-from simreal_gen.randomizers.calibration_file import read_calibration
+from simreal_gen.scene.calibration_files.read import read_calibration
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.material import Material
 from simreal_gen.scene.scene import Scene

@@ -11,7 +11,7 @@ import psutil
 import pytest
 import trimesh
 
-from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.datasets.shards.manifest import read_manifest
 
 CLI = [sys.executable, "-m", "simreal_gen"]
 # Generous, as a cold cache has kernels to compile. No test passes by being quick.

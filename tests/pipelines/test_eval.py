@@ -6,7 +6,7 @@ import pytest
 
 import simreal_gen
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.result_types import ClassMetrics, Metrics
+from simreal_gen.pipelines.results import ClassMetrics, Metrics
 from tests.evaluation import plates
 from tests.evaluation.plates import edit_json, save_json
 
@@ -42,7 +42,7 @@ def coco(tmp_path):
     return plates.write_coco(tmp_path / "coco", SHOTS, masks=True)
 
 
-def test_row_34_the_truth_scores_one_though_annotation_ids_start_at_zero(score, coco):
+def test_the_truth_scores_one_though_annotation_ids_start_at_zero(score, coco):
     result = score(coco, truth(masks=True))
     stored = json.loads((result.out / "metrics.json").read_text())
     assert stored == result.metrics and stored["warnings"] == []
@@ -57,12 +57,12 @@ def test_row_34_the_truth_scores_one_though_annotation_ids_start_at_zero(score, 
     assert [row["name"] for row in stored["per_class"]] == ["bolt", "nut", "washer"]
 
 
-def test_row_35_no_detections_score_zero(score, coco):
+def test_no_detections_score_zero(score, coco):
     result = score(coco, [])
     assert (result.ap, result.ap50) == (0, 0) and "AP 0.0" in str(result)
 
 
-def test_row_36_boxes_are_amodal_by_default_and_the_result_says_so(score, tmp_path):
+def test_boxes_are_amodal_by_default_and_the_result_says_so(score, tmp_path):
     def occlude(content):
         for info in (info for infos in content.values() for info in infos):
             info["bbox_visib"][2] //= 3
@@ -74,7 +74,7 @@ def test_row_36_boxes_are_amodal_by_default_and_the_result_says_so(score, tmp_pa
     assert score(bop, truth(scene_id=2), boxes="visible").ap == 0
 
 
-def test_row_37_a_full_bin_scores_one_under_a_higher_cap(score, tmp_path):
+def test_a_full_bin_scores_one_under_a_higher_cap(score, tmp_path):
     boxes = [[k % 15 * 12, k // 15 * 12, 10, 10] for k in range(150)]
     coco = plates.write_coco(tmp_path / "bin", [plates.Shot(SHOTS[0].rgb, [1] * 150, boxes, [])])
     rows = [{"image_id": 0, "category_id": 1, "score": 1, "bbox": box} for box in boxes]

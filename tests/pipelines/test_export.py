@@ -15,8 +15,8 @@ from simreal_gen.cli.main import main
 from simreal_gen.core.signals import Interrupted
 from simreal_gen.core.storage import locate
 from simreal_gen.datasets.export.destination import Destination, open_destination
-from simreal_gen.datasets.image_set import open_image_set
-from simreal_gen.datasets.manifest import read_manifest, write_manifest
+from simreal_gen.datasets.real.image_set import open_image_set
+from simreal_gen.datasets.shards.manifest import read_manifest, write_manifest
 from tests.datasets.export import panels
 
 

@@ -10,12 +10,10 @@ import pytest
 
 import simreal_gen
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.shard_index import ShardIndex
+from simreal_gen.datasets.loading.index import ShardIndex
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.pipelines.gap import write_report
-from simreal_gen.pipelines.gap_config import GapConfig
-from simreal_gen.pipelines.gap_study import GapStudy
-from simreal_gen.pipelines.result_types import GapReport
+from simreal_gen.pipelines.gap import GapConfig, GapStudy, write_report
+from simreal_gen.pipelines.results import GapReport
 from tests.evaluation import plates
 from tests.evaluation.plates import ColorDetector, shoot
 
@@ -210,7 +208,7 @@ class Blind(ColorDetector):
         return Detections.empty()
 
 
-def test_row_35_a_detector_that_finds_nothing_gets_a_normal_report(report, tmp_path, shots):
+def test_a_detector_that_finds_nothing_gets_a_normal_report(report, tmp_path, shots):
     result = report(plates.write_bop(tmp_path / "real", shots), Blind())
     assert result["performance"]["gap"]["ap"] == result["performance"]["real"]["ap"] == 0
     assert result["performance"]["verdict"] == "poor_on_both" and advised(result)[0] == "steps"

@@ -6,9 +6,8 @@ import cv2
 import numpy as np
 import pytest
 
-from simreal_gen.evaluation.significance import SampleSizes, significant_tails
-from simreal_gen.pipelines.gap_config import GapConfig
-from simreal_gen.pipelines.gap_study import GapStudy
+from simreal_gen.evaluation.gap.statistics import SampleSizes, significant_tails
+from simreal_gen.pipelines.gap import GapConfig, GapStudy
 from tests.evaluation import plates
 
 VIEWS, SCENES = 4, 30

@@ -8,11 +8,11 @@ import trimesh
 from PIL import Image
 
 import simreal_gen
-from simreal_gen.assets.meshes import load_mesh
-from simreal_gen.assets.watertight import surface_state
+from simreal_gen.assets.meshes.load import load_mesh
+from simreal_gen.assets.meshes.prepare import surface_state
 from simreal_gen.cli.main import main
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.reports.thumbnails import SIDE_PX, thumbnail
+from simreal_gen.reports.inspection import SIDE_PX, thumbnail
 from tests.assets.mesh_files import write_box, write_textured_square
 from tests.pipelines import runs
 
@@ -145,4 +145,4 @@ def test_inspect_needs_no_ray_torch_or_physics(tmp_path, coco):
     script = "import sys, simreal_gen as s; s.inspect(objects='a.stl', unit='mm'); "
     script += "s.inspect(real='photos'); print(*sys.modules)"
     loaded = set(runs.finish([sys.executable, "-c", script]).stdout.split())
-    assert "simreal_gen.reports.thumbnails" in loaded and not loaded & {"ray", "torch", "mujoco"}
+    assert "simreal_gen.reports.inspection" in loaded and not loaded & {"ray", "torch", "mujoco"}

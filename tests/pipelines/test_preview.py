@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import simreal_gen
-from simreal_gen.datasets.reader import read_samples
+from simreal_gen.datasets.shards.reader import read_samples
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 from simreal_gen.cli.main import parse_keys
-from simreal_gen.core.distributions import Uniform
-from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.core.config.distributions import Uniform
+from simreal_gen.engine.config import load_run_config
 from tests.pipelines import runs
 
 

@@ -15,8 +15,8 @@ from pycocotools import mask as coco
 
 from simreal_gen.assets.library import prepare_assets
 from simreal_gen.core.errors import SceneError, SimrealError
-from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.engine.config import load_run_config
+from simreal_gen.engine.samples import SampleMaker
 from simreal_gen.randomizers.compose import SceneDrawer
 from tests.pipelines import runs
 
@@ -75,12 +75,12 @@ def test_the_folder_holds_the_set_and_nothing_else(reference):
     assert "Expect about" in (reference / "run.log").read_text()
 
 
-def test_row_26_keys_are_unique_and_every_member_arrives(samples):
+def test_keys_are_unique_and_every_member_arrives(samples):
     assert [s["key"] for s in samples] == [f"{i // 4:06d}_{i % 4:06d}" for i in range(runs.N)]
     assert all(sample.keys() == MEMBERS | {"key"} for sample in samples)
 
 
-def test_rows_10_and_12_the_camera_is_the_images_in_opencv_form(samples):
+def test_the_camera_is_the_images_in_opencv_form(samples):
     for sample in samples:
         camera = sample["camera.json"]
         assert sample["rgb.jpg"].shape == (camera["height"], camera["width"], 3)
@@ -94,7 +94,7 @@ def test_rows_10_and_12_the_camera_is_the_images_in_opencv_form(samples):
         assert rotation[2, 2] < 0 < (-rotation.T @ camera["cam_t_w2c"])[2]  # above, looking down
 
 
-def test_rows_05_and_15_exported_models_project_onto_masks_and_depth(reference, samples):
+def test_exported_models_project_onto_masks_and_depth(reference, samples):
     models = {i: trimesh.load(reference / f"models/obj_{i:06d}.ply") for i in (1, 2)}
     assert models[2].extents == pytest.approx((64, 32, 16), abs=1e-3)
     errors = []
@@ -114,7 +114,7 @@ def test_rows_05_and_15_exported_models_project_onto_masks_and_depth(reference, 
     assert abs(np.median(errors)) < 0.003
 
 
-def test_rows_17_18_and_32_masks_boxes_and_counts_agree(samples):
+def test_masks_boxes_and_counts_agree(samples):
     assert any(info["visib_fract"] < 0.8 for s in samples for info in s["gt_info.json"])
     for sample in samples:
         assert np.sum(sample["mask_visib.json"], axis=0).max() <= 1
@@ -135,7 +135,7 @@ def test_params_hold_each_factors_draws(samples):
     assert first["lighting"] == second["lighting"] and first["camera"] != second["camera"]
 
 
-def test_row_23_a_sample_is_made_again_from_its_key_alone(reference, samples):
+def test_a_sample_is_made_again_from_its_key_alone(reference, samples):
     _, alone = made_here({"config": reference / "config.yaml"}, scene=3, views=[2])
     for name in ("rgb.jpg", "depth.png"):
         assert np.array_equal(alone[f"000003_000002.{name}"], samples[14][name])
@@ -143,7 +143,7 @@ def test_row_23_a_sample_is_made_again_from_its_key_alone(reference, samples):
     assert other["000003_000002.gt.json"] != samples[14]["gt.json"]
 
 
-def test_row_18_labels_are_the_same_without_sensor_noise(reference, samples):
+def test_labels_are_the_same_without_sensor_noise(reference, samples):
     keys = {"config": reference / "config.yaml", "sensor.enabled": False, "augment.enabled": False}
     _, clean = made_here(keys)
     for sample in samples[:2]:
@@ -152,7 +152,7 @@ def test_row_18_labels_are_the_same_without_sensor_noise(reference, samples):
             assert np.array_equal(clean[f"{sample['key']}.{name}"], sample[name])
 
 
-def test_row_02_parts_in_metres_give_the_same_masks_and_poses(tmp_path, samples):
+def test_parts_in_metres_give_the_same_masks_and_poses(tmp_path, samples):
     _, metres = made_here(runs.small_keys(runs.write_parts(tmp_path / "m", 0.001)) | {"unit": "m"})
     for sample in samples[:2]:
         assert np.array_equal(metres[f"{sample['key']}.mask.json"], sample["mask.json"])

@@ -11,8 +11,8 @@ import pytest
 
 import simreal_gen
 from simreal_gen import SimrealError
-from simreal_gen.core.cache import cache_root
-from simreal_gen.datasets.manifest import read_manifest
+from simreal_gen.core.storage.cache import cache_root
+from simreal_gen.datasets.shards.manifest import read_manifest
 from tests.pipelines import runs
 
 pytestmark = pytest.mark.slow
@@ -29,7 +29,7 @@ def assert_starts_like(reference, out):
     assert all(ours[name] == theirs[name] for name in list(theirs)[:-1])
 
 
-def test_rows_23_and_31_four_workers_write_the_bytes_of_one(reference, tmp_path):
+def test_four_workers_write_the_bytes_of_one(reference, tmp_path):
     runs.finish(runs.again(reference, "four", workers=4), cwd=tmp_path)
     assert runs.shard_bytes(tmp_path / "four") == runs.shard_bytes(reference)
     assert read_manifest(tmp_path / "four") == read_manifest(reference)
@@ -38,7 +38,7 @@ def test_rows_23_and_31_four_workers_write_the_bytes_of_one(reference, tmp_path)
 EXTEND_FROM_PYTHON = """
 import os, signal, sys
 import ray, simreal_gen
-from simreal_gen.pipelines.ray_runtime.local import local_ray
+from simreal_gen.engine.workers.local import local_ray
 
 config, out = sys.argv[1:]
 def state():
@@ -58,7 +58,7 @@ def test_a_set_grows_from_python_with_and_without_the_callers_ray(reference, tmp
     assert "Making 16 images" in (tmp_path / "run.log").read_text()
 
 
-def test_row_27_killed_workers_and_a_killed_driver_lose_nothing(reference, tmp_path):
+def test_killed_workers_and_a_killed_driver_lose_nothing(reference, tmp_path):
     with runs.running(runs.again(reference, tmp_path, n="1e6", workers=2)) as driver:
         runs.wait_for(lambda: runs.listed_shards(tmp_path), driver)
         family = runs.descendants(driver)

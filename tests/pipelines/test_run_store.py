@@ -10,9 +10,9 @@ import pytest
 import simreal_gen
 from benchmarks.s3_server import ACCESS_KEY, BUCKET, SECRET_KEY
 from simreal_gen.core.storage import lease
-from simreal_gen.pipelines.generation import folder as run_folder
-from simreal_gen.pipelines.generation.schedule import Outcome
-from simreal_gen.pipelines.generation.worker import Worker
+from simreal_gen.engine.output import folder as run_folder
+from simreal_gen.engine.workers.schedule import Outcome
+from simreal_gen.engine.workers.worker import Worker
 from tests.pipelines import runs
 
 

@@ -10,10 +10,10 @@ import trimesh
 
 import simreal_gen
 from simreal_gen import SimrealError
-from simreal_gen.datasets import card
-from simreal_gen.datasets.manifest import Manifest, write_manifest
-from simreal_gen.pipelines.generation.redaction import redacted
-from simreal_gen.pipelines.run_config import config_yaml, load_run_config
+from simreal_gen.datasets.shards import card
+from simreal_gen.datasets.shards.manifest import Manifest, write_manifest
+from simreal_gen.engine.config import config_yaml, load_run_config
+from simreal_gen.engine.workers.progress import redacted
 from tests.pipelines import runs
 
 

@@ -6,10 +6,10 @@ import pytest
 import simreal_gen
 from simreal_gen.cli.main import parse_keys
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.encode import encode_sample
-from simreal_gen.datasets.manifest import ClassEntry, Manifest, write_manifest
-from simreal_gen.datasets.writer import write_shard
-from simreal_gen.pipelines.run_config import config_yaml, load_run_config
+from simreal_gen.datasets.shards.encode import encode_sample
+from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest, write_manifest
+from simreal_gen.datasets.shards.writer import write_shard
+from simreal_gen.engine.config import config_yaml, load_run_config
 from simreal_gen.scene.camera import Camera, Intrinsics
 
 

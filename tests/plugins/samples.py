@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from simreal_gen.assets.library import prepare_assets
-from simreal_gen.pipelines.generation.samples import SampleMaker
-from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.engine.config import load_run_config
+from simreal_gen.engine.samples import SampleMaker
 
 SMALL = {"scene": "tabletop", "n": 2, "views": 2, "image_format": "png", "camera.width": 64}
 SMALL |= {"layout.count": 4, "clutter.enabled": False, "augment.enabled": False}

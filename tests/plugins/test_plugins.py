@@ -14,7 +14,7 @@ import pytest
 from simreal_gen.assets.library import AssetLibrary, prepare_assets
 from simreal_gen.cli.main import main
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+from simreal_gen.engine.config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from tests.pipelines import runs
 from tests.plugins.samples import SMALL, config_of, maker_of, sample_of

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 import pytest
 
-from simreal_gen.core.distributions import Constant, Uniform
+from simreal_gen.core.config.distributions import Constant, Uniform
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.rle import decode_rle
-from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+from simreal_gen.datasets.shards.codecs import decode_rle
+from simreal_gen.engine.config import config_yaml, deciding_keys, load_run_config
 from tests.plugins.samples import config_of, maker_of, sample_of
 
 

@@ -8,12 +8,12 @@ from scipy.optimize import linprog
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
-from simreal_gen.assets.part import Part
+from simreal_gen.assets.parts.part import Part
 from simreal_gen.assets.store import content_key
-from simreal_gen.core.draw import Streams
-from simreal_gen.randomizers.arrange import Arranger
+from simreal_gen.core.config.draw import Streams
 from simreal_gen.randomizers.clutter import Clutter
-from simreal_gen.randomizers.layout import Layout
+from simreal_gen.randomizers.layout.arrange import Arranger
+from simreal_gen.randomizers.layout.config import Layout
 from simreal_gen.randomizers.physics import Physics
 from simreal_gen.scene.mesh import Mesh
 

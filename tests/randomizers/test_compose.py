@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from simreal_gen.assets.library import AssetConfig, AssetLibrary, prepare_assets
-from simreal_gen.core.config import load_config
-from simreal_gen.core.draw import Streams
+from simreal_gen.core.config.draw import Streams
+from simreal_gen.core.config.load import load_config
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.randomizers.scene_config import SceneConfig
 
@@ -47,7 +47,7 @@ def draw(drawer, scene=0, seed=0, views=2, strength=1.0):
 
 
 @pytest.mark.parametrize("preset", ["bin_pick", "tabletop"])
-def test_row_23_a_scene_depends_only_on_seed_config_and_index(index, preset):
+def test_a_scene_depends_only_on_seed_config_and_index(index, preset):
     used = drawer_for(index, preset)
     scenes = {number: draw(used, number) for number in (2, 1, 0)}
     assert draw(drawer_for(index, preset), 0) == scenes[0] != scenes[1]

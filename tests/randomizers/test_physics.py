@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 import trimesh
 
-from simreal_gen.assets.bins import bin_from_tote
 from simreal_gen.assets.builtin.totes import make_tote
-from simreal_gen.assets.collision import load_solid
-from simreal_gen.core.draw import Draw
+from simreal_gen.assets.collision.bins import bin_from_tote
+from simreal_gen.assets.collision.solids import load_solid
+from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.errors import SceneError
-from simreal_gen.randomizers import rotations
-from simreal_gen.randomizers.layout_bin import Heap
-from simreal_gen.randomizers.physics import settle
-from simreal_gen.randomizers.simulation import Body, Simulation
+from simreal_gen.randomizers.layout import rotations
+from simreal_gen.randomizers.layout.bin import Heap
+from simreal_gen.randomizers.physics import Body, Simulation, settle
 from tests.randomizers.arranging import (
     arrange,
     arranger,
@@ -39,14 +38,14 @@ def heap_of(parts, container, seed):
 
 
 @pytest.mark.parametrize("scene", range(6))
-def test_row_06_one_part_ends_on_the_inner_floor(scene):
+def test_one_part_ends_on_the_inner_floor(scene):
     arrangement, _ = arrange(arranger(some_parts(), count=1), scene)
     (container,), (part,) = with_role(arrangement, "bin"), with_role(arrangement, "part")
     assert vertices(part)[:, 2].min() == pytest.approx(floor_z(container), abs=0.001)
 
 
 @pytest.mark.parametrize("scale", [0.15, 1, 5])
-def test_row_07_settled_parts_neither_hover_nor_sink(scale):
+def test_settled_parts_neither_hover_nor_sink(scale):
     parts = some_parts(scale)
     maker = arranger(parts, count=12, coverage=1.5, mix="mixed", clutter=None)
     arrangement, record = arrange(maker)
@@ -61,7 +60,7 @@ def test_row_07_settled_parts_neither_hover_nor_sink(scale):
 
 
 @pytest.mark.slow
-def test_row_08_thin_parts_stay_in_the_bin():
+def test_thin_parts_stay_in_the_bin():
     maker = arranger([box(0.06, 0.04, 0.002)], count=3, bin_size_m=(0.12, 0.1, 0.08))
     for scene in range(100):
         arrangement, record = arrange(maker, scene)
@@ -72,7 +71,7 @@ def test_row_08_thin_parts_stay_in_the_bin():
             assert (np.abs(points.mean(axis=0)[:2]) < (0.06, 0.05)).all()
 
 
-def test_row_08_an_escapee_is_removed_and_counted():
+def test_an_escapee_is_removed_and_counted():
     solid, draw = load_solid(box(0.04, 0.03, 0.02), False), Draw("test")
     bodies = [Body(solid, np.eye(3), np.array([x, 0, 0.03])) for x in (0.3, 0.0)]
     assert list(settle(bodies, tote(0.2, 0.2, 0.1), draw)) == [1]
@@ -80,7 +79,7 @@ def test_row_08_an_escapee_is_removed_and_counted():
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_row_09_start_poses_do_not_overlap(seed):
+def test_start_poses_do_not_overlap(seed):
     container = tote(0.16, 0.12, 0.2)
     hulls = [body.corners() for body in heap_of(some_parts() * 4, container, seed)]
     assert min(hull[:, 2].min() for hull in hulls) == pytest.approx(container.floor_z_m, abs=1e-6)
@@ -89,7 +88,7 @@ def test_row_09_start_poses_do_not_overlap(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_row_09_half_a_second_more_moves_no_part(seed):
+def test_half_a_second_more_moves_no_part(seed):
     container = tote(0.2, 0.15, 0.15)
     start = heap_of(some_parts() * 5, container, seed)
     draw = Draw("test")
@@ -135,7 +134,7 @@ def test_friction_and_mass_vary_by_part_and_are_nominal_at_strength_0():
 
 
 @pytest.mark.parametrize("pose", ["stable", "dropped"])
-def test_row_04_open_inside_out_and_flat_meshes_come_to_rest(pose):
+def test_open_inside_out_and_flat_meshes_come_to_rest(pose):
     cube = trimesh.creation.box((0.05, 0.04, 0.03))
     faces = [cube.faces[:7], cube.faces[:, ::-1], cube.faces[cube.face_normals[:, 2] > 0.5]]
     shapes = [trimesh.Trimesh(cube.vertices, each) for each in faces]
@@ -151,7 +150,7 @@ def test_row_04_open_inside_out_and_flat_meshes_come_to_rest(pose):
 def test_another_process_gets_the_same_bits_in_silence(tmp_path, pytestconfig):
     script = """
 import sys, numpy as np
-from simreal_gen.randomizers.simulation import _mujoco
+from simreal_gen.randomizers.physics import _mujoco
 from tests.randomizers.arranging import *
 scene = arrange(arranger(some_parts(), clutter={}, count=8), 3)[0]
 np.save("poses.npy", [placed.world_from_model for placed in scene.objects])

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from simreal_gen import SimrealError
-from simreal_gen.datasets.manifest import read_manifest
-from simreal_gen.pipelines.run_config import config_yaml, deciding_keys, load_run_config
+from simreal_gen.datasets.shards.manifest import read_manifest
+from simreal_gen.engine.config import config_yaml, deciding_keys, load_run_config
 
 HERE = Path(__file__).parent
 

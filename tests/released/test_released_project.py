@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 
 import simreal_gen
 from simreal_gen.assets.library import prepare_assets
-from simreal_gen.datasets.manifest import read_manifest
-from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
-from simreal_gen.training.model_files import load_detector, read_info
+from simreal_gen.datasets.shards.manifest import read_manifest
+from simreal_gen.engine.config import deciding_keys, load_run_config
+from simreal_gen.training.models.files import load_detector, read_info
 from simreal_gen.training.progress import Progress
 
 RUN = {"scene": "conveyor", "n": 4, "views": 2, "objects": "objects.yaml", "outputs": "rgb"}

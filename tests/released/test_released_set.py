@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import simreal_gen
-from simreal_gen.datasets.manifest import read_manifest
-from simreal_gen.pipelines.run_config import load_run_config
+from simreal_gen.datasets.shards.manifest import read_manifest
+from simreal_gen.engine.config import load_run_config
 
 SET = Path(__file__).with_name("set-0.1.0")
 

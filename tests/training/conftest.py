@@ -1,6 +1,6 @@
 import pytest
 
-from simreal_gen.datasets.reader import read_samples
+from simreal_gen.datasets.shards.reader import read_samples
 from simreal_gen.pipelines.train import train
 from tests.training.shapes import BY_HEART, write_backbone, write_shapes
 

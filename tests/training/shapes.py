@@ -9,11 +9,11 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from simreal_gen.datasets.encode import encode_sample
-from simreal_gen.datasets.format import sample_key, shard_name
-from simreal_gen.datasets.manifest import ClassEntry, Manifest, write_manifest
-from simreal_gen.datasets.rle import encode_rle
-from simreal_gen.datasets.writer import write_shard
+from simreal_gen.datasets.shards.codecs import encode_rle
+from simreal_gen.datasets.shards.encode import encode_sample
+from simreal_gen.datasets.shards.format import sample_key, shard_name
+from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest, write_manifest
+from simreal_gen.datasets.shards.writer import write_shard
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.frame import NO_BOX, PartLabel
 

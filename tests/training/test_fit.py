@@ -12,15 +12,15 @@ from safetensors.torch import load_file
 
 from simreal_gen.cli.main import main
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.reader import read_samples
-from simreal_gen.datasets.shard_index import ShardIndex
+from simreal_gen.datasets.loading.index import ShardIndex
+from simreal_gen.datasets.shards.reader import read_samples
 from simreal_gen.pipelines.train import train
+from simreal_gen.training.fit import validate
 from simreal_gen.training.folder import claim
+from simreal_gen.training.inference.predictor import Predictor
 from simreal_gen.training.loop import rate_share
-from simreal_gen.training.model_files import load_detector, read_info
-from simreal_gen.training.predictor import Predictor
+from simreal_gen.training.models.files import load_detector, read_info
 from simreal_gen.training.progress import Progress
-from simreal_gen.training.validation import validate
 from tests.pipelines import runs
 from tests.training.shapes import CLASSES, write_shapes
 
@@ -259,7 +259,7 @@ def test_a_full_gpu_names_the_keys_to_lower(tiny, tmp_path, monkeypatch):
     def full(*_):
         raise torch.cuda.OutOfMemoryError
 
-    monkeypatch.setattr("simreal_gen.training.compact.Compact.forward", full)
+    monkeypatch.setattr("simreal_gen.training.models.compact.Compact.forward", full)
     with pytest.raises(SimrealError, match=r"out of memory.*lower batch_size"):
         train(**tiny, out=tmp_path)
 
@@ -271,7 +271,7 @@ def test_the_rate_warms_up_once_and_then_only_falls():
 
 
 @pytest.mark.slow
-def test_row_29_two_cpu_ranks_finish_an_epoch_of_one_shard(tiny, tmp_path):
+def test_two_cpu_ranks_finish_an_epoch_of_one_shard(tiny, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from simreal_gen.training.muon import Muon, all_orthogonalized, orthogonalized
+from simreal_gen.training.optimizers import Muon, all_orthogonalized, orthogonalized
 
 
 @pytest.mark.parametrize("shape", [(8, 30), (30, 8)])

@@ -11,18 +11,18 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from simreal_gen.assets.builtin.catalog import builtin_parts, builtin_shapes
-from simreal_gen.assets.classes import assign_ids, bop_number, earlier_classes
-from simreal_gen.assets.entries import MAX_FIXTURES, FixtureEntry
-from simreal_gen.assets.fixtures import Fixture, FixtureFile
-from simreal_gen.assets.listed import open_fixtures, open_listed
-from simreal_gen.assets.looks import LookIndex, LookLibrary, prepare_looks
-from simreal_gen.assets.objects import PartFile, Problems, open_distractors
-from simreal_gen.assets.part import Part
+from simreal_gen.assets.meshes.units import Unit
+from simreal_gen.assets.parts.class_ids import assign_ids, bop_number, earlier_classes
+from simreal_gen.assets.parts.entries import MAX_FIXTURES, FixtureEntry
+from simreal_gen.assets.parts.fixtures import Fixture, FixtureFile
+from simreal_gen.assets.parts.load import PartFile, Problems, open_distractors
+from simreal_gen.assets.parts.objects_file import open_fixtures, open_listed
+from simreal_gen.assets.parts.part import Part
 from simreal_gen.assets.store import content_key
-from simreal_gen.assets.units import Unit
+from simreal_gen.assets.textures.library import LookIndex, LookLibrary, prepare_looks
+from simreal_gen.core.config.section import Section
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.lru import ByteLru
-from simreal_gen.core.section import Section
+from simreal_gen.core.storage.cache import ByteLru
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.cache import cache_lock, cache_root, replacing
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import sha256_of
+from simreal_gen.core.storage.cache import cache_lock, cache_root, replacing
+from simreal_gen.core.storage.files import sha256_of
 
 FORMAT_VERSION = 1
 

@@ -15,8 +15,8 @@ from simreal_gen.augment.sensor.metering import LUMA
 from simreal_gen.augment.sensor.model import SensorConfig
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
-from simreal_gen.core.distributions import Constant
-from simreal_gen.core.draw import Draw
+from simreal_gen.core.config.distributions import Constant
+from simreal_gen.core.config.draw import Draw
 from simreal_gen.scene.frame import Frame
 from simreal_gen.scene.material import Material
 from simreal_gen.scene.scene import Scene

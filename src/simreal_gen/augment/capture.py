@@ -14,8 +14,8 @@ from simreal_gen.augment.sensor.metering import meter
 from simreal_gen.augment.sensor.model import SensorConfig, photograph
 from simreal_gen.augment.stage import Augment, augment_image
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.draw import Draw, Streams
-from simreal_gen.core.timing import Stopwatch
+from simreal_gen.core.config.draw import Draw, Streams
+from simreal_gen.core.machine import Stopwatch
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.frame import Frame, Labels
 

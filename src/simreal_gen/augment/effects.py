@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.draw import Draw, Streams
-from simreal_gen.core.plugins import Loaded, Plugin
+from simreal_gen.core.config.draw import Draw, Streams
+from simreal_gen.core.config.plugins import Loaded, Plugin
 from simreal_gen.generators.backend import checked_light, described
 from simreal_gen.scene.frame import Frame
 

@@ -13,9 +13,9 @@ import cv2
 from pydantic import Field
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Choice, Distribution, Normal
-from simreal_gen.core.draw import Draw
-from simreal_gen.core.section import Factor, ranged
+from simreal_gen.core.config.distributions import Choice, Distribution, Normal
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.core.config.section import Factor, ranged
 
 UNCOMPRESSED = 100
 # Below this, albumentations' Gaussian has a single tap.

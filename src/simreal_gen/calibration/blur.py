@@ -16,9 +16,8 @@ from simreal_gen.calibration.forward import (
     shoot,
     tabulate,
 )
-from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Constant, Distribution, Normal, Uniform
-from simreal_gen.core.picks import evenly_spaced
+from simreal_gen.core.arrays import Array, evenly_spaced
+from simreal_gen.core.config.distributions import Constant, Distribution, Normal, Uniform
 from simreal_gen.scene.frame import Frame
 
 _REACH_PX = 6

@@ -15,10 +15,10 @@ from simreal_gen.augment.sensor.isp import tone_table
 from simreal_gen.calibration.blur import profile_table
 from simreal_gen.calibration.findings import Albedo, rounded
 from simreal_gen.calibration.forward import NOMINAL, light_of_level
-from simreal_gen.calibration.looks import PERCENTILES, Look, Sight
-from simreal_gen.calibration.noise_measures import FLOOR
+from simreal_gen.calibration.image_statistics import PERCENTILES, Look, Sight
+from simreal_gen.calibration.noise import FLOOR
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Normal, Uniform
+from simreal_gen.core.config.distributions import Choice, Distribution, LogUniform, Normal, Uniform
 
 Ranges = Mapping[str, Any]  # distributions by key
 

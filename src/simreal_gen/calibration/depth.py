@@ -9,8 +9,8 @@ from simreal_gen.augment.sensor.depth import DepthSensor, measure_depth
 from simreal_gen.calibration.findings import Finding, around, around_by_factor, by_frame, span_text
 from simreal_gen.calibration.forward import METERED, chart_frame
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Constant, Distribution
-from simreal_gen.core.draw import Draw
+from simreal_gen.core.config.distributions import Constant, Distribution
+from simreal_gen.core.config.draw import Draw
 
 _BLOCK = 8
 _LEAST_BLOCKS, _LEAST_JUMPS = 20, 50

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Distribution, LogUniform, Uniform
+from simreal_gen.core.config.distributions import Distribution, LogUniform, Uniform
 
 Values = Sequence[float] | Array
 Albedo = tuple[Distribution, ...]  # linear red, green and blue

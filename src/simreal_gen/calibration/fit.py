@@ -3,25 +3,26 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from simreal_gen.augment.stage import UNCOMPRESSED
 from simreal_gen.calibration.blur import fit_blur
-from simreal_gen.calibration.burst import refine_noise
 from simreal_gen.calibration.depth import fit_depth
-from simreal_gen.calibration.findings import Albedo, Finding
+from simreal_gen.calibration.findings import Albedo, Finding, rounded
 from simreal_gen.calibration.forward import NOMINAL, light_of_level
+from simreal_gen.calibration.image_statistics import PERCENTILES, Look, Sight
 from simreal_gen.calibration.jpeg import fit_jpeg
 from simreal_gen.calibration.lens import fit_lens, stated_lens
-from simreal_gen.calibration.looks import PERCENTILES, Look, Sight
-from simreal_gen.calibration.noise import fit_noise
+from simreal_gen.calibration.noise import fit_noise, refine_noise
 from simreal_gen.calibration.scene import fit_scene, fit_span
 from simreal_gen.calibration.survey import Frames, Survey
 from simreal_gen.calibration.tones import Tones, fit_balance, fit_exposure
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Distribution
+from simreal_gen.core.config.distributions import Distribution, Normal, Uniform
+from simreal_gen.core.config.section import Bounds, bounds_of
+from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.camera import Intrinsics
 
 TONES, OCCLUSION, COLOURS = "Tone curve and saturation", "Occlusion", "Colours of the classes"
@@ -126,3 +127,31 @@ def _tones(look: Look, noise: Finding) -> Tones:
     middle = round(look.levels[PERCENTILES.index(50)])
     stops = math.log2(light_of_level(*curve)[middle] / light_of_level()[middle])
     return tones._replace(exposure_ev=tones.exposure_ev + stops)
+
+
+# MERGED `strength` scales every range of a config, but a fitted range must be drawn as it was fitted.
+def at_strength(fit: Fit, scene: SceneConfig, overall: float) -> dict[str, Distribution]:
+    """The keys that give the fitted ranges in this scene, as far as their bounds allow.
+
+    `overall` is the strength of the factors that have none of their own.
+    """
+    keys = fit.keys
+    # Those of occlusion are the scene's own ranges, which are meant for its strength.
+    for key in (key for one in fit.findings if one.topic != OCCLUSION for key in one.keys):
+        *sections, name = key.split(".")
+        bounds = bounds_of(type(reduce(getattr, sections, scene)), name)
+        strength = getattr(scene, sections[0]).strength_or(overall)
+        if bounds.scaled and strength not in (0, 1):
+            keys[key] = _stretched(keys[key], 1 / strength, bounds)
+    return keys
+
+
+def _stretched(span: Distribution, factor: float, bounds: Bounds) -> Distribution:
+    if isinstance(span, Uniform):
+        ends = (span.sample(quantile, factor, bounds.low, bounds.high) for quantile in (0, 1))
+        low, high = (round(end) if bounds.integer else rounded(end) for end in ends)
+        return type(span)(low, high, span.nominal)
+    if isinstance(span, Normal):
+        mean = span.sample(0.5, factor, bounds.low, bounds.high)
+        return Normal(rounded(mean), rounded(span.std * factor), span.nominal)
+    return span

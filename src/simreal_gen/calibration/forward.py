@@ -16,7 +16,7 @@ from simreal_gen.augment.sensor.metering import Metered
 from simreal_gen.augment.sensor.model import SensorConfig, photograph
 from simreal_gen.augment.stage import UNCOMPRESSED
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.draw import Draw
+from simreal_gen.core.config.draw import Draw
 from simreal_gen.scene.camera import Camera, Intrinsics
 from simreal_gen.scene.frame import Frame, Labels
 from simreal_gen.scene.material import Material

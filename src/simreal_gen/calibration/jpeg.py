@@ -8,9 +8,8 @@ from scipy.fft import dctn
 from simreal_gen.augment.stage import UNCOMPRESSED
 from simreal_gen.calibration.findings import Finding, around, by_frame, span_text
 from simreal_gen.calibration.forward import luma
-from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Choice
-from simreal_gen.core.picks import evenly_spaced
+from simreal_gen.core.arrays import Array, evenly_spaced
+from simreal_gen.core.config.distributions import Choice
 
 # The lowest frequencies of a block, and their steps at quality 50 (ITU-T T.81, table K.1).
 _ROWS, _COLUMNS = (0, 1, 1, 0, 2, 1, 2, 0, 3), (1, 0, 1, 2, 0, 2, 1, 3, 0)

@@ -15,14 +15,13 @@ from simreal_gen.calibration.blur import OFFSETS_PX
 from simreal_gen.calibration.corrections import reaching, scaled
 from simreal_gen.calibration.findings import Finding, around_by_factor, by_frame
 from simreal_gen.calibration.fit import COLOURS, OCCLUSION, TONES, Fit, occlusion_text
-from simreal_gen.calibration.journal import OutOfTime
-from simreal_gen.calibration.looks import PERCENTILES, Sight
-from simreal_gen.calibration.survey import Survey
+from simreal_gen.calibration.image_statistics import PERCENTILES, Sight
+from simreal_gen.calibration.survey import OutOfTime, Survey
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Constant, Distribution, Uniform
-from simreal_gen.core.section import bounds_of
-from simreal_gen.randomizers.belt import renders_streaks
-from simreal_gen.randomizers.layout import with_defaults
+from simreal_gen.core.config.distributions import Constant, Distribution, Uniform
+from simreal_gen.core.config.section import bounds_of
+from simreal_gen.randomizers.layout.belt import renders_streaks
+from simreal_gen.randomizers.layout.config import with_defaults
 from simreal_gen.randomizers.scene_config import SceneConfig
 
 ROUNDS = 4

@@ -8,9 +8,9 @@ import numpy as np
 
 from simreal_gen.calibration.findings import Finding, around, around_by_factor, by_frame, span_text
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Choice, Distribution, Uniform
+from simreal_gen.core.config.distributions import Choice, Distribution, Uniform
 from simreal_gen.datasets.real.items import Labels
-from simreal_gen.randomizers.layout import MAX_COUNT
+from simreal_gen.randomizers.layout.config import MAX_COUNT
 
 _ALIKE = math.cos(math.radians(15))
 _STEEPEST_FOR_ROLL_DEG = 75

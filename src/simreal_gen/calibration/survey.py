@@ -1,31 +1,86 @@
 """One pass over the frames, which keeps their measurements and not their pixels."""
 
+import io
+import math
+import os
+import shutil
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from simreal_gen.assets.store import Arrays, content_key
-from simreal_gen.calibration.board import Board, BoardView
+from simreal_gen.assets.store import Arrays, content_key, read_arrays
 from simreal_gen.calibration.depth import DepthReading, read_depth
-from simreal_gen.calibration.journal import Journal, OutOfTime, record_of
+from simreal_gen.calibration.image_statistics import Look, Parts, Sight, measure_look, measure_parts
 from simreal_gen.calibration.jpeg import jpeg_quality
-from simreal_gen.calibration.looks import Look, Parts, Sight, measure_look, measure_parts
-from simreal_gen.calibration.noise_measures import StillPair, is_still, measure_pair
-from simreal_gen.core.arrays import Array
+from simreal_gen.calibration.lens import Board, BoardView
+from simreal_gen.calibration.noise import StillPair, is_still, measure_pair
+from simreal_gen.core.arrays import Array, evenly_spaced
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.picks import evenly_spaced
-from simreal_gen.datasets.fingerprints import fingerprint
-from simreal_gen.datasets.image_set import ImageItem, ImageSet, make_labels
-from simreal_gen.datasets.manifest import TunedPhoto
-from simreal_gen.datasets.real.bit_depth import Photo, is_deep_file
-from simreal_gen.datasets.real.photos import load_depth_m
-from simreal_gen.evaluation.detector import Detector
-from simreal_gen.randomizers.camera_config import MAX_SIDE
+from simreal_gen.core.storage.cache import cache_root
+from simreal_gen.core.storage.files import write_atomically, writing
+from simreal_gen.datasets.real.fingerprints import fingerprint
+from simreal_gen.datasets.real.image_set import ImageItem, ImageSet, make_labels
+from simreal_gen.datasets.real.photos import Photo, is_deep_file, load_depth_m
+from simreal_gen.datasets.shards.manifest import TunedPhoto
+from simreal_gen.evaluation.detections import Detector
+from simreal_gen.randomizers.camera.config import MAX_SIDE
+
+# MERGED Caches finished measurements until a calibration is complete, and keeps its time budget.
+#
+# Entries are keyed by the content of their input, so resuming needs no lock and compares no keys.
+FORMAT_VERSION = 1
+
+
+class OutOfTime(Exception):
+    """The budget has ended. What was measured until then stands."""
+
+
+class Journal:
+    """The cached measurements for one `out`."""
+
+    def __init__(self, out: Path, budget_s: float | None) -> None:
+        name = content_key(FORMAT_VERSION, os.path.abspath(out))[:20]
+        self.folder = cache_root() / "calibrate" / name
+        self._end = time.monotonic() + (budget_s or math.inf)
+        self.made = self.reused = 0
+        self.ran_out = False
+
+    def keep(self, key: str, make: Callable[[], Arrays]) -> Arrays:
+        """What an earlier call made, or else `make()`. Any budget is good for one new entry."""
+        path = self.folder / f"{key[:40]}.npz"
+        if (arrays := read_arrays(path)) is not None:
+            self.reused += 1
+            return arrays
+        if self.made and time.monotonic() >= self._end:
+            self.ran_out = True
+            raise OutOfTime
+        arrays, packed = {k: np.asarray(v) for k, v in make().items()}, io.BytesIO()
+        np.savez(packed, allow_pickle=False, **arrays)
+        self.write(path.name, packed.getvalue())
+        self.made += 1
+        return arrays
+
+    def write(self, name: str, content: bytes) -> Path:
+        with writing(path := self.folder / name):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)
+        return path
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def record_of(kind: Any, arrays: Arrays) -> Any:
+    """The named tuple whose fields an entry holds, or None if it has none."""
+    return kind(*map(arrays.get, kind._fields)) if kind._fields[0] in arrays else None
+
 
 MIN_SIDE = 48
 _SURE_SCORE, _POSSIBLE_SCORE = 0.4, 0.3

@@ -11,7 +11,7 @@ from simreal_gen.augment.sensor.metering import auto_exposure, color_cast, thumb
 from simreal_gen.calibration.findings import Finding, around, by_frame, span_text
 from simreal_gen.calibration.forward import light_of_level
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Constant
+from simreal_gen.core.config.distributions import Constant
 
 _LEAST_GREY_SHARE = 0.05
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, TypedDict, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from simreal_gen.core.config import Layer, flatten
-from simreal_gen.core.distributions import Distribution
-from simreal_gen.core.keys import accepts, alternatives, section_of, walk_keys
+from simreal_gen.core.config.distributions import Distribution
+from simreal_gen.core.config.load import Layer, flatten
+from simreal_gen.core.config.section import accepts, alternatives, section_of, walk_keys
 
 
 class KeyRow(TypedDict):

@@ -79,14 +79,14 @@ def _topic_help(name: str, topic: str, sources: "list[CommandKeys]") -> str:
 
 
 def _plugin_names() -> list[str]:
-    from simreal_gen.core.plugins import installed
+    from simreal_gen.core.config.plugins import installed
 
     return list(installed())
 
 
 def _plugin_help(name: str) -> str:
     from simreal_gen.cli.describe import describe, summary_of
-    from simreal_gen.core.plugins import import_plugin, installed, origin_of
+    from simreal_gen.core.config.plugins import import_plugin, installed, origin_of
 
     entries = installed()[name]
     plugin = import_plugin(entries)

@@ -7,13 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.extras import missing_extra, require_platform
 from simreal_gen.core.signals import Interrupted, stop_request
-from simreal_gen.pipelines.commands import (
-    COMMANDS,
-    command_function,
-    missing_extra,
-    require_platform,
-)
+from simreal_gen.pipelines.commands import COMMANDS, command_function
 
 HELP_WORDS = ("--help", "-h", "help")
 

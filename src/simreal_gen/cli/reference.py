@@ -4,14 +4,139 @@ Importing the configs loads most of the package and its libraries, which `--help
 After changing a key, run this in the checkout: python -m simreal_gen.cli.reference
 """
 
+import inspect
 import json
+import textwrap
+from collections.abc import Sequence, Set
 from itertools import groupby
 from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator
 
 from simreal_gen.cli.describe import CommandKeys, KeyRow, describe, section_summaries
 from simreal_gen.cli.help import KEYS_FILE
-from simreal_gen.cli.stub import STUB_FILE, stub_text
-from simreal_gen.pipelines.commands import COMMANDS, command_config
+from simreal_gen.core.config.distributions import Distribution
+from simreal_gen.core.config.section import accepts, alternatives, is_table, is_text, section_of
+from simreal_gen.datasets.loading.loader import LoaderConfig, ShardLoader
+from simreal_gen.engine.stream import SampleStream, StreamConfig
+from simreal_gen.pipelines.commands import COMMANDS, command_config, command_function
+
+# MERGED Writes `simreal_gen/__init__.pyi`: the public API, with the keys' types from the configs.
+STUB_FILE = Path(__file__).parents[1] / "__init__.pyi"
+
+Keys = dict[str, str]  # the source text of each key's type
+
+_HEAD = """\
+# Generated from the typed configs: python -m simreal_gen.cli.reference
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+
+from simreal_gen.core.errors import SimrealError as SimrealError
+{imports}
+
+__version__: str
+
+_Range: TypeAlias = Distribution | float | str | Mapping[str, Any]
+"""
+_CLASSES = '''\
+class ShardLoader(_ShardLoader):
+    """{loader}"""
+    def __init__(self, data: _Text, transform: Any = None, **keys: Unpack[_LoaderKeys]) -> None: ...
+
+class SampleStream(_SampleStream):
+    """{stream}"""
+    def __init__(self, **keys: Unpack[_StreamKeys]) -> None: ...
+'''
+
+
+def stub_text() -> str:
+    """The whole stub."""
+    writer = _TypedDicts()
+    run = writer.keys_of(command_config("run"))
+    own = {name.title(): writer.keys_of(command_config(name)) for name in COMMANDS}
+    own |= {"Loader": writer.keys_of(LoaderConfig), "Stream": writer.keys_of(StreamConfig)}
+    like_run = ["Run", "Stream", *(n.title() for n, c in COMMANDS.items() if c.takes_run_keys)]
+    # A TypedDict may not change an inherited key's type, so the base has only those that agree.
+    shared = {k: v for k, v in run.items() if all(own[name].get(k, v) == v for name in like_run)}
+    shared.pop("out", None)  # A stream takes none.
+    writer.add("_FileKeys", {"config": "_Text"})
+    writer.add("_SharedKeys", shared, "_FileKeys")
+    for name, keys in own.items():
+        if name in like_run:
+            keys = {k: v for k, v in (run | keys).items() if k not in shared}
+        if name == "Stream":
+            del keys["out"]
+        writer.add(f"_{name}Keys", keys, "_SharedKeys" if name in like_run else "_FileKeys")
+    classes = _CLASSES.format(loader=_docstring(ShardLoader), stream=_docstring(SampleStream))
+    head = _HEAD.format(imports="\n".join(sorted(_imports())))
+    return "\n".join([head, *writer.classes.values(), *map(_function, COMMANDS), classes])
+
+
+def _imports() -> list[str]:
+    lines = [f"from {Distribution.__module__} import Distribution"]
+    lines.append("from simreal_gen.core.storage import AnyPath as _Text")
+    for each in (ShardLoader, SampleStream):
+        lines.append(f"from {each.__module__} import {each.__name__} as _{each.__name__}")
+    for name in COMMANDS:
+        result = inspect.signature(command_function(name), eval_str=True).return_annotation
+        lines.append(f"from {result.__module__} import {result.__name__} as {result.__name__}")
+    return lines
+
+
+def _function(name: str) -> str:
+    signature = f"def {name}(**keys: Unpack[_{name.title()}Keys]) -> {name.title()}Result:"
+    return f'{signature}\n    """{_docstring(command_function(name))}"""\n'
+
+
+def _docstring(thing: object) -> str:
+    text = inspect.getdoc(thing) or ""
+    return textwrap.indent(text, "    ").lstrip() + "\n    " * ("\n" in text)
+
+
+class _TypedDicts:
+    """Collects one TypedDict for each section. No key is required, as `config=` may give it."""
+
+    def __init__(self) -> None:
+        self.classes: dict[str, str] = {}
+
+    def add(self, name: str, keys: Keys, base: str = "TypedDict") -> str:
+        body = "".join(f"    {key}: {kind}\n" for key, kind in keys.items())
+        text = f"class {name}({base}, total=False):\n{body}"
+        if self.classes.setdefault(name, text) != text:
+            raise TypeError(f"two sections are named {name}")
+        return name
+
+    def keys_of(self, model: type[BaseModel]) -> Keys:
+        keys = {}
+        for name, field in model.model_fields.items():
+            # Such a validator turns other forms into the text, as a colour's three numbers.
+            converts = any(isinstance(item, BeforeValidator) for item in field.metadata)
+            keys[name] = self.type_of(
+                Any if converts and is_text(field.annotation) else field.annotation
+            )
+        return keys
+
+    def type_of(self, annotation: Any) -> str:
+        """What Python code may give for a key: lists for tuples, paths for text, and so on."""
+        return " | ".join(dict.fromkeys(map(self._member, alternatives(annotation))))
+
+    def _member(self, kind: Any) -> str:
+        arguments = [argument for argument in get_args(kind) if argument is not ...]
+        if get_origin(kind) is Literal:
+            return f"Literal{arguments}".replace("'", '"')
+        if section := section_of(kind):
+            return self.add(f"_{section.__name__.strip('_')}", self.keys_of(section))
+        if is_text(kind):
+            return "_Text"
+        if is_table(kind):  # Its keys are classes, and a class is a name or an id.
+            values = "str | int" if is_text(arguments[1]) else self.type_of(arguments[1])
+            return f"Mapping[Any, {values}]"
+        if accepts(kind, Sequence, Set):
+            return f"Sequence[{' | '.join(dict.fromkeys(map(self.type_of, arguments)))}]"
+        names = {Distribution: "_Range", type(None): "None", Any: "Any"}
+        return (names | {each: each.__name__ for each in (bool, int, float)})[kind]
+
 
 PAGE = Path("docs/config.md")
 _INTRODUCTION = """\

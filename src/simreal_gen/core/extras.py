@@ -1,11 +1,52 @@
-"""How to add an extra to this installation."""
+"""Imports the package's modules, and says how to install the extra that one of them lacks."""
 
+import importlib
 import json
 import os
 import shlex
 import sys
-from importlib.metadata import Distribution, distribution
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
+
+from simreal_gen.core.errors import SimrealError
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+EXTRAS = {
+    "train": ("torch", "torchvision", "timm", "safetensors", "pycocotools", "matplotlib"),
+    "onnx": ("onnx", "onnxruntime"),
+}
+
+
+def require_platform() -> None:
+    """Before any import of what Windows lacks: file locks, process groups and signals."""
+    if sys.platform == "win32":
+        raise SimrealError(
+            "simreal-gen does not run on Windows itself. Install it in WSL 2: "
+            "https://learn.microsoft.com/windows/wsl/install"
+        )
+
+
+def import_with_extras(module: str) -> Any:
+    """Import a module, or say which extra it lacks."""
+    require_platform()
+    importlib.import_module("simreal_gen.core.log")  # here, so that `--help` need not load it
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise (missing_extra(error) or error) from None
+
+
+def missing_extra(error: ModuleNotFoundError) -> SimrealError | None:
+    """The error to show if the missing module belongs to an extra."""
+    package = (error.name or "").partition(".")[0]
+    for extra, packages in EXTRAS.items():
+        if package in packages:
+            return SimrealError(
+                f"this needs {package}, which comes with the `{extra}` extra. {install_line(extra)}"
+            )
+    return None
 
 
 def install_line(extra: str) -> str:
@@ -13,6 +54,8 @@ def install_line(extra: str) -> str:
 
     The project is in no index, so its bare name could fetch someone else's package.
     """
+    from importlib.metadata import distribution  # slow to import
+
     package = distribution("simreal-gen")
     source = json.loads(package.read_text("direct_url.json") or "{}")
     install, url = _install_command(package), source.get("url", "")
@@ -28,7 +71,7 @@ def install_line(extra: str) -> str:
     return f'Run: {install} "simreal-gen[{extra}] @ {url}"'
 
 
-def _install_command(package: Distribution) -> str:
+def _install_command(package: "Distribution") -> str:
     """It names this Python: the environment may not be active, and `pip` then is another's."""
     python = shlex.quote(sys.executable)
     if (package.read_text("INSTALLER") or "").strip() == "uv":  # whose environments have no pip
@@ -36,7 +79,7 @@ def _install_command(package: Distribution) -> str:
     return f"{python} -m pip install"
 
 
-def _requirements(package: Distribution, extra: str) -> list[str]:
+def _requirements(package: "Distribution", extra: str) -> list[str]:
     """The extra's own packages, for when the wheel or the clone has gone."""
     entries = (entry.partition(";") for entry in package.requires or [])
     return [name.strip() for name, _, marker in entries if f"extra == '{extra}'" in marker]

@@ -4,7 +4,10 @@ import ctypes
 import math
 import os
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 SINGLE_THREADED = {
@@ -68,3 +71,19 @@ def peak_memory_bytes() -> int:
         if line.startswith("VmHWM:"):
             return int(line.split()[1]) * 1024
     return 0
+
+
+# MERGED Processor time per stage.
+class Stopwatch:
+    """Adds up this process's core-seconds by stage: `with stopwatch("physics"): ...`."""
+
+    def __init__(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        start = time.process_time()
+        try:
+            yield
+        finally:
+            self.seconds[stage] += time.process_time() - start

@@ -10,7 +10,121 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.real.items import Labels, Rle
 from simreal_gen.datasets.real.masks import mask_ious
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.evaluation.matching import DEFAULT_CAP, IOU_THRESHOLDS, SIZES, Matches, match
+
+# MERGED Pairs detections with labelled parts by COCO's rules, and keeps the result for each image.
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+# COCO's ranges of area, in pixels.
+SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
+DEFAULT_CAP = 100
+
+# The overlaps (detections, parts) of the image with this index.
+Overlaps = Callable[[int, Detections, Labels], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """D detections, best score first, and P parts, over S `SIZES` and T `IOU_THRESHOLDS`."""
+
+    image_count: int
+    images: Array  # int (D,): index of the image
+    obj_ids: Array  # int (D,)
+    scores: Array  # float (D,)
+    boxes: Array  # float (D, 4)
+    parts: Array  # int (T, D): the part that a detection took, or -1
+    hits: Array  # bool (S, T, D): true positives
+    false: Array  # bool (S, T, D): false positives; a detection that is neither is ignored
+    part_images: Array  # int (P,), ascending: parts are in the order of images and labels
+    part_ids: Array  # int (P,)
+    counted: Array  # bool (S, P): not ignored
+
+
+def box_ious(first: Array, second: Array, crowd: Array | None = None) -> Array:
+    """float64 (len(first), len(second)). Against a crowd, the share of the first box inside it."""
+    a, b = np.asarray(first, np.float64)[:, None], np.asarray(second, np.float64)[None]
+    ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
+    shared = np.maximum(ends - np.maximum(a[..., :2], b[..., :2]), 0).prod(axis=2)
+    own = a[..., 2] * a[..., 3]
+    union = own + b[..., 2] * b[..., 3] - shared
+    union = union if crowd is None else np.where(crowd, own, union)
+    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+
+
+def _box_overlaps(index: int, found: Detections, labels: Labels) -> Array:
+    return box_ious(found.boxes, labels.boxes, labels.crowd)
+
+
+def match(
+    labels: Sequence[Labels],
+    detections: Sequence[Detections],
+    cap: int = DEFAULT_CAP,
+    overlaps: Overlaps = _box_overlaps,
+) -> Matches:
+    """Match each image's `cap` best detections of each class, as pycocotools counts them."""
+    if not labels:
+        raise ValueError("there are no images to match")
+    kept = [_best_of_each_class(found, cap) for found in detections]
+    counted = [_within_sizes(truth.areas) & ~truth.ignore for truth in labels]
+    parts, hits, false, first_part = [], [], [], 0
+    for index, (truth, found, counts) in enumerate(zip(labels, kept, counted, strict=True)):
+        same_class = found.obj_ids[:, None] == truth.obj_ids
+        taken = _assign(overlaps(index, found, truth) * same_class, counts, truth.crowd)
+        # The appended column answers for -1, no part.
+        lookup = np.hstack([counts, np.zeros((len(SIZES), 1), bool)])
+        hits.append(lookup[np.arange(len(SIZES))[:, None, None], taken])
+        false.append((taken < 0) & _within_sizes(found.boxes[:, 2:].prod(axis=1))[:, None])
+        parts.append(np.where(taken[0] < 0, -1, taken[0] + first_part))
+        first_part += len(truth)
+    scores = np.concatenate([found.scores for found in kept])
+    order = np.argsort(-scores, kind="stable")
+    image_numbers = np.arange(len(labels))
+    return Matches(
+        image_count=len(labels),
+        images=np.repeat(image_numbers, [len(found) for found in kept])[order],
+        obj_ids=np.concatenate([found.obj_ids for found in kept])[order],
+        scores=scores[order],
+        boxes=np.concatenate([found.boxes for found in kept])[order],
+        parts=np.concatenate(parts, axis=-1)[..., order],
+        hits=np.concatenate(hits, axis=-1)[..., order],
+        false=np.concatenate(false, axis=-1)[..., order],
+        part_images=np.repeat(image_numbers, [len(truth) for truth in labels]),
+        part_ids=np.concatenate([truth.obj_ids for truth in labels]),
+        counted=np.concatenate(counted, axis=-1),
+    )
+
+
+def _within_sizes(areas: Array) -> Array:
+    return np.array([(low <= areas) & (areas <= high) for low, high in SIZES.values()])
+
+
+def _best_of_each_class(found: Detections, cap: int) -> Detections:
+    order = np.argsort(-found.scores, kind="stable")
+    keep = np.ones(len(order), bool)
+    if len(order) > cap:
+        for obj_id in np.unique(found.obj_ids):
+            keep[np.flatnonzero(found.obj_ids[order] == obj_id)[cap:]] = False
+    return found.select(order[keep])
+
+
+def _assign(ious: Array, counted: Array, crowd: Array) -> Array:
+    """int32 (S, T, detections): each in turn takes the free part it overlaps most, or -1.
+
+    A part that counts comes before an ignored one, and a crowd stays free.
+    """
+    shape = len(SIZES), len(IOU_THRESHOLDS)
+    taken = np.full((*shape, len(ious)), -1, np.int32)
+    free = np.ones((*shape, ious.shape[1]), bool)
+    for row in np.flatnonzero((ious >= IOU_THRESHOLDS[0]).any(axis=1)):
+        # Best overlap first; of equal ones the later part, as in pycocotools.
+        near = np.flatnonzero(ious[row] >= IOU_THRESHOLDS[0])
+        near = near[np.argsort(ious[row, near], kind="stable")[::-1]]
+        possible = free[..., near] & (ious[row, near] >= IOU_THRESHOLDS[:, None])
+        best = near[(possible * (1 + counted[:, None, near])).argmax(axis=2)]
+        sizes, thresholds = np.nonzero(possible.any(axis=2))
+        chosen = best[sizes, thresholds]
+        taken[sizes, thresholds, row] = chosen
+        free[sizes, thresholds, chosen] = crowd[chosen]
+    return taken
+
 
 _RECALLS = np.linspace(0, 1, 101)
 _AT_50, _AT_75 = 0, 5  # places in IOU_THRESHOLDS

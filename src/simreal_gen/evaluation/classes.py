@@ -11,8 +11,8 @@ import numpy as np
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import listing
 from simreal_gen.datasets.real.items import Labels
+from simreal_gen.evaluation.ap import box_ious
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.evaluation.matching import box_ious
 
 Names = Mapping[int, str]
 _NUMBERED = re.compile(r"(?:obj|object|class)?([0-9]{1,9})")

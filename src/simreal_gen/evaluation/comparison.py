@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.evaluation.performance import noise_groups, redraw
+from simreal_gen.evaluation.gap.performance import noise_groups, redraw
 from simreal_gen.evaluation.protocol import Evaluation
 
 ALPHA = 0.05

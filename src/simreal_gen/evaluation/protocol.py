@@ -7,14 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from simreal_gen.core.config.section import Count, Section
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import listing
-from simreal_gen.core.section import Count, Section
 from simreal_gen.datasets.real.items import MIN_VISIBLE, ImageSet, Labels, Rle
-from simreal_gen.evaluation.ap import Scores, mask_ap, summarize
+from simreal_gen.evaluation.ap import DEFAULT_CAP, Matches, Scores, mask_ap, match, summarize
 from simreal_gen.evaluation.classes import ClassMatch
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.evaluation.matching import DEFAULT_CAP, Matches, match
 
 
 class Protocol(Section):

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.draw import Draw
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.core.config.plugins import Loaded, Plugin
+from simreal_gen.core.config.section import Count, Section
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.plugins import Loaded, Plugin
-from simreal_gen.core.section import Count, Section
 
 if TYPE_CHECKING:
     from simreal_gen.generators.rays.hits import Hits

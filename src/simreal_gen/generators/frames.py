@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.draw import Streams
-from simreal_gen.core.timing import Stopwatch
+from simreal_gen.core.config.draw import Streams
+from simreal_gen.core.machine import Stopwatch
 from simreal_gen.generators.labels import label_view
 from simreal_gen.generators.rays.embree import Geometry
 from simreal_gen.generators.rays.hits import Hits, cast_view

@@ -4,9 +4,9 @@ import pkgutil
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.draw import Draw, Streams
+from simreal_gen.core.config.draw import Draw, Streams
+from simreal_gen.core.config.plugins import Loaded
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.plugins import Loaded
 from simreal_gen.generators.backend import Backend, BuiltinBackend, RenderConfig, checked_light
 
 if TYPE_CHECKING:

@@ -3,20 +3,13 @@
 The module of command `name` has the function `name` and the classes `NameConfig` and `NameResult`.
 """
 
-import importlib
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.extras import import_with_extras
 
 if TYPE_CHECKING:
-    from simreal_gen.core.section import Section
-
-EXTRAS = {
-    "train": ("torch", "torchvision", "timm", "safetensors", "pycocotools", "matplotlib"),
-    "onnx": ("onnx", "onnxruntime"),
-}
+    from simreal_gen.core.config.section import Section
 
 
 class Command(NamedTuple):
@@ -87,19 +80,19 @@ COMMANDS = {
         "data=out/bin_pick real=DIR",
     ),
     "calibrate": Command(
-        "simreal_gen.pipelines.calibrate",
+        "simreal_gen.pipelines.calibrate.command",
         "Fit camera, sensor and scene ranges to real frames.",
         "real=DIR",
         takes_run_keys=True,
     ),
     "ablate": Command(
-        "simreal_gen.pipelines.ablate",
+        "simreal_gen.pipelines.ablate.command",
         "Measure what each factor or strength is worth.",
         "scene=bin_pick real=DIR",
         takes_run_keys=True,
     ),
     "adapt": Command(
-        "simreal_gen.pipelines.adapt",
+        "simreal_gen.pipelines.adapt.command",
         "Train while the ranges adapt to the model.",
         "method=adr scene=bin_pick",
         takes_run_keys=True,
@@ -110,8 +103,8 @@ COMMANDS = {
 PUBLIC_NAMES = {
     **{name: command.module for name, command in COMMANDS.items()},
     **{f"{name.title()}Result": command.module for name, command in COMMANDS.items()},
-    "ShardLoader": "simreal_gen.datasets.loader",
-    "SampleStream": "simreal_gen.pipelines.stream",
+    "ShardLoader": "simreal_gen.datasets.loading.loader",
+    "SampleStream": "simreal_gen.engine.stream",
 }
 
 
@@ -121,35 +114,3 @@ def command_config(name: str) -> "type[Section]":
 
 def command_function(name: str) -> Callable[..., Any]:
     return getattr(import_with_extras(COMMANDS[name].module), name)
-
-
-def require_platform() -> None:
-    """Before any import of what Windows lacks: file locks, process groups and signals."""
-    if sys.platform == "win32":
-        raise SimrealError(
-            "simreal-gen does not run on Windows itself. Install it in WSL 2: "
-            "https://learn.microsoft.com/windows/wsl/install"
-        )
-
-
-def import_with_extras(module: str) -> Any:
-    """Import a module, or say which extra it lacks."""
-    require_platform()
-    importlib.import_module("simreal_gen.core.log")  # here, so that `--help` need not load it
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise (missing_extra(error) or error) from None
-
-
-def missing_extra(error: ModuleNotFoundError) -> SimrealError | None:
-    """The error to show if the missing module belongs to an extra."""
-    package = (error.name or "").partition(".")[0]
-    for extra, packages in EXTRAS.items():
-        if package in packages:
-            from simreal_gen.core.extras import install_line
-
-            return SimrealError(
-                f"this needs {package}, which comes with the `{extra}` extra. {install_line(extra)}"
-            )
-    return None

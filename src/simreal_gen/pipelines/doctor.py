@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 from tqdm import tqdm
 
-from simreal_gen.core.config import given_layers
+from simreal_gen.core.config.load import given_layers
+from simreal_gen.core.config.plugins import PluginHost
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.plugins import PluginHost
+from simreal_gen.engine.plugin_config import PluginSettings
 from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.registry import chosen_backend
-from simreal_gen.pipelines.plugin_config import PluginSettings
 
 if TYPE_CHECKING:
     from simreal_gen.generators.conformance.suite import ConformanceResult

@@ -7,13 +7,13 @@ from typing import Any, Self, cast
 
 from pydantic import Field, model_validator
 
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config.load import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, local_folder, locate
-from simreal_gen.core.text import read_json
-from simreal_gen.datasets.format import MANIFEST_NAME
-from simreal_gen.datasets.image_set import ImageSet, open_image_set
+from simreal_gen.core.storage.text import read_json
 from simreal_gen.datasets.real.fields import reading, whole
+from simreal_gen.datasets.real.image_set import ImageSet, open_image_set
+from simreal_gen.datasets.shards.format import MANIFEST_NAME
 from simreal_gen.evaluation.classes import (
     ClassMatch,
     agreements,
@@ -21,21 +21,21 @@ from simreal_gen.evaluation.classes import (
     infer_match,
     match_classes,
 )
-from simreal_gen.evaluation.detection_files import CLEAR_LEAD, read_detection_file
-from simreal_gen.evaluation.detections import DETECTIONS_NAME, Detections, encode_detections
-from simreal_gen.evaluation.detector import (
+from simreal_gen.evaluation.detection_files import CLEAR_LEAD, class_readings, read_detection_file
+from simreal_gen.evaluation.detections import (
+    DETECTIONS_NAME,
+    Detections,
     detect_all,
+    encode_detections,
     has_learnt,
     refuse_tuned_photos,
     size_warnings,
     tuned_fingerprints,
 )
-from simreal_gen.evaluation.interface.boxes import find_format, likeliest_boxes, stored_boxes
-from simreal_gen.evaluation.interface.names import describe_shift
+from simreal_gen.evaluation.gap.checks.boxes import find_format, likeliest_boxes, stored_boxes
+from simreal_gen.evaluation.gap.checks.names import describe_shift
 from simreal_gen.evaluation.protocol import Protocol, evaluate, require_shared_classes
-from simreal_gen.evaluation.ultralytics import class_readings
-from simreal_gen.pipelines.result_files import EvalFolder
-from simreal_gen.pipelines.result_types import Metrics, ScoreMetrics
+from simreal_gen.pipelines.results import EvalFolder, Metrics, ScoreMetrics
 from simreal_gen.training.settings import Device, Thorough
 
 _MANY_CROWDS = 0.1  # of the labels; COCO itself has about 0.01
@@ -154,7 +154,7 @@ Source = tuple[list[Detections], ClassMatch, list[str]]
 
 
 def _from_model(config: EvalConfig, real: ImageSet) -> Source:
-    from simreal_gen.training.predictor import Predictor
+    from simreal_gen.training.inference.predictor import Predictor
 
     assert config.model
     predictor = Predictor(

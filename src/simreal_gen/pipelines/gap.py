@@ -1,21 +1,313 @@
 """`gap`: how far generated images are from real photos, and what to change."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
-from simreal_gen.core.config import load_config
-from simreal_gen.core.storage import local_folder
+import numpy as np
+from pydantic import Field, model_validator
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Count
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import listing
+from simreal_gen.core.storage import local_folder, locate
 from simreal_gen.core.storage.outputs import PAGE_MARK, require_replaceable
-from simreal_gen.datasets.fingerprints import fingerprint
-from simreal_gen.datasets.manifest import read_manifest
-from simreal_gen.evaluation.detector import Detector, refuse_tuned_photos
-from simreal_gen.evaluation.distribution import Embed
-from simreal_gen.pipelines.gap_config import GapConfig
-from simreal_gen.pipelines.gap_study import GapStudy
-from simreal_gen.pipelines.result_files import require_writable_result, stamped, write_result
-from simreal_gen.pipelines.result_types import GapReport
-from simreal_gen.reports.gap import write_gap_page
+from simreal_gen.datasets.real.fingerprints import fingerprint
+from simreal_gen.datasets.real.formats.shards import read_shards
+from simreal_gen.datasets.real.image_set import open_image_set
+from simreal_gen.datasets.shards.format import HOLDOUT_EVERY, is_validation
+from simreal_gen.datasets.shards.manifest import read_manifest
+from simreal_gen.evaluation.classes import ClassMatch, match_classes
+from simreal_gen.evaluation.detections import (
+    Detections,
+    Detector,
+    detect_all,
+    has_learnt,
+    refuse_tuned_photos,
+    tuned_fingerprints,
+)
+from simreal_gen.evaluation.gap.advice import gather_advice
+from simreal_gen.evaluation.gap.checks.suite import TITLES, Interface, check_interface
+from simreal_gen.evaluation.gap.distribution import (
+    Distribution,
+    Embed,
+    compare_distributions,
+    survey,
+)
+from simreal_gen.evaluation.gap.failures import Case, Failures
+from simreal_gen.evaluation.gap.performance import VERDICTS, compare_performance
+from simreal_gen.evaluation.gap.statistics import SampleSizes
+from simreal_gen.evaluation.protocol import (
+    Evaluation,
+    Protocol,
+    evaluate,
+    labelled_classes,
+    shares_classes,
+)
+from simreal_gen.pipelines.results import GapReport, require_writable_result, stamped, write_result
+from simreal_gen.reports.gap import GapPictures, write_gap_page
+from simreal_gen.training.settings import Device, Training
+
+
+# MERGED The keys of `gap`.
+class GapConfig(Protocol):
+    data: str = Field(description="A folder or URL that `run` wrote.")
+    real: str = Field(description="The real photos: any set that `eval` reads, or a plain folder.")
+    out: str = Field("out/gap", description="The folder for report.html and report.json.")
+    model: str | None = Field(
+        None, description="A folder that `train` wrote. By default one is trained in <out>/model."
+    )
+    detector: bool = Field(True, description="If false, no model is trained or scored.")
+    features: str | None = Field(
+        "facebook/dinov2-small",
+        description="The feature model: DINOv2 on the Hugging Face hub, or its .safetensors file. "
+        "null leaves out the feature distances.",
+    )
+    real_images: Count = Field(500, ge=1, description="The most photos to score, evenly spaced.")
+    synthetic_images: Count = Field(200, ge=1, description="The most held-out images to score.")
+    feature_images: Count = Field(
+        60,
+        ge=4,
+        le=500,
+        description="How many real and how many synthetic images to compare, with 3 real and 6 "
+        "synthetic crops for each.",
+    )
+    seed: Count = Field(0, ge=0, lt=2**32, description="The seed of the crops and the bootstrap.")
+    device: Device = "auto"
+    train: Training = Training.model_validate({})
+
+    @model_validator(mode="after")
+    def _no_idle_keys(self) -> Self:
+        if self.model and not self.detector:
+            raise ValueError("model= and detector=false contradict each other; drop one")
+        if self.train.model_fields_set and (self.model or not self.detector):
+            raise ValueError("train. keys have no effect with model= or detector=false; drop them")
+        return self
+
+    @property
+    def model_folder(self) -> str | None:
+        return (self.model or os.path.join(self.out, "model")) if self.detector else None
+
+
+# MERGED The measurements of `gap`, from two image sets and, if there is one, a detector.
+_SURVEYED = 2000  # generated images that the checks and the distribution gap draw from
+_WORST_CASES = 8
+_FEW_SCENES = 4
+
+
+@dataclass(frozen=True)
+class _InSetIds:
+    """A detector that answers in the generated set's class ids."""
+
+    detector: Detector
+    ids: dict[int, int]
+    classes: dict[int, str]
+    info: dict[str, Any]
+
+    def __call__(self, rgb: Array) -> Detections:
+        return self.detector(rgb).renumber(self.ids)
+
+
+class GapStudy:
+    """Opening one reads and checks the inputs; `measure` does the work."""
+
+    def __init__(self, config: GapConfig) -> None:
+        self.config = config
+        manifest = read_manifest(config.data)
+        self.unit, self._views = manifest.config.get("unit"), manifest.views
+        self.synthetic = read_shards(locate(config.data), limit=_SURVEYED)
+        everything = open_image_set(config.real, labels=None)
+        self.real = everything.spread(config.real_images)
+        self.notes = [*everything.notes, *self.synthetic.notes]
+        if len(self.real) < len(everything):
+            self.notes.append(
+                f"Used {len(self.real)} of {len(everything)} photos, evenly spaced. "
+                "Raise real_images, or run simreal-gen eval, for the score on all."
+            )
+        if self.real.is_labelled and not labelled_classes(self.real.labels):
+            self.notes.append("The real set labels no visible part, so it counts as unlabelled.")
+            self.real = replace(self.real, items=[replace(i, labels=None) for i in self.real])
+        self._match(self.synthetic.classes)  # a slip in class_map shows before any training
+
+    @property
+    def sizes(self) -> SampleSizes:
+        return SampleSizes.of(self.real, self.synthetic, self._views)
+
+    def _match(self, own: dict[int, str]) -> ClassMatch:
+        if not self.real.is_labelled:
+            return ClassMatch(own, own, {obj_id: obj_id for obj_id in own})
+        from_zero = self.real.ids_are_places
+        return match_classes(own, self.real.classes, from_zero, self.config.class_map)
+
+    def measure(
+        self, detector: Detector | None, embed: Embed | None
+    ) -> tuple[dict[str, Any], GapPictures]:
+        """The content of `report.json`, and what the page's pictures are made from."""
+        config, rng = self.config, np.random.default_rng(self.config.seed)
+        if detector and self.real.is_labelled:
+            refuse_tuned_photos(tuned_fingerprints(detector.info), self.real)
+        adapted = self._adapt(detector) if detector else None
+        found = detect_all(adapted, self.real, "Real photos") if adapted else None
+        stated = self._match(adapted.classes if adapted else self.synthetic.classes)
+        interface = check_interface(
+            self.real, self.synthetic, stated, adapted, found, config.boxes, self.unit, self.sizes
+        )
+
+        performance = failures = None
+        cases: dict[str, list[Case]] = {}
+        if adapted and found is not None:
+            real = None
+            if shares_classes(interface.classes, interface.real.labels):
+                real = evaluate(interface.real, found, interface.classes, config)
+                self.notes += [
+                    w for w in real.warnings if w not in interface.checks["classes"].finding
+                ]
+                analysis = Failures(real.matches, real.labels)
+                failures, cases = analysis.summary(), analysis.worst(_WORST_CASES)
+                failures["worst"] = {
+                    kind: [self._describe(c) for c in some] for kind, some in cases.items()
+                }
+            held_out = self._held_out(adapted, interface, real)
+            performance = compare_performance(real, held_out, self.sizes, rng)
+            performance["protocol"] = config.describe(self.real)
+            if real:
+                labelled = labelled_classes(interface.real.labels)
+                total = sum(one.ap for one in real.boxes.per_class.values())
+                performance["real"]["ap_all_classes"] = total / len(labelled)
+                performance["real"]["classes_lacked"] = len(labelled) - len(real.boxes.per_class)
+
+        distribution = self._distribution(interface, embed, rng)
+        if self.sizes.real_scenes < _FEW_SCENES:
+            self.notes.append(
+                "So few photos show only large differences, and get advice only on those."
+            )
+        report = {
+            **_lead(interface, performance),
+            "inputs": self._inputs(),
+            "notes": self.notes,
+            "classes": interface.classes.real,
+            "class_map": interface.classes.ids,
+            "interface": {
+                name: {
+                    "title": TITLES[name],
+                    "status": check.status,
+                    "finding": check.finding,
+                    "values": check.values,
+                }
+                for name, check in interface.checks.items()
+            },
+            "performance": performance,
+            "failures": failures,
+            "distribution": distribution.summary,
+            "advice": gather_advice(interface.checks, performance, failures, distribution.summary),
+        }
+        return report, GapPictures(interface, self.synthetic, cases, distribution.neighbours)
+
+    def _adapt(self, detector: Detector) -> _InSetIds:
+        classes = match_classes(detector.classes, self.synthetic.classes)
+        if not classes.ids or classes.is_guess:
+            raise SimrealError(
+                f"The model's classes ({listing(detector.classes.values())}) are not those of "
+                f"{self.config.data} ({listing(self.synthetic.classes.values())}). "
+                "Give the set that it was trained on, or leave model= out."
+            )
+        left = [classes.own[i] for i in classes.only_own] + [
+            classes.real[i] for i in classes.only_real
+        ]
+        if left:
+            self.notes.append(
+                f"Left out, as only the model or the generated set has them: {listing(left)}."
+            )
+        names = {obj_id: classes.real[obj_id] for obj_id in sorted(classes.ids.values())}
+        return _InSetIds(detector, classes.ids, names, dict(detector.info))
+
+    def _held_out(
+        self, detector: _InSetIds, interface: Interface, real: Evaluation | None
+    ) -> Evaluation | None:
+        """Score the scenes that training left out, on the classes that the real score covers."""
+        every, data = detector.info["data"]["holdout_every"], locate(self.config.data)
+        if not every and has_learnt(detector, data):
+            self.notes.append("The model was trained on every scene (holdout_every=0).")
+            return None
+        images = read_shards(
+            data,
+            keep_scene=lambda scene_id: is_validation(scene_id, every or HOLDOUT_EVERY),
+            limit=self.config.synthetic_images,
+        )
+        scored = [
+            own
+            for own in detector.classes
+            if not real or interface.classes.ids.get(own) in real.boxes.per_class
+        ]
+        classes = ClassMatch(detector.classes, images.classes, {own: own for own in scored})
+        if not shares_classes(classes, images.labels):
+            return None
+        if absent := [classes.own[i] for i in scored if i not in labelled_classes(images.labels)]:
+            self.notes.append(
+                f"The synthetic score lacks {listing(absent)}: no held-out image shows them."
+            )
+        return evaluate(images, detect_all(detector, images, "Synthetic"), classes, self.config)
+
+    def _distribution(
+        self, interface: Interface, embed: Embed | None, rng: np.random.Generator
+    ) -> Distribution:
+        count = self.config.feature_images
+        real = survey(interface.real, interface.real_parts, count, 3 * count, rng)
+        synthetic = survey(self.synthetic, interface.synthetic_parts, count, 6 * count, rng)
+        result = compare_distributions(real, synthetic, embed, self.sizes.at_most(count), rng)
+        source = "labels" if self.real.is_labelled else "detections"
+        result.summary["crops_from"] = source if interface.real_parts else None
+        result.summary["features"] = self.config.features if embed else None
+        if not interface.classes.ids:
+            result.summary["same_class"] = None
+        return result
+
+    def _describe(self, case: Case) -> dict[str, Any]:
+        plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(case).items()}
+        return plain | {"image": self.real[case.image].name}
+
+    def _inputs(self) -> dict[str, Any]:
+        return {
+            "data": self.config.data,
+            "real": self.config.real,
+            "model": self.config.model_folder,
+            "layout": self.real.layout,
+            "real_images": len(self.real),
+            "labelled": self.real.is_labelled,
+        }
+
+
+def _lead(interface: Interface, performance: dict[str, Any] | None) -> dict[str, str]:
+    """The real score, then what it means. A fault takes the place of any verdict."""
+    real = performance and performance["real"]
+    headline = "No real score."
+    if real:
+        interval = real["ap_interval"]
+        span = f" ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})" if interval else ""
+        headline = f"Real AP {100 * real['ap']:.1f}{span} on {real['images']} photos."
+        if real["classes_lacked"]:
+            headline = (
+                f"Real AP {100 * real['ap_all_classes']:.1f} on {real['images']} photos. On only "
+                f"the classes that the detector has: AP {100 * real['ap']:.1f}{span}."
+            )
+    summary = (
+        VERDICTS[performance["verdict"]]
+        if performance
+        else "No detector was used, so this report has the interface checks and the distribution "
+        "gap."
+    )
+    if faults := [
+        TITLES[name].lower() for name, c in interface.checks.items() if c.status == "fault"
+    ]:
+        summary = (
+            f"Mend the interface first ({', '.join(faults)}): no randomization repairs that, and "
+            "until then the scores say little about the images."
+        )
+    return {"headline": headline, "summary": summary}
+
 
 PAGE_NAME, JSON_NAME = "report.html", "report.json"
 
@@ -64,8 +356,8 @@ def _refuse_overlap(study: GapStudy) -> None:
     settings = study.config.train
     if not study.real.is_labelled or study.config.model or not study.config.detector:
         return
+    from simreal_gen.training.data.real_examples import chosen_photos
     from simreal_gen.training.plan import inherited_photos
-    from simreal_gen.training.real_examples import chosen_photos
 
     tuned_on = (*read_manifest(study.config.data).tuned_on, *inherited_photos(settings))
     known = [photo.fingerprint for photo in tuned_on]
@@ -78,7 +370,7 @@ def _open_features(config: GapConfig) -> Embed | None:
     if config.features is None:
         return None
     from simreal_gen.training.devices import choose_device
-    from simreal_gen.training.features import FeatureExtractor
+    from simreal_gen.training.inference.features import FeatureExtractor
 
     return FeatureExtractor(config.features, choose_device(config.device))
 
@@ -87,7 +379,7 @@ def _open_detector(config: GapConfig) -> Detector | None:
     if not config.model_folder:
         return None
     from simreal_gen.pipelines.train import train
-    from simreal_gen.training.predictor import Predictor
+    from simreal_gen.training.inference.predictor import Predictor
 
     if config.model is None:
         shared = {"device": config.device, "boxes": config.boxes, "seed": config.seed}

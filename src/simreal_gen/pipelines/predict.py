@@ -10,13 +10,13 @@ from pydantic import Field
 from tqdm import tqdm
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Count, Section
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import write_atomically
-from simreal_gen.core.section import Count, Section
 from simreal_gen.core.storage import local_folder
+from simreal_gen.core.storage.files import write_atomically
 from simreal_gen.core.storage.outputs import require_replaceable
-from simreal_gen.core.text import read_json
+from simreal_gen.core.storage.text import read_json
 from simreal_gen.evaluation.detections import (
     DETECTIONS_NAME,
     RECORD_NAME,
@@ -26,8 +26,8 @@ from simreal_gen.evaluation.detections import (
 from simreal_gen.training.settings import Device, Thorough
 
 if TYPE_CHECKING:
-    from simreal_gen.datasets.image_set import ImageItem, ImageSet
-    from simreal_gen.training.predictor import Predictor
+    from simreal_gen.datasets.real.image_set import ImageItem, ImageSet
+    from simreal_gen.training.inference.predictor import Predictor
 
 _RECORD_VERSION = 1
 _OVERLAYS_NAME = "overlays"
@@ -78,8 +78,8 @@ class PredictResult:
 def predict(**keys: Any) -> PredictResult:
     """Find parts in images."""
     config = load_config(PredictConfig, keys)
-    from simreal_gen.datasets.image_set import open_image_set
-    from simreal_gen.training.predictor import Predictor
+    from simreal_gen.datasets.real.image_set import open_image_set
+    from simreal_gen.training.inference.predictor import Predictor
 
     out = local_folder("out", config.out)
     images = open_image_set(config.images, labels=False, max_frames=config.max_frames)
@@ -118,7 +118,7 @@ def _earlier_overlays(out: Path) -> list[str] | None:
 def _predict_all(
     predictor: "Predictor", images: "ImageSet", config: PredictConfig, out: Path
 ) -> PredictResult:
-    from simreal_gen.evaluation.detector import size_warnings
+    from simreal_gen.evaluation.detections import size_warnings
 
     drawn = {item.key: _overlay_name(item) for item in images.spread(config.overlays)}
     out.mkdir(parents=True, exist_ok=True)
@@ -172,7 +172,7 @@ def _overlay_name(item: "ImageItem") -> str:
 def _overlay(rgb: Array, found: Detections, classes: dict[int, str]) -> bytes:
     from pycocotools.mask import decode
 
-    from simreal_gen.datasets.images import encode_rgb
+    from simreal_gen.datasets.shards.codecs import encode_rgb
     from simreal_gen.reports.overlays import class_color, draw_boxes, draw_masks
 
     obj_ids = found.obj_ids.tolist()

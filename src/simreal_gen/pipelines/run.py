@@ -10,32 +10,36 @@ from pathlib import Path
 from typing import Any
 
 from simreal_gen.assets.library import AssetIndex, AssetLibrary
-from simreal_gen.assets.models_export import write_models
+from simreal_gen.assets.parts.bop_models import write_models
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import sha256_of
 from simreal_gen.core.log import captured
 from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.signals import Interrupted, stop_request
 from simreal_gen.core.storage import Location
-from simreal_gen.datasets.manifest import ClassEntry, Manifest
-from simreal_gen.pipelines.generation.backgrounds import background_fingerprints, prepare_run_assets
-from simreal_gen.pipelines.generation.card import write_set_card
-from simreal_gen.pipelines.generation.drafts import open_drafts
-from simreal_gen.pipelines.generation.folder import RunFolder, earlier_set, open_folder
-from simreal_gen.pipelines.generation.launch import check_backend, started_workers, view_deadline_s
-from simreal_gen.pipelines.generation.plan import Plan
-from simreal_gen.pipelines.generation.progress import Progress, RunLog
-from simreal_gen.pipelines.generation.recipe import require_same_config
-from simreal_gen.pipelines.generation.schedule import Scheduler
-from simreal_gen.pipelines.run_config import (
+from simreal_gen.core.storage.files import sha256_of
+from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest
+from simreal_gen.engine.backgrounds import background_fingerprints, prepare_run_assets
+from simreal_gen.engine.config import (
     RunConfig,
     config_yaml,
     deciding_keys,
     given_places,
     load_run_config,
 )
-from simreal_gen.pipelines.yaml_files import read_frame_list
+from simreal_gen.engine.output.card import write_set_card
+from simreal_gen.engine.output.drafts import open_drafts
+from simreal_gen.engine.output.folder import (
+    RunFolder,
+    earlier_set,
+    open_folder,
+    require_same_config,
+)
+from simreal_gen.engine.output.plan import Plan
+from simreal_gen.engine.workers.launch import check_backend, started_workers, view_deadline_s
+from simreal_gen.engine.workers.progress import Progress, RunLog
+from simreal_gen.engine.workers.schedule import Scheduler
+from simreal_gen.pipelines.results import read_frame_list
 from simreal_gen.randomizers.compose import SceneDrawer
 
 log = logging.getLogger(__name__)

@@ -8,22 +8,21 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from simreal_gen.assets.library import AssetLibrary
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Section
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import writing
 from simreal_gen.core.ray_job import refuse_ray_working_dir
-from simreal_gen.core.section import Section
 from simreal_gen.core.storage import Location, locate, write_file
-from simreal_gen.datasets.format import CONFIG_NAME, parse_key, sample_key, shard_name
-from simreal_gen.datasets.held import unpack_samples
-from simreal_gen.datasets.manifest import Manifest, read_manifest
-from simreal_gen.datasets.reader import ShardError, read_shard
-from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
-from simreal_gen.pipelines.generation.kernels import compile_kernels
-from simreal_gen.pipelines.generation.recipe import require_same_recipe
-from simreal_gen.pipelines.generation.samples import SampleMaker
+from simreal_gen.core.storage.files import writing
+from simreal_gen.datasets.shards.format import CONFIG_NAME, parse_key, sample_key, shard_name
+from simreal_gen.datasets.shards.manifest import Manifest, read_manifest
+from simreal_gen.datasets.shards.reader import ShardError, read_shard, unpack_samples
+from simreal_gen.engine.backgrounds import prepare_run_assets
+from simreal_gen.engine.config import RunConfig, load_run_config
+from simreal_gen.engine.output.folder import require_same_recipe
+from simreal_gen.engine.samples import SampleMaker
+from simreal_gen.engine.workers.warm_up import compile_kernels
 from simreal_gen.pipelines.run import describe_set
-from simreal_gen.pipelines.run_config import RunConfig, load_run_config
 from simreal_gen.randomizers.compose import SceneDrawer
 
 

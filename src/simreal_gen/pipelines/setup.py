@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field
 
-from simreal_gen.core.config import load_config
-from simreal_gen.core.section import Section
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Section
 from simreal_gen.generators.registry import BuiltinName, builtin_backend
 
 

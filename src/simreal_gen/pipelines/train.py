@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import Field
 
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config.load import load_config
 from simreal_gen.core.storage import local_folder, locate
-from simreal_gen.core.text import read_json
-from simreal_gen.datasets.follow import Following
+from simreal_gen.core.storage.text import read_json
+from simreal_gen.datasets.loading.index import Following
 from simreal_gen.reports.curves import plot_curves
 from simreal_gen.training.settings import Training
 

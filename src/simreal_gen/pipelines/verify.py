@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field
 
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Section
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import counted
-from simreal_gen.core.section import Section
 from simreal_gen.core.storage import Location, list_folder, locate
 
 
@@ -31,15 +31,15 @@ class VerifyResult:
 
 def verify(**keys: Any) -> VerifyResult:
     """Check counts, hashes and decoding. Raises `SimrealError`, naming each bad shard."""
-    from simreal_gen.datasets.manifest import read_manifest
-    from simreal_gen.datasets.verify import (
+    from simreal_gen.datasets.shards.manifest import read_manifest
+    from simreal_gen.datasets.shards.verify import (
         find_faults,
         model_faults,
         report_fault,
         shard_fault,
         unlisted_shards,
     )
-    from simreal_gen.pipelines.generation.recipe import keys_to_continue
+    from simreal_gen.engine.output.folder import keys_to_continue
 
     folder = locate(load_config(VerifyConfig, keys).data)
     manifest = read_manifest(folder)

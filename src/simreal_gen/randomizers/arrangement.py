@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from simreal_gen.assets.part import Paint
+from simreal_gen.assets.parts.part import Paint
 from simreal_gen.core.arrays import Array
 from simreal_gen.scene.camera import AT_REST, Velocity
 from simreal_gen.scene.mesh import Mesh

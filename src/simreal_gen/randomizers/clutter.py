@@ -1,19 +1,31 @@
 """The `clutter` factor: unlabelled things, and what shape and size each one has."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from simreal_gen.assets.collision import Solid
-from simreal_gen.assets.part import Part
+from simreal_gen.assets.collision.solids import Solid
+from simreal_gen.assets.parts.part import Part
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Choice, Constant, Distribution, LogUniform, Uniform
-from simreal_gen.core.draw import Draw
-from simreal_gen.core.section import Factor, ranged
+from simreal_gen.core.config.distributions import (
+    Choice,
+    Constant,
+    Distribution,
+    LogUniform,
+    Uniform,
+)
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.core.config.section import Factor, ranged
 from simreal_gen.randomizers.arrangement import Placed
+from simreal_gen.randomizers.layout import rotations
+from simreal_gen.randomizers.layout.heightmap import Block, Footprint, HeightMap, keep_off
+from simreal_gen.randomizers.layout.table import in_ring, lowest_lean
+from simreal_gen.randomizers.physics import Body
 
 Form = Literal["plain", "stretched", "flat", "long"]
 _FORMS: tuple[Form, ...] = ("plain",) * 3 + ("stretched",) * 4 + ("flat",) * 2 + ("long",)
@@ -141,3 +153,169 @@ def _thing(part: Part, hull: Solid, scale: Array, side: int, item: Draw) -> Thin
     item.note("scale", scale.round(5))
     solid = hull.stretched(scale)
     return Thing(part, scale, solid, solid.downs[side])
+
+
+# MERGED Finds places for clutter around the parts or the bin, without simulation and without overlap.
+_CELLS_PER_PART = 16
+_PLACES = 24
+_STACKED_SHARE = 0.25
+_TAKEN_M = 1e6
+# Clutter stays under a cone of this slope around the workspace, so cameras are seldom inside it.
+_SKYLINE_SLOPE = 0.35
+_BACKGROUND_REACH = 3.0  # times the reach of near clutter
+
+
+class Surroundings:
+    """The ground around a workspace, as it fills up."""
+
+    def __init__(self, workspace: Array, size_m: float, stock: Stock, draw: Draw) -> None:
+        # Beside a bin of many small parts, things of their size would be specks.
+        size_m = max(size_m, 0.25 * _radius_m(workspace))
+        self._stock, self._draw, self._size_m = stock, draw, size_m
+        self._radius_m, self._top_m = _radius_m(workspace), float(workspace[1, 2])
+        self._reach_m = _near_reach_m(workspace, size_m)
+        self._map = HeightMap(np.full(2, 1.3 * self._reach_m), size_m / _CELLS_PER_PART)
+        self._board = (np.zeros(2), 0.0)
+        self._stands: list[Array] = []
+        self._blocks: Sequence[Block] = ()
+        self.placed: list[Placed] = []
+
+    def add_block(self, half_size_m: Array) -> None:
+        """Keep everything off a rectangle around the origin."""
+        self._map.raise_middle(half_size_m, _TAKEN_M)
+
+    def add_fixtures(self, blocks: Sequence[Block]) -> None:
+        """Keep everything off the ground that they stand on or hang over."""
+        self._blocks = blocks
+        keep_off(self._map, blocks, _TAKEN_M)
+
+    def add_board(self, half_size_m: Array, thickness_m: float) -> None:
+        self._map.raise_middle(half_size_m, thickness_m)
+        self._board = (half_size_m, thickness_m)
+
+    def add_parts(self, parts: Sequence[Body]) -> None:
+        for part in parts:
+            # The map knows only cell centres. The cells around a centre cover what lies between.
+            footprint = self._map.footprint(part.solid, part.rotation)
+            for shift in product((-0.499, 0.499), repeat=2):
+                self._map.add(footprint, part.position_m + np.append(shift, 0) * self._map.cell_m)
+
+    def scatter(self, count: int) -> None:
+        """Things between and around the parts, densest in the middle, some on top of others."""
+        for _ in range(count):
+            item = self._draw.item("things")
+            thing = self._stock.draw(item, self._size_m, self._reach_m)
+            footprint = self._standing(thing, item)
+            if item.quantile("stacked") < _STACKED_SHARE and self._stack(thing, footprint, item):
+                continue
+            first_m = self._reach_m * (0.4 + 0.6 * item.quantile("reach"))
+            self._stand(thing, footprint, item, [(0, first_m), (0, self._reach_m)])
+
+    def stand_beside(self, count: int, parts: Sequence[Body]) -> None:
+        """Things of about a part's size, as near to it as there is room."""
+        for _ in range(count):
+            item = self._draw.item("neighbour_draws")
+            part = parts[int(item.rng.integers(len(parts)))]
+            size_m = part.solid.diameter_m
+            thing = self._stock.draw(item, 0.9 * size_m, 1.5 * size_m)
+            apart_m = (size_m + thing.solid.diameter_m) / 2
+            rings = [(0.3 * apart_m, 0.7 * apart_m), (0.7 * apart_m, 1.3 * apart_m)]
+            self._stand(thing, self._standing(thing, item), item, rings, part.position_m[:2])
+
+    def lay_across(self, count: int, parts: Sequence[Body]) -> None:
+        """Rods and strips that lie on a part, or lean against it."""
+        for _ in range(count if parts else 0):
+            item = self._draw.item("occluder_draws")
+            part = parts[int(item.rng.integers(len(parts)))]
+            size_m = part.solid.diameter_m
+            thing = self._stock.draw(item, 1.5 * size_m, 2.5 * size_m, "long")
+            self._lay_on(part, thing, item)
+
+    def cover(self, count: int, parts: Sequence[Body]) -> None:
+        """Things of about a part's size that lie on it, and so hide it from above too."""
+        for _ in range(count if parts else 0):
+            item = self._draw.item("cover_draws")
+            part = parts[int(item.rng.integers(len(parts)))]
+            size_m = part.solid.diameter_m
+            self._lay_on(part, self._stock.draw(item, 0.8 * size_m, 1.2 * size_m), item)
+
+    def _lay_on(self, part: Body, thing: Thing, item: Draw) -> None:
+        offset_m = in_ring(0, 0.3 * part.solid.diameter_m, 1, item.rng)
+        place_m = self._map.snap(part.position_m[:2] + offset_m)
+        lying = rotations.facing_down(thing.down, rotations.any_yaw(item.rng))
+        footprint, height_m = lowest_lean(self._map, thing.solid, lying, place_m, item.rng)
+        if item.note("placed", height_m < _TAKEN_M / 2):
+            self._put(thing, footprint, np.append(place_m[0], height_m))
+
+    def fill_background(self, count: int) -> None:
+        """Larger things beyond all the others. Nothing near can be added after this."""
+        near, far_m = self._map, _BACKGROUND_REACH * self._reach_m
+        self._map = HeightMap(np.full(2, 1.3 * far_m), self._reach_m / _CELLS_PER_PART)
+        self._map.take_over(near, _TAKEN_M)
+        keep_off(self._map, self._blocks, _TAKEN_M)
+        for _ in range(count):
+            item = self._draw.item("background_draws")
+            thing = self._stock.draw(item, 0.6 * self._reach_m, far_m / 2)
+            first_m = self._reach_m + (far_m - self._reach_m) * item.quantile("reach") ** 2
+            rings = [(0.7 * self._reach_m, first_m), (self._reach_m, far_m)]
+            self._stand(thing, self._standing(thing, item), item, rings)
+
+    def _standing(self, thing: Thing, item: Draw) -> Footprint:
+        rotation = rotations.facing_down(thing.down, 2 * math.pi * item.quantile("yaw"))
+        return self._map.footprint(thing.solid, rotation)
+
+    def _stand(
+        self,
+        thing: Thing,
+        footprint: Footprint,
+        item: Draw,
+        rings: list[tuple[float, float]],
+        centre_m: Array | float = 0.0,
+    ) -> None:
+        """On the first free place of the ground or the board, if there is one."""
+        for ring in rings:
+            places_m = self._map.snap(centre_m + in_ring(*ring, _PLACES, self._draw.rng))
+            board_half_m, board_m = self._board
+            floor_m = np.where((np.abs(places_m) < board_half_m).all(axis=1), board_m, 0.0)
+            heights_m = floor_m - footprint.lowest_m
+            free = self._map.rest_heights(footprint, places_m) <= heights_m + 1e-5 * self._size_m
+            free &= heights_m + footprint.top.max() <= self._skyline_m(places_m)
+            if item.note("placed", bool(free.any())):
+                position_m = np.append(places_m[free.argmax()], heights_m[free.argmax()])
+                self._put(thing, footprint, position_m)
+                self._stands.append(position_m[:2])
+                return
+
+    def _stack(self, thing: Thing, footprint: Footprint, item: Draw) -> bool:
+        """On an earlier thing that is level under most of this one, if there is such a one."""
+        for index in self._draw.rng.permutation(len(self._stands))[:8]:
+            place_m = self._stands[index]
+            height_m = self._map.rest_heights(footprint, place_m[None])[0]
+            if height_m + footprint.top.max() > self._skyline_m(place_m):
+                continue
+            gaps_m = height_m + footprint.lowest_m - self._map.under(footprint, place_m)
+            if (np.abs(gaps_m) < 0.02 * self._size_m).mean() > 0.6:
+                self._put(thing, footprint, np.append(place_m, height_m))
+                return item.note("placed", True)
+        return False
+
+    def _skyline_m(self, places_m: Array) -> Array:
+        beyond_m = np.maximum(np.linalg.norm(places_m, axis=-1) - self._radius_m, 0)
+        return max(1.2 * self._top_m, 1.3 * self._size_m) + _SKYLINE_SLOPE * beyond_m
+
+    def _put(self, thing: Thing, footprint: Footprint, position_m: Array) -> None:
+        self._map.add(footprint, position_m)
+        self.placed.append(thing.placed(footprint.rotation, position_m))
+
+
+def _radius_m(workspace: Array) -> float:
+    return float(np.abs(workspace[:, :2]).max())
+
+
+def _near_reach_m(workspace: Array, size_m: float) -> float:
+    return 1.4 * _radius_m(workspace) + 1.5 * max(size_m, 0.25 * _radius_m(workspace))
+
+
+def far_reach_m(workspace: Array, size_m: float) -> float:
+    """How far from the origin the centres of clutter lie, at most."""
+    return _BACKGROUND_REACH * _near_reach_m(workspace, size_m)

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simreal_gen.assets.store import file_hash
-from simreal_gen.core.draw import Draw, Streams
+from simreal_gen.core.config.draw import Draw, Streams
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.timing import Stopwatch
-from simreal_gen.randomizers.arrange import Arranger
-from simreal_gen.randomizers.camera import CameraDrawer
+from simreal_gen.core.machine import Stopwatch
+from simreal_gen.randomizers.camera.views import CameraDrawer
+from simreal_gen.randomizers.layout.arrange import Arranger
 from simreal_gen.randomizers.lighting import LightingDrawer
-from simreal_gen.randomizers.materials import MaterialDrawer
+from simreal_gen.randomizers.materials.draw import MaterialDrawer
 from simreal_gen.randomizers.plugin import Randomizer, changed_arrangement, changed_scene
 from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.camera import Camera, Shutter

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simreal_gen.core.arrays import Array, Rgb
-from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uniform
-from simreal_gen.core.draw import Draw
+from simreal_gen.core.config.distributions import Choice, Distribution, LogUniform, Uniform
+from simreal_gen.core.config.draw import Draw, brief, pick, spread, weighted
+from simreal_gen.core.config.section import Factor, ranged
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.section import Factor, ranged
 from simreal_gen.randomizers.arrangement import Arrangement
-from simreal_gen.randomizers.variation import brief, pick, spread, weighted
 from simreal_gen.scene.camera import look_at
 from simreal_gen.scene.light import MAX_LAMPS, AreaLight, Environment, Panorama
 
 if TYPE_CHECKING:
-    from simreal_gen.assets.looks import LookLibrary
+    from simreal_gen.assets.textures.library import LookLibrary
 
 # What white, level ground renders as: 18 % grey then comes out at 0.2.
 LEVEL = 0.2 / 0.18

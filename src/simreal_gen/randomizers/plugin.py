@@ -3,8 +3,8 @@
 import numpy as np
 from pydantic import Field
 
-from simreal_gen.core.draw import Draw
-from simreal_gen.core.plugins import Loaded, Plugin
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.core.config.plugins import Loaded, Plugin
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
 from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.light import MAX_LAMPS

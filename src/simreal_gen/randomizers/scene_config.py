@@ -4,15 +4,15 @@ from typing import Annotated, Any
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from simreal_gen.core.plugins import PluginHost
-from simreal_gen.randomizers.belt import Belt
-from simreal_gen.randomizers.camera_config import CameraConfig
+from simreal_gen.core.config.plugins import PluginHost
+from simreal_gen.randomizers.camera.config import CameraConfig
 from simreal_gen.randomizers.clutter import Clutter
-from simreal_gen.randomizers.layout import FURNITURE, Layout
+from simreal_gen.randomizers.layout.belt import Belt
+from simreal_gen.randomizers.layout.config import FURNITURE, Layout
+from simreal_gen.randomizers.layout.shelf import Shelf
 from simreal_gen.randomizers.lighting import Lighting
-from simreal_gen.randomizers.materials_config import Materials
+from simreal_gen.randomizers.materials.config import Materials
 from simreal_gen.randomizers.physics import Physics
-from simreal_gen.randomizers.shelf import Shelf
 
 
 class SceneConfig(PluginHost):

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simreal_gen.datasets.image_set import ImageSet
-from simreal_gen.reports.label_statistics import round_step
+from simreal_gen.datasets.real.image_set import ImageSet
 from simreal_gen.reports.page import small_image_uri, write_page
+from simreal_gen.reports.preview import round_step
 
 Row = Mapping[str, Any]
 VERDICTS = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from simreal_gen.core.files import write_atomically
+from simreal_gen.core.storage.files import write_atomically
 
 _SCORES = {"ap": "box AP", "ap50": "box AP50", "mask_ap": "mask AP"}
 

@@ -1,11 +1,110 @@
 """The gap report's page. Every figure on it comes from the content of `report.json`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from simreal_gen.evaluation.interface.suite import CONFIDENT
-from simreal_gen.reports.gap_pictures import GapPictures
-from simreal_gen.reports.page import write_page
+import numpy as np
+
+from simreal_gen.core.arrays import Array, evenly_spaced
+from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels
+from simreal_gen.evaluation.gap.checks.projection import silhouettes
+from simreal_gen.evaluation.gap.checks.suite import CONFIDENT, Interface
+from simreal_gen.evaluation.gap.distribution import (
+    Cutout,
+    Neighbours,
+    cut_square,
+    resize,
+    square_around,
+)
+from simreal_gen.evaluation.gap.failures import Case
+from simreal_gen.reports.overlays import Color, class_color, draw_boxes, draw_masks
+from simreal_gen.reports.page import image_uri, write_page
+
+# MERGED The pictures of the gap report.
+_WIDE_PX, _PROJECTION_PX, _CASE_PX = 560, 480, 200
+_EXAMPLES = 4
+LABEL_COLOR, FOUND_COLOR = (60, 230, 120), (255, 70, 190)
+
+
+@dataclass(frozen=True, eq=False)
+class GapPictures:
+    interface: Interface
+    synthetic: ImageSet
+    cases: dict[str, list[Case]]
+    neighbours: dict[str, list[Neighbours]]
+
+    def render(self) -> dict[str, Any]:
+        """Each picture as a `data:` URI with its caption's parts."""
+        interface = self.interface
+        return {
+            "real": _examples(interface.real, interface.real_parts),
+            "synthetic": _examples(self.synthetic, interface.synthetic_parts),
+            "projections": [
+                self._projection(item)
+                for item in interface.real.spread(_EXAMPLES)
+                if interface.shapes
+            ],
+            "cases": {
+                kind: [self._case(case) for case in some] for kind, some in self.cases.items()
+            },
+            "neighbours": {
+                kind: [_row(pair) for pair in pairs] for kind, pairs in self.neighbours.items()
+            },
+        }
+
+    def _projection(self, item: ImageItem) -> dict[str, str]:
+        rgb = item.load()
+        for obj_id, mask in silhouettes(item, self.interface.shapes):
+            rgb = draw_masks(rgb, [mask], [class_color(obj_id)])
+        truth = item.labels
+        boxes = np.zeros((0, 4)) if truth is None else truth.boxes[~truth.ignore]
+        shown = boxes if len(boxes) else np.array([[0, 0, item.width, item.height]])
+        crop = _close_up(rgb, shown, [(255, 255, 255)] * len(shown), 0.1, _PROJECTION_PX)
+        return {"uri": image_uri(crop), "name": item.name}
+
+    def _case(self, case: Case) -> dict[str, Any]:
+        item = self.interface.real[case.image]
+        pairs = (case.part_box, LABEL_COLOR), (case.found_box, FOUND_COLOR)
+        boxes = np.array([box for box, _ in pairs if box is not None])
+        colors = [color for box, color in pairs if box is not None]
+        crop = _close_up(item.load(), boxes, colors, 0.7, _CASE_PX)
+        return {"uri": image_uri(crop), "name": item.name, "case": case}
+
+
+def _close_up(rgb: Array, boxes: Array, colors: list[Color], margin: float, size: int) -> Array:
+    """A square around all the boxes, with them drawn on it."""
+    low, high = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
+    left, top, side = square = square_around(np.array([*low, *np.maximum(high - low, 32)]), margin)
+    shown = (boxes - (left, top, 0, 0)) * size / side
+    return draw_boxes(cut_square(rgb, square, size), shown, colors=colors)
+
+
+def _examples(images: ImageSet, parts: list[Labels] | None) -> list[dict[str, str]]:
+    picks = evenly_spaced(len(images), _EXAMPLES)
+    return [_wide(images[i].load(), images[i], parts[i] if parts else None) for i in picks]
+
+
+def _wide(rgb: Array, item: ImageItem, truth: Labels | None) -> dict[str, str]:
+    scale = _WIDE_PX / max(item.width, item.height)
+    small = resize(rgb, max(round(item.width * scale), 1), max(round(item.height * scale), 1))
+    if truth is not None:
+        truth = truth.select(~truth.ignore)
+        colors = [class_color(i) for i in truth.obj_ids.tolist()]
+        small = draw_boxes(small, truth.boxes * scale, colors=colors)
+    return {"uri": image_uri(small, 80), "name": item.name}
+
+
+def _row(pair: Neighbours) -> dict[str, Any]:
+    def picture(crop: Cutout) -> dict[str, Any]:
+        return {"uri": image_uri(crop.pixels), "name": crop.image, "obj_id": crop.obj_id}
+
+    nearest = zip(pair.synthetic, pair.similarities, strict=True)
+    return {
+        "real": picture(pair.real),
+        "synthetic": [picture(one) | {"similarity": s} for one, s in nearest],
+    }
+
 
 _FAILURE_TYPES = {
     "missed": ("Missed", "no detection comes near the part"),

@@ -1,10 +1,18 @@
 """What `inspect` has understood of a user's files, as text for a terminal and as a page."""
 
 import logging
+import math
 from dataclasses import dataclass, field
 
+import cv2
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 from simreal_gen.core.storage import Location
+from simreal_gen.randomizers.layout.rotations import about_z, facing_down
 from simreal_gen.reports.page import write_page
+from simreal_gen.scene.mesh import Mesh
 
 _LINES = 40  # of each list in the terminal; the page has all
 
@@ -67,3 +75,74 @@ def _table(rows: list[dict[str, str]]) -> list[str]:
 def _first(lines: list[str]) -> list[str]:
     more = len(lines) - _LINES
     return lines[:_LINES] + ([f"  and {more:,} more, on the page"] if more > 0 else [])
+
+
+# MERGED Small pictures of a mesh, by plain ray casting, so that no kernel has to be compiled.
+SIDE_PX = 200
+_SAMPLES = 2  # along each side of a pixel
+# Azimuth and elevation: from the front right above, and from the opposite side below.
+_VIEWS_DEG = ((-55, 28), (125, -28))
+_UNPAINTED = (0.42, 0.45, 0.5)
+_LAMP = np.array([-0.35, 0.6, 0.72])  # right, up, and towards the eye
+
+
+def thumbnail(
+    mesh: Mesh, up: tuple[float, ...] | None = None, color: tuple[float, ...] | None = None
+) -> Array:
+    """uint8 (H, W, 4): two views side by side, with `up` up. `color` replaces the mesh's own."""
+    from embreex.mesh_construction import TriangleMesh
+    from embreex.rtcore_scene import EmbreeScene
+
+    upright = np.eye(3) if up is None else facing_down(-np.array(up), 0.0)
+    points = (mesh.vertices - mesh.bounds.mean(axis=0)) @ upright.T
+    points /= np.linalg.norm(points, axis=1).max()
+    scene = EmbreeScene()
+    TriangleMesh(scene, points.astype(np.float32), np.ascontiguousarray(mesh.faces, np.int32))
+    steps = np.linspace(-0.5, 0.5, SIDE_PX * _SAMPLES)
+    grid = np.stack(np.meshgrid(steps, -steps), axis=-1).reshape(-1, 2)
+    pictures = []
+    for azimuth, elevation in np.radians(_VIEWS_DEG):
+        sin, cos = math.sin(elevation), math.cos(elevation)
+        # Its columns are right, up and towards the eye.
+        axes = about_z(azimuth) @ np.array([[0, -sin, cos], [1, 0, 0], [0, cos, sin]])
+        seen = points @ axes[:, :2]
+        low, high = seen.min(axis=0), seen.max(axis=0)
+        origins = ((low + high) / 2 + 1.1 * (high - low).max() * grid) @ axes[:, :2].T
+        rays = np.tile(-axes[:, 2], (len(grid), 1))
+        hits = scene.run((origins - 2 * rays).astype(np.float32), rays.astype(np.float32), output=1)
+        pictures.append(_shaded(mesh, hits, upright.T @ axes, color))
+    linear = cv2.resize(np.hstack(pictures), (2 * SIDE_PX, SIDE_PX), interpolation=cv2.INTER_AREA)
+    cover = linear[..., 3:]
+    rgb = linear_to_bytes(linear[..., :3] / np.maximum(cover, 1e-6))
+    return np.dstack([rgb, np.rint(255 * cover).astype(np.uint8)])
+
+
+def _shaded(
+    mesh: Mesh, hits: dict[str, Array], axes: Array, color: tuple[float, ...] | None
+) -> Array:
+    """float32 (H, W, 4), linear. `axes` are the view's, in the model's frame."""
+    found = hits["primID"] >= 0
+    corners, u, v = mesh.faces[hits["primID"][found]], hits["u"][found], hits["v"][found]
+    weights = np.column_stack([1 - u - v, u, v])
+
+    def at_hits(values: Array) -> Array:
+        return np.einsum("nk,nki->ni", weights, values[corners])
+
+    if mesh.normals is None:
+        sides = mesh.vertices[corners[:, 1:]] - mesh.vertices[corners[:, :1]]
+        normals = np.cross(sides[:, 0], sides[:, 1]) @ axes
+    else:
+        normals = at_hits(mesh.normals) @ axes
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
+    normals *= np.sign(normals[:, 2:])  # both sides are shaded alike, as in the renderers
+    albedo = np.array(color or ((1, 1, 1) if mesh.has_color else _UNPAINTED))
+    if color is None and mesh.colors is not None:
+        albedo = albedo * at_hits(mesh.colors)
+    if color is None and mesh.texture is not None and mesh.uv is not None:
+        pixels, uv = mesh.texture.pixels, at_hits(mesh.uv) * (1, -1) % 1
+        columns, rows = np.rint(uv * (np.array(pixels.shape[1::-1]) - 1)).astype(int).T
+        albedo = albedo * srgb_to_linear(pixels[rows, columns] / 255)
+    picture = np.zeros((len(found), 4), np.float32)
+    picture[found, :3] = albedo * (0.12 + 0.8 * np.maximum(normals @ _LAMP, 0)[:, None] ** 1.5)
+    picture[found, 3] = 1
+    return picture.reshape(SIDE_PX * _SAMPLES, -1, 4)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd import LANES, Floats, Mask, Vec3, load, vec3, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, lane_kernel
+from simreal_gen.core.kernels.simd import LANES, Floats, Mask, Vec3, load, vec3, where
 
 _NEWTON_STEPS = 30
 _TOLERANCE = 1e-6  # in focal lengths: a thousandth of a pixel at f = 1000

@@ -7,26 +7,50 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.signals import Interrupted, StopRequest, stop_request
 from simreal_gen.core.storage import Location, StoreError
-from simreal_gen.datasets.follow import RunEnded, open_index
-from simreal_gen.datasets.shard_index import ShardIndex
-from simreal_gen.training.crops import Cropper, Example
-from simreal_gen.training.detector import Detector
+from simreal_gen.datasets.loading.index import RunEnded, ShardIndex, open_index
+from simreal_gen.datasets.real.formats.shards import sample_item
+from simreal_gen.datasets.real.items import ImageSet
+from simreal_gen.evaluation.ap import box_ap, mask_ap
+from simreal_gen.evaluation.protocol import protocol_labels
+from simreal_gen.training.data.crops import Cropper, Example
+from simreal_gen.training.data.real_examples import MixedExamples, RealPhotos
+from simreal_gen.training.data.stream import BatchStream, ShardExamples
 from simreal_gen.training.devices import Runtime, open_runtime
 from simreal_gen.training.folder import RunFolder, claim
+from simreal_gen.training.inference.predictor import find_parts
 from simreal_gen.training.loop import Trainer
-from simreal_gen.training.model_files import ModelInfo, save_model
+from simreal_gen.training.models.detector import Detector
+from simreal_gen.training.models.files import ModelInfo, save_model
 from simreal_gen.training.plan import describe, first_detector, resolve
 from simreal_gen.training.progress import Progress
-from simreal_gen.training.real_examples import MixedExamples, RealPhotos
 from simreal_gen.training.settings import Training
-from simreal_gen.training.stream import BatchStream, ShardExamples
-from simreal_gen.training.validation import validate
+
+
+# MERGED AP on the held-out scenes.
+def validate(
+    detector: Detector, info: ModelInfo, held_out: ShardIndex, images: int
+) -> dict[str, Any] | None:
+    """Score whole images as `eval` does. None if no held-out image shows a part."""
+    samples = [held_out.sample(number) for number in held_out.spread(images)]
+    items = [sample_item(sample, labelled=True) for sample in samples]
+    labels = protocol_labels(ImageSet(held_out.folder, "shards", items), info.boxes)
+    found = [find_parts(detector, info, item.load()) for item in items]
+    if all(one.ignore.all() for one in labels):
+        return None
+    scores = box_ap(labels, found)
+    result = {"ap": scores.ap, "ap50": scores.ap50, "images": len(samples)}
+    if info.masks:
+        masks = mask_ap(labels, found, lambda i: (items[i].load_masks or list)())
+        result |= {"mask_ap": masks.ap, "mask_ap50": masks.ap50}
+    return result | {"ap_by_class": {str(i): score.ap for i, score in scores.per_class.items()}}
+
 
 log = logging.getLogger(__name__)
 

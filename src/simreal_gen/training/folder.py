@@ -10,11 +10,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import write_atomically
+from simreal_gen.core.storage.files import write_atomically
 from simreal_gen.core.storage.lease import Lease, hold
 from simreal_gen.core.storage.outputs import require_replaceable, require_same_keys
 from simreal_gen.training.loop import Trainer
-from simreal_gen.training.model_files import (
+from simreal_gen.training.models.files import (
     FORMAT_VERSION,
     INFO_NAME,
     WEIGHTS_NAME,

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.workers import to_tensors
-from simreal_gen.training.detector import Batch, Detector
+from simreal_gen.datasets.loading.workers import to_tensors
+from simreal_gen.training.cpu_kernels.frozen import shorten_frozen_layers
+from simreal_gen.training.cpu_kernels.strided import use_strided_gradients
+from simreal_gen.training.cpu_kernels.winograd import use_winograd
 from simreal_gen.training.devices import Runtime
-from simreal_gen.training.frozen import shorten_frozen_layers
+from simreal_gen.training.models.detector import Batch, Detector
 from simreal_gen.training.optimizers import make_optimizers
-from simreal_gen.training.strided import use_strided_gradients
-from simreal_gen.training.winograd import use_winograd
 
 _MAX_GRADIENT_NORM = 10.0
 

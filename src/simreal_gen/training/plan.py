@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from simreal_gen.core.aliases import alias_of
 from simreal_gen.core.arrays import Array
+from simreal_gen.core.config.aliases import alias_of
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import sha256_of
-from simreal_gen.datasets.shard_index import ShardIndex
-from simreal_gen.datasets.targets import read_instances
-from simreal_gen.training.architectures import build_detector
-from simreal_gen.training.backbone import Backbone, backbone_name, load_backbone
-from simreal_gen.training.detector import Detector
-from simreal_gen.training.model_files import (
+from simreal_gen.core.storage.files import sha256_of
+from simreal_gen.datasets.loading.index import ShardIndex
+from simreal_gen.datasets.loading.targets import read_instances
+from simreal_gen.training.data.real_examples import RealPhotos
+from simreal_gen.training.data.scales import choose_pyramid
+from simreal_gen.training.models.backbone import Backbone, backbone_name, load_backbone
+from simreal_gen.training.models.detector import Detector
+from simreal_gen.training.models.files import (
     WEIGHTS_NAME,
     ModelInfo,
     TunedPhoto,
+    build_detector,
     load_detector,
     read_info,
 )
-from simreal_gen.training.real_examples import RealPhotos
-from simreal_gen.training.scales import choose_pyramid
 from simreal_gen.training.settings import REAL_SHARE, Training, recipe_for
 
 _SURVEYED_IMAGES = 400

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from simreal_gen.core.section import Count, Section
-from simreal_gen.datasets.split import HOLDOUT_EVERY
-from simreal_gen.datasets.targets import BoxKind
+from simreal_gen.core.config.section import Count, Section
+from simreal_gen.datasets.loading.targets import BoxKind
+from simreal_gen.datasets.shards.format import HOLDOUT_EVERY
 
 Arch = Literal["compact", "faster_rcnn", "mask_rcnn", "fcos"]
 REAL_SHARE = 0.25

@@ -5,10 +5,10 @@ import numpy as np
 import orjson
 import trimesh
 
-from simreal_gen.datasets.format import sample_key, shard_name
-from simreal_gen.datasets.images import encode_png
-from simreal_gen.datasets.manifest import ClassEntry, Manifest, write_manifest
-from simreal_gen.datasets.writer import write_shard
+from simreal_gen.datasets.shards.codecs import encode_png
+from simreal_gen.datasets.shards.format import sample_key, shard_name
+from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest, write_manifest
+from simreal_gen.datasets.shards.writer import write_shard
 from tests.evaluation.plates import run_lengths
 
 WIDTH, HEIGHT, VIEWS = 160, 120, 2

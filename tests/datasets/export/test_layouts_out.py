@@ -14,11 +14,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import simreal_gen
-from simreal_gen.datasets.export.outlines import bridged, outlines
-from simreal_gen.datasets.image_set import open_image_set
-from simreal_gen.datasets.reader import read_samples
+from simreal_gen.datasets.export.yolo import bridged, outlines
+from simreal_gen.datasets.loading.index import ShardIndex
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.datasets.real.masks import from_polygons
-from simreal_gen.datasets.shard_index import ShardIndex
+from simreal_gen.datasets.shards.reader import read_samples
 from tests.datasets import bars
 from tests.datasets.export import panels
 from tests.datasets.export.panels import HEIGHT, NAMES, WIDTH

@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 
 import simreal_gen
 from simreal_gen import SimrealError
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.datasets.real.masks import to_pixels
 from tests.datasets import bars
 from tests.datasets.bars import AMODAL, CAMERA, SHOWN, VISIBLE, box, write_scene

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.datasets.real.masks import to_pixels
 from tests.datasets.real import tool_exports as tools
 from tests.datasets.real.test_tool_exports import SHOTS, assert_holds_the_shots, cvat_image

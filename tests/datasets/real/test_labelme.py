@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.datasets.real.masks import to_pixels
 from tests.datasets.real import tool_exports as tools
 from tests.datasets.real.test_tool_exports import SHOTS, assert_holds_the_shots

@@ -9,10 +9,10 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.real.formats.shards import read_shards
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.datasets.real.items import clip_boxes
 from simreal_gen.datasets.real.masks import compress, from_pixels
-from simreal_gen.datasets.real.shards import read_shards
 from tests.evaluation import plates
 from tests.evaluation.plates import edit_json, save_image, save_json
 
@@ -68,7 +68,7 @@ def test_label_files_saved_on_windows_read_the_same(tmp_path, layout, encoding):
     assert_holds_the_shots(open_image_set(tmp_path, labels=True))
 
 
-def test_row_38_a_split_without_labels_points_to_the_validation_split(tmp_path):
+def test_a_split_without_labels_points_to_the_validation_split(tmp_path):
     plates.write_bop(plates.write_bop(tmp_path, SHOTS), SHOTS, split="val")
     (tmp_path / "test/000002/scene_gt.json").unlink()
     with pytest.raises(SimrealError, match=r"no scene_gt\.json.*validation split \(real=.*val\)"):

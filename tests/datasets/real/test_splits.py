@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.datasets.real.splits import OTHER, TEST, TRAIN, VAL, split_rank
 from tests.datasets.real import tool_exports as tools
 from tests.evaluation import plates

@@ -17,10 +17,10 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.image_set import open_image_set
 from simreal_gen.datasets.real import masks
-from simreal_gen.datasets.real.label_studio import _brush
-from simreal_gen.datasets.rle import decode_rle, encode_rle
+from simreal_gen.datasets.real.formats.label_studio import _brush
+from simreal_gen.datasets.real.image_set import open_image_set
+from simreal_gen.datasets.shards.codecs import decode_rle, encode_rle
 from tests.datasets.real import tool_exports as tools
 from tests.datasets.real.tool_exports import save_text
 from tests.evaluation import plates

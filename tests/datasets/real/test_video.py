@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 import pytest
 
-from simreal_gen.core.config import load_config
+from simreal_gen.core.config.load import load_config
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.image_set import open_image_set
+from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.pipelines.predict import PredictConfig
 
 

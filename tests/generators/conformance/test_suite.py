@@ -6,7 +6,7 @@ import pytest
 import trimesh
 from trimesh.transformations import euler_matrix
 
-from simreal_gen.assets.meshes import load_mesh
+from simreal_gen.assets.meshes.load import load_mesh
 from simreal_gen.generators.conformance import props
 from simreal_gen.generators.conformance.suite import CHECKS, run_check
 from simreal_gen.generators.frames import FrameMaker

@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
-from simreal_gen.core.draw import Draw
+from simreal_gen.core.config.draw import Draw
 from simreal_gen.generators.blenderproc import install
 from simreal_gen.generators.conformance import props
 from simreal_gen.generators.labels import label_view

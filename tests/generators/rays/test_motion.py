@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from simreal_gen.datasets.rle import decode_rle
+from simreal_gen.datasets.shards.codecs import decode_rle
 from simreal_gen.scene.camera import AT_REST, Camera, Shutter
 from simreal_gen.scene.material import Material
 from simreal_gen.scene.mesh import Mesh

@@ -5,12 +5,12 @@ from itertools import pairwise
 import pytest
 
 from simreal_gen import SimrealError
-from simreal_gen.core.draw import Draw
-from simreal_gen.core.picks import nested_spread
-from simreal_gen.pipelines.run_config import deciding_keys, load_run_config
+from simreal_gen.core.arrays import nested_spread
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.engine.config import deciding_keys, load_run_config
 from simreal_gen.pipelines.studies.config import StudyConfig, load_study_config
 from simreal_gen.pipelines.studies.folder import open_study_folder
-from simreal_gen.pipelines.studies.realities import hidden_reality
+from simreal_gen.pipelines.studies.photos import hidden_reality
 
 
 def study_config(**keys):

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from simreal_gen.assets.normals import CAD_CREASE_DEG
-from simreal_gen.assets.part import Part
-from simreal_gen.assets.prepared import prepare, to_mesh
+from simreal_gen.assets.meshes.prepare import CAD_CREASE_DEG, prepare, to_mesh
+from simreal_gen.assets.parts.part import Part
 from simreal_gen.assets.store import Arrays, cached_arrays, content_key, file_hash
 
 Entry = tuple[str, Arrays, dict[str, Any]]  # name, prepared mesh, symmetries
@@ -37,7 +36,7 @@ def _model_parts() -> Iterator[Entry]:
 
 
 def _model_shapes() -> Iterator[Entry]:
-    from simreal_gen.assets.builtin.shapes import model_shapes
+    from simreal_gen.assets.builtin.clutter import model_shapes
 
     for name, arrays in model_shapes():
         yield name, arrays, {}
@@ -58,7 +57,7 @@ def _cached(group: str, model: Callable[[], Iterable[Entry]]) -> list[Entry]:
 
     # The code is these assets' source, so its content is their key.
     here = Path(__file__).parent
-    code = [*sorted(here.glob("*.py")), here.parent / "normals.py", here.parent / "prepared.py"]
+    code = [*sorted(here.glob("*.py")), here.parent / "meshes" / "prepare.py"]
     key = content_key(group, version("manifold3d"), *(file_hash(path) for path in code))
     packed = cached_arrays("builtin", key, pack)
     meshes: dict[str, Arrays] = {}

@@ -6,7 +6,7 @@ import threading
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.simd import aligned_empty
+from simreal_gen.core.kernels.simd import aligned_empty
 
 _kept = threading.local()
 

@@ -12,10 +12,10 @@ from simreal_gen.augment.sensor.buffers import packed, scratch
 from simreal_gen.augment.sensor.metering import LUMA, Metered
 from simreal_gen.augment.sensor.photosites import smooth_noise
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.distributions import Choice, Distribution, LogUniform, Uniform
-from simreal_gen.core.draw import Draw
-from simreal_gen.core.jit import inline, kernel
-from simreal_gen.core.section import Section, ranged
+from simreal_gen.core.config.distributions import Choice, Distribution, LogUniform, Uniform
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.core.config.section import Section, ranged
+from simreal_gen.core.kernels.jit import inline, kernel
 from simreal_gen.scene.frame import Frame
 
 # People pick a camera to suit the distance: from close-range modules to wide bin-picking scanners.

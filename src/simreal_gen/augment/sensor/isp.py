@@ -10,7 +10,7 @@ from simreal_gen.augment.sensor.buffers import packed, scratch
 from simreal_gen.augment.sensor.metering import LUMA, auto_exposure, thumbnail
 from simreal_gen.augment.sensor.photosites import BAYER
 from simreal_gen.core.arrays import Array, Rgb
-from simreal_gen.core.jit import inline, kernel
+from simreal_gen.core.kernels.jit import inline, kernel
 
 SRGB_GAMMA = 2.4
 # Tone tables are indexed by the square root of the light, which gives shadows their share.

@@ -6,7 +6,7 @@ import numpy as np
 
 from simreal_gen.augment.sensor.buffers import packed
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import kernel
+from simreal_gen.core.kernels.jit import kernel
 from simreal_gen.scene.frame import Frame, Labels
 
 LUMA = np.array([0.2126, 0.7152, 0.0722], np.float32)

@@ -19,9 +19,15 @@ from simreal_gen.augment.sensor.metering import Metered, color_cast
 from simreal_gen.augment.sensor.optics import MAX_SIGMA_PX
 from simreal_gen.augment.sensor.photosites import Noise, bayer_filters, mono_filters, read_out
 from simreal_gen.core.arrays import Array, Rgb
-from simreal_gen.core.distributions import Constant, Distribution, LogUniform, Normal, Uniform
-from simreal_gen.core.draw import Draw
-from simreal_gen.core.section import Factor, ranged
+from simreal_gen.core.config.distributions import (
+    Constant,
+    Distribution,
+    LogUniform,
+    Normal,
+    Uniform,
+)
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.core.config.section import Factor, ranged
 from simreal_gen.scene.frame import Frame
 
 _FOCUS_ERROR = 0.08

@@ -9,7 +9,7 @@ from numpy import float32
 from simreal_gen.augment.sensor.buffers import packed, scratch
 from simreal_gen.augment.sensor.metering import thumbnail
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, kernel
+from simreal_gen.core.kernels.jit import inline, kernel
 from simreal_gen.scene.camera import Intrinsics
 
 # Far above white, so that lamps still bloom, and low enough for float32 sums to keep the shadows.

@@ -9,7 +9,7 @@ from numpy import float32, int32, uint32, uint64
 from simreal_gen.augment.sensor.buffers import packed, scratch
 from simreal_gen.augment.sensor.metering import LUMA
 from simreal_gen.core.arrays import Array, Rgb
-from simreal_gen.core.jit import inline, kernel
+from simreal_gen.core.kernels.jit import inline, kernel
 
 # The channel of each site of a 2 x 2 tile: RGGB.
 BAYER = np.array([[0, 1], [1, 2]])

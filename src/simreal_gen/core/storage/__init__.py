@@ -6,21 +6,19 @@ functions here take either. A missing file is a `FileNotFoundError` in both; any
 a store is retried and then becomes a `StoreError`.
 """
 
-from simreal_gen.core.storage.drivers import StoreError
+from simreal_gen.core.storage.client import StoreError
 from simreal_gen.core.storage.location import (
     AnyPath,
     Location,
     StorePath,
-    is_url,
-    local_folder,
-    locate,
-)
-from simreal_gen.core.storage.operations import (
     copy_file,
     file_size,
     free_bytes,
+    is_url,
     list_folder,
     local_copy,
+    local_folder,
+    locate,
     read_range,
     write_file,
 )

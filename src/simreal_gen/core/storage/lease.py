@@ -27,10 +27,9 @@ from pathlib import Path
 from typing import Any
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import fenced_by, try_lock, writing
 from simreal_gen.core.storage import s3
-from simreal_gen.core.storage.client import briefly, request
-from simreal_gen.core.storage.drivers import StoreError
+from simreal_gen.core.storage.client import StoreError, briefly, request
+from simreal_gen.core.storage.files import fenced_by, try_lock, writing
 from simreal_gen.core.storage.location import Location, StorePath
 
 log = logging.getLogger(__name__)

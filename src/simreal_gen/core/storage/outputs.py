@@ -15,11 +15,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import writing
+from simreal_gen.core.storage.files import writing
 from simreal_gen.core.storage.lease import DRAFTS_NAME, LEASE_NAME
-from simreal_gen.core.storage.location import Location
-from simreal_gen.core.storage.operations import file_size, list_folder, read_range, write_file
-from simreal_gen.core.walk import is_litter
+from simreal_gen.core.storage.location import (
+    Location,
+    file_size,
+    list_folder,
+    read_range,
+    write_file,
+)
+from simreal_gen.core.storage.walk import is_litter
 
 GENERATOR = "simreal-gen"
 _PAGE_TAG = f'<meta name="generator" content="{GENERATOR}">'.encode()

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeGuard
 
-from simreal_gen.core.storage.client import Refusal, request
-from simreal_gen.core.storage.drivers import S3_PROTOCOLS
+from simreal_gen.core.storage.client import S3_PROTOCOLS, Refusal, request
 from simreal_gen.core.storage.location import Location, StorePath
 
 # One request may copy 5 GB, but must end within the time-out.

@@ -9,13 +9,19 @@ from typing import Any, BinaryIO
 import orjson
 
 from simreal_gen.datasets.export.destination import Destination
-from simreal_gen.datasets.export.outlines import outlines
-from simreal_gen.datasets.export.stream import Conversion
-from simreal_gen.datasets.export.views import Part, PartChoice, Split, image_member, image_name
-from simreal_gen.datasets.manifest import Manifest
-from simreal_gen.datasets.reader import Sample
+from simreal_gen.datasets.export.stream import (
+    Conversion,
+    Part,
+    PartChoice,
+    Split,
+    image_member,
+    image_name,
+)
+from simreal_gen.datasets.export.yolo import outlines
 from simreal_gen.datasets.real.masks import compress
-from simreal_gen.datasets.rle import decode_rle
+from simreal_gen.datasets.shards.codecs import decode_rle
+from simreal_gen.datasets.shards.manifest import Manifest
+from simreal_gen.datasets.shards.reader import Sample
 
 
 class CocoWriter:

@@ -9,12 +9,12 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import writing
 from simreal_gen.core.signals import Interrupted
 from simreal_gen.core.storage import Location, StorePath, s3
+from simreal_gen.core.storage.files import writing
 from simreal_gen.core.storage.lease import Lease, hold
 from simreal_gen.core.storage.outputs import require_own_folder
-from simreal_gen.datasets.format import UNFINISHED_EXPORT_NAME
+from simreal_gen.datasets.shards.format import UNFINISHED_EXPORT_NAME
 
 _NOTICE = "This export is not finished. Run its command again.\nformat_version: 1\nrecipe: {}\n"
 

@@ -10,12 +10,11 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
-from simreal_gen.datasets.export.views import image_member
-from simreal_gen.datasets.ground_truth import GroundTruth
-from simreal_gen.datasets.images import encode_png, encode_rgb
-from simreal_gen.datasets.reader import Sample
+from simreal_gen.datasets.export.stream import image_member
 from simreal_gen.datasets.real.items import Rle
-from simreal_gen.datasets.rle import decode_rle, encode_rle
+from simreal_gen.datasets.shards.codecs import decode_rle, encode_png, encode_rgb, encode_rle
+from simreal_gen.datasets.shards.ground_truth import GroundTruth
+from simreal_gen.datasets.shards.reader import Sample
 from simreal_gen.scene.camera import Intrinsics
 
 _NO_BOX = [-1, -1, -1, -1]

@@ -4,9 +4,12 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage.text import parse_xml, read_text
 
 
 @contextmanager
@@ -72,3 +75,25 @@ def dragged_box(values: Any) -> list[float]:
     """As `box`, but one that was dragged up or to the left has negative sides."""
     x, y, width, height = numbers(values, 4)
     return [x + min(width, 0), y + min(height, 0), abs(width), abs(height)]
+
+
+# MERGED Users' XML label files, within stated limits.
+MAX_XML_BYTES = 256 * 2**20
+MAX_XML_TAGS = 4_000_000
+
+
+def read_xml(path: Path) -> Element:
+    """The root, with all tags in lower case."""
+    return parse_xml(read_text(path, MAX_XML_BYTES), path, MAX_XML_TAGS)
+
+
+def text_of(element: Element, path: str) -> str:
+    """The text of a child without spaces around it; empty if there is none."""
+    return (element.findtext(path) or "").strip()
+
+
+def required(element: Element, path: str) -> str:
+    """As `text_of`, but raises KeyError in place of an empty text."""
+    if not (text := text_of(element, path)):
+        raise KeyError(path)
+    return text

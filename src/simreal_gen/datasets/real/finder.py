@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.images import IMAGE_SUFFIXES, image_size, is_image
-from simreal_gen.core.walk import folded, walk_files
+from simreal_gen.core.storage.images import IMAGE_SUFFIXES, image_size, is_image
+from simreal_gen.core.storage.walk import folded, walk_files
 from simreal_gen.datasets.real.fields import whole
 from simreal_gen.datasets.real.splits import OTHER, are_other_splits, folder_rank, split_rank
 

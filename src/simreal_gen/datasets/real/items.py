@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from simreal_gen.core.arrays import Array
-from simreal_gen.core.picks import evenly_spaced
+from simreal_gen.core.arrays import Array, evenly_spaced
 from simreal_gen.core.storage import Location
 from simreal_gen.scene.camera import Intrinsics
 

@@ -7,10 +7,10 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.images import MAX_PIXELS
+from simreal_gen.core.storage.images import MAX_PIXELS
 from simreal_gen.datasets.real.fields import number, whole
 from simreal_gen.datasets.real.items import Rle
-from simreal_gen.datasets.rle import decode_rle
+from simreal_gen.datasets.shards.codecs import decode_rle
 
 # Each run is up to six characters that announce another, then one that ends it.
 _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")

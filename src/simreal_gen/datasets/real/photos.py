@@ -1,17 +1,192 @@
 """Folders of photos without labels, and what every layout needs to list its images."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from simreal_gen.core.arrays import Array
+from simreal_gen.core.arrays import Array, evenly_spaced
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.images import UNREAD_SUFFIXES, image_size, is_image, read_pixels
-from simreal_gen.core.walk import walk
-from simreal_gen.datasets.real.bit_depth import Photo, is_deep_file
+from simreal_gen.core.storage.images import (
+    UNREAD_SUFFIXES,
+    image_size,
+    is_deep,
+    is_image,
+    load_rgb,
+    opened,
+    read_pixels,
+    stated_white,
+)
+from simreal_gen.core.storage.walk import walk
 from simreal_gen.datasets.real.items import ImageItem, ImageSet
-from simreal_gen.datasets.real.photo_series import sort_images
+
+# MERGED One scale from 10-, 12-, 14- or 16-bit or floating-point values to 8 bits, for a whole set.
+_MEASURED = 200  # images
+_WHITES = (255, 1023, 4095, 16383, 65535)
+_BRIGHT = 0.999  # the quantile that a few hot pixels do not move
+
+
+class BitDepth:
+    """The value of white in a set's deep images. It is measured when the first is loaded."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._files = files
+
+    @cached_property
+    def white(self) -> dict[bool, float]:
+        """For integers (False) and for floats (True)."""
+        deep = list(filter(is_deep_file, self._files))
+        levels: dict[bool, list[tuple[float, bool]]] = {}
+        for index in evenly_spaced(len(deep), _MEASURED):
+            if stated_white(deep[index]) is None:
+                values = read_pixels(deep[index], upright=False)
+                levels.setdefault(values.dtype.kind == "f", []).append(_levels(values))
+        return {floats: _white(found, floats) for floats, found in levels.items()}
+
+
+@dataclass(frozen=True)
+class Photo:
+    """Loads an image file as uint8 (H, W, 3). It is the `load` of an `ImageItem`."""
+
+    path: Path
+    upright: bool = True
+    depth: BitDepth | None = None
+
+    def __call__(self) -> Array:
+        white: float | None = None
+        if is_deep_file(self.path) and (white := stated_white(self.path)) is None:
+            whites = (self.depth or BitDepth([self.path])).white
+            if len(whites) == 1:
+                (white,) = whites.values()
+            else:
+                white = whites.get(read_pixels(self.path).dtype.kind == "f")
+        return load_rgb(self.path, self.upright, white=white)
+
+
+def with_one_bit_depth(items: Sequence[ImageItem]) -> Sequence[ImageItem]:
+    """The items, with all their files scaled alike."""
+    if not items or not isinstance(items[0].load, Photo):
+        return items
+    depth = BitDepth([item.load.path for item in items if isinstance(item.load, Photo)])
+    return [
+        replace(item, load=replace(item.load, depth=depth))
+        if isinstance(item.load, Photo)
+        else item
+        for item in items
+    ]
+
+
+def is_deep_file(path: Path) -> bool:
+    with opened(path) as image:
+        return is_deep(image)
+
+
+def _levels(values: Array) -> tuple[float, bool]:
+    """The level that white must hold, and whether the values lie at the top of their 16 bits."""
+    if values.dtype.kind == "f":
+        finite = values[np.isfinite(values)]
+        # Filters and white balance overshoot a little.
+        return float(np.quantile(finite, _BRIGHT)) / 1.25 if finite.size else 0, False
+    bright = float(np.quantile(values, _BRIGHT, method="lower"))
+    # A few brighter pixels may be hot. They are believed up to 12 bits, which most cameras have.
+    brightest = min(values.max(where=values <= 4 * bright, initial=0), 4095)
+    return max(bright, brightest), not (values & 15).any() and len(np.unique(values)) > 16
+
+
+def _white(levels: list[tuple[float, bool]], floats: bool) -> float:
+    """The least usual depth that holds the levels of all images."""
+    level, at_the_top = np.max(levels, axis=0)
+    whites = (1, *_WHITES) if floats else _WHITES
+    return 65535 if at_the_top else next((white for white in whites if level <= white), level)
+
+
+# MERGED Telling a folder's photos from the masks, depth images and overlays that were saved with them.
+Kind = Literal["photos", "masks", "depth images", "derived images"]
+
+_DERIVED = re.compile(
+    r"depth(?![ _-]?(cam|sensor|gauge|of[ _-]?field))|disparity"
+    r"|(?<![a-z])(normals|normal_?maps?|nocs|overlays?)(?![a-z])"
+)
+_MASK = re.compile(r"mask|seg|label|annot|instance|semantic|(?<![a-z])gt(?![a-z])")
+_NUMBER = re.compile(r"[0-9]+")
+_FLAT = 0.9  # of a mask's pixels equal their neighbour, even in a JPEG; noise prevents it in photos
+
+
+def sort_images(files: Sequence[Path], root: Path) -> dict[Kind, list[Path]]:
+    """The files by kind, each in its order. Files whose names differ only in numbers go together.
+
+    Names alone cannot tell, as a photo may show a mask, nor content, as a backlit part looks like
+    one. So an image is no photo only if its content, its name or a twin among the photos agree.
+    """
+    names = {file: file.relative_to(root).as_posix().lower() for file in files}
+    series: dict[str, list[Path]] = defaultdict(list)
+    for file, name in names.items():
+        series[_NUMBER.sub("0", name)].append(file)
+    owners: dict[str, set[str]] = defaultdict(set)
+    for pattern, members in series.items():
+        for file in members:
+            owners[_frame(file)].add(pattern)
+    usual = min(len(_DERIVED.findall(pattern)) for pattern in series)  # as in rgb_and_depth/rgb
+
+    kinds: dict[str, Kind] = {}
+    for pattern, members in series.items():
+        twins = {other for file in members for other in owners[_frame(file)]} - {pattern}
+        if len(_DERIVED.findall(pattern)) > usual:
+            is_depth = "depth" in pattern and _is_deep_grey(members[0])
+            kinds[pattern] = "depth images" if is_depth else "derived images"
+        elif len(series) > 1 and (twins or _MASK.search(pattern)) and _are_masks(members, pattern):
+            kinds[pattern] = "masks"
+        elif twins and _is_deep_grey(members[0]) and _has_holes(members[0]):
+            kinds[pattern] = "depth images"
+        else:
+            kinds[pattern] = "photos"
+    if "photos" not in kinds.values():  # as with backlit parts: then only names tell
+        named = [p for p in series if _MASK.search(p) or len(_DERIVED.findall(p)) > usual]
+        kinds |= dict.fromkeys(series.keys() - named or series, "photos")
+    found: dict[Kind, list[Path]] = defaultdict(list)
+    for file, name in names.items():
+        found[kinds[_NUMBER.sub("0", name)]].append(file)
+    return found
+
+
+def _frame(file: Path) -> str:
+    """What a photo's name shares with its mask's: the first number, or else the whole stem."""
+    number = _NUMBER.search(file.stem)
+    return number[0].lstrip("0") if number else file.stem.lower()
+
+
+def _are_masks(files: list[Path], pattern: str) -> bool:
+    is_jpeg = files[0].suffix.lower() in (".jpg", ".jpeg")
+    if is_jpeg and not _MASK.search(pattern):
+        return False
+    for index in evenly_spaced(len(files), 3):
+        pixels = np.atleast_3d(read_pixels(files[index], upright=False))
+        flat = (pixels[:, 1:] == pixels[:, :-1]).all(axis=2)
+        has_void = not pixels.any(axis=2).all()
+        if flat.sum() < _FLAT * flat.size or not (has_void or _MASK.search(pattern)):
+            return False
+        # A small part on a clipped background is as flat, but not inside. JPEG roughens masks too.
+        apart = (pixels != np.median(pixels[::4, ::4], axis=(0, 1))).any(axis=2)
+        inside = flat[apart[:, 1:] & apart[:, :-1]]
+        if not (has_void if is_jpeg else 2 * inside.sum() >= inside.size):
+            return False
+    return True
+
+
+def _is_deep_grey(file: Path) -> bool:
+    with opened(file) as image:
+        return is_deep(image) and len(image.getbands()) == 1
+
+
+def _has_holes(file: Path) -> bool:
+    """Depth sensors write 0 where they have no reading. A camera's black level lies above it."""
+    return bool((read_pixels(file, upright=False) == 0).mean() > 0.001)
+
 
 _FIXES = {
     **dict.fromkeys((".zip", ".tar", ".gz", ".7z", ".rar"), "Unpack the archive first"),

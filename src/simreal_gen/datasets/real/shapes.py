@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.images import is_image
 from simreal_gen.core.phrases import listing
-from simreal_gen.core.walk import folded, natural_order, walk_files
+from simreal_gen.core.storage.images import is_image
+from simreal_gen.core.storage.walk import folded, natural_order, walk_files
 from simreal_gen.datasets.real import masks
-from simreal_gen.datasets.real.bit_depth import Photo
 from simreal_gen.datasets.real.fields import flag
 from simreal_gen.datasets.real.finder import refuse_twins, short_names
 from simreal_gen.datasets.real.items import (
@@ -27,8 +26,7 @@ from simreal_gen.datasets.real.items import (
     clip_boxes,
     make_labels,
 )
-from simreal_gen.datasets.real.photo_series import sort_images
-from simreal_gen.datasets.real.photos import number_images
+from simreal_gen.datasets.real.photos import Photo, number_images, sort_images
 
 Size = tuple[int, int]  # width, height
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.images import IMAGE_SUFFIXES, image_size, is_image
 from simreal_gen.core.phrases import listing
-from simreal_gen.core.text import read_text
-from simreal_gen.core.walk import children, folded, follow, walk_files
+from simreal_gen.core.storage.images import IMAGE_SUFFIXES, image_size, is_image
+from simreal_gen.core.storage.text import read_text
+from simreal_gen.core.storage.walk import children, folded, follow, walk_files
 from simreal_gen.datasets.real.finder import ImageFinder, before_upload
 from simreal_gen.datasets.real.shapes import Drawing, photos_among
 from simreal_gen.datasets.real.splits import (

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.walk import children
+from simreal_gen.core.storage.walk import children
 from simreal_gen.datasets.real.items import ImageSet
 
 Purpose = Literal["score", "learn"]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from simreal_gen.core.cache import cache_root
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage.cache import cache_root
 from simreal_gen.generators.external.process import child_environment
 
 log = logging.getLogger(__name__)

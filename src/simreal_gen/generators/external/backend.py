@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.draw import Draw
+from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.generators.backend import BuiltinBackend
 from simreal_gen.generators.external.pinhole import Canvas, make_canvas

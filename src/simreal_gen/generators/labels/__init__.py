@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.simd import BLOCK
+from simreal_gen.core.kernels.simd import BLOCK
 from simreal_gen.generators.labels.silhouettes import (
     Silhouettes,
     Target,

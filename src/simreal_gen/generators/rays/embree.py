@@ -14,12 +14,12 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.jit import inline
-from simreal_gen.core.lru import ByteLru
-from simreal_gen.core.simd import LANES, Floats, Ints, Vec3, dot, vec3, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline
+from simreal_gen.core.kernels.simd import LANES, Floats, Ints, Vec3, dot, vec3, where
+from simreal_gen.core.storage.cache import ByteLru
 from simreal_gen.scene.mesh import Mesh
 from simreal_gen.scene.scene import Scene
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd import Mask, Vec3, load, vec3, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, lane_kernel
+from simreal_gen.core.kernels.simd import Mask, Vec3, load, vec3, where
 from simreal_gen.generators.rays.embree import COHERENT, Geometry, Tracer, facing_normal, intersect
 from simreal_gen.scene.camera import Camera
 from simreal_gen.scene.lens import Lens, pixel_to_ray

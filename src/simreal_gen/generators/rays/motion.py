@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, kernel, lane_kernel
-from simreal_gen.core.simd import LANES, gather, load, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, kernel, lane_kernel
+from simreal_gen.core.kernels.simd import LANES, gather, load, where
 from simreal_gen.generators.rays.embree import (
     COHERENT,
     Geometry,

@@ -3,8 +3,8 @@
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.draw import Draw
-from simreal_gen.core.simd import aligned_empty, aligned_zeros
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.core.kernels.simd import aligned_empty, aligned_zeros
 from simreal_gen.generators.backend import BuiltinBackend
 from simreal_gen.generators.rays.embree import Geometry
 from simreal_gen.generators.rays.hits import Hits, cast_view, kernel_camera_of

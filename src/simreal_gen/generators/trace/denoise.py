@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd import LANES, Floats, Vec3, dot, load, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, lane_kernel
+from simreal_gen.core.kernels.simd import LANES, Floats, Vec3, dot, load, where
 from simreal_gen.generators.trace.probes import (
     BOUNCED,
     FACE_NORMAL,

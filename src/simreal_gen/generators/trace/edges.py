@@ -9,10 +9,21 @@ import math
 import cv2
 import numpy as np
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd import LANES, Floats, Ints, Mask, Vec3, dot, gather, load, vec3, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, lane_kernel
+from simreal_gen.core.kernels.simd import (
+    LANES,
+    Floats,
+    Ints,
+    Mask,
+    Vec3,
+    dot,
+    gather,
+    load,
+    vec3,
+    where,
+)
 from simreal_gen.generators.rays.embree import COHERENT, facing_normal, intersect
 from simreal_gen.generators.rays.hits import HitPlanes, KernelCamera, stored_rays
 from simreal_gen.generators.trace.light_cache import World

@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd import LANES, Floats, Ints, Vec3, dot, gather, vec3, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, lane_kernel
+from simreal_gen.core.kernels.simd import LANES, Floats, Ints, Vec3, dot, gather, vec3, where
 
 GOLDEN = 0.6180339887498949
 _TABLE_SIZE = 32

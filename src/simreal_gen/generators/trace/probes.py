@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd import Floats, Ints, Mask, Vec3, dot, gather, vec3, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, lane_kernel
+from simreal_gen.core.kernels.simd import Floats, Ints, Mask, Vec3, dot, gather, vec3, where
 from simreal_gen.generators.rays.hits import HitPlanes, KernelCamera
 from simreal_gen.generators.trace.ggx import sample_reflection, schlick_weight
 from simreal_gen.generators.trace.lamps import (

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.simd import LANES, Floats, Mask, Vec3, dot, load, vec3, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, lane_kernel
+from simreal_gen.core.kernels.simd import LANES, Floats, Mask, Vec3, dot, load, vec3, where
 from simreal_gen.generators.rays.hits import HitPlanes, KernelCamera, stored_rays
 from simreal_gen.generators.trace.denoise import BOUNCE_LIGHT, OPENNESS, same_surface
 from simreal_gen.generators.trace.ggx import directional_albedo

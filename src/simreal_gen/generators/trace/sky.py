@@ -7,11 +7,22 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
-from simreal_gen.core.jit import inline, lane_kernel
-from simreal_gen.core.lru import ByteLru
-from simreal_gen.core.simd import LANES, Floats, Ints, Mask, Vec3, dot, gather, load, vec3, where
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, lane_kernel
+from simreal_gen.core.kernels.simd import (
+    LANES,
+    Floats,
+    Ints,
+    Mask,
+    Vec3,
+    dot,
+    gather,
+    load,
+    vec3,
+    where,
+)
+from simreal_gen.core.storage.cache import ByteLru
 from simreal_gen.generators.trace.ggx import GOLDEN
 from simreal_gen.scene.light import Environment, Panorama
 

@@ -6,12 +6,12 @@ from functools import cache, partial
 import cv2
 import numpy as np
 
-from simreal_gen.core import simd
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
-from simreal_gen.core.jit import inline, kernel
-from simreal_gen.core.lru import ByteLru
-from simreal_gen.core.simd import Floats, Ints, Mask, Vec3, gather, vec3
+from simreal_gen.core.kernels import simd
+from simreal_gen.core.kernels.jit import inline, kernel
+from simreal_gen.core.kernels.simd import Floats, Ints, Mask, Vec3, gather, vec3
+from simreal_gen.core.storage.cache import ByteLru
 from simreal_gen.generators.rays.embree import Geometry
 from simreal_gen.scene.material import SCRATCH_COLOR
 from simreal_gen.scene.mesh import Mesh, Texture

@@ -9,11 +9,11 @@ from typing import Any, Self, TypeVar, cast
 
 from pydantic import Field, model_validator
 
-from simreal_gen.core.config import given_layers, last_value
-from simreal_gen.core.section import Count
-from simreal_gen.datasets.format import MANIFEST_NAME
-from simreal_gen.evaluation.matching import DEFAULT_CAP
-from simreal_gen.pipelines.run_config import RunConfig, load_run_config, recipe_keys
+from simreal_gen.core.config.load import given_layers, last_value
+from simreal_gen.core.config.section import Count
+from simreal_gen.datasets.shards.format import MANIFEST_NAME
+from simreal_gen.engine.config import RunConfig, load_run_config, recipe_keys
+from simreal_gen.evaluation.ap import DEFAULT_CAP
 from simreal_gen.training.settings import Training
 
 # The short budget: 1,500 images and 12,000 crops.

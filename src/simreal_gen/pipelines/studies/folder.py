@@ -8,16 +8,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from simreal_gen.core.config.migrations import parse_record
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import writing
 from simreal_gen.core.log import captured
-from simreal_gen.core.records import parse_record
+from simreal_gen.core.storage.files import writing
 from simreal_gen.core.storage.outputs import require_own_folder, require_same_keys
-from simreal_gen.core.text import read_json
-from simreal_gen.datasets.format import LOG_NAME
-from simreal_gen.pipelines.generation.lock import claim
-from simreal_gen.pipelines.generation.progress import RunLog
-from simreal_gen.pipelines.result_files import FORMAT_VERSION, stamped, write_result
+from simreal_gen.core.storage.text import read_json
+from simreal_gen.datasets.shards.format import LOG_NAME
+from simreal_gen.engine.output.folder import claim
+from simreal_gen.engine.workers.progress import RunLog
+from simreal_gen.pipelines.results import FORMAT_VERSION, stamped, write_result
 
 STUDY_NAME = "study.json"
 

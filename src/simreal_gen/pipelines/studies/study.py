@@ -15,37 +15,39 @@ from typing import Any
 import numpy as np
 
 from simreal_gen.assets.library import AssetLibrary
-from simreal_gen.core.aliases import hide_paths
-from simreal_gen.core.config import CONFIG_FORMAT_VERSION, load_config
+from simreal_gen.core.config.aliases import hide_paths
+from simreal_gen.core.config.load import CONFIG_FORMAT_VERSION, load_config
+from simreal_gen.core.config.section import section_of
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.files import sha256_of, writing
-from simreal_gen.core.keys import section_of
 from simreal_gen.core.storage import local_folder
+from simreal_gen.core.storage.files import sha256_of, writing
 from simreal_gen.core.storage.outputs import (
     PAGE_MARK,
     RESULT_MARK,
     config_mark,
     require_replaceable,
 )
-from simreal_gen.core.text import read_json
-from simreal_gen.datasets.format import MANIFEST_NAME
-from simreal_gen.datasets.image_set import ImageSet
-from simreal_gen.datasets.manifest import TunedPhoto, read_manifest
-from simreal_gen.datasets.real.shards import read_shards
-from simreal_gen.datasets.split import is_validation
+from simreal_gen.core.storage.text import read_json
+from simreal_gen.datasets.real.formats.shards import read_shards
+from simreal_gen.datasets.real.image_set import ImageSet
+from simreal_gen.datasets.shards.format import MANIFEST_NAME, is_validation
+from simreal_gen.datasets.shards.manifest import TunedPhoto, read_manifest
+from simreal_gen.engine.backgrounds import prepare_run_assets
+from simreal_gen.engine.config import RunConfig, deciding_keys, load_run_config, recipe_keys
 from simreal_gen.evaluation.classes import match_classes
-from simreal_gen.evaluation.detections import Detections, read_detections, write_detections
-from simreal_gen.evaluation.detector import detect_all
+from simreal_gen.evaluation.detections import (
+    Detections,
+    detect_all,
+    read_detections,
+    write_detections,
+)
 from simreal_gen.evaluation.protocol import Evaluation, Protocol, evaluate, labelled_classes
-from simreal_gen.pipelines.generation.backgrounds import prepare_run_assets
+from simreal_gen.pipelines.results import read_frame_list, write_yaml
 from simreal_gen.pipelines.run import describe_set, run
-from simreal_gen.pipelines.run_config import RunConfig, deciding_keys, load_run_config, recipe_keys
 from simreal_gen.pipelines.studies.config import StudyConfig
 from simreal_gen.pipelines.studies.folder import StudyFolder, earlier_study, open_study_folder
-from simreal_gen.pipelines.studies.photos import Photos, read_photos
-from simreal_gen.pipelines.studies.realities import Reality, hidden_reality
+from simreal_gen.pipelines.studies.photos import Photos, Reality, hidden_reality, read_photos
 from simreal_gen.pipelines.train import train
-from simreal_gen.pipelines.yaml_files import read_frame_list, write_yaml
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.training.settings import Training, recipe_for
 
@@ -154,9 +156,9 @@ class Study:
             self._check_training(load_config(Training, self.config.train_keys(changes)))
 
     def _check_training(self, settings: Training) -> None:
-        from simreal_gen.training.backbone import backbone_name, load_backbone
+        from simreal_gen.training.data.real_examples import RealPhotos
+        from simreal_gen.training.models.backbone import backbone_name, load_backbone
         from simreal_gen.training.plan import resolve
-        from simreal_gen.training.real_examples import RealPhotos
 
         settings = resolve(settings, self.classes)
         if settings.real_train:
@@ -202,7 +204,7 @@ class Study:
         config = self.config
         file = self.path / "arms" / name / "detections" / f"{target}.json"
         if not file.is_file():
-            from simreal_gen.training.predictor import Predictor
+            from simreal_gen.training.inference.predictor import Predictor
 
             with self.folder.timed(f"arms/{name}/detections"):
                 predictor = Predictor(
@@ -284,7 +286,7 @@ def open_study(config: StudyConfig, command: str, free: Collection[str] = ()) ->
     own keys that may change, since they only add arms or leave some out.
     """
     from simreal_gen.training.devices import choose_device
-    from simreal_gen.training.model_files import WEIGHTS_NAME
+    from simreal_gen.training.models.files import WEIGHTS_NAME
     from simreal_gen.training.plan import resolve
 
     path = local_folder("out", config.out or f"out/{command}")

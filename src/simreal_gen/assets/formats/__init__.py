@@ -1,1 +1,0 @@
-"""Readers of mesh files. Only a cache miss needs them, apart from `companions`."""

@@ -1,0 +1,238 @@
+"""Users' mesh files, prepared once and then read from the cache."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from simreal_gen.assets.meshes import collada, gltf, obj, ply, stl, threemf
+from simreal_gen.assets.meshes.baking import cut_holes, make_repeating
+from simreal_gen.assets.meshes.checks import MAX_FILE_BYTES, check_triangles
+from simreal_gen.assets.meshes.companions import Companions, find_companions
+from simreal_gen.assets.meshes.pieces import Piece, join
+from simreal_gen.assets.meshes.prepare import label_rows, prepare, to_mesh
+from simreal_gen.assets.meshes.source import Source
+from simreal_gen.assets.meshes.step import read as step
+from simreal_gen.assets.meshes.step.read import converter_version, states_unit
+from simreal_gen.assets.meshes.step.syntax import STEP_SUFFIXES
+from simreal_gen.assets.meshes.units import (
+    METRES_PER_UNIT,
+    Axis,
+    ask_for_unit,
+    check_size,
+    guess_unit,
+    to_z_up,
+)
+from simreal_gen.assets.store import Arrays, cached_arrays, content_key, file_hash, read_cached
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import linear_to_bytes
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import listing
+from simreal_gen.scene.mesh import Mesh
+
+# MERGED Read a mesh file of any format as one piece. A damaged file raises ValueError.
+_READERS: dict[str, Callable[[Source], Iterable[Piece]]] = {
+    ".stl": stl.read_stl,
+    ".ply": ply.read_ply,
+    ".obj": obj.read_obj,
+    ".glb": gltf.read_gltf,
+    ".gltf": gltf.read_gltf,
+    ".3mf": threemf.read_3mf,
+    ".dae": collada.read_collada,
+    **dict.fromkeys(STEP_SUFFIXES, lambda s: step.read_step(s.path, s.data, s.warnings.append)),
+}
+
+
+def read_mesh(source: Source) -> Piece | None:
+    """Read all that can be seen of a file, Z up. None if it has no triangles."""
+    with np.errstate(all="ignore"):
+        read = [piece for piece in _READERS[source.path.suffix.lower()](source) if len(piece.faces)]
+        check_triangles(source.path, sum(len(piece.faces) for piece in read))
+        if not all((np.abs(piece.vertices[piece.faces]) < 1e30).all() for piece in read):
+            raise ValueError("some vertices are NaN or infinite")
+        pieces = [piece for piece in cut_holes(make_repeating(read)) if len(piece.faces)]
+    unseen = listing(dict.fromkeys(source.unseen), 3) if source.unseen else "by its texture"
+    if not pieces and (read or source.unseen):
+        raise ValueError(f"all of it is hidden or transparent ({unseen})")
+    if not pieces:
+        return None
+    if source.unseen:
+        source.warnings.append(f"left out {unseen}, which the file marks as unseen or as an aid")
+    whole = join(pieces)
+    return replace(whole, vertices=to_z_up(whole.vertices, source.up_axis))
+
+
+# Raise it with any change to the arrays that a file gives.
+PREPARATION_VERSION = 3
+# Where a part comes in several formats, the first of these is taken: the richest ready mesh.
+# A 3MF file may be a slicer's whole plate, so it comes last.
+SECOND_CHOICES = (*STEP_SUFFIXES, ".dae", ".3mf")
+SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl", *SECOND_CHOICES)
+FORMAT_NAMES = "STEP, STL, PLY, OBJ, GLB, glTF, 3MF or COLLADA"
+_READ_IN_METRES = (".glb", ".gltf", ".dae", ".3mf")
+# In diameters. Further from its origin, a part's 32-bit coordinates spoil its shape and shading.
+FAR_ORIGIN = 1000
+# The 8-bit colours of a mesh that nobody has painted: the greys of Blender, trimesh, Fusion and
+# Inventor, and the defaults of SolidWorks and OpenSCAD.
+_PLACEHOLDERS = [[grey] * 3 for grey in (102, 160, 163, 191, 204, 209, 231)]
+_PLACEHOLDERS += [[202, 209, 238], [249, 215, 44]]
+
+
+@dataclass(frozen=True)
+class MeshFile:
+    """A prepared file, without its arrays. Lengths are in the file's own unit."""
+
+    path: Path
+    key: str  # stands for the content of the file and its companions
+    size: tuple[float, ...]  # of the bounding box, along x, y and z
+    diameter: float
+    own_unit: str | None  # where the format has one
+    warnings: tuple[str, ...]
+    triangles: int
+    new_origin: tuple[float, ...] | None  # the middle of the box, if the file's is too far away
+    up_axis: Axis = "z"  # of the file; the arrays are Z up
+
+    def load(self, unit: str, scale: float = 1.0) -> Mesh:
+        """The mesh in metres. A machine whose cache lacks it prepares the file again."""
+        arrays = read_cached("meshes", self.key)
+        if arrays is None:
+            again, arrays = _open(self.path)
+            if again.key != self.key:
+                raise SimrealError(
+                    f"{self.path}: has changed since the run began. Restore it or start a new run."
+                )
+        key = self.key
+        if self.new_origin is not None:
+            key, arrays = (
+                f"{key}/moved",
+                arrays | {"vertices": arrays["vertices"] - self.new_origin},
+            )
+        return to_mesh(arrays, key, METRES_PER_UNIT[unit] * scale)
+
+
+def open_mesh(path: str | Path) -> MeshFile:
+    """Check and prepare a file, unless the cache already has its content."""
+    return _open(Path(path).expanduser().absolute())[0]
+
+
+def load_mesh(path: str | Path, unit: str | None, unit_key: str = "unit") -> Mesh:
+    """One file as a mesh in metres, Z up. `unit_key` is the config key that errors point to."""
+    file = open_mesh(path)
+    unit = file.own_unit or unit or guess_unit([file.diameter])
+    if unit is None:
+        raise ask_for_unit(file.path, file.size, unit_key)
+    check_size(file.path, file.diameter, unit, None if file.own_unit else unit_key)
+    return file.load(unit)
+
+
+def _open(path: Path) -> tuple[MeshFile, Arrays]:
+    suffix = path.suffix.lower()
+    data, companions = _read(path)
+    others = [(name, found and file_hash(found)) for name, found in companions.files.items()]
+    is_step = suffix in STEP_SUFFIXES
+    others += [("cascadio", converter_version(path))] if is_step else []
+    key = content_key(PREPARATION_VERSION, suffix, hashlib.sha256(data).hexdigest(), others)
+    try:
+        arrays = cached_arrays("meshes", key, lambda: _prepare(path, data, companions))
+    except MemoryError:
+        raise SimrealError(
+            f"{path}: there is not enough memory to prepare it. "
+            "Export it with a coarser tolerance, or decimate it."
+        ) from None
+    low, high = arrays["vertices"].min(axis=0), arrays["vertices"].max(axis=0)
+    middle, diameter = (low + high) / 2, float(arrays["diameter"])
+    missing = [name for name, found in companions.files.items() if found is None]
+    notes = [f"{name} is missing, so its colours are left out" for name in missing]
+    file = MeshFile(
+        path,
+        key,
+        size=tuple((high - low).tolist()),
+        diameter=diameter,
+        own_unit="m" if suffix in _READ_IN_METRES or (is_step and states_unit(data)) else None,
+        warnings=tuple(f"{path}: {note}." for note in [*notes, *arrays["warnings"]]),
+        triangles=len(arrays["faces"]),
+        new_origin=tuple(middle.tolist()) if np.abs(middle).max() > FAR_ORIGIN * diameter else None,
+        up_axis=arrays["up_axis"].item(),
+    )
+    return file, arrays
+
+
+def _read(path: Path) -> tuple[bytes, Companions]:
+    if not path.is_file():
+        raise SimrealError(f"{path}: no such file. Check the path.")
+    if path.suffix.lower() not in SUFFIXES:
+        raise SimrealError(f"{path}: this format is not read. Export it as {FORMAT_NAMES}.")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SimrealError(
+                f"{path}: is over the limit of {MAX_FILE_BYTES // 2**20} MB. "
+                "Export it with a coarser tolerance, or decimate it."
+            )
+        data = path.read_bytes()
+        if not data.strip():
+            raise SimrealError(f"{path}: the file is empty. Export or copy it again.")
+        if data.startswith(b"version https://git-lfs"):
+            raise SimrealError(f"{path}: is only a Git LFS pointer. Fetch it with `git lfs pull`.")
+        return data, find_companions(path, data)
+    except OSError as error:
+        raise SimrealError(
+            f"{error.filename or path}: cannot be read ({error.strerror}). Check its permissions."
+        ) from None
+
+
+def _prepare(path: Path, data: bytes, companions: Companions) -> Arrays:
+    # MERGED
+    from simreal_gen.assets.meshes.source import Source
+
+    source = Source(path, data, companions)
+    try:
+        whole = read_mesh(source)
+    except (SimrealError, MemoryError):
+        raise
+    except Exception as error:  # whatever a damaged file happens to trip
+        raise SimrealError(
+            f"{path}: cannot be read as {path.suffix[1:].upper()}: "
+            f"{_cause(error)}. Export or copy it again."
+        ) from None
+
+    if whole is None:
+        raise _no_triangles(path)
+    corners, uv = whole.faces.ravel(), whole.uv
+    colors = None if whole.image is None and _unpainted(whole.colors) else whole.colors
+    # Equal vertices become one and unused ones go, whatever the format did with them.
+    rows = np.column_stack([a[corners] for a in (whole.vertices, colors, uv) if a is not None])
+    first, faces = label_rows(rows)
+    kept = corners[first]
+    colors, uv = (None if values is None else values[kept] for values in (colors, uv))
+    arrays = prepare(whole.vertices[kept], faces.reshape(-1, 3), colors, uv)
+    if not len(arrays["faces"]):
+        raise _no_triangles(path)
+    check_triangles(path, len(arrays["faces"]))
+    if whole.image is not None:
+        arrays["texture"] = np.asarray(whole.image)
+    warnings = np.array(list(dict.fromkeys(source.warnings)), str)
+    return {**arrays, "warnings": warnings, "up_axis": np.array(source.up_axis)}
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"its JSON is not valid at line {error.lineno}, column {error.colno}"
+    if isinstance(error, ValueError) and str(error):
+        return str(error)[:200]
+    return f"its structure is damaged ({type(error).__name__}: {str(error)[:100]})"
+
+
+def _no_triangles(path: Path) -> SimrealError:
+    return SimrealError(
+        f"{path}: has no triangles with any area. Export it as a surface, not as points."
+    )
+
+
+def _unpainted(colors: Array | None) -> bool:
+    if colors is None:
+        return True
+    low, high = linear_to_bytes(np.array([colors.min(axis=0), colors.max(axis=0)])).tolist()
+    return low == high and low in _PLACEHOLDERS

@@ -1,0 +1,219 @@
+"""What a BOP models_info.json beside users' meshes says about them."""
+
+import io
+import json
+import logging
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from simreal_gen.assets.meshes.units import METRES_PER_UNIT
+from simreal_gen.assets.parts.class_ids import bop_number
+from simreal_gen.assets.parts.part import Part
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.color import linear_to_bytes
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage.files import write_atomically
+from simreal_gen.core.storage.text import read_json
+from simreal_gen.core.storage.walk import follow
+from simreal_gen.scene.mesh import Mesh
+
+log = logging.getLogger(__name__)
+
+FILE_NAME = "models_info.json"
+_SYMMETRY_KEYS = ("symmetries_discrete", "symmetries_continuous")
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """One model's entry. BOP states lengths in millimetres."""
+
+    diameter: float | None = None
+    discrete: list[list[float]] = field(default_factory=list)  # 4 x 4, row by row
+    continuous: list[dict[str, list[float]]] = field(default_factory=list)
+
+    def unit_of(self, mesh_diameter: float) -> str | None:
+        """The unit under which a mesh of this diameter has the stated one."""
+        if self.diameter is None or self.diameter < 1:
+            return None
+        fits = (u for u, m in METRES_PER_UNIT.items() if self._is(mesh_diameter * m * 1000))
+        return next(fits, None)
+
+    def is_of_other_mesh(self, mesh_diameter: float, metres_per_unit: float) -> bool:
+        """Whether the stated diameter is the mesh's in no unit."""
+        sizes = (mesh_diameter, mesh_diameter * metres_per_unit * 1000)
+        fits = self.unit_of(mesh_diameter) or any(map(self._is, sizes))
+        return self.diameter is not None and not fits
+
+    def symmetries(self, mesh_diameter: float, metres_per_unit: float) -> dict[str, Any]:
+        """In the part's millimetres, whichever unit the diameter shows the entry to be in."""
+        scale = 1.0
+        if self._is(mesh_diameter):
+            scale = metres_per_unit * 1000
+        elif unit := self.unit_of(mesh_diameter):
+            scale = metres_per_unit / METRES_PER_UNIT[unit]
+        matrices = np.array(self.discrete).reshape(-1, 4, 4)
+        matrices[:, :3, 3] *= scale
+        axes = [{**a, "offset": [scale * x for x in a["offset"]]} for a in self.continuous]
+        found = {
+            "symmetries_discrete": matrices.reshape(-1, 16).tolist(),
+            "symmetries_continuous": axes,
+        }
+        return {kind: listed for kind, listed in found.items() if listed}
+
+    def _is(self, diameter: float) -> bool:
+        return self.diameter is not None and math.isclose(diameter, self.diameter, rel_tol=0.05)
+
+
+def moved_symmetries(symmetries: dict[str, Any], origin_mm: Array) -> dict[str, Any]:
+    """The same symmetries in a frame whose origin lies at that point."""
+    if not origin_mm.any():
+        return symmetries
+    matrices = np.array(symmetries.get("symmetries_discrete", [])).reshape(-1, 4, 4)
+    matrices[:, :3, 3] += matrices[:, :3, :3] @ origin_mm - origin_mm
+    axes = symmetries.get("symmetries_continuous", [])
+    moved = {
+        "symmetries_discrete": matrices.reshape(-1, 16).tolist(),
+        "symmetries_continuous": [a | {"offset": (a["offset"] - origin_mm).tolist()} for a in axes],
+    }
+    return {kind: moved[kind] for kind in symmetries}
+
+
+def read_model_infos(
+    files: dict[str, Path], root: Path, *, warn_of_unused: bool
+) -> dict[str, ModelInfo]:
+    """Each part's entry, under its name or BOP number, beside its file or else in `root`."""
+    tables: dict[Path, dict[str, Any]] = {}
+    used: dict[Path, set[str]] = {}
+    find = cache(lambda folder: follow(folder, FILE_NAME) or folder / FILE_NAME)
+    infos = {}
+    for name, file in files.items():
+        infos[name] = ModelInfo()
+        # An objects file may give a part another name than its file's.
+        names = {name} if root.is_dir() else {name, file.stem}
+        labels = names | {str(n) for n in map(bop_number, names) if n is not None}
+        for folder in (Path(os.path.abspath(root)), file.parent):
+            path = find(folder)
+            if path not in tables:
+                tables[path], used[path] = _read_table(path), set()
+            for label in sorted(labels & tables[path].keys()):
+                infos[name] = _parse(tables[path][label], f'{path}: the entry "{label}"')
+                used[path].add(_plain(label))
+    for path, table in tables.items():
+        unused = [label for label in dict.fromkeys(map(_plain, table)) if label not in used[path]]
+        # Whoever picks some files of a folder means to leave the others out.
+        if warn_of_unused and unused and (root.is_dir() or not used[path]):
+            shown = ", ".join(f'"{label}"' for label in unused[:5]) + ", ..." * (len(unused) > 5)
+            log.warning(
+                f"{path}: no part has the name or number {shown}, so what it says of "
+                "them is not used. Spell each as its file's name, without the suffix."
+            )
+    return infos
+
+
+def _plain(label: str) -> str:
+    return (label.lstrip("0") or "0") if label.isdigit() else label
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    table = read_json(path) if path.is_file() else {}
+    if not isinstance(table, dict):
+        raise SimrealError(f'{path}: expected {{"1": {{...}}, ...}}, an entry for each model.')
+    return {_plain(label): entry for label, entry in table.items()} | table
+
+
+def _parse(entry: Any, where: str) -> ModelInfo:
+    for key, value in entry.items() if isinstance(entry, dict) else ():
+        is_listing = value and isinstance(value, list | dict)
+        if is_listing and "sym" in key.lower() and key not in _SYMMETRY_KEYS:
+            known = " or ".join(_SYMMETRY_KEYS)
+            raise SimrealError(f"{where} has `{key:.40}`, which is not read. Call it {known}.")
+    try:
+        diameter = None if entry.get("diameter") is None else float(entry["diameter"])
+        discrete = [_rigid(matrix) for matrix in entry.get("symmetries_discrete") or []]
+        continuous = [_axis(axis) for axis in entry.get("symmetries_continuous") or []]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise SimrealError(
+            f"{where} is not in BOP's form. `symmetries_discrete` lists rigid transforms of 16 "
+            'numbers, row by row, and `symmetries_continuous` lists {"axis": [0, 0, 1], '
+            '"offset": [0, 0, 0]}.'
+        ) from None
+    return ModelInfo(diameter, discrete, continuous)
+
+
+def _rigid(values: Any) -> list[float]:
+    matrix = np.array(values, np.float64).reshape(4, 4)
+    turn = matrix[:3, :3]
+    if not np.isfinite(matrix).all() or not np.allclose(turn @ turn.T, np.eye(3), atol=0.02):
+        raise ValueError("not a rigid transform")
+    if not np.allclose(matrix[3, :3], 0, atol=1e-6):
+        raise ValueError("written column by column")
+    return matrix.ravel().tolist()
+
+
+def _axis(entry: Any) -> dict[str, list[float]]:
+    line = np.array([entry["axis"], entry.get("offset", [0, 0, 0])], np.float64).reshape(2, 3)
+    if not np.isfinite(line).all() or not line[0].any():
+        raise ValueError("not an axis")
+    if "offset" not in entry and len(entry) > 1:
+        raise ValueError("its offset has another name")
+    return {"axis": line[0].tolist(), "offset": line[1].tolist()}
+
+
+# MERGED Write parts as BOP models: binary PLY in millimetres, and models_info.json.
+def write_models(parts: Iterable[Part], folder: str | Path) -> None:
+    """Write obj_NNNNNN.ply for each part, in the frame that poses refer to."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    infos = {}
+    for part in parts:
+        stem = f"obj_{part.obj_id:06d}"
+        if part.mesh.texture is not None:
+            png = io.BytesIO()
+            Image.fromarray(part.mesh.texture.pixels).save(png, "PNG", compress_level=1)
+            write_atomically(folder / f"{stem}.png", png.getvalue())
+        write_atomically(folder / f"{stem}.ply", _ply(part.mesh, f"{stem}.png"))
+        infos[str(part.obj_id)] = _info(part)
+    write_atomically(folder / "models_info.json", json.dumps(infos, indent=2).encode() + b"\n")
+
+
+def _info(part: Part) -> dict[str, Any]:
+    low, high = part.mesh.bounds * 1000
+    lengths = {"diameter": part.diameter_m * 1000}
+    lengths |= {f"min_{axis}": value for axis, value in zip("xyz", low, strict=True)}
+    lengths |= {f"size_{axis}": value for axis, value in zip("xyz", high - low, strict=True)}
+    moved = {} if part.origin_mm is None else {"origin_in_file": list(part.origin_mm)}
+    return {name: round(float(v), 4) for name, v in lengths.items()} | part.symmetries | moved
+
+
+def _ply(mesh: Mesh, texture_name: str) -> bytes:
+    columns: dict[str, Array] = {}
+    groups = [
+        ("x y z", mesh.vertices.astype(np.float64) * 1000),
+        ("nx ny nz", mesh.normals),
+        ("red green blue", None if mesh.colors is None else linear_to_bytes(mesh.colors)),
+        ("texture_u texture_v", mesh.uv if mesh.texture is not None else None),
+    ]
+    for names, values in groups:
+        if values is not None:
+            stored = values if values.dtype == np.uint8 else values.astype("<f4")
+            columns |= dict(zip(names.split(), stored.T, strict=True))
+    faces = np.empty(len(mesh.faces), [("count", "u1"), ("corners", "<i4", 3)])
+    faces["count"], faces["corners"] = 3, mesh.faces
+
+    header = ["ply", "format binary_little_endian 1.0"]
+    if mesh.texture is not None:
+        header.append(f"comment TextureFile {texture_name}")
+    header.append(f"element vertex {len(mesh.vertices)}")
+    for name, column in columns.items():
+        header.append(f"property {'uchar' if column.dtype == np.uint8 else 'float'} {name}")
+    header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
+    vertices = np.rec.fromarrays(list(columns.values()))
+    return "\n".join([*header, "end_header\n"]).encode() + vertices.tobytes() + faces.tobytes()

@@ -1,1 +1,0 @@
-"""Built-in surfaces, wear maps and rooms, made from noise and simple shapes."""

@@ -1,0 +1,141 @@
+"""Random streams keyed by seed, scene, view and factor, with a record of what was drawn."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from simreal_gen.core.config.distributions import Choice, Distribution, Uniform
+from simreal_gen.core.config.section import Factor, Section, bounds_of
+
+
+class Draw:
+    """One factor's stream.
+
+    A key's value is a hash of the stream's name and the key's. It depends neither on the order
+    of draws nor on other keys, and it moves smoothly with strength. Drawing a key twice gives
+    the same value: use `item` for each lamp, part and so on.
+    """
+
+    def __init__(self, name: str, strength: float = 1.0) -> None:
+        self._name = name
+        self.strength = strength
+        self.record: dict[str, Any] = {}
+
+    def _hash(self, key: str) -> int:
+        digest = hashlib.blake2b(f"{self._name}/{key}".encode(), digest_size=8).digest()
+        return int.from_bytes(digest, "little")
+
+    def quantile(self, key: str) -> float:
+        """A number in (0, 1) that strength does not touch. Not recorded."""
+        return ((self._hash(key) >> 12) + 0.5) / 2**52
+
+    def seed(self, key: str) -> int:
+        """A 32-bit seed for another generator. Not recorded."""
+        return self._hash(key) >> 32
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """For draws that have no config key, such as positions. `note` what they decide."""
+        return np.random.default_rng(self._hash(""))
+
+    def value(self, section: Section, key: str) -> Any:
+        """Draw and record a `ranged` key. An automatic key (None) gives None."""
+        distribution: Distribution | None = getattr(section, key)
+        if distribution is None:
+            return None
+        bounds = bounds_of(type(section), key)
+        strength = self.strength if bounds.scaled else 1.0
+        quantile = self.quantile(key)
+        value = distribution.sample(quantile, strength, bounds.low, bounds.high)
+        if bounds.integer and type(distribution) is Uniform:
+            # Plain rounding would give each end half the chance of the other values.
+            value += (quantile - 0.5) * min(strength, 1.0)
+            value = min(max(value, bounds.low), bounds.high)
+        if bounds.options is None:
+            value = round(value) if bounds.integer else float(value)
+        return value if distribution == bounds.unrecorded else self.note(key, value)
+
+    def note(self, key: str, value: Any) -> Any:
+        """Record a value that was derived, or drawn from `rng`, and return it."""
+        self.record[key] = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        return value
+
+    def item(self, group: str) -> "Draw":
+        """The stream of a group's next member, recorded as the next entry of that list."""
+        members = self.record.setdefault(group, [])
+        child = Draw(f"{self._name}/{group}/{len(members)}", self.strength)
+        members.append(child.record)
+        return child
+
+
+class Streams:
+    """Hands out the streams of one scene, and gathers their records for `params.json`.
+
+    `attempt` counts the redraws of a scene that could not be built.
+    """
+
+    def __init__(self, seed: int, scene: int, strength: float = 1.0, attempt: int = 0) -> None:
+        self._name = f"{seed}/{scene}/{attempt}"
+        self._strength = strength
+        self._draws: dict[tuple[str, int | None], Draw] = {}
+
+    def draw(self, factor: str, config: Factor, view: int | None = None) -> Draw:
+        """A fresh stream of a factor, for the whole scene or for one view."""
+        strength = config.strength_or(self._strength)
+        draw = self._draws[factor, view] = Draw(f"{self._name}/{view}/{factor}", strength)
+        return draw
+
+    def params(self, view: int) -> dict[str, dict[str, Any]]:
+        """All that was drawn for the scene and for this view, by factor."""
+        params: dict[str, dict[str, Any]] = {}
+        for (factor, drawn_for), draw in self._draws.items():
+            if drawn_for in (None, view):
+                params.setdefault(factor, {}).update(draw.record)
+        return params
+
+
+# MERGED Draws that have no config key but still follow `strength`, and compact records of draws.
+def branch(draw: Draw, name: str) -> Draw:
+    """A stream found by name, not by order, so that it stays put when others come and go."""
+    return Draw(f"{draw.quantile(name)}/{name}", draw.strength)
+
+
+def spread(draw: Draw, key: str) -> float:
+    """Even between -strength and strength."""
+    return (2 * draw.quantile(key) - 1) * draw.strength
+
+
+def pick(draw: Draw, key: str, count: int) -> int:
+    """One of `count` variants with the chance `strength`, and else the first."""
+    leaves = draw.quantile(f"{key}/leaves") < draw.strength
+    return int(draw.quantile(key) * count) if leaves else 0
+
+
+def per_axis(draw: Draw, section: Section, key: str, axes: int) -> list[float]:
+    """Draw a `ranged` key once for each axis, and record the list."""
+    values = [branch(draw, f"{key}/{axis}").value(section, key) for axis in range(axes)]
+    return draw.note(key, values)
+
+
+def weighted(nominal: str, weights: Mapping[str, float]) -> Choice:
+    return Choice(list(weights), list(weights.values()), nominal)
+
+
+def brief(value: Any, digits: int = 3) -> Any:
+    """Round the numbers in a record, which is stored with every sample."""
+    if isinstance(value, float):
+        return float(f"{value:.{digits}g}")
+    if isinstance(value, (list, tuple)):
+        return [brief(item, digits) for item in value]
+    if isinstance(value, dict):
+        return {key: brief(item, digits) for key, item in value.items()}
+    return value
+
+
+def as_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """One list per key, with None where a record lacks the key."""
+    keys = dict.fromkeys(key for record in records for key in record)
+    return {key: brief([record.get(key) for record in records]) for key in keys}

@@ -1,0 +1,182 @@
+"""Typed config sections. Each stage declares its own, next to the code it drives."""
+
+import difflib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import PurePath
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic.fields import FieldInfo
+
+from simreal_gen.core.config.distributions import Distribution, Scalar
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a whole number, not {str(value).lower()}")
+    if isinstance(value, str) and "e" in value.lower():
+        try:
+            return float(value)
+        except ValueError:
+            return value
+    return value
+
+
+# A whole number that may be written as 1e6.
+Count = Annotated[int, BeforeValidator(_whole)]
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What values a randomized key may take at any strength."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    integer: bool = False
+    options: tuple[Scalar, ...] | None = None
+    scaled: bool = True
+    unrecorded: Distribution | None = None  # the value that params.json leaves out
+
+    def check(self, distribution: Distribution) -> None:
+        for value in distribution.stated():
+            if self.options is not None:
+                if value not in self.options:
+                    names = ", ".join(str(option).lower() for option in self.options)
+                    raise ValueError(f"{value!r} is not one of: {names}")
+            elif isinstance(value, bool | str) or not abs(value) < 1e300:
+                raise ValueError(f"expected a finite number or a distribution, not {value!r}")
+            elif not self.low <= value <= self.high:
+                raise ValueError(f"{value} is outside the possible {self.low:g} to {self.high:g}")
+
+
+def ranged(
+    default: Distribution | None,
+    description: str,
+    *,
+    low: float = -math.inf,
+    high: float = math.inf,
+    integer: bool = False,
+    options: Sequence[Scalar] | None = None,
+    scaled: bool = True,
+    record_default: bool = True,
+) -> Any:
+    """Declare a key of type `Distribution` (or `Distribution | None`, where None is automatic).
+
+    `low` and `high` are physical bounds. `options` lists the values of a key that is no number.
+    With `scaled=False` the key keeps its stated range at any strength. With
+    `record_default=False`, params.json lists it only where it differs from its constant default.
+    """
+    field: Any = Field(default, description=description)
+    listed, unrecorded = tuple(options) if options else None, None if record_default else default
+    field.metadata.append(Bounds(low, high, integer, listed, scaled, unrecorded))
+    return field
+
+
+class Section(BaseModel):
+    """Frozen, and strict about unknown keys. Field descriptions make the help text."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*")
+    @classmethod
+    def _within_bounds(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, Distribution) and info.field_name:
+            bounds_of(cls, info.field_name).check(value)
+        return value
+
+
+class Factor(Section):
+    """A section whose ranges `strength` scales."""
+
+    strength: float | None = Field(
+        None, ge=0, le=10, description="Replaces the top-level `strength` for this factor."
+    )
+
+    def strength_or(self, overall: float) -> float:
+        """Its own strength, or the top-level one if it has none."""
+        return overall if self.strength is None else self.strength
+
+
+@cache
+def bounds_of(section: type[Section], key: str) -> Bounds:
+    """The bounds that `ranged` gave a key."""
+    found = (item for item in section.model_fields[key].metadata if isinstance(item, Bounds))
+    return next(found, Bounds())
+
+
+# MERGED The keys of a typed config: what each accepts, and which one a mistyped key meant.
+def alternatives(annotation: Any) -> list[Any]:
+    """The members of a union, without their `Annotated` wrappers."""
+    if get_origin(annotation) is Annotated:
+        return alternatives(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [kind for member in get_args(annotation) for kind in alternatives(member)]
+    return [annotation]
+
+
+def accepts(annotation: Any, *classes: type) -> bool:
+    """Whether one of the annotation's alternatives is a subclass of one of these."""
+    kinds = (get_origin(kind) or kind for kind in alternatives(annotation))
+    return any(isinstance(kind, type) and issubclass(kind, classes) for kind in kinds)
+
+
+def is_text(annotation: Any) -> bool:
+    """Free text, such as a path. A `Literal` is not."""
+    return accepts(annotation, str, PurePath)
+
+
+def is_table(annotation: Any) -> bool:
+    """A mapping whose keys the user chooses."""
+    return accepts(annotation, Mapping)
+
+
+def section_of(annotation: Any) -> type[BaseModel] | None:
+    """The section that a key opens, if it opens one."""
+    kinds = (kind for kind in alternatives(annotation) if get_origin(kind) is None)
+    return next((kind for kind in kinds if accepts(kind, BaseModel)), None)
+
+
+def walk_keys(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key that holds a value, with its declaration."""
+    for name, field in model.model_fields.items():
+        if section := section_of(field.annotation):
+            yield from walk_keys(section, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def field_at(model: type[BaseModel], key: str) -> FieldInfo | None:
+    """The declaration of a dotted key. None for an unknown key, or an entry of a table."""
+    name, _, rest = key.partition(".")
+    field = model.model_fields.get(name)
+    if field is None or not rest:
+        return field
+    section = section_of(field.annotation)
+    return field_at(section, rest) if section else None
+
+
+def nearest_keys(model: type[BaseModel], typed: str) -> list[str]:
+    """Up to three keys or sections, from any section, that are close to `typed`."""
+    keys = [key for key, _ in walk_keys(model)]
+    keys += sorted({key.rpartition(".")[0] for key in keys} - {""})
+    typed = typed.lower().replace("-", "_")[:100]
+    section, _, name = typed.rpartition(".")
+
+    def closeness(key: str) -> float:
+        its_section, _, its_name = key.rpartition(".")
+        by_name = _ratio(name, its_name)
+        if len(name) > 2 and (name in its_name.split("_") or its_name in name.split("_")):
+            by_name = max(by_name, 0.8)
+        by_section = _ratio(section, its_section)
+        return max(by_name * (0.85 + 0.15 * by_section), _ratio(typed, key) - 0.2)
+
+    ranked = sorted(((closeness(key), key) for key in keys), key=lambda pair: -pair[0])[:3]
+    return [key for score, key in ranked if score >= max(0.6, ranked[0][0] - 0.03)]
+
+
+def _ratio(first: str, second: str) -> float:
+    return difflib.SequenceMatcher(None, first, second).ratio()

@@ -1,0 +1,126 @@
+"""Numba decorators with the project's settings."""
+
+import ast
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.serialize import dumps
+
+from simreal_gen.core.storage.cache import cache_root, replacing
+
+# MERGED Compiled kernels on disk, one checksummed file for each function, signature and CPU.
+#
+# Numba's own cache trusts a damaged file, notices changes only in a kernel's own source file, and
+# moves into the package's folder when it cannot write to the one it was given.
+_PACKAGE = Path(__file__).parents[2]
+_VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+class KernelCache(NullCache):
+    """A file that is damaged is a miss, and a kernel that cannot be stored stays in memory."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        assert function.__closure__ is None, "what a kernel closes over would not be in its key"
+        code = function.__code__
+        self._folder = cache_root() / "kernels" / _fingerprint(Path(code.co_filename))
+        self._name = f"{function.__module__}.{function.__name__}-{code.co_firstlineno}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        try:
+            content = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        checksum, pickled = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if checksum != hashlib.sha256(pickled).digest():
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(pickled))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # addresses, which hold in this process alone
+            return
+        path, pickled = self._path(signature, result.codegen), dumps(result._reduce())
+        with suppress(OSError), replacing(path) as file:
+            file.write(hashlib.sha256(pickled).digest() + pickled)
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        key = repr((list(map(str, signature)), codegen.magic_tuple(), _VERSIONS))
+        return self._folder / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+
+
+@cache
+def _fingerprint(source: Path) -> str:
+    """A hash of a source file and of all the package's files that it imports, directly or not."""
+    hashes: dict[Path, bytes] = {}
+    waiting = [source]
+    while waiting:
+        if (path := waiting.pop()) not in hashes:
+            hashes[path], imported = _scan(path)
+            waiting += imported
+    return hashlib.sha256(b"".join(sorted(hashes.values()))).hexdigest()[:16]
+
+
+@cache
+def _scan(source: Path) -> tuple[bytes, list[Path]]:
+    """A source file's hash, and the package's files that it imports."""
+    content = source.read_bytes()
+    modules = (m for m in _imports(ast.parse(content), source) if m.is_relative_to(_PACKAGE))
+    files = (file for m in modules for file in (m.with_suffix(".py"), m / "__init__.py"))
+    return hashlib.sha256(content).digest(), list(filter(Path.is_file, files))
+
+
+def _imports(node: ast.AST, source: Path) -> Iterator[Path]:
+    """Where each name that is imported would lie, without a suffix, if it were a module of ours."""
+    if isinstance(node, ast.Import):
+        yield from (_PACKAGE.parent.joinpath(*alias.name.split(".")) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        start = source.parents[node.level - 1] if node.level else _PACKAGE.parent
+        yield (origin := start.joinpath(*(node.module or "").split(".")))
+        if origin.is_dir():
+            yield from (origin / alias.name for alias in node.names)
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from _imports(child, source)
+
+
+# Fast maths, except for the flags that assume there is no NaN or infinity.
+FAST_MATH = ("nsz", "arcp", "contract", "afn", "reassoc")
+_OPTIONS: dict[str, Any] = {"fastmath": set(FAST_MATH), "error_model": "numpy", "nogil": True}
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A small function that only kernels call, and that LLVM inlines into them.
+
+    It cannot allocate arrays: reference counting is off, as it would dominate inner loops.
+    """
+    return numba.njit(
+        forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS
+    )(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A function that Python calls, compiled on first use and cached on disk."""
+    return _cached(function, counts_references=True)
+
+
+def lane_kernel(function: Callable[..., Any]) -> Any:
+    """A `kernel` that fills the arrays it is given and allocates none, as `inline` functions."""
+    return _cached(function, counts_references=False)
+
+
+def _cached(function: Callable[..., Any], counts_references: bool) -> Any:
+    compiled = numba.njit(no_cfunc_wrapper=True, _nrt=counts_references, **_OPTIONS)(function)
+    compiled._cache = KernelCache(function)
+    return compiled

@@ -1,0 +1,76 @@
+"""Explicit SIMD for Numba: values of 16 lanes, which LLVM maps to AVX-512, AVX2 or NEON.
+
+`types` defines them and their operators, `memory` moves them, and `maths` builds on both.
+Numba's own vectoriser gives up on gathers and on calls to Embree; these types cannot fall back
+to scalar code. They exist only inside kernels, which take them from here.
+"""
+
+# ruff: noqa: F401
+from simreal_gen.core.kernels.simd.maths import (
+    arctan2,
+    block_pixels,
+    broadcast,
+    circle_point,
+    clamp,
+    cross,
+    dot,
+    first_of,
+    fraction,
+    gather3,
+    least,
+    load3,
+    mix,
+    normalize,
+    pack3,
+    power_of_two,
+    rotate,
+    rough_log2,
+    scramble,
+    store3,
+    tangents,
+    total,
+    transform,
+    translation,
+    unit_interval,
+    unpack3,
+)
+from simreal_gen.core.kernels.simd.memory import (
+    BLOCK,
+    aligned_empty,
+    aligned_zeros,
+    everywhere,
+    gather,
+    load,
+    load_block,
+    load_doubled,
+    store,
+    store_block,
+)
+from simreal_gen.core.kernels.simd.types import (
+    FLOATS,
+    I32,
+    INTS,
+    LANES,
+    MASK,
+    VEC3,
+    VECTORS,
+    Floats,
+    Ints,
+    Mask,
+    Vec3,
+    assemble,
+    bits,
+    constant,
+    floats,
+    floor,
+    grey,
+    ints,
+    lane,
+    lane_index,
+    lowest_bit,
+    reinterpret,
+    sqrt,
+    vec3,
+    where,
+    widen,
+)

@@ -1,0 +1,52 @@
+"""Instances by class, added up as shards are finished, so that no large set is read again."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from simreal_gen.datasets.real.items import MIN_VISIBLE
+from simreal_gen.datasets.shards.manifest import ClassCounts, ShardEntry
+from simreal_gen.datasets.shards.reader import Sample
+
+
+class CountedShard(ShardEntry):
+    """A finished shard on its way from a worker. The manifest keeps only the sum of all."""
+
+    counts: ClassCounts
+
+    @property
+    def entry(self) -> ShardEntry:
+        return ShardEntry(**self.model_dump(exclude={"counts"}))
+
+
+def count_shard(entry: ShardEntry, samples: Iterable[Sample]) -> CountedShard:
+    instances: Counter[int] = Counter()
+    visible: Counter[int] = Counter()
+    for sample in samples:
+        for pose, info in zip(sample.json("gt"), sample.json("gt_info"), strict=True):
+            instances[pose["obj_id"]] += 1
+            visible[pose["obj_id"]] += info["visib_fract"] >= MIN_VISIBLE
+    span = entry.index, entry.index + 1
+    counts = ClassCounts(shards=(span,), instances=dict(instances), visible=dict(visible))
+    return CountedShard(**dict(entry), counts=counts)
+
+
+def covers(counts: ClassCounts, index: int) -> bool:
+    return any(start <= index < stop for start, stop in counts.shards)
+
+
+def with_shard(counts: ClassCounts, shard: CountedShard) -> ClassCounts:
+    """A shard that is made again has the same labels, so it is not added twice."""
+    if covers(counts, shard.index):
+        return counts
+    spans: list[tuple[int, int]] = []
+    for start, stop in sorted(counts.shards + shard.counts.shards):
+        spans.append((spans.pop()[0] if spans and spans[-1][1] == start else start, stop))
+    return ClassCounts(
+        shards=tuple(spans),
+        instances=_sum(counts.instances, shard.counts.instances),
+        visible=_sum(counts.visible, shard.counts.visible),
+    )
+
+
+def _sum(first: dict[int, int], second: dict[int, int]) -> dict[int, int]:
+    return {i: first.get(i, 0) + second.get(i, 0) for i in sorted(first.keys() | second.keys())}

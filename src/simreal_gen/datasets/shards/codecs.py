@@ -1,0 +1,120 @@
+"""Colour and depth images as the bytes of a shard's members."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import cv2
+import deflate
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.datasets.shards.format import ImageFormat
+
+JPEG_QUALITY = 95
+DEPTH_SCALES_MM = (0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0)
+# A floor that runs to the horizon must not coarsen the depth of the parts.
+DEPTH_REACH_MEDIANS = 20
+_LARGEST = 65535
+
+
+def encode_rgb(rgb: Array, image_format: ImageFormat) -> bytes:
+    """uint8 (H, W, 3) RGB, or (H, W) mono."""
+    if image_format == "png":
+        return encode_png(rgb)
+    pixels = rgb if rgb.ndim == 2 else cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+
+
+def quantize_depth(depth_m: Array) -> tuple[Array, float]:
+    """uint16 (H, W), and the finest scale in mm that holds it. What does not fit becomes 0."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        scale_mm = _depth_scale_mm(depth_m)
+        steps = depth_m * np.float32(1000 / scale_mm)
+        np.rint(steps, out=steps)
+        if not (steps.min() >= 0 and steps.max() <= _LARGEST):
+            steps[~((steps >= 0) & (steps <= _LARGEST))] = 0
+    return steps.astype(np.uint16), scale_mm
+
+
+def _depth_scale_mm(depth_m: Array) -> float:
+    if depth_m.max() * 1000 <= _LARGEST * DEPTH_SCALES_MM[0]:
+        return DEPTH_SCALES_MM[0]
+    readings = depth_m[np.isfinite(depth_m) & (depth_m > 0)]
+    if not readings.size:
+        return DEPTH_SCALES_MM[0]
+    median = np.median(readings[:: 1 + readings.size // 4096])
+    reach_mm = 1000 * min(readings.max(), DEPTH_REACH_MEDIANS * median)
+    return next((s for s in DEPTH_SCALES_MM if reach_mm <= _LARGEST * s), DEPTH_SCALES_MM[-1])
+
+
+def encode_png(pixels: Array) -> bytes:
+    """uint8 or uint16, (H, W) or RGB.
+
+    One fixed filter and libdeflate are quicker than libpng. ISA-L is quicker still, but now and
+    then gives other bytes for the same pixels in another process.
+    """
+    height, width = pixels.shape[:2]
+    big_endian = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
+    rows = big_endian.reshape(height, -1).view(np.uint8)
+    filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0] = 2  # "Up": each byte less the one above it
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    color_type = 0 if pixels.ndim == 2 else 2
+    header = struct.pack(">IIBBBBB", width, height, 8 * pixels.itemsize, color_type, 0, 0, 0)
+    data = deflate.zlib_compress(filtered.data, 1)
+    chunks = _chunk(b"IHDR", header), _chunk(b"IDAT", data), _chunk(b"IEND", b"")
+    return b"".join((b"\x89PNG\r\n\x1a\n", *chunks))
+
+
+def _chunk(kind: bytes, data: bytes | bytearray) -> bytes:
+    checksum = deflate.crc32(data, deflate.crc32(kind))
+    return b"".join((struct.pack(">I", len(data)), kind, data, struct.pack(">I", checksum)))
+
+
+def decode_rgb(data: bytes) -> Array:
+    """uint8 (H, W, 3) RGB; a mono image fills all three. Raises ValueError if damaged."""
+    return _decode(data, cv2.IMREAD_COLOR_RGB)
+
+
+def decode_depth(data: bytes) -> Array:
+    """uint16 (H, W), as stored. Raises ValueError if damaged."""
+    return _decode(data, cv2.IMREAD_UNCHANGED)
+
+
+def _decode(data: bytes, flags: int) -> Array:
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags) if data else None
+    if pixels is None:
+        raise ValueError("the image cannot be decoded")
+    return pixels
+
+
+# MERGED Uncompressed COCO run lengths: column-major, starting with a run of zeros.
+def encode_rle(mask: Array) -> dict[str, Any]:
+    """An (H, W) mask as `{"counts": [...], "size": [H, W]}`."""
+    flat = np.asarray(mask, bool).ravel(order="F")
+    changes = np.flatnonzero(np.diff(flat, prepend=False))
+    counts = np.diff(changes, prepend=0, append=flat.size)
+    return {"counts": counts.tolist(), "size": list(mask.shape)}
+
+
+def decode_rle(rle: Mapping[str, Any]) -> Array:
+    """bool (H, W), in Fortran order. Raises ValueError if the runs do not fill the size."""
+    height, width = rle["size"]
+    counts = np.asarray(rle["counts"], np.int64)
+    if counts.ndim != 1 or counts.sum() != height * width or (counts < 0).any():
+        raise ValueError(f"the run lengths do not fill {width} x {height} pixels")
+    return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(width, height).T
+
+
+def rle_box(counts: Any, height: int) -> list[int]:
+    """x, y, width and height of a mask, without decoding it. All -1 if it is empty."""
+    ends = np.cumsum(counts)
+    first, last = ends[:-1:2], ends[1::2] - 1
+    (left, top), (right, bottom) = (np.divmod(at[first <= last], height) for at in (first, last))
+    if not len(left):
+        return [-1] * 4
+    # A run that goes on in the next column touches both the last row and the first.
+    low, high = (0, height - 1) if (left != right).any() else (top.min(), bottom.max())
+    return [int(left[0]), int(low), int(right[-1] - left[0] + 1), int(high - low + 1)]

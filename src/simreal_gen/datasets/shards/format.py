@@ -1,0 +1,43 @@
+"""Names in a data set's folder. `docs/format.md` describes the content."""
+
+from typing import Any, Literal
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+UNFINISHED_EXPORT_NAME = "UNFINISHED-EXPORT.txt"
+LOG_NAME, CONFIG_NAME, MODELS_NAME = "run.log", "config.yaml", "models"
+
+Output = Literal["rgb", "depth", "masks"]
+ImageFormat = Literal["jpg", "png"]
+
+
+def shard_name(index: int) -> str:
+    return f"shard-{index:06d}.tar"
+
+
+def shard_index(name: str) -> int:
+    return int(name.removeprefix("shard-").removesuffix(".tar"))
+
+
+def sample_key(scene: int, view: int) -> str:
+    return f"{scene:06d}_{view:06d}"
+
+
+def parse_key(key: str) -> tuple[int, int]:
+    """The scene and the view."""
+    scene, view = key.split("_")
+    return int(scene), int(view)
+
+
+# MERGED The one rule that holds data out of training.
+HOLDOUT_EVERY = 20
+
+
+def is_validation(scene_id: Any, every: int = HOLDOUT_EVERY) -> Any:
+    """Whether a scene (or each of an array of scenes) is held out: 1, 1 + `every`, and so on.
+
+    Views of one scene are near copies, so they stay on one side. The rule ignores the size of
+    the set, so no scene changes sides when a set grows, and two scenes are enough to have both
+    sides. With `every=0` nothing is held out.
+    """
+    return (scene_id % max(every, 1) == 1) & (every > 0)

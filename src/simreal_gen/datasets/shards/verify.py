@@ -1,0 +1,171 @@
+"""Checks of a shard against the manifest and the format."""
+
+import fnmatch
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from simreal_gen.core.machine import usable_cores
+from simreal_gen.core.storage import (
+    Location,
+    StorePath,
+    file_size,
+    list_folder,
+    local_copy,
+)
+from simreal_gen.core.storage.cache import cache_root
+from simreal_gen.core.storage.files import sha256_of
+from simreal_gen.datasets.shards.format import MODELS_NAME, sample_key, shard_name
+from simreal_gen.datasets.shards.manifest import Manifest, ShardEntry
+from simreal_gen.datasets.shards.reader import Sample, ShardError, read_shard
+
+T = TypeVar("T")
+
+_MOST_THREADS = 16  # for a store, each holds a shard in the temporary folder
+
+
+def find_faults(
+    check: Callable[[T], str | None], items: Sequence[T], unit: str = "shard"
+) -> list[tuple[T, str]]:
+    """On all cores, since hashing and image decoding release the interpreter's lock."""
+    threads = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
+    try:
+        checks = threads.map(check, items)
+        found = list(tqdm(checks, total=len(items), unit=unit, disable=None, delay=1))
+    finally:
+        threads.shutdown(cancel_futures=True)
+    return [(item, fault) for item, fault in zip(items, found, strict=True) if fault]
+
+
+def report_fault(entry: ShardEntry) -> None:
+    """Leave word in the cache for the next run, which may not read all shards itself."""
+    with suppress(OSError):
+        _reports().mkdir(parents=True, exist_ok=True)
+        if entry.sha256.isalnum():
+            (_reports() / entry.sha256).touch()
+
+
+def reported_faults() -> set[str]:
+    """The hashes that the manifest gives for shards that were found bad."""
+    with suppress(OSError):
+        return set(os.listdir(_reports()))
+    return set()
+
+
+def forget_fault(entry: ShardEntry) -> None:
+    if entry.sha256 in reported_faults():
+        with suppress(OSError):
+            (_reports() / entry.sha256).unlink()
+
+
+def _reports() -> Path:
+    return cache_root() / "bad-shards"
+
+
+def missing_models(folder: Location, manifest: Manifest) -> list[str]:
+    names = ["models_info.json", *(f"obj_{entry.id:06d}.ply" for entry in manifest.classes)]
+    with suppress(OSError):
+        sizes = list_folder(folder / MODELS_NAME)
+        return [name for name in names if sizes.get(name) is None]
+    return names
+
+
+def model_faults(folder: Location, manifest: Manifest) -> dict[str, str]:
+    """Why files of models/ are not the set's, by name. Users may edit models_info.json."""
+    faults = dict.fromkeys(missing_models(folder, manifest), "it is missing")
+
+    def check(name: str) -> str | None:
+        path = folder / MODELS_NAME / name
+        try:
+            if name.endswith(".json"):
+                json.loads(path.read_bytes())
+            elif sha256_of(path) != manifest.models[name]:
+                return "its SHA-256 is not the manifest's"
+        except ValueError:
+            return "it is not JSON"
+        except FileNotFoundError:
+            return "it is missing"
+        except OSError as error:
+            return f"it cannot be read ({error.strerror})"
+        return None
+
+    return faults | dict(find_faults(check, list(manifest.models), "model"))
+
+
+def unlisted_shards(names: Iterable[str], manifest: Manifest) -> dict[str, bool]:
+    """The names that other readers would take for shards, though the manifest lacks them.
+
+    True for one that lies within `n`: a run was stopped before it listed it, and makes it again.
+    """
+    planned, listed = {}, {shard.name for shard in manifest.shards}
+    for name in sorted(set(fnmatch.filter(names, "shard-*.tar")) - listed):
+        number = name.removeprefix("shard-").removesuffix(".tar")
+        is_ours = number.isdecimal() and name == shard_name(int(number))
+        planned[name] = is_ours and int(number) * manifest.shard_size < manifest.n
+    return planned
+
+
+def file_fault(folder: Location, entry: ShardEntry, hashes: bool = True) -> str | None:
+    """Why a shard's file is not the one that the manifest lists, if it is not."""
+    path = folder / entry.name
+    try:
+        if (size_bytes := file_size(path)) != entry.size_bytes:
+            return f"it has {size_bytes:,} bytes, not {entry.size_bytes:,}"
+        if hashes and sha256_of(path) != entry.sha256:
+            return "its SHA-256 is not the manifest's"
+    except FileNotFoundError:
+        return "it is missing"
+    except OSError as error:
+        return f"it cannot be read ({error.strerror})"
+    return None
+
+
+def shard_fault(folder: Location, manifest: Manifest, entry: ShardEntry) -> str | None:
+    """The first thing wrong with a shard: size, hash, count, keys, or a member's content."""
+    if fault := file_fault(folder, entry, hashes=isinstance(folder, Path)):
+        return fault
+    if isinstance(folder, StorePath):
+        with local_copy(folder / entry.name) as copy:
+            return shard_fault(copy.parent, manifest, entry)
+    try:
+        samples = read_shard(folder / entry.name, entry.count)
+        for index, sample in enumerate(samples, entry.index * manifest.shard_size):
+            if sample.key != (key := sample_key(*divmod(index, manifest.views))):
+                return f"it has sample {sample.key} in place of {key}"
+            if fault := _sample_fault(sample, manifest):
+                return f"sample {sample.key} {fault}"
+    except ShardError as error:
+        return error.cause
+    except (KeyError, TypeError) as error:
+        return f"its labels are malformed ({error!r})"
+    return None
+
+
+def _sample_fault(sample: Sample, manifest: Manifest) -> str | None:
+    camera, gt = sample.json("camera"), sample.json("gt")
+    sample.json("params")
+    size = [camera["height"], camera["width"]]
+    sizes, lengths = [list(sample.rgb().shape[:2])], [len(sample.json("gt_info"))]
+    if "depth" in manifest.outputs:
+        if (depth := sample.depth()) is None:
+            return "has no depth"
+        sizes.append(list(depth.shape))
+    for name in ("mask", "mask_visib") if "masks" in manifest.outputs else ():
+        masks = sample.json(name)
+        lengths.append(len(masks))
+        sizes += [masks[index]["size"] for index in masks]
+        if any(sum(masks[index]["counts"]) != size[0] * size[1] for index in masks):
+            return "has a mask whose runs do not fill the image"
+    if any(other != size for other in sizes):
+        return "has an image or a mask whose size is not its camera's"
+    if any(length != len(gt) for length in lengths):
+        return "has lists of labels that differ in length"
+    if not {instance["obj_id"] for instance in gt} <= manifest.class_names.keys():
+        return "has a class that the manifest lacks"
+    return None

@@ -1,0 +1,365 @@
+"""The keys of `run`, its presets, and the forms in which a run stores them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import Field, field_validator
+
+from simreal_gen.assets.library import AssetConfig
+from simreal_gen.augment.sensor.model import SensorConfig
+from simreal_gen.augment.stage import Augment
+from simreal_gen.core.config.aliases import hide_paths
+from simreal_gen.core.config.load import (
+    CONFIG_FORMAT_VERSION,
+    Layer,
+    Setting,
+    Settings,
+    given_layers,
+    last_value,
+    read_config_file,
+)
+from simreal_gen.core.config.migrations import is_stored_config
+from simreal_gen.core.config.section import Count, Section, is_text, walk_keys
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import Location, is_url, locate
+from simreal_gen.datasets.shards.format import ImageFormat, Output
+from simreal_gen.engine.plugin_config import PluginSettings
+from simreal_gen.engine.workers.config import RayConfig
+from simreal_gen.generators.backend import RenderConfig
+from simreal_gen.generators.registry import chosen_backend
+from simreal_gen.randomizers.layout.belt import renders_streaks
+from simreal_gen.randomizers.layout.config import FURNITURE
+from simreal_gen.randomizers.scene_config import SceneConfig
+
+# MERGED Keys of `run` that follow from others. These rules edit the merged settings before validation.
+#
+# A preset is written, and `calibrate` fits its ranges, without knowing the user's other keys. So
+# their values give way where those rule them out. A value that the user gave never does.
+# The photo does not move, so neither may the camera that is to line up with it.
+_FIXED_CAMERA = {
+    "views": 1,
+    "camera.mount.jitter_m": 0,
+    "camera.mount.jitter_deg": 0,
+    "camera.focal_scale": 1,
+    "camera.principal_shift": 0,
+    "camera.distortion_scale": 1,
+}
+
+
+def add_implied_keys(settings: Settings) -> None:
+    kind = _choose_layout(settings)
+    pose, has_mount = settings.peek("layout.pose"), settings.peek("camera.mount.position_m")
+    if kind in FURNITURE and pose and "piled" in pose.stated():
+        _drop_suggested(settings, "layout.pose")
+    if has_mount:
+        _drop_suggested(settings, "camera.elevation_deg", "camera.distance_m")
+    streaks = renders_streaks(kind, settings.peek("camera.exposure_ms"))
+    if streaks and _is_fitted(settings.get("sensor.motion_blur_px")):
+        settings["sensor.motion_blur_px"] = Setting(0)
+    if (backgrounds := settings.peek("backgrounds")) is not None:
+        keys = {"clutter.enabled": False} | _image_size(settings, Path(backgrounds))
+        keys |= _FIXED_CAMERA if has_mount else {}
+        _drop_suggested(settings, *keys)
+        for key, value in keys.items():
+            if key not in settings or settings[key].value is None:
+                settings[key] = Setting(value, Layer({}, "from backgrounds=: "))
+
+
+def _choose_layout(settings: Settings) -> str:
+    """Set `layout.kind`: a key of `belt` or `shelf` turns a table into one, and `enabled` back."""
+    kind = settings.peek("layout.kind")
+    if kind is None:
+        return ""  # Validation says what is wrong with it.
+    stated = settings.get("layout.kind")
+    disabled = [name for name in FURNITURE if settings.peek(f"{name}.enabled") is False]
+    kind = "table" if kind in disabled else kind
+    for name in FURNITURE:
+        keys = [key for key in settings if key.startswith(f"{name}.")]
+        # `layout.kind` on the command line wins over a file's keys of another kind.
+        current = [key for key in keys if not stated or settings[key].rank >= stated.rank]
+        if current and name not in disabled:
+            if kind not in ("table", name):
+                raise SimrealError(
+                    f"{settings[current[0]].layer.origin}{current[0]} does not apply to "
+                    f"layout.kind={kind}. Set layout.kind={name}, or leave that key out."
+                )
+            kind = name
+        if settings.peek(f"{name}.enabled") is not None:
+            del settings[f"{name}.enabled"]
+    settings["layout.kind"] = Setting(kind)
+    return kind
+
+
+def _is_fitted(setting: Setting | None) -> bool:
+    """Whether this is a range in a file from `calibrate`, and not in a set's copy of that."""
+    if setting is None or not setting.layer.origin or "(" not in str(setting.value):
+        return False
+    keys = setting.layer.keys
+    return keys.keys() >= {"tuned_on", "camera"} and not is_stored_config(dict(keys))
+
+
+def _drop_suggested(settings: Settings, *keys: str) -> None:
+    """Remove those of the keys that come from a preset or a fit."""
+    for key in keys:
+        if key in settings and (settings[key].layer.is_preset or _is_fitted(settings[key])):
+            del settings[key]
+
+
+def _image_size(settings: Settings, backgrounds: Path) -> dict[str, Any]:
+    """The keys that give images the shape of the first background, unless a calibration does."""
+    from simreal_gen.datasets.real.image_set import open_image_set
+
+    if not (backgrounds.is_dir() or backgrounds.is_file()):
+        raise SimrealError(
+            f"backgrounds={backgrounds}: there is no such file or folder. Name an image, a "
+            "folder of them or a video on this machine; record a live camera first."
+        )
+    photo = open_image_set(backgrounds, False, 1, purpose="learn")[0]
+    if settings.peek("camera.calibration") is not None:
+        return {}
+    width, height = settings.peek("camera.width"), settings.peek("camera.height")
+    scale = width / photo.width if width else (height or photo.height) / photo.height
+    return {
+        "camera.width": round(photo.width * scale),
+        "camera.height": round(photo.height * scale),
+    }
+
+
+# MERGED What `scene=` names: a preset, or a user's YAML file of the same kind.
+PRESETS = ("bin_pick", "tabletop", "conveyor", "shelf")
+_NAMES = ", ".join(PRESETS)
+# The `scene` of a stored config whose file started from no preset.
+CUSTOM = "custom"
+
+
+def preset_keys(name: str) -> dict[str, Any]:
+    path = Path(__file__).with_name("presets") / f"{name}.yaml"
+    return {} if name == CUSTOM else read_config_file(path)
+
+
+def with_scene(given: Sequence[Layer]) -> list[Layer]:
+    """Put the preset and the scene's file under the given layers.
+
+    `scene` becomes the preset's name, so a stored config needs the file no more.
+    """
+    scene = last_value(given, "scene")
+    if scene is None:
+        return list(given)
+    scene, own = os.path.expanduser(str(scene)), []
+    if scene.lower().endswith((".yaml", ".yml")):
+        keys = {"out": f"out/{Path(scene).stem}"} | read_config_file(scene)
+        own = [Layer(keys, f"{scene}: ", os.path.dirname(os.path.abspath(scene)))]
+        name = str(keys.get("scene", CUSTOM)).lower()
+        problem = f"{scene}: `scene: {name[:80]}` must name a preset to start from: {_NAMES}."
+    else:
+        name, problem = scene.lower(), f"scene={scene[:80]}: expected {_NAMES}, or a .yaml file."
+    if name not in (*PRESETS, CUSTOM):
+        raise SimrealError(problem)
+    *lower, top = given
+    preset = Layer(preset_keys(name), "the preset: ", is_preset=True)
+    return [preset, *own, *lower, top._replace(keys={**top.keys, "scene": name})]
+
+
+# A run may be continued with other values of these, as they do not change a sample.
+_OPERATIONAL = (
+    *("n", "out", "workers", "keep_paths"),
+    *("render.timeout_s", "render.restart_scenes", "render.python"),
+)
+_RAY_KEYS = tuple(f"ray.{name}" for name in RayConfig.model_fields)
+_HEADER = "# Each run into this folder writes this file. Use it again as config=FILE.\n"
+
+
+class _JobKeys(Section):
+    scene: str = Field(
+        description=f"The preset to start from: {', '.join(PRESETS)}, or your own FILE.yaml."
+    )
+    n: Count = Field(ge=1, le=10**10, description="How many images to make, such as 2000 or 1e6.")
+    out: str | None = Field(
+        None,
+        description="A new or empty folder or URL, or a set to continue. Default: out/<scene>.",
+    )
+    seed: Count = Field(0, ge=0, lt=2**63, description="The same seed gives the same images.")
+    workers: Count | None = Field(
+        None,
+        ge=1,
+        le=4096,
+        description="The number of workers on all nodes. Default: one a core, as far as "
+        "memory allows.",
+    )
+    views: Count = Field(8, ge=1, le=1000, description="How many images to take of each scene.")
+    shard_size: Count = Field(
+        256, ge=1, le=100_000, description="How many images each tar file holds."
+    )
+    outputs: tuple[Output, ...] = Field(
+        ("rgb", "depth", "masks"), description="What to store besides boxes and poses."
+    )
+    image_format: ImageFormat = Field("jpg", description="How colour is stored; png is lossless.")
+    strength: float = Field(
+        1.0, ge=0, le=10, description="Scales all ranges: 0 is nominal, 1 as stated, 2 wider."
+    )
+    backend: str = Field(
+        "trace", description="The renderer: trace, blenderproc, replicator, or a plugin's name."
+    )
+    tuned_on: str | None = Field(
+        None,
+        description="The frames that `calibrate` fitted to. `eval` and `gap` refuse to score them.",
+    )
+    keep_paths: bool = Field(
+        False,
+        description="Write local paths and host names into the config, the card and the log. "
+        "Without it they are left out, so that the set can be shared.",
+    )
+
+    @field_validator("outputs")
+    @classmethod
+    def _in_standard_order(cls, outputs: tuple[Output, ...]) -> tuple[Output, ...]:
+        if "rgb" not in outputs:
+            raise ValueError("every sample has an image, so the list needs rgb")
+        return tuple(output for output in get_args(Output) if output in outputs)
+
+
+class RunConfig(SceneConfig, AssetConfig, _JobKeys):
+    """Everything that decides a data set."""
+
+    backgrounds: str | None = Field(
+        None,
+        description="Photos of your empty cell, to put the parts and their shadows on: an image, "
+        "a folder of them, or a video.",
+    )
+    sensor: SensorConfig = SensorConfig.model_validate({})
+    augment: Augment = Augment.model_validate({})
+    render: RenderConfig = RenderConfig.model_validate({})
+    ray: RayConfig = RayConfig.model_validate({})
+
+    @property
+    def folder(self) -> Location:
+        return locate(self.out or f"out/{self.scene}")
+
+    @staticmethod
+    def presets() -> dict[str, dict[str, Any]]:
+        """The keys that each `scene` sets."""
+        return {name: preset_keys(name) for name in PRESETS}
+
+
+def load_run_config(keys: Mapping[str, Any], model: type[RunConfig] = RunConfig) -> RunConfig:
+    """Make a config from the scene, then `config=FILE`, then the other keys.
+
+    `model` may add the keys of another command to those of `run`.
+    """
+    return run_config_from(given_layers(keys), model)
+
+
+def run_config_from(layers: list[Layer], model: type[RunConfig] = RunConfig) -> RunConfig:
+    """Merge layers over their scene, and validate them. Paths become absolute, for the workers."""
+    settings = PluginSettings(model, with_scene(layers))
+    add_implied_keys(settings)
+    config = settings.validate()
+    if config.backgrounds is not None:
+        _check_backgrounds(config, Path(config.backgrounds))
+    if config.camera.readout_ms and any(config.camera.readout_ms.stated()):
+        chosen_backend(config).require_rolling_shutter()
+    return changed(config, {key: os.path.abspath(p) for key, p in _input_paths(config).items()})
+
+
+def _check_backgrounds(config: RunConfig, path: Path) -> None:
+    """Only parts are drawn, so whatever else hides them must be where the photo shows it."""
+    camera, layout = config.camera, config.layout
+    if path.is_dir() and Path(str(config.folder)).resolve().is_relative_to(path.resolve()):
+        raise SimrealError(
+            f"out={config.folder} lies in backgrounds={path}, where its files would be taken for "
+            "photos. Choose a folder outside it."
+        )
+    if config.clutter.enabled:
+        raise SimrealError(
+            "With backgrounds= only the parts are drawn, so clutter would be invisible. "
+            "Set clutter.enabled=false."
+        )
+    if layout.kind == "shelf":
+        raise SimrealError(
+            "With backgrounds=, the random shelf would hide parts where the photos show none. "
+            "Use scene=tabletop, with your own shelf as fixtures=."
+        )
+    needs = {
+        "camera.mount.position_m": camera.mount.position_m,
+        "camera.calibration or camera.fov_deg": camera.calibration or camera.fov_deg,
+        "layout.bin or layout.bin_size_m": layout.bin or layout.bin_size_m,
+    }
+    if layout.kind == "bin" and (missing := [keys for keys, given in needs.items() if not given]):
+        raise SimrealError(
+            "With backgrounds=, the bin must be where the photos show it. "
+            f"Set {'; '.join(missing)}. Without a bin, use scene=tabletop."
+        )
+
+
+def _input_paths(config: RunConfig) -> dict[str, str]:
+    """The free-text keys that name a file or a folder. Their content is known by its hash."""
+    texts = (key for key, field in walk_keys(RunConfig) if is_text(field.annotation))
+    no_paths = ("out", "scene", "backend", "camera.calibration_name", *_RAY_KEYS)
+    values = {key: _at(config, key) for key in texts if key not in no_paths}
+    return {
+        key: os.fspath(value)
+        for key, value in values.items()
+        if isinstance(value, str | os.PathLike) and os.path.exists(value)
+    }
+
+
+def _at(config: RunConfig, key: str) -> Any:
+    return reduce(getattr, key.split("."), config)
+
+
+def changed(section: Any, changes: Mapping[str, Any]) -> Any:
+    """A copy with other values under dotted keys. They must have the keys' types already."""
+    for key, value in changes.items():
+        name, _, rest = key.partition(".")
+        inner = changed(getattr(section, name), {rest: value}) if rest else value
+        section = section.model_copy(update={name: inner})
+    return section
+
+
+def deciding_keys(config: RunConfig) -> dict[str, Any]:
+    """The dotted keys that must stay the same for a set to be continued."""
+    tree = config.model_dump(mode="json")
+    ignored = {*_OPERATIONAL, *_RAY_KEYS, *_input_paths(config)}
+    if is_url(config.classes):
+        ignored.add("classes")
+    if any(entry.file for entry in config.fixtures or ()):
+        ignored.add("fixtures")  # Their files may move, and their hashes hold all else.
+    keys = (
+        key
+        for key, field in walk_keys(RunConfig)
+        if key not in ignored and not field.exclude and key.partition(".")[0] in tree
+    )
+    own = {key: reduce(dict.__getitem__, key.split("."), tree) for key in keys}
+    return own | {
+        f"{choice.name}.{key}": hide_paths(value)
+        for choice in config.plugin_choices
+        for key, value in choice.deciding_keys.items()
+    }
+
+
+def recipe_keys(config: RunConfig) -> dict[str, Any]:
+    """`deciding_keys`, and the paths of the inputs."""
+    paths = {key: path for key, path in _input_paths(config).items() if key not in _OPERATIONAL}
+    plugins = {f"{c.name}.{k}": v for c in config.plugin_choices for k, v in c.values.items()}
+    others = config.model_dump(mode="json", include={"classes", "fixtures"})
+    return paths | others | deciding_keys(config) | plugins
+
+
+def given_places(config: RunConfig) -> list[str]:
+    """The folder and the inputs, as messages may name them."""
+    return [str(config.folder), *_input_paths(config).values()]
+
+
+def config_yaml(config: RunConfig) -> str:
+    """Every key with its value, less `workers` and `ray`, which suit only this machine."""
+    tree = config.model_dump(mode="json", exclude={"workers", "ray"})
+    out = os.path.abspath(config.folder) if isinstance(config.folder, Path) else str(config.folder)
+    tree = {"format_version": CONFIG_FORMAT_VERSION, **tree, "out": out}
+    tree |= {choice.name: choice.keys for choice in config.plugin_choices}
+    if not config.keep_paths:
+        tree = hide_paths(tree) | {"out": f"{hide_paths(out)}/."}
+    return _HEADER + yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=200)

@@ -1,0 +1,365 @@
+"""A run's output folder, local or in a store: continued only by the same config and assets."""
+
+import contextvars
+import io
+import logging
+import shlex
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder
+from simreal_gen.core.storage.client import briefly
+from simreal_gen.core.storage.files import sha256_of, writing
+from simreal_gen.core.storage.lease import Lease, LeaseLost, hold
+from simreal_gen.core.storage.outputs import (
+    config_mark,
+    keep_edited,
+    require_own_folder,
+    require_same_keys,
+    write_keeping_edits,
+)
+from simreal_gen.datasets.shards.class_counts import CountedShard, with_shard
+from simreal_gen.datasets.shards.format import (
+    CONFIG_NAME,
+    LOG_NAME,
+    MANIFEST_NAME,
+    MODELS_NAME,
+    shard_index,
+)
+from simreal_gen.datasets.shards.manifest import Manifest, ShardEntry, read_manifest, write_manifest
+from simreal_gen.datasets.shards.verify import (
+    file_fault,
+    find_faults,
+    forget_fault,
+    model_faults,
+    reported_faults,
+    shard_fault,
+    unlisted_shards,
+)
+from simreal_gen.engine.config import RunConfig, deciding_keys
+from simreal_gen.engine.output.plan import Plan
+
+
+# MERGED What a run must share with the set that it continues.
+def require_same_config(config: RunConfig, earlier: Manifest) -> None:
+    """Refuse other keys before any slow step. The assets' hashes are compared later."""
+    _require_version(earlier, version("simreal-gen"))
+    here = {key: value for key, value in deciding_keys(config).items() if key in earlier.config}
+    there = {key: earlier.config[key] for key in here}
+    require_same_keys(config.folder, "a set", there, here, _usual_fix(config.folder))
+
+
+def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest, fix: str = "") -> None:
+    _require_version(earlier, wanted.generator_version)
+    require_same_keys(path, "a set", earlier.recipe, wanted.recipe, fix or _usual_fix(path))
+
+
+def _usual_fix(path: Location) -> str:
+    return f"Choose another out=, or continue that set with {keys_to_continue(path)}"
+
+
+def _require_version(earlier: Manifest, ours: str) -> None:
+    if earlier.generator_version != ours:
+        raise SimrealError(
+            f"This set was made by simreal-gen {earlier.generator_version}, and {ours} makes other "
+            "images from the same keys. The set can still be read, exported and trained on. For "
+            f"more images, choose another out= and seed=, or install {earlier.generator_version}."
+        )
+
+
+def keys_to_continue(path: Location) -> str:
+    """For a shell. The stored config names the folder as it was, and the set may have moved."""
+    return shlex.join([f"config={path / CONFIG_NAME}", f"out={path}"])
+
+
+# MERGED Keeps a second run out of a folder, and opens the log of the one that has it.
+# An object cannot be appended to, so a long log is sent less often.
+_LOG_BYTES_A_SECOND = 50_000
+
+
+class Claim(NamedTuple):
+    log: BinaryIO
+    lease: Lease
+
+
+@contextmanager
+def claim(path: Location) -> Iterator[Claim]:
+    with hold(path, LOG_NAME) as lease:
+        with writing(path):
+            file = path / LOG_NAME
+            log = _LocalLog(file, lease) if isinstance(file, Path) else _StoredLog(file, lease)
+        with log:
+            yield Claim(log, lease)
+
+
+class _LocalLog(io.FileIO):
+    """Drops the lines of a run that has lost the folder."""
+
+    def __init__(self, path: Path, lease: Lease) -> None:
+        super().__init__(path, "ab")
+        self._lease = lease
+
+    def write(self, data: Any) -> int:
+        with suppress(LeaseLost):
+            self._lease.confirm()
+            return super().write(data)
+        return len(data)
+
+
+class _StoredLog(io.BytesIO):
+    """This run's lines, which go behind those of earlier runs with each renewal of the lease."""
+
+    def __init__(self, path: StorePath, lease: Lease) -> None:
+        super().__init__()
+        self._path, self._lease, self._sent_bytes, self._due_at = path, lease, 0, 0.0
+        self._earlier: bytes | None = None
+        self._sending = threading.Lock()
+        lease.on_beat = self._send_if_due
+
+    def close(self) -> None:
+        with self._sending:
+            if not self.closed:
+                with briefly(), suppress(SimrealError, OSError):
+                    self._send()
+            super().close()
+
+    def _send_if_due(self) -> None:
+        with self._sending:
+            if not self.closed and time.monotonic() >= self._due_at:
+                self._send()
+
+    def _send(self) -> None:
+        own = self.getvalue()
+        if len(own) == self._sent_bytes:
+            return
+        if self._earlier is None:
+            self._earlier = self._path.read_bytes() if self._path.is_file() else b""
+        whole = self._earlier + own
+        self._lease.write(self._path, lambda draft: draft.write_bytes(whole))
+        self._sent_bytes = len(own)
+        self._due_at = time.monotonic() + len(whole) / _LOG_BYTES_A_SECOND
+
+
+log = logging.getLogger(__name__)
+
+# A larger unfinished set is hashed only at its end, or each resume would wait for minutes.
+HASHED_AT_ONCE_BYTES = 2 * 10**9
+FETCHED_AT_ONCE_BYTES = 10**8
+_MODEL_THREADS = 16
+# The manifest of a huge set is written less often, to keep it to this share of the time.
+MANIFEST_TIME_SHARE = 0.05
+LONGEST_UNSAVED_S = 60
+
+
+def earlier_set(path: Location) -> Manifest | None:
+    """The set in a folder, if it holds any images. Refuses a place that is the user's."""
+    if not require_own_folder(path, MANIFEST_NAME, LOG_NAME):
+        return None
+    manifest = read_manifest(path)
+    is_started = manifest.shards or any(
+        name == MODELS_NAME or name.startswith("shard-") for name in list_folder(path)
+    )
+    return manifest if is_started else None
+
+
+@contextmanager
+def open_folder(path: Location, wanted: Manifest) -> Iterator["RunFolder"]:
+    """Lock a folder for the set that `wanted` describes. On leaving, only whole files remain."""
+    earlier_set(path)
+    with claim(path) as claimed:
+        folder = RunFolder(path, wanted, claimed)
+        try:
+            yield folder
+        except BaseException:
+            with briefly(), suppress(SimrealError):
+                folder.close()
+            raise
+        folder.close()
+
+
+class RunFolder:
+    """The only writer of the manifest. A shard belongs to the set once that lists it."""
+
+    def __init__(self, path: Location, wanted: Manifest, claimed: Claim) -> None:
+        self.path, self.log, self.lease = path, claimed.log, claimed.lease
+        earlier = earlier_set(path)
+        if earlier:
+            require_same_recipe(path, earlier, wanted)
+        self._shards = {shard.index: shard for shard in earlier.shards} if earlier else {}
+        self._sizes = list_folder(path)
+        n = max(wanted.n, self._end_of(earlier) if earlier else 0)
+        self._header = wanted.model_copy(update={"n": n})
+        self._counts, self._models = (earlier or wanted).class_counts, (earlier or wanted).models
+        self._unsaved, self._next_save_at = False, 0.0
+        self._damaged: list[ShardEntry] = []
+        self._unhashed: set[ShardEntry] = set()
+        self._staged_models: Path | None = None
+        self._bad_models: dict[str, str] = {}
+        for name, is_planned in unlisted_shards(self._sizes, self.manifest).items():
+            if not is_planned:
+                raise SimrealError(f"{path / name} is no shard of this set. Move it away.")
+
+    def _end_of(self, earlier: Manifest) -> int:
+        """A smaller `n` never removes images, not even those of a shard that is not listed yet."""
+        size = earlier.shard_size
+        ends = [shard.index * size + shard.count for shard in earlier.shards]
+        for name, is_planned in unlisted_shards(self._sizes, earlier).items():
+            if is_planned:
+                ends.append(min((shard_index(name) + 1) * size, earlier.n))
+        return max(ends, default=0)
+
+    @property
+    def manifest(self) -> Manifest:
+        shards = tuple(shard for _, shard in sorted(self._shards.items()))
+        so_far = {"shards": shards, "class_counts": self._counts, "models": self._models}
+        return self._header.model_copy(update=so_far)
+
+    def plan(self) -> Plan:
+        """What is left to do, which includes the shards that are damaged.
+
+        The hashes of a large unfinished set are left to the end: see `doubtful_shards`.
+        """
+        manifest, reported = self.manifest, reported_faults()
+        if manifest.shards:
+            log.info(f"{self.path} holds {manifest.count:,} images. Checking them.")
+        limit = FETCHED_AT_ONCE_BYTES if isinstance(self.path, StorePath) else HASHED_AT_ONCE_BYTES
+        hashes = manifest.complete or sum(shard.size_bytes for shard in manifest.shards) <= limit
+        doubtful = [
+            shard
+            for shard in manifest.shards
+            if hashes or shard.sha256 in reported or self._sizes.get(shard.name) != shard.size_bytes
+        ]
+        self._unhashed = set(manifest.shards) - set(doubtful)
+        self._bad_models = model_faults(self.path, manifest)
+        for name in self._bad_models.keys() & self._models.keys() if manifest.shards else ():
+            log.info(f"{MODELS_NAME}/{name} will be made again: {self._bad_models[name]}.")
+        return self._check(doubtful)
+
+    def doubtful_shards(self) -> list[ShardEntry]:
+        """Once all are made: those that `plan` has not hashed, and any that has changed size."""
+        sizes = list_folder(self.path)
+        return [
+            shard
+            for shard in self.manifest.shards
+            if shard in self._unhashed or sizes.get(shard.name) != shard.size_bytes
+        ]
+
+    def plan_repairs(self, shards: list[ShardEntry]) -> Plan:
+        log.info(f"Checking {sum(shard.count for shard in shards):,} earlier images.")
+        self.close()
+        plan = self._check(shards)
+        if plan.missing:
+            self._save()
+        return plan
+
+    def _check(self, shards: list[ShardEntry]) -> Plan:
+        manifest, reported = self.manifest, reported_faults()
+
+        def check(shard: ShardEntry) -> str | None:
+            if shard.sha256 in reported:
+                return shard_fault(self.path, manifest, shard)
+            return file_fault(self.path, shard)
+
+        for shard, fault in find_faults(check, shards):
+            log.info(f"{shard.name} will be made again: {fault}.")
+            self._damaged.append(self._shards.pop(shard.index))
+        return Plan.to_finish(self.manifest)
+
+    def begin(self, config_yaml: str, write_models: Callable[[Path], object]) -> None:
+        """Write all but the shards. The manifest is first, as it marks the folder as ours."""
+        self._save()
+        for shard in self._damaged:
+            forget_fault(shard)
+        write_keeping_edits(self.path / CONFIG_NAME, config_yaml.encode(), config_mark("run"))
+        if self._bad_models:
+            with writing(self.path):
+                own = self.lease.draft(MODELS_NAME)
+                staged = (
+                    Path(tempfile.mkdtemp(prefix="simreal-gen-"))
+                    if isinstance(own, StorePath)
+                    else own
+                )
+            self._staged_models = staged
+            with writing(staged.parent):
+                write_models(staged)
+        if self._shards:
+            self._publish_models()
+
+    def _publish_models(self) -> None:
+        """Held back until there is a shard, so a run that made nothing leaves the folder free."""
+        staged, models = self._staged_models, self.path / MODELS_NAME
+        if staged is None:
+            return
+        with writing(models):
+            self.lease.confirm()
+            models.mkdir(exist_ok=True)
+            present = list_folder(models)
+            files = [
+                f for f in staged.glob("*") if f.name in self._bad_models or f.name not in present
+            ]
+            for name in (f.name for f in files if f.suffix == ".json" and present.get(f.name)):
+                keep_edited(self.path / name, (models / name).read_bytes())  # maybe a user's slip
+            # The hashes come first, so that the next run misses what this one does not get to.
+            self._models = dict(
+                sorted((self._models | {f.name: sha256_of(f) for f in files}).items())
+            )
+        self._save()
+        with ThreadPoolExecutor(_MODEL_THREADS) as threads:
+            # Each in a copy of this context, which holds the lease.
+            copies = [
+                threads.submit(contextvars.copy_context().run, copy_file, file, models / file.name)
+                for file in files
+            ]
+        for copy in copies:
+            copy.result()
+        self._remove_staged_models()
+
+    def commit(self, shard: ShardEntry) -> None:
+        self._publish_models()
+        if isinstance(path := self.path / shard.name, Path):  # In a store it has its name.
+            # The folder is synced with the manifest. Once a shard, a busy disk would stall the run.
+            with writing(path):
+                self.lease.publish(self.lease.holder.draft(shard.name), path)
+        if isinstance(shard, CountedShard):
+            self._add_counts(shard)
+            shard = shard.entry
+        self._shards[shard.index] = shard
+        self._unsaved = True
+        self.save_if_due()
+
+    def save_if_due(self) -> None:
+        self.lease.raise_if_lost()
+        if self._unsaved and time.monotonic() >= self._next_save_at:
+            self._save()
+
+    def _add_counts(self, shard: CountedShard) -> None:
+        if shard.count == self._header.shard_size:
+            self._counts, self._unsaved = with_shard(self._counts, shard), True
+
+    def _save(self) -> None:
+        # What counts is the time taken from the driver, with that of syncing or uploading.
+        start = time.monotonic()
+        write_manifest(self.path, self.manifest)
+        self._unsaved = False
+        end = time.monotonic()
+        self._next_save_at = end + min((end - start) / MANIFEST_TIME_SHARE, LONGEST_UNSAVED_S)
+
+    def _remove_staged_models(self) -> None:
+        if self._staged_models:
+            shutil.rmtree(self._staged_models, ignore_errors=True)
+            self._staged_models = None
+
+    def close(self) -> None:
+        # On a full disk, this makes room for the manifest.
+        self._remove_staged_models()
+        if self._unsaved:
+            self._save()

@@ -1,0 +1,252 @@
+"""`SampleStream`: fresh samples straight from the workers, with no disk between."""
+
+import atexit
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+import ray
+from pydantic import Field
+from ray.exceptions import ObjectLostError
+
+from simreal_gen.assets.library import AssetLibrary
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.config.load import load_config
+from simreal_gen.core.config.section import Count
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.extras import import_with_extras
+from simreal_gen.datasets.loading.targets import TargetKeys, read_item
+from simreal_gen.datasets.shards.reader import HeldSample, unpack_samples
+from simreal_gen.engine.backgrounds import prepare_run_assets
+from simreal_gen.engine.config import load_run_config
+from simreal_gen.engine.output.plan import MAX_JOB_VIEWS, Job
+from simreal_gen.engine.workers.launch import check_backend, started_workers, view_deadline_s
+from simreal_gen.engine.workers.progress import Progress
+from simreal_gen.engine.workers.schedule import Call, JobCalls, Outcome, Pool
+from simreal_gen.randomizers.compose import SceneDrawer
+
+# MERGED Keeps a pool busy a bounded way ahead of a reader, who gets the jobs' records in order.
+JOBS_AHEAD_A_WORKER = 4
+MOST_IMAGES_AHEAD = 2048
+POLL_S = 0.05
+
+
+class Feed:
+    """A thread of its own hands out the jobs, so that workers go on while the reader is busy."""
+
+    def __init__(
+        self, pool: Pool, jobs: Iterator[Job], view_deadline_s: float, ahead: int | None
+    ) -> None:
+        self._pool, self._jobs, self._ahead = pool, jobs, ahead
+        self._calls, self._progress = JobCalls(view_deadline_s), Progress()
+        self._retries: deque[Call] = deque()
+        self._changed = threading.Condition()  # guards all below
+        self._next_job = next(jobs, None)
+        self._begun: deque[Job] = deque()  # and not yet taken
+        self.images_ahead = 0  # in those
+        self._records: dict[int, bytes] = {}  # by first sample
+        self._error: Exception | None = None
+        self._closing = False
+        self.thread = threading.Thread(target=self._work, name="simreal-feed", daemon=True)
+        self.thread.start()
+
+    def take(self) -> bytes | None:
+        """The next job's records, or None after the last."""
+        with self._changed:
+            while not self._closing and (self._begun or self._next_job):
+                if self._begun and self._begun[0].first in self._records:
+                    job = self._begun.popleft()
+                    self.images_ahead -= len(job.views)
+                    return self._records.pop(job.first)
+                if self._error:
+                    raise self._error
+                self._changed.wait()
+        return None
+
+    def close(self) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
+        self.thread.join()
+
+    def _work(self) -> None:
+        try:
+            while not self._closing:
+                if not ray.is_initialized():  # Any call would start a new Ray.
+                    raise SimrealError("Ray was shut down while a stream used it.")
+                while self._pool.idle and (call := self._next_call()):
+                    self._pool.submit(call)
+                for outcome in self._pool.poll(POLL_S):
+                    self._ended(outcome)
+                self._pool.take_lost_nodes()  # Records are fetched at once, so none are there.
+        except Exception as error:
+            with self._changed:
+                self._error = error
+                self._changed.notify_all()
+
+    def _next_call(self) -> Call | None:
+        if self._retries:
+            return self._retries.popleft()
+        with self._changed:
+            if (job := self._next_job) is None:
+                return None
+            usual = JOBS_AHEAD_A_WORKER * self._pool.size * len(job.views)
+            room = self._ahead or min(usual, MOST_IMAGES_AHEAD)
+            if self._begun and self.images_ahead + len(job.views) > room:
+                return None
+            self._begun.append(job)
+            self.images_ahead += len(job.views)
+            self._next_job = next(self._jobs, None)
+        return self._calls.first(job)
+
+    def _ended(self, outcome: Outcome) -> None:
+        if outcome.fault:
+            self._retries.append(self._calls.again(outcome, self._progress))
+            return
+        self._calls.learn(outcome.value.wall_s)
+        self._progress.count_parts(outcome.value)
+        try:
+            records = ray.get(outcome.payload)
+        except ObjectLostError:
+            self._retries.append(outcome.call)
+            return
+        with self._changed:
+            self._records[outcome.call.jobs[0].first] = records
+            self._changed.notify_all()
+
+
+ENDLESS = 10**10
+
+
+class StreamConfig(TargetKeys):
+    n: Count | None = Field(None, ge=1, description="How many images to yield. Default: no end.")
+    start: Count = Field(
+        0, ge=0, le=ENDLESS, description="How many images to skip, to resume a stream."
+    )
+    ahead: Count | None = Field(None, ge=1, description="The most images to make in advance.")
+    rank: int = Field(0, ge=0, description="This process's rank. By default, from RANK.")
+    world_size: int = Field(
+        1, ge=1, description="The number of ranks. By default, from WORLD_SIZE."
+    )
+
+
+class SampleStream:
+    """An iterator of `(image, target)`, as NumPy arrays under the names that `ShardLoader` uses.
+
+    It takes the keys of `run` and those in `docs/loader.md`, and yields what `run` would store, in
+    order. Workers rest when they are `ahead` images ahead. Leaving a `with` block ends them.
+    """
+
+    def __init__(self, **keys: Any) -> None:
+        own = {name: keys.pop(name) for name in StreamConfig.model_fields if name in keys}
+        self._own = stream = _with_rank(own)
+        if "out" in keys:
+            raise SimrealError("out=: a stream writes nothing. Leave it out, or use run.")
+        self._config = config = load_run_config(keys | {"n": 1})
+        for output in ("masks", "depth"):
+            if getattr(stream, output) and output not in config.outputs:
+                raise SimrealError(f"{output}= needs {output} in outputs=.")
+        check_backend(config)
+        assets = prepare_run_assets(config)
+        drawer = SceneDrawer(config, AssetLibrary(assets))
+        self.classes = dict(assets.classes)
+        self.position = stream.start  # the `start` that goes on from here
+        self._samples: deque[HeldSample] = deque()
+        with ExitStack() as stack:
+            images = stream.n or ENDLESS
+            pool = stack.enter_context(started_workers(config, assets, drawer, images, None))
+            jobs = _jobs(stream, config.views)
+            self._feed = Feed(pool, jobs, view_deadline_s(config), stream.ahead)
+            stack.callback(self._feed.close)
+            opened = stack.pop_all()
+        self._pid = os.getpid()
+        self._close = weakref.finalize(self, _close, opened, self._feed.thread, self._pid)
+        # Now, so that it comes before Ray's own handler.
+        atexit.register(self._close)
+
+    def samples(self) -> Iterator[HeldSample]:
+        """The samples themselves, with `key`, `members`, `rgb()`, `depth()` and `json(name)`."""
+        return iter(self._next_sample, None)
+
+    def batches(self, batch_size: int = 8) -> Iterator[tuple[list[Any], list[dict[str, Any]]]]:
+        """`(images, targets)` as torch tensors, exactly as `ShardLoader` yields them."""
+        if not isinstance(batch_size, int) or batch_size < 1:
+            raise SimrealError(f"batch_size={batch_size}: expected a whole number from 1.")
+        as_torch = import_with_extras("simreal_gen.datasets.loading.loader").as_torch
+        return map(as_torch, iter(lambda: list(itertools.islice(self, batch_size)), []))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> tuple[Array, dict[str, Any]]:
+        if (sample := self._next_sample()) is None:
+            raise StopIteration
+        number = sample.scene_id * self._config.views + sample.view
+        rgb, target = read_item(
+            sample, self._own, np.random.default_rng([self._config.seed, number])
+        )
+        return rgb, target | {"image_id": np.int64(number)}
+
+    def _next_sample(self) -> HeldSample | None:
+        if not self._samples:
+            if os.getpid() != self._pid:
+                raise SimrealError(
+                    "a stream works only in the process that made it. It has workers of its own, "
+                    "so give a DataLoader num_workers=0."
+                )
+            try:
+                records = self._feed.take()
+            except Exception:
+                self.close()
+                raise
+            if records is None:
+                self.close()
+                return None
+            self._samples += unpack_samples(records)
+        self.position += 1
+        return self._samples.popleft()
+
+    def close(self) -> None:
+        """End the workers, and Ray if the stream started it. Nothing more is yielded."""
+        self._samples.clear()
+        self._close()
+        atexit.unregister(self._close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _with_rank(keys: dict[str, Any]) -> StreamConfig:
+    """Under torchrun, each rank would otherwise get the same samples."""
+    names = () if keys.get("world_size") == 1 else ("rank", "world_size")
+    found = {name: os.environ[name.upper()] for name in names if name.upper() in os.environ}
+    config = load_config(StreamConfig, found, keys)
+    if config.rank >= config.world_size:
+        raise SimrealError(f"rank={config.rank} needs a world_size above it.")
+    return config
+
+
+def _jobs(config: StreamConfig, views: int) -> Iterator[Job]:
+    """Ranks take the scenes in turn."""
+    first, stop = config.start, config.start + (config.n or ENDLESS)
+    while first < stop:
+        turn, view = divmod(first, views)
+        count = min(views - view, stop - first, MAX_JOB_VIEWS, config.ahead or MAX_JOB_VIEWS)
+        yield Job(0, first, turn * config.world_size + config.rank, range(view, view + count))
+        first += count
+
+
+def _close(stack: ExitStack, feeder: threading.Thread, owner_pid: int) -> None:
+    if threading.current_thread() is feeder:  # The garbage collector may run on any thread.
+        threading.Thread(target=stack.close).start()
+    elif os.getpid() == owner_pid:
+        stack.close()

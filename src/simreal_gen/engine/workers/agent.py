@@ -1,0 +1,123 @@
+"""The driver's handle on one node of a cluster: to check it, equip it and fetch from it."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.engine.output.drafts import DeliveryFailure, Draft
+from simreal_gen.engine.workers.local import worker_environment
+from simreal_gen.engine.workers.node import NodeFacts
+from simreal_gen.engine.workers.pool import pinned
+from simreal_gen.engine.workers.shipping import Shipment
+
+ANSWER_DEADLINE_S = 600
+CHUNK_BYTES, CHUNKS_AHEAD = 8 * 2**20, 2
+# Each holds a batch in the driver's memory.
+_SENDERS = threading.Semaphore(4)
+
+
+class Equipped(NamedTuple):
+    facts: NodeFacts
+    shares_out: bool
+    sent_bytes: int
+
+
+@cache
+def _actor_class() -> Any:
+    # Ray sends a class from inside a function as code, so it also runs where this package is
+    # missing, or is another release.
+    class NodeAgent:
+        def open(self, wanted: str) -> str | None:
+            """Returns the version that is installed."""
+            from importlib import metadata
+
+            try:
+                found = metadata.version("simreal-gen")
+                if found == wanted:
+                    from simreal_gen.engine.workers.node import Node
+
+                    self.node = Node()
+            except metadata.PackageNotFoundError:
+                return None
+            except ImportError as error:
+                return f"{wanted} ({error})"
+            return found
+
+        def call(self, method: str, *arguments: Any) -> Any:
+            return getattr(self.node, method)(*arguments)
+
+    options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": 16}
+    return ray.remote(**options)(NodeAgent)
+
+
+class Agent:
+    """`equip` and `read` wait for the node, so they are called from threads."""
+
+    def __init__(self, node: str) -> None:
+        settings = {"env_vars": worker_environment()}
+        self._actor = _actor_class().options(runtime_env=settings, **pinned(node)).remote()
+
+    def send(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the `Node`. Returns a reference to its answer."""
+        return self._actor.call.remote(method, *arguments)
+
+    def equip(self, shipment: Shipment, shared: Path | None) -> Equipped:
+        """Raises `SimrealError` for a node that must stay out, and Ray's for one that fails."""
+        ours = version("simreal-gen")
+        if (theirs := _answer(self._actor.open.remote(ours))) != ours:
+            has = f"simreal-gen {theirs}" if theirs else "no simreal-gen"
+            raise SimrealError(f"it has {has}, and the driver {ours}. Install the same there.")
+        facts = _answer(self.send("facts"))
+        mark = _answer(self.send("mark", shared)) if shared else None
+        sent_bytes = 0
+        if names := _answer(self.send("lacks", shipment.parcels)):
+            with _SENDERS:
+                for batch in shipment.batches(names):
+                    _answer(self.send("store", batch))
+                    sent_bytes += sum(len(piece.data) for piece in batch)
+        return Equipped(facts, bool(shared and mark and _holds(shared / mark, mark)), sent_bytes)
+
+    def read(self, draft: Draft, size_bytes: int) -> Iterator[bytes]:
+        ahead: deque[Any] = deque()
+        try:
+            for offset in range(0, size_bytes, CHUNK_BYTES):
+                ahead.append(self.send("read", draft, offset, CHUNK_BYTES))
+                if len(ahead) > CHUNKS_AHEAD:
+                    yield ray.get(ahead.popleft(), timeout=ANSWER_DEADLINE_S)
+            while ahead:
+                yield ray.get(ahead.popleft(), timeout=ANSWER_DEADLINE_S)
+        except RayTaskError as error:
+            raise DeliveryFailure(f"its draft cannot be read: {error.cause!r}") from None
+        except GetTimeoutError:
+            raise DeliveryFailure(f"its node sent nothing for {ANSWER_DEADLINE_S} s") from None
+        except RayError:
+            raise DeliveryFailure("its node was lost", blameless=True) from None
+
+    def discard(self, draft: Draft) -> None:
+        self.send("discard", draft)
+
+    def kill(self) -> None:
+        ray.kill(self._actor)
+
+
+def _answer(reference: Any) -> Any:
+    try:
+        return ray.get(reference, timeout=ANSWER_DEADLINE_S)
+    except RayTaskError as error:
+        cause = error.cause
+        raise SimrealError(str(cause) if isinstance(cause, SimrealError) else repr(cause)) from None
+
+
+def _holds(path: Path, text: str) -> bool:
+    with suppress(OSError):
+        return path.read_text() == text
+    return False

@@ -1,0 +1,352 @@
+"""A pool of workers on all nodes of a cluster, as they come and go."""
+
+import logging
+import random
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from simreal_gen.assets.library import AssetIndex
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import counted, format_duration, format_size
+from simreal_gen.core.storage import StoreError, StorePath
+from simreal_gen.engine.config import RunConfig
+from simreal_gen.engine.output.drafts import Drafts, Remote
+from simreal_gen.engine.workers.agent import ANSWER_DEADLINE_S, Agent, Equipped
+from simreal_gen.engine.workers.config import GpuNeed, RayConfig
+from simreal_gen.engine.workers.local import autoscaler_offers, joined_ray, worker_environment
+from simreal_gen.engine.workers.memory import default_workers, worker_memory_bytes
+from simreal_gen.engine.workers.node import makeup
+from simreal_gen.engine.workers.pool import CLOSE_DEADLINE_S, RayPool, Slot
+from simreal_gen.engine.workers.schedule import MAX_TRIES, Call, Outcome
+from simreal_gen.engine.workers.shipping import Shipment
+
+log = logging.getLogger(__name__)
+
+LOOK_EVERY_S, ASK_EVERY_S = 1.0, 30.0
+# A node that has had no CPU to spare for this long gives up the shards that it has begun.
+PLACE_DEADLINE_S = 300
+_EQUIPPING_THREADS = 256
+
+
+@dataclass
+class _Member:
+    """A node that takes part, or soon will."""
+
+    name: str
+    resources: dict[str, float]
+    agent: Agent
+    equipping: Future[Equipped] | None
+    most_workers: int
+    shares_out: bool = False
+    # Faults of its workers, until its answer to `ping` shows that the node itself is sound.
+    doubts: list[Outcome] = field(default_factory=list)
+    ping: Any = None
+    pinged_s: float = 0.0
+
+
+@contextmanager
+def open_cluster(
+    worker: type, config: RayConfig, gpus: GpuNeed, workers: int | None, most_workers: int
+) -> Iterator["ClusterPool"]:
+    """`workers` is what the user asked for, and `most_workers` what there is work for."""
+    assert config.address is not None
+    with joined_ray(config.address):
+        _require_a_fit(gpus)
+        pool = ClusterPool(worker, gpus, workers, most_workers, config.wait_s)
+        try:
+            yield pool
+        finally:
+            pool.close()
+
+
+def _require_a_fit(gpus: GpuNeed) -> None:
+    """A head alone may still get its nodes. Nodes that all lack what is needed will not change."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    offers = autoscaler_offers()
+    if any(map(gpus.workers, nodes + offers)):
+        return
+    if offers or any(node.get("CPU") for node in nodes):
+        need = "a CPU and a GPU" if gpus.required else "a whole CPU"
+        raise SimrealError(
+            f"each worker needs {need}, and no node of the cluster has that"
+            f"{', nor can its autoscaler add one' if offers else ''}. Add such a node"
+            f"{', or choose another backend= or ray.gpus=' if gpus.required else ''}."
+        )
+
+
+class ClusterPool(RayPool):
+    """A node gets workers once its version is checked and it has the assets."""
+
+    def __init__(
+        self, worker: type, gpus: GpuNeed, workers: int | None, most_workers: int, wait_s: float
+    ) -> None:
+        super().__init__(worker, worker_environment() | gpus.environment)
+        self._place = replace(self._place, deadline_s=PLACE_DEADLINE_S)
+        self._gpus, self._wait_s = gpus, wait_s
+        self._wanted = min(workers or 1, most_workers)
+        self._limit = min(workers or most_workers, most_workers)
+        self._members: dict[str, _Member] = {}
+        self._left_out: dict[str, str] = {}  # why, by node
+        self._refusals: dict[str, str] = {}  # the same, until the next poll acts on them
+        self._mishaps: Counter[str] = Counter()
+        self._lost: list[str] = []
+        self._threads = ThreadPoolExecutor(_EQUIPPING_THREADS)
+        self._requests: list[Any] = []
+        self._next_look_s = self._next_ask_s = self._had_workers_s = 0.0
+        self._has_worked = self._is_waiting = False
+        self._differences: set[str] = set()
+
+    @property
+    def size(self) -> int:
+        """With the workers of the nodes that are being equipped."""
+        return max(1, min(self._limit, sum(m.most_workers for m in self._members.values())))
+
+    def start(self, *arguments: Any) -> None:
+        """Takes the config, the `AssetIndex`, the `Drafts` or None, and a token for this run."""
+        config: RunConfig
+        assets: AssetIndex
+        config, assets, drafts, self._token = arguments
+        self._drafts: Drafts | None = drafts
+        self._config, self._worker_bytes = config, worker_memory_bytes(config)
+        self._shipment, self._makeup = Shipment(config, assets), makeup()
+        self._polled_at = time.monotonic()
+        self._look()
+
+    def take_lost_nodes(self) -> list[str]:
+        lost, self._lost = self._lost, []
+        return lost
+
+    def remote(self, node: str) -> Remote | None:
+        member = self._members.get(node)
+        return member.agent if member and not member.shares_out else None
+
+    def poll(self, timeout_s: float) -> list[Outcome]:
+        # Nodes go first and in a poll of their own, so each outcome is of a node that takes part.
+        if (outcomes := self._look_if_due()) or self._lost:
+            return outcomes
+        for outcome in super().poll(timeout_s):
+            if outcome.fault and not outcome.blameless:
+                member = self._members[outcome.node]
+                member.doubts.append(outcome)
+                member.ping, member.pinged_s = member.agent.send("ping"), self._clock_s
+            else:
+                self._has_worked = True
+                outcomes.append(outcome)
+        return outcomes
+
+    def _look_if_due(self) -> list[Outcome]:
+        return self._look() if self._refusals or self._clock_s >= self._next_look_s else []
+
+    def _look(self) -> list[Outcome]:
+        """Bring the workers in line with the cluster. Returns the calls that this has ended."""
+        self._next_look_s = self._clock_s + LOOK_EVERY_S
+        try:
+            alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        except RayError as error:
+            raise SimrealError(
+                f"the cluster's head does not answer ({error}). Once a cluster is up, the same "
+                "command goes on."
+            ) from None
+        outcomes = []
+        for node, member in list(self._members.items()):
+            try:
+                if node in alive:
+                    if node in self._refusals:
+                        raise SimrealError(self._refusals[node])
+                    outcomes += self._attend(node, member)
+                    continue
+                cause = "has left the cluster"
+            except SimrealError as error:
+                self._left_out[node] = f"{member.name}: {error}"
+                cause = f"is left out: {str(error).rstrip('.')}"
+            except RayError as error:
+                # It is taken in again if Ray finds it alive after all.
+                self._mishaps[node] += 1
+                cause = "does not answer"
+                if self._mishaps[node] >= MAX_TRIES:
+                    self._left_out[node] = f"{member.name}: it keeps failing. {error}"
+            outcomes += self._drop(node, cause)
+        self._refusals.clear()
+        for node, entry in alive.items():
+            is_new = node not in self._members and node not in self._left_out
+            if is_new and node not in self._lost and self._gpus.workers(entry["Resources"]):
+                self._take_in(node, entry)
+        self._fill()
+        self._ask_for_nodes(list(alive))
+        self._require_hope()
+        return outcomes
+
+    def _take_in(self, node: str, entry: dict[str, Any]) -> None:
+        agent, drafts = Agent(node), self._drafts
+        shared = drafts.folder if drafts and not isinstance(drafts.out, StorePath) else None
+        self._members[node] = _Member(
+            f"{entry['NodeManagerHostname']} ({entry['NodeManagerAddress']})",
+            entry["Resources"],
+            agent,
+            self._threads.submit(agent.equip, self._shipment, shared),
+            self._gpus.workers(entry["Resources"]),
+        )
+
+    def _attend(self, node: str, member: _Member) -> list[Outcome]:
+        if member.equipping:
+            if member.equipping.done():
+                self._welcome(node, member, member.equipping.result())
+            return []
+        if member.ping is None:
+            if self._clock_s - member.pinged_s > ASK_EVERY_S:
+                member.ping, member.pinged_s = member.agent.send("ping"), self._clock_s
+            return []
+        late = self._clock_s - member.pinged_s > ANSWER_DEADLINE_S
+        if not late and not ray.wait([member.ping], timeout=0)[0]:
+            return []
+        ray.get(member.ping, timeout=1)
+        doubts, member.doubts, member.ping = member.doubts, [], None
+        return doubts
+
+    def _welcome(self, node: str, member: _Member, equipped: Equipped) -> None:
+        facts, member.equipping, member.shares_out = equipped.facts, None, equipped.shares_out
+        fitting = default_workers(self._config, facts.cores, facts.memory_bytes)
+        if offered := int(member.resources.get("memory", 0)):
+            fitting = min(fitting, max(1, offered // self._worker_bytes))
+        member.most_workers = min(member.most_workers, fitting)
+        drafts = self._drafts.folder if self._drafts and member.shares_out else facts.scratch
+        self.admit(node, self._gpus.on(member.resources), min(self._worker_bytes, offered))
+        self._start_with(node, (*self._shipment.on_node(facts.cache), drafts, self._token))
+        notes = [
+            f"Node {member.name} joins with room for {counted(member.most_workers, 'worker')}."
+        ]
+        if equipped.sent_bytes:
+            notes.append(f"It was sent {format_size(equipped.sent_bytes)} of assets.")
+        if self._drafts and not isinstance(self._drafts.out, StorePath) and not member.shares_out:
+            notes.append("It does not share out=, so the driver fetches its shards.")
+        log.info(" ".join(notes))
+        other = {
+            f"{name}: {facts.makeup.get(name)} there, {ours} here"
+            for name, ours in self._makeup.items()
+            if facts.makeup.get(name) != ours
+        }
+        if other - self._differences:
+            self._differences |= other
+            log.warning(
+                f"{member.name} differs from this machine ({'; '.join(sorted(other))}). "
+                "Its samples may not have the bytes that other machines would give them."
+            )
+
+    def _drop(self, node: str, cause: str) -> list[Outcome]:
+        member = self._members.pop(node)
+        if not member.equipping or node in self._left_out:
+            log.warning(f"node {member.name} {cause}. Others take over its work.")
+        if node in self._left_out:
+            ray.wait([member.agent.send("close")], timeout=1)
+        member.agent.kill()
+        self._lost.append(node)
+        fault = f"node {member.name} {cause}"
+        doubts = [replace(each, fault=fault, blameless=True) for each in member.doubts]
+        return doubts + self._evict(node, fault)
+
+    def _fill(self) -> None:
+        """Spread the workers evenly."""
+        while self._count < self._limit and (roomy := self._roomy()):
+            for node in roomy[: self._limit - self._count]:
+                self.spawn(node)
+
+    def _ask_for_nodes(self, alive: list[str]) -> None:
+        """Let an autoscaler see each worker that is wanted and has no room, as a task that waits.
+
+        Unlike `request_resources`, such tasks end with a driver that is killed.
+        """
+        slots = (slot for slots in self._slots.values() for slot in slots)
+        crowded_out = sum(not s.pid and self._clock_s - s.spawned_s > ASK_EVERY_S for s in slots)
+        room = sum(member.most_workers for member in self._members.values()) - crowded_out
+        lacking = self._wanted - room
+        if self._requests and (lacking <= 0 or self._clock_s >= self._next_ask_s):
+            while self._requests:
+                ray.cancel(self._requests.pop())
+        if lacking > 0 and self._clock_s >= self._next_ask_s:
+            self._next_ask_s = self._clock_s + ASK_EVERY_S
+            # An autoscaler adds no node for more memory than its kinds of node state.
+            stated = [int(o.get("memory", 0)) for o in autoscaler_offers() if self._gpus.workers(o)]
+            request = ray.remote(
+                num_cpus=1,
+                num_gpus=self._gpus.share if self._gpus.required else 0,
+                memory=min(self._worker_bytes, max(stated, default=self._worker_bytes)),
+                # An idle CPU on a node that takes no more workers would run them all at once.
+                label_selector={"ray.io/node-id": f"!in({','.join(alive)})"},
+                max_retries=0,
+            )(lambda: None)
+            self._requests = [request.remote() for _ in range(lacking)]
+
+    def _roomy(self) -> list[str]:
+        return [n for n, slots in self._slots.items() if len(slots) < self._members[n].most_workers]
+
+    def _require_hope(self) -> None:
+        equipping = any(member.equipping for member in self._members.values())
+        if equipping or any(slot.pid for slots in self._slots.values() for slot in slots):
+            self._had_workers_s, self._is_waiting = self._clock_s, False
+            return
+        reasons = "".join(f"\n  {reason}" for reason in list(self._left_out.values())[:5])
+        if reasons and not self._members and not self._has_worked:
+            raise SimrealError(f"no node of the cluster can take part:{reasons}")
+        waited_s = self._clock_s - self._had_workers_s
+        # Ray takes a moment to start a worker, also where it has room.
+        if self._members and waited_s < ASK_EVERY_S * 2:
+            return
+        if waited_s >= self._wait_s:
+            raise SimrealError(
+                f"the cluster has given no worker for {format_duration(waited_s)}. Add a node or "
+                f"free one, and run the same command again. ray.wait_s sets this limit.{reasons}"
+            )
+        if not self._is_waiting:
+            self._is_waiting = True
+            patience = format_duration(self._wait_s)
+            cause = "Other jobs may hold its CPUs" if self._members else "It has no node for one"
+            log.info(f"The cluster gives no worker. {cause}. Waiting for up to {patience}.")
+
+    def _refused(self, slot: Slot, call: Call, error: SimrealError) -> Outcome:
+        """What is wrong with one node, as its back end or its own disk, need not stop the run."""
+        member = self._members[slot.node]
+        own_disk = call.method == "write" and not (
+            member.shares_out or isinstance(error, StoreError)
+        )
+        others = self._members.keys() - {slot.node, *self._refusals}
+        if slot.started and not (own_disk and others):
+            raise SimrealError(f"on {member.name}: {error}") from None
+        self._refusals[slot.node] = str(error)
+        return Outcome(call, fault=str(error), node=slot.node)
+
+    def _overdue(self, slot: Slot) -> Outcome | None:
+        if slot.call is not self._place:
+            return super()._overdue(slot)
+        # Other jobs hold the node's resources.
+        slot.due_s = self._clock_s + PLACE_DEADLINE_S
+        if not any(other.pid for other in self._slots[slot.node]):
+            self._lost.append(slot.node)
+        if elsewhere := [node for node in self._roomy() if node != slot.node]:
+            del self._busy[slot.results[0]]
+            self._remove(slot)
+            self.spawn(random.choice(elsewhere))
+        return None
+
+    def _end_process(self, node: str, pid: int) -> None:
+        self._members[node].agent.send("end_process", pid)
+
+    def close(self) -> None:
+        super().close()
+        if not ray.is_initialized():
+            return
+        for request in self._requests:
+            ray.cancel(request)
+        if closing := [m.agent.send("close") for m in self._members.values()]:
+            ray.wait(closing, num_returns=len(closing), timeout=CLOSE_DEADLINE_S)
+        for member in self._members.values():
+            member.agent.kill()
+        self._threads.shutdown(cancel_futures=True)
+        self._members, self._requests = {}, []

@@ -1,0 +1,85 @@
+"""From a config to a pool of workers that are starting: on this machine, or on a cluster."""
+
+import logging
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+from simreal_gen.assets.library import AssetIndex
+from simreal_gen.core.machine import usable_cores, usable_memory_bytes
+from simreal_gen.engine.config import RunConfig
+from simreal_gen.engine.output.drafts import Drafts
+from simreal_gen.engine.output.plan import MAX_JOB_VIEWS
+from simreal_gen.engine.workers.config import GpuNeed
+from simreal_gen.engine.workers.memory import default_workers, image_pixels
+from simreal_gen.engine.workers.schedule import Pool, jobs_under_way
+from simreal_gen.engine.workers.warm_up import compile_kernels
+from simreal_gen.generators.rays.embree import require_embree
+from simreal_gen.generators.registry import chosen_backend
+from simreal_gen.randomizers.compose import SceneDrawer
+
+log = logging.getLogger(__name__)
+
+SAMPLE_BYTES = 1e6  # generous for 640 x 480; what overflows the object store spills to disk
+SMALLEST_STORE_BYTES = 1e8
+
+
+def check_backend(config: RunConfig) -> None:
+    """Refuse a back end that is not installed. On a cluster only the nodes need it."""
+    if config.ray.address is None:
+        require_embree()
+        if not chosen_backend(config).plugin.always_installed:
+            compile_kernels(config)
+
+
+def view_deadline_s(config: RunConfig) -> float:
+    return chosen_backend(config).plugin.timeout_factor * config.render.timeout_s
+
+
+@contextmanager
+def started_workers(
+    config: RunConfig,
+    assets: AssetIndex,
+    drawer: SceneDrawer,
+    images: int,
+    drafts: Drafts | None,
+    slow_step: Callable[[], AbstractContextManager[Any]] = nullcontext,
+) -> Iterator[Pool]:
+    """Workers for that many images. `slow_step` is entered around what may be broken off."""
+    from simreal_gen.engine.workers.worker import Worker
+
+    backend = chosen_backend(config).plugin
+    gpus = GpuNeed.of(backend, config.ray.gpus)
+    with ExitStack() as stack:
+        if config.ray.address:
+            from simreal_gen.engine.workers.cluster import open_cluster
+
+            opening = open_cluster(Worker, config.ray, gpus, config.workers, images)
+            cluster = stack.enter_context(opening)
+            with slow_step():
+                drawer.prepare()
+                cluster.start(config, assets, drafts, secrets.token_hex(8))
+            yield cluster
+            return
+        from simreal_gen.engine.workers.pool import open_pool
+
+        if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+            log.warning("this Ray job uses only this machine. Add ray.address=auto for all nodes.")
+        count = config.workers or default_workers(config, usable_cores(), usable_memory_bytes())
+        count = min(count, images)
+        pool = stack.enter_context(open_pool(Worker, count, _store_bytes(config, count), gpus))
+        with slow_step():
+            drawer.prepare()
+            if backend.always_installed:
+                compile_kernels(config)
+        pool.start(config, assets, drafts.folder if drafts else None)
+        yield pool
+
+
+def _store_bytes(config: RunConfig, workers: int) -> int:
+    """Room for the jobs under way. Ray's own default is 30 % of the memory."""
+    sample_bytes = SAMPLE_BYTES * max(1, image_pixels(config) / (640 * 480))
+    needed = jobs_under_way(workers) * min(config.views, MAX_JOB_VIEWS) * sample_bytes
+    return int(max(SMALLEST_STORE_BYTES, min(needed, usable_memory_bytes() / 10)))

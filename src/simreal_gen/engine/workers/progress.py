@@ -1,0 +1,191 @@
+"""What a run tells its user: messages, an early estimate and progress, also kept in a log."""
+
+import logging
+import os
+import re
+import socket
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from tqdm import tqdm
+
+from simreal_gen.core import storage
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.log import plain_text
+from simreal_gen.core.phrases import counted, format_duration, format_size
+from simreal_gen.core.storage import Location, free_bytes
+from simreal_gen.core.storage.cache import cache_root
+from simreal_gen.core.storage.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES
+from simreal_gen.engine.output.plan import Job
+from simreal_gen.engine.shortfall import Shortfall
+
+if TYPE_CHECKING:
+    from simreal_gen.engine.samples import JobReport
+
+# MERGED Takes paths, photos' names and host names out of the lines of a set's `run.log`.
+_ADDRESS = r"(?:\d{1,3}(?:\.\d{1,3}){3}|\[?(?:[0-9a-f]*:){3,7}[0-9a-f]+\]?)"
+_HOST = re.compile(rf"\S+ \({_ADDRESS}\)|(?<![\w.]){_ADDRESS}(?::\d+)?(?!\w)|(?<=host=)\S+")
+_START = r"(?<![^\s'\"`(\[{=])"
+# A path may hold spaces: any later word with a slash in it may still belong to it.
+_REST = r"(?:[^\n]*/)?\S*?(?=[.,;:)'\"`]*(?:\s|$))"
+_ABOUT_PHOTOS = re.compile(r"(Warning: )?(backgrounds|textures|cell_textures|hdris)[:=]")
+
+
+def redacted(message: str, places: Iterable[str]) -> str:
+    """The message without any absolute path or URL, nor these places, which may be relative."""
+    suffixes = set(re.findall(r"\.\w+", message.lower()))
+    if _ABOUT_PHOTOS.match(message) or suffixes & {*IMAGE_SUFFIXES, *UNREAD_SUFFIXES}:
+        return "A message that may name photos is left out."
+    known = {*places, os.getcwd(), os.path.expanduser("~"), str(cache_root())}
+    whole = "|".join(re.escape(place) for place in sorted(known, key=len, reverse=True))
+    message = re.sub(rf"{_START}(?:(?:{whole})(?!\w)|\w+://|~?/(?=\S)){_REST}", "<path>", message)
+    host = rf"(?<![\w-]){re.escape(socket.gethostname())}(?![\w-])"
+    return re.sub(host, "<host>", _HOST.sub("<host>", message))
+
+
+log = logging.getLogger(__name__)
+
+LINE_INTERVAL_S = 15
+# The run stops when at least this many draws, and this share of all draws, have failed.
+MANY_FAILED_DRAWS, MANY_FAILED_SHARE = 50, 0.75
+_REASONS_KEPT = 1000
+
+
+def _has_room_for_a_bar() -> bool:
+    """A terminal that states no size, as in some containers, would show none."""
+    try:
+        return os.get_terminal_size(sys.stderr.fileno()).columns > 0
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+class RunLog(logging.Handler):
+    """Writes records with their times to `run.log`, and holds them until that is open."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._file: BinaryIO | None = None
+        self._hidden: Sequence[str] = ()
+        self._pending: list[logging.LogRecord] = []
+        # The log may lie in the very store that is reported not to answer.
+        self.addFilter(lambda record: not record.name.startswith(storage.__name__))
+
+    def write_to(self, file: BinaryIO, hidden: Sequence[str] = ()) -> None:
+        """Start writing. With `hidden` places, the messages are redacted."""
+        self._file, self._hidden = file, hidden
+        self._write_pending()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.msg:
+            self._pending.append(record)
+        self._write_pending()
+
+    def _write_pending(self) -> None:
+        if self._file is None or self._file.closed:
+            return
+        with suppress(OSError):
+            for record in self._pending:
+                at = datetime.fromtimestamp(record.created).astimezone()
+                text = plain_text(record)
+                text = redacted(text, self._hidden) if self._hidden else text
+                line = f"{at.isoformat(timespec='seconds')} {text}\n"
+                self._file.write(line.encode(errors="replace"))
+        self._pending.clear()
+
+
+class Progress:
+    """Shows a bar on a terminal, and logs plain lines elsewhere."""
+
+    def __init__(self, has_log: bool = False) -> None:
+        self.has_log = has_log  # whether a `RunLog` keeps the details of failures
+        self.started_at = time.monotonic()
+        self.first_images_s: float | None = None
+        self.peak_worker_bytes = 0
+        self._bar: Any = None
+        self._first_reports: list[JobReport] = []
+        self._failed_draws: Counter[str] = Counter()
+        self._shortfall = Shortfall()
+        self._scenes = self._made = self._failed = 0
+
+    def begin(self, total: int, missing: int, workers: int, folder: Location) -> None:
+        self._total, self._missing, self._workers, self._folder = total, missing, workers, folder
+        self._began_at = self._last_line_at = time.monotonic()
+        self._made = 0
+        log.info(f"Making {counted(missing, 'image')} in {folder} on {counted(workers, 'worker')}.")
+        if _has_room_for_a_bar():
+            self._bar = tqdm(
+                total=total, initial=total - missing, unit="image", smoothing=0.05, leave=False
+            )
+
+    def made(self, job: Job, report: "JobReport") -> None:
+        if self.first_images_s is None:
+            self.first_images_s = time.monotonic() - self.started_at
+            self._began_at = time.monotonic() - report.wall_s
+            log.info(f"First images after {format_duration(self.first_images_s)}.")
+        self._made += report.images
+        self._scenes += job.views.start == 0
+        self.peak_worker_bytes = max(self.peak_worker_bytes, report.peak_memory_bytes)
+        if self._bar is not None:
+            self._bar.update(report.images)
+        self._count_failed_draws(job, report)
+        self.count_parts(report)
+        if len(self._first_reports) < 2 * self._workers:
+            self._first_reports.append(report)
+            if len(self._first_reports) == 2 * self._workers:
+                self._estimate()
+
+    def count_parts(self, report: "JobReport") -> None:
+        """Warn once parts keep going missing, or are too small."""
+        for warning in self._shortfall.add(report.parts):
+            log.warning(warning)
+
+    def _count_failed_draws(self, job: Job, report: "JobReport") -> None:
+        for reason in report.failed_draws:
+            log.debug(f"Scene {job.scene} is drawn again: {reason}")
+            self._failed += 1
+            if reason in self._failed_draws or len(self._failed_draws) < _REASONS_KEPT:
+                self._failed_draws[reason] += 1
+        failed = self._failed if report.failed_draws else 0
+        if failed >= max(MANY_FAILED_DRAWS, MANY_FAILED_SHARE * (failed + self._scenes)):
+            raise SimrealError(
+                f"{failed} of {failed + self._scenes} scenes could not be built. "
+                f"Most often: {self._failed_draws.most_common(1)[0][0]}"
+            )
+
+    def _estimate(self) -> None:
+        reports = self._first_reports
+        # A worker's first job also loads kernels and assets, so only the later half is timed.
+        image_s = statistics.fmean(r.wall_s / r.images for r in reports[self._workers :])
+        time_s = image_s * (self._missing - self._made) / self._workers
+        needed = self._missing * sum(r.size_bytes for r in reports) / self._made
+        free = free_bytes(self._folder)
+        room = "in the store" if free is None else f"of disk ({format_size(free)} free)"
+        log.info(f"Expect about {format_duration(time_s)} more, and {format_size(needed)} {room}.")
+        if free is not None and needed > free:
+            log.warning(
+                f"only about {int(self._missing * free / needed):,} images will fit. The "
+                "run then stops and keeps its finished shards. outputs=[rgb] needs far less room."
+            )
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        if now - self._last_line_at < LINE_INTERVAL_S:
+            return
+        self._last_line_at = now
+        done = self._total - self._missing + self._made
+        line = f"{done:,} of {self._total:,} images ({done / self._total:.1%})"
+        if rate := self._made / (now - self._began_at):
+            line += f", {rate:.3g} a second, {format_duration((self._total - done) / rate)} left"
+        (log.info if self._bar is None else log.debug)(line)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        for warning in self._shortfall.warnings():
+            log.warning(warning)

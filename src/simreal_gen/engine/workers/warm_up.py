@@ -1,0 +1,53 @@
+"""Compiles kernels once a machine, so that workers only load them."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+from simreal_gen.assets.library import AssetIndex, AssetLibrary
+from simreal_gen.assets.store import content_key
+from simreal_gen.core.log import silenced
+from simreal_gen.core.storage.cache import cache_lock, cache_root
+from simreal_gen.engine.config import RunConfig
+from simreal_gen.engine.workers.node import cpu_model
+from simreal_gen.generators.registry import chosen_backend
+from simreal_gen.randomizers.camera.intrinsics import IntrinsicsDrawer
+from simreal_gen.randomizers.compose import SceneDrawer
+
+log = logging.getLogger(__name__)
+
+
+def prepare_node(config: RunConfig, assets: AssetIndex, run_token: str) -> None:
+    """Of the workers that share a cache and a CPU model, the first compiles and the rest wait."""
+    folder = cache_root() / "nodes"
+    last_run = folder / content_key(cpu_model())[:16]
+    with cache_lock(folder / "lock"), silenced():
+        if not last_run.exists() or last_run.read_bytes() != run_token.encode():
+            compile_kernels(config)
+            SceneDrawer(config, AssetLibrary(assets)).prepare()
+            with suppress(OSError):  # A read-only cache may hold all that is needed.
+                last_run.write_text(run_token)
+
+
+def compile_kernels(config: RunConfig) -> None:
+    """Also checks that the back end is installed. Says so if the cache is cold."""
+    from numba.core import event
+
+    from simreal_gen.augment.capture import warm_up
+    from simreal_gen.generators.frames import preflight
+
+    notices = [f"Compiling kernels into {cache_root()}. Only the first run waits for this."]
+
+    class Announcer(event.Listener):
+        def on_start(self, event: Any) -> None:
+            if notices:
+                log.info(notices.pop())
+
+        def on_end(self, event: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        backend, camera = chosen_backend(config), config.camera
+        backend.call("check_camera", IntrinsicsDrawer(camera).nominal)
+        preflight(backend, moving=bool(camera.exposure_ms or camera.readout_ms))
+        warm_up()

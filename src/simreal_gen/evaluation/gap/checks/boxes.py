@@ -1,0 +1,154 @@
+"""Box conventions: what the four numbers mean, and whether hidden portions are included."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, clip_boxes
+from simreal_gen.evaluation.ap import box_ious
+from simreal_gen.evaluation.detections import Detections
+from simreal_gen.evaluation.gap.findings import Check, advise
+
+_MIN_BOXES = 8
+CORNERS, FRACTIONS = "two corners (x1, y1, x2, y2)", "fractions of the image"
+# Other things that four numbers (N, 4) may mean, each turned into x, y, width and height.
+FORMATS: dict[str, Callable[[Array, Array], Array]] = {
+    CORNERS: lambda b, size: np.hstack([b[:, :2], b[:, 2:] - b[:, :2]]),
+    "a centre and a size": lambda b, size: np.hstack([b[:, :2] - b[:, 2:] / 2, b[:, 2:]]),
+    "a corner where the centre belongs": lambda b, size: np.hstack(
+        [b[:, :2] + b[:, 2:] / 2, b[:, 2:]]
+    ),
+    "y before x": lambda b, size: b[:, [1, 0, 3, 2]],
+    FRACTIONS: lambda b, size: b * np.tile(size, 2),
+    "a centre and a size in fractions of the image": lambda b, size: (
+        np.hstack([b[:, :2] - b[:, 2:] / 2, b[:, 2:]]) * np.tile(size, 2)
+    ),
+}
+
+
+def stored_boxes(truth: Labels) -> Array:
+    return truth.boxes if truth.stored_boxes is None else truth.stored_boxes
+
+
+def likeliest_boxes(labels: Sequence[Labels], found: Sequence[Detections]) -> list[Array]:
+    """In each image, about as many of the best detections as there are parts."""
+    return [
+        one.boxes[np.argsort(-one.scores, kind="stable")[: len(truth) + 2]]
+        for truth, one in zip(labels, found, strict=True)
+    ]
+
+
+def _read_as(name: str | None, boxes: Array, item: ImageItem) -> Array:
+    size = np.array([item.width, item.height])
+    return clip_boxes(FORMATS[name](boxes, size) if name else boxes, *size)
+
+
+def find_format(
+    images: ImageSet, boxes: Sequence[Array], reference: Sequence[Array] | None
+) -> tuple[str | None, bool]:
+    """The entry of `FORMATS` that `boxes` are really in, if any, and whether that is settled.
+
+    `reference` holds boxes known to be right, if there are any.
+    """
+    stacked = np.concatenate(boxes)
+    if len(stacked) < _MIN_BOXES:
+        return None, False
+    if reference is not None:
+        fits = {name: _fit(images, boxes, reference, name) for name in (None, *FORMATS)}
+        best = max(fits, key=lambda name: fits[name])
+        if fits[best] > 0.35:
+            return best if fits[best] > fits[None] + 0.15 else None, True
+    if stacked.max() <= 1.01:
+        return FRACTIONS, True
+    sizes = np.repeat([(i.width, i.height) for i in images], [len(b) for b in boxes], axis=0)
+    overflow = (stacked[:, :2] + stacked[:, 2:] > 1.05 * sizes).any(axis=1).mean()
+    if (stacked[:, 2:] > stacked[:, :2]).all() and overflow > 0.2:
+        return CORNERS, True
+    return None, False
+
+
+def _fit(
+    images: ImageSet, boxes: Sequence[Array], reference: Sequence[Array], name: str | None
+) -> float:
+    """The mean IoU of each box with its best reference, whatever the class."""
+    ious = [
+        box_ious(_read_as(name, own, item), others).max(axis=1, initial=0)
+        for item, own, others in zip(images, boxes, reference, strict=True)
+    ]
+    return float(np.concatenate(ious).mean())
+
+
+def reread_boxes(images: ImageSet, name: str) -> ImageSet:
+    """The set with its boxes understood as the format `name`."""
+    items = []
+    for item, truth in zip(images, images.labels, strict=True):
+        boxes = _read_as(name, stored_boxes(truth), item)
+        areas = boxes[:, 2:].prod(axis=1)
+        labels = replace(truth, boxes=boxes, areas=areas, stored_boxes=None, visible_boxes=None)
+        items.append(replace(item, labels=labels))
+    return replace(images, items=items)
+
+
+def format_fault(name: str, layout: str) -> Check:
+    corners = "two corners in pixels"
+    kinds = {"yolo": "a centre and a size", "voc": corners, "cvat": corners}
+    expected = kinds.get(layout, "x, y, width and height in pixels")
+    finding = (
+        f"Wrong box convention: the labels hold {name}, but {layout.upper()} expects {expected}. "
+        "The rest of this report reads them as they were meant."
+    )
+    fix = advise("photos", f"Convert the real set's boxes to {expected}.")
+    return Check("fault", finding, fix, {"format": name})
+
+
+def infer_extent(
+    labels: Sequence[Labels], found: Sequence[Detections], kind: str, source: str
+) -> tuple[str, str] | None:
+    """Whether labels are amodal or visible, and the evidence, from boxes of a known `kind`.
+
+    Only a surplus of errors in one direction speaks of another convention. None if boxes are
+    too few or too loose to tell.
+    """
+    growth, ious = _paired_boxes(labels, found)
+    if len(growth) < 20 or (ious >= 0.85).mean() < 0.2:
+        return None
+    larger, smaller = int((growth > 1.4).sum()), int((growth < 1 / 1.4).sum())
+    surplus = larger - smaller if kind == "amodal" else smaller - larger
+    differs = surplus > max(0.1 * len(growth), 3 * np.sqrt(larger + smaller))
+    other = "visible" if kind == "amodal" else "amodal"
+    evidence = (
+        f"of {len(growth)} {source}, {larger} are much larger than their label "
+        f"and {smaller} much smaller"
+    )
+    return other if differs else kind, evidence
+
+
+def check_extent(learnt: str, labelled: str, evidence: str) -> Check:
+    """Whether labels and training agree on the hidden portions of parts."""
+    values = {"training": learnt, "labels": labelled}
+    if labelled == learnt:
+        finding = f"Boxes are {learnt} in the labels and in training alike ({evidence})."
+        return Check("ok", finding, values=values)
+    finding = (
+        f"Different box conventions: training uses {learnt} boxes, but the labels are {labelled} "
+        f"({evidence}). An amodal box includes what is hidden."
+    )
+    fix = advise("training_boxes", f"Train on {labelled} boxes, as the photos are labelled.")
+    return Check("warning", finding, fix, values)
+
+
+def _paired_boxes(labels: Sequence[Labels], found: Sequence[Detections]) -> tuple[Array, Array]:
+    """For each part and its best-scoring detection: the ratio of their areas, and their IoU."""
+    ratios, ious = [], []
+    for truth, one in zip(labels, found, strict=True):
+        overlap = box_ious(one.boxes, truth.boxes)
+        # A neighbour's detection says nothing about this part.
+        is_nearest = overlap == overlap.max(axis=1, initial=0, keepdims=True)
+        fits = is_nearest & (overlap >= 0.25) & (one.obj_ids[:, None] == truth.obj_ids)
+        for part in np.flatnonzero(fits.any(axis=0) & ~truth.ignore):
+            best = np.where(fits[:, part], one.scores, -np.inf).argmax()
+            ratios.append(one.boxes[best, 2:].prod() / truth.boxes[part, 2:].prod())
+            ious.append(overlap[best, part])
+    return np.array(ratios), np.array(ious)

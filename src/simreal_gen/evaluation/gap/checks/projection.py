@@ -1,0 +1,213 @@
+"""The generated set's models, placed by the real set's poses: wrong units and frames show here."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.phrases import listing
+from simreal_gen.datasets.real.items import ImageItem, ImageSet, clip_boxes
+from simreal_gen.evaluation.ap import box_ious
+from simreal_gen.evaluation.classes import ClassMatch
+from simreal_gen.evaluation.detections import Detections
+from simreal_gen.evaluation.gap.findings import Advice, Check, advise
+
+_UNITS_MM = {"mm": 1.0, "cm": 10.0, "in": 25.4, "m": 1000.0}
+_FITS = 0.7  # median IoU of projected and labelled boxes
+_FITS_WELL = 0.88  # beyond what another part of a similar size reaches
+_INSTANCES = 16  # for each class
+_SURFACE_POINTS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    corners: Array  # float64 (N, 3), mm: the vertices that can bound an outline
+    surface: Array  # float64 (M, 3), mm: points spread over the triangles
+
+
+def load_shape(path: Path) -> Shape:
+    import trimesh
+
+    try:
+        mesh = trimesh.load_mesh(path, process=False)
+        surface = np.asarray(trimesh.sample.sample_surface(mesh, _SURFACE_POINTS, seed=0)[0])
+    except (OSError, ValueError, IndexError, KeyError) as error:
+        raise SimrealError(f"{path} is damaged ({error}). Generate the set again.") from None
+    vertices = np.asarray(mesh.vertices, np.float64)
+    directions = np.random.default_rng(0).normal(size=(400, 3))
+    return Shape(vertices[np.unique([(vertices @ d).argmax() for d in directions])], surface)
+
+
+def _pixels(item: ImageItem, pose: Array, points: Array) -> Array | None:
+    """None if the model reaches behind the camera."""
+    camera, placed = item.intrinsics, points @ pose[:3, :3].T + pose[:3, 3]
+    if camera is None or placed[:, 2].min() <= 0:
+        return None
+    if camera.is_pinhole:
+        return placed[:, :2] / placed[:, 2:] * (camera.fx, camera.fy) + (camera.cx, camera.cy)
+    pixels = camera.project(placed)
+    return pixels if np.isfinite(pixels).all() else None
+
+
+def _box(item: ImageItem, pose: Array, points: Array) -> Array:
+    """float64 (1, 4), with no area if the model cannot be projected."""
+    pixels = _pixels(item, pose, points)
+    if pixels is None:
+        return np.zeros((1, 4))
+    box = [*(pixels.min(axis=0) + 0.5), *np.ptp(pixels, axis=0)]  # centres to pixel edges
+    return clip_boxes(box, item.width, item.height)
+
+
+def _posed(item: ImageItem) -> Iterator[tuple[int, Array, Array]]:
+    """Class, pose and labelled box of each part that counts."""
+    truth = item.labels
+    if truth is not None and truth.camera_from_model is not None and item.intrinsics is not None:
+        for part in np.flatnonzero(~truth.ignore):
+            yield int(truth.obj_ids[part]), truth.camera_from_model[part], truth.boxes[part]
+
+
+def has_poses(images: ImageSet) -> bool:
+    return any(True for item in images for _ in _posed(item))
+
+
+def project_parts(item: ImageItem, shapes: Mapping[int, Shape]) -> Detections:
+    """The amodal boxes that the poses imply."""
+    posed = [(obj_id, pose) for obj_id, pose, _ in _posed(item) if obj_id in shapes]
+    boxes = np.reshape([_box(item, pose, shapes[i].corners) for i, pose in posed], (-1, 4))
+    return Detections(boxes, np.ones(len(posed)), np.array([i for i, _ in posed], np.int64))
+
+
+def silhouettes(item: ImageItem, shapes: Mapping[int, Shape]) -> Iterator[tuple[int, Array]]:
+    """Class and bool (H, W) mask of each model where the photo's poses put it."""
+    for obj_id, pose, _ in _posed(item):
+        pixels = _pixels(item, pose, shapes[obj_id].surface) if obj_id in shapes else None
+        if pixels is None:
+            continue
+        inside = ((pixels > -0.5) & (pixels < (item.width - 0.5, item.height - 0.5))).all(axis=1)
+        mask = np.zeros((item.height, item.width), np.uint8)
+        mask[tuple(np.rint(pixels[inside]).astype(int).T[::-1])] = 1
+        spacing = np.sqrt(np.ptp(pixels, axis=0).prod() / len(pixels))
+        side = 2 * int(min(1 + 2 * spacing, 15)) + 1
+        yield obj_id, cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8)) > 0
+
+
+Instances = list[tuple[ImageItem, Array, Array]]  # image, pose, labelled box
+
+
+def _instances_by_class(real: ImageSet) -> dict[int, Instances]:
+    """A few of each class, evenly spaced."""
+    by_class: dict[int, Instances] = {}
+    for item in real:
+        for obj_id, pose, box in _posed(item):
+            by_class.setdefault(obj_id, []).append((item, pose, box))
+    return {i: own[:: math.ceil(len(own) / _INSTANCES)] for i, own in sorted(by_class.items())}
+
+
+def _median_iou(instances: Instances, points: Array) -> float:
+    ious = [box_ious(_box(item, pose, points), box[None]) for item, pose, box in instances]
+    return float(np.median(ious))
+
+
+def infer_match(
+    current: ClassMatch, real: ImageSet, shapes: Mapping[int, Shape]
+) -> ClassMatch | None:
+    """Another match, if several classes plainly fit other models than their own.
+
+    `shapes` are by the generated set's ids.
+    """
+    ids, partners = {}, {real_id: own for own, real_id in current.ids.items() if own in shapes}
+    for real_id, instances in _instances_by_class(real).items():
+        own = partners.get(real_id)
+        if own is None or _median_iou(instances, shapes[own].corners) < _FITS_WELL:
+            fits = {
+                i: _median_iou(instances, shapes[i].corners) for i in current.own if i in shapes
+            }
+            close = [i for i, iou in fits.items() if iou >= _FITS_WELL]
+            own = close[0] if len(close) == 1 else None
+        if own in ids:
+            return None
+        if own is not None:
+            ids[own] = real_id
+    if sum(current.ids.get(own) != real_id for own, real_id in ids.items()) < 2:
+        return None
+    kept = {own: real_id for own, real_id in current.ids.items() if real_id not in ids.values()}
+    return ClassMatch(current.own, current.real, dict(sorted((kept | ids).items())))
+
+
+def _fit_class(instances: Instances, shape: Shape) -> dict[str, float]:
+    """How well the model fits as it is, and how many times too large it is if a scale mends it."""
+
+    def iou(too_large: float) -> float:
+        return _median_iou(instances, shape.corners / too_large)
+
+    fit = {"iou": iou(1), "too_large": 1.0}
+    if fit["iou"] < _FITS:
+        slips = [a / b for a in _UNITS_MM.values() for b in _UNITS_MM.values() if a != b]
+        best = max(slips, key=iou)
+        if iou(best) < _FITS:
+            best = max(np.geomspace(1 / 8, 8, 61).tolist(), key=iou)
+        fit["too_large"] = best if iou(best) >= max(_FITS, fit["iou"] + 0.15) else 1.0
+    return fit
+
+
+def check_projection(real: ImageSet, shapes: Mapping[int, Shape], unit: str | None) -> Check:
+    """`shapes` are by real class id. `unit` is the key that the set was generated with."""
+    by_class = _instances_by_class(real)
+    if not by_class:
+        return Check("unchecked", "The real set has no poses, so a wrong unit cannot be seen.")
+    fits = {
+        obj_id: _fit_class(instances, shapes[obj_id])
+        for obj_id, instances in by_class.items()
+        if obj_id in shapes
+    }
+    if not fits:
+        return Check("unchecked", "The generated set has no model of a class that the photos show.")
+    values = {"classes": [{"id": i, "name": real.classes[i], **fit} for i, fit in fits.items()]}
+    if scaled := {i: fit["too_large"] for i, fit in fits.items() if fit["too_large"] != 1}:
+        distance = np.median([pose[2, 3] for posed in by_class.values() for _, pose, _ in posed])
+        names = (
+            "all classes" if len(scaled) == len(fits) else listing(real.classes[i] for i in scaled)
+        )
+        factor = sorted(scaled.values())[len(scaled) // 2]
+        return Check("fault", *_wrong_unit(names, factor, float(distance), unit), values)
+    if poor := [real.classes[i] for i, fit in fits.items() if fit["iou"] < _FITS]:
+        finding = (
+            f"The models of {listing(poor)} do not fit their labelled boxes at any scale: other "
+            "parts, or another origin or other axes than the poses assume."
+        )
+        fix = advise("objects", "Generate from the model files that the poses were labelled with.")
+        return Check("warning", finding, fix, values)
+    worst = min(fit["iou"] for fit in fits.values())
+    finding = (
+        "The models fit the photos: the median IoU of projected and labelled boxes is at least "
+        f"{worst:.2f} in every class."
+    )
+    return Check("ok", finding, values=values)
+
+
+def _wrong_unit(
+    names: str, too_large: float, distance_mm: float, unit: str | None
+) -> tuple[str, Advice]:
+    if too_large > 5 and distance_mm < 20:
+        finding = (
+            f"Wrong unit: the real poses put parts {distance_mm:.2g} mm from the camera, "
+            f"{too_large:.4g} times too near for the models."
+        )
+        return finding, advise("photos", "Give cam_t_m2c in millimetres, as BOP does.")
+    size = (
+        f"{too_large:.4g} times too large"
+        if too_large > 1
+        else f"{1 / too_large:.4g} times too small"
+    )
+    finding = f"Wrong unit: for {names}, the models are {size} to fit the photos."
+    wanted_mm = _UNITS_MM.get(unit or "", np.nan) / too_large
+    right = [name for name, size_mm in _UNITS_MM.items() if np.isclose(size_mm, wanted_mm)]
+    fix = (
+        f"with unit={right[0]}, not unit={unit}" if right else "with the unit that the files are in"
+    )
+    return finding, advise("unit", f"Generate again {fix}.")

@@ -1,0 +1,307 @@
+"""The distribution gap: how the two sets look, whatever a detector makes of them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from simreal_gen.core.arrays import Array, evenly_spaced
+from simreal_gen.datasets.real.items import ImageSet, Labels
+from simreal_gen.evaluation.gap.statistics import (
+    SampleSizes,
+    compare,
+    measure_image,
+    measure_labels,
+)
+
+# MERGED Distances between two sets of feature vectors. Where the features come from is not known here.
+MIN_GROUPS = 4  # each half of the real set needs a pair of images
+_ROUNDS = 200
+_DEVIATIONS = 5  # as the distance has a long tail
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    vectors: Array  # float (N, dimensions)
+    groups: Array  # int (N,): vectors of one image or scene are no independent draws
+
+
+@dataclass(frozen=True)
+class KernelDistance:
+    distance: float
+    interval: tuple[float, float]  # 95 %
+    floor: float  # what two halves of the real set give
+    chance: float  # the most that so few generated images, taken for real, would give
+    real_count: int
+    synthetic_count: int
+
+
+def _cubic(vectors: Array) -> Array:
+    vectors = vectors.astype(np.float64)
+    return (vectors @ vectors.T / vectors.shape[1] + 1) ** 3
+
+
+class _Kernel:
+    """KID's cubic kernel (Binkowski et al., 2018), without the pairs from within one group."""
+
+    def __init__(self, vectors: Array, groups: Array) -> None:
+        self.pairs = (groups[:, None] != groups).astype(np.float64)
+        self.values = _cubic(vectors) * self.pairs
+
+    def distances(self, first: Array, second: Array) -> Array:
+        """The unbiased squared MMD for each row of weights (rounds, N). NaN without a pair."""
+
+        def mean(a: Array, b: Array) -> Array:
+            with np.errstate(invalid="ignore"):
+                return (a @ self.values * b).sum(axis=1) / (a @ self.pairs * b).sum(axis=1)
+
+        return mean(first, first) + mean(second, second) - 2 * mean(first, second)
+
+
+def kernel_distance(
+    real: Features, synthetic: Features, rng: np.random.Generator, views: int = 1
+) -> KernelDistance | None:
+    """None if either side has under `MIN_GROUPS` groups.
+
+    The floor is the larger of two figures: the 95th percentile over random halves of the real
+    set, which is sampling noise, and its first half against its second, which is how far the
+    real camera drifts from itself. `views` of the real groups may show one scene.
+    """
+    real_groups, real_count = _renumber(real.groups)
+    synthetic_groups, synthetic_count = _renumber(synthetic.groups)
+    if min(real_count, synthetic_count) < MIN_GROUPS:
+        return None
+    groups = np.concatenate([real_groups, synthetic_groups + real_count])
+    kernel = _Kernel(np.vstack([real.vectors, synthetic.vectors]), groups)
+    is_real = groups < real_count
+    distance = kernel.distances(1.0 * is_real[None], 1.0 * ~is_real[None])[0]
+
+    draws = [rng.multinomial(n, np.full(n, 1 / n), _ROUNDS) for n in (real_count, synthetic_count)]
+    weights = np.hstack(draws)[:, groups].astype(np.float64)
+    low, high = np.nanpercentile(
+        kernel.distances(weights * is_real, weights * ~is_real), (2.5, 97.5)
+    )
+
+    in_order = np.arange(real_count) < real_count // 2
+    halves = np.array([in_order, *(rng.permutation(in_order) for _ in range(_ROUNDS))])
+    first = np.pad(halves, ((0, 0), (0, synthetic_count)))[:, groups]
+    drift, *noise = kernel.distances(1.0 * first, 1.0 * (is_real & ~first))
+    floor = max(drift, np.percentile(noise, 95), 0)
+    counts = len(real.groups), len(synthetic.groups)
+    chance = _chance_distance(synthetic, real_count, min(views, real_count))
+    return KernelDistance(float(distance), (float(low), float(high)), float(floor), chance, *counts)
+
+
+def _chance_distance(synthetic: Features, images: int, views: int) -> float:
+    """An upper bound on the distance of a sample of these very images, `views` to a scene.
+
+    Its variance is that of Gretton et al. (2012). Views of one scene add a bias, which is at most
+    what copies of one image would add.
+    """
+    values = _cubic(synthetic.vectors)
+    centred = values - values.mean(axis=0) - values.mean(axis=1, keepdims=True) + values.mean()
+    apart = centred[synthetic.groups[:, None] != synthetic.groups]
+    sizes = 1 / math.ceil(images / views) + 1 / len(np.unique(synthetic.groups))
+    bias = centred.diagonal().mean() * (views - 1) / (images - 1)
+    return float(bias + _DEVIATIONS * np.sqrt(2 * np.mean(apart**2)) * sizes)
+
+
+def _renumber(groups: Array) -> tuple[Array, int]:
+    names, numbers = np.unique(groups, return_inverse=True)
+    return numbers, len(names)
+
+
+def nearest(queries: Array, candidates: Array, count: int) -> tuple[Array, Array]:
+    """Indices and cosine similarities (queries, count) of the closest candidates, best first."""
+    a, b = (
+        v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), 1e-12)
+        for v in (queries, candidates)
+    )
+    similarity = a @ b.T
+    best = np.argsort(-similarity, axis=1, kind="stable")[:, :count]
+    return best, np.take_along_axis(similarity, best, axis=1)
+
+
+# MERGED Square cut-outs around parts, framed alike in real and synthetic images.
+_MIN_VISIBLE = 0.5
+
+
+def square_around(box: Array, margin: float) -> tuple[int, int, int]:
+    """Left, top and side of a square that holds the box with `margin` of its size to spare."""
+    side = max(round(max(box[2:]) * (1 + margin)), 8)
+    return round(box[0] + (box[2] - side) / 2), round(box[1] + (box[3] - side) / 2), side
+
+
+def cut_square(rgb: Array, square: tuple[int, int, int], size: int) -> Array:
+    """uint8 (size, size, 3), grey where the square leaves the image."""
+    left, top, side = square
+    result = np.full((size, size, 3), 114, np.uint8)
+    low = np.clip((left, top), 0, rgb.shape[1::-1])
+    high = np.clip((left + side, top + side), 0, rgb.shape[1::-1])
+    (x0, y0), (x1, y1) = (
+        np.rint((end - (left, top)) * size / side).astype(int) for end in (low, high)
+    )
+    if x1 > x0 and y1 > y0:
+        result[y0:y1, x0:x1] = resize(rgb[low[1] : high[1], low[0] : high[0]], x1 - x0, y1 - y0)
+    return result
+
+
+def resize(rgb: Array, width: int, height: int) -> Array:
+    method = cv2.INTER_AREA if width < rgb.shape[1] else cv2.INTER_CUBIC
+    return cv2.resize(rgb, (int(width), int(height)), interpolation=method)
+
+
+def plain_parts(truth: Labels) -> Array:
+    """Indices of the parts that show enough of themselves to be compared."""
+    shown = ~truth.ignore & (truth.boxes[:, 2:].min(axis=1) >= 4)
+    return np.flatnonzero(
+        shown if truth.visib_fract is None else shown & (truth.visib_fract >= _MIN_VISIBLE)
+    )
+
+
+def pick_parts(labels: Sequence[Labels], count: int, rng: np.random.Generator) -> list[list[int]]:
+    """For each image, its share of `count` plain parts drawn from the whole set."""
+    pool = [(image, part) for image, truth in enumerate(labels) for part in plain_parts(truth)]
+    picked: list[list[int]] = [[] for _ in labels]
+    for index in sorted(rng.permutation(len(pool))[:count]):
+        picked[pool[index][0]].append(int(pool[index][1]))
+    return picked
+
+
+# From uint8 RGB images of one size to float (N, dimensions).
+Embed = Callable[[Sequence[Array]], Array]
+
+IMAGE_PX, CROP_PX = 224, 112
+_CROP_MARGIN = 0.15
+_NEIGHBOURS, _ROWS = 3, 6
+
+
+@dataclass(frozen=True, eq=False)
+class Cutout:
+    """A whole image made small, or the crop of one part."""
+
+    pixels: Array
+    image: str
+    group: int
+    obj_id: int | None = None
+
+
+@dataclass
+class Survey:
+    measures: dict[str, Any] = field(default_factory=lambda: defaultdict(list))
+    images: list[Cutout] = field(default_factory=list)
+    crops: list[Cutout] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    real: Cutout
+    synthetic: list[Cutout]
+    similarities: list[float]
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    summary: dict[str, Any]
+    neighbours: dict[str, list[Neighbours]]  # "typical" and "farthest" real crops
+
+
+def survey(
+    images: ImageSet,
+    parts: Sequence[Labels] | None,
+    image_count: int,
+    crop_count: int,
+    rng: np.random.Generator,
+) -> Survey:
+    """Measure evenly spaced images, and cut out some of their parts. Each is read once."""
+    picks = evenly_spaced(len(images), image_count)
+    chosen = pick_parts([parts[index] for index in picks], crop_count, rng) if parts else None
+    result = Survey()
+    for place, index in enumerate(picks):
+        item = images[index]
+        rgb, group = item.load(), item.scene_id if images.layout == "shards" else index
+        for name, value in measure_image(rgb).items():
+            result.measures[name].append(value)
+        result.images.append(Cutout(resize(rgb, IMAGE_PX, IMAGE_PX), item.name, group))
+        if parts and chosen:
+            for part in chosen[place]:
+                crop = cut_square(
+                    rgb, square_around(parts[index].boxes[part], _CROP_MARGIN), CROP_PX
+                )
+                result.crops.append(Cutout(crop, item.name, group, int(parts[index].obj_ids[part])))
+    if parts:
+        result.measures.update(measure_labels(parts))
+    return result
+
+
+def compare_distributions(
+    real: Survey,
+    synthetic: Survey,
+    embed: Embed | None,
+    sizes: SampleSizes,
+    rng: np.random.Generator,
+) -> Distribution:
+    statistics = {
+        name: asdict(one) for name, one in compare(real.measures, synthetic.measures, sizes).items()
+    }
+    summary: dict[str, Any] = {"images": None, "crops": None, "same_class": None}
+    neighbours: dict[str, list[Neighbours]] = {}
+    for kind in ("images", "crops"):
+        theirs, ours = getattr(real, kind), getattr(synthetic, kind)
+        if not (embed and theirs and ours):
+            continue
+        features = (
+            _features(theirs, embed, f"Real {kind}"),
+            _features(ours, embed, f"Synthetic {kind}"),
+        )
+        distance = kernel_distance(*features, rng, sizes.views)
+        summary[kind] = asdict(distance) if distance else None
+        if kind == "crops":
+            pairs = _pair(theirs, ours, features[0].vectors, features[1].vectors)
+            summary["same_class"] = float(
+                np.mean([p.real.obj_id == p.synthetic[0].obj_id for p in pairs])
+            )
+            neighbours = _showcase(pairs)
+    rows = [_describe(kind, pair) for kind, pairs in neighbours.items() for pair in pairs]
+    return Distribution(summary | {"statistics": statistics, "neighbours": rows}, neighbours)
+
+
+def _features(cutouts: Sequence[Cutout], embed: Embed, label: str) -> Features:
+    starts = tqdm(range(0, len(cutouts), 16), label, leave=False, disable=None)
+    vectors = [embed([one.pixels for one in cutouts[start : start + 16]]) for start in starts]
+    return Features(np.concatenate(vectors), np.array([one.group for one in cutouts]))
+
+
+def _pair(
+    real: Sequence[Cutout], synthetic: Sequence[Cutout], theirs: Array, ours: Array
+) -> list[Neighbours]:
+    return [
+        Neighbours(crop, [synthetic[index] for index in best], similarities.tolist())
+        for crop, best, similarities in zip(real, *nearest(theirs, ours, _NEIGHBOURS), strict=True)
+    ]
+
+
+def _showcase(pairs: list[Neighbours]) -> dict[str, list[Neighbours]]:
+    """The median crop of each class, then the crops that nothing generated resembles."""
+    ranked = sorted(pairs, key=lambda pair: pair.similarities[0])
+    by_class = defaultdict(list)
+    for pair in ranked:
+        by_class[pair.real.obj_id].append(pair)
+    typical = [own[len(own) // 2] for own in by_class.values()][: 2 * _ROWS]
+    return {"typical": typical, "farthest": [p for p in ranked if p not in typical][:_ROWS]}
+
+
+def _describe(kind: str, pair: Neighbours) -> dict[str, Any]:
+    return {
+        "kind": kind,
+        "real": {"image": pair.real.image, "class": pair.real.obj_id},
+        "synthetic": [
+            {"image": one.image, "class": one.obj_id, "similarity": similarity}
+            for one, similarity in zip(pair.synthetic, pair.similarities, strict=True)
+        ],
+    }

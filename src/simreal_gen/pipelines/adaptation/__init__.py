@@ -1,1 +1,0 @@
-"""The parts of `adapt`. Workers import `probing`, so nothing is imported here."""

@@ -1,0 +1,1 @@
+"""MERGED: say what this package holds."""

@@ -1,0 +1,259 @@
+"""Arranges a scene's ground, bin, parts and clutter."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from cachetools import LRUCache
+
+from simreal_gen.assets.collision.bins import Bin, load_bin
+from simreal_gen.assets.collision.solids import Solid, load_solid, prepare_solids
+from simreal_gen.assets.library import AssetLibrary
+from simreal_gen.assets.meshes.load import open_mesh
+from simreal_gen.assets.parts.part import Part
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.config.draw import Draw, Streams
+from simreal_gen.randomizers.arrangement import Arrangement, Placed
+from simreal_gen.randomizers.clutter import Clutter, Stock, Surroundings, Thing, far_reach_m
+from simreal_gen.randomizers.layout import ground as flats
+from simreal_gen.randomizers.layout import heightmap
+from simreal_gen.randomizers.layout.bin import Heap, draw_tote, require_fit
+from simreal_gen.randomizers.layout.config import Layout, draw_parts, with_defaults
+from simreal_gen.randomizers.layout.heightmap import Block, set_up
+from simreal_gen.randomizers.layout.layers import pack
+from simreal_gen.randomizers.layout.table import place_on_table
+from simreal_gen.randomizers.materials.finishes import material_of
+from simreal_gen.randomizers.physics import Body, Physics, draw_body, settle
+
+log = logging.getLogger(__name__)
+
+_BOARD_SHARE = 0.15
+_SOLIDS_KEPT = 2048
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One scene's parts and streams."""
+
+    parts: list[Part]
+    size_m: float
+    layout: Draw
+    physics: Draw
+    clutter: Draw
+    stock: Stock | None  # None without clutter
+
+
+class Arranger:
+    """Turns the `layout`, `physics` and `clutter` streams of a scene into objects at rest."""
+
+    def __init__(
+        self, layout: Layout, physics: Physics, clutter: Clutter, library: AssetLibrary
+    ) -> None:
+        self._layout = with_defaults(layout, len(library.parts))
+        self._physics, self._clutter, self._library = physics, clutter, library
+        self._solids: LRUCache[tuple[str, bool], Solid] = LRUCache(_SOLIDS_KEPT)
+        facts = [(part.diameter_m, part.traits) for part in library.parts]
+        self._diameters_m = [diameter_m for diameter_m, _ in facts]
+        self._weights = [traits.weight for _, traits in facts]
+        paints = [traits.paint for _, traits in facts] + [each.paint for each in library.fixtures]
+        for paint in filter(None, paints):
+            material_of(paint)  # an unknown name is refused before the run
+        self._bin = None if layout.bin is None else load_bin(layout.bin, layout.bin_unit)
+        self.hashes = {} if self._bin is None else {"layout.bin": self._bin.mesh.key}
+        if self._bin is not None:
+            self._require_fit(self._bin.inner_size_m, f"layout.bin={layout.bin}")
+        elif layout.bin_size_m is not None:
+            self._require_fit(np.array(layout.bin_size_m), "layout.bin_size_m")
+
+    def prepare(self) -> None:
+        """Fill the caches that this config needs, so that workers only read them."""
+        poses = self._layout.pose.stated() if self._layout.kind != "bin" else ("dropped",)
+        packing, separators = self._layout.packing, self._layout.separators
+        if "layers" in packing.stated():
+            # Parts between separators are not simulated.
+            settles = "heap" in packing.stated() or False in separators.stated()
+            poses = ("packed", "dropped") if settles else ("packed",)
+        for concave in sorted({self._physics.concave and pose == "dropped" for pose in poses}):
+            prepare_solids(self._library.parts, concave)
+        if self._clutter.enabled:
+            prepare_solids(self._library.distractors, False)
+            prepare_solids(self._library.shapes, False)
+        for warning in open_mesh(self._layout.bin).warnings if self._layout.bin else ():
+            log.warning(warning)
+        if self._library.fixtures:
+            log.info(f"fixtures: convex pieces to collide with: {len(self._blocks)}.")
+        heightmap.warm_up()
+
+    @cached_property
+    def _fixtures(self) -> tuple[list[Placed], list[Block]]:
+        return set_up(self._library.fixtures, self._physics.concave)
+
+    @property
+    def _blocks(self) -> list[Block]:
+        return self._fixtures[1]
+
+    def arrange(self, streams: Streams) -> Arrangement:
+        """Raises SceneError if this draw does not come to rest."""
+        layout = streams.draw("layout", self._layout)
+        clutter = streams.draw("clutter", self._clutter)
+        indices, size_m = draw_parts(self._layout, self._diameters_m, layout, self._weights)
+        parts = [self._library.parts[index] for index in indices]
+        layout.note("obj_ids", [part.obj_id for part in parts])
+        physics = streams.draw("physics", self._physics)
+        job = _Job(parts, size_m, layout, physics, clutter, self._stock(clutter))
+        objects, workspace = (
+            self._in_bin(job) if self._layout.kind == "bin" else self._on_table(job)
+        )
+        half_m = 1.5 * far_reach_m(workspace, size_m) * 3 ** layout.quantile("ground")
+        half_m = max([half_m, *(1.5 * np.abs(b.bounds[:, :2]).max() for b in self._blocks)])
+        ground = flats.draw_ground(layout.note("ground_half_m", half_m), layout)
+        return Arrangement((ground, *objects, *self._fixtures[0]), workspace, size_m)
+
+    def _in_bin(self, job: _Job) -> tuple[list[Placed], Array]:
+        packs = job.layout.value(self._layout, "packing") == "layers" and job.parts
+        container, contents = self._packed(job) if packs else self._heaped(job)
+        objects = [Placed("bin", container.name, container.mesh, container.world_from_model)]
+        objects += contents
+        workspace = container.bounds
+        if job.stock:
+            around = Surroundings(workspace, job.size_m, job.stock, job.clutter)
+            around.add_block(workspace[1, :2])
+            around.add_fixtures(self._blocks)
+            around.scatter(job.clutter.value(self._clutter, "count") // 2)
+            around.fill_background(job.clutter.value(self._clutter, "background"))
+            sheets = job.clutter.value(self._clutter, "sheets")
+            # On a bin whose floor has no thickness they would show inside.
+            sheets = sheets if container.floor_z_m > 1e-3 * job.size_m else 0
+            objects += flats.draw_sheets(sheets, workspace, container.floor_z_m, job.clutter)
+            objects += around.placed
+        return objects, workspace
+
+    def _packed(self, job: _Job) -> tuple[Bin, list[Placed]]:
+        sheets = job.layout.value(self._layout, "separators")
+        solids = [self._solid(part, self._physics.concave and not sheets) for part in job.parts]
+        packed = pack(self._layout, job.parts, solids, self._bin, self._blocks, sheets, job.layout)
+        job.layout.note("left_out", len(job.parts) - len(packed.bodies))
+        bodies = dict(enumerate(packed.bodies))
+        if not sheets:
+            bodies = self._settle(
+                list(zip(job.parts, packed.bodies, strict=False)), packed.container, job
+            )
+        parts = [_placed(job.parts[index], body) for index, body in bodies.items()]
+        return packed.container, parts + packed.sheets
+
+    def _heaped(self, job: _Job) -> tuple[Bin, list[Placed]]:
+        solids = [self._solid(part, self._physics.concave) for part in job.parts]
+        container = self._bin or draw_tote(self._layout, solids, job.size_m, job.layout)
+        fitted = not (self._bin or self._layout.bin_size_m)
+        heap = Heap(container, job.size_m, fitted, self._blocks)
+        contents: list[tuple[Part | Thing, Body]] = []
+        for part, solid in zip(job.parts, solids, strict=True):
+            if body := heap.add(solid, job.layout.rng):
+                contents.append((part, body))
+        job.layout.note("left_out", len(job.parts) - len(contents))
+        # Last, so that the parts start as they would without them.
+        contents += self._foreign(job, heap, container)
+        settled = self._settle(contents, container, job)
+        return container, [_placed(contents[index][0], body) for index, body in settled.items()]
+
+    def _foreign(self, job: _Job, heap: Heap, container: Bin) -> list[tuple[Thing, Body]]:
+        if job.stock is None:
+            return []
+        found = []
+        largest_m = min(1.5 * job.size_m, 0.45 * container.inner_size_m[:2].min())
+        for _ in range(job.clutter.value(self._clutter, "foreign")):
+            item = job.clutter.item("foreign_draws")
+            thing = job.stock.draw(item, job.size_m, largest_m)
+            body = heap.add(thing.solid, item.rng)
+            item.note("placed", body is not None)
+            found += [(thing, body)] if body else []
+        return found
+
+    def _on_table(self, job: _Job) -> tuple[list[Placed], Array]:
+        pose = job.layout.value(self._layout, "pose")
+        concave = self._physics.concave and pose == "dropped"
+        solids = [self._solid(part, concave) for part in job.parts]
+        ups = [part.traits.up for part in job.parts]
+        bodies = place_on_table(
+            self._layout, pose, solids, job.size_m, job.layout, ups, self._blocks
+        )
+        if pose == "dropped":
+            bodies = list(
+                self._settle(list(zip(job.parts, bodies, strict=True)), None, job).values()
+            )
+        workspace, clutter = _bounds(bodies, job.size_m), list[Placed]()
+        if job.stock:
+            bodies, clutter = self._clutter_table(job, job.stock, bodies, workspace)
+        parts = [_placed(part, body) for part, body in zip(job.parts, bodies, strict=True)]
+        return parts + clutter, _bounds(bodies, job.size_m)
+
+    def _clutter_table(
+        self, job: _Job, stock: Stock, bodies: list[Body], workspace: Array
+    ) -> tuple[list[Body], list[Placed]]:
+        """The parts, lifted if they are on a board, and the clutter."""
+        draw = job.clutter
+        around = Surroundings(workspace, job.size_m, stock, draw)
+        sheets = draw.value(self._clutter, "sheets")
+        thinnest_m = min((np.ptp(body.corners()[:, 2]) for body in bodies), default=job.size_m)
+        flat = flats.draw_sheets(sheets, workspace, thinnest_m, draw)
+        # A board would lift the parts into a fixture.
+        if sheets and not self._blocks and draw.quantile("board") < _BOARD_SHARE:
+            board_m = draw.note("board_m", job.size_m * (0.02 + 0.2 * draw.quantile("thickness")))
+            half_m = np.abs(workspace[:, :2]).max(axis=0) + job.size_m * draw.quantile("margin")
+            flat.append(flats.board(half_m, board_m))
+            around.add_board(half_m, board_m)
+            lift_m = np.array([0, 0, board_m])
+            bodies = [replace(body, position_m=body.position_m + lift_m) for body in bodies]
+        around.add_parts(bodies)
+        around.add_fixtures(self._blocks)
+        neighbours = draw.value(self._clutter, "neighbours")
+        around.stand_beside(round(neighbours * len(bodies)), bodies)
+        around.scatter(draw.value(self._clutter, "count"))
+        around.cover(draw.value(self._clutter, "covers"), bodies)
+        around.lay_across(draw.value(self._clutter, "occluders"), bodies)
+        around.fill_background(draw.value(self._clutter, "background"))
+        return bodies, flat + around.placed
+
+    def _settle(
+        self, contents: Sequence[tuple[Part | Thing, Body]], container: Bin | None, job: _Job
+    ) -> dict[int, Body]:
+        drawn = []
+        for what, body in contents:
+            mass_kg = what.traits.mass_kg if isinstance(what, Part) else None
+            drawn.append(draw_body(self._physics, replace(body, mass_kg=mass_kg), job.physics))
+        return settle(drawn, container, job.physics, [block.corners for block in self._blocks])
+
+    def _stock(self, draw: Draw) -> Stock | None:
+        if not self._clutter.enabled:
+            return None
+        distractors, shapes = self._library.distractors, self._library.shapes
+        share = draw.value(self._clutter, "distractor_share") if distractors else 0.0
+        return Stock(self._clutter, distractors, shapes, self._solid, share)
+
+    def _solid(self, part: Part, concave: bool = False) -> Solid:
+        key = part.mesh.key, concave
+        if key not in self._solids:
+            self._solids[key] = load_solid(part, concave)
+        return self._solids[key]
+
+    def _require_fit(self, inner_size_m: Array, key: str) -> None:
+        for index, diameter_m in enumerate(self._diameters_m):
+            if diameter_m >= inner_size_m[:2].min():
+                part = self._library.parts[index]
+                require_fit(part, self._solid(part), inner_size_m, key)
+
+
+def _placed(what: Part | Thing, body: Body) -> Placed:
+    if isinstance(what, Thing):
+        return what.placed(body.rotation, body.position_m)
+    pose, paint = body.world_from_model, what.traits.paint
+    return Placed("part", what.name, what.mesh, pose, what.obj_id, paint=paint)
+
+
+def _bounds(bodies: list[Body], size_m: float) -> Array:
+    if not bodies:
+        return size_m * np.array([[-1, -1, 0], [1, 1, 0.5]])
+    corners = np.vstack([body.corners() for body in bodies])
+    return np.array([corners.min(axis=0), corners.max(axis=0)])

@@ -1,0 +1,108 @@
+"""Chooses a bin, and heaps solids in it, close to rest but without overlap."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from simreal_gen.assets.builtin.totes import make_tote
+from simreal_gen.assets.collision.bins import Bin, bin_from_tote
+from simreal_gen.assets.collision.solids import Solid
+from simreal_gen.assets.parts.part import Part
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.config.draw import Draw
+from simreal_gen.core.errors import SimrealError
+from simreal_gen.randomizers.layout import rotations
+from simreal_gen.randomizers.layout.config import Layout
+from simreal_gen.randomizers.layout.heightmap import Block, HeightMap, Terrain
+from simreal_gen.randomizers.physics import Body
+
+_CELLS_PER_PART = 24
+_TURNS, _PLACES, _ROUNDS = 4, 24, 12
+_WALL_M = 1e6
+# A nearly empty bin is as large as one for this many parts.
+_FEWEST_PARTS = 6
+_LOOSE_PACKING = 0.4
+
+
+def draw_tote(layout: Layout, solids: Sequence[Solid], size_m: float, draw: Draw) -> Bin:
+    """A random tote, of the set size or one that suits these solids."""
+    if layout.bin_size_m is None:
+        inner_size_m = _fitting_size(solids, size_m, draw.value(layout, "coverage"), draw)
+    else:
+        inner_size_m = np.array(layout.bin_size_m)
+    tote = make_tote(inner_size_m, np.random.default_rng(draw.seed("tote")))
+    draw.note("bin", tote.kind)
+    return bin_from_tote(tote, draw.note("bin_size_m", inner_size_m))
+
+
+def _fitting_size(solids: Sequence[Solid], size_m: float, coverage: float, draw: Draw) -> Array:
+    shadows_m2 = [solid.shadow_m2 for solid in solids] or [0.35 * size_m**2]
+    area_m2 = float(np.mean(shadows_m2)) * max(len(solids), _FEWEST_PARTS) / coverage
+    longest_m = max((solid.diameter_m for solid in solids), default=size_m)
+    length_m = max(math.sqrt(area_m2 * (1 + 0.6 * draw.quantile("aspect"))), 1.35 * longest_m)
+    # Long thin parts may get a bin that is narrower than they are long.
+    width_m = max(area_m2 / length_m, 0.6 * length_m, 2 * math.sqrt(max(shadows_m2)))
+    heap_m = sum(solid.volume_m3 for solid in solids) / _LOOSE_PACKING / (length_m * width_m)
+    depth_m = max(heap_m + 0.35 * size_m, 0.2 * width_m) * (1 + 0.6 * draw.quantile("depth"))
+    return np.array([length_m, width_m, depth_m])
+
+
+def require_fit(part: Part, solid: Solid, inner_size_m: Array, key: str) -> None:
+    """Refuse a part that cannot lie on a bin's floor in any pose."""
+    if solid.diameter_m <= np.linalg.norm(inner_size_m):
+        for down in np.unique(solid.downs, axis=0):
+            for yaw_rad in np.linspace(0, math.pi, 36, endpoint=False):
+                extent_m = np.ptp(solid.hull @ rotations.facing_down(down, yaw_rad).T, axis=0)
+                if (extent_m[:2] < inner_size_m[:2]).all():
+                    return
+    raise SimrealError(
+        f"{part.name} measures {_millimetres(np.ptp(part.mesh.bounds, axis=0))} and does not fit "
+        f"in the bin of {key}, which is {_millimetres(inner_size_m)} inside. "
+        "Check the units of both, or use a larger bin."
+    )
+
+
+def _millimetres(size_m: Array) -> str:
+    return " x ".join(f"{round(1000 * side, 1):g}" for side in size_m) + " mm"
+
+
+class Heap:
+    """Start poses. Each solid takes the lowest of a few tries, which saves most of its fall."""
+
+    def __init__(
+        self, container: Bin, size_m: float, fitted: bool = False, blocks: Sequence[Block] = ()
+    ) -> None:
+        """A bin that was `fitted` to the parts takes them all; any other may run full."""
+        self._half_m = np.abs(container.floor_edges).max(axis=(0, 1))
+        cell_m = min(size_m / _CELLS_PER_PART, self._half_m.min() / _CELLS_PER_PART)
+        self._map = HeightMap(self._half_m, cell_m, container.floor_z_m)
+        centres = self._map.cell_centres()
+        floor = container.is_floor(centres, 0.75 * self._map.cell_m)
+        self._map.heights[~floor] = _WALL_M
+        self._terrain = Terrain(self._map, blocks, size_m)
+        self._places_m = centres[floor]
+        # The heap is loose, so it may stand above the rim and still sink below it.
+        self._highest_m = container.floor_z_m + (10 if fitted else 1.5) * container.inner_size_m[2]
+
+    def add(self, solid: Solid, rng: np.random.Generator) -> Body | None:
+        """The solid on the heap, or None if the bin has no room for it."""
+        lowest_m, best = math.inf, None
+        for turn in range(_TURNS * _ROUNDS):
+            if best is not None and turn % _TURNS == 0:
+                break
+            rotation = rotations.any_resting(solid.downs, rng)
+            rotation = rotations.tilted(rotation, rng.uniform(0, 0.6) * (turn % 2), rng)
+            footprint = self._map.footprint(solid, rotation)
+            tries = _PLACES * (1 + turn // _TURNS)
+            places_m = self._places_m[rng.integers(len(self._places_m), size=tries)]
+            heights_m = self._terrain.rest_heights(footprint, places_m)
+            # By its underside, not its centre, or parts would only ever lie on their widest face.
+            underside_m = heights_m.min() + footprint.lowest_m
+            if underside_m < min(lowest_m, self._highest_m):
+                position_m = np.append(places_m[heights_m.argmin()], heights_m.min())
+                lowest_m, best = underside_m, (footprint, position_m)
+        if best is None:
+            return None
+        self._map.add(*best)
+        return Body(solid, best[0].rotation, best[1])

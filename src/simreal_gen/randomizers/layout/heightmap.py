@@ -1,0 +1,267 @@
+"""Lowers solids onto a map of heights, so that they never overlap what is already there."""
+
+import math
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from simreal_gen.assets.collision.convex import convex_hull
+from simreal_gen.assets.collision.solids import Solid
+from simreal_gen.assets.parts.fixtures import Fixture
+from simreal_gen.core.arrays import Array
+from simreal_gen.core.kernels.jit import kernel
+from simreal_gen.randomizers.arrangement import Placed
+
+_FAR = 1e30
+_MOST_CELLS = 640
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    """A turned solid seen from above, with its centre of mass in the middle of a cell.
+
+    Each cell's span holds all of the solid that lies over any point of that cell.
+    """
+
+    rotation: Array  # (3, 3)
+    first_cell: Array  # int (2,): its corner, in cells from the centre of mass
+    bottom: Array  # float32 (X, Y): metres from the centre of mass; _FAR where it is absent
+    top: Array  # -_FAR where it is absent
+    lowest_m: float  # its lowest point, below the centre of mass
+
+
+class HeightMap:
+    """The top of all that lies on a rectangle around x = y = 0."""
+
+    def __init__(self, half_size_m: Array, cell_m: float, floor_z_m: float = 0.0) -> None:
+        self.cell_m = max(cell_m, 2 * float(max(half_size_m)) / _MOST_CELLS)
+        self._middle = np.ceil(np.asarray(half_size_m) / self.cell_m).astype(np.int64)
+        self.heights = np.full(2 * self._middle + 1, floor_z_m, np.float32)
+
+    def cell_centres(self) -> Array:
+        """(X, Y, 2), metres."""
+        return (np.moveaxis(np.indices(self.heights.shape), 0, -1) - self._middle) * self.cell_m
+
+    def snap(self, places_m: Array) -> Array:
+        """The nearest cell centres, which are the only places that solids go to."""
+        return np.rint(places_m / self.cell_m) * self.cell_m
+
+    def footprint(self, solid: Solid, rotation: Array) -> Footprint:
+        arrays = solid.hull, solid.planes, solid.plane_starts
+        return Footprint(rotation, *_rasterize(*arrays, rotation, self.cell_m))
+
+    def rest_heights(self, footprint: Footprint, places_m: Array) -> Array:
+        """The centre's height on first touch at each of (N, 2) places; infinite off the map."""
+        return _first_touch(self.heights, footprint.bottom, self._corners(footprint, places_m))
+
+    def under(self, footprint: Footprint, place_m: Array) -> Array:
+        """The heights of the cells that a footprint covers."""
+        return self._window(footprint, place_m)[footprint.bottom < _FAR / 2]
+
+    def add(self, footprint: Footprint, position_m: Array) -> None:
+        window = self._window(footprint, position_m[:2])
+        np.maximum(window, footprint.top + np.float32(position_m[2]), out=window)
+
+    def raise_middle(self, half_size_m: Array, height_m: float) -> None:
+        """Set the height of every cell that a rectangle around the origin touches."""
+        half = np.minimum(np.ceil(half_size_m / self.cell_m).astype(np.int64), self._middle)
+        (x0, y0), (x1, y1) = self._middle - half, self._middle + half + 1
+        self.heights[x0:x1, y0:y1] = height_m
+
+    def take_over(self, finer: "HeightMap", height_m: float) -> None:
+        """Set the height of every cell that touches something on a finer, smaller map."""
+        places_m = (np.argwhere(finer.heights > 0) - finer._middle) * finer.cell_m
+        for shift in product((-finer.cell_m / 2, finer.cell_m / 2), repeat=2):
+            x, y = (np.rint((places_m + shift) / self.cell_m).astype(np.int64) + self._middle).T
+            self.heights[x, y] = height_m
+
+    def _corners(self, footprint: Footprint, places_m: Array) -> Array:
+        cells = np.rint(places_m / self.cell_m).astype(np.int64)
+        return cells + (self._middle + footprint.first_cell)
+
+    def _window(self, footprint: Footprint, place_m: Array) -> Array:
+        x, y = self._corners(footprint, place_m)
+        return self.heights[x : x + footprint.top.shape[0], y : y + footprint.top.shape[1]]
+
+
+def warm_up() -> None:
+    """Compile the kernels, or load them from the cache."""
+    planes = np.column_stack([np.vstack([np.eye(3), -np.eye(3)]), -np.ones(6)])
+    bottom = _rasterize(np.eye(3), planes, np.array([0, 6]), np.eye(3), 1.0)[1]
+    _first_touch(bottom, bottom, np.zeros((1, 2), np.int64))
+
+
+@kernel
+def _rasterize(
+    hull: Array, planes: Array, starts: Array, rotation: Array, cell: float
+) -> tuple[Array, Array, Array, float]:
+    first, count = np.empty(2, np.int64), np.empty(2, np.int64)
+    low = high = 0.0
+    for axis in range(3):
+        a, b, c = rotation[axis, 0], rotation[axis, 1], rotation[axis, 2]
+        low = high = 0.0
+        for index in range(len(hull)):
+            along = a * hull[index, 0] + b * hull[index, 1] + c * hull[index, 2]
+            low, high = min(low, along), max(high, along)
+        if axis < 2:
+            first[axis] = math.floor(low / cell + 0.5)
+            count[axis] = math.floor(high / cell + 0.5) - first[axis] + 1
+    cells = count[0] * count[1]
+    xs, ys = np.empty(cells, np.float32), np.empty(cells, np.float32)
+    bottom, top = np.empty(cells, np.float32), np.empty(cells, np.float32)
+    under, over = np.empty(cells, np.float32), np.empty(cells, np.float32)
+    for index in range(cells):
+        xs[index] = (first[0] + index // count[1]) * cell
+        ys[index] = (first[1] + index % count[1]) * cell
+        bottom[index], top[index] = _FAR, -_FAR
+    for piece in range(len(starts) - 1):
+        for index in range(cells):
+            under[index], over[index] = low, high
+        for face in range(starts[piece], starts[piece + 1]):
+            a, b, c = planes[face, 0], planes[face, 1], planes[face, 2]
+            nx = rotation[0, 0] * a + rotation[0, 1] * b + rotation[0, 2] * c
+            ny = rotation[1, 0] * a + rotation[1, 1] * b + rotation[1, 2] * c
+            nz = rotation[2, 0] * a + rotation[2, 1] * b + rotation[2, 2] * c
+            # Moved out by what half a cell can matter, so that a centre speaks for its cell.
+            offset = planes[face, 3] - (abs(nx) + abs(ny)) * cell / 2
+            slope = -1 / (max(nz, 1e-6) if nz >= 0 else min(nz, -1e-6))
+            dx, dy, z = np.float32(nx * slope), np.float32(ny * slope), np.float32(offset * slope)
+            if nz >= 0:
+                for index in range(cells):
+                    over[index] = min(over[index], z + dx * xs[index] + dy * ys[index])
+            else:
+                for index in range(cells):
+                    under[index] = max(under[index], z + dx * xs[index] + dy * ys[index])
+        for index in range(cells):
+            if under[index] <= over[index]:
+                bottom[index] = min(bottom[index], under[index])
+                top[index] = max(top[index], over[index])
+    return first, bottom.reshape(count[0], count[1]), top.reshape(count[0], count[1]), low
+
+
+@kernel
+def _first_touch(heights: Array, bottom: Array, corners: Array) -> Array:
+    result = np.empty(len(corners))
+    width, depth = bottom.shape
+    for place in range(len(corners)):
+        x, y = corners[place, 0], corners[place, 1]
+        result[place] = np.inf
+        if min(x, y) < 0 or x + width > heights.shape[0] or y + depth > heights.shape[1]:
+            continue
+        highest = np.float32(-_FAR)
+        for i in range(width):
+            for j in range(depth):
+                highest = max(highest, heights[x + i, y + j] - bottom[i, j])
+        result[place] = highest
+    return result
+
+
+# MERGED Fixtures as the placing of things sees them: as floors to lie on, and ceilings to stay under.
+_FAR_M = 1e9
+Window = tuple[slice, slice]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A convex piece of a fixture, in the world's frame."""
+
+    corners: Array  # (N, 3)
+
+    @cached_property
+    def bounds(self) -> Array:
+        return np.array([self.corners.min(axis=0), self.corners.max(axis=0)])
+
+    @cached_property
+    def planes(self) -> Array:
+        """(P, 4): n . x + d <= 0 inside."""
+        return np.unique(convex_hull(self.corners).equations.round(9), axis=0)
+
+
+def set_up(fixtures: Sequence[Fixture], concave: bool) -> tuple[list[Placed], list[Block]]:
+    """The fixtures as objects of a scene, and all their pieces from the lowest up."""
+    placed, blocks = [], []
+    for fixture in fixtures:
+        pose, pieces = fixture.world_from_model, fixture.pieces(concave)
+        boxes = np.array([[piece.min(axis=0), piece.max(axis=0)] for piece in pieces])
+        placed.append(
+            Placed("fixture", fixture.name, fixture.mesh, pose, paint=fixture.paint, boxes=boxes)
+        )
+        blocks += [Block(piece @ pose[:3, :3].T + pose[:3, 3]) for piece in pieces]
+    return placed, sorted(blocks, key=lambda block: block.bounds[0, 2])
+
+
+def keep_off(ground: HeightMap, blocks: Sequence[Block], height_m: float) -> None:
+    """Set the height of every cell that has a block over it."""
+    for window, covered, _, _ in _spans(ground, blocks):
+        ground.heights[window][covered] = height_m
+
+
+class Terrain:
+    """Raises a map by the blocks that have less than `room_m` under them. The rest are overhead."""
+
+    def __init__(self, ground: HeightMap, blocks: Sequence[Block], room_m: float) -> None:
+        self._ground, self._is_bare = ground, not blocks
+        if self._is_bare:
+            return
+        ceilings = np.full_like(ground.heights, _FAR_M)
+        for window, covered, bottom, top in _spans(ground, blocks):
+            floor, ceiling = ground.heights[window], ceilings[window]
+            low = covered & (bottom - floor < room_m)
+            floor[low] = np.maximum(floor, top)[low]
+            ceiling[covered & ~low] = np.minimum(ceiling, bottom)[covered & ~low]
+        # A map finds the highest touch. Upside down, it finds the lowest.
+        self._floors = _with_heights(ground, ground.heights.copy())
+        self._hollows = _with_heights(ground, -ground.heights)
+        self._ceilings = _with_heights(ground, -ceilings)
+
+    def rest_heights(self, footprint: Footprint, places_m: Array) -> Array:
+        """As the map's, but infinite where the solid would reach into something overhead."""
+        heights_m = self._ground.rest_heights(footprint, places_m)
+        if self._is_bare:
+            return heights_m
+        upside_down = replace(footprint, bottom=-footprint.top)
+        highest_m = -self._ceilings.rest_heights(upside_down, places_m)
+        return np.where(heights_m <= highest_m, heights_m, np.inf)
+
+    def floors(self, footprint: Footprint, places_m: Array) -> tuple[Array, Array]:
+        """At each place, the highest ground or fixture under a solid, and whether all is level."""
+        if self._is_bare:
+            return np.zeros(len(places_m)), np.ones(len(places_m), bool)
+        outline = np.where(footprint.bottom < _FAR_M, np.float32(0), footprint.bottom)
+        flat = replace(footprint, bottom=outline)
+        highest_m = self._floors.rest_heights(flat, places_m)
+        lowest_m = -self._hollows.rest_heights(flat, places_m)
+        on_map = np.isfinite(highest_m)
+        return np.where(on_map, highest_m, 0), highest_m - lowest_m < 1e-3 * self._ground.cell_m
+
+
+def _with_heights(ground: HeightMap, heights: Array) -> HeightMap:
+    other = copy(ground)
+    other.heights = heights
+    return other
+
+
+def _spans(
+    ground: HeightMap, blocks: Sequence[Block]
+) -> Iterator[tuple[Window, Array, Array, Array]]:
+    """For each block: its cells, which of them it touches, and its bottom and top over each."""
+    half_m = ground.cell_m / 2
+    xs, ys = ((np.arange(count) - count // 2) * ground.cell_m for count in ground.heights.shape)
+    for block in blocks:
+        low, high = block.bounds
+        across = slice(*np.searchsorted(xs, (low[0] - half_m, high[0] + half_m)))
+        along = slice(*np.searchsorted(ys, (low[1] - half_m, high[1] + half_m)))
+        x, y = xs[across, None], ys[None, along]
+        bottom, top = (np.full((x.size, y.size), z) for z in (low[2], high[2]))
+        for nx, ny, nz, offset in block.planes if bottom.size else ():
+            # Moved out by what half a cell can matter, so that a centre speaks for its cell.
+            side = nx * x + ny * y + offset - (abs(nx) + abs(ny)) * half_m
+            if nz >= 0:
+                top = np.minimum(top, -side / max(nz, 1e-9))
+            else:
+                bottom = np.maximum(bottom, -side / min(nz, -1e-9))
+        yield (across, along), bottom <= top, bottom, top
