@@ -11,7 +11,7 @@ from simreal_gen import SimrealError, calibrate
 from simreal_gen.assets.library import prepare_assets
 from simreal_gen.calibration import cell_textures
 from simreal_gen.calibration.cell_textures import box_mask, find_lookalikes, write_textures
-from simreal_gen.datasets.real.image_set import Labels, make_labels, open_image_set
+from simreal_gen.datasets.real.image_set import ImageLabels, make_labels, open_image_set
 from simreal_gen.engine.config import load_run_config
 
 CUTTING = {"scene": "tabletop", "cut_textures": True}
@@ -77,7 +77,7 @@ def test_real_parts_whose_labels_are_withheld_are_found(real_data):
     pictures = [cv2.resize(item.load(), None, fx=scale, fy=scale) for item in photos]
     labels = [replace(truth, boxes=scale * truth.boxes) for truth in photos.labels]
     known = [rng.random(len(truth)) > 0.25 for truth in labels]
-    suspects = find_lookalikes(pictures, list(map(Labels.select, labels, known)))
+    suspects = find_lookalikes(pictures, list(map(ImageLabels.select, labels, known)))
     painted = [
         (mask | box_mask(truth.boxes[keep], mask.shape))[box_mask(box, mask.shape, -0.2)].mean()
         for mask, truth, keep in zip(suspects, labels, known, strict=True)

@@ -19,7 +19,7 @@ from simreal_gen.core.storage import list_folder
 from simreal_gen.core.storage.files import write_atomically, writing
 from simreal_gen.core.storage.outputs import checksum, checksum_mark, require_replaceable
 from simreal_gen.core.storage.walk import is_litter
-from simreal_gen.datasets.real.image_set import ImageItem, Labels
+from simreal_gen.datasets.real.image_set import ImageItem, ImageLabels
 from simreal_gen.evaluation.gap.distribution import plain_parts
 
 # MERGED Finds what may be a part that has no box, by histogram backprojection (Swain and Ballard, 1991).
@@ -33,7 +33,7 @@ _LEAST_SHARE = 1e-5  # of pixels; a rarer colour than this is as likely in a par
 _SAFETY = 0.9  # of the weakest boxed part's score
 
 
-def find_lookalikes(pictures: Sequence[Array], labels: Sequence[Labels]) -> list[Array]:
+def find_lookalikes(pictures: Sequence[Array], labels: Sequence[ImageLabels]) -> list[Array]:
     """For uint8 RGB frames of one size, bool masks (H, W) of where an unboxed part may reach."""
     height, width = pictures[0].shape[:2]
     scale = min(_WORKING_PX / max(height, width), 1)
@@ -137,7 +137,7 @@ def _none(reason: str) -> tuple[Finding, list[bytes]]:
     return Finding(TOPIC, reason), []
 
 
-def _shrunk(item: ImageItem, boxes: Array) -> tuple[Array, Labels, Array]:
+def _shrunk(item: ImageItem, boxes: Array) -> tuple[Array, ImageLabels, Array]:
     """The frame, its labels and the boxes at a texture's size."""
     assert item.labels is not None
     rgb = item.load()

@@ -9,7 +9,7 @@ import numpy as np
 from simreal_gen.calibration.findings import Finding, around, around_by_factor, by_frame, span_text
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.config.distributions import Choice, Distribution, Uniform
-from simreal_gen.datasets.real.items import Labels
+from simreal_gen.datasets.real.items import ImageLabels
 from simreal_gen.randomizers.layout.config import MAX_COUNT
 
 _ALIKE = math.cos(math.radians(15))
@@ -22,7 +22,7 @@ class View(NamedTuple):
     upright: bool
 
 
-def fit_scene(labels: Sequence[Labels], size: tuple[int, int]) -> list[Finding]:
+def fit_scene(labels: Sequence[ImageLabels], size: tuple[int, int]) -> list[Finding]:
     shown = [kept for truth in labels if len(kept := truth.select(~truth.ignore))]
     if not shown:
         topic = "Parts, distance and viewing angle"
@@ -60,7 +60,7 @@ def _fit_distance(poses: Sequence[Array]) -> Finding:
     )
 
 
-def _spans(labels: Sequence[Labels], size: tuple[int, int]) -> list[float]:
+def _spans(labels: Sequence[ImageLabels], size: tuple[int, int]) -> list[float]:
     return [float(np.median(np.hypot(*truth.boxes[:, 2:].T))) / max(size) for truth in labels]
 
 

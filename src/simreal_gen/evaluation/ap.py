@@ -7,7 +7,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.datasets.real.items import Labels, Rle
+from simreal_gen.datasets.real.items import ImageLabels, Rle
 from simreal_gen.datasets.real.masks import mask_ious
 from simreal_gen.evaluation.detections import Detections
 
@@ -18,7 +18,7 @@ SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large
 DEFAULT_CAP = 100
 
 # The overlaps (detections, parts) of the image with this index.
-Overlaps = Callable[[int, Detections, Labels], Array]
+Overlaps = Callable[[int, Detections, ImageLabels], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +49,12 @@ def box_ious(first: Array, second: Array, crowd: Array | None = None) -> Array:
     return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
 
 
-def _box_overlaps(index: int, found: Detections, labels: Labels) -> Array:
+def _box_overlaps(index: int, found: Detections, labels: ImageLabels) -> Array:
     return box_ious(found.boxes, labels.boxes, labels.crowd)
 
 
 def match(
-    labels: Sequence[Labels],
+    labels: Sequence[ImageLabels],
     detections: Sequence[Detections],
     cap: int = DEFAULT_CAP,
     overlaps: Overlaps = _box_overlaps,
@@ -153,21 +153,21 @@ class Scores:
 
 
 def box_ap(
-    labels: Sequence[Labels], detections: Sequence[Detections], cap: int = DEFAULT_CAP
+    labels: Sequence[ImageLabels], detections: Sequence[Detections], cap: int = DEFAULT_CAP
 ) -> Scores:
     """Score boxes. The two sequences run over the same images."""
     return summarize(match(labels, detections, cap))
 
 
 def mask_ap(
-    labels: Sequence[Labels],
+    labels: Sequence[ImageLabels],
     detections: Sequence[Detections],
     load_masks: Callable[[int], list[Rle]],
     cap: int = DEFAULT_CAP,
 ) -> Scores:
     """Score masks. `load_masks(i)` gives those of image i, in the order of its labels."""
 
-    def overlaps(index: int, found: Detections, truth: Labels) -> Array:
+    def overlaps(index: int, found: Detections, truth: ImageLabels) -> Array:
         if not found.masks:
             return np.zeros((len(found), len(truth)))
         return mask_ious(found.masks, load_masks(index), truth.crowd)

@@ -10,7 +10,7 @@ import numpy as np
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import listing
-from simreal_gen.datasets.real.items import Labels
+from simreal_gen.datasets.real.items import ImageLabels
 from simreal_gen.evaluation.ap import box_ious
 from simreal_gen.evaluation.detections import Detections
 
@@ -116,7 +116,7 @@ def _look_up(word: str, names: Names) -> int:
 
 
 def infer_match(
-    current: ClassMatch, labels: Sequence[Labels], detections: Sequence[Detections]
+    current: ClassMatch, labels: Sequence[ImageLabels], detections: Sequence[Detections]
 ) -> ClassMatch | None:
     """Another match, if the detector finds the parts but steadily calls them something else.
 
@@ -148,14 +148,16 @@ def infer_match(
 
 
 def agreements(
-    matches: Sequence[ClassMatch], labels: Sequence[Labels], detections: Sequence[Detections]
+    matches: Sequence[ClassMatch], labels: Sequence[ImageLabels], detections: Sequence[Detections]
 ) -> list[int]:
     """For each match, how many parts are found and called by the right class."""
     votes = _votes(labels, detections)
     return [sum(votes[pair] for pair in match.ids.items()) for match in matches]
 
 
-def _votes(labels: Sequence[Labels], detections: Sequence[Detections]) -> Counter[tuple[int, int]]:
+def _votes(
+    labels: Sequence[ImageLabels], detections: Sequence[Detections]
+) -> Counter[tuple[int, int]]:
     """For each part, the class of the best-scoring detection that fits its box."""
     votes: Counter[tuple[int, int]] = Counter()
     for truth, found in zip(labels, detections, strict=True):

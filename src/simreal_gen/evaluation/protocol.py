@@ -10,7 +10,7 @@ from pydantic import Field
 from simreal_gen.core.config.section import Count, Section
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import listing
-from simreal_gen.datasets.real.items import MIN_VISIBLE, ImageSet, Labels, Rle
+from simreal_gen.datasets.real.items import MIN_VISIBLE, ImageLabels, ImageSet, Rle
 from simreal_gen.evaluation.ap import DEFAULT_CAP, Matches, Scores, mask_ap, match, summarize
 from simreal_gen.evaluation.classes import ClassMatch
 from simreal_gen.evaluation.detections import Detections
@@ -49,7 +49,7 @@ class Evaluation:
     """Labels and detections of the matched classes, in the set's ids, and their scores."""
 
     images: ImageSet
-    labels: list[Labels]
+    labels: list[ImageLabels]
     detections: list[Detections]
     matches: Matches
     boxes: Scores
@@ -67,7 +67,7 @@ def _as_json(scores: Scores, names: Mapping[int, str]) -> dict[str, Any]:
     return {**asdict(scores), "per_class": per_class}
 
 
-def protocol_labels(images: ImageSet, boxes: str) -> list[Labels]:
+def protocol_labels(images: ImageSet, boxes: str) -> list[ImageLabels]:
     """The set's labels, with the kind of box that is asked for if the set has both."""
     return [
         replace(truth, boxes=truth.visible_boxes, stored_boxes=None)
@@ -114,7 +114,7 @@ def evaluate(
     return Evaluation(images, labels, detections, matches, summarize(matches), masks, warnings)
 
 
-def shares_classes(classes: ClassMatch, labels: Sequence[Labels]) -> bool:
+def shares_classes(classes: ClassMatch, labels: Sequence[ImageLabels]) -> bool:
     return bool(set(labelled_classes(labels)) & set(classes.ids.values()))
 
 
@@ -130,7 +130,7 @@ def require_shared_classes(classes: ClassMatch, images: ImageSet) -> None:
         )
 
 
-def labelled_classes(labels: Sequence[Labels]) -> list[int]:
+def labelled_classes(labels: Sequence[ImageLabels]) -> list[int]:
     return sorted({i for truth in labels for i in truth.obj_ids[~truth.ignore].tolist()})
 
 
@@ -139,7 +139,7 @@ def _named(ids: Collection[int], names: Mapping[int, str]) -> str:
 
 
 def class_warnings(
-    classes: ClassMatch, labels: Sequence[Labels], every_class: bool = False
+    classes: ClassMatch, labels: Sequence[ImageLabels], every_class: bool = False
 ) -> list[str]:
     warnings = []
     if classes.is_guess and classes.ids:
@@ -154,7 +154,7 @@ def class_warnings(
     return warnings
 
 
-def _cap_warnings(labels: Sequence[Labels], cap: int) -> list[str]:
+def _cap_warnings(labels: Sequence[ImageLabels], cap: int) -> list[str]:
     most = max(int((~truth.ignore).sum()) for truth in labels)
     warning = f"An image has {most} parts, but the cap is {cap} detections: raise max_detections."
     return [warning] if most > cap else []

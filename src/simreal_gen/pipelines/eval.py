@@ -160,7 +160,7 @@ def _from_model(config: EvalConfig, real: ImageSet) -> Source:
     predictor = Predictor(
         config.model, config.device, max_detections=config.max_detections, thorough=config.thorough
     )
-    classes = match_classes(predictor.classes, real.classes, real.ids_are_places, config.class_map)
+    classes = match_classes(predictor.classes, real.classes, real.ids_are_indices, config.class_map)
     require_shared_classes(classes, real)
     refuse_tuned_photos(tuned_fingerprints(predictor.info), real)
     warnings = size_warnings(predictor, real)
@@ -185,7 +185,7 @@ def _from_file(config: EvalConfig, source: Path, real: ImageSet) -> Source:
     if file.stems == "no" or file.classes:
         classes = _match(config, real, used, named, {obj_id: obj_id for obj_id in known})
         return file.found, classes, file.warnings
-    readings = class_readings(used, known, real.ids_are_places and not named, file.stems == "yes")
+    readings = class_readings(used, known, real.ids_are_indices and not named, file.stems == "yes")
     matches = [_match(config, real, used, named, ids) for ids in readings.values()]
     counts = agreements(matches, real.labels, file.found) if matches[1:] else [0]
     best = counts.index(max(counts)) if max(counts) > CLEAR_LEAD * counts[0] else 0
@@ -209,7 +209,7 @@ def _match(
     # A class that the file never mentions was not found; it still counts.
     own = used | {own_id: (named or real.classes)[obj_id] for own_id, obj_id in ids.items()}
     if named:
-        return match_classes(own, real.classes, real.ids_are_places, config.class_map)
+        return match_classes(own, real.classes, real.ids_are_indices, config.class_map)
     own = dict(sorted(own.items()))
     if config.class_map:
         given = given_pairs(own, real.classes, config.class_map)

@@ -139,7 +139,7 @@ class GapStudy:
     def _match(self, own: dict[int, str]) -> ClassMatch:
         if not self.real.is_labelled:
             return ClassMatch(own, own, {obj_id: obj_id for obj_id in own})
-        from_zero = self.real.ids_are_places
+        from_zero = self.real.ids_are_indices
         return match_classes(own, self.real.classes, from_zero, self.config.class_map)
 
     def measure(

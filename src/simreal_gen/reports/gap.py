@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simreal_gen.core.arrays import Array, evenly_spaced
-from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels
+from simreal_gen.datasets.real.items import ImageItem, ImageLabels, ImageSet
 from simreal_gen.evaluation.gap.checks.projection import silhouettes
 from simreal_gen.evaluation.gap.checks.suite import CONFIDENT, Interface
 from simreal_gen.evaluation.gap.distribution import (
@@ -80,12 +80,12 @@ def _close_up(rgb: Array, boxes: Array, colors: list[Color], margin: float, size
     return draw_boxes(cut_square(rgb, square, size), shown, colors=colors)
 
 
-def _examples(images: ImageSet, parts: list[Labels] | None) -> list[dict[str, str]]:
+def _examples(images: ImageSet, parts: list[ImageLabels] | None) -> list[dict[str, str]]:
     picks = evenly_spaced(len(images), _EXAMPLES)
     return [_wide(images[i].load(), images[i], parts[i] if parts else None) for i in picks]
 
 
-def _wide(rgb: Array, item: ImageItem, truth: Labels | None) -> dict[str, str]:
+def _wide(rgb: Array, item: ImageItem, truth: ImageLabels | None) -> dict[str, str]:
     scale = _WIDE_PX / max(item.width, item.height)
     small = resize(rgb, max(round(item.width * scale), 1), max(round(item.height * scale), 1))
     if truth is not None:

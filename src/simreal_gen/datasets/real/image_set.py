@@ -18,12 +18,12 @@ from simreal_gen.datasets.real.formats.shards import is_shards, read_shards
 from simreal_gen.datasets.real.formats.video import is_camera, is_video, read_camera, read_video
 from simreal_gen.datasets.real.formats.voc import find_voc_files, read_voc
 from simreal_gen.datasets.real.formats.yolo import find_yolo_split, read_yolo
-from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, make_labels
+from simreal_gen.datasets.real.items import ImageItem, ImageLabels, ImageSet, make_labels
 from simreal_gen.datasets.real.photos import read_photos, with_one_bit_depth
 from simreal_gen.datasets.real.splits import Purpose, label_file, photos_to_learn
 from simreal_gen.datasets.shards.format import UNFINISHED_EXPORT_NAME
 
-__all__ = ["ImageItem", "ImageSet", "Labels", "make_labels", "open_image_set"]
+__all__ = ["ImageItem", "ImageLabels", "ImageSet", "make_labels", "open_image_set"]
 
 _LABEL_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".txt", ".csv")
 _UNSPLIT_LAYOUTS = ("images", "coco", "label-studio")  # one list may hold every split's folder

@@ -20,7 +20,7 @@ MIN_VISIBLE = 0.1  # BOP: finding or missing a part that shows less does not cou
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
+class ImageLabels:
     """The parts in one image. Boxes are x, y, width, height from the image's top-left corner."""
 
     boxes: Array  # float64 (N, 4), clipped to the image; amodal where the layout has both kinds
@@ -36,12 +36,12 @@ class Labels:
     def __len__(self) -> int:
         return len(self.obj_ids)
 
-    def select(self, which: Array) -> "Labels":
+    def select(self, which: Array) -> "ImageLabels":
         """The instances picked by a mask or by indices."""
         return replace(self, **{k: v[which] for k, v in vars(self).items() if v is not None})
 
 
-def make_labels(boxes: Any, obj_ids: Any, **known: Any) -> Labels:
+def make_labels(boxes: Any, obj_ids: Any, **known: Any) -> ImageLabels:
     """Labels from lists. `known` holds other fields; the rest follow from boxes and visibility."""
     boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
     given = {name: np.asarray(value) for name, value in known.items() if value is not None}
@@ -51,7 +51,7 @@ def make_labels(boxes: Any, obj_ids: Any, **known: Any) -> Labels:
     if "visib_fract" in given:
         ignore |= given["visib_fract"] < MIN_VISIBLE
     areas = given.pop("areas", boxes[:, 2] * boxes[:, 3]).astype(np.float64)
-    return Labels(boxes, np.asarray(obj_ids, np.int64), areas, ignore, crowd, **given)
+    return ImageLabels(boxes, np.asarray(obj_ids, np.int64), areas, ignore, crowd, **given)
 
 
 def clip_boxes(boxes: Any, width: int, height: int) -> Array:
@@ -73,7 +73,7 @@ class ImageItem:
     width: int
     height: int
     load: Callable[[], Array]  # uint8 (H, W, 3) RGB; grey images repeat their channel
-    labels: Labels | None = None
+    labels: ImageLabels | None = None
     load_masks: Callable[[], list[Rle]] | None = None  # visible masks, in the labels' order
     intrinsics: Intrinsics | None = None
     load_depth: Callable[[], Array] | None = None  # float32 (H, W): z in metres; 0 for no reading
@@ -110,7 +110,7 @@ class ImageSet:
         return all(item.labels is not None for item in self.items)
 
     @property
-    def labels(self) -> list[Labels]:
+    def labels(self) -> list[ImageLabels]:
         """One for each image of a labelled set."""
         return [item.labels for item in self.items if item.labels is not None]
 
@@ -124,7 +124,7 @@ class ImageSet:
         return self.layout in ("bop", "shards")
 
     @property
-    def ids_are_places(self) -> bool:
+    def ids_are_indices(self) -> bool:
         """Whether class ids are only places in a list of names, from 0."""
         return self.layout in ("yolo", "voc", "cvat", "label-studio", "labelme")
 

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from simreal_gen.core.arrays import Array, evenly_spaced
-from simreal_gen.datasets.real.items import ImageSet, Labels
+from simreal_gen.datasets.real.items import ImageLabels, ImageSet
 from simreal_gen.evaluation.gap.statistics import (
     SampleSizes,
     compare,
@@ -156,7 +156,7 @@ def resize(rgb: Array, width: int, height: int) -> Array:
     return cv2.resize(rgb, (int(width), int(height)), interpolation=method)
 
 
-def plain_parts(truth: Labels) -> Array:
+def plain_parts(truth: ImageLabels) -> Array:
     """Indices of the parts that show enough of themselves to be compared."""
     shown = ~truth.ignore & (truth.boxes[:, 2:].min(axis=1) >= 4)
     return np.flatnonzero(
@@ -164,7 +164,9 @@ def plain_parts(truth: Labels) -> Array:
     )
 
 
-def pick_parts(labels: Sequence[Labels], count: int, rng: np.random.Generator) -> list[list[int]]:
+def pick_parts(
+    labels: Sequence[ImageLabels], count: int, rng: np.random.Generator
+) -> list[list[int]]:
     """For each image, its share of `count` plain parts drawn from the whole set."""
     pool = [(image, part) for image, truth in enumerate(labels) for part in plain_parts(truth)]
     picked: list[list[int]] = [[] for _ in labels]
@@ -213,7 +215,7 @@ class Distribution:
 
 def survey(
     images: ImageSet,
-    parts: Sequence[Labels] | None,
+    parts: Sequence[ImageLabels] | None,
     image_count: int,
     crop_count: int,
     rng: np.random.Generator,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.datasets.real.items import Labels
+from simreal_gen.datasets.real.items import ImageLabels
 from simreal_gen.evaluation.ap import IOU_THRESHOLDS, SIZES, Matches, box_ious, curve_area
 
 TYPES = ("missed", "wrong_class", "loose_box", "duplicate", "background")
@@ -39,7 +39,7 @@ class Case:
 class Failures:
     """Each detection's type and the part that it is about, at each of the T thresholds."""
 
-    def __init__(self, matches: Matches, labels: Sequence[Labels]) -> None:
+    def __init__(self, matches: Matches, labels: Sequence[ImageLabels]) -> None:
         self.matches, self.labels = matches, labels
         self.hits, self.false, self.counted = matches.hits[0], matches.false[0], matches.counted[0]
         self.classes = np.unique(matches.part_ids[self.counted])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import betaln, stdtrit
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.datasets.real.items import ImageSet, Labels
+from simreal_gen.datasets.real.items import ImageLabels, ImageSet
 
 # MERGED Tests of whether photos differ from generated images by more than a sample of these would.
 LEVEL = 0.001  # of one test, as a report makes some twenty
@@ -146,7 +146,7 @@ def edge_blur_px(grey: Array) -> float:
     return float(_REBLUR_PX / np.sqrt(max(ratio**2 - 1, 0.01)))
 
 
-def measure_labels(labels: Sequence[Labels]) -> dict[str, Array]:
+def measure_labels(labels: Sequence[ImageLabels]) -> dict[str, Array]:
     counted = [
         truth.select(~truth.ignore & (truth.boxes[:, 2:].min(axis=1) > 0)) for truth in labels
     ]

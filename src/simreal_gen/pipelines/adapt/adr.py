@@ -10,7 +10,7 @@ from simreal_gen.core.config.distributions import Constant
 from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import counted
-from simreal_gen.datasets.real.items import Labels
+from simreal_gen.datasets.real.items import ImageLabels
 from simreal_gen.datasets.shards.reader import Sample
 from simreal_gen.pipelines.adapt.config import AdrKeys
 from simreal_gen.pipelines.adapt.edges import (
@@ -132,7 +132,7 @@ class Adr(Method):
         history.start = {"trained": True}
 
     def _probes(self, one: Round, detect: Detect, samples: Sequence[Sample]) -> list[Probe]:
-        edges, looked = self._edges(one), list[tuple[int, list[str], Labels]]()
+        edges, looked = self._edges(one), list[tuple[int, list[str], ImageLabels]]()
         qualities, crop_px = [], self._settings.crop_size
         assert crop_px
         for sample in samples:

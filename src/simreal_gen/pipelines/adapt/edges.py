@@ -13,7 +13,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.real.formats.shards import sample_item
-from simreal_gen.datasets.real.items import Labels, clip_boxes
+from simreal_gen.datasets.real.items import ImageLabels, clip_boxes
 from simreal_gen.datasets.shards.reader import Sample
 from simreal_gen.evaluation.ap import box_ious
 from simreal_gen.evaluation.detections import Detections
@@ -129,14 +129,14 @@ _LOOSE, _TIGHT = 0.3, 0.9  # IoU
 _MOSTLY = 0.8
 
 
-def part_quality(labels: Labels, found: Detections) -> Array:
+def part_quality(labels: ImageLabels, found: Detections) -> Array:
     """float64 (parts,), from 0 to 1: the best score of the right class, times its box's fit."""
     fit = (box_ious(found.boxes, labels.boxes) - _LOOSE) / (_TIGHT - _LOOSE)
     same_class = found.obj_ids[:, None] == labels.obj_ids
     return (fit.clip(0, 1) * same_class * found.scores[:, None]).max(axis=0, initial=0)
 
 
-def sample_labels(sample: Sample, boxes: str) -> Labels:
+def sample_labels(sample: Sample, boxes: str) -> ImageLabels:
     """The parts that count in a generated image."""
     labels = sample_item(sample, labelled=True).labels
     assert labels is not None
@@ -146,8 +146,8 @@ def sample_labels(sample: Sample, boxes: str) -> Labels:
 
 
 def window(
-    rgb: Array, labels: Labels, quantile: float, pyramid: Pyramid, crop_px: int
-) -> tuple[Array, Labels, float]:
+    rgb: Array, labels: ImageLabels, quantile: float, pyramid: Pyramid, crop_px: int
+) -> tuple[Array, ImageLabels, float]:
     """A square around one part, the parts to find in it, and the scale to look at it.
 
     At that scale it is as large as a training crop, so it costs a fraction of a whole image.

@@ -11,7 +11,7 @@ from simreal_gen.calibration.scene import view_of
 from simreal_gen.core.arrays import Array, evenly_spaced
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import listing
-from simreal_gen.datasets.real.items import ImageSet, Labels
+from simreal_gen.datasets.real.items import ImageLabels, ImageSet
 from simreal_gen.datasets.shards.reader import Sample
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.evaluation.gap.failures import covered_share
@@ -78,7 +78,7 @@ class Summary(NamedTuple):
     error: float  # of the mean
 
 
-def measure_traits(rgb: Array, labels: Labels) -> dict[str, Array]:
+def measure_traits(rgb: Array, labels: ImageLabels) -> dict[str, Array]:
     """float64 (parts,) for each trait that this image tells. `labels` has the parts that count."""
     seen = measure_image(rgb)
     traits = {
@@ -212,7 +212,7 @@ class FailureDriven(Method):
     ) -> None:
         self._ranges, self._boxes, self._names = ranges, boxes, classes
         self._match = match_classes(
-            classes, photos.classes, photos.ids_are_places, config.class_map
+            classes, photos.classes, photos.ids_are_indices, config.class_map
         )
         self._protocol = Protocol.model_validate(
             {"max_detections": config.max_detections, "boxes": boxes}

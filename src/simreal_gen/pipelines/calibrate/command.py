@@ -285,7 +285,7 @@ def _own_classes(
 ) -> dict[int, tuple[int, str]]:
     """The scene's class for each of the frames'. Ids alone are too weak a reason to recolour."""
     own = scene.assets.classes
-    match = match_classes(own, classes, images.ids_are_places, config.class_map)
+    match = match_classes(own, classes, images.ids_are_indices, config.class_map)
     return {} if match.is_guess else {real: (i, own[i]) for i, real in match.ids.items()}
 
 

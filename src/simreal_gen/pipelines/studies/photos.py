@@ -62,7 +62,7 @@ def is_held_out(place: str) -> bool:
 
 
 def _checked(config: StudyConfig, images: ImageSet, classes: dict[int, str]) -> Photos:
-    match = match_classes(classes, images.classes, images.ids_are_places, config.class_map)
+    match = match_classes(classes, images.classes, images.ids_are_indices, config.class_map)
     require_shared_classes(match, images)
     digest, photos = hashlib.sha256(repr(sorted(match.ids.items())).encode()), []
     for item, truth in zip(images, images.labels, strict=True):

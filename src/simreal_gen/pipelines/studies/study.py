@@ -219,7 +219,7 @@ class Study:
         own = {entry["id"]: entry["name"] for entry in info["classes"]}
         is_ours = isinstance(images.path, Path) and images.path.is_relative_to(self.path)
         pairs = {} if is_ours else config.class_map
-        classes = match_classes(own, images.classes, images.ids_are_places, pairs)
+        classes = match_classes(own, images.classes, images.ids_are_indices, pairs)
         protocol = {"max_detections": config.max_detections, "boxes": info["boxes"]}
         return evaluate(images, found, classes, Protocol.model_validate(protocol))
 

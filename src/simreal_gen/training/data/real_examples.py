@@ -51,7 +51,7 @@ class RealPhotos:
                 f"real_train={images.path} has {len(images):,} photos, and the most is "
                 f"{MAX_PHOTOS:,}. Name a part of them."
             )
-        match = match_classes(classes, images.classes, images.ids_are_places, settings.class_map)
+        match = match_classes(classes, images.classes, images.ids_are_indices, settings.class_map)
         require_shared_classes(match, images)
         places = {match.ids[own]: i for i, own in enumerate(sorted(classes)) if own in match.ids}
         if len(places) < len(match.ids):

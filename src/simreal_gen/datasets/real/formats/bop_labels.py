@@ -17,7 +17,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.images import read_pixels
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import box, flag, number, numbers, whole
-from simreal_gen.datasets.real.items import Labels, Rle, clip_boxes, make_labels
+from simreal_gen.datasets.real.items import ImageLabels, Rle, clip_boxes, make_labels
 from simreal_gen.datasets.shards.ground_truth import is_cut
 from simreal_gen.scene.calibration_files.names import lens_model
 from simreal_gen.scene.camera import Intrinsics
@@ -26,7 +26,9 @@ Entry = dict[str, Any]  # of one instance: in scene_gt.json, scene_gt_info.json 
 Size = tuple[int, int]  # width, height
 
 
-def parse_instances(poses: list[Entry], infos: list[Entry], size: Size) -> tuple[Labels, list[int]]:
+def parse_instances(
+    poses: list[Entry], infos: list[Entry], size: Size
+) -> tuple[ImageLabels, list[int]]:
     """Labels from entries with `bbox_in_image`, and their places in the lists.
 
     As in BOP, a wholly hidden part is no label, so a detection of it is false.

@@ -27,8 +27,8 @@ from simreal_gen.datasets.real.formats.label_studio import is_label_studio
 from simreal_gen.datasets.real.formats.labelme import is_labelme
 from simreal_gen.datasets.real.items import (
     ImageItem,
+    ImageLabels,
     ImageSet,
-    Labels,
     Rle,
     clip_boxes,
     make_labels,
@@ -322,7 +322,7 @@ def _box(entry: dict[str, Any], outline: Any, width: int, height: int) -> list[f
     return dragged_box(stated_box(entry))
 
 
-def _labels(entries: list[Any], width: int, height: int) -> tuple[Labels, list[Any]]:
+def _labels(entries: list[Any], width: int, height: int) -> tuple[ImageLabels, list[Any]]:
     outlines = [_outline(entry) for entry in entries]
     drawn = [_box(e, outline, width, height) for e, outline in zip(entries, outlines, strict=True)]
     boxes = clip_boxes(drawn, width, height)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.datasets.real.items import ImageItem, ImageSet, Labels, clip_boxes
+from simreal_gen.datasets.real.items import ImageItem, ImageLabels, ImageSet, clip_boxes
 from simreal_gen.evaluation.ap import box_ious
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.gap.findings import Check, advise
@@ -28,11 +28,11 @@ FORMATS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def stored_boxes(truth: Labels) -> Array:
+def stored_boxes(truth: ImageLabels) -> Array:
     return truth.boxes if truth.stored_boxes is None else truth.stored_boxes
 
 
-def likeliest_boxes(labels: Sequence[Labels], found: Sequence[Detections]) -> list[Array]:
+def likeliest_boxes(labels: Sequence[ImageLabels], found: Sequence[Detections]) -> list[Array]:
     """In each image, about as many of the best detections as there are parts."""
     return [
         one.boxes[np.argsort(-one.scores, kind="stable")[: len(truth) + 2]]
@@ -104,7 +104,7 @@ def format_fault(name: str, layout: str) -> Check:
 
 
 def infer_extent(
-    labels: Sequence[Labels], found: Sequence[Detections], kind: str, source: str
+    labels: Sequence[ImageLabels], found: Sequence[Detections], kind: str, source: str
 ) -> tuple[str, str] | None:
     """Whether labels are amodal or visible, and the evidence, from boxes of a known `kind`.
 
@@ -139,7 +139,9 @@ def check_extent(learnt: str, labelled: str, evidence: str) -> Check:
     return Check("warning", finding, fix, values)
 
 
-def _paired_boxes(labels: Sequence[Labels], found: Sequence[Detections]) -> tuple[Array, Array]:
+def _paired_boxes(
+    labels: Sequence[ImageLabels], found: Sequence[Detections]
+) -> tuple[Array, Array]:
     """For each part and its best-scoring detection: the ratio of their areas, and their IoU."""
     ratios, ious = [], []
     for truth, one in zip(labels, found, strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.datasets.real.items import ImageSet, Labels
+from simreal_gen.datasets.real.items import ImageLabels, ImageSet
 from simreal_gen.evaluation.gap.findings import Check, advise
 from simreal_gen.evaluation.gap.statistics import SampleSizes, critical_t, significant_tails
 from simreal_gen.scene.camera import Intrinsics
@@ -72,7 +72,7 @@ def _describe(camera: Intrinsics) -> list[float]:
 
 
 def check_scale(
-    real: Sequence[Labels] | None, synthetic: Sequence[Labels], sizes: SampleSizes
+    real: Sequence[ImageLabels] | None, synthetic: Sequence[ImageLabels], sizes: SampleSizes
 ) -> Check:
     """Compare box sizes class by class. Both sides carry the same class ids."""
     if real is None:
@@ -104,7 +104,7 @@ def check_scale(
     return Check("fault" if outside > 0.6 else "warning", finding, advise("distance", fix), values)
 
 
-def _log_scales(labels: Sequence[Labels], medians: Mapping[int, float]) -> Array:
+def _log_scales(labels: Sequence[ImageLabels], medians: Mapping[int, float]) -> Array:
     """For each image with parts, the log of their middle size over that of their classes."""
     ratios = (
         [size / medians[i] for i, size in zip(*_sizes([truth]), strict=True) if medians.get(i)]
@@ -122,7 +122,7 @@ def _scales_differ(real: Array, synthetic: Array, sizes: SampleSizes) -> bool:
     return is_shifted or any(significant_tails(real, synthetic, np.log(_SIZE_TOLERANCE), sizes))
 
 
-def _sizes(labels: Sequence[Labels]) -> tuple[Array, Array]:
+def _sizes(labels: Sequence[ImageLabels]) -> tuple[Array, Array]:
     counted = [truth.select(~truth.ignore) for truth in labels]
     sides = np.concatenate([truth.boxes[:, 2:] for truth in counted])
     return np.concatenate([truth.obj_ids for truth in counted]), np.sqrt(sides.prod(axis=1))

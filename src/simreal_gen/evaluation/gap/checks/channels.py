@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.datasets.real.items import Labels
+from simreal_gen.datasets.real.items import ImageLabels
 from simreal_gen.evaluation.ap import box_ap
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.gap.findings import Check, advise
@@ -39,7 +39,7 @@ def check_grey(
 def check_by_detector(
     stored: Sequence[Detections],
     swapped: Sequence[Detections],
-    labels: Sequence[Labels] | None,
+    labels: Sequence[ImageLabels] | None,
     scenes: int,
 ) -> Check | None:
     """Compare detections on photos as stored and with red and blue exchanged. None if alike.
@@ -78,7 +78,7 @@ def check_by_detector(
     )
 
 
-def _ap50_by_photo(labels: Sequence[Labels], found: Sequence[Detections]) -> Array:
+def _ap50_by_photo(labels: Sequence[ImageLabels], found: Sequence[Detections]) -> Array:
     pairs = zip(labels, found, strict=True)
     return np.array([box_ap([truth], [one]).ap50 for truth, one in pairs if (~truth.ignore).any()])
 

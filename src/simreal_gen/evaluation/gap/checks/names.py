@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from simreal_gen.core.phrases import listing
-from simreal_gen.datasets.real.items import Labels
+from simreal_gen.datasets.real.items import ImageLabels
 from simreal_gen.evaluation.classes import ClassMatch
 from simreal_gen.evaluation.gap.findings import Check, advise
 from simreal_gen.evaluation.protocol import class_warnings, labelled_classes, shares_classes
@@ -24,7 +24,7 @@ def describe_shift(stated: ClassMatch, inferred: ClassMatch) -> str:
 
 
 def check_classes(
-    stated: ClassMatch, inferred: ClassMatch | None, labels: Sequence[Labels] | None
+    stated: ClassMatch, inferred: ClassMatch | None, labels: Sequence[ImageLabels] | None
 ) -> Check:
     if labels is None:
         return Check("unchecked", "The real set has no labels.")

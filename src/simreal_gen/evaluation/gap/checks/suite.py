@@ -8,7 +8,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import evenly_spaced
 from simreal_gen.core.storage import local_copy
-from simreal_gen.datasets.real.items import ImageSet, Labels, make_labels
+from simreal_gen.datasets.real.items import ImageLabels, ImageSet, make_labels
 from simreal_gen.evaluation.classes import ClassMatch, infer_match
 from simreal_gen.evaluation.detections import Detections, Detector
 from simreal_gen.evaluation.gap.checks import boxes, camera, channels, names, projection
@@ -38,8 +38,10 @@ class Interface:
     checks: dict[str, Check]
     real: ImageSet  # with a wrong box format mended
     classes: ClassMatch  # with shifted ids mended
-    real_parts: list[Labels] | None  # the matched classes' labels, or else confident detections
-    synthetic_parts: list[Labels]  # in the same class ids
+    real_parts: (
+        list[ImageLabels] | None
+    )  # the matched classes' labels, or else confident detections
+    synthetic_parts: list[ImageLabels]  # in the same class ids
     shapes: dict[int, projection.Shape]  # by real class id
 
 
@@ -178,7 +180,7 @@ class _SwapProbe:
         return channels.check_by_detector(stored, swapped, _keep(self.labels, classes), scenes)
 
 
-def _keep(labels: Sequence[Labels], classes: ClassMatch) -> list[Labels]:
+def _keep(labels: Sequence[ImageLabels], classes: ClassMatch) -> list[ImageLabels]:
     return [truth.select(np.isin(truth.obj_ids, list(classes.ids.values()))) for truth in labels]
 
 
@@ -188,7 +190,7 @@ def _common_parts(
     classes: ClassMatch,
     found: Sequence[Detections] | None,
     kind: str,
-) -> tuple[list[Labels] | None, list[Labels]]:
+) -> tuple[list[ImageLabels] | None, list[ImageLabels]]:
     """The parts of the matched classes on both sides. If none match, all parts as they are."""
     theirs = protocol_labels(real, kind) if real.is_labelled else None
     if theirs is None and found is not None:
@@ -207,7 +209,7 @@ def _saturations(images: ImageSet) -> list[float]:
     return [saturation(item.load()) for item in images.spread(_COLOR_IMAGES)]
 
 
-def _tints(images: ImageSet, parts: Sequence[Labels] | None) -> dict[int, list[float]]:
+def _tints(images: ImageSet, parts: Sequence[ImageLabels] | None) -> dict[int, list[float]]:
     tints: dict[int, list[float]] = defaultdict(list)
     if parts is None:
         return tints
