@@ -17,7 +17,7 @@ from simreal_gen.assets.library import prepare_assets
 from simreal_gen.datasets.shards.manifest import read_manifest
 from simreal_gen.engine.config import deciding_keys, load_run_config
 from simreal_gen.training.models.files import load_detector, read_info
-from simreal_gen.training.progress import Progress
+from simreal_gen.training.progress import TrainingProgress
 
 RUN = {"scene": "conveyor", "n": 4, "views": 2, "objects": "objects.yaml", "outputs": "rgb"}
 RUN |= {"belt.speed_m_s": 0.5, "layout.count": 3, "clutter.enabled": False}
@@ -65,9 +65,9 @@ def test_the_model_loads_with_all_its_weights():
 
 @pytest.mark.slow
 def test_the_unfinished_training_resumes(monkeypatch):
-    steps, record = [], Progress.record
+    steps, record = [], TrainingProgress.record
     monkeypatch.setattr(
-        Progress,
+        TrainingProgress,
         "record",
         lambda self, step, losses: steps.append(step) or record(self, step, losses),
     )

@@ -18,9 +18,9 @@ from simreal_gen.pipelines.train import train
 from simreal_gen.training.fit import validate
 from simreal_gen.training.folder import claim
 from simreal_gen.training.inference.predictor import Predictor
-from simreal_gen.training.loop import rate_share
+from simreal_gen.training.loop import lr_schedule
 from simreal_gen.training.models.files import load_detector, read_info
-from simreal_gen.training.progress import Progress
+from simreal_gen.training.progress import TrainingProgress
 from tests.pipelines import runs
 from tests.training.shapes import CLASSES, write_shapes
 
@@ -34,14 +34,14 @@ def losses(folder):
 
 
 def interrupt_after(step, monkeypatch, signals=(signal.SIGINT,)):
-    record = Progress.record
+    record = TrainingProgress.record
 
     def record_then_interrupt(self, now, losses):
         record(self, now, losses)
         for number in signals if now == step else ():
             signal.raise_signal(number)
 
-    monkeypatch.setattr(Progress, "record", record_then_interrupt)
+    monkeypatch.setattr(TrainingProgress, "record", record_then_interrupt)
 
 
 @pytest.mark.slow
@@ -265,7 +265,7 @@ def test_a_full_gpu_names_the_keys_to_lower(tiny, tmp_path, monkeypatch):
 
 
 def test_the_rate_warms_up_once_and_then_only_falls():
-    shares = [rate_share(step, 1000) for step in range(1000)]
+    shares = [lr_schedule(step, 1000) for step in range(1000)]
     assert shares[:80] == sorted(shares[:80]) and shares[79:] == sorted(shares[79:], reverse=True)
     assert (shares[0], max(shares), shares[-1]) == pytest.approx((1 / 80, 1, 0.02), abs=1e-4)
 

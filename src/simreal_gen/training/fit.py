@@ -23,13 +23,13 @@ from simreal_gen.training.data.crops import Cropper, Example
 from simreal_gen.training.data.real_examples import MixedExamples, RealPhotos
 from simreal_gen.training.data.stream import BatchStream, ShardExamples
 from simreal_gen.training.devices import Runtime, open_runtime
-from simreal_gen.training.folder import RunFolder, claim
+from simreal_gen.training.folder import TrainingFolder, claim
 from simreal_gen.training.inference.predictor import find_parts
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.models.detector import Detector
 from simreal_gen.training.models.files import ModelInfo, save_model
 from simreal_gen.training.plan import describe, first_detector, resolve
-from simreal_gen.training.progress import Progress
+from simreal_gen.training.progress import TrainingProgress
 from simreal_gen.training.settings import Training
 
 
@@ -73,7 +73,7 @@ def fit(
         info = describe(settings, index, runtime.ranks, real)
         if runtime.rank == 0:
             stack.enter_context(claim(out))
-        folder = RunFolder(out, info)
+        folder = TrainingFolder(out, info)
         if folder.finished:
             return folder.finished if runtime.rank == 0 else None
         gpus = [runtime.device] if runtime.device.type == "cuda" else []
@@ -154,7 +154,7 @@ def _lead(
     steps: Iterator[dict[str, float]],
     trainer: Trainer,
     info: ModelInfo,
-    folder: RunFolder,
+    folder: TrainingFolder,
     held_out: ShardIndex,
     stop: StopRequest,
 ) -> ModelInfo:
@@ -163,7 +163,7 @@ def _lead(
     crops_per_step = info.training["batch_size"] * info.training["ranks"]
     interval = max(-(-total // _VALIDATIONS), _MIN_STEPS_TO_VALIDATE)
     saved_at = time.monotonic()
-    progress = Progress(folder.curves, trainer.step, total, crops_per_step)
+    progress = TrainingProgress(folder.curves, trainer.step, total, crops_per_step)
     with closing(progress):
         for losses in steps:
             progress.record(trainer.step, losses)
@@ -190,7 +190,7 @@ def _lead(
 
 
 def _validate(
-    trainer: Trainer, info: ModelInfo, folder: RunFolder, held_out: ShardIndex, images: int
+    trainer: Trainer, info: ModelInfo, folder: TrainingFolder, held_out: ShardIndex, images: int
 ) -> dict[str, object] | None:
     scores = validate(trainer.average, info, held_out.finished(), images)
     if scores:

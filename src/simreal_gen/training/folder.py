@@ -42,7 +42,7 @@ class Curves:
         return content
 
 
-class RunFolder:
+class TrainingFolder:
     """Refuses a folder that holds another run, or files that training would overwrite."""
 
     def __init__(self, path: Path, info: ModelInfo) -> None:

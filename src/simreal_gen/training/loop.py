@@ -20,7 +20,7 @@ from simreal_gen.training.optimizers import make_optimizers
 _MAX_GRADIENT_NORM = 10.0
 
 
-def rate_share(step: int, steps: int) -> float:
+def lr_schedule(step: int, steps: int) -> float:
     """One cycle: a linear warm-up, then a cosine down to a fiftieth."""
     warm_up = min(math.ceil(0.08 * steps), 500)
     if step < warm_up:
@@ -74,7 +74,7 @@ class Trainer:
             # Each rank keeps its own BatchNorm statistics, and the first rank's are saved.
             network = DistributedDataParallel(network, broadcast_buffers=False)
         for batch in batches:
-            share = rate_share(self.step - cycle.start, len(cycle))
+            share = lr_schedule(self.step - cycle.start, len(cycle))
             try:
                 losses = self._descend(network, to_tensors(batch, self._runtime.device), share)
             except torch.cuda.OutOfMemoryError:

@@ -13,7 +13,7 @@ _CURVE_POINTS = 200
 _LOG_EVERY_S = 30
 
 
-class Progress:
+class TrainingProgress:
     """Feeds the curves, and a bar in a terminal or plain lines in a log."""
 
     def __init__(self, curves: Curves, start: int, steps: int, crops_per_step: int) -> None:

@@ -25,7 +25,7 @@ from simreal_gen.pipelines.adapt.failures import FailureDriven
 from simreal_gen.pipelines.results import read_frame_list
 from simreal_gen.pipelines.studies import study
 from simreal_gen.training import loop as training_loop
-from simreal_gen.training.progress import Progress
+from simreal_gen.training.progress import TrainingProgress
 from tests.pipelines import runs
 from tests.training.shapes import write_backbone, write_shapes
 
@@ -83,14 +83,14 @@ def cope_with_all(patch):
 
 
 def after_step(patch, number, action):
-    record = Progress.record
+    record = TrainingProgress.record
 
     def recorded(self, step, losses):
         record(self, step, losses)
         if step == number:
             action()
 
-    patch.setattr(Progress, "record", recorded)
+    patch.setattr(TrainingProgress, "record", recorded)
 
 
 def kill():
@@ -255,7 +255,7 @@ def test_rounds_that_the_held_out_photos_reject_leave_no_trace_in_the_model(
     learnt, make_stream = [], adapt_loop.make_stream
     monkeypatch.setattr(adapt_loop, "make_stream", lambda *a: learnt.append(a) or make_stream(*a))
     places = []
-    monkeypatch.setattr(training_loop, "rate_share", lambda *place: places.append(place) or 1)
+    monkeypatch.setattr(training_loop, "lr_schedule", lambda *place: places.append(place) or 1)
     own = {"method": "failures", "real_train": dark.out / "data", "out": tmp_path}
     own |= {"train.init": adr.model, "train.real_share": 0.5}
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):

@@ -139,7 +139,7 @@ class Adr(Method):
             if len(labels := sample_labels(sample, self._settings.boxes)):
                 quantile = Draw(f"{self._seed}/windows").quantile(sample.key)
                 rgb, labels, scale = window(sample.rgb(), labels, quantile, detect.pyramid, crop_px)
-                qualities.append(part_quality(labels, detect.glance(rgb, scale)))
+                qualities.append(part_quality(labels, detect.detect_at_scale(rgb, scale)))
                 looked.append((sample.scene_id, self._lies_at(one, edges, sample), labels))
         if not looked:
             return []

@@ -42,7 +42,7 @@ from simreal_gen.training.models.files import (
     write_tensors,
 )
 from simreal_gen.training.plan import describe
-from simreal_gen.training.progress import Progress
+from simreal_gen.training.progress import TrainingProgress
 from simreal_gen.training.settings import Training
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ log = logging.getLogger(__name__)
 MODEL_NAME, ROUNDS_NAME = "model", "rounds.json"
 _CHECKPOINT_EVERY_S = 120
 _VALIDATION_IMAGES = 200
-_GLANCED_DETECTIONS = 50
+_SINGLE_SCALE_DETECTIONS = 50
 _KEPT = "kept/"
 
 
@@ -92,10 +92,10 @@ class _Model:
     def __call__(self, rgb: Array) -> Detections:
         return find_parts(self.detector, self.info, rgb)
 
-    def glance(self, rgb: Array, scale: float) -> Detections:
+    def detect_at_scale(self, rgb: Array, scale: float) -> Detections:
         pyramid = replace(self.pyramid, scales=(scale,), working=scale)
         info = self.info.model_copy(update={"pyramid": pyramid})
-        return find_parts(self.detector, info, rgb, limit=_GLANCED_DETECTIONS)
+        return find_parts(self.detector, info, rgb, limit=_SINGLE_SCALE_DETECTIONS)
 
 
 def finished_history(folder: StudyFolder) -> History | None:
@@ -149,7 +149,7 @@ class _Loop:
             for number in range(len(rounds)):
                 self._generate(number)
             self._open_trainer()
-        progress = Progress(state.curves, state.step, settings.steps, settings.batch_size)
+        progress = TrainingProgress(state.curves, state.step, settings.steps, settings.batch_size)
         with closing(progress):
             while state.step < settings.steps:
                 self._round(len(rounds) - 1, progress)
@@ -188,7 +188,7 @@ class _Loop:
             with job.folder.timed("measure"):
                 job.method.begin(state.history, _Model(self._trainer.average, info))
 
-    def _round(self, number: int, progress: Progress) -> None:
+    def _round(self, number: int, progress: TrainingProgress) -> None:
         job, state, trainer = self._job, self._state, self._trainer
         history, schedule, steps = state.history, job.schedule, job.schedule.steps_of(number)
         one = history.rounds[number]
@@ -222,7 +222,7 @@ class _Loop:
             f"images and {state.step:,} steps so far. {verdict}".strip()
         )
 
-    def _train(self, number: int, progress: Progress) -> None:
+    def _train(self, number: int, progress: TrainingProgress) -> None:
         job, state, trainer = self._job, self._state, self._trainer
         index, steps = self._index(), job.schedule.steps_of(number)
         undone = [n for n, one in enumerate(state.history.rounds) if not one.kept]

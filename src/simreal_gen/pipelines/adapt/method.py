@@ -25,7 +25,7 @@ class Detect(Protocol):
     def __call__(self, rgb: Array) -> Detections:
         """As `predict` finds them."""
 
-    def glance(self, rgb: Array, scale: float) -> Detections:
+    def detect_at_scale(self, rgb: Array, scale: float) -> Detections:
         """The best few in a small image, at one scale."""
 
 
