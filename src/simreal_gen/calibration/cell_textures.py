@@ -18,7 +18,7 @@ from simreal_gen.core.phrases import listing
 from simreal_gen.core.storage import list_folder
 from simreal_gen.core.storage.files import write_atomically, writing
 from simreal_gen.core.storage.outputs import checksum, checksum_mark, require_replaceable
-from simreal_gen.core.storage.walk import is_litter
+from simreal_gen.core.storage.walk import is_os_junk
 from simreal_gen.datasets.real.image_set import ImageItem, ImageLabels
 from simreal_gen.evaluation.gap.distribution import plain_parts
 
@@ -167,7 +167,7 @@ def own_textures(folder: Path) -> list[Path]:
     """List the textures that an earlier call wrote. Anything else in that place is refused."""
     if not folder.is_dir():
         require_replaceable(folder)
-    names = [name for name in list_folder(folder) if not (name[0] == "." or is_litter(name))]
+    names = [name for name in list_folder(folder) if not (name[0] == "." or is_os_junk(name))]
     for name in names:
         match = re.fullmatch(r"cell-(\w{12})\.jpg", name)
         require_replaceable(folder / name, checksum_mark(match[1] if match else None))

@@ -1,1 +1,1 @@
-"""What all stages share: configs, random streams, errors, files and storage, and kernel tools."""
+"""Code that all stages share: configs, random streams, errors, storage and kernel tools."""

@@ -1,4 +1,4 @@
-"""The sRGB curve."""
+"""Conversions between sRGB and linear colour."""
 
 import numpy as np
 

@@ -2,8 +2,8 @@
 
 
 class SimrealError(Exception):
-    """Bad input or set-up. The message names the file or key, the cause and the fix."""
+    """An error in the input or set-up. Its message names the file or key, the cause and the fix."""
 
 
 class SceneError(SimrealError):
-    """This draw of a scene can never be built, though another draw may."""
+    """A scene cannot be built from its random draw, though a new draw may succeed."""

@@ -1,4 +1,4 @@
-"""Imports the package's modules, and says how to install the extra that one of them lacks."""
+"""Imports the package's modules, and says how to install an optional extra that is missing."""
 
 import importlib
 import json
@@ -20,7 +20,7 @@ EXTRAS = {
 
 
 def require_platform() -> None:
-    """Before any import of what Windows lacks: file locks, process groups and signals."""
+    """Refuse to run on Windows, which lacks the file locks, process groups and signals used."""
     if sys.platform == "win32":
         raise SimrealError(
             "simreal-gen does not run on Windows itself. Install it in WSL 2: "
@@ -39,7 +39,7 @@ def import_with_extras(module: str) -> Any:
 
 
 def missing_extra(error: ModuleNotFoundError) -> SimrealError | None:
-    """The error to show if the missing module belongs to an extra."""
+    """Return an error with the install command, if the missing module belongs to an extra."""
     package = (error.name or "").partition(".")[0]
     for extra, packages in EXTRAS.items():
         if package in packages:
@@ -50,7 +50,7 @@ def missing_extra(error: ModuleNotFoundError) -> SimrealError | None:
 
 
 def install_line(extra: str) -> str:
-    """A sentence with the command, which takes the package from where it came before.
+    """Return a sentence with the command that installs an extra from the package's own source.
 
     The project is in no index, so its bare name could fetch someone else's package.
     """
@@ -72,7 +72,7 @@ def install_line(extra: str) -> str:
 
 
 def _install_command(package: "Distribution") -> str:
-    """It names this Python: the environment may not be active, and `pip` then is another's."""
+    """Return `pip install` for this very Python, whose environment may not be active."""
     python = shlex.quote(sys.executable)
     if (package.read_text("INSTALLER") or "").strip() == "uv":  # whose environments have no pip
         return f"uv pip install --python {python}"
@@ -80,6 +80,6 @@ def _install_command(package: "Distribution") -> str:
 
 
 def _requirements(package: "Distribution", extra: str) -> list[str]:
-    """The extra's own packages, for when the wheel or the clone has gone."""
+    """List an extra's packages, for when the wheel or the clone is no longer there."""
     entries = (entry.partition(";") for entry in package.requires or [])
     return [name.strip() for name, _, marker in entries if f"extra == '{extra}'" in marker]

@@ -22,7 +22,7 @@ _capture: ContextVar[tuple[logging.Handler | None, bool]] = ContextVar(
 
 
 def plain_text(record: logging.LogRecord) -> str:
-    """The message, marked if it is a warning."""
+    """Return a record's message, with a prefix if it is a warning."""
     return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 

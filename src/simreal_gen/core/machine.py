@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, and a worker's single-threaded set-up."""
+"""The cores and memory that this process may use, and how much of them it has used."""
 
 import ctypes
 import math
@@ -17,7 +17,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from malloc.h
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The least of the affinity mask and the cgroup quotas, rounded up."""
+    """Return the core count that the affinity mask and the cgroup quotas allow, rounded up."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     for group in _cgroups(root, "cpu"):
         quota = _numbers(group / "cpu.max") or (
@@ -29,7 +29,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def usable_memory_bytes(root: Path = Path("/")) -> int:
-    """The least of the machine's memory and the cgroup limits."""
+    """Return the machine's memory, or the lowest cgroup limit if that is less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _cgroups(root, "memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
@@ -37,7 +37,7 @@ def usable_memory_bytes(root: Path = Path("/")) -> int:
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's cgroup folders (version 1 or 2) and their parents, whose limits also bind."""
+    """Yield this process's cgroup folders (version 1 or 2) and their parents, which bind too."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -47,7 +47,7 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """No limit is written as "max" or -1, which are left out."""
+    """Read the numbers in a cgroup file, leaving out "max" and -1, which mean no limit."""
     return [int(word) for word in _text(path).split() if word.isdigit()]
 
 
@@ -59,21 +59,23 @@ def _text(path: Path) -> str:
 
 
 def keep_freed_memory(any_size: bool = False) -> None:
-    """Have glibc reuse image-sized blocks, or all. By default each is unmapped and faulted in."""
+    """Make glibc keep freed blocks for reuse: image-sized ones, or all with `any_size`.
+
+    By default it unmaps each large block, and the next allocation pays for the page faults.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(*((_M_MMAP_MAX, 0) if any_size else (_M_MMAP_THRESHOLD, 32 * 2**20)))
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1 if any_size else 128 * 2**20)
 
 
 def peak_memory_bytes() -> int:
-    """This process's largest resident size so far; 0 where the system does not say."""
+    """Return this process's peak resident size, or 0 where the system does not report it."""
     for line in _text(Path("/proc/self/status")).splitlines():
         if line.startswith("VmHWM:"):
             return int(line.split()[1]) * 1024
     return 0
 
 
-# MERGED Processor time per stage.
 class Stopwatch:
     """Adds up this process's core-seconds by stage: `with stopwatch("physics"): ...`."""
 

@@ -1,4 +1,4 @@
-"""Counts, lists, sizes and durations as messages word them."""
+"""Formats counts, lists, sizes and durations for messages."""
 
 from collections.abc import Iterable
 

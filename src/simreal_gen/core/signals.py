@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back while stopping halfway would leave a mess."""
+"""Defers Ctrl-C and SIGTERM, so that a command can stop at a safe point."""
 
 import signal
 import threading
@@ -39,7 +39,7 @@ class StopRequest:
 
     @contextmanager
     def at_once(self) -> Iterator[None]:
-        """For long steps that are safe to break off."""
+        """Let the first signal raise at once, during a long step that is safe to interrupt."""
         if self.is_set():
             raise Interrupted(signal_number=self.signal_number)
         self._at_once = True
@@ -56,7 +56,7 @@ class StopRequest:
 
 @contextmanager
 def stop_request() -> Iterator[StopRequest]:
-    """Take over the two signals, and hand them back afterwards. Only the main thread gets any."""
+    """Handle SIGINT and SIGTERM within the block. Outside the main thread it does nothing."""
     request, before = StopRequest(), {}
     if threading.current_thread() is threading.main_thread():
         before = {n: signal.signal(n, request.receive) for n in (signal.SIGINT, signal.SIGTERM)}

@@ -17,9 +17,8 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.extras import import_with_extras
 from simreal_gen.core.machine import usable_cores
 from simreal_gen.core.phrases import counted
-from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.signals import stop_request
-from simreal_gen.core.storage import Location, is_url, local_folder, locate
+from simreal_gen.core.storage import Location, is_url, local_folder, locate, refuse_ray_working_dir
 from simreal_gen.core.storage.outputs import require_replaceable, write_output
 from simreal_gen.datasets.export import bop as key_to_shard
 from simreal_gen.datasets.export.bop import BopShardWriter, BopWriter, unsupported_effect

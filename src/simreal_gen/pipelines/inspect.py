@@ -27,7 +27,7 @@ from simreal_gen.core.config.section import Count, Section
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.log import captured
 from simreal_gen.core.phrases import listing
-from simreal_gen.core.ray_job import refuse_ray_working_dir
+from simreal_gen.core.storage import refuse_ray_working_dir
 from simreal_gen.core.storage.images import is_image
 from simreal_gen.core.storage.outputs import PAGE_MARK, require_replaceable
 from simreal_gen.core.storage.walk import walk_files

@@ -7,8 +7,7 @@ from pydantic import Field
 
 from simreal_gen.core.config.load import load_config
 from simreal_gen.core.config.section import Count, Section
-from simreal_gen.core.ray_job import refuse_ray_working_dir
-from simreal_gen.core.storage import Location, locate
+from simreal_gen.core.storage import Location, locate, refuse_ray_working_dir
 
 
 class PreviewConfig(Section):

@@ -14,9 +14,8 @@ from simreal_gen.assets.parts.bop_models import write_models
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.log import captured
 from simreal_gen.core.phrases import counted, format_duration, format_size
-from simreal_gen.core.ray_job import refuse_ray_working_dir
 from simreal_gen.core.signals import Interrupted, stop_request
-from simreal_gen.core.storage import Location
+from simreal_gen.core.storage import Location, refuse_ray_working_dir
 from simreal_gen.core.storage.files import sha256_of
 from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest
 from simreal_gen.engine.backgrounds import background_fingerprints, prepare_run_assets

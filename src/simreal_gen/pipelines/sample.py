@@ -11,8 +11,7 @@ from simreal_gen.assets.library import AssetLibrary
 from simreal_gen.core.config.load import load_config
 from simreal_gen.core.config.section import Section
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.ray_job import refuse_ray_working_dir
-from simreal_gen.core.storage import Location, locate, write_file
+from simreal_gen.core.storage import Location, locate, refuse_ray_working_dir, write_file
 from simreal_gen.core.storage.files import writing
 from simreal_gen.datasets.shards.format import CONFIG_NAME, parse_key, sample_key, shard_name
 from simreal_gen.datasets.shards.manifest import Manifest, read_manifest

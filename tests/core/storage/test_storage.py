@@ -106,7 +106,7 @@ def test_bad_credentials_are_explained_and_not_shown(s3, monkeypatch, name, valu
 
 def test_a_drivers_error_is_cleared_of_credentials(monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "t0ken")
-    told = client._told(OSError('bad t0ken at "http://me:hush@127.0.0.1/a?Signature=hush"'))
+    told = client._redacted(OSError('bad t0ken at "http://me:hush@127.0.0.1/a?Signature=hush"'))
     assert told == 'bad *** at "http://127.0.0.1/a"'
 
 
@@ -123,7 +123,7 @@ def test_an_outage_is_sat_out(s3, prefix, caplog):
     path = locate(f"s3://{BUCKET}/{prefix}/file")
     path.write_bytes(b"before")
     with s3.outage():
-        with client.briefly(), pytest.raises(StoreError, match="did not answer"):
+        with client.short_retry_timeout(), pytest.raises(StoreError, match="did not answer"):
             path.read_bytes()
         refused = s3.refused
         writer = threading.Thread(target=path.write_bytes, args=(b"after",))

@@ -12,7 +12,7 @@ def touch(root, *names):
         (root / name).touch()
 
 
-def test_files_come_once_in_natural_order_without_litter(tmp_path):
+def test_files_come_once_in_natural_order_without_os_junk(tmp_path):
     touch(tmp_path, "z/10.png", "z/9.png", "._a.png", ".git/a.png", "__MACOSX/a.png", "~$a.xlsx")
     (tmp_path / "alias").symlink_to(tmp_path / "z")
     (tmp_path / "z" / "loop").symlink_to(tmp_path)

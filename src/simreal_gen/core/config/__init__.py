@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Typed configs: declaring keys, loading and migrating them, and drawing their random values."""

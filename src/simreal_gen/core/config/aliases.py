@@ -1,4 +1,4 @@
-"""Aliases, which stand for paths and URLs in files that users share.
+"""Aliases that hide local paths and URLs in the files that users share.
 
 An alias such as `local:5d41402abc4b` is a one-way hash of the path. The machine that wrote it keeps
 a note of the path, and so can read the file as if the path were there.
@@ -27,7 +27,7 @@ _HASH_ROUNDS = 50_000  # slow, as paths are easy to guess
 
 @cache
 def alias_of(place: str) -> str:
-    """The alias of an absolute path or a URL, the same on every machine."""
+    """Return the alias of an absolute path or a URL, which is the same on every machine."""
     digest = hashlib.pbkdf2_hmac("sha256", os.fsencode(place), b"simreal-gen", _HASH_ROUNDS)
     return f"local:{digest.hex()[:12]}"
 
@@ -53,7 +53,7 @@ def hide_paths(value: Any, beside: Path | None = None) -> Any:
 
 
 def reveal_paths(value: Any, folder: str | None = None) -> Any:
-    """Replace the aliases that this machine knows. `folder` is that of the file that has them."""
+    """Replace the aliases that this machine knows with their paths. `folder` holds their file."""
 
     def reveal(text: str) -> str:
         if not (alias := _ALIAS.fullmatch(text)):
@@ -76,7 +76,10 @@ def has_alias(value: Any) -> bool:
 
 
 def _notes(name: str) -> list[Path]:
-    """A cache may be deleted, and a container may keep nothing but its cache."""
+    """Return the two paths of an alias's note, in the state folder and in the cache.
+
+    A cache may be deleted, and a container may keep nothing but its cache.
+    """
     return [
         root / "paths" / name
         for root in (platformdirs.user_state_path("simreal-gen"), cache_root())
@@ -84,7 +87,7 @@ def _notes(name: str) -> list[Path]:
 
 
 def _noted(note: Path) -> str | None:
-    """The path in a note. None if it is missing, or damaged and so would name another place."""
+    """Read the path in a note, or return None if the note is missing or damaged."""
     with suppress(OSError):
         if alias_of(place := os.fsdecode(note.read_bytes())) == f"local:{note.name}":
             return place

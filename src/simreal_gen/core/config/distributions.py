@@ -23,11 +23,14 @@ class Distribution(ABC):
 
     @abstractmethod
     def sample(self, quantile: float, strength: float, low: float, high: float) -> Any:
-        """The value at a quantile in (0, 1), the range scaled by strength but kept in bounds."""
+        """Return the value at a quantile in (0, 1), with the range scaled by `strength`.
+
+        The value stays between `low` and `high`.
+        """
 
     @abstractmethod
     def stated(self) -> tuple[Scalar, ...]:
-        """The values that its definition names, for checks against a key's bounds."""
+        """Return the values that its definition names, to check them against a key's bounds."""
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
@@ -41,7 +44,7 @@ class Distribution(ABC):
 
 @dataclass(frozen=True)
 class Constant(Distribution):
-    """The same value at any strength."""
+    """A fixed value, the same at any strength."""
 
     nominal: Scalar
 
@@ -57,7 +60,7 @@ class Constant(Distribution):
 
 @dataclass(frozen=True)
 class Uniform(Distribution):
-    """Even between two ends. The nominal value defaults to the middle."""
+    """A uniform distribution. The nominal value defaults to the middle."""
 
     low: float
     high: float
@@ -100,7 +103,7 @@ class Uniform(Distribution):
 
 
 class LogUniform(Uniform):
-    """Even in the logarithm. The nominal value defaults to the geometric mean."""
+    """A log-uniform distribution. The nominal value defaults to the geometric mean."""
 
     _name = "log_uniform"
 
@@ -115,7 +118,7 @@ class LogUniform(Uniform):
 
 @dataclass(frozen=True)
 class Normal(Distribution):
-    """Gaussian, clipped to the key's bounds. The nominal value defaults to the mean."""
+    """A Gaussian, clipped to the key's bounds. The nominal value defaults to the mean."""
 
     mean: float
     std: float
@@ -141,7 +144,10 @@ class Normal(Distribution):
 
 @dataclass(frozen=True)
 class Choice(Distribution):
-    """One of some options, drawn with chance `strength`; else the nominal (the first)."""
+    """A weighted choice, made with probability `strength`; otherwise the nominal value is used.
+
+    The nominal value defaults to the first option.
+    """
 
     options: Sequence[Scalar]
     weights: Sequence[float] | None = None

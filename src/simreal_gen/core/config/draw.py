@@ -12,7 +12,7 @@ from simreal_gen.core.config.section import Factor, Section, bounds_of
 
 
 class Draw:
-    """One factor's stream.
+    """The random stream of one factor, with a record of the values drawn from it.
 
     A key's value is a hash of the stream's name and the key's. It depends neither on the order
     of draws nor on other keys, and it moves smoothly with strength. Drawing a key twice gives
@@ -29,16 +29,16 @@ class Draw:
         return int.from_bytes(digest, "little")
 
     def quantile(self, key: str) -> float:
-        """A number in (0, 1) that strength does not touch. Not recorded."""
+        """Return a uniform number in (0, 1), unaffected by strength and not recorded."""
         return ((self._hash(key) >> 12) + 0.5) / 2**52
 
     def seed(self, key: str) -> int:
-        """A 32-bit seed for another generator. Not recorded."""
+        """Return a 32-bit seed for another generator. It is not recorded."""
         return self._hash(key) >> 32
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        """For draws that have no config key, such as positions. `note` what they decide."""
+        """A generator for draws without a config key, such as positions. `note` the results."""
         return np.random.default_rng(self._hash(""))
 
     def value(self, section: Section, key: str) -> Any:
@@ -64,7 +64,7 @@ class Draw:
         return value
 
     def item(self, group: str) -> "Draw":
-        """The stream of a group's next member, recorded as the next entry of that list."""
+        """Return the stream of a group's next member, recorded as the next entry of that list."""
         members = self.record.setdefault(group, [])
         child = Draw(f"{self._name}/{group}/{len(members)}", self.strength)
         members.append(child.record)
@@ -83,13 +83,13 @@ class Streams:
         self._draws: dict[tuple[str, int | None], Draw] = {}
 
     def draw(self, factor: str, config: Factor, view: int | None = None) -> Draw:
-        """A fresh stream of a factor, for the whole scene or for one view."""
+        """Return a new stream of a factor, for the whole scene or for one view."""
         strength = config.strength_or(self._strength)
         draw = self._draws[factor, view] = Draw(f"{self._name}/{view}/{factor}", strength)
         return draw
 
     def params(self, view: int) -> dict[str, dict[str, Any]]:
-        """All that was drawn for the scene and for this view, by factor."""
+        """Return the values drawn for the scene and for this view, by factor."""
         params: dict[str, dict[str, Any]] = {}
         for (factor, drawn_for), draw in self._draws.items():
             if drawn_for in (None, view):
@@ -97,19 +97,18 @@ class Streams:
         return params
 
 
-# MERGED Draws that have no config key but still follow `strength`, and compact records of draws.
 def branch(draw: Draw, name: str) -> Draw:
-    """A stream found by name, not by order, so that it stays put when others come and go."""
+    """Return an unrecorded child stream keyed by name, so that other streams cannot shift it."""
     return Draw(f"{draw.quantile(name)}/{name}", draw.strength)
 
 
 def spread(draw: Draw, key: str) -> float:
-    """Even between -strength and strength."""
+    """Draw a number uniformly between -strength and strength."""
     return (2 * draw.quantile(key) - 1) * draw.strength
 
 
 def pick(draw: Draw, key: str, count: int) -> int:
-    """One of `count` variants with the chance `strength`, and else the first."""
+    """Draw an index below `count` with probability `strength`, and otherwise return 0."""
     leaves = draw.quantile(f"{key}/leaves") < draw.strength
     return int(draw.quantile(key) * count) if leaves else 0
 
@@ -136,6 +135,6 @@ def brief(value: Any, digits: int = 3) -> Any:
 
 
 def as_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """One list per key, with None where a record lacks the key."""
+    """Transpose records into one rounded list per key, with None where a record lacks the key."""
     keys = dict.fromkeys(key for record in records for key in record)
     return {key: brief([record.get(key) for record in records]) for key in keys}

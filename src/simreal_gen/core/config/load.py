@@ -60,7 +60,7 @@ class Settings(dict[str, Setting]):
             self.update({k: Setting(v, layer, rank) for k, v in flatten(model, layer).items()})
 
     def peek(self, key: str) -> Any:
-        """One key's typed value or default. None if it is invalid, which `validate` reports."""
+        """Return one key's typed value or default, or None if it is invalid (see `validate`)."""
         field = field_at(self.model, key)
         assert field, key
         if key not in self:
@@ -93,7 +93,7 @@ def load_config(model: type[S], *keys: Mapping[str, Any]) -> S:
 
 
 def given_layers(keys: Mapping[str, Any]) -> list[Layer]:
-    """`config=FILE`, and over it the other keys."""
+    """Split keys into layers: the file that `config` names, and over it the other keys."""
     path, others = keys.get("config"), {k: v for k, v in keys.items() if k != "config"}
     return ([] if path is None else [Layer(read_config_file(path), f"{path}: ")]) + [Layer(others)]
 
@@ -103,7 +103,7 @@ def last_value(layers: Sequence[Layer], key: str) -> Any:
 
 
 def read_config_file(path: Any) -> dict[str, Any]:
-    """The keys of a YAML config, with its scalars still text."""
+    """Read and migrate the keys of a YAML config, leaving its scalars as text."""
     path = str(path) if isinstance(path, StorePath) else path
     if not isinstance(path, str | os.PathLike) or path == "":
         raise SimrealError("config: expected the path of a YAML file, as in config=my.yaml.")
@@ -125,7 +125,7 @@ def read_config_file(path: Any) -> dict[str, Any]:
 
 
 def flatten(model: type[BaseModel], layer: Layer) -> dict[str, Any]:
-    """One layer's values by dotted key. Refuses a key that the model lacks."""
+    """Return one layer's values by dotted key, and refuse a key that the model lacks."""
     values: dict[str, Any] = {}
     try:
         for key, value in _leaves(model, model, "", layer.keys):
@@ -172,7 +172,7 @@ def _unknown(model: type[BaseModel], key: str) -> str:
 
 
 def _typed(key: str, annotation: Any, value: Any) -> Any:
-    """Read text as far as the key's type asks for. Pydantic converts numbers and booleans."""
+    """Parse text into the list, table, path or literal that a key takes. Pydantic does the rest."""
     if is_url(value) and is_text(annotation):
         value = str(locate(value))  # Credentials in it are refused before anything shows them.
     if isinstance(value, os.PathLike) and is_text(annotation):

@@ -15,6 +15,7 @@ from simreal_gen.core.errors import SimrealError
 log = logging.getLogger(__name__)
 
 Content = dict[str, Any]
+R = TypeVar("R", bound=BaseModel)
 
 # What to tell someone who gives such a key.
 REMOVED_KEYS = {
@@ -36,22 +37,22 @@ _EARLIER_TABLETOPS = {
 }
 
 
-def states(keys: Content, key: str) -> bool:
-    """Whether a config file sets `section.name`, dotted or nested."""
+def _sets_key(keys: Content, key: str) -> bool:
+    """Return whether a config file sets `section.name`, dotted or nested."""
     section, _, name = key.partition(".")
     return key in keys or (isinstance(keys.get(section), dict) and name in keys[section])
 
 
 def is_stored_config(keys: Content) -> bool:
-    """Whether a config file is a set's `config.yaml`, which lists every key."""
+    """Return whether a config file is a set's `config.yaml`, which lists every key."""
     marks = ("clutter.strength", "clutter.foreign", "layout.tilt_deg", "camera.close_up")
-    return all(states(keys, key) for key in marks)
+    return all(_sets_key(keys, key) for key in marks)
 
 
 def _drop_defaults_version(keys: Content) -> Content:
     """Write out an earlier preset, where the file relied on one."""
     keys = dict(keys)
-    if is_stored_config(keys) and not states(keys, "clutter.neighbours"):
+    if is_stored_config(keys) and not _sets_key(keys, "clutter.neighbours"):
         keys["defaults_version"] = 1  # It lacks only keys that were off, and that 3 turns on.
     version = str(keys.pop("defaults_version", None))
     if version not in _EARLIER_TABLETOPS:
@@ -60,8 +61,10 @@ def _drop_defaults_version(keys: Content) -> Content:
         log.warning(f"defaults_version: {version} is ignored, and today's preset is used.")
     if str(keys.get("scene")).lower() != "tabletop":
         return keys
-    preset = {k: value for k, value in _EARLIER_TABLETOPS[version].items() if not states(keys, k)}
-    if states(keys, "camera.mount") or states(keys, "camera.mount.position_m"):
+    preset = {
+        k: value for k, value in _EARLIER_TABLETOPS[version].items() if not _sets_key(keys, k)
+    }
+    if _sets_key(keys, "camera.mount") or _sets_key(keys, "camera.mount.position_m"):
         preset.pop("camera.elevation_deg", None)  # A mount replaces a preset's view.
     return preset | keys | {"scene": "custom"}
 
@@ -85,14 +88,10 @@ def migrate(kind: str, content: Content, found: int, current: int, path: object)
     return content
 
 
-# MERGED JSON records that simreal-gen stores, each with the version of its format.
-R = TypeVar("R", bound=BaseModel)
-
-
 def parse_record(
     model: type[R], content: Any, path: object, version: int, *, kind: str, remedy: str
 ) -> R:
-    """Migrate and validate a file's content. Errors say it is not `kind`, or advise `remedy`."""
+    """Migrate and validate a stored JSON record. Errors say it is not `kind`, or give `remedy`."""
     found = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(found, int):
         raise SimrealError(f"{path} is not {kind}. Name another folder.")

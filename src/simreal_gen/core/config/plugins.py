@@ -16,14 +16,14 @@ GROUP = "simreal_gen.plugins"
 
 
 class Plugin(Factor):
-    """What randomizers, effects and back ends share: keys, and a random stream of their own."""
+    """The base of randomizers, effects and back ends: keys, and a random stream of their own."""
 
 
 P = TypeVar("P", bound=Plugin)
 
 
 def installed() -> dict[str, list[EntryPoint]]:
-    """By name, without importing any. A name may be claimed twice."""
+    """Return the plugins' entry points by name, without importing any. Names may collide."""
     found: dict[str, list[EntryPoint]] = {}
     for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
         found.setdefault(entry.name, []).append(entry)
@@ -31,12 +31,12 @@ def installed() -> dict[str, list[EntryPoint]]:
 
 
 def origin_of(entry: EntryPoint) -> str:
-    """The package and its version."""
+    """Return the name and version of the package that provides an entry point."""
     return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.module
 
 
 def import_plugin(entries: list[EntryPoint]) -> type[Plugin]:
-    """The class behind one name of `installed`."""
+    """Import the plugin class behind one name of `installed`."""
     entry = entries[0]
     if len(entries) > 1:
         packages = " and ".join(sorted(map(origin_of, entries)))
@@ -47,7 +47,7 @@ def import_plugin(entries: list[EntryPoint]) -> type[Plugin]:
     except (Exception, SystemExit) as error:
         raise SimrealError(
             f"{start} cannot be loaded from {entry.value}: {_describe(error)}. "
-            "Repair or reinstall that package."
+            "Fix or reinstall that package."
         ) from error
     if not (isinstance(found, type) and issubclass(found, Plugin)) or Plugin in found.__bases__:
         raise SimrealError(
@@ -72,13 +72,13 @@ def _plain(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Loaded(Generic[P]):
-    """A plugin with its keys set."""
+    """A plugin instance with its keys set, and the name that it is installed under."""
 
     name: str
     plugin: P
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """Any failure becomes an error that names the plugin. A `SceneError` stays one."""
+        """Call a plugin's method, and name the plugin in any error. A `SceneError` stays one."""
         try:
             result = getattr(self.plugin, method)(*arguments)
         except SimrealError as error:
@@ -93,7 +93,7 @@ class Loaded(Generic[P]):
         return result
 
     def fault(self, method: str, problem: str) -> SimrealError:
-        return SimrealError(f"plugin {self.name}: {method} {problem}. Repair it, or leave it out.")
+        return SimrealError(f"plugin {self.name}: {method} {problem}. Fix it, or leave it out.")
 
 
 @dataclass(frozen=True)
@@ -112,12 +112,12 @@ class PluginChoice:
 
     @property
     def deciding_keys(self) -> dict[str, Any]:
-        """The dotted keys that a set must keep. A file is known by `hashes`, so it may move."""
+        """The dotted keys that must match to resume a set. Files are compared by `hashes`."""
         return {k: v for k, v in self.values.items() if self.enabled and k not in self.files}
 
     @property
     def hashes(self) -> dict[str, str]:
-        """Of its version and files, for the manifest."""
+        """The hashes of the plugin's version and files, for the manifest."""
         hashes = {f"plugins/{self.name}": hashlib.sha256(self.origin.encode()).hexdigest()}
         hashes |= {f"{self.name}.{key}": digest for key, digest in self.files.items()}
         return hashes if self.enabled else {}
@@ -140,10 +140,10 @@ class PluginHost(Section):
 
     @property
     def plugin_choices(self) -> tuple[PluginChoice, ...]:
-        """By name, with those that are turned off."""
+        """The plugins that the config names, disabled ones included, sorted by name."""
         return self._choices
 
     def load_plugins(self, kind: type[P]) -> list[Loaded[P]]:
-        """Those of one kind that are turned on, in the order of their names."""
+        """Load the enabled plugins of one kind, in the order of their names."""
         loaded = (choice.load() for choice in self._choices if choice.enabled)
         return [each for each in loaded if isinstance(each.plugin, kind)]

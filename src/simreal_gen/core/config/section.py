@@ -1,4 +1,4 @@
-"""Typed config sections. Each stage declares its own, next to the code it drives."""
+"""Typed config sections, and look-ups of their keys. Each stage declares its own section."""
 
 import difflib
 import math
@@ -32,7 +32,7 @@ Count = Annotated[int, BeforeValidator(_whole)]
 
 @dataclass(frozen=True)
 class Bounds:
-    """What values a randomized key may take at any strength."""
+    """The values that a randomized key may take at any strength."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -77,7 +77,7 @@ def ranged(
 
 
 class Section(BaseModel):
-    """Frozen, and strict about unknown keys. Field descriptions make the help text."""
+    """A frozen group of config keys that refuses unknown ones. Descriptions become help text."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -97,20 +97,19 @@ class Factor(Section):
     )
 
     def strength_or(self, overall: float) -> float:
-        """Its own strength, or the top-level one if it has none."""
+        """Return this factor's own strength, or the top-level one if it has none."""
         return overall if self.strength is None else self.strength
 
 
 @cache
 def bounds_of(section: type[Section], key: str) -> Bounds:
-    """The bounds that `ranged` gave a key."""
+    """Return the bounds that `ranged` gave a key."""
     found = (item for item in section.model_fields[key].metadata if isinstance(item, Bounds))
     return next(found, Bounds())
 
 
-# MERGED The keys of a typed config: what each accepts, and which one a mistyped key meant.
 def alternatives(annotation: Any) -> list[Any]:
-    """The members of a union, without their `Annotated` wrappers."""
+    """List the members of a union type, without their `Annotated` wrappers."""
     if get_origin(annotation) is Annotated:
         return alternatives(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
@@ -119,29 +118,29 @@ def alternatives(annotation: Any) -> list[Any]:
 
 
 def accepts(annotation: Any, *classes: type) -> bool:
-    """Whether one of the annotation's alternatives is a subclass of one of these."""
+    """Return whether one of an annotation's alternatives is a subclass of one of `classes`."""
     kinds = (get_origin(kind) or kind for kind in alternatives(annotation))
     return any(isinstance(kind, type) and issubclass(kind, classes) for kind in kinds)
 
 
 def is_text(annotation: Any) -> bool:
-    """Free text, such as a path. A `Literal` is not."""
+    """Return whether a key takes free text, such as a path. A `Literal` does not."""
     return accepts(annotation, str, PurePath)
 
 
 def is_table(annotation: Any) -> bool:
-    """A mapping whose keys the user chooses."""
+    """Return whether a key takes a mapping whose keys the user chooses."""
     return accepts(annotation, Mapping)
 
 
 def section_of(annotation: Any) -> type[BaseModel] | None:
-    """The section that a key opens, if it opens one."""
+    """Return the section class in an annotation, or None if the key is no section."""
     kinds = (kind for kind in alternatives(annotation) if get_origin(kind) is None)
     return next((kind for kind in kinds if accepts(kind, BaseModel)), None)
 
 
 def walk_keys(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every dotted key that holds a value, with its declaration."""
+    """Yield every dotted key that holds a value, with its declaration."""
     for name, field in model.model_fields.items():
         if section := section_of(field.annotation):
             yield from walk_keys(section, f"{prefix}{name}.")
@@ -150,7 +149,7 @@ def walk_keys(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, F
 
 
 def field_at(model: type[BaseModel], key: str) -> FieldInfo | None:
-    """The declaration of a dotted key. None for an unknown key, or an entry of a table."""
+    """Return a dotted key's declaration, or None for an unknown key or an entry of a table."""
     name, _, rest = key.partition(".")
     field = model.model_fields.get(name)
     if field is None or not rest:
@@ -160,7 +159,7 @@ def field_at(model: type[BaseModel], key: str) -> FieldInfo | None:
 
 
 def nearest_keys(model: type[BaseModel], typed: str) -> list[str]:
-    """Up to three keys or sections, from any section, that are close to `typed`."""
+    """Suggest up to three keys or sections that are close to a mistyped one."""
     keys = [key for key, _ in walk_keys(model)]
     keys += sorted({key.rpartition(".")[0] for key in keys} - {""})
     typed = typed.lower().replace("-", "_")[:100]

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Tools for writing Numba kernels: decorators with a disk cache, and SIMD types."""

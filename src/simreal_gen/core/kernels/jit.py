@@ -1,4 +1,4 @@
-"""Numba decorators with the project's settings."""
+"""Numba decorators with the project's settings, and the disk cache of compiled kernels."""
 
 import ast
 import hashlib
@@ -19,17 +19,21 @@ from numba.core.serialize import dumps
 
 from simreal_gen.core.storage.cache import cache_root, replacing
 
-# MERGED Compiled kernels on disk, one checksummed file for each function, signature and CPU.
-#
-# Numba's own cache trusts a damaged file, notices changes only in a kernel's own source file, and
-# moves into the package's folder when it cannot write to the one it was given.
 _PACKAGE = Path(__file__).parents[2]
 _VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Fast maths, except for the flags that assume there is no NaN or infinity.
+_FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+_OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "nogil": True}
 
 
 class KernelCache(NullCache):
-    """A file that is damaged is a miss, and a kernel that cannot be stored stays in memory."""
+    """Stores compiled kernels, one checksummed file for each function, signature and CPU.
+
+    A damaged file is a cache miss, and a kernel that cannot be stored stays in memory. Numba's own
+    cache trusts a damaged file, notices changes only in a kernel's own source file, and moves into
+    the package's folder when it cannot write to the one it was given.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         assert function.__closure__ is None, "what a kernel closes over would not be in its key"
@@ -62,7 +66,7 @@ class KernelCache(NullCache):
 
 @cache
 def _fingerprint(source: Path) -> str:
-    """A hash of a source file and of all the package's files that it imports, directly or not."""
+    """Hash a source file and all the package's files that it imports, directly or not."""
     hashes: dict[Path, bytes] = {}
     waiting = [source]
     while waiting:
@@ -74,7 +78,7 @@ def _fingerprint(source: Path) -> str:
 
 @cache
 def _scan(source: Path) -> tuple[bytes, list[Path]]:
-    """A source file's hash, and the package's files that it imports."""
+    """Return a source file's hash, and the package's files that it imports."""
     content = source.read_bytes()
     modules = (m for m in _imports(ast.parse(content), source) if m.is_relative_to(_PACKAGE))
     files = (file for m in modules for file in (m.with_suffix(".py"), m / "__init__.py"))
@@ -82,7 +86,7 @@ def _scan(source: Path) -> tuple[bytes, list[Path]]:
 
 
 def _imports(node: ast.AST, source: Path) -> Iterator[Path]:
-    """Where each name that is imported would lie, without a suffix, if it were a module of ours."""
+    """Yield the path, without a suffix, that each imported name would have as a module of ours."""
     if isinstance(node, ast.Import):
         yield from (_PACKAGE.parent.joinpath(*alias.name.split(".")) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
@@ -95,13 +99,8 @@ def _imports(node: ast.AST, source: Path) -> Iterator[Path]:
             yield from _imports(child, source)
 
 
-# Fast maths, except for the flags that assume there is no NaN or infinity.
-FAST_MATH = ("nsz", "arcp", "contract", "afn", "reassoc")
-_OPTIONS: dict[str, Any] = {"fastmath": set(FAST_MATH), "error_model": "numpy", "nogil": True}
-
-
 def inline(function: Callable[..., Any]) -> Any:
-    """A small function that only kernels call, and that LLVM inlines into them.
+    """Compile a small function that only kernels call, and that LLVM inlines into them.
 
     It cannot allocate arrays: reference counting is off, as it would dominate inner loops.
     """
@@ -111,12 +110,12 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """A function that Python calls, compiled on first use and cached on disk."""
+    """Compile a function that Python calls. It is compiled on first use and cached on disk."""
     return _cached(function, counts_references=True)
 
 
 def lane_kernel(function: Callable[..., Any]) -> Any:
-    """A `kernel` that fills the arrays it is given and allocates none, as `inline` functions."""
+    """Compile a `kernel` without reference counting: it fills given arrays and allocates none."""
     return _cached(function, counts_references=False)
 
 

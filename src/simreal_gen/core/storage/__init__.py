@@ -1,4 +1,4 @@
-"""Places that are local paths or URLs of an object store, such as s3://bucket/prefix.
+"""Files on a local disk or in an object store, such as s3://bucket/prefix.
 
 `locate` turns a user's text into a `Location`: a `Path`, or a `StorePath`, which has the common
 methods of one (`/`, `name`, `exists`, `glob`, `open`, `read_bytes`, `mkdir`, `unlink`, ...). The
@@ -6,6 +6,7 @@ functions here take either. A missing file is a `FileNotFoundError` in both; any
 a store is retried and then becomes a `StoreError`.
 """
 
+# ruff: noqa: F401
 from simreal_gen.core.storage.client import StoreError
 from simreal_gen.core.storage.location import (
     AnyPath,
@@ -20,22 +21,6 @@ from simreal_gen.core.storage.location import (
     local_folder,
     locate,
     read_range,
+    refuse_ray_working_dir,
     write_file,
 )
-
-__all__ = [
-    "AnyPath",
-    "Location",
-    "StoreError",
-    "StorePath",
-    "copy_file",
-    "file_size",
-    "free_bytes",
-    "is_url",
-    "list_folder",
-    "local_copy",
-    "local_folder",
-    "locate",
-    "read_range",
-    "write_file",
-]

@@ -1,4 +1,4 @@
-"""Where prepared assets, compiled kernels and back-end environments are kept."""
+"""The disk cache of prepared assets, kernels and back-end environments, and an LRU in memory."""
 
 import os
 import secrets
@@ -14,15 +14,17 @@ import platformdirs
 from cachetools import LRUCache
 from filelock import lock_descriptor, unlock_descriptor
 
+Value = TypeVar("Value")
+
 
 def cache_root() -> Path:
-    """`SIMREAL_CACHE` if set, else the platform's cache folder. Safe to delete between runs."""
+    """Return `SIMREAL_CACHE`, or the platform's cache folder. It is safe to delete between runs."""
     return Path(os.environ.get("SIMREAL_CACHE") or platformdirs.user_cache_dir("simreal-gen"))
 
 
 @contextmanager
 def cache_lock(path: Path) -> Iterator[None]:
-    """Spare rivals the same work. Where the lock cannot be had, each does it."""
+    """Hold a lock, so that processes do not repeat each other's work. Continue if locking fails."""
     with ExitStack() as stack:
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +37,7 @@ def cache_lock(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file of the cache, which appears whole even if rivals write it too."""
+    """Open a cache file for an atomic write, which is safe if other processes write it too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
@@ -46,22 +48,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-# MERGED A cache with a limit in bytes.
-Value = TypeVar("Value")
-
-
 class ByteLru(Generic[Value]):
-    """Forgets the least recently used values once they pass the limit; never the newest."""
+    """An LRU cache with a limit in bytes. The newest value stays even if it is over the limit."""
 
     def __init__(
         self, limit_bytes: int, size_of: Callable[[Value], int] = attrgetter("nbytes")
     ) -> None:
         size = partial(_capped_size, size_of, limit_bytes)
         self.entries: LRUCache[str, tuple[Value, object]] = LRUCache(limit_bytes, size)
-        self._orphans: list[str] = []  # only noted at first, as an owner may go in mid-`get`
+        self._orphans: list[str] = []  # dropped later, as an owner may be collected during `get`
 
     def get(self, key: str, make: Callable[[], Value], owner: object = None) -> Value:
-        """A value that is made for an `owner` is also forgotten once that object is gone."""
+        """Return the cached value, or `make` it. It is dropped once its `owner` is collected."""
         while self._orphans:
             self.entries.pop(self._orphans.pop(), None)
         if key not in self.entries:
@@ -73,5 +71,5 @@ class ByteLru(Generic[Value]):
 
 
 def _capped_size(size_of: Callable[[Value], int], limit: int, entry: tuple[Value, object]) -> int:
-    """A value above the limit counts as just filling the cache, which would else refuse it."""
+    """Return an entry's size, capped at the limit because `LRUCache` refuses larger entries."""
     return min(size_of(entry[0]), limit)

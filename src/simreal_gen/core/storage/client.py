@@ -1,7 +1,8 @@
-"""Requests to a store through fsspec: one client a process, retries, and errors to act on."""
+"""Requests to an object store through fsspec, with retries and errors that name the fix."""
 
 import itertools
 import logging
+import math
 import os
 import random
 import re
@@ -16,7 +17,22 @@ from urllib.parse import urlsplit
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.extras import install_line
 
-# MERGED fsspec's drivers: the options that each needs, and what its errors mean.
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_TIMEOUT_VARIABLE = "SIMREAL_STORE_PATIENCE_S"
+_RETRY_TIMEOUT_S = 300.0
+# A store that has never answered is more likely mistyped than down.
+_SHORT_RETRY_TIMEOUT_S = 3.0
+_MAX_BACKOFF_S = 10.0
+_WARN_AFTER_S = 10.0
+# One look-up of credentials can use up the short timeout.
+_MIN_LOOKUPS = 3
+_SETTINGS = ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_")
+_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, on every machine"
+_ENDPOINT = "for a server other than Amazon's, set AWS_ENDPOINT_URL"
+
 S3_PROTOCOLS = ("s3", "s3a")
 _AZURE_PROTOCOLS = ("abfs", "abfss", "az")
 # Otherwise botocore sends `aws-chunked` bodies over HTTPS, which some servers store as they are.
@@ -28,7 +44,7 @@ _PLAIN_BODIES = {
 _BAD_CREDENTIALS = "PartialCredentials|UnknownCredential|Profile|ConfigParse|SSO|Login"
 _CREDENTIAL_LOOKUP = "Credential|Token|MetadataRetrieval|ClientAuthentication"
 _BAD_REQUESTS = ("ParamValidationError", "InvalidRegionError")
-_PASSING_CODES = (
+_TRANSIENT_CODES = (
     *("RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch"),
     *("OperationAborted", "ConditionalRequestConflict", "Throttling", "IDPCommunicationError"),
 )
@@ -37,13 +53,22 @@ Failure = Literal[
     "outage", "lookup", "missing", "bucket", "certificate", "credentials", "denied", "refused"
 ]
 
+# A forked child keeps its parent's clients unused: collecting one would close shared sockets.
+_clients: dict[tuple[Any, ...], Any] = {}
+_answered: dict[tuple[Any, ...], bool] = {}
+_short_timeout: ContextVar[bool] = ContextVar("short_timeout", default=False)
+
 
 class StoreError(SimrealError):
-    """A store refuses or does not answer. This says nothing about the files in it."""
+    """A store refused a request or did not answer. This does not mean that a file is missing."""
+
+
+class Refusal(StoreError):
+    """A store has refused a request, and a retry would not help."""
 
 
 def find_driver(url: str) -> tuple[Any, dict[str, Any]]:
-    """The file system's class, and the options that the URL holds, such as a host or an account."""
+    """Return a URL's fsspec class, and the options that it holds, such as a host or account."""
     import fsspec
 
     protocol, _, path = url.partition("://")
@@ -69,7 +94,7 @@ def find_driver(url: str) -> tuple[Any, dict[str, Any]]:
 
 
 def connect(url: str) -> Any:
-    """A new client. It looks its credentials up once."""
+    """Create a new client, which looks its credentials up once."""
     import fsspec
 
     driver, options = find_driver(url)
@@ -84,7 +109,7 @@ def connect(url: str) -> Any:
             f", not {account}. Unset AZURE_STORAGE_CONNECTION_STRING, or change the URL."
         )
     if (loop := getattr(client, "loop", None)) and loop.get_exception_handler() is None:
-        loop.set_exception_handler(_unless_disconnected)
+        loop.set_exception_handler(_ignore_disconnects)
     return client
 
 
@@ -100,29 +125,29 @@ def _connect_s3(driver: Any, options: dict[str, Any], settings: dict[str, Any]) 
     return client
 
 
-def _unless_disconnected(loop: Any, context: dict[str, Any]) -> None:
-    """aiohttp would print a traceback for each cut upload, though its request fails as well."""
+def _ignore_disconnects(loop: Any, context: dict[str, Any]) -> None:
+    """Log an event loop's errors, except lost connections, whose requests fail anyway."""
     if not isinstance(context.get("exception"), ConnectionError):
         loop.default_exception_handler(context)
 
 
-def classify(error: Exception) -> Failure:
-    """What an error of s3fs, gcsfs or adlfs means. Only an outage and a look-up are retried."""
+def _classify(error: Exception) -> Failure:
+    """Classify an error of s3fs, gcsfs or adlfs. Only "outage" and "lookup" are retried."""
     causes, kind = list(_causes(error)), type(error).__name__
     status, code = next(filter(any, map(_answer, causes[:2])), (0, ""))
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
         return "certificate"
     if kind == "HTTPClientError" and isinstance(error.__context__, FileNotFoundError):
-        return "certificate"  # The file of authorities is missing.
+        return "certificate"  # The CA bundle is missing.
     if code in ("NoSuchBucket", "ContainerNotFound"):
         return "bucket"
     if isinstance(error, FileNotFoundError):
         return "missing"
-    if (status >= 500 and status != 501) or status in (408, 429) or code in _PASSING_CODES:
+    if (status >= 500 and status != 501) or status in (408, 429) or code in _TRANSIENT_CODES:
         return "outage"
     if re.search(_BAD_CREDENTIALS, kind):
         return "credentials"
-    # gcsfs goes on without credentials if it finds none, and gives a 403 neither type nor status.
+    # gcsfs continues without credentials if it finds none, and gives a 403 neither type nor status.
     if (re.search(_CREDENTIAL_LOOKUP, kind) and not status) or "Anonymous caller" in str(error):
         return "lookup"
     if status in (401, 403) or isinstance(error, PermissionError) or str(error)[:9] == "Forbidden":
@@ -139,7 +164,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _answer(error: Any) -> tuple[int, str]:
-    """The HTTP status and the store's own code, if the store answered."""
+    """Return the HTTP status and the store's error code, or (0, "") if it did not answer."""
     if isinstance(response := getattr(error, "response", None), dict):
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         return status, response.get("Error", {}).get("Code", "")
@@ -148,51 +173,25 @@ def _answer(error: Any) -> tuple[int, str]:
     return status, getattr(error, "error_code", None) or ""
 
 
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-
-PATIENCE_VARIABLE = "SIMREAL_STORE_PATIENCE_S"
-PATIENCE_S = 300.0
-# A store that has never answered is more likely mistyped than down.
-BRIEF_PATIENCE_S = 3.0
-_LONGEST_PAUSE_S = 10.0
-_WARN_AFTER_S = 10.0
-_SETTINGS = ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_")
-# One look-up of credentials can take all of the brief patience.
-_FEWEST_LOOKUPS = 3
-_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, on every machine"
-_ENDPOINT = "for a server other than Amazon's, set AWS_ENDPOINT_URL"
-
-# A forked child keeps its parent's clients unused: collecting one would close shared sockets.
-_clients: dict[tuple[Any, ...], Any] = {}
-_answered: dict[tuple[Any, ...], bool] = {}
-_brief: ContextVar[bool] = ContextVar("brief", default=False)
-
-
-class Refusal(StoreError):
-    """A failure that trying again would not mend."""
-
-
 @contextmanager
-def briefly() -> Iterator[None]:
-    """Do not sit out an outage: for tidying up, and for what is soon tried again anyway."""
-    token = _brief.set(True)
+def short_retry_timeout() -> Iterator[None]:
+    """Give up on an unreachable store within seconds: for clean-up and for periodic writes."""
+    token = _short_timeout.set(True)
     try:
         yield
     finally:
-        _brief.reset(token)
+        _short_timeout.reset(token)
 
 
 def request(url: str, action: Callable[[Any], T], writes: bool = False) -> T:
-    """Call `action` with the URL's file system, again and again while the store is unreachable."""
+    """Call `action` with the URL's file system, retrying with backoff during an outage."""
     settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
     store = (url.partition("://")[0], repr(find_driver(url)[1]), *settings)
     key = (os.getpid(), *store)
     # A new worker starts with a write, to a store that its driver has reached.
-    patient = not _brief.get() and _answered.get(store, writes)
-    patience_s = _patience_s() if patient else min(_patience_s(), BRIEF_PATIENCE_S)
-    start, pause_s, warned = time.monotonic(), 0.2, False
+    waits_long = not _short_timeout.get() and _answered.get(store, writes)
+    timeout_s = min(_retry_timeout_s(), math.inf if waits_long else _SHORT_RETRY_TIMEOUT_S)
+    start, backoff_s, warned = time.monotonic(), 0.2, False
     for tries in itertools.count(1):
         client = _clients.get(key)
         try:
@@ -201,7 +200,7 @@ def request(url: str, action: Callable[[Any], T], writes: bool = False) -> T:
         except SimrealError:
             raise
         except Exception as error:
-            failure, waited_s = classify(error), time.monotonic() - start
+            failure, waited_s = _classify(error), time.monotonic() - start
             if failure == "missing" and client:
                 _answered[store] = True
                 raise FileNotFoundError(2, "No such object", url) from None
@@ -209,60 +208,60 @@ def request(url: str, action: Callable[[Any], T], writes: bool = False) -> T:
                 raise Refusal(_message(url, failure, error, waited_s)) from None
             if failure == "lookup":
                 _clients.pop(key, None)  # It would keep the answer that there are none.
-            if waited_s >= patience_s and (failure == "outage" or tries >= _FEWEST_LOOKUPS):
-                if patient:
+            if waited_s >= timeout_s and (failure == "outage" or tries >= _MIN_LOOKUPS):
+                if waits_long:
                     _answered[store] = False
                 raise StoreError(_message(url, failure, error, waited_s)) from None
             if waited_s >= _WARN_AFTER_S and not warned:
                 warned = True
                 log.warning(f"{url} does not answer. Trying again.")
-            # At random, so that a thousand workers do not all come back at once.
-            time.sleep(pause_s * random.SystemRandom().uniform(0.5, 1))
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            # Jitter, so that a thousand workers do not all come back at once.
+            time.sleep(backoff_s * random.SystemRandom().uniform(0.5, 1))
+            backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
         else:
             _answered[store] = True
             break
     return result
 
 
-def _patience_s() -> float:
-    text = os.environ.get(PATIENCE_VARIABLE) or str(PATIENCE_S)
+def _retry_timeout_s() -> float:
+    text = os.environ.get(_TIMEOUT_VARIABLE) or str(_RETRY_TIMEOUT_S)
     if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", text):
-        raise SimrealError(f"{PATIENCE_VARIABLE}={text}: expected seconds, such as 300.")
+        raise SimrealError(f"{_TIMEOUT_VARIABLE}={text}: expected seconds, such as 300.")
     return float(text)
 
 
-def no_bucket(url: str) -> str:
+def no_bucket_message(url: str) -> str:
     return f"{url}: there is no bucket {url.split('/')[2]}. Create it, or check its name."
 
 
 def _message(url: str, failure: Failure, error: Exception, waited_s: float) -> str:
-    is_s3, told = url.partition("://")[0] in S3_PROTOCOLS, _told(error)
+    is_s3, detail = url.partition("://")[0] in S3_PROTOCOLS, _redacted(error)
     credentials = _CREDENTIALS if is_s3 else "Check the driver's credentials"
     match failure:
         case "outage":
             hint = f" ({_ENDPOINT})" if is_s3 else ""
             return (
-                f"{url}: the store did not answer for {waited_s:.0f} s ({told}). Check it and its "
-                f"address{hint}, then run the same command again."
+                f"{url}: the store did not answer for {waited_s:.0f} s ({detail}). Check it and "
+                f"its address{hint}, then run the same command again."
             )
         case "bucket":
-            return no_bucket(url)
+            return no_bucket_message(url)
         case "certificate":
             bundle = "AWS_CA_BUNDLE" if is_s3 else "SSL_CERT_FILE"
             return (
-                f"{url}: the server's certificate is not trusted ({told}). Check its address, or "
+                f"{url}: the server's certificate is not trusted ({detail}). Check its address, or "
                 f"name your own authority's file in {bundle}."
             )
         case "lookup" | "credentials":
-            return f"{url}: no usable credentials ({told}). {credentials}."
+            return f"{url}: no usable credentials ({detail}). {credentials}."
         case "denied":
-            return f"{url}: access is denied ({told}). {credentials}, with rights to it."
-    return f"{url}: the request was refused ({told}). Check the URL and the settings."
+            return f"{url}: access is denied ({detail}). {credentials}, with rights to it."
+    return f"{url}: the request was refused ({detail}). Check the URL and the settings."
 
 
-def _told(error: Exception) -> str:
-    """One line of a driver's error, without anything that could be a credential."""
+def _redacted(error: Exception) -> str:
+    """Return a driver's error as one line, without anything that could be a credential."""
     text = " ".join(str(error).split()) or type(error).__name__
     for name, value in os.environ.items():
         if len(value) > 3 and re.search(

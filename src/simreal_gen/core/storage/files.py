@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic writes: files that appear whole or not at all."""
 
 import errno
 import hashlib
@@ -13,11 +13,9 @@ from filelock import lock_descriptor
 
 from simreal_gen.core.errors import SimrealError
 
-PARTIAL_SUFFIX = ".partial"
-
 
 class Fence(Protocol):
-    """Carries out the writes to a folder for as long as this process has the right to them."""
+    """Performs the writes to a folder, and fails once this process has lost its lease on it."""
 
     def covers(self, path: Any) -> bool: ...
 
@@ -31,7 +29,7 @@ _fences: ContextVar[tuple[Fence, ...]] = ContextVar("fences", default=())
 
 @contextmanager
 def fenced_by(fence: Fence) -> Iterator[None]:
-    """Meanwhile `replace_file` goes through it, so no writer in the folder can forget the lease."""
+    """Send this thread's `replace_file` calls through a fence, so that none skips the lease."""
     _fences.set((fence, *_fences.get()))
     try:
         yield
@@ -44,7 +42,7 @@ def _fence_of(path: Any) -> Fence | None:
 
 
 def confirm_fence(path: Path) -> None:
-    """Raise if `path` is in a folder that this thread has held and lost."""
+    """Raise if `path` is in a folder whose lease this thread has lost."""
     if fence := _fence_of(path):
         fence.confirm()
 
@@ -63,8 +61,8 @@ def writing(path: object) -> Iterator[None]:
 
 
 def partial_path(path: Path) -> Path:
-    """The hidden name of a file while it is being written."""
-    return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    """Return the hidden name that a file has while it is being written."""
+    return path.with_name(f".{path.name}.partial")
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -96,7 +94,7 @@ def replace_file(path: Any, fill: Callable[[Any], object]) -> None:
 
 
 def publish(path: Path) -> None:
-    """Give a finished partial file its name, durably."""
+    """Rename a finished partial file to `path`, durably."""
     confirm_fence(path)
     os.replace(partial_path(path), path)
     _sync_folder(path.parent)
@@ -113,7 +111,7 @@ def _sync_folder(path: Path) -> None:
 
 
 def try_lock(descriptor: int) -> bool:
-    """Lock a file until it is closed. False only if another has the lock."""
+    """Lock a file until it is closed. Return False only if someone else holds the lock."""
     try:
         return lock_descriptor(descriptor, blocking=False)
     except OSError:
@@ -121,6 +119,6 @@ def try_lock(descriptor: int) -> bool:
 
 
 def sha256_of(path: Any) -> str:
-    """Hash a file or an object."""
+    """Return the SHA-256 of a file or an object, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

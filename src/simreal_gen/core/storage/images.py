@@ -48,7 +48,7 @@ for _order in (TiffImagePlugin.II, TiffImagePlugin.MM):
 
 
 def is_image(path: Path) -> bool:
-    """Whether a file is an image: by its suffix, or by its content if the suffix tells nothing.
+    """Return whether a file is an image: by its suffix, or by its content if that is unknown.
 
     A raw photo counts unless it has a readable twin, so that it is refused and does not vanish.
     """
@@ -88,7 +88,7 @@ def check_size(name: object, width: int, height: int) -> None:
 
 @contextmanager
 def opened(source: Source, name: object = None) -> Iterator[ImageFile]:
-    """An image whose header has been read. `name` stands for bytes in messages."""
+    """Open an image and read its header. `name` stands for the source in messages."""
     name = name or (source if isinstance(source, Path) else "in memory")
     if isinstance(source, Path) and source.suffix.lower() in UNREAD_SUFFIXES:
         raise SimrealError(f"{name}: raw and JPEG XL photos are not read. Convert it to PNG.")
@@ -107,7 +107,7 @@ def opened(source: Source, name: object = None) -> Iterator[ImageFile]:
 
 
 def image_size(source: Source, upright: bool = True, name: object = None) -> tuple[int, int]:
-    """Width and height from the file's header, after EXIF rotation if `upright`."""
+    """Read width and height from the file's header, after EXIF rotation if `upright`."""
     with opened(source, name) as image:
         turned = upright and Image.Image.getexif(image).get(_EXIF_ORIENTATION) in _QUARTER_TURNS
         # Pillow reports a TIFF's size as already turned.
@@ -115,7 +115,7 @@ def image_size(source: Source, upright: bool = True, name: object = None) -> tup
 
 
 def is_deep(image: ImageFile) -> bool:
-    """Whether an opened image has over 8 bits a channel. Pillow's mode tells that only of grey."""
+    """Return whether an image has over 8 bits a channel. Pillow's mode shows that only for grey."""
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return max(image.tag_v2.get(_TIFF_BITS, (1,))) > 8
     if image.mode.startswith(("I", "F")):
@@ -126,7 +126,7 @@ def is_deep(image: ImageFile) -> bool:
 
 
 def stated_white(path: Path) -> int | None:
-    """The value of white in `read_pixels` of a deep image, if its header gives the bit depth."""
+    """Return the white level of a deep image's `read_pixels`, if its header gives a bit depth."""
     with opened(path) as image:
         if isinstance(image, TiffImagePlugin.TiffImageFile):
             tags = image.tag_v2
@@ -145,7 +145,7 @@ def _pnm_maximum(image: ImageFile) -> int | None:
 
 
 def read_pixels(source: Source, upright: bool = True, name: object = None) -> Array:
-    """The stored values, unscaled: (H, W) if grey or a palette's indices, else (H, W, 3)."""
+    """Read the stored values, unscaled: (H, W) for grey or palette indices, else (H, W, 3)."""
     with opened(source, name) as image:
         return _pixels(image, source, upright)
 
@@ -168,7 +168,7 @@ def _pixels(image: ImageFile, source: Source, upright: bool) -> Array:
 def load_rgb(
     source: Source, upright: bool = True, name: object = None, white: float | None = None
 ) -> Array:
-    """uint8 (H, W, 3), without alpha. A deep image's `white` defaults to 65535, or 1.0."""
+    """Read an image as uint8 (H, W, 3). A deep image's `white` level defaults to 65535, or 1.0."""
     with opened(source, name) as image:
         return _rgb(image, source, upright, white)
 
@@ -186,7 +186,10 @@ def _rgb(image: ImageFile, source: Source, upright: bool, white: float | None) -
 
 
 def read_image(source: Source, side: int, name: object = None) -> Array:
-    """A texture: uint8 (H, W, 3), upright, over white. A JPEG is reduced, but not below `side`."""
+    """Read a texture as uint8 (H, W, 3), upright and composited over white.
+
+    A large JPEG is decoded at a reduced size, but not below `side`.
+    """
     with opened(source, name) as image:
         image.draft(None, (side, side))
         if image.has_transparency_data and not image.mode.startswith("I"):

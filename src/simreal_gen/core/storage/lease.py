@@ -1,4 +1,4 @@
-"""One writer for a folder or a prefix, without file locks and without comparing clocks.
+"""A lease that admits one writer to a folder or prefix, without file locks or shared clocks.
 
 The holder renews a small file every few seconds. Whoever finds one watches it: if it changes, the
 holder lives, and if it does not, the lease is free to take.
@@ -28,7 +28,7 @@ from typing import Any
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import s3
-from simreal_gen.core.storage.client import StoreError, briefly, request
+from simreal_gen.core.storage.client import StoreError, request, short_retry_timeout
 from simreal_gen.core.storage.files import fenced_by, try_lock, writing
 from simreal_gen.core.storage.location import Location, StorePath
 
@@ -43,7 +43,7 @@ _ANY_OWNER = "[0-9a-f]{32}"
 
 
 class FolderInUse(SimrealError):
-    """Another living process holds the folder."""
+    """Another running process holds the folder's lease."""
 
 
 class LeaseLost(SimrealError):
@@ -52,7 +52,7 @@ class LeaseLost(SimrealError):
 
 @dataclass(frozen=True)
 class Holder:
-    """Who holds a folder. A worker takes this along, to check the lease itself."""
+    """The identity of a lease's holder, which workers receive to check the lease themselves."""
 
     folder: Location
     owner: str
@@ -69,7 +69,7 @@ class Holder:
         )
 
     def draft(self, name: str) -> Location:
-        """A hidden place that the next holder removes."""
+        """Return a hidden temporary path, which the next holder removes."""
         return self.folder / DRAFTS_NAME / f"{self.owner}-{name}"
 
 
@@ -94,9 +94,9 @@ def hold(folder: Location, lock_name: str | None = None, holder: str = "run") ->
             with fenced_by(lease):
                 yield lease
         except Exception:
-            lease.confirm_briefly()  # A lost lease is the cause of whatever else has failed.
+            lease.confirm_if_reachable()  # A lost lease is the cause of whatever else has failed.
             raise
-        lease.confirm_briefly()
+        lease.confirm_if_reachable()
     finally:
         lease.release()
         if lock:
@@ -104,7 +104,7 @@ def hold(folder: Location, lock_name: str | None = None, holder: str = "run") ->
 
 
 class Lease:
-    """Made by `hold`. `on_beat` is called after each renewal, from a thread of its own."""
+    """A lease, made by `hold`. A thread renews it, and calls `on_beat` after each renewal."""
 
     def __init__(self, folder: Location) -> None:
         self.folder, self.holder = folder, Holder(folder, secrets.token_hex(16))
@@ -112,10 +112,10 @@ class Lease:
         self._path = folder / LEASE_NAME
         self._beats, self._confirmed_at, self._is_lost = 0, 0.0, False
         self._released = threading.Event()
-        self._thread = threading.Thread(target=self._keep, daemon=True)
+        self._thread = threading.Thread(target=self._renew, daemon=True)
 
     def acquire(self) -> bool:
-        """False if a living process holds it."""
+        """Take the lease, or return False if a running process holds it."""
         seen, found = s3.etag(self._path), _read(self._path)
         if found is not None and not _has_ended(_parse(found)):
             now = self._watch(found)
@@ -143,12 +143,12 @@ class Lease:
             raise
         self._confirmed_at = started_at
 
-    def confirm_briefly(self) -> None:
-        with briefly(), suppress(StoreError):
+    def confirm_if_reachable(self) -> None:
+        with short_retry_timeout(), suppress(StoreError):
             self.confirm()
 
     def raise_if_lost(self) -> None:
-        """As far as the last renewal knows. Makes no request."""
+        """Raise if the last renewal found the lease lost. Makes no request."""
         if self._is_lost:
             raise self.holder.lost()
 
@@ -158,7 +158,7 @@ class Lease:
         return isinstance(path, StorePath) and path.url.startswith(f"{self.folder}/")
 
     def draft(self, name: str) -> Location:
-        """A place for a draft. After a pause, the lease is read before even that is written."""
+        """Return a temporary path to write to, first checking the lease if a renewal is overdue."""
         if self._is_lost or time.monotonic() - self._confirmed_at > 2 * BEAT_S:
             self.confirm()
         (self.folder / DRAFTS_NAME).mkdir(exist_ok=True)
@@ -177,7 +177,7 @@ class Lease:
                 if not tries_left:
                     raise
             finally:
-                with briefly(), suppress(StoreError, OSError):
+                with short_retry_timeout(), suppress(StoreError, OSError):
                     draft.unlink()
 
     def publish(self, draft: Location, path: Location, size_bytes: int = 0) -> None:
@@ -193,8 +193,8 @@ class Lease:
             request(path.url, lambda store: store.cp_file(draft.url, path.url), writes=True)
 
     def remove_drafts(self, start: str = "") -> None:
-        """This holder's own, whose names start so. What an outage leaves, the next one removes."""
-        with briefly(), suppress(StoreError, OSError):
+        """Remove this holder's drafts whose names begin with `start`, if the store answers."""
+        with short_retry_timeout(), suppress(StoreError, OSError):
             for path in self._drafts(f"{self.holder.owner}-{start}"):
                 _remove(path)
 
@@ -205,7 +205,7 @@ class Lease:
         if self._thread.is_alive():
             self._thread.join()
         self.remove_drafts()
-        with briefly(), suppress(StoreError, LeaseLost, OSError):
+        with short_retry_timeout(), suppress(StoreError, LeaseLost, OSError):
             if isinstance(drafts := self.folder / DRAFTS_NAME, Path):
                 with suppress(OSError):
                     drafts.rmdir()
@@ -218,9 +218,9 @@ class Lease:
             self._path.unlink()
 
     def _watch(self, found: bytes) -> bytes | None:
-        """The lease once it has changed, or has had the time to."""
-        for look in range(3 * STALE_BEATS):
-            if look == 6:
+        """Wait until the lease changes or goes stale, and return its content."""
+        for poll in range(3 * STALE_BEATS):
+            if poll == 6:
                 log.info(f"{self.folder} is held by a run that seems to have died. Waiting.")
             time.sleep(BEAT_S / 3)
             if (now := _read(self._path)) != found:
@@ -228,7 +228,7 @@ class Lease:
         return found
 
     def _take(self, found: bytes | None, seen: str | None) -> None:
-        """Write the lease, unless another has since it was `found`."""
+        """Write the lease, unless another process has done so since it was `found`."""
         path, content = self._path, self._next_content()
         if isinstance(path, Path):
             if found is not None:
@@ -244,9 +244,9 @@ class Lease:
         if not is_done and _read(path) == found:
             path.write_bytes(content)
 
-    def _keep(self) -> None:
+    def _renew(self) -> None:
         while not self._is_lost and not self._released.wait(BEAT_S):
-            with briefly(), suppress(SimrealError, OSError):
+            with short_retry_timeout(), suppress(SimrealError, OSError):
                 self.write(self._path, lambda draft: draft.write_bytes(self._next_content()))
                 self.on_beat()
 
@@ -260,7 +260,7 @@ class Lease:
         return [p for p in (self.folder / DRAFTS_NAME).glob("*") if re.match(start, p.name)]
 
     def _remove_all_drafts(self) -> None:
-        """They are listed before the check, so none is of a holder who came after this one."""
+        """Remove all drafts. They are listed before the lease check, so none is a successor's."""
         drafts, uploads = self._drafts(_ANY_OWNER), []
         # A large shard is uploaded in parts, and a huge one is copied to its name in parts too.
         for start in (f"{DRAFTS_NAME}/", "shard-"):
@@ -282,7 +282,7 @@ def _read(path: Location) -> bytes | None:
     with suppress(FileNotFoundError):
         if isinstance(path, Path):
             return path.read_bytes()
-        # A range takes one request. A worker starts with this one, so it is as patient as a write.
+        # A range takes one request. A worker starts with this one, so it is retried like a write.
         return request(
             path.url, lambda s: s.cat_file(path.url, start=0, end=_LARGEST_LEASE_BYTES), True
         )
@@ -297,7 +297,7 @@ def _parse(lease: bytes | None) -> dict[str, Any]:
 
 
 def _machine() -> str:
-    """The same for two processes only if they see the same process ids."""
+    """Return an id that two processes share only if they see the same process ids."""
     name = socket.gethostname()
     with suppress(OSError):  # Only Linux has these, and containers.
         name = Path("/proc/sys/kernel/random/boot_id").read_text()

@@ -1,4 +1,4 @@
-"""The URL of an object or a prefix, with the methods of `Path` that make sense for it.
+"""`StorePath`, a `Path` for object stores, and file operations that take either kind.
 
 universal-pathlib's `UPath` does not serve here. It imports fsspec even for a local folder, accepts
 and prints credentials in a URL, and calls the driver directly, so each method would need a wrapper
@@ -18,8 +18,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, Literal, TypeAlias
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.ray_job import refuse_ray_working_dir
-from simreal_gen.core.storage.client import Refusal, find_driver, no_bucket, request
+from simreal_gen.core.storage.client import Refusal, find_driver, no_bucket_message, request
 from simreal_gen.core.storage.files import replace_file, writing
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]+)://(.*)", re.DOTALL)
@@ -28,9 +27,10 @@ _BLOCK_BYTES = 16 * 2**20
 
 @dataclass(frozen=True, order=True)
 class StorePath:
-    """Holds no connection and no credentials, so it can be pickled, forked and printed.
+    """The URL of an object or a prefix, with the methods of `Path` that make sense for it.
 
-    It is no `os.PathLike`: handing it to `open` fails, and does not make a folder named `s3:`.
+    It holds no connection and no credentials, so it can be pickled, forked and printed. It is no
+    `os.PathLike`: handing it to `open` fails, and does not make a folder named `s3:`.
     """
 
     url: str
@@ -51,7 +51,7 @@ class StorePath:
 
     @property
     def parent(self) -> "StorePath":
-        """A bucket is its own parent."""
+        """The enclosing prefix. A bucket is its own parent."""
         return StorePath(self.url.rpartition("/")[0]) if self.url.count("/") > 2 else self
 
     def with_name(self, name: str) -> "StorePath":
@@ -63,7 +63,7 @@ class StorePath:
     resolve = expanduser = absolute
 
     def info(self) -> dict[str, Any]:
-        """What fsspec knows of it: `type`, `size`, and more that depends on the store."""
+        """Return fsspec's metadata: `type`, `size`, and more that depends on the store."""
         return request(self.url, lambda store: dict(store.info(self.url)))
 
     def _kind(self) -> str | None:
@@ -82,7 +82,7 @@ class StorePath:
         return self._kind() == "directory"
 
     def sizes(self) -> dict[str, int | None]:
-        """The entries right below this prefix, with None for a folder. Empty if there is none."""
+        """List the sizes of this prefix's entries by name, with None for a folder."""
         try:
             entries = request(self.url, lambda store: store.ls(self.url, detail=True))
         except FileNotFoundError:
@@ -99,37 +99,37 @@ class StorePath:
         return [self / name for name in sorted(self.sizes())]
 
     def glob(self, pattern: str) -> list["StorePath"]:
-        """One level only."""
+        """Return the entries directly below this prefix whose names match a pattern."""
         return [path for path in self.iterdir() if fnmatch.fnmatchcase(path.name, pattern)]
 
     def read_bytes(self) -> bytes:
         return request(self.url, lambda store: bytes(store.cat_file(self.url)))
 
     def read_range(self, offset: int, size: int) -> bytes:
-        """One request. The range must start inside the object, and may end beyond it."""
+        """Read a byte range in one request. It must start inside the object."""
         if size <= 0:
             return b""
         return request(self.url, lambda s: s.cat_file(self.url, start=offset, end=offset + size))
 
     def open(self, mode: Literal["rb"] = "rb") -> BinaryIO:
-        """For reading, in large blocks."""
+        """Open the object for buffered reading."""
         if mode != "rb":
             raise ValueError("an object is written whole, by write_bytes")
-        return io.BufferedReader(_Ranges(self), _BLOCK_BYTES)
+        return io.BufferedReader(_RangeReader(self), _BLOCK_BYTES)
 
     def write_bytes(self, data: bytes) -> None:
-        """An object store shows the old content or the new, never a part."""
+        """Replace the object. Readers see the old content or the new, never a part."""
         try:
             request(self.url, lambda store: store.pipe_file(self.url, data), writes=True)
         except FileNotFoundError:
-            raise Refusal(no_bucket(self.url)) from None
+            raise Refusal(no_bucket_message(self.url)) from None
 
     def upload(self, source: Path) -> None:
-        """As `write_bytes`, without holding a large file in memory."""
+        """Replace the object with a local file, without holding that in memory."""
         request(self.url, lambda store: store.put_file(str(source), self.url), writes=True)
 
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
-        """A prefix needs no making, and a bucket is the user's to create."""
+        """Do nothing: a prefix exists once it has an object, and users create their buckets."""
 
     def unlink(self, missing_ok: bool = True) -> None:
         try:
@@ -139,8 +139,8 @@ class StorePath:
                 raise
 
 
-class _Ranges(io.RawIOBase):
-    """Each block is a request of its own, and so is retried alone."""
+class _RangeReader(io.RawIOBase):
+    """A seekable reader of an object, whose blocks are requested and retried one by one."""
 
     def __init__(self, path: StorePath) -> None:
         info = path.info()
@@ -180,8 +180,17 @@ def is_url(place: object) -> bool:
     return isinstance(place, StorePath) or (isinstance(place, str) and bool(_URL.match(place)))
 
 
+def refuse_ray_working_dir(out: object) -> None:
+    """Raise if `out` lies in a Ray job's copy of its `working_dir`, which Ray deletes."""
+    if isinstance(out, Path) and "working_dir_files" in Path(os.path.realpath(out)).parts:
+        raise SimrealError(
+            f"out={out} lies in Ray's copy of the job's working folder, which Ray deletes. "
+            "Give out= as a whole path outside it, such as out=/data/results."
+        )
+
+
 def local_folder(key: str, text: str) -> Path:
-    """For a key that takes no URL, where `Path` would make a folder named `s3:`."""
+    """Return the path of an output folder that must be local, and refuse a URL."""
     if isinstance(place := locate(text), StorePath):
         raise SimrealError(f"{key}={place}: this cannot be in a store. Name a local folder.")
     refuse_ray_working_dir(place)
@@ -189,7 +198,7 @@ def local_folder(key: str, text: str) -> Path:
 
 
 def locate(place: AnyPath) -> Location:
-    """A `StorePath` for a URL, else a `Path`. Makes no request."""
+    """Return a `StorePath` for a URL, else a `Path`. Makes no request."""
     if isinstance(place, StorePath):
         return place
     text = os.fspath(place)
@@ -212,15 +221,14 @@ def locate(place: AnyPath) -> Location:
     return StorePath(f"{protocol}://{'/'.join(parts)}")
 
 
-# MERGED What is done alike to a local file and to an object in a store.
 def write_file(path: Location, data: bytes) -> None:
-    """Replace `path` whole or not at all. Locally its folder must exist."""
+    """Replace a file or an object atomically. A local file's folder must exist."""
     with writing(path):
         replace_file(path, lambda draft: draft.write_bytes(data))
 
 
 def copy_file(source: Path, path: Location) -> None:
-    """As `write_file`, from a local file of any size."""
+    """Replace a file or an object atomically with a copy of a local file."""
     with writing(path):
         if isinstance(path, StorePath):
             replace_file(path, lambda draft: draft.upload(source))
@@ -241,7 +249,7 @@ def file_size(path: Location) -> int:
 
 
 def list_folder(path: Location) -> dict[str, int | None]:
-    """Sizes by name, with None for what is no file. Empty if the folder does not exist."""
+    """List a folder's file sizes by name, with None for other entries. Empty if it is missing."""
     if isinstance(path, StorePath):
         return path.sizes()
     sizes: dict[str, int | None] = {}
@@ -253,13 +261,13 @@ def list_folder(path: Location) -> dict[str, int | None]:
 
 
 def free_bytes(folder: Location) -> int | None:
-    """None for a store, which states no limit."""
+    """Return the free space of a folder's disk, or None for a store."""
     return None if isinstance(folder, StorePath) else shutil.disk_usage(folder).free
 
 
 @contextmanager
 def local_copy(path: Location) -> Iterator[Path]:
-    """The file itself, or a download of the same name that is removed afterwards."""
+    """Yield a local file as it is, or a temporary download of an object under the same name."""
     if isinstance(path, Path):
         yield path
         return

@@ -1,4 +1,4 @@
-"""Tells simreal-gen's outputs from the user's files, which no command may lose.
+"""Checks that keep a command from overwriting the user's files.
 
 A command replaces only a file that carries its mark, and fills only a folder that is new, empty or
 holds its record. The mark of a config, a card or a texture is a checksum, so an edit makes the file
@@ -24,7 +24,7 @@ from simreal_gen.core.storage.location import (
     read_range,
     write_file,
 )
-from simreal_gen.core.storage.walk import is_litter
+from simreal_gen.core.storage.walk import is_os_junk
 
 GENERATOR = "simreal-gen"
 _PAGE_TAG = f'<meta name="generator" content="{GENERATOR}">'.encode()
@@ -34,7 +34,7 @@ _SHOWN_DIFFERENCES = 12
 
 
 class Mark(NamedTuple):
-    """How one kind of output is recognised, from at most its first `read_bytes` bytes."""
+    """How to add the mark of one kind of output, and find it in the first `read_bytes` bytes."""
 
     is_in: Callable[[bytes], bool]
     add: Callable[[bytes], bytes] = bytes  # By default, the content brings its mark along.
@@ -46,7 +46,7 @@ def checksum(content: bytes, digits: int = 64) -> str:
 
 
 def config_mark(command: str) -> Mark:
-    """A first line in YAML that names the command, with a checksum of the rest."""
+    """Return the mark of a YAML config: a first line with the command and a checksum."""
 
     def add(body: bytes) -> bytes:
         return _CONFIG_LINE.format(command, checksum(body, 12)).encode() + body
@@ -55,7 +55,7 @@ def config_mark(command: str) -> Mark:
 
 
 def checksum_mark(digest: str | None) -> Mark:
-    """For a file whose SHA-256, or the start of it, is recorded in its name or in another file."""
+    """Return the mark of a file whose SHA-256, or the start of it, is recorded elsewhere."""
     if not digest:
         return Mark(lambda data: False, read_bytes=0)
     return Mark(lambda data: checksum(data).startswith(str(digest)), read_bytes=2**63)
@@ -78,12 +78,12 @@ RESULT_MARK = Mark(_names_generator)
 
 
 def _exists(path: Location) -> bool:
-    """A broken link counts too."""
+    """Return whether a path exists, counting a broken link."""
     return os.path.lexists(path) if isinstance(path, Path) else path.exists()
 
 
 def is_replaceable(path: Location, mark: Mark | None = None) -> bool:
-    """Whether `path` is free, or a file with the mark."""
+    """Return whether `path` is free, or a file with the mark."""
     with writing(path):
         if mark and path.is_file():
             return mark.is_in(read_range(path, 0, min(file_size(path), mark.read_bytes)))
@@ -91,7 +91,7 @@ def is_replaceable(path: Location, mark: Mark | None = None) -> bool:
 
 
 def require_replaceable(path: Location, mark: Mark | None = None) -> None:
-    """Refuse a path that holds a file of the user's. Without a mark, any file is."""
+    """Refuse a path that holds a file without the mark, or any file if no mark is given."""
     if not is_replaceable(path, mark):
         cause = (
             "this command did not write it, or it was edited" if mark else "would be overwritten"
@@ -100,7 +100,7 @@ def require_replaceable(path: Location, mark: Mark | None = None) -> None:
 
 
 def write_output(path: Location, content: bytes, mark: Mark | None = None) -> None:
-    """Write a file with its mark, whole or not at all, unless one of the user's is there."""
+    """Write a file atomically with its mark, unless that would replace one of the user's."""
     require_replaceable(path, mark)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -108,7 +108,7 @@ def write_output(path: Location, content: bytes, mark: Mark | None = None) -> No
 
 
 def write_keeping_edits(path: Location, content: bytes, mark: Mark) -> None:
-    """Write a config that must be current. Edits that this would lose go to NAME.edited-N."""
+    """Write a file with its mark, first saving a version that the user edited as NAME.edited-N."""
     with writing(path):
         edited = path.read_bytes() if path.is_file() and not is_replaceable(path, mark) else None
     if edited and re.sub(rb"\A# From `.*\)\.\n", b"", edited) != content:
@@ -135,7 +135,7 @@ def require_own_folder(path: Location, record: str | None, lock_name: str | None
             return True  # without a listing, which is slow for a huge set
         names = list_folder(path)
     own = (lock_name, LEASE_NAME, DRAFTS_NAME) if lock_name else ()
-    others = sorted(name for name in names if name not in own and not is_litter(name))
+    others = sorted(name for name in names if name not in own and not is_os_junk(name))
     if others and record not in names:  # A running command may have written it just now.
         lacking = f" and no {record}" if record else ""
         raise SimrealError(

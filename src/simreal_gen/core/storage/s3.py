@@ -24,7 +24,7 @@ class OpenUpload(NamedTuple):
 
 
 def etag(path: Location) -> str | None:
-    """None if there is no such object, or the place is not on S3."""
+    """Return an object's ETag, or None if it is missing or not on S3."""
     if _is_s3(path):
         with suppress(FileNotFoundError):
             return str(_call(path, "head_object")["ETag"])
@@ -38,10 +38,12 @@ def create(path: StorePath, data: bytes) -> bool:
 
 
 def replace(path: StorePath, data: bytes, seen: str | None) -> bool:
+    """Write an object if its ETag is still `seen`."""
     return bool(seen) and _is_done(lambda: _call(path, "put_object", Body=data, IfMatch=seen))
 
 
 def copy(source: StorePath, path: StorePath, seen: str | None, size_bytes: int = 0) -> bool:
+    """Copy an object to `path` if the ETag there is still `seen` (None: if it is still missing)."""
     if not _is_s3(path) or size_bytes > _LARGEST_COPY_BYTES:
         return False
     condition = {"IfMatch": seen} if seen else {"IfNoneMatch": "*"}
@@ -50,11 +52,12 @@ def copy(source: StorePath, path: StorePath, seen: str | None, size_bytes: int =
 
 
 def remove(path: StorePath, seen: str | None) -> bool:
+    """Delete an object if its ETag is still `seen`."""
     return bool(seen) and _is_done(lambda: _call(path, "delete_object", IfMatch=seen))
 
 
 def open_uploads(folder: Location, start: str = "") -> list[OpenUpload]:
-    """Those below a prefix whose names start so. Empty without the right to list them."""
+    """List the unfinished uploads whose names begin with `start`. Empty if that is not allowed."""
     if _is_s3(folder):
         with suppress(Refusal, FileNotFoundError):
             below = _address(folder / "")["Key"]
@@ -84,12 +87,12 @@ def _is_s3(path: Location) -> TypeGuard[StorePath]:
 
 
 def _call(path: StorePath, method: str, **arguments: Any) -> Any:
-    """s3fs drops the arguments that a method does not take."""
+    """Call an S3 API method on an object. s3fs drops the arguments that it does not take."""
     return request(path.url, lambda s: s.call_s3(method, **_address(path), **arguments), True)
 
 
 def _address(path: StorePath) -> dict[str, str]:
-    """An access point's name has a slash of its own."""
+    """Split a URL into bucket and key. An access point's ARN has a slash of its own."""
     match = re.fullmatch(r"\w+://(arn:[^/]*accesspoint/[^/]+|[^/]+)/?(.*)", path.url, re.DOTALL)
     assert match
     return {"Bucket": match[1], "Key": match[2]}

@@ -1,4 +1,4 @@
-"""Users' text files: any usual encoding, stated limits, and errors that name the file."""
+"""Reading users' text, JSON, YAML and XML files, with size limits and errors that name them."""
 
 import json
 import logging
@@ -58,7 +58,7 @@ def decode(data: bytes) -> str:
 
 
 def head_of(file: Path, size: int = 1 << 20) -> str:
-    """A file's start, to tell its kind without parsing, so that a broken one is reported."""
+    """Read the start of a file as text, to tell its kind without parsing it."""
     if not file.is_file():
         return ""
     try:
@@ -74,7 +74,7 @@ def read_json(path: AnyPath, max_bytes: int = MAX_TEXT_BYTES) -> Any:
 
 
 def parse_json(text: str, path: object) -> Any:
-    """`path` starts each error message."""
+    """Parse JSON. `path` starts each error message."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -123,13 +123,13 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
                 if key.value in seen:
-                    raise _refusal(f"the key {key.value!r} appears twice; keep one", key)
+                    raise _yaml_error(f"the key {key.value!r} appears twice; keep one", key)
                 seen.add(key.value)
         return node
 
 
 def _check_size(text: str) -> None:
-    """Measure the document as if aliases were written out, without building it."""
+    """Refuse YAML that is too deep or too large once its aliases are expanded."""
     anchors: dict[str, tuple[int, int]] = {}  # values and levels
     stack: list[list[Any]] = []  # anchor, values before it, deepest level
     values = 0
@@ -143,24 +143,23 @@ def _check_size(text: str) -> None:
             anchors[anchor] = (values - before, levels)
         elif isinstance(event, yaml.AliasEvent):
             if any(event.anchor == entry[0] for entry in stack):
-                raise _refusal("an alias stands inside its own anchor", event)
+                raise _yaml_error("an alias stands inside its own anchor", event)
             size, levels = anchors.get(event.anchor or "", (1, 0))
         values += size
         if stack:
             stack[-1][2] = max(stack[-1][2], levels)
         if len(stack) + levels > MAX_YAML_DEPTH:
-            raise _refusal(f"nested more than {MAX_YAML_DEPTH} levels deep", event)
+            raise _yaml_error(f"nested more than {MAX_YAML_DEPTH} levels deep", event)
         if values > MAX_YAML_VALUES:
-            raise _refusal(f"more than {MAX_YAML_VALUES:,} values, counting aliases", event)
+            raise _yaml_error(f"more than {MAX_YAML_VALUES:,} values, counting aliases", event)
 
 
-def _refusal(problem: str, at: Any) -> yaml.MarkedYAMLError:
+def _yaml_error(problem: str, at: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=at.start_mark)
 
 
-# MERGED Users' XML, without the features that let a small file grow.
 def parse_xml(text: str, source: object, max_tags: int) -> Element:
-    """The root, with all tags in lower case. `source` starts each error message."""
+    """Parse XML without entities, and return its root with all tags in lower case."""
     if text.count("<") > max_tags:
         raise SimrealError(f"{source} has more than {max_tags:,} tags. Export it in parts.")
 

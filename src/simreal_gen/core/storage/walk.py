@@ -13,23 +13,27 @@ from simreal_gen.core.phrases import listing
 
 MAX_DEPTH = 16
 MAX_ENTRIES = 5_000_000
+_OS_JUNK = (
+    *(".ds_store", "thumbs.db", "desktop.ini", "lost+found", "__macosx"),
+    *("@eadir", "$recycle.bin", "system volume information"),
+)
 
 
 @dataclass(frozen=True)
 class Walk:
-    """What lies below a folder, without hidden files and litter."""
+    """The files below a folder, without hidden files and OS junk files."""
 
     root: Path
     files: list[Path]  # in natural order
     sets: list[Path]  # written by `run`, and not entered: their `models/` are no further assets
 
     def skipped(self, files: Iterable[Path] = (), why: str = "") -> list[str]:
-        """Notes on the sets that were not entered, and on `files` that the reader did not take."""
+        """Return notes on the sets that were not entered, and on `files` skipped for `why`."""
         groups = ((self.sets, "written by run"), (list(files), why))
         return [f"Skipped {self.names(paths)}: {cause}." for paths, cause in groups if paths]
 
     def names(self, paths: Iterable[Path]) -> str:
-        """The first few paths within the root, and how many more there are."""
+        """List the first few paths relative to the root, and how many more there are."""
         return listing((path.relative_to(self.root).as_posix() for path in paths), 3)
 
 
@@ -64,12 +68,12 @@ def walk(root: Path, max_entries: int = MAX_ENTRIES) -> Walk:
 
 
 def walk_files(root: Path) -> list[Path]:
-    """The files of `walk`."""
+    """List every file below a folder, in natural order."""
     return walk(root).files
 
 
 def children(folder: Path) -> list[Path]:
-    """What a folder holds, without hidden files and litter. Nothing if it is no folder."""
+    """List a folder's entries without hidden and OS junk files. Empty if it is no folder."""
     entries = _entries(folder) if folder.is_dir() else []
     return sorted((folder / entry.name for entry in entries), key=natural_order)
 
@@ -77,22 +81,20 @@ def children(folder: Path) -> list[Path]:
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:
-            return [e for e in found if not (e.name.startswith((".", "~$")) or is_litter(e.name))]
+            return [e for e in found if not (e.name.startswith((".", "~$")) or is_os_junk(e.name))]
     except OSError as error:
         raise SimrealError(
             f"{folder}: cannot be listed ({error.strerror}). Check its permissions."
         ) from None
 
 
-def is_litter(name: str) -> bool:
-    """Whether a file manager or a file system made this entry by itself."""
-    litter: tuple[str, ...] = (".ds_store", "thumbs.db", "desktop.ini", "lost+found", "__macosx")
-    litter += ("@eadir", "$recycle.bin", "system volume information")
-    return name.startswith("._") or name.lower() in litter
+def is_os_junk(name: str) -> bool:
+    """Return whether a name is one that file managers or file systems create by themselves."""
+    return name.startswith("._") or name.lower() in _OS_JUNK
 
 
 def is_generated_set(folder: Path) -> bool:
-    """Whether `run` wrote this folder."""
+    """Return whether `run` wrote this folder."""
     try:
         with open(folder / "manifest.json", "rb") as file:
             return b'"generator_version"' in file.read(256)
@@ -101,18 +103,18 @@ def is_generated_set(folder: Path) -> bool:
 
 
 def natural_order(path: Path) -> tuple[list[int | str], str]:
-    """A sort key that puts frame2 before frame10."""
+    """Return a sort key that puts frame2 before frame10."""
     pieces = re.split(r"([0-9]+)", path.as_posix().casefold())
     return [int(p) if odd % 2 else p for odd, p in enumerate(pieces)], path.as_posix()
 
 
 def folded(name: str) -> str:
-    """One spelling for names that differ only in case, or in how accents are stored."""
+    """Normalise a name, so that letter case and the encoding of accents do not matter."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def follow(folder: Path, relative: str) -> Path | None:
-    """What a path names, with either kind of slash and in any letter case."""
+    """Resolve a relative path with either kind of slash and in any letter case, or return None."""
     path: Path | None = folder
     for step in re.split(r"[\\/]", relative):
         if step not in ("", "."):

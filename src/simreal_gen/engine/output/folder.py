@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder
-from simreal_gen.core.storage.client import briefly
+from simreal_gen.core.storage.client import short_retry_timeout
 from simreal_gen.core.storage.files import sha256_of, writing
 from simreal_gen.core.storage.lease import Lease, LeaseLost, hold
 from simreal_gen.core.storage.outputs import (
@@ -128,7 +128,7 @@ class _StoredLog(io.BytesIO):
     def close(self) -> None:
         with self._sending:
             if not self.closed:
-                with briefly(), suppress(SimrealError, OSError):
+                with short_retry_timeout(), suppress(SimrealError, OSError):
                     self._send()
             super().close()
 
@@ -180,7 +180,7 @@ def open_folder(path: Location, wanted: Manifest) -> Iterator["RunFolder"]:
         try:
             yield folder
         except BaseException:
-            with briefly(), suppress(SimrealError):
+            with short_retry_timeout(), suppress(SimrealError):
                 folder.close()
             raise
         folder.close()

@@ -34,7 +34,7 @@ from simreal_gen.core.config.load import (
 )
 from simreal_gen.core.config.section import Count, Section
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.ray_job import refuse_ray_working_dir
+from simreal_gen.core.storage import refuse_ray_working_dir
 from simreal_gen.core.storage.files import writing
 from simreal_gen.core.storage.outputs import PAGE_MARK, config_mark, require_replaceable
 from simreal_gen.datasets.real.image_set import ImageSet, open_image_set

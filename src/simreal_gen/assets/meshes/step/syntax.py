@@ -11,7 +11,7 @@ from typing import Any
 
 from simreal_gen.assets.meshes.checks import MAX_FILE_BYTES
 from simreal_gen.core.storage.text import decode
-from simreal_gen.core.storage.walk import is_litter
+from simreal_gen.core.storage.walk import is_os_junk
 
 STEP_SUFFIXES = (".step", ".stp", ".stpz")
 _STRING_OR_COMMENT = re.compile(r"'(?:[^']|'')*+'|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -39,7 +39,7 @@ def step_text(data: bytes) -> str:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
         elif data.startswith(b"PK\3\4"):
             archive = zipfile.ZipFile(io.BytesIO(data))
-            names = [n for n in archive.namelist() if not is_litter(n.split("/")[-1] or "._")]
+            names = [n for n in archive.namelist() if not is_os_junk(n.split("/")[-1] or "._")]
             if len(names) != 1:
                 raise ValueError(f"it is an archive of {len(names)} files, so unpack it first")
             data = archive.open(names[0]).read(MAX_FILE_BYTES + 1)

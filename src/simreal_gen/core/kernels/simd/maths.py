@@ -1,4 +1,4 @@
-"""Vector algebra, elementary functions and bit packing on lanes."""
+"""Vector algebra, elementary functions and bit packing on SIMD lanes."""
 
 import math
 from typing import Any
@@ -55,19 +55,19 @@ def mix(a: Any, b: Any, amount: Any) -> Any:
 
 @inline
 def fraction(value: Floats) -> Floats:
-    """The fractional part, in [0, 1)."""
+    """Return the fractional part, in [0, 1)."""
     return value - floor(value)
 
 
 @inline
 def broadcast(vector: Array) -> Vec3:
-    """An array's first three values in every lane."""
+    """Return a Vec3 with an array's first three values in every lane."""
     return vec3(vector[0], vector[1], vector[2])
 
 
 @inline
 def rotate(matrix: Array, a: Vec3) -> Vec3:
-    """The top-left 3 x 3 of a matrix times a vector."""
+    """Multiply vectors by the top-left 3 x 3 of a matrix."""
     return vec3(
         matrix[0, 0] * a.x + matrix[0, 1] * a.y + matrix[0, 2] * a.z,
         matrix[1, 0] * a.x + matrix[1, 1] * a.y + matrix[1, 2] * a.z,
@@ -77,7 +77,7 @@ def rotate(matrix: Array, a: Vec3) -> Vec3:
 
 @inline
 def translation(matrix: Array) -> Vec3:
-    """The last column of a pose."""
+    """Return the translation of a 4 x 4 pose."""
     return vec3(matrix[0, 3], matrix[1, 3], matrix[2, 3])
 
 
@@ -89,7 +89,7 @@ def transform(matrix: Array, point: Vec3) -> Vec3:
 
 @inline
 def tangents(normal: Vec3) -> tuple[Vec3, Vec3]:
-    """Two axes that make a right-handed frame with a unit normal (Duff et al. 2017)."""
+    """Return two axes that make a right-handed frame with a unit normal (Duff et al. 2017)."""
     sign = where(normal.z >= 0.0, 1.0, -1.0)
     a = -1.0 / (sign + normal.z)
     b = normal.x * normal.y * a
@@ -99,7 +99,7 @@ def tangents(normal: Vec3) -> tuple[Vec3, Vec3]:
 
 @inline
 def total(value: Any) -> Any:
-    """The sum of all lanes, in every lane."""
+    """Return the sum of all lanes, in every lane."""
     value += swap_lanes(value, 8)
     value += swap_lanes(value, 4)
     value += swap_lanes(value, 2)
@@ -108,7 +108,7 @@ def total(value: Any) -> Any:
 
 @inline
 def least(value: Floats) -> float:
-    """The minimum of all lanes, as a scalar."""
+    """Return the minimum of all lanes, as a scalar."""
     value = min(value, swap_lanes(value, 8))
     value = min(value, swap_lanes(value, 4))
     value = min(value, swap_lanes(value, 2))
@@ -117,19 +117,19 @@ def least(value: Floats) -> float:
 
 @inline
 def first_of(value: Any, mask: Mask) -> Any:
-    """The value in a mask's first set lane."""
+    """Return the value in a mask's first set lane."""
     return lane(value, lowest_bit(bits(mask)))
 
 
 @inline
 def block_pixels(y: int, x: int) -> tuple[Ints, Ints]:
-    """Rows and columns of the 4 x 4 block with this top-left pixel."""
+    """Return the rows and columns of the 4 x 4 block with this top-left pixel."""
     return y + (lane_index() >> 2), x + (lane_index() & 3)
 
 
 @inline
 def sine_of_turns(turns: Floats) -> Floats:
-    """sin(2 pi turns), within 4e-6: Taylor's series on a quarter turn."""
+    """Return sin(2 pi turns) within 4e-6, from the Taylor series on a quarter turn."""
     folded = abs(fraction(turns - 0.25) - 0.5) - 0.25
     x = folded * (2 * math.pi)
     s = x * x
@@ -138,13 +138,13 @@ def sine_of_turns(turns: Floats) -> Floats:
 
 @inline
 def circle_point(turns: Floats, radius: Floats) -> tuple[Floats, Floats]:
-    """The x and y at an angle, in turns, on a circle."""
+    """Return the x and y of the point on a circle at an angle given in turns."""
     return radius * sine_of_turns(turns + 0.25), radius * sine_of_turns(turns)
 
 
 @inline
 def arctan2(y: Floats, x: Floats) -> Floats:
-    """The angle of (x, y), within 2e-5 rad (Abramowitz and Stegun 4.4.47)."""
+    """Return the angle of (x, y), within 2e-5 rad (Abramowitz and Stegun 4.4.47)."""
     t = min(abs(x), abs(y)) / max(max(abs(x), abs(y)), 1e-30)
     s = t * t
     angle = t * (0.999866 + s * (-0.3302995 + s * (0.180141 + s * (-0.085133 + s * 0.0208351))))
@@ -166,7 +166,7 @@ def power_of_two(exponent: Ints) -> Floats:
 
 @inline
 def scramble(value: Ints) -> Ints:
-    """An integer hash: multiplications by odd constants between xor-shifts."""
+    """Hash integers, by multiplications with odd constants between xor-shifts."""
     value = (value ^ (value >> 16)) * 0x45D9F3B
     value = (value ^ (value >> 16)) * 0x45D9F3B
     return value ^ (value >> 16)
@@ -174,7 +174,7 @@ def scramble(value: Ints) -> Ints:
 
 @inline
 def unit_interval(value: Ints) -> Floats:
-    """The top 24 bits as a number in [0, 1)."""
+    """Convert an integer's top 24 bits to a number in [0, 1)."""
     return floats(value >> 8) * 2.0**-24
 
 
@@ -187,7 +187,7 @@ def pack3(value: Vec3) -> Ints:
 
 @inline
 def unpack3(word: Ints) -> Vec3:
-    """The inverse of `pack3`."""
+    """Unpack the three values that `pack3` packed."""
     return vec3(word & 1023, (word >> 10) & 1023, (word >> 20) & 1023) * (1 / 1022)
 
 
@@ -203,7 +203,7 @@ def load3(planes: Array, channel: int, y: int, x: int) -> Vec3:
 
 @inline
 def store3(planes: Array, channel: int, y: int, x: int, value: Vec3) -> None:
-    """The inverse of `load3`."""
+    """Store a Vec3 in three neighbouring planes of a (channel, row, column) array."""
     store(planes, (channel, y, x), value.x)
     store(planes, (channel + 1, y, x), value.y)
     store(planes, (channel + 2, y, x), value.z)

@@ -27,7 +27,7 @@ _I64 = ir.IntType(64)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Like `np.empty`, but on a cache line's border, so that 16 lanes need one line, not two."""
+    """Return an uninitialised array aligned to a cache line, so that 16 lanes lie in one line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
@@ -35,7 +35,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Like `np.zeros`, but aligned as `aligned_empty` is."""
+    """Return an array of zeros aligned to a cache line."""
     array = aligned_empty(shape, dtype)
     array.fill(0)
     return array
@@ -46,7 +46,7 @@ def _lanes_of(array: Any) -> Any:
 
 
 def _pointer(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
-    """The address of `array[index]`, the first two arguments, and the array's row length."""
+    """Return the address of `array[index]` (the first two arguments), and the row length."""
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, values[0])
     pairs = [(values[1], index_type)]
@@ -62,7 +62,7 @@ def _as_vector(builder: Any, pointer: Any, kind: Any, count: int) -> Any:
 
 
 def _reader(rows: int, count: int, order: Any) -> Any:
-    """A load of `count` values from each of `rows` rows, arranged into lanes by `order`."""
+    """Build an intrinsic that loads `count` values from each of `rows` rows, in lane `order`."""
 
     @intrinsic
     def read(_: Any, array: Any, index: Any) -> Any:
@@ -114,7 +114,7 @@ store_block = _writer(BLOCK)
 
 @intrinsic
 def gather(_: Any, source: Any, index: Any, mask: Any) -> Any:
-    """`source.flat[index]` in the lanes of a mask and 0 in the rest.
+    """Load `source.flat[index]` in the lanes of a mask, and 0 in the rest.
 
     The source is an array, or the address of int32 values.
     """
@@ -138,5 +138,5 @@ def gather(_: Any, source: Any, index: Any, mask: Any) -> Any:
 
 @intrinsic
 def everywhere(_: Any) -> Any:
-    """A mask with every lane set."""
+    """Return a mask with every lane set."""
     return MASK(), lambda _c, builder, _s, _v: splat(builder, cgutils.true_bit)

@@ -62,13 +62,13 @@ for _axis in "xyz":
 
 
 def constant(values: Any, item: ir.Type = I32) -> ir.Constant:
-    """An LLVM vector of these values."""
+    """Return a constant LLVM vector of these values."""
     values = list(values)
     return ir.Constant(ir.VectorType(item, len(values)), values)
 
 
 def splat(builder: Any, value: Any) -> Any:
-    """An LLVM vector with a scalar in every lane."""
+    """Return an LLVM vector with a scalar in every lane."""
     empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
     return builder.shuffle_vector(
         builder.insert_element(empty, value, I32(0)), empty, constant([0] * LANES)
@@ -82,7 +82,7 @@ def call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
 
 
 def widen(context: Any, builder: Any, value: Any, source: Any, target: Any) -> list[Any]:
-    """The LLVM vectors (three for Vec3, else one) of a value converted to a lane type."""
+    """Convert a value to a lane type, and return its LLVM vectors (three for Vec3, else one)."""
     if source == VEC3:
         return [builder.extract_value(value, axis) for axis in range(3)]
     if target == VEC3:
@@ -102,7 +102,7 @@ def widen(context: Any, builder: Any, value: Any, source: Any, target: Any) -> l
 
 
 def assemble(builder: Any, vectors: list[Any]) -> Any:
-    """The inverse of `widen`."""
+    """Build a lane value from its one or three LLVM vectors."""
     return vectors[0] if len(vectors) == 1 else cgutils.make_anonymous_struct(builder, vectors)
 
 
@@ -167,12 +167,12 @@ def _float_function(name: str) -> Callable[..., Any]:
 
 
 def sqrt(value: Any) -> Any:
-    """Lane-wise square root."""
+    """Return the square root of each lane."""
     raise TypeError("sqrt of lanes exists only in kernels")
 
 
 def floor(value: Any) -> Any:
-    """Lane-wise floor, as Floats."""
+    """Round each lane down, and return Floats."""
     raise TypeError("floor of lanes exists only in kernels")
 
 
@@ -220,7 +220,7 @@ grey = _converter(VEC3)  # the same value in x, y and z
 
 @intrinsic
 def vec3(_: Any, x: Any, y: Any, z: Any) -> Any:
-    """A Vec3 from scalars or lanes."""
+    """Build a Vec3 from scalars or lanes."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
@@ -231,7 +231,7 @@ def vec3(_: Any, x: Any, y: Any, z: Any) -> Any:
 
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    """`chosen` in the lanes of a mask, `other` in the rest."""
+    """Select `chosen` in the lanes of a mask, and `other` in the rest."""
     kind = _common(chosen, other)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -245,27 +245,27 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
 
 @intrinsic
 def reinterpret(_: Any, value: Any) -> Any:
-    """The bits of Floats as Ints, or of Ints as Floats."""
+    """Reinterpret the bits of Floats as Ints, or of Ints as Floats."""
     kind = INTS if value == FLOATS else FLOATS
     return kind(value), lambda _c, builder, _s, values: builder.bitcast(values[0], VECTORS[kind])
 
 
 @intrinsic
 def lane_index(_: Any) -> Any:
-    """Each lane's own number, 0 to 15."""
+    """Return each lane's own number, 0 to 15."""
     return INTS(), lambda *_: constant(range(LANES))
 
 
 @intrinsic
 def lane(_: Any, value: Any, index: Any) -> Any:
-    """One lane as a scalar."""
+    """Extract one lane as a scalar."""
     kind = types.float32 if value == FLOATS else types.int32
     return kind(value, index), lambda _c, builder, _s, values: builder.extract_element(*values)
 
 
 @intrinsic
 def bits(_: Any, mask: Any) -> Any:
-    """A mask as an integer, lane 0 lowest. True if any lane is set."""
+    """Return a mask as an integer with lane 0 as its lowest bit, so nonzero if any lane is set."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(LANES)), ir.IntType(64))
@@ -275,13 +275,13 @@ def bits(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
-    """The position of an integer's lowest set bit."""
+    """Return the position of an integer's lowest set bit."""
     return types.int64(types.int64), lambda _c, builder, _s, values: builder.cttz(values[0], I1(0))
 
 
 @intrinsic(prefer_literal=True)
 def swap_lanes(_: Any, value: Any, flip: Any) -> Any:
-    """Lane i takes the value of lane i XOR `flip`, which is a literal."""
+    """Permute lanes: lane i takes the value of lane i XOR `flip`, which must be a literal."""
     if not isinstance(flip, types.IntegerLiteral):
         return None
     order = constant(index ^ flip.literal_value for index in range(LANES))
