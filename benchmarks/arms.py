@@ -9,7 +9,7 @@ from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.evaluation.classes import ClassMatch
 from simreal_gen.evaluation.comparison import Comparison, Measure
 from simreal_gen.evaluation.detections import Detections, read_detections
-from simreal_gen.evaluation.protocol import Protocol, evaluate
+from simreal_gen.evaluation.protocol import ProtocolConfig, evaluate
 
 # `adapt` scores its model too. Every arm is scored by `eval`, so a few images do there.
 FEW_SCORED = {"real_images": 8}
@@ -47,7 +47,7 @@ def compare(out, repeats, real, baseline):
     def measure(name):
         stored = read_detections(out / name / "eval" / "detections.json")
         found = [stored.get(item.key) or Detections.empty() for item in images]
-        return Measure.of(evaluate(images, found, classes, Protocol()), [0])
+        return Measure.of(evaluate(images, found, classes, ProtocolConfig()), [0])
 
     measures = {arm: list(map(measure, names)) for arm, names in repeats.items()}
     rows = {}

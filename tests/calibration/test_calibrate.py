@@ -11,9 +11,9 @@ import simreal_gen
 from simreal_gen import SimrealError, calibrate
 from simreal_gen.assets.library import AssetLibrary, prepare_assets
 from simreal_gen.calibration import survey
-from simreal_gen.calibration.image_statistics import measure_look
+from simreal_gen.calibration.image_statistics import measure_stats
 from simreal_gen.calibration.scene import fit_scene
-from simreal_gen.calibration.survey import Journal
+from simreal_gen.calibration.survey import MeasurementCache
 from simreal_gen.core.config.distributions import Constant
 from simreal_gen.core.config.draw import Streams
 from simreal_gen.core.storage.images import load_rgb
@@ -270,22 +270,24 @@ def test_a_budget_gives_a_usable_config_and_the_next_call_goes_on(tmp_path, monk
     keys = {"real": grainy(tmp_path / "photos"), "out": tmp_path / "fit.yaml"}
     whole = calibrate(**keys).out.read_bytes()
     measured = []
-    monkeypatch.setattr(survey, "measure_look", lambda rgb: measured.append(1) or measure_look(rgb))
+    monkeypatch.setattr(
+        survey, "measure_stats", lambda rgb: measured.append(1) or measure_stats(rgb)
+    )
     first = calibrate(**keys, budget_s=1e-9)
     assert not first.complete and "budget_s ended after 1 frame(s)" in first.summary
     assert len(manifest_of({"config": first.out}).tuned_on) == 1
     second = calibrate(**keys, budget_s=1e-9)
     assert second.complete and second.out.read_bytes() == whole and len(measured) == 2
-    assert not Journal(first.out, None).folder.exists()
+    assert not MeasurementCache(first.out, None).folder.exists()
 
 
 def test_a_damaged_measurement_is_made_again(tmp_path):
-    journal = Journal(tmp_path / "fit.yaml", None)
-    journal.keep("a", lambda: {"x": 1})
-    assert journal.keep("a", lambda: {"x": 2})["x"] == 1
-    (journal.folder / "a.npz").write_bytes(b"PK")
-    assert journal.keep("a", lambda: {"x": 3})["x"] == 3
-    journal.discard()
+    cache = MeasurementCache(tmp_path / "fit.yaml", None)
+    cache.get_or_measure("a", lambda: {"x": 1})
+    assert cache.get_or_measure("a", lambda: {"x": 2})["x"] == 1
+    (cache.folder / "a.npz").write_bytes(b"PK")
+    assert cache.get_or_measure("a", lambda: {"x": 3})["x"] == 3
+    cache.discard()
 
 
 def test_of_a_root_the_test_split_is_not_measured(tmp_path):

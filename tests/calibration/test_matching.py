@@ -13,12 +13,12 @@ from simreal_gen.assets.library import prepare_assets
 from simreal_gen.calibration.findings import Finding
 from simreal_gen.calibration.fit import OCCLUSION, Fit, at_strength
 from simreal_gen.calibration.image_statistics import (
-    Sight,
-    measure_look,
+    SetStats,
     measure_parts,
+    measure_stats,
     prevailing_color,
 )
-from simreal_gen.calibration.matching import _is_one_colour
+from simreal_gen.calibration.matching import _is_one_color
 from simreal_gen.core.config.distributions import LogUniform, Normal, Uniform
 from simreal_gen.core.config.draw import Streams
 from simreal_gen.core.config.load import Layer
@@ -58,7 +58,7 @@ def make_set(folder, keys, scenes=12):
 
 def sight(images):
     pairs = [(item, item.load()) for item in images]
-    return Sight([measure_look(rgb) for _, rgb in pairs], [measure_parts(*p) for p in pairs])
+    return SetStats([measure_stats(rgb) for _, rgb in pairs], [measure_parts(*p) for p in pairs])
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def test_labelled_frames_give_colours_occlusion_and_tones(tmp_path, monkeypatch,
         colors = [np.median(ours.colors[i], 0) - np.median(c, 0) for i, c in real.colors.items()]
         return np.array(
             [
-                np.abs(ours.usual.levels - real.usual.levels).mean(),
+                np.abs(ours.typical.levels - real.typical.levels).mean(),
                 np.abs(colors).mean(),
                 abs(ours.visible.mean() - real.visible.mean()),
             ]
@@ -248,8 +248,8 @@ def test_a_box_has_the_colour_of_its_part_and_not_of_what_hides_it():
 def test_a_class_that_is_now_and_then_black_keeps_its_many_materials(scene):
     grey = np.random.default_rng(0).uniform(95, 160, (40, 1)) * np.ones(3)
     mixed = np.vstack([grey, np.full((8, 3), 30)])
-    assert _is_one_colour(grey, is_varied=True) and _is_one_colour(mixed, is_varied=False)
-    assert not _is_one_colour(mixed, is_varied=True)
+    assert _is_one_color(grey, is_varied=True) and _is_one_color(mixed, is_varied=False)
+    assert not _is_one_color(mixed, is_varied=True)
     assert UserScene([Layer(scene)]).varied_classes() == set()
     assert UserScene([Layer(scene | {"materials.parts": None})]).varied_classes() == {1, 2}
     steel = {"materials.parts": None, "materials.classes": {"brick": "steel"}}

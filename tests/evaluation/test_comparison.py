@@ -8,7 +8,7 @@ from simreal_gen.datasets.real.items import ImageItem, ImageSet, make_labels
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.evaluation.comparison import Comparison, Measure
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.evaluation.protocol import Protocol, evaluate
+from simreal_gen.evaluation.protocol import ProtocolConfig, evaluate
 
 NO_NOISE = np.zeros(4)
 
@@ -33,7 +33,9 @@ def measured(found, layout="coco", views=1):
     hit = Detections(box, np.ones(1), np.ones(1, int))
     detections = [hit if one else Detections.empty() for one in found]
     images = ImageSet(None, layout, items, names)
-    return Measure.of(evaluate(images, detections, match_classes(names, names), Protocol()), [0])
+    return Measure.of(
+        evaluate(images, detections, match_classes(names, names), ProtocolConfig()), [0]
+    )
 
 
 def test_without_image_noise_it_is_the_paired_t_test():

@@ -15,7 +15,7 @@ from simreal_gen.augment.sensor.isp import tone_table
 from simreal_gen.calibration.blur import profile_table
 from simreal_gen.calibration.findings import Albedo, rounded
 from simreal_gen.calibration.forward import NOMINAL, light_of_level
-from simreal_gen.calibration.image_statistics import PERCENTILES, Look, Sight
+from simreal_gen.calibration.image_statistics import PERCENTILES, ImageStats, SetStats
 from simreal_gen.calibration.noise import FLOOR
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.config.distributions import Choice, Distribution, LogUniform, Normal, Uniform
@@ -69,7 +69,7 @@ def scaled(span: Distribution, factor: float, low: float, high: float) -> Distri
     return Uniform(*(moved(span.nominal * end) for end in (0.75, 1.25, 1)))
 
 
-def correct_levels(ranges: Ranges, real: Look, ours: Look, held: bool) -> Ranges:
+def correct_levels(ranges: Ranges, real: ImageStats, ours: ImageStats, held: bool) -> Ranges:
     """The exposure and the tone curve that would give our light the frames' grey levels.
 
     `held` keeps the curve.
@@ -93,11 +93,11 @@ def correct_levels(ranges: Ranges, real: Look, ours: Look, held: bool) -> Ranges
     return {key: shifted(ranges[key], stops, -10, 10), **curve}
 
 
-def narrowed_exposure(span: Uniform, real: Sight, ours: Sight) -> Uniform:
+def narrowed_exposure(span: Uniform, real: SetStats, ours: SetStats) -> Uniform:
     """The meter's readings also vary with what is in view, which our scenes add once more."""
     spreads = []
-    for sight in (real, ours):
-        highlights = [look.levels[PERCENTILES.index(95)] for look in sight.looks]
+    for images in (real, ours):
+        highlights = [stats.levels[PERCENTILES.index(95)] for stats in images.stats]
         light = np.interp(np.percentile(highlights, (15, 85)), np.arange(256), light_of_level())
         spreads.append(math.log2((light[1] + _DARK) / (light[0] + _DARK)) + 0.1)
     share = min(max(spreads[0] / spreads[1], 0.7), 1)
@@ -106,7 +106,7 @@ def narrowed_exposure(span: Uniform, real: Sight, ours: Sight) -> Uniform:
     return Uniform(rounded(span.nominal - below), rounded(span.nominal + above), span.nominal)
 
 
-def correct_colour(ranges: Ranges, real: Look, ours: Look) -> Ranges:
+def correct_color(ranges: Ranges, real: ImageStats, ours: ImageStats) -> Ranges:
     changed: dict[str, Distribution] = {}
     for name, stops in zip(("warmth", "tint"), real.tones[1:] - ours.tones[1:], strict=True):
         if (key := f"sensor.{name}_error_ev") in ranges and math.isfinite(stops):
@@ -118,7 +118,7 @@ def correct_colour(ranges: Ranges, real: Look, ours: Look) -> Ranges:
 
 
 def correct_edges(
-    ranges: Ranges, real: Look, ours: Look, first: Ranges, jpeg_quality: int, held: bool
+    ranges: Ranges, real: ImageStats, ours: ImageStats, first: Ranges, jpeg_quality: int, held: bool
 ) -> Ranges:
     """The chart's profile must change by as much as ours is off. `held` keeps the sharpening."""
     if (
@@ -148,13 +148,13 @@ def correct_edges(
     return changed
 
 
-def _noise_ratio(real: Look, ours: Look) -> float:
+def _noise_ratio(real: ImageStats, ours: ImageStats) -> float:
     """Of variances, in the middle one of the grey levels that both have."""
     ratios = (real.flat_noise + FLOOR) / (ours.flat_noise + FLOOR)
     return float(np.median(ratios[known])) if (known := np.isfinite(ratios)).any() else 1.0
 
 
-def correct_noise(ranges: Ranges, real: Look, ours: Look, first: Ranges) -> Ranges:
+def correct_noise(ranges: Ranges, real: ImageStats, ours: ImageStats, first: Ranges) -> Ranges:
     if "sensor.shot_noise" not in ranges:
         return {}
     back = first["sensor.shot_noise"].nominal / ranges["sensor.shot_noise"].nominal

@@ -12,7 +12,7 @@ from simreal_gen.calibration.blur import fit_blur
 from simreal_gen.calibration.depth import fit_depth
 from simreal_gen.calibration.findings import Albedo, Finding, rounded
 from simreal_gen.calibration.forward import NOMINAL, light_of_level
-from simreal_gen.calibration.image_statistics import PERCENTILES, Look, Sight
+from simreal_gen.calibration.image_statistics import PERCENTILES, ImageStats, SetStats
 from simreal_gen.calibration.jpeg import fit_jpeg
 from simreal_gen.calibration.lens import fit_lens, stated_lens
 from simreal_gen.calibration.noise import fit_noise, refine_noise
@@ -25,7 +25,7 @@ from simreal_gen.core.config.section import Bounds, bounds_of
 from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.camera import Intrinsics
 
-TONES, OCCLUSION, COLOURS = "Tone curve and saturation", "Occlusion", "Colours of the classes"
+TONES, OCCLUSION, COLORS = "Tone curve and saturation", "Occlusion", "Colours of the classes"
 _USUAL_FOV_DEG = 55
 _NEEDS_SCENE = "Add scene= and objects= to fit that."
 
@@ -72,7 +72,7 @@ def fit_all(frames: Frames, found: Survey, classes: Mapping[int, str]) -> Fit:
     return Fit(findings, camera, colors)
 
 
-def _unmatched(cell: Sight) -> list[Finding]:
+def _unmatched(cell: SetStats) -> list[Finding]:
     """What depends on the scene as much as on a key."""
     tones = f"They are judged against generated images. {_NEEDS_SCENE}"
     hidden = "It needs labels that say how much of each part shows."
@@ -85,7 +85,7 @@ def _unmatched(cell: Sight) -> list[Finding]:
         "Frames of an unknown scene do not tell vignetting, glare, light, materials, or depth "
         "holes on shiny and dark surfaces."
     )
-    topics = {TONES: tones, OCCLUSION: hidden, COLOURS: colors, "All else": never}
+    topics = {TONES: tones, OCCLUSION: hidden, COLORS: colors, "All else": never}
     return [Finding(*topic) for topic in topics.items()]
 
 
@@ -99,7 +99,7 @@ def occlusion_text(visible: Array) -> str:
 def _fit_sensor(found: Survey, video: bool) -> list[Finding]:
     """Each fit runs the model with what the fits before it have found."""
     quality = int(np.median(found.qualities))
-    singles = [look.flat_noise for look in found.looks]
+    singles = [stats.flat_noise for stats in found.stats]
     mono = found.mono and bool(np.isfinite(singles).any())  # Black tells no colour.
     color = "mono" if mono else "bayer"
     noise_at = partial(fit_noise, singles, found.still_pairs, quality, color=color)
@@ -107,24 +107,24 @@ def _fit_sensor(found: Survey, video: bool) -> list[Finding]:
     if found.still_pairs and quality == UNCOMPRESSED and (rough := noise_at()).keys:
         exact = refine_noise(found.still_pairs, rough, color)
     sharpening = exact.keys["sensor.sharpening"].nominal if exact else None
-    blur = fit_blur([look.edges for look in found.looks], quality, color, sharpening)
+    blur = fit_blur([stats.edges for stats in found.stats], quality, color, sharpening)
     noise = exact or noise_at(
         sharpening=blur.keys.get("sensor.sharpening", NOMINAL.sharpening).nominal
     )
     jpeg = fit_jpeg(found.qualities)
     if video and jpeg.plot is None:
         jpeg = Finding("JPEG", "The frames show no JPEG steps, and other codecs are not fitted.")
-    tones = [_tones(look, noise) for look in found.cell_looks]
+    tones = [_tones(stats, noise) for stats in found.cell_stats]
     return [noise, blur, fit_exposure(tones), fit_balance(tones, mono), jpeg]
 
 
-def _tones(look: Look, noise: Finding) -> Tones:
+def _tones(stats: ImageStats, noise: Finding) -> Tones:
     """The meter took the tone curve for the nominal one, which a burst may have put right."""
-    tones = Tones(*look.tones.tolist())
+    tones = Tones(*stats.tones.tolist())
     if "sensor.gamma" not in noise.keys:
         return tones
     curve = (noise.keys[f"sensor.{name}"].nominal for name in ("gamma", "contrast"))
-    middle = round(look.levels[PERCENTILES.index(50)])
+    middle = round(stats.levels[PERCENTILES.index(50)])
     stops = math.log2(light_of_level(*curve)[middle] / light_of_level()[middle])
     return tones._replace(exposure_ev=tones.exposure_ev + stops)
 

@@ -20,7 +20,7 @@ _IN_GOOD_VIEW = 0.7
 _LEAST_VALUE = 48
 
 
-class Look(NamedTuple):
+class ImageStats(NamedTuple):
     """Of one image, or what is usual in many. NaN where they do not tell."""
 
     edges: Array  # as `edge_profiles` gives them
@@ -30,7 +30,7 @@ class Look(NamedTuple):
     saturation: Array  # of the most colourful pixels
 
 
-class Parts(NamedTuple):
+class PartStats(NamedTuple):
     """The labelled or detected parts of one image."""
 
     obj_ids: Array
@@ -39,10 +39,12 @@ class Parts(NamedTuple):
     colors: Array  # (N, 3), in levels; NaN if no pixel shows
 
 
-def measure_look(rgb: Array) -> Look:
+def measure_stats(rgb: Array) -> ImageStats:
     levels = np.percentile(luma(rgb[::2, ::2]), PERCENTILES)
     tones = np.array(measure_tones(rgb))
-    return Look(edge_profiles(rgb), flat_noise(rgb), tones, levels, np.array(_saturation(rgb)))
+    return ImageStats(
+        edge_profiles(rgb), flat_noise(rgb), tones, levels, np.array(_saturation(rgb))
+    )
 
 
 def _saturation(rgb: Array) -> float:
@@ -52,7 +54,7 @@ def _saturation(rgb: Array) -> float:
     return float(lit[len(lit) * 3 // 4 :].mean()) / 255 if len(lit) else 0.0
 
 
-def measure_parts(item: ImageItem, rgb: Array) -> Parts:
+def measure_parts(item: ImageItem, rgb: Array) -> PartStats:
     """A colour is the mean of a part's mask, or what prevails in its box's middle."""
     assert item.labels is not None
     labels, masks = item.labels, item.load_masks() if item.load_masks else None
@@ -69,7 +71,9 @@ def measure_parts(item: ImageItem, rgb: Array) -> Parts:
             colors[row] = pixels.mean(axis=0) if masks else prevailing_color(pixels)
     shown = labels.select(kept)
     visible = np.full(len(kept), np.nan) if shown.visib_fract is None else shown.visib_fract
-    return Parts(shown.obj_ids, np.hypot(*shown.boxes[:, 2:].T) / max(rgb.shape), visible, colors)
+    return PartStats(
+        shown.obj_ids, np.hypot(*shown.boxes[:, 2:].T) / max(rgb.shape), visible, colors
+    )
 
 
 def prevailing_color(pixels: Array) -> Array:
@@ -85,18 +89,20 @@ def prevailing_color(pixels: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Sight:
+class SetStats:
     """What a set of images shows."""
 
-    looks: Sequence[Look]
-    parts: Sequence[Parts]
+    stats: Sequence[ImageStats]
+    parts: Sequence[PartStats]
 
     @property
-    def usual(self) -> Look:
-        stacked = Look(*map(np.array, zip(*self.looks, strict=True)))
+    def typical(self) -> ImageStats:
+        stacked = ImageStats(*map(np.array, zip(*self.stats, strict=True)))
         # Texture only ever adds to an image's noise.
         noise = _percentile(stacked.flat_noise, 25)
-        return Look(*(_percentile(values, 50) for values in stacked))._replace(flat_noise=noise)
+        return ImageStats(*(_percentile(values, 50) for values in stacked))._replace(
+            flat_noise=noise
+        )
 
     @property
     def spans(self) -> list[float]:

@@ -14,9 +14,9 @@ from simreal_gen.calibration import corrections
 from simreal_gen.calibration.blur import OFFSETS_PX
 from simreal_gen.calibration.corrections import reaching, scaled
 from simreal_gen.calibration.findings import Finding, around_by_factor, by_frame
-from simreal_gen.calibration.fit import COLOURS, OCCLUSION, TONES, Fit, occlusion_text
-from simreal_gen.calibration.image_statistics import PERCENTILES, Sight
-from simreal_gen.calibration.survey import OutOfTime, Survey
+from simreal_gen.calibration.fit import COLORS, OCCLUSION, TONES, Fit, occlusion_text
+from simreal_gen.calibration.image_statistics import PERCENTILES, SetStats
+from simreal_gen.calibration.survey import BudgetExceeded, Survey
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.config.distributions import Constant, Distribution, Uniform
 from simreal_gen.core.config.section import bounds_of
@@ -31,7 +31,7 @@ _MOST_SHADING = 1.5  # times a class's middle grey level, or that many times les
 _DISTANCE, _SPAN, _STREAKS = "camera.distance_m", "camera.part_span", "sensor.motion_blur_px"
 
 
-class Row(NamedTuple):
+class SideBySide(NamedTuple):
     title: str
     real: str
     ours: str
@@ -41,7 +41,7 @@ class Row(NamedTuple):
 class Match:
     fit: Fit
     rounds: int  # that were generated and measured; the last one's images are of `fit`
-    rows: list[Row]
+    rows: list[SideBySide]
 
 
 class Matcher:
@@ -62,19 +62,19 @@ class Matcher:
         self._colors = {
             own: seen
             for own, seen in known.items()
-            if len(seen) >= _LEAST_PARTS and _is_one_colour(seen, own[0] in varied)
+            if len(seen) >= _LEAST_PARTS and _is_one_color(seen, own[0] in varied)
         }
         self._crowding, self._size_key = 1.0, ""
         self._crowd: dict[str, Distribution] = {}
 
-    def run(self, fit: Fit, classes: int, generate: Callable[[Fit, str], Sight]) -> Match:
+    def run(self, fit: Fit, classes: int, generate: Callable[[Fit, str], SetStats]) -> Match:
         """With too little time, the result is that of the last whole round, or else `fit`."""
         fit = self._for_this_camera(fit)
         match = Match(fit, 0, [])
-        if not self._real.looks:
+        if not self._real.stats:
             return match
         self._crowd = self._crowd_ranges(classes) if len(self._real.visible) else {}
-        with suppress(OutOfTime):
+        with suppress(BudgetExceeded):
             fit = self._first_guess(fit)
             first = fit.keys
             for number in range(1, ROUNDS + 1):
@@ -153,26 +153,26 @@ class Matcher:
             text = (
                 f"Of {len(albedos)} class(es). Each needs {_LEAST_PARTS} clear parts of one colour."
             )
-            new.append(Finding(COLOURS, text, albedos=albedos))
+            new.append(Finding(COLORS, text, albedos=albedos))
         elif self._real.colors:
             text = f"No class of `objects` has {_LEAST_PARTS} parts in good view, of one colour."
-            new.append(Finding(COLOURS, text))
+            new.append(Finding(COLORS, text))
         if "sensor.exposure_error_ev" not in fit.keys:
             new.append(Finding(TONES, "They need frames that are neither black nor white."))
         by_topic = {finding.topic: finding for finding in new}
         return replace(fit, findings=[by_topic.get(f.topic, f) for f in fit.findings])
 
-    def _corrected(self, fit: Fit, ours: Sight, first: corrections.Ranges) -> Fit:
+    def _corrected(self, fit: Fit, ours: SetStats, first: corrections.Ranges) -> Fit:
         ranges, real = fit.keys, self._real
-        looks = ranges, real.usual, ours.usual
+        stats = ranges, real.typical, ours.typical
         # What a burst has told is exact.
         held = next(finding.keys for finding in fit.findings if finding.topic == "Noise")
         quality = int(np.median(self._found.qualities))
         changed = {
-            **corrections.correct_levels(*looks, "sensor.gamma" in held),
-            **corrections.correct_colour(*looks),
-            **corrections.correct_edges(*looks, first, quality, "sensor.sharpening" in held),
-            **({} if self._found.still_pairs else corrections.correct_noise(*looks, first)),
+            **corrections.correct_levels(*stats, "sensor.gamma" in held),
+            **corrections.correct_color(*stats),
+            **corrections.correct_edges(*stats, first, quality, "sensor.sharpening" in held),
+            **({} if self._found.still_pairs else corrections.correct_noise(*stats, first)),
         }
         if exposure := changed.get(key := "sensor.exposure_error_ev"):
             changed[key] = corrections.narrowed_exposure(exposure, real, ours)
@@ -198,37 +198,39 @@ class Matcher:
         ]
         return replace(fit, findings=findings)
 
-    def _rows(self, ours: Sight) -> list[Row]:
+    def _rows(self, ours: SetStats) -> list[SideBySide]:
         real, made = _figures(self._real), _figures(ours)
-        rows = [Row(title, real[title], made[title]) for title in real if title in made]
+        rows = [SideBySide(title, real[title], made[title]) for title in real if title in made]
         colors = ours.colors
         return rows + [
-            Row(f"Colour of {name}", *(_text(np.median(c, axis=0)) for c in (seen, colors[obj_id])))
+            SideBySide(
+                f"Colour of {name}", *(_text(np.median(c, axis=0)) for c in (seen, colors[obj_id]))
+            )
             for (obj_id, name), seen in self._colors.items()
             if obj_id in colors
         ]
 
 
-def _is_one_colour(seen: Array, is_varied: bool) -> bool:
+def _is_one_color(seen: Array, is_varied: bool) -> bool:
     """Where one colour would replace many materials, more of the parts must agree on it."""
     levels = np.log(seen + 10)
     apart = np.abs((levels - np.median(levels, axis=0)).mean(axis=1))
     return bool(np.percentile(apart, 90 if is_varied else 60) < np.log(_MOST_SHADING))
 
 
-def _figures(sight: Sight) -> dict[str, str]:
-    look, figures = sight.usual, {}
-    noise, profile = look.flat_noise[np.isfinite(look.flat_noise)], look.edges[0]
+def _figures(images: SetStats) -> dict[str, str]:
+    stats, figures = images.typical, {}
+    noise, profile = stats.flat_noise[np.isfinite(stats.flat_noise)], stats.edges[0]
     shown = [PERCENTILES.index(each) for each in (5, 50, 99)]
     values = {
-        "Grey level of shadows, middle and highlights": (look.levels[shown], 0),
-        "Saturation of the most colourful quarter": (look.saturation, 2),
-        "Warmth and tint of greyish surfaces, stops": (look.tones[1:], 2),
+        "Grey level of shadows, middle and highlights": (stats.levels[shown], 0),
+        "Saturation of the most colourful quarter": (stats.saturation, 2),
+        "Warmth and tint of greyish surfaces, stops": (stats.tones[1:], 2),
         f"Share of an edge's step within {OFFSETS_PX[0]:g} px": (profile[0], 2),
         "Halo beside an edge, % of its step": (100 * (np.maximum(profile.max(), 1) - 1), 1),
         "Noise in flat areas, levels": (np.sqrt(np.median(noise)) if len(noise) else np.nan, 2),
-        "A box's diagonal, % of the image": (100 * np.median(sight.spans or np.nan), 1),
-        "Visible share of a part": (sight.visible.mean() if len(sight.visible) else np.nan, 2),
+        "A box's diagonal, % of the image": (100 * np.median(images.spans or np.nan), 1),
+        "Visible share of a part": (images.visible.mean() if len(images.visible) else np.nan, 2),
     }
     for title, (value, digits) in values.items():
         if np.isfinite(value).all():

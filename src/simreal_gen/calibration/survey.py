@@ -17,7 +17,13 @@ import numpy as np
 
 from simreal_gen.assets.store import Arrays, content_key, read_arrays
 from simreal_gen.calibration.depth import DepthReading, read_depth
-from simreal_gen.calibration.image_statistics import Look, Parts, Sight, measure_look, measure_parts
+from simreal_gen.calibration.image_statistics import (
+    ImageStats,
+    PartStats,
+    SetStats,
+    measure_parts,
+    measure_stats,
+)
 from simreal_gen.calibration.jpeg import jpeg_quality
 from simreal_gen.calibration.lens import Board, BoardView
 from simreal_gen.calibration.noise import StillPair, is_still, measure_pair
@@ -29,7 +35,7 @@ from simreal_gen.datasets.real.fingerprints import fingerprint
 from simreal_gen.datasets.real.image_set import ImageItem, ImageSet, make_labels
 from simreal_gen.datasets.real.photos import Photo, is_deep_file, load_depth_m
 from simreal_gen.datasets.shards.manifest import TunedPhoto
-from simreal_gen.evaluation.detections import Detector
+from simreal_gen.evaluation.detections import ImageDetector
 from simreal_gen.randomizers.camera.config import MAX_SIDE
 
 # MERGED Caches finished measurements until a calibration is complete, and keeps its time budget.
@@ -38,11 +44,11 @@ from simreal_gen.randomizers.camera.config import MAX_SIDE
 FORMAT_VERSION = 1
 
 
-class OutOfTime(Exception):
+class BudgetExceeded(Exception):
     """The budget has ended. What was measured until then stands."""
 
 
-class Journal:
+class MeasurementCache:
     """The cached measurements for one `out`."""
 
     def __init__(self, out: Path, budget_s: float | None) -> None:
@@ -52,7 +58,7 @@ class Journal:
         self.made = self.reused = 0
         self.ran_out = False
 
-    def keep(self, key: str, make: Callable[[], Arrays]) -> Arrays:
+    def get_or_measure(self, key: str, make: Callable[[], Arrays]) -> Arrays:
         """What an earlier call made, or else `make()`. Any budget is good for one new entry."""
         path = self.folder / f"{key[:40]}.npz"
         if (arrays := read_arrays(path)) is not None:
@@ -60,7 +66,7 @@ class Journal:
             return arrays
         if self.made and time.monotonic() >= self._end:
             self.ran_out = True
-            raise OutOfTime
+            raise BudgetExceeded
         arrays, packed = {k: np.asarray(v) for k, v in make().items()}, io.BytesIO()
         np.savez(packed, allow_pickle=False, **arrays)
         self.write(path.name, packed.getvalue())
@@ -100,9 +106,9 @@ class Survey:
     photos: list[TunedPhoto] = field(default_factory=list)  # as many as there was time for
     mono: bool = True
     qualities: list[int] = field(default_factory=list)
-    looks: list[Look] = field(default_factory=list)
-    cell_looks: list[Look] = field(default_factory=list)  # A board in view misleads a meter.
-    parts: list[Parts] = field(default_factory=list)
+    stats: list[ImageStats] = field(default_factory=list)
+    cell_stats: list[ImageStats] = field(default_factory=list)  # A board in view misleads a meter.
+    parts: list[PartStats] = field(default_factory=list)
     # Frames of the cell, each with the boxes of all that may be a part.
     boxed: list[tuple[ImageItem, Array]] = field(default_factory=list)
     still_pairs: list[StillPair] = field(default_factory=list)
@@ -110,14 +116,14 @@ class Survey:
     depths: list[DepthReading] = field(default_factory=list)
 
     @property
-    def cell(self) -> Sight:
-        return Sight(self.cell_looks, self.parts)
+    def cell(self) -> SetStats:
+        return SetStats(self.cell_stats, self.parts)
 
 
 class Finder(NamedTuple):
     """A detector, whose confident boxes stand in for labels."""
 
-    detect: Detector
+    detect: ImageDetector
     identity: str
 
 
@@ -149,22 +155,27 @@ def survey(
     frames: Frames,
     board: Board | None,
     finder: Finder | None,
-    journal: Journal,
+    cache: MeasurementCache,
     track: Callable[..., Iterable],
 ) -> Survey:
     """Of as many frames as there is time for. `track(sequence, label)` may show progress."""
     found, previous, previous_key = Survey(), None, None
     tools = board and board.name, finder and finder.identity
-    with suppress(OutOfTime):
+    with suppress(BudgetExceeded):
         for item in track(frames.images.items, "Measuring frames"):
             rgb = item.load()
             key = content_key(rgb)
             measure = partial(_measure, rgb, previous, board, finder)
-            _add(found, item, rgb, journal.keep(content_key(key, previous_key, tools), measure))
+            _add(
+                found,
+                item,
+                rgb,
+                cache.get_or_measure(content_key(key, previous_key, tools), measure),
+            )
             previous, previous_key = rgb, key
         for load in track(frames.depths, "Measuring depth") if frames.depths else ():
             if (depth := load()).shape[::-1] == frames.size:
-                entry = journal.keep(content_key(depth), partial(_measure_depth, depth))
+                entry = cache.get_or_measure(content_key(depth), partial(_measure_depth, depth))
                 if reading := record_of(DepthReading, entry):
                     found.depths.append(reading)
     return found
@@ -173,7 +184,7 @@ def survey(
 def _measure(
     rgb: Array, previous: Array | None, board: Board | None, finder: Finder | None
 ) -> Arrays:
-    entry = {"quality": np.array(jpeg_quality(rgb)), **measure_look(rgb)._asdict()}
+    entry = {"quality": np.array(jpeg_quality(rgb)), **measure_stats(rgb)._asdict()}
     if previous is not None and is_still(rgb, previous):
         entry |= measure_pair(rgb, previous)._asdict()
     if board and (view := board.find(rgb)):
@@ -194,11 +205,11 @@ def _add(found: Survey, item: ImageItem, rgb: Array, entry: Arrays) -> None:
     found.photos.append(TunedPhoto(fingerprint=fingerprint(rgb)))
     found.mono &= bool((rgb[::4, ::4] == rgb[::4, ::4, :1]).all())
     found.qualities.append(int(entry["quality"]))
-    found.looks.append(record_of(Look, entry))
+    found.stats.append(record_of(ImageStats, entry))
     if pair := record_of(StillPair, entry):
         found.still_pairs.append(pair)
     if not (view := record_of(BoardView, entry)):
-        found.cell_looks.append(found.looks[-1])
+        found.cell_stats.append(found.stats[-1])
     elif not (found.boards and _same_place(view, found.boards[-1])):
         found.boards.append(view)
     if "boxes" in entry:

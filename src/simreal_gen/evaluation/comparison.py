@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.evaluation.gap.performance import noise_groups, redraw
+from simreal_gen.evaluation.gap.performance import bootstrap_groups, redraw
 from simreal_gen.evaluation.protocol import Evaluation
 
 ALPHA = 0.05
@@ -35,7 +35,7 @@ class Measure:
     def of(cls, evaluation: Evaluation, stream: Sequence[int]) -> "Measure":
         """Models that are measured on one set with one `stream` share each round's images."""
         redrawn = redraw(evaluation, np.random.default_rng(stream))[:, 0]
-        groups = len(set(noise_groups(evaluation.images)))
+        groups = len(set(bootstrap_groups(evaluation.images)))
         return cls(evaluation.boxes.ap, evaluation.boxes.ap50, redrawn, groups)
 
     @classmethod

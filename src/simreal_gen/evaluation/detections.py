@@ -163,7 +163,7 @@ def _gather(rows: list[tuple[Any, ...]]) -> Detections:
 _SIZE_RATIO = 1.5  # beyond the jitter of scale in training
 
 
-class Detector(Protocol):
+class ImageDetector(Protocol):
     @property
     def classes(self) -> Mapping[int, str]: ...
 
@@ -174,12 +174,12 @@ class Detector(Protocol):
     def __call__(self, rgb: Array) -> Detections: ...
 
 
-def detect_all(detector: Detector, images: ImageSet, label: str) -> list[Detections]:
+def detect_all(detector: ImageDetector, images: ImageSet, label: str) -> list[Detections]:
     """Shows progress under `label` on a terminal."""
     return [detector(item.load()) for item in tqdm(images.items, label, leave=False, disable=None)]
 
 
-def size_warnings(detector: Detector, images: ImageSet) -> list[str]:
+def size_warnings(detector: ImageDetector, images: ImageSet) -> list[str]:
     """A phone's photos show parts many times larger than a model of small images knows them."""
     width, height = (detector.info["camera"][side] for side in ("width", "height"))
     others = [
@@ -215,7 +215,7 @@ def refuse_tuned_photos(fingerprints: Sequence[str], images: ImageSet) -> None:
         )
 
 
-def has_learnt(detector: Detector, folder: Location) -> bool:
+def has_learnt(detector: ImageDetector, folder: Location) -> bool:
     """Whether this generated set is the detector's training set, which may have grown or moved."""
     data, place = detector.info["data"], str(folder.resolve())
     same_place = data["path"] in (alias_of(place), place)

@@ -16,7 +16,7 @@ from simreal_gen.evaluation.classes import ClassMatch
 from simreal_gen.evaluation.detections import Detections
 
 
-class Protocol(Section):
+class ProtocolConfig(Section):
     """The keys that `eval` and `gap` share."""
 
     max_detections: Count = Field(
@@ -81,7 +81,7 @@ def evaluate(
     images: ImageSet,
     found: Sequence[Detections],
     classes: ClassMatch,
-    protocol: Protocol,
+    protocol: ProtocolConfig,
     every_class: bool = False,
 ) -> Evaluation:
     """Score `found`, which has the detector's own ids, on the classes that both sides know.

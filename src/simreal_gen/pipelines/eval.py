@@ -34,14 +34,14 @@ from simreal_gen.evaluation.detections import (
 )
 from simreal_gen.evaluation.gap.checks.boxes import find_format, likeliest_boxes, stored_boxes
 from simreal_gen.evaluation.gap.checks.names import describe_shift
-from simreal_gen.evaluation.protocol import Protocol, evaluate, require_shared_classes
+from simreal_gen.evaluation.protocol import ProtocolConfig, evaluate, require_shared_classes
 from simreal_gen.pipelines.results import EvalFolder, Metrics, ScoreMetrics
 from simreal_gen.training.settings import Device, Thorough
 
 _MANY_CROWDS = 0.1  # of the labels; COCO itself has about 0.01
 
 
-class EvalConfig(Protocol):
+class EvalConfig(ProtocolConfig):
     real: str = Field(
         description="Labelled images: a BOP, COCO, YOLO, VOC, CVAT, Label Studio or LabelMe set, "
         "or shards."

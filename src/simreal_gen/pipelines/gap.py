@@ -23,7 +23,7 @@ from simreal_gen.datasets.shards.manifest import read_manifest
 from simreal_gen.evaluation.classes import ClassMatch, match_classes
 from simreal_gen.evaluation.detections import (
     Detections,
-    Detector,
+    ImageDetector,
     detect_all,
     has_learnt,
     refuse_tuned_photos,
@@ -32,17 +32,17 @@ from simreal_gen.evaluation.detections import (
 from simreal_gen.evaluation.gap.advice import gather_advice
 from simreal_gen.evaluation.gap.checks.suite import TITLES, Interface, check_interface
 from simreal_gen.evaluation.gap.distribution import (
-    Distribution,
+    DistributionGap,
     Embed,
     compare_distributions,
-    survey,
+    measure_images,
 )
 from simreal_gen.evaluation.gap.failures import Case, Failures
 from simreal_gen.evaluation.gap.performance import VERDICTS, compare_performance
 from simreal_gen.evaluation.gap.statistics import SampleSizes
 from simreal_gen.evaluation.protocol import (
     Evaluation,
-    Protocol,
+    ProtocolConfig,
     evaluate,
     labelled_classes,
     shares_classes,
@@ -53,7 +53,7 @@ from simreal_gen.training.settings import Device, Training
 
 
 # MERGED The keys of `gap`.
-class GapConfig(Protocol):
+class GapConfig(ProtocolConfig):
     data: str = Field(description="A folder or URL that `run` wrote.")
     real: str = Field(description="The real photos: any set that `eval` reads, or a plain folder.")
     out: str = Field("out/gap", description="The folder for report.html and report.json.")
@@ -102,7 +102,7 @@ _FEW_SCENES = 4
 class _InSetIds:
     """A detector that answers in the generated set's class ids."""
 
-    detector: Detector
+    detector: ImageDetector
     ids: dict[int, int]
     classes: dict[int, str]
     info: dict[str, Any]
@@ -143,7 +143,7 @@ class GapStudy:
         return match_classes(own, self.real.classes, from_zero, self.config.class_map)
 
     def measure(
-        self, detector: Detector | None, embed: Embed | None
+        self, detector: ImageDetector | None, embed: Embed | None
     ) -> tuple[dict[str, Any], GapPictures]:
         """The content of `report.json`, and what the page's pictures are made from."""
         config, rng = self.config, np.random.default_rng(self.config.seed)
@@ -206,7 +206,7 @@ class GapStudy:
         }
         return report, GapPictures(interface, self.synthetic, cases, distribution.neighbours)
 
-    def _adapt(self, detector: Detector) -> _InSetIds:
+    def _adapt(self, detector: ImageDetector) -> _InSetIds:
         classes = match_classes(detector.classes, self.synthetic.classes)
         if not classes.ids or classes.is_guess:
             raise SimrealError(
@@ -253,10 +253,10 @@ class GapStudy:
 
     def _distribution(
         self, interface: Interface, embed: Embed | None, rng: np.random.Generator
-    ) -> Distribution:
+    ) -> DistributionGap:
         count = self.config.feature_images
-        real = survey(interface.real, interface.real_parts, count, 3 * count, rng)
-        synthetic = survey(self.synthetic, interface.synthetic_parts, count, 6 * count, rng)
+        real = measure_images(interface.real, interface.real_parts, count, 3 * count, rng)
+        synthetic = measure_images(self.synthetic, interface.synthetic_parts, count, 6 * count, rng)
         result = compare_distributions(real, synthetic, embed, self.sizes.at_most(count), rng)
         source = "labels" if self.real.is_labelled else "detections"
         result.summary["crops_from"] = source if interface.real_parts else None
@@ -342,7 +342,7 @@ def gap(**keys: Any) -> GapResult:
     return write_report(study, _open_detector(config), embed)
 
 
-def write_report(study: GapStudy, detector: Detector | None, embed: Embed | None) -> GapResult:
+def write_report(study: GapStudy, detector: ImageDetector | None, embed: Embed | None) -> GapResult:
     out = Path(study.config.out)
     content, pictures = study.measure(detector, embed)
     report = stamped(content)
@@ -375,7 +375,7 @@ def _open_features(config: GapConfig) -> Embed | None:
     return FeatureExtractor(config.features, choose_device(config.device))
 
 
-def _open_detector(config: GapConfig) -> Detector | None:
+def _open_detector(config: GapConfig) -> ImageDetector | None:
     if not config.model_folder:
         return None
     from simreal_gen.pipelines.train import train

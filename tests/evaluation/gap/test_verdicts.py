@@ -8,7 +8,7 @@ from simreal_gen.datasets.real.image_set import make_labels, open_image_set
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.gap.checks.boxes import check_extent, infer_extent
 from simreal_gen.evaluation.gap.checks.camera import check_image_size, check_intrinsics
-from simreal_gen.evaluation.gap.checks.projection import check_projection, load_shape
+from simreal_gen.evaluation.gap.checks.projection import check_projection, load_model_points
 from simreal_gen.evaluation.gap.findings import KEYS
 from simreal_gen.evaluation.gap.performance import judge
 from simreal_gen.pipelines.commands import command_config
@@ -70,7 +70,7 @@ def test_another_camera_is_named(tmp_path, change, named):
 
 def test_real_models_fit_their_real_photos_only_at_their_size_and_origin(real_data):
     photos = open_image_set(real_data / "lmo", labels=True)
-    shapes = {i: load_shape(photos.models / f"obj_{i:06d}.ply") for i in (1, 8)}
+    shapes = {i: load_model_points(photos.models / f"obj_{i:06d}.ply") for i in (1, 8)}
     assert check_projection(photos, shapes, "mm").status == "ok"
     inches = shapes | {8: replace(shapes[8], corners=shapes[8].corners * 25.4)}
     check = check_projection(photos, inches, "in")

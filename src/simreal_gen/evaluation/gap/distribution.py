@@ -194,7 +194,7 @@ class Cutout:
 
 
 @dataclass
-class Survey:
+class MeasuredImages:
     measures: dict[str, Any] = field(default_factory=lambda: defaultdict(list))
     images: list[Cutout] = field(default_factory=list)
     crops: list[Cutout] = field(default_factory=list)
@@ -208,22 +208,22 @@ class Neighbours:
 
 
 @dataclass(frozen=True, eq=False)
-class Distribution:
+class DistributionGap:
     summary: dict[str, Any]
     neighbours: dict[str, list[Neighbours]]  # "typical" and "farthest" real crops
 
 
-def survey(
+def measure_images(
     images: ImageSet,
     parts: Sequence[ImageLabels] | None,
     image_count: int,
     crop_count: int,
     rng: np.random.Generator,
-) -> Survey:
+) -> MeasuredImages:
     """Measure evenly spaced images, and cut out some of their parts. Each is read once."""
     picks = evenly_spaced(len(images), image_count)
     chosen = pick_parts([parts[index] for index in picks], crop_count, rng) if parts else None
-    result = Survey()
+    result = MeasuredImages()
     for place, index in enumerate(picks):
         item = images[index]
         rgb, group = item.load(), item.scene_id if images.layout == "shards" else index
@@ -242,12 +242,12 @@ def survey(
 
 
 def compare_distributions(
-    real: Survey,
-    synthetic: Survey,
+    real: MeasuredImages,
+    synthetic: MeasuredImages,
     embed: Embed | None,
     sizes: SampleSizes,
     rng: np.random.Generator,
-) -> Distribution:
+) -> DistributionGap:
     statistics = {
         name: asdict(one) for name, one in compare(real.measures, synthetic.measures, sizes).items()
     }
@@ -270,7 +270,7 @@ def compare_distributions(
             )
             neighbours = _showcase(pairs)
     rows = [_describe(kind, pair) for kind, pairs in neighbours.items() for pair in pairs]
-    return Distribution(summary | {"statistics": statistics, "neighbours": rows}, neighbours)
+    return DistributionGap(summary | {"statistics": statistics, "neighbours": rows}, neighbours)
 
 
 def _features(cutouts: Sequence[Cutout], embed: Embed, label: str) -> Features:

@@ -76,7 +76,7 @@ def _gap_bounds(
     """
     if gap["ap_interval"] is None:
         return None
-    scenes = len(set(noise_groups(held_out)))
+    scenes = len(set(bootstrap_groups(held_out)))
     error = synthetic_draws[:, 0].std() * np.sqrt(1 + scenes / sizes.real_scenes)
     low, high = gap["ap_interval"]
     return [
@@ -85,14 +85,14 @@ def _gap_bounds(
     ]
 
 
-def noise_groups(images: ImageSet) -> Sequence[int]:
+def bootstrap_groups(images: ImageSet) -> Sequence[int]:
     """Views of one generated scene vary together, and each photo by itself."""
     return [i.scene_id for i in images] if images.layout == "shards" else range(len(images))
 
 
 def redraw(evaluation: Evaluation, rng: np.random.Generator) -> Array:
     """As `bootstrap_ap`, with no round if the groups are too few."""
-    groups = noise_groups(evaluation.images)
+    groups = bootstrap_groups(evaluation.images)
     rounds = ROUNDS if len(set(groups)) >= _MIN_GROUPS else 0
     return bootstrap_ap(evaluation.matches, groups, rounds, rng)
 

@@ -169,7 +169,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RangeComparison:
     """Randomization works when the synthetic range covers the real one; it need not equal it."""
 
     title: str
@@ -184,7 +184,7 @@ class Comparison:
 
 def compare(
     real: Mapping[str, Array], synthetic: Mapping[str, Array], sizes: SampleSizes
-) -> dict[str, Comparison]:
+) -> dict[str, RangeComparison]:
     """Each measure that both sides have values for."""
     result = {}
     for name, (title, unit, margin) in MEASURES.items():
@@ -196,7 +196,7 @@ def compare(
         span = float(ends.min()), float(max(ends.max(), ends.min() + margin))
         outside = tail_shares(theirs, ours, margin)
         significant = significant_tails(theirs, ours, margin, sizes)
-        result[name] = Comparison(
+        result[name] = RangeComparison(
             title, unit, _spread(theirs, span), _spread(ours, span), *outside, significant, span
         )
     return result

@@ -15,11 +15,11 @@ from simreal_gen.datasets.real.items import ImageLabels, ImageSet
 from simreal_gen.datasets.shards.reader import Sample
 from simreal_gen.evaluation.classes import match_classes
 from simreal_gen.evaluation.gap.failures import covered_share
-from simreal_gen.evaluation.gap.performance import noise_groups
+from simreal_gen.evaluation.gap.performance import bootstrap_groups
 from simreal_gen.evaluation.gap.statistics import measure_image
 from simreal_gen.evaluation.protocol import (
     Evaluation,
-    Protocol,
+    ProtocolConfig,
     evaluate,
     protocol_labels,
     shares_classes,
@@ -214,7 +214,7 @@ class FailureDriven(Method):
         self._match = match_classes(
             classes, photos.classes, photos.ids_are_indices, config.class_map
         )
-        self._protocol = Protocol.model_validate(
+        self._protocol = ProtocolConfig.model_validate(
             {"max_detections": config.max_detections, "boxes": boxes}
         )
         self._weighs_classes = not config.ranges or "layout" in config.ranges
@@ -230,7 +230,7 @@ class FailureDriven(Method):
         self._traits: list[dict[str, Array]] = []
         self._scenes: list[int] = []
         known, steering = list(self._match.ids.values()), self._searched[0]
-        labels, scenes = protocol_labels(steering, boxes), noise_groups(steering)
+        labels, scenes = protocol_labels(steering, boxes), bootstrap_groups(steering)
         for item, truth, scene in zip(steering, labels, scenes, strict=True):
             if len(parts := truth.select(~truth.ignore & np.isin(truth.obj_ids, known))):
                 self._traits.append(measure_traits(item.load(), parts))

@@ -19,10 +19,17 @@ from tqdm import tqdm
 from simreal_gen.assets.store import content_key, file_hash
 from simreal_gen.calibration.cell_textures import cut_textures, own_textures, write_textures
 from simreal_gen.calibration.fit import Fit, at_strength, fit_all
-from simreal_gen.calibration.image_statistics import Sight
+from simreal_gen.calibration.image_statistics import SetStats
 from simreal_gen.calibration.lens import LEAST_VIEWS, Board
 from simreal_gen.calibration.matching import ROUNDS, Match, Matcher
-from simreal_gen.calibration.survey import Finder, Frames, Journal, Survey, choose_frames, survey
+from simreal_gen.calibration.survey import (
+    Finder,
+    Frames,
+    MeasurementCache,
+    Survey,
+    choose_frames,
+    survey,
+)
 from simreal_gen.core.config.aliases import hide_paths
 from simreal_gen.core.config.distributions import Constant, Distribution
 from simreal_gen.core.config.load import (
@@ -172,21 +179,21 @@ def calibrate(**keys: Any) -> CalibrateResult:
     scene = UserScene([*from_file, typed]) if config.scene else None
     own_classes = _own_classes(config, scene, frames.images, classes) if scene else {}
 
-    journal = Journal(out, config.budget_s)
-    found = survey(frames, board, finder, journal, _track)
+    cache = MeasurementCache(out, config.budget_s)
+    found = survey(frames, board, finder, cache, _track)
     if board and len(found.boards) < LEAST_VIEWS:
-        raise _too_few_boards(config, found, journal.ran_out)
+        raise _too_few_boards(config, found, cache.ran_out)
     measured = frames.images.items[: len(found.photos)]
     frames = replace(frames, images=replace(frames.images, items=measured))
     match = Match(fit_all(frames, found, classes), 0, [])
     if scene:
-        lens = journal.write("camera.json", json.dumps(_camera_keys(match.fit)).encode())
+        lens = cache.write("camera.json", json.dumps(_camera_keys(match.fit)).encode())
         masks = frames.images.has_masks
 
-        def generate(fit: Fit, label: str) -> Sight:
+        def generate(fit: Fit, label: str) -> SetStats:
             settings = _settings(fit, frames, scene, lens)
             track = partial(_track, label=label)
-            return scene.generate(settings, config.renders, masks, journal, track)
+            return scene.generate(settings, config.renders, masks, cache, track)
 
         matcher = Matcher(found, scene.config, own_classes, scene.varied_classes())
         match = matcher.run(match.fit, len(scene.assets.classes), generate)
@@ -195,7 +202,7 @@ def calibrate(**keys: Any) -> CalibrateResult:
         finding, textures = cut_textures(found.boxed, _possible_parts(scene, own_classes, classes))
         *usual, last = match.fit.findings  # "All else"
         match = replace(match, fit=replace(match.fit, findings=[*usual, finding, last]))
-    frames = replace(frames, images=replace(frames.images, notes=_notes(frames, match, journal)))
+    frames = replace(frames, images=replace(frames.images, notes=_notes(frames, match, cache)))
 
     fit = match.fit
     undetermined = {each.topic: each.text for each in fit.findings if not each.is_fitted}
@@ -217,8 +224,8 @@ def calibrate(**keys: Any) -> CalibrateResult:
         settings = hide_paths(settings, Path(os.path.abspath(out)).parent)
     content = {"format_version": CONFIG_FORMAT_VERSION, **_nested(settings)}
     write_yaml(out, content, ("Left at the defaults:", *chain.from_iterable(left)))
-    if not journal.ran_out:
-        journal.discard()
+    if not cache.ran_out:
+        cache.discard()
     return CalibrateResult(
         out,
         page,
@@ -226,7 +233,7 @@ def calibrate(**keys: Any) -> CalibrateResult:
         undetermined,
         fit.class_colors,
         _summary(frames, match),
-        complete=not journal.ran_out,
+        complete=not cache.ran_out,
         has_scene=scene is not None,
     )
 
@@ -315,11 +322,11 @@ def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> 
     return settings | fitted
 
 
-def _notes(frames: Frames, match: Match, journal: Journal) -> list[str]:
+def _notes(frames: Frames, match: Match, cache: MeasurementCache) -> list[str]:
     notes = list(frames.images.notes)
-    if journal.reused:
-        notes.append(f"Took up {journal.reused} measurement(s) of an earlier call.")
-    if journal.ran_out:
+    if cache.reused:
+        notes.append(f"Took up {cache.reused} measurement(s) of an earlier call.")
+    if cache.ran_out:
         rounds = f" and {match.rounds} round(s) of matching" if match.rounds else ""
         notes.append(
             f"budget_s ended after {len(frames.images)} frame(s){rounds}, so this fit is "

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -11,8 +11,14 @@ import numpy as np
 from simreal_gen.assets.library import AssetLibrary, class_id, prepare_assets
 from simreal_gen.assets.parts.part import Part
 from simreal_gen.assets.store import Arrays, content_key
-from simreal_gen.calibration.image_statistics import Look, Parts, Sight, measure_look, measure_parts
-from simreal_gen.calibration.survey import Journal, record_of
+from simreal_gen.calibration.image_statistics import (
+    ImageStats,
+    PartStats,
+    SetStats,
+    measure_parts,
+    measure_stats,
+)
+from simreal_gen.calibration.survey import MeasurementCache, record_of
 from simreal_gen.core.config.distributions import Choice
 from simreal_gen.core.config.load import Layer
 from simreal_gen.core.errors import SimrealError
@@ -71,9 +77,9 @@ class UserScene:
         keys: Mapping[str, Any],
         count: int,
         masks: bool,
-        journal: Journal,
+        cache: MeasurementCache,
         track: Callable[..., Iterable],
-    ) -> Sight:
+    ) -> SetStats:
         """Every call has the same seed, so that a change in a measure comes from the keys."""
         outputs = ["rgb", "masks"] if masks else ["rgb"]
         keys = {**keys, "n": count, "views": _VIEWS, "outputs": outputs, "tuned_on": None}
@@ -81,7 +87,7 @@ class UserScene:
         config, entries = load_run_config(keys), []
         with ExitStack() as stack:
 
-            @cache
+            @lru_cache(maxsize=1)
             def maker() -> SampleMaker:
                 compile_kernels(config)
                 return stack.enter_context(closing(SampleMaker(config, self.assets)))
@@ -93,11 +99,15 @@ class UserScene:
             def measure(index: int) -> Arrays:
                 item = sample_item(samples(index // _VIEWS)[index % _VIEWS], labelled=True)
                 rgb = item.load()
-                entry = measure_look(rgb)._asdict() | measure_parts(item, rgb)._asdict()
+                entry = measure_stats(rgb)._asdict() | measure_parts(item, rgb)._asdict()
                 shown = index % _VIEWS == 0 and index < PICTURES * _VIEWS
                 return entry | ({"picture": np.array(picture_uri(rgb).encode())} if shown else {})
 
             for index in track(range(count)):
-                entries.append(journal.keep(content_key(recipe, index), partial(measure, index)))
+                entries.append(
+                    cache.get_or_measure(content_key(recipe, index), partial(measure, index))
+                )
         self.pictures = [each["picture"].item().decode() for each in entries if "picture" in each]
-        return Sight(*([record_of(kind, entry) for entry in entries] for kind in (Look, Parts)))
+        return SetStats(
+            *([record_of(kind, entry) for entry in entries] for kind in (ImageStats, PartStats))
+        )

@@ -41,7 +41,7 @@ from simreal_gen.evaluation.detections import (
     read_detections,
     write_detections,
 )
-from simreal_gen.evaluation.protocol import Evaluation, Protocol, evaluate, labelled_classes
+from simreal_gen.evaluation.protocol import Evaluation, ProtocolConfig, evaluate, labelled_classes
 from simreal_gen.pipelines.results import read_frame_list, write_yaml
 from simreal_gen.pipelines.run import describe_set, run
 from simreal_gen.pipelines.studies.config import StudyConfig
@@ -221,7 +221,7 @@ class Study:
         pairs = {} if is_ours else config.class_map
         classes = match_classes(own, images.classes, images.ids_are_indices, pairs)
         protocol = {"max_detections": config.max_detections, "boxes": info["boxes"]}
-        return evaluate(images, found, classes, Protocol.model_validate(protocol))
+        return evaluate(images, found, classes, ProtocolConfig.model_validate(protocol))
 
     def score_targets(self, name: str, model: Path) -> dict[str, Evaluation]:
         return {key: self._score(name, key, images, model) for key, images in self.targets.items()}

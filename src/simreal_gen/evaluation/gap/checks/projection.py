@@ -25,12 +25,12 @@ _SURFACE_POINTS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class ModelPoints:
     corners: Array  # float64 (N, 3), mm: the vertices that can bound an outline
     surface: Array  # float64 (M, 3), mm: points spread over the triangles
 
 
-def load_shape(path: Path) -> Shape:
+def load_model_points(path: Path) -> ModelPoints:
     import trimesh
 
     try:
@@ -40,7 +40,7 @@ def load_shape(path: Path) -> Shape:
         raise SimrealError(f"{path} is damaged ({error}). Generate the set again.") from None
     vertices = np.asarray(mesh.vertices, np.float64)
     directions = np.random.default_rng(0).normal(size=(400, 3))
-    return Shape(vertices[np.unique([(vertices @ d).argmax() for d in directions])], surface)
+    return ModelPoints(vertices[np.unique([(vertices @ d).argmax() for d in directions])], surface)
 
 
 def _pixels(item: ImageItem, pose: Array, points: Array) -> Array | None:
@@ -75,14 +75,14 @@ def has_poses(images: ImageSet) -> bool:
     return any(True for item in images for _ in _posed(item))
 
 
-def project_parts(item: ImageItem, shapes: Mapping[int, Shape]) -> Detections:
+def project_parts(item: ImageItem, shapes: Mapping[int, ModelPoints]) -> Detections:
     """The amodal boxes that the poses imply."""
     posed = [(obj_id, pose) for obj_id, pose, _ in _posed(item) if obj_id in shapes]
     boxes = np.reshape([_box(item, pose, shapes[i].corners) for i, pose in posed], (-1, 4))
     return Detections(boxes, np.ones(len(posed)), np.array([i for i, _ in posed], np.int64))
 
 
-def silhouettes(item: ImageItem, shapes: Mapping[int, Shape]) -> Iterator[tuple[int, Array]]:
+def silhouettes(item: ImageItem, shapes: Mapping[int, ModelPoints]) -> Iterator[tuple[int, Array]]:
     """Class and bool (H, W) mask of each model where the photo's poses put it."""
     for obj_id, pose, _ in _posed(item):
         pixels = _pixels(item, pose, shapes[obj_id].surface) if obj_id in shapes else None
@@ -114,7 +114,7 @@ def _median_iou(instances: Instances, points: Array) -> float:
 
 
 def infer_match(
-    current: ClassMatch, real: ImageSet, shapes: Mapping[int, Shape]
+    current: ClassMatch, real: ImageSet, shapes: Mapping[int, ModelPoints]
 ) -> ClassMatch | None:
     """Another match, if several classes plainly fit other models than their own.
 
@@ -139,7 +139,7 @@ def infer_match(
     return ClassMatch(current.own, current.real, dict(sorted((kept | ids).items())))
 
 
-def _fit_class(instances: Instances, shape: Shape) -> dict[str, float]:
+def _fit_class(instances: Instances, shape: ModelPoints) -> dict[str, float]:
     """How well the model fits as it is, and how many times too large it is if a scale mends it."""
 
     def iou(too_large: float) -> float:
@@ -155,7 +155,7 @@ def _fit_class(instances: Instances, shape: Shape) -> dict[str, float]:
     return fit
 
 
-def check_projection(real: ImageSet, shapes: Mapping[int, Shape], unit: str | None) -> Check:
+def check_projection(real: ImageSet, shapes: Mapping[int, ModelPoints], unit: str | None) -> Check:
     """`shapes` are by real class id. `unit` is the key that the set was generated with."""
     by_class = _instances_by_class(real)
     if not by_class:

@@ -10,7 +10,7 @@ from simreal_gen.core.arrays import evenly_spaced
 from simreal_gen.core.storage import local_copy
 from simreal_gen.datasets.real.items import ImageLabels, ImageSet, make_labels
 from simreal_gen.evaluation.classes import ClassMatch, infer_match
-from simreal_gen.evaluation.detections import Detections, Detector
+from simreal_gen.evaluation.detections import Detections, ImageDetector
 from simreal_gen.evaluation.gap.checks import boxes, camera, channels, names, projection
 from simreal_gen.evaluation.gap.distribution import cut_square, plain_parts, square_around
 from simreal_gen.evaluation.gap.findings import Check
@@ -42,14 +42,14 @@ class Interface:
         list[ImageLabels] | None
     )  # the matched classes' labels, or else confident detections
     synthetic_parts: list[ImageLabels]  # in the same class ids
-    shapes: dict[int, projection.Shape]  # by real class id
+    shapes: dict[int, projection.ModelPoints]  # by real class id
 
 
 def check_interface(
     real: ImageSet,
     synthetic: ImageSet,
     stated: ClassMatch,
-    detector: Detector | None,
+    detector: ImageDetector | None,
     found: Sequence[Detections] | None,
     scored_boxes: str,
     unit: str | None,
@@ -102,7 +102,7 @@ def check_interface(
     return Interface(checks, real, classes, real_parts, synthetic_parts, shapes)
 
 
-def _load_shapes(real: ImageSet, synthetic: ImageSet) -> dict[int, projection.Shape]:
+def _load_shapes(real: ImageSet, synthetic: ImageSet) -> dict[int, projection.ModelPoints]:
     if synthetic.models is None or not projection.has_poses(real):
         return {}
     files = {obj_id: synthetic.models / f"obj_{obj_id:06d}.ply" for obj_id in synthetic.classes}
@@ -110,18 +110,18 @@ def _load_shapes(real: ImageSet, synthetic: ImageSet) -> dict[int, projection.Sh
     for obj_id, file in files.items():
         if file.is_file():
             with local_copy(file) as copy:
-                shapes[obj_id] = projection.load_shape(copy)
+                shapes[obj_id] = projection.load_model_points(copy)
     return shapes
 
 
 def _by_real_id(
-    shapes: Mapping[int, projection.Shape], classes: ClassMatch
-) -> dict[int, projection.Shape]:
+    shapes: Mapping[int, projection.ModelPoints], classes: ClassMatch
+) -> dict[int, projection.ModelPoints]:
     return {classes.ids[own]: shape for own, shape in shapes.items() if own in classes.ids}
 
 
 def _mend_boxes(
-    real: ImageSet, found: Sequence[Detections] | None, shapes: Mapping[int, projection.Shape]
+    real: ImageSet, found: Sequence[Detections] | None, shapes: Mapping[int, projection.ModelPoints]
 ) -> tuple[ImageSet, Check | None]:
     """Judge the boxes' format by projected models, else by detections, else by their numbers."""
     stored = [boxes.stored_boxes(truth) for truth in real.labels]
@@ -138,7 +138,7 @@ def _mend_boxes(
 def _check_extent(
     real: ImageSet,
     found: Sequence[Detections] | None,
-    shapes: Mapping[int, projection.Shape],
+    shapes: Mapping[int, projection.ModelPoints],
     learnt: str,
     scored: str,
 ) -> Check:
@@ -165,7 +165,9 @@ def _check_extent(
 class _SwapProbe:
     """The detector's view of a few photos as stored, and with red and blue exchanged."""
 
-    def __init__(self, real: ImageSet, detector: Detector, found: Sequence[Detections]) -> None:
+    def __init__(
+        self, real: ImageSet, detector: ImageDetector, found: Sequence[Detections]
+    ) -> None:
         picks = evenly_spaced(len(real), _SWAPPED_IMAGES)
         self.stored = [found[index] for index in picks]
         self.swapped = [detector(real[index].load()[..., ::-1].copy()) for index in picks]
