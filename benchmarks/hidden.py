@@ -36,7 +36,7 @@ from simreal_gen.calibration.matching import ROUNDS
 from simreal_gen.core.config.section import Count, Section
 from simreal_gen.engine.config import load_run_config
 from simreal_gen.pipelines.studies.config import SHORT_IMAGES, SHORT_STEPS
-from simreal_gen.pipelines.studies.photos import hidden_reality
+from simreal_gen.pipelines.studies.targets import held_out_domain
 
 SCENE = {"scene": "tabletop", "outputs": "[rgb,masks]"}
 START = {
@@ -64,7 +64,7 @@ class Keys(Section):
 def reality_keys(keys, start, part=0):
     """Each `part` has other scenes."""
     config = load_run_config(start | {"n": 1})
-    return hidden_reality(config, keys.reality - 1, part).changes | REAL_VIEW[keys.gap]
+    return held_out_domain(config, keys.reality - 1, part).changes | REAL_VIEW[keys.gap]
 
 
 def run_arm(stages, out, arm, name, keys, start, training):

@@ -562,13 +562,13 @@ def calibrate(**keys: Unpack[_CalibrateKeys]) -> CalibrateResult:
     """Fit the simulator to real frames. Writes a config for `run`, and a report beside it."""
 
 def ablate(**keys: Unpack[_AblateKeys]) -> AblateResult:
-    """Compare settings at equal budget, or go on with the study in `out`.
+    """Compare settings at equal budget, or resume the study in `out`.
 
     The report is written after each seed, so a study that is stopped has one.
     """
 
 def adapt(**keys: Unpack[_AdaptKeys]) -> AdaptResult:
-    """Train on live generation while adapting its ranges, or go on with that in `out`."""
+    """Train on freshly generated images while adapting their ranges, or resume that in `out`."""
 
 class ShardLoader(_ShardLoader):
     """Yields `(images, targets)` as torchvision's detectors take them.

@@ -1,4 +1,4 @@
-"""`inspect`: what is understood of a user's files, before hours are spent on them."""
+"""`inspect`: show how a user's meshes or photos are read, and what would stop a run."""
 
 import os
 from collections import Counter
@@ -38,239 +38,13 @@ from simreal_gen.datasets.real.photos import photo_item
 from simreal_gen.randomizers.materials.finishes import material_of
 from simreal_gen.reports.inspection import Card, Inspection, NoteCollector, thumbnail
 from simreal_gen.reports.overlays import class_color, draw_boxes, draw_masks
-from simreal_gen.reports.page import image_uri
+from simreal_gen.reports.page import image_uri, write_page
 from simreal_gen.scene.mesh import Mesh
 
-# MERGED `inspect real=`: the layout, classes and sizes of a set of photos, with some of them labelled.
 _LONGEST_SIDE_PX = 640
 _TINY_PX = 4
 _MOST_MASKS = 300  # drawn on one image
-
-
-def inspect_real(source: str, shown: int) -> tuple[Inspection, dict[int, str]]:
-    """The findings and the classes. Only the images that are shown are decoded."""
-    found = Inspection(source)
-    images = _open(source, found)
-    found.notes += images.notes
-    found.figures = {"image" + "s" * (len(images) != 1): f"{len(images):,}"}
-    sizes = Counter(f"{item.width} x {item.height}" for item in images)
-    listed = listing((f"{size} ({count:,})" for size, count in sizes.most_common()), 5)
-    found.notes.append(f"Read as: {images.layout}. Sizes in pixels: {listed or 'none'}.")
-    if lens := next((item.intrinsics for item in images if item.intrinsics), None):
-        found.notes.append(
-            f"Camera: fx {lens.fx:.1f}, fy {lens.fy:.1f}, cx {lens.cx:.1f}, cy {lens.cy:.1f}."
-        )
-    if images.labels:
-        _count_labels(images, found)
-    elif not found.errors:
-        found.warnings.append("no labels were found, so these photos cannot be scored.")
-    cards = []
-    for item in images.spread(shown):
-        try:
-            cards.append(_card(item, images.classes))
-        except SimrealError as error:
-            found.errors.append(str(error))
-    found.galleries = {f"{len(cards):,} of the images": cards}
-    return found, dict(images.classes)
-
-
-def _open(source: str, found: Inspection) -> ImageSet:
-    """As much as can be read: with labels, without them, or at last image by image."""
-    try:
-        return open_image_set(source, None)
-    except SimrealError as error:
-        first = error
-    found.errors.append(str(first))
-    with suppress(SimrealError):
-        return open_image_set(source, False)
-    root, items = Path(source).expanduser(), list[ImageItem]()
-    for file in filter(is_image, walk_files(root) if root.is_dir() else []):
-        try:
-            items.append(photo_item(file, root, len(items)))
-        except SimrealError as error:
-            found.errors += [] if str(error) in found.errors else [str(error)]
-    if not items:
-        raise first
-    return ImageSet(root, "images", items, notes=["Until that is mended, no labels are shown."])
-
-
-def _count_labels(images: ImageSet, found: Inspection) -> None:
-    labels = images.labels
-    ids, ignored = (
-        np.concatenate([getattr(x, key) for x in labels]) for key in ("obj_ids", "ignore")
-    )
-    boxes = np.concatenate([each.boxes for each in labels])
-    in_images = Counter(obj_id for each in labels for obj_id in set(each.obj_ids.tolist()))
-    for obj_id in sorted({*images.classes, *in_images}):
-        own = ids == obj_id
-        typical = "{:.0f} x {:.0f}".format(*np.median(boxes[own, 2:], axis=0)) if own.any() else ""
-        row = {"Id": str(obj_id), "Name": images.classes.get(obj_id, "?")}
-        row |= {"Instances": f"{own.sum():,}", "Ignored": f"{ignored[own].sum():,}"}
-        found.rows.append(row | {"Images": f"{in_images[obj_id]:,}", "Median box, px": typical})
-    found.figures |= {"class" + "es" * (len(found.rows) != 1): f"{len(found.rows):,}"}
-    found.figures |= {"instance" + "s" * (len(ids) != 1): f"{len(ids):,}"}
-    empty = sum(not len(each) for each in labels)
-    kinds = "boxes and masks" if images.has_masks else "boxes"
-    found.notes.append(f"Labels: {kinds}. Images with no objects: {empty:,}.")
-    if unseen := [name for obj_id, name in images.classes.items() if not in_images[obj_id]]:
-        found.warnings.append(f"no image has a label of: {listing(unseen, 5)}.")
-    checks = {
-        f"boxes under {_TINY_PX} px or outside the image": _has_tiny_boxes,
-        "the same box twice": _has_twin_boxes,
-    }
-    for fault, check in checks.items():
-        if names := [
-            i.name for i in images if i.labels and check(i.labels.boxes[~i.labels.ignore])
-        ]:
-            found.warnings.append(f"{fault}, in {len(names):,} of the images: {listing(names, 5)}.")
-
-
-def _has_tiny_boxes(boxes: Array) -> bool:
-    return bool((boxes[:, 2:] < _TINY_PX).any())
-
-
-def _has_twin_boxes(boxes: Array) -> bool:
-    return len(set(map(tuple, boxes.tolist()))) < len(boxes)
-
-
-def _card(item: ImageItem, classes: dict[int, str]) -> Card:
-    scale = _LONGEST_SIDE_PX / max(item.width, item.height)
-    size = [max(round(side * scale), 1) for side in (item.width, item.height)]
-    picture = cv2.resize(item.load(), size, interpolation=cv2.INTER_AREA)
-    facts = {"Pixels": f"{item.width} x {item.height}"}
-    if item.labels is not None:
-        ids = item.labels.obj_ids.tolist()
-        names, colors = [classes.get(n, str(n)) for n in ids], [class_color(n) for n in ids]
-        if item.load_masks is not None:
-            masks = [_mask(runs, size) for runs in item.load_masks()[:_MOST_MASKS]]
-            picture = draw_masks(picture, masks, colors)
-        # OpenCV's font has no accents, so the picture has ids where a name needs them.
-        tags = [name if name.isascii() else str(n) for name, n in zip(names, ids, strict=True)]
-        picture = draw_boxes(picture, item.labels.boxes * scale, tags, colors)
-        counts = Counter(names).items()
-        facts["Labels"] = ", ".join(f"{count} x {name}" for name, count in counts) or "no objects"
-    return Card(item.name, image_uri(picture), facts)
-
-
-def _mask(runs: Rle, size: list[int]) -> Array:
-    return cv2.resize(to_pixels(runs).astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
-
-
-# MERGED `inspect objects=`: each part's class, size and picture, and all that would stop a run.
-MOST_PICTURES = 500
-
-
-def inspect_objects(
-    source: str, unit: str | None, earlier: str | None
-) -> tuple[Inspection, dict[int, str], dict[str, tuple[float, ...]]]:
-    """The findings, the classes, and the size of each in millimetres."""
-    found, problems = Inspection(source), Problems(collects=True)
-    ids: dict[str, int] = {}
-    with captured(NoteCollector(found), shown=False):
-        listed = open_listed(source, unit, problems)
-        warn_of_twins(listed.parts)
-        with problems.of("class ids"):
-            ids = assign_ids(listed.names, earlier, listed.ids)
-    paints = [part.traits.paint for part in listed.parts] + [f.paint for f in listed.fixtures]
-    for paint in filter(None, paints):
-        with problems.of(paint.origin):
-            material_of(paint)
-
-    root = Path(os.path.abspath(os.path.expanduser(source)))
-    root = root if root.is_dir() else root.parent
-    parts, cards = {part.name: part for part in listed.parts}, list[Card]()
-    for name in sorted(listed.names, key=lambda name: ids.get(name, 0)):
-        row = {"Id": str(ids.get(name, "?")), "Name": name}
-        title = f"{name} (id {row['Id']})"
-        if part := parts.get(name):
-            row |= {"Size, mm": format_sides(part.file.size, part.metres_per_unit)}
-            row |= {"Unit": _unit(part), "Triangles": f"{part.file.triangles:,}"}
-            row |= {"File": os.path.relpath(part.file.path, root)}
-            cards += [_part_card(title, part, row)] if len(cards) < MOST_PICTURES else []
-        else:
-            row |= {"Size, mm": "see the error", "Unit": "", "Triangles": "", "File": ""}
-            if (file := problems.unsized.get(name)) and len(cards) < MOST_PICTURES:
-                row |= {
-                    "Triangles": f"{file.triangles:,}",
-                    "File": os.path.relpath(file.path, root),
-                }
-                cards.append(_unsized_card(title, file))
-        found.rows.append(row)
-    found.galleries = {
-        "Parts, from above and from below": cards,
-        "Fixtures": [_fixture_card(fixture) for fixture in listed.fixtures],
-    }
-    counts = {
-        ("class", "classes"): len(listed.names),
-        ("fixture", "fixtures"): len(listed.fixtures),
-    }
-    found.figures = {
-        nouns[n != 1]: f"{n:,}" for nouns, n in counts.items() if n or "class" in nouns
-    }
-    found.errors = list(dict.fromkeys(problems.messages.values()))
-    sizes_mm = {
-        name: tuple(round(1000 * part.metres_per_unit * side, 3) for side in part.file.size)
-        for name, part in parts.items()
-    }
-    return found, dict(sorted((obj_id, name) for name, obj_id in ids.items())), sizes_mm
-
-
-def _unit(part: PartFile) -> str:
-    unit = "the file's" if part.file.own_unit else part.unit
-    return unit if part.scale == 1 else f"{unit} x {part.scale:g}"
-
-
-def _part_card(title: str, part: PartFile, row: dict[str, str]) -> Card:
-    mesh, traits = part.load(0).mesh, part.traits
-    facts = {"Size": f"{row['Size, mm']} mm; {format_mm(part.diameter_m)} mm across"}
-    facts |= {
-        "File": row["File"],
-        "Surface": surface_state(mesh),
-        "Look": _look(mesh, traits.paint),
-    }
-    turns, axes = (
-        len(part.symmetries.get(f"symmetries_{k}", ())) for k in ("discrete", "continuous")
-    )
-    stated = {
-        "Symmetries": (turns or axes) and f"{turns} discrete, {axes} continuous",
-        "Up": traits.up and _numbers(traits.up),
-        "Weight": traits.weight != 1 and f"{traits.weight:g}",
-        "Mass": traits.mass_kg and f"{traits.mass_kg:g} kg",
-    }
-    facts |= {name: str(value) for name, value in stated.items() if value}
-    return Card(
-        title, image_uri(thumbnail(mesh, traits.up, (traits.paint or Paint()).color)), facts
-    )
-
-
-def _unsized_card(title: str, file: MeshFile) -> Card:
-    """A file that was read, but whose unit is unknown or gives no sound size."""
-    sizes = {f"In {u}": f"{format_sides(file.size, m)} mm" for u, m in METRES_PER_UNIT.items()}
-    picture = image_uri(thumbnail(file.load("m", 1 / file.diameter)))
-    return Card(title, picture, {} if file.own_unit else sizes, failed=True)
-
-
-def _fixture_card(file: FixtureFile) -> Card:
-    fixture = file.load()
-    pose, mesh = fixture.world_from_model, fixture.mesh
-    corners = mesh.vertices @ pose[:3, :3].T + pose[:3, 3]
-    facts = {"Size": f"{format_sides(np.ptp(mesh.bounds, axis=0), 1.0)} mm"}
-    facts["In the scene"] = f"{_numbers(corners.min(axis=0))} to {_numbers(corners.max(axis=0))} m"
-    facts["Look"] = _look(mesh, fixture.paint)
-    picture = thumbnail(mesh, tuple(pose[2, :3]), (fixture.paint or Paint()).color)
-    return Card(fixture.name, image_uri(picture), facts)
-
-
-def _look(mesh: Mesh, paint: Paint | None) -> str:
-    if paint is None:
-        own = "its own texture" if mesh.texture is not None else "its own colours"
-        return own if mesh.has_color else "random metals and plastics"
-    color = paint.color and "#" + linear_to_bytes(np.array(paint.color)).tobytes().hex()
-    return ", ".join(filter(None, [paint.material or "plastic", color]))
-
-
-def _numbers(values: object) -> str:
-    return f"({', '.join(f'{x:g}' for x in np.round(np.array(values, float), 3) + 0.0)})"
+_MOST_PICTURES = 500  # of parts
 
 
 class InspectConfig(Section):
@@ -320,15 +94,217 @@ def inspect(**keys: Any) -> InspectResult:
         out /= "inspect.html"
     require_replaceable(out, PAGE_MARK)
     if config.objects is not None:
-        # MERGED
-
-        found, classes, sizes_mm = inspect_objects(config.objects, config.unit, config.classes)
+        found, classes, sizes_mm = _inspect_objects(config.objects, config.unit, config.classes)
     else:
-        # MERGED
-
-        (found, classes), sizes_mm = inspect_real(str(config.real), config.n), {}
-    found.write(out)
+        (found, classes), sizes_mm = _inspect_real(str(config.real), config.n), {}
+    write_page(out, "inspect.html", found=found)
     result = InspectResult(out, classes, sizes_mm, tuple(found.warnings), found.text())
     if found.errors:
         raise SimrealError(f"not all of it can be used as it is.\n{result}")
     return result
+
+
+def _inspect_real(source: str, shown: int) -> tuple[Inspection, dict[int, str]]:
+    """Return the findings and classes of a set of photos, decoding only those shown."""
+    found = Inspection(source)
+    images = _open(source, found)
+    found.notes += images.notes
+    found.add_count(len(images), "image", "images")
+    sizes = Counter(f"{item.width} x {item.height}" for item in images)
+    listed = listing((f"{size} ({count:,})" for size, count in sizes.most_common()), 5)
+    found.notes.append(f"Read as: {images.layout}. Sizes in pixels: {listed or 'none'}.")
+    if lens := next((item.intrinsics for item in images if item.intrinsics), None):
+        found.notes.append(
+            f"Camera: fx {lens.fx:.1f}, fy {lens.fy:.1f}, cx {lens.cx:.1f}, cy {lens.cy:.1f}."
+        )
+    if images.labels:
+        _count_labels(images, found)
+    elif not found.errors:
+        found.warnings.append("no labels were found, so these photos cannot be scored.")
+    cards = []
+    for item in images.spread(shown):
+        try:
+            cards.append(_card(item, images.classes))
+        except SimrealError as error:
+            found.errors.append(str(error))
+    found.galleries = {f"{len(cards):,} of the images": cards}
+    return found, dict(images.classes)
+
+
+def _open(source: str, found: Inspection) -> ImageSet:
+    """Read as much of a set as possible: with labels, else without, else image by image."""
+    try:
+        return open_image_set(source, None)
+    except SimrealError as error:
+        first = error
+    found.errors.append(str(first))
+    with suppress(SimrealError):
+        return open_image_set(source, False)
+    root, items = Path(source).expanduser(), list[ImageItem]()
+    for file in filter(is_image, walk_files(root) if root.is_dir() else []):
+        try:
+            items.append(photo_item(file, root, len(items)))
+        except SimrealError as error:
+            found.errors += [] if str(error) in found.errors else [str(error)]
+    if not items:
+        raise first
+    return ImageSet(root, "images", items, notes=["Until that is fixed, no labels are shown."])
+
+
+def _count_labels(images: ImageSet, found: Inspection) -> None:
+    labels = images.labels
+    ids, ignored = (
+        np.concatenate([getattr(x, key) for x in labels]) for key in ("obj_ids", "ignore")
+    )
+    boxes = np.concatenate([each.boxes for each in labels])
+    in_images = Counter(obj_id for each in labels for obj_id in set(each.obj_ids.tolist()))
+    for obj_id in sorted({*images.classes, *in_images}):
+        own = ids == obj_id
+        typical = "{:.0f} x {:.0f}".format(*np.median(boxes[own, 2:], axis=0)) if own.any() else ""
+        row = {"Id": str(obj_id), "Name": images.classes.get(obj_id, "?")}
+        row |= {"Instances": f"{own.sum():,}", "Ignored": f"{ignored[own].sum():,}"}
+        found.rows.append(row | {"Images": f"{in_images[obj_id]:,}", "Median box, px": typical})
+    found.add_count(len(found.rows), "class", "classes")
+    found.add_count(len(ids), "instance", "instances")
+    empty = sum(not len(each) for each in labels)
+    kinds = "boxes and masks" if images.has_masks else "boxes"
+    found.notes.append(f"Labels: {kinds}. Images with no objects: {empty:,}.")
+    if unseen := [name for obj_id, name in images.classes.items() if not in_images[obj_id]]:
+        found.warnings.append(f"no image has a label of: {listing(unseen, 5)}.")
+    scored = [(i.name, i.labels.boxes[~i.labels.ignore]) for i in images if i.labels]
+    tiny = [name for name, own in scored if (own[:, 2:] < _TINY_PX).any()]
+    twice = [name for name, own in scored if len(set(map(tuple, own.tolist()))) < len(own)]
+    faults = {f"boxes under {_TINY_PX} px or outside the image": tiny, "the same box twice": twice}
+    for fault, names in faults.items():
+        if names:
+            found.warnings.append(f"{fault}, in {len(names):,} of the images: {listing(names, 5)}.")
+
+
+def _card(item: ImageItem, classes: dict[int, str]) -> Card:
+    scale = _LONGEST_SIDE_PX / max(item.width, item.height)
+    size = [max(round(side * scale), 1) for side in (item.width, item.height)]
+    picture = cv2.resize(item.load(), size, interpolation=cv2.INTER_AREA)
+    facts = {"Pixels": f"{item.width} x {item.height}"}
+    if item.labels is not None:
+        ids = item.labels.obj_ids.tolist()
+        names, colors = [classes.get(n, str(n)) for n in ids], [class_color(n) for n in ids]
+        if item.load_masks is not None:
+            masks = [_mask(runs, size) for runs in item.load_masks()[:_MOST_MASKS]]
+            picture = draw_masks(picture, masks, colors)
+        # OpenCV's font has no accents, so the picture has ids where a name needs them.
+        tags = [name if name.isascii() else str(n) for name, n in zip(names, ids, strict=True)]
+        picture = draw_boxes(picture, item.labels.boxes * scale, tags, colors)
+        counts = Counter(names).items()
+        facts["Labels"] = ", ".join(f"{count} x {name}" for name, count in counts) or "no objects"
+    return Card(item.name, image_uri(picture), facts)
+
+
+def _mask(runs: Rle, size: list[int]) -> Array:
+    return cv2.resize(to_pixels(runs).astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
+
+
+def _inspect_objects(
+    source: str, unit: str | None, earlier: str | None
+) -> tuple[Inspection, dict[int, str], dict[str, tuple[float, ...]]]:
+    """Return the findings, the classes, and each part's size in millimetres."""
+    found, problems = Inspection(source), Problems(collects=True)
+    ids: dict[str, int] = {}
+    with captured(NoteCollector(found), shown=False):
+        listed = open_listed(source, unit, problems)
+        warn_of_twins(listed.parts)
+        with problems.of("class ids"):
+            ids = assign_ids(listed.names, earlier, listed.ids)
+    paints = [part.traits.paint for part in listed.parts] + [f.paint for f in listed.fixtures]
+    for paint in filter(None, paints):
+        with problems.of(paint.origin):
+            material_of(paint)
+
+    root = Path(os.path.abspath(os.path.expanduser(source)))
+    root = root if root.is_dir() else root.parent
+    parts, cards = {part.name: part for part in listed.parts}, list[Card]()
+    for name in sorted(listed.names, key=lambda name: ids.get(name, 0)):
+        row = {"Id": str(ids.get(name, "?")), "Name": name}
+        title = f"{name} (id {row['Id']})"
+        if part := parts.get(name):
+            row |= {"Size, mm": format_sides(part.file.size, part.metres_per_unit)}
+            row |= {"Unit": _unit(part), "Triangles": f"{part.file.triangles:,}"}
+            row |= {"File": os.path.relpath(part.file.path, root)}
+            cards += [_part_card(title, part, row)] if len(cards) < _MOST_PICTURES else []
+        else:
+            row |= {"Size, mm": "see the error", "Unit": "", "Triangles": "", "File": ""}
+            if (file := problems.unsized.get(name)) and len(cards) < _MOST_PICTURES:
+                row["Triangles"] = f"{file.triangles:,}"
+                row["File"] = os.path.relpath(file.path, root)
+                cards.append(_unsized_card(title, file))
+        found.rows.append(row)
+    found.galleries = {
+        "Parts, from above and from below": cards,
+        "Fixtures": [_fixture_card(fixture) for fixture in listed.fixtures],
+    }
+    found.add_count(len(listed.names), "class", "classes")
+    if listed.fixtures:
+        found.add_count(len(listed.fixtures), "fixture", "fixtures")
+    found.errors = list(dict.fromkeys(problems.messages.values()))
+    sizes_mm = {
+        name: tuple(round(1000 * part.metres_per_unit * side, 3) for side in part.file.size)
+        for name, part in parts.items()
+    }
+    return found, dict(sorted((obj_id, name) for name, obj_id in ids.items())), sizes_mm
+
+
+def _unit(part: PartFile) -> str:
+    unit = "the file's" if part.file.own_unit else part.unit
+    return unit if part.scale == 1 else f"{unit} x {part.scale:g}"
+
+
+def _part_card(title: str, part: PartFile, row: dict[str, str]) -> Card:
+    mesh, traits = part.load(0).mesh, part.traits
+    facts = {"Size": f"{row['Size, mm']} mm; {format_mm(part.diameter_m)} mm across"}
+    facts |= {
+        "File": row["File"],
+        "Surface": surface_state(mesh),
+        "Look": _appearance(mesh, traits.paint),
+    }
+    turns, axes = (
+        len(part.symmetries.get(f"symmetries_{k}", ())) for k in ("discrete", "continuous")
+    )
+    stated = {
+        "Symmetries": (turns or axes) and f"{turns} discrete, {axes} continuous",
+        "Up": traits.up and _numbers(traits.up),
+        "Weight": traits.weight != 1 and f"{traits.weight:g}",
+        "Mass": traits.mass_kg and f"{traits.mass_kg:g} kg",
+    }
+    facts |= {name: str(value) for name, value in stated.items() if value}
+    return Card(
+        title, image_uri(thumbnail(mesh, traits.up, (traits.paint or Paint()).color)), facts
+    )
+
+
+def _unsized_card(title: str, file: MeshFile) -> Card:
+    """Return the card of a mesh whose unit is unknown or gives an implausible size."""
+    sizes = {f"In {u}": f"{format_sides(file.size, m)} mm" for u, m in METRES_PER_UNIT.items()}
+    picture = image_uri(thumbnail(file.load("m", 1 / file.diameter)))
+    return Card(title, picture, {} if file.own_unit else sizes, failed=True)
+
+
+def _fixture_card(file: FixtureFile) -> Card:
+    fixture = file.load()
+    pose, mesh = fixture.world_from_model, fixture.mesh
+    corners = mesh.vertices @ pose[:3, :3].T + pose[:3, 3]
+    facts = {"Size": f"{format_sides(np.ptp(mesh.bounds, axis=0), 1.0)} mm"}
+    facts["In the scene"] = f"{_numbers(corners.min(axis=0))} to {_numbers(corners.max(axis=0))} m"
+    facts["Look"] = _appearance(mesh, fixture.paint)
+    picture = thumbnail(mesh, tuple(pose[2, :3]), (fixture.paint or Paint()).color)
+    return Card(fixture.name, image_uri(picture), facts)
+
+
+def _appearance(mesh: Mesh, paint: Paint | None) -> str:
+    if paint is None:
+        own = "its own texture" if mesh.texture is not None else "its own colours"
+        return own if mesh.has_color else "random metals and plastics"
+    color = paint.color and "#" + linear_to_bytes(np.array(paint.color)).tobytes().hex()
+    return ", ".join(filter(None, [paint.material or "plastic", color]))
+
+
+def _numbers(values: object) -> str:
+    return f"({', '.join(f'{x:g}' for x in np.round(np.array(values, float), 3) + 0.0)})"

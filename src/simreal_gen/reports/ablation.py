@@ -1,4 +1,4 @@
-"""The page and the terminal's table of `ablate`. Every figure comes from `report.json`."""
+"""The HTML page and terminal table of `ablate`. Every figure comes from `report.json`."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from simreal_gen.reports.page import small_image_uri, write_page
 from simreal_gen.reports.preview import round_step
 
 Row = Mapping[str, Any]
-VERDICTS = {
+_VERDICTS = {
     "better": "better",
     "worse": "worse",
     "within_noise": "within noise",
@@ -22,7 +22,7 @@ _SERIES = {
     "real-only": ("second", "Photos alone"),
     "real-tuned": ("third", "Photos alone, from train.init"),
 }
-_X_TITLES = {"factors": "", "strength": "strength", "real_counts": "real photos learnt"}
+_X_TITLES = {"factors": "", "strength": "strength", "real_counts": "real training photos"}
 _LEFT, _TOP, _WIDTH, _HEIGHT = 46, 22, 504, 250  # a plot's area, within the template's viewBox
 _MARGIN, _DODGE = 42, 9
 _PICTURE_SIDE = 320
@@ -37,7 +37,7 @@ class _Series(NamedTuple):
 def write_ablation_page(
     path: Path, report: Row, samples: Mapping[str, ImageSet], targets: Mapping[str, ImageSet]
 ) -> None:
-    """`samples` has the start of each setting's set by its label, and `targets` what was scored."""
+    """Write the page. `samples` holds each setting's images, and `targets` the scored sets."""
     rows = _in_order(report)
     zero = {"mean": 0.0, "by_seed": (), "interval": None}  # so that the line meets the baseline
     changes = [{**row, "difference": row["difference"] or zero} for row in rows]
@@ -46,7 +46,7 @@ def write_ablation_page(
         "ablate.html",
         report=report,
         rows=rows,
-        verdicts=VERDICTS,
+        verdicts=_VERDICTS,
         levels=_chart(report, rows, _levels(report, rows), from_zero=False),
         differences=_chart(report, rows, _scored(report, changes, "difference"), from_zero=True),
         samples=_pictures(samples) if len(samples) > 1 else {},
@@ -62,7 +62,7 @@ def text_table(report: Row) -> str:
         cells = [f"{100 * row[key]['mean']:.1f}" if row[key] else "-" for key in scores.values()]
         change, verdict = "", "baseline"
         if difference := row["difference"]:
-            change, verdict = f"{100 * difference['mean']:+.1f}", VERDICTS[difference["verdict"]]
+            change, verdict = f"{100 * difference['mean']:+.1f}", _VERDICTS[difference["verdict"]]
             if difference["interval"]:
                 change += " ({:+.1f} to {:+.1f})".format(*(100 * x for x in difference["interval"]))
         lines.append([row["label"], *cells, change, verdict])
@@ -87,7 +87,7 @@ def _points(rows: Sequence[Row], key: str) -> list[tuple[Row, Row]]:
 
 def _scored(report: Row, rows: Sequence[Row], key: str) -> list[_Series]:
     if report["kind"] != "real_counts":
-        label = "Real photos" if report["real"] else "Mean of the realities"
+        label = "Real photos" if report["real"] else "Mean of the domains"
         return [_Series("real", label, _points(rows, key))]
     return [
         _Series(*_SERIES[name], _points([row for row in rows if row["series"] == name], key))
@@ -99,7 +99,7 @@ def _levels(report: Row, rows: Sequence[Row]) -> list[_Series]:
     mixed = [row for row in rows if row["series"] in (None, "hybrid")]
     series = [
         *_scored(report, rows, "ap"),
-        _Series("second", "Worst reality", _points(rows, "worst")),
+        _Series("second", "Worst domain", _points(rows, "worst")),
         _Series("synthetic", "Own held-out generated scenes", _points(mixed, "synthetic")),
     ]
     return [one for one in series if one.points]
@@ -108,7 +108,7 @@ def _levels(report: Row, rows: Sequence[Row]) -> list[_Series]:
 def _chart(
     report: Row, rows: Sequence[Row], series: Sequence[_Series], from_zero: bool
 ) -> dict[str, Any]:
-    """A plot in the coordinates of its SVG."""
+    """Lay out a plot in its SVG's coordinates."""
     places, x_ticks = _x_axis(report["kind"], rows)
     estimates = [estimate for one in series for _, estimate in one.points]
     values = [100 * x for e in estimates for x in (*e["by_seed"], *(e["interval"] or ()))]
@@ -148,7 +148,7 @@ def _chart(
 
 
 def _x_axis(kind: str, rows: Sequence[Row]) -> tuple[dict[str, float], dict[float, list[str]]]:
-    """Each setting's place, and the lines of text at each place. Only strengths are to scale."""
+    """Return each setting's x, and the tick labels by x. Only strengths are drawn to scale."""
     if kind == "strength" and all(row["x"] is not None for row in rows):
         values = [row["x"] for row in rows]
     else:
@@ -163,7 +163,7 @@ def _x_axis(kind: str, rows: Sequence[Row]) -> tuple[dict[str, float], dict[floa
 
 
 def round_ticks(values: Sequence[float]) -> list[float]:
-    """Two or more round numbers, evenly spaced, that enclose the values."""
+    """Return two or more evenly spaced round numbers that enclose the values."""
     low, high = min(values), max(values)
     step = round_step(max(high - low, 1) / 6)
     first = math.floor(low / step)

@@ -17,7 +17,7 @@ _LABEL_HEIGHT = 11
 def write_adaptation_page(
     path: Path, report: Mapping[str, Any], samples: Mapping[str, Sequence[Array]]
 ) -> None:
-    """`report` is the content of `report.json`, and `samples` has images by title."""
+    """Write the page from the content of `report.json`, and example images by title."""
     rows = report["ranges"]
     moved = [row for row in rows if not np.allclose(row["by_round"], row["start"], 0.01, 0)]
     write_page(
@@ -34,7 +34,7 @@ def write_adaptation_page(
 
 
 def _drawing(row: Mapping[str, Any], rounds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """A bar for each round, over the steps of the training, in the coordinates of its SVG."""
+    """Lay out one range's plot in SVG coordinates: a bar for each round, over the steps."""
     values = np.array([row["start"], *row["by_round"]], float)
     warped = np.log(values) if row["by_factors"] and values.min() > 0 else values
     ys = (_TOP + _HEIGHT * (warped.max() - warped) / np.ptp(warped)).round(1)

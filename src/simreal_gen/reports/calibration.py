@@ -19,7 +19,7 @@ _MOST_POINTS = 1500
 def write_calibration_page(
     path: Path, frames: Frames, match: Match, generated: list[str], config_name: str
 ) -> None:
-    """`generated` holds pictures from `picture_uri`."""
+    """Write the page. `generated` holds pictures from `picture_uri`."""
     fit = match.fit
     write_page(
         path,
@@ -40,7 +40,7 @@ def picture_uri(rgb: Array) -> str:
 
 
 def _drawing(plot: Plot) -> dict[str, Any]:
-    """A plot in the coordinates of its SVG. y rises upwards from 0 or less, but in an image."""
+    """Lay out a plot in SVG coordinates. y points up, except in a plot of image positions."""
     line = np.empty((0, 2)) if plot.line is None else plot.line
     top: float
     if plot.image_size:

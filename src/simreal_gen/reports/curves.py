@@ -1,4 +1,4 @@
-"""Training curves as a picture."""
+"""The plot of training losses and validation scores."""
 
 import io
 from collections.abc import Mapping

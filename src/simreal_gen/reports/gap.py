@@ -21,10 +21,16 @@ from simreal_gen.evaluation.gap.failures import Case
 from simreal_gen.reports.overlays import Color, class_color, draw_boxes, draw_masks
 from simreal_gen.reports.page import image_uri, write_page
 
-# MERGED The pictures of the gap report.
 _WIDE_PX, _PROJECTION_PX, _CASE_PX = 560, 480, 200
 _EXAMPLES = 4
-LABEL_COLOR, FOUND_COLOR = (60, 230, 120), (255, 70, 190)
+_LABEL_COLOR, _FOUND_COLOR = (60, 230, 120), (255, 70, 190)
+_FAILURE_TYPES = {
+    "missed": ("Missed", "no detection comes near the part"),
+    "wrong_class": ("Wrong class", "fits a part of another class"),
+    "loose_box": ("Loose box", "right class, too little overlap"),
+    "duplicate": ("Duplicate", "a better detection took the part"),
+    "background": ("Background", "fits no part"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +41,7 @@ class GapPictures:
     neighbours: dict[str, list[Neighbours]]
 
     def render(self) -> dict[str, Any]:
-        """Each picture as a `data:` URI with its caption's parts."""
+        """Return each picture as a `data:` URI, with the fields of its caption."""
         interface = self.interface
         return {
             "real": _examples(interface.real, interface.real_parts),
@@ -65,7 +71,7 @@ class GapPictures:
 
     def _case(self, case: Case) -> dict[str, Any]:
         item = self.interface.real[case.image]
-        pairs = (case.part_box, LABEL_COLOR), (case.found_box, FOUND_COLOR)
+        pairs = (case.part_box, _LABEL_COLOR), (case.found_box, _FOUND_COLOR)
         boxes = np.array([box for box, _ in pairs if box is not None])
         colors = [color for box, color in pairs if box is not None]
         crop = _close_up(item.load(), boxes, colors, 0.7, _CASE_PX)
@@ -73,7 +79,7 @@ class GapPictures:
 
 
 def _close_up(rgb: Array, boxes: Array, colors: list[Color], margin: float, size: int) -> Array:
-    """A square around all the boxes, with them drawn on it."""
+    """Return a square crop around all the boxes, with the boxes drawn on it."""
     low, high = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
     left, top, side = square = square_around(np.array([*low, *np.maximum(high - low, 32)]), margin)
     shown = (boxes - (left, top, 0, 0)) * size / side
@@ -82,11 +88,11 @@ def _close_up(rgb: Array, boxes: Array, colors: list[Color], margin: float, size
 
 def _examples(images: ImageSet, parts: list[ImageLabels] | None) -> list[dict[str, str]]:
     picks = evenly_spaced(len(images), _EXAMPLES)
-    return [_wide(images[i].load(), images[i], parts[i] if parts else None) for i in picks]
+    return [_wide(images[i], parts[i] if parts else None) for i in picks]
 
 
-def _wide(rgb: Array, item: ImageItem, truth: ImageLabels | None) -> dict[str, str]:
-    scale = _WIDE_PX / max(item.width, item.height)
+def _wide(item: ImageItem, truth: ImageLabels | None) -> dict[str, str]:
+    rgb, scale = item.load(), _WIDE_PX / max(item.width, item.height)
     small = resize(rgb, max(round(item.width * scale), 1), max(round(item.height * scale), 1))
     if truth is not None:
         truth = truth.select(~truth.ignore)
@@ -106,15 +112,6 @@ def _row(pair: Neighbours) -> dict[str, Any]:
     }
 
 
-_FAILURE_TYPES = {
-    "missed": ("Missed", "no detection comes near the part"),
-    "wrong_class": ("Wrong class", "fits a part of another class"),
-    "loose_box": ("Loose box", "right class, too little overlap"),
-    "duplicate": ("Duplicate", "a better detection took the part"),
-    "background": ("Background", "fits no part"),
-}
-
-
 def write_gap_page(path: Path, report: dict[str, Any], pictures: GapPictures) -> None:
     write_page(
         path,
@@ -129,7 +126,7 @@ def write_gap_page(path: Path, report: dict[str, Any], pictures: GapPictures) ->
 
 
 def _class_rows(report: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each real class's scores beside its synthetic counterpart's, worst first."""
+    """Return each class's real and synthetic scores, lowest real AP first."""
     performance = report["performance"]
     if not (performance and performance["real"]):
         return []

@@ -1,4 +1,4 @@
-"""What `inspect` has understood of a user's files, as text for a terminal and as a page."""
+"""The findings of `inspect`, their text for a terminal, and thumbnails of meshes."""
 
 import logging
 import math
@@ -9,21 +9,25 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
-from simreal_gen.core.storage import Location
 from simreal_gen.randomizers.layout.rotations import about_z, facing_down
-from simreal_gen.reports.page import write_page
 from simreal_gen.scene.mesh import Mesh
 
 _LINES = 40  # of each list in the terminal; the page has all
+SIDE_PX = 200  # of each view in a thumbnail
+_SAMPLES = 2  # along each side of a pixel
+# Azimuth and elevation: from the front right above, and from the opposite side below.
+_VIEWS_DEG = ((-55, 28), (125, -28))
+_UNPAINTED = (0.42, 0.45, 0.5)
+_LAMP = np.array([-0.35, 0.6, 0.72])  # right, up, and towards the eye
 
 
 @dataclass(frozen=True)
 class Card:
-    """A picture with its facts."""
+    """A picture on the page, with its title and facts."""
 
     title: str
-    picture: str | None  # a data URI
-    facts: dict[str, str] = field(default_factory=dict)
+    picture: str  # a data URI
+    facts: dict[str, str]
     failed: bool = False
 
 
@@ -42,16 +46,16 @@ class Inspection:
         lines = [f"{self.source}: {figures}.", *_table(self.rows)]
         lists = {"": self.notes, "Warning: ": self.warnings, "Error: ": self.errors}
         for start, messages in lists.items():
-            lines += _first([start + message for message in messages])
+            lines += _truncated([start + message for message in messages])
         # Names come from files, and must not steer the terminal.
         return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))
 
-    def write(self, path: Location) -> None:
-        write_page(path, "inspect.html", found=self)
+    def add_count(self, count: int, singular: str, plural: str) -> None:
+        self.figures[singular if count == 1 else plural] = f"{count:,}"
 
 
 class NoteCollector(logging.Handler):
-    """Adds log records to an inspection's notes and warnings, each once."""
+    """A log handler that adds each distinct message to an inspection's notes or warnings."""
 
     def __init__(self, found: Inspection) -> None:
         super().__init__(logging.INFO)
@@ -69,27 +73,21 @@ def _table(rows: list[dict[str, str]]) -> list[str]:
     cells = [list(rows[0]), *(list(row.values()) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells[: _LINES + 1], strict=True)]
     header, *body = ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    return [header, *_first(body)]
+    return [header, *_truncated(body)]
 
 
-def _first(lines: list[str]) -> list[str]:
+def _truncated(lines: list[str]) -> list[str]:
     more = len(lines) - _LINES
     return lines[:_LINES] + ([f"  and {more:,} more, on the page"] if more > 0 else [])
-
-
-# MERGED Small pictures of a mesh, by plain ray casting, so that no kernel has to be compiled.
-SIDE_PX = 200
-_SAMPLES = 2  # along each side of a pixel
-# Azimuth and elevation: from the front right above, and from the opposite side below.
-_VIEWS_DEG = ((-55, 28), (125, -28))
-_UNPAINTED = (0.42, 0.45, 0.5)
-_LAMP = np.array([-0.35, 0.6, 0.72])  # right, up, and towards the eye
 
 
 def thumbnail(
     mesh: Mesh, up: tuple[float, ...] | None = None, color: tuple[float, ...] | None = None
 ) -> Array:
-    """uint8 (H, W, 4): two views side by side, with `up` up. `color` replaces the mesh's own."""
+    """Render two views of a mesh side by side, as uint8 RGBA. `color` replaces the mesh's own.
+
+    It uses plain ray casting, so that no kernel has to be compiled.
+    """
     from embreex.mesh_construction import TriangleMesh
     from embreex.rtcore_scene import EmbreeScene
 
@@ -120,7 +118,7 @@ def thumbnail(
 def _shaded(
     mesh: Mesh, hits: dict[str, Array], axes: Array, color: tuple[float, ...] | None
 ) -> Array:
-    """float32 (H, W, 4), linear. `axes` are the view's, in the model's frame."""
+    """Shade ray hits as a linear float32 RGBA image. `axes` are the view's, in the model frame."""
     found = hits["primID"] >= 0
     corners, u, v = mesh.faces[hits["primID"][found]], hits["u"][found], hits["v"][found]
     weights = np.column_stack([1 - u - v, u, v])

@@ -13,7 +13,7 @@ _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.4
 
 
 def class_color(obj_id: int) -> Color:
-    """A bright RGB colour. Steps of the golden ratio keep neighbouring ids apart."""
+    """Return a class's bright RGB colour. Golden-ratio hue steps keep nearby ids apart."""
     red, green, blue = colorsys.hsv_to_rgb(obj_id * 0.618034 % 1, 0.85 - 0.25 * (obj_id % 2), 1)
     return round(255 * red), round(255 * green), round(255 * blue)
 
@@ -46,7 +46,7 @@ def _draw_label(image: Array, text: str, x: int, y: int, color: Color) -> None:
 
 
 def mask_layer(shape: Sequence[int], masks: Iterable[Array], colors: Sequence[Color]) -> Array:
-    """(H, W, 4) RGBA: each mask half transparent, inside an opaque outline."""
+    """Return an RGBA overlay with each mask translucent inside an opaque outline."""
     ids = np.zeros(shape[:2], np.uint16)
     for index, mask in enumerate(masks):
         ids[np.asarray(mask, bool)] = index + 1
@@ -64,7 +64,7 @@ def draw_masks(rgb: Array, masks: Sequence[Array], colors: Sequence[Color]) -> A
 
 
 def color_depth(depth: Array) -> Array:
-    """Near is red, far is blue, and no reading (0) is black."""
+    """Colour a depth map: near is red, far is blue, and no reading (0) is black."""
     valid = depth > 0
     near, far = np.percentile(depth[valid], (1, 99)) if valid.any() else (0, 1)
     levels = np.clip((far - depth) / max(far - near, 1e-9), 0, 1) * 225 + 20

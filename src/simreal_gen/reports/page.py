@@ -26,7 +26,7 @@ def write_page(path: AnyPath, template_name: str, **context: Any) -> None:
 
 
 def image_uri(rgb: Array, quality: int = 85) -> str:
-    """A uint8 image as a `data:` URI: JPEG for mono and RGB, PNG for RGBA."""
+    """Encode a uint8 image as a `data:` URI: JPEG for mono and RGB, PNG for RGBA."""
     pixels = np.ascontiguousarray(rgb)
     if pixels.ndim == 3 and pixels.shape[2] == 4:
         kind, options = "png", [cv2.IMWRITE_PNG_COMPRESSION, 6]
@@ -39,7 +39,7 @@ def image_uri(rgb: Array, quality: int = 85) -> str:
 
 
 def small_image_uri(rgb: Array, side: int, quality: int = 85) -> str:
-    """As `image_uri`, shrunk to at most `side` pixels."""
+    """Encode an image as a `data:` URI, shrunk to at most `side` pixels."""
     scale = min(side / max(rgb.shape), 1.0)
     return image_uri(
         cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), quality

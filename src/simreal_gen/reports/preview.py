@@ -1,11 +1,10 @@
-"""The gallery of a set: images with layers of labels, and statistics."""
+"""The preview page of a generated set: images with label overlays, and label statistics."""
 
 import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import cv2
@@ -21,20 +20,18 @@ from simreal_gen.datasets.shards.reader import Sample, read_listed
 from simreal_gen.reports.overlays import class_color, color_depth, mask_layer
 from simreal_gen.reports.page import image_uri, write_page
 
-# MERGED Counts and histograms of a set's labels.
 _BINS = 10
+# Statistics come from about this many images, so that a huge set takes no longer.
+_COUNTED_IMAGES = 2048
+_FETCHED_IMAGES = 512  # in a store, where labels come with their images
+_LONGEST_SIDE_PX = 960
 
-
-@dataclass(frozen=True)
-class Histogram:
-    title: str
-    labels: list[str]
-    counts: list[int]
+T = TypeVar("T")
 
 
 @dataclass
-class LabelStatistics:
-    """An instance counts as visible from `MIN_VISIBLE`."""
+class _LabelStatistics:
+    """Statistics of labels. An instance is visible if at least `MIN_VISIBLE` of it shows."""
 
     visible_by_image: list[int] = field(default_factory=list)
     visib_fracts: list[float] = field(default_factory=list)
@@ -43,7 +40,7 @@ class LabelStatistics:
     instances_by_class: Counter[int] = field(default_factory=Counter)
     visible_by_class: Counter[int] = field(default_factory=Counter)
 
-    def histograms(self) -> list[Histogram]:
+    def histograms(self) -> list[dict[str, Any]]:
         step = max(self.visible_by_image, default=0) // _BINS + 1
         edges = range(0, max(self.visible_by_image, default=0) + step + 1, step)
         return [
@@ -54,8 +51,8 @@ class LabelStatistics:
         ]
 
 
-def label_statistics(samples: Iterable[Sample]) -> LabelStatistics:
-    found = LabelStatistics()
+def _label_statistics(samples: Iterable[Sample]) -> _LabelStatistics:
+    found = _LabelStatistics()
     for sample in samples:
         visible = 0
         for pose, info in zip(sample.json("gt"), sample.json("gt_info"), strict=True):
@@ -72,16 +69,16 @@ def label_statistics(samples: Iterable[Sample]) -> LabelStatistics:
 
 def _histogram(
     title: str, values: Sequence[float] | np.ndarray, edges: Sequence[float] | None = None
-) -> Histogram:
+) -> dict[str, Any]:
     if edges is None:
         edges = _round_edges(*np.percentile(values, (0, 99.5))) if len(values) else (0, 1)
     # The few values past the last edge go into the last bar.
     counts = np.histogram(np.minimum(values, edges[-1]), edges)[0]
-    return Histogram(title, [f"{low:g}" for low, _ in pairwise(edges)], counts.tolist())
+    return {"title": title, "labels": [f"{low:g}" for low in edges[:-1]], "counts": counts.tolist()}
 
 
 def round_step(least: float) -> float:
-    """The smallest of 1, 2 or 5 times a power of ten that is at least this large."""
+    """Return the smallest of 1, 2 or 5 times a power of ten that is at least `least`."""
     power = 10 ** math.floor(math.log10(least))
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
 
@@ -91,20 +88,12 @@ def _round_edges(low: float, high: float) -> list[float]:
     return [step * i for i in range(math.floor(low / step), math.floor(high / step) + 2)]
 
 
-# Statistics come from about this many images, so that a huge set takes no longer.
-COUNTED_IMAGES = 2048
-FETCHED_IMAGES = 512  # in a store, where labels come with their images
-LONGEST_SIDE_PX = 960
-
-T = TypeVar("T")
-
-
 def write_preview(folder: Location, path: Location, shown: int = 24) -> None:
-    """Show images spread evenly over the finished shards."""
+    """Write the preview page, with images spread evenly over the finished shards."""
     manifest = read_manifest(folder)
     if not manifest.shards:
-        raise SimrealError(f"{folder} has no finished shard yet. Let its run go on for longer.")
-    counted = FETCHED_IMAGES if isinstance(folder, StorePath) else COUNTED_IMAGES
+        raise SimrealError(f"{folder} has no finished shard yet. Let its run continue for longer.")
+    counted = _FETCHED_IMAGES if isinstance(folder, StorePath) else _COUNTED_IMAGES
     entries = _spread(manifest.shards, -(-counted // manifest.shard_size))
     samples = [s for entry in entries for s in read_listed(folder, entry)]
     samples = _spread(samples, counted)
@@ -114,7 +103,7 @@ def write_preview(folder: Location, path: Location, shown: int = 24) -> None:
         "preview.html",
         name=folder.resolve().name,
         manifest=manifest,
-        statistics=label_statistics(samples),
+        statistics=_label_statistics(samples),
         min_visible=MIN_VISIBLE,
         colors={obj_id: _css_color(obj_id) for obj_id in names},
         tiles=[_tile(sample, names) for sample in _spread(samples, shown)],
@@ -160,7 +149,7 @@ def _mask_uri(sample: Sample, shape: Sequence[int], ids: list[int]) -> str | Non
 
 
 def _shrunk(image: Array, interpolation: int = cv2.INTER_NEAREST_EXACT) -> Array:
-    scale = LONGEST_SIDE_PX / max(image.shape[:2])
+    scale = _LONGEST_SIDE_PX / max(image.shape[:2])
     if scale >= 1:
         return image
     size = [max(round(side * scale), 1) for side in image.shape[1::-1]]

@@ -16,7 +16,7 @@ from simreal_gen.engine.config import deciding_keys, load_run_config
 from simreal_gen.evaluation.comparison import Comparison
 from simreal_gen.pipelines.results import read_frame_list
 from simreal_gen.pipelines.studies import study
-from simreal_gen.pipelines.studies.photos import is_held_out
+from simreal_gen.pipelines.studies.targets import is_held_out
 from tests.pipelines import runs
 from tests.training.shapes import write_backbone, write_shapes
 
@@ -126,8 +126,9 @@ def test_a_finished_study_repeats_no_work_and_refuses_other_keys(keys, rendered,
 @pytest.mark.slow
 def test_a_roots_test_split_is_scored_but_chooses_nothing(with_photos, monkeypatch, tmp_path):
     monkeypatch.setattr(Comparison, "best_supported", lambda *_: "no-lighting")
-    root = simreal_gen.export(data=with_photos["real"], format="bop", out=tmp_path / "root").out
-    next(root.glob("train*")).rename(root / "test")
+    root = tmp_path / "root"
+    simreal_gen.export(data=with_photos["real"], format="bop", holdout_every=2, out=root)
+    (root / "val").rename(root / "test")  # The root's test targets list the images of `val`.
     result = simreal_gen.ablate(**with_photos | {"real": root}, factors="lighting")
     config = load_run_config({"config": result.config})
     assert (config.lighting.strength, config.tuned_on) == (None, None)

@@ -184,9 +184,11 @@ def test_a_kill_and_a_ctrl_c_change_neither_images_nor_weights(keys, adr, tmp_pa
             simreal_gen.adapt(**keys, method="adr", out=tmp_path)
     assert scenes == list(range(6))
     (tmp_path / "data" / "shard-000002.tar").write_bytes(b"cut short")
+    same_size = tmp_path / "data" / "shard-000001.tar"
+    same_size.write_bytes(same_size.read_bytes()[::-1])
     after_step(monkeypatch, 5, kill)  # Ctrl-C has saved that step.
     result = simreal_gen.adapt(**keys, method="adr", out=tmp_path)
-    assert scenes[6:] == [2]
+    assert scenes[6:] == [1, 2]
     assert runs.shard_bytes(tmp_path / "data") == runs.shard_bytes(adr.out / "data")
     assert weights(result) == weights(adr) and result.report["ranges"] == adr.report["ranges"]
 

@@ -13,7 +13,7 @@ from simreal_gen.datasets.real.image_set import ImageItem, ImageSet, make_labels
 from simreal_gen.engine.config import load_run_config
 from simreal_gen.evaluation.detections import Detections
 from simreal_gen.pipelines.adapt.config import AdaptConfig
-from simreal_gen.pipelines.adapt.edges import part_quality, window
+from simreal_gen.pipelines.adapt.edges import part_quality, probe_crop
 from simreal_gen.pipelines.adapt.failures import (
     TRAITS,
     FailureDriven,
@@ -60,9 +60,9 @@ def test_a_window_keeps_the_parts_that_lie_in_it_where_they_show():
     rgb[400:440, 590:630] = 255
     boxes = [[590, 400, 40, 40], [364, 300, 40, 40], [10, 10, 40, 40], [500, 400, 12, 12]]
     labels, pyramid = make_labels(boxes, [1, 2, 3, 4]), Pyramid((2.0, 1.0), 1.0, 192)
-    cut, inside, scale = window(rgb, labels, 0.9, pyramid, 256)
+    cut, inside, scale = probe_crop(rgb, labels, 0.9, pyramid, 256)
     assert cut.shape == (128, 128, 3) and inside.obj_ids.tolist() == [4] and scale == 2
-    cut, inside, scale = window(rgb, labels, 0.0, pyramid, 256)
+    cut, inside, scale = probe_crop(rgb, labels, 0.0, pyramid, 256)
     x, y, width, height = inside.boxes[0].astype(int)
     assert cut.shape == (256, 256, 3) and inside.obj_ids.tolist() == [1]
     assert cut[y : y + height, x : x + width].sum() == rgb.sum()

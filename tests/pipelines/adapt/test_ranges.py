@@ -11,14 +11,14 @@ from simreal_gen.core.config.draw import Streams
 from simreal_gen.engine.config import changed, load_run_config
 from simreal_gen.pipelines.adapt.adr import Adr
 from simreal_gen.pipelines.adapt.config import AdrKeys
-from simreal_gen.pipelines.adapt.data import Schedule, to_learn
+from simreal_gen.pipelines.adapt.data import Schedule, with_replay
 from simreal_gen.pipelines.adapt.edges import (
     Cost,
     Probe,
     ProbedRound,
     edge_costs,
+    edge_step,
     expected_quality,
-    urge,
 )
 from simreal_gen.pipelines.adapt.method import Curriculum, History, Round
 from simreal_gen.pipelines.adapt.ranges import Ranges
@@ -91,7 +91,7 @@ def test_costs_of_forty_edges_are_told_apart_in_the_same_images():
     for_scenes, rng = list(true)[25:], np.random.default_rng(0)
     rounds = [probed_round(rng, true, 16, 16 * number, for_scenes) for number in range(4)]
     adjusted, plain = edge_costs(rounds, adjusted=True), edge_costs(rounds, adjusted=False)
-    urges = {edge: urge(cost, 0.15) for edge, cost in adjusted.items()}
+    urges = {edge: edge_step(cost, 0.15) for edge, cost in adjusted.items()}
     assert [edge for edge in true if urges[edge] < 0] == ["edge 0", "edge 30"]
     assert sum(push > 0 for push in urges.values()) >= 36
     assert adjusted["edge 0"].mean == pytest.approx(0.4, abs=0.07)
@@ -114,7 +114,7 @@ def test_an_edge_that_has_moved_out_is_expected_to_cost_more():
     near = probed_round(rng, {"edge": 0.1}, 100)
     far = ProbedRound([Probe(1000, [], 4, 0.4, 0.4)], {"edge": 2.5})
     assert edge_costs([near, far], True)["edge"].mean == pytest.approx(0.4, abs=0.1)
-    assert urge(Cost(0.0, 0.01, images=0), 0.15) == urge(Cost(0.14, 0.05, 9), 0.15) == 0
+    assert edge_step(Cost(0.0, 0.01, images=0), 0.15) == edge_step(Cost(0.14, 0.05, 9), 0.15) == 0
 
 
 def test_class_size_and_visibility_explain_what_follows_from_them():
@@ -140,7 +140,7 @@ def settled(limits, rounds=30, **keys):
 
 def test_adr_leaves_what_hides_and_shrinks_parts_unless_it_is_named():
     table = config(scene="tabletop")
-    usual, looks = Ranges(table, 2), Ranges(table, 2, looks_only=True)
+    usual, looks = Ranges(table, 2), Ranges(table, 2, appearance_only=True)
     assert usual.keys() - looks.keys() == {
         "layout.coverage",
         "clutter.covers",
@@ -148,7 +148,7 @@ def test_adr_leaves_what_hides_and_shrinks_parts_unless_it_is_named():
         "camera.roll_deg",
         "camera.part_span",
     }
-    assert "camera.roll_deg" in Ranges(table, 2, ["camera"], looks_only=True)
+    assert "camera.roll_deg" in Ranges(table, 2, ["camera"], appearance_only=True)
 
 
 def test_edges_settle_where_the_model_stops_coping():
@@ -253,8 +253,8 @@ def test_rounds_share_out_exactly_the_budget_in_whole_scenes(n, views, steps, ro
 
 def test_a_round_learns_its_own_images_and_as_many_of_earlier_kept_rounds():
     schedule, numbers = Schedule(400, 4, 4, 20), np.arange(400)
-    learnt = to_learn(numbers, schedule, 3, undone=[1], seed=0)
+    learnt = with_replay(numbers, schedule, 3, undone=[1], seed=0)
     first, undone, recent, own = np.bincount(learnt // 100)
     assert (first + recent, undone, own, len(set(learnt))) == (100, 0, 100, 200)
     assert recent > first > 0
-    assert to_learn(numbers, schedule, 0, [], 0).tolist() == list(range(100))
+    assert with_replay(numbers, schedule, 0, [], 0).tolist() == list(range(100))

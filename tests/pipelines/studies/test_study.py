@@ -1,4 +1,4 @@
-"""What `ablate` and `adapt` share: keys, the folder, and the hidden realities."""
+"""What `ablate` and `adapt` share: keys, the folder, and the held-out simulated domains."""
 
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ from simreal_gen.core.config.draw import Draw
 from simreal_gen.engine.config import deciding_keys, load_run_config
 from simreal_gen.pipelines.studies.config import StudyConfig, load_study_config
 from simreal_gen.pipelines.studies.folder import open_study_folder
-from simreal_gen.pipelines.studies.photos import hidden_reality
+from simreal_gen.pipelines.studies.targets import held_out_domain
 
 
 def study_config(**keys):
@@ -56,7 +56,7 @@ def test_photos_are_learnt_only_by_the_arms_that_ask():
 @pytest.mark.parametrize("keys", [{}, {"strength": 0}, {"lighting.temperature_k": 1900}])
 def test_realities_lie_outside_what_training_draws_and_keep_the_cell(keys):
     config = study_config(**keys)
-    realities = [hidden_reality(config, number) for number in range(4)]
+    realities = [held_out_domain(config, number) for number in range(4)]
     for reality in realities:
         there = load_run_config(config.run_keys(reality.changes))
         assert (there.layout, there.camera) == (config.layout, config.camera)
@@ -75,7 +75,7 @@ def test_a_reality_has_one_fault_of_tone_and_is_never_overexposed(scene):
     config = study_config(scene=scene)
     tones = {f"sensor.{key}" for key in ("exposure_error_ev", "warmth_error_ev", "saturation")}
     tones.add("lighting.temperature_k")
-    realities = [hidden_reality(config, number) for number in range(8)]
+    realities = [held_out_domain(config, number) for number in range(8)]
     for reality in realities:
         assert len(tones & reality.outside.keys()) == 1
         there = load_run_config(config.run_keys(reality.changes))
@@ -84,7 +84,7 @@ def test_a_reality_has_one_fault_of_tone_and_is_never_overexposed(scene):
 
 
 def test_a_realitys_parts_differ_only_in_their_scenes_and_ignore_the_studys_seed():
-    scored, tuned = (hidden_reality(study_config(seed=i), 1, part=i).changes for i in (0, 1))
+    scored, tuned = (held_out_domain(study_config(seed=i), 1, part=i).changes for i in (0, 1))
     assert [key for key in scored if scored[key] != tuned[key]] == ["seed"]
 
 

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""`ablate`: train and compare detectors that differ in one setting."""

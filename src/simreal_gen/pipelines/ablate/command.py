@@ -1,4 +1,4 @@
-"""`ablate`: what each factor, each strength or each number of real photos is worth."""
+"""`ablate`: measure the effect of each factor, strength or number of real photos on AP."""
 
 import logging
 import time
@@ -15,25 +15,25 @@ from simreal_gen.datasets.shards.manifest import read_manifest
 from simreal_gen.pipelines.ablate.config import (
     FREE_KEYS,
     AblateConfig,
+    AblationSetting,
     FactorName,
-    Setting,
     settings_of,
 )
 from simreal_gen.pipelines.ablate.findings import Trial, findings
 from simreal_gen.pipelines.studies.config import load_study_config
-from simreal_gen.pipelines.studies.photos import is_held_out
 from simreal_gen.pipelines.studies.study import JSON_NAME, PAGE_NAME, Arm, Study, open_study
+from simreal_gen.pipelines.studies.targets import is_held_out
 from simreal_gen.reports.ablation import text_table, write_ablation_page
 
 log = logging.getLogger(__name__)
 
 # On two CPU cores, at 640 x 480 with the compact detector: see docs/benchmarks.md.
-_IMAGES_A_SECOND, _CROPS_A_SECOND = 11, (45, 15)
+_IMAGES_PER_S, _CROPS_PER_S = 11, (45, 15)
 
 
 @dataclass(frozen=True)
 class AblateResult:
-    """`report` is the content of `report.json`, and `config` a file for `run`."""
+    """The result of `ablate`. `report` is the content of `report.json`; `config` is for `run`."""
 
     out: Path
     report: dict[str, Any]
@@ -50,7 +50,7 @@ class AblateResult:
 
 
 def ablate(**keys: Any) -> AblateResult:
-    """Compare settings at equal budget, or go on with the study in `out`.
+    """Compare settings at equal budget, or resume the study in `out`.
 
     The report is written after each seed, so a study that is stopped has one.
     """
@@ -58,12 +58,19 @@ def ablate(**keys: Any) -> AblateResult:
     settings = settings_of(config)
     arms = [[setting.arm(config, repeat) for setting in settings] for repeat in range(config.seeds)]
     with open_study(config, "ablate", FREE_KEYS) as study:
-        _check(study, config, [arm for row in arms for arm in row])
+        most = max(config.real_counts or (0,))
+        if study.real_train and most > len(study.real_train.images):
+            raise SimrealError(
+                f"real_counts asks for {most} photos, and real_train={config.real_train} has "
+                f"{len(study.real_train.images)}."
+            )
+        study.require_replaceable_results()
+        study.check([arm for row in arms for arm in row])
         left = [arm for row in arms for arm in row if not study.is_trained(arm.name)]
-        log.info(_cost(study, settings, arms, left))
+        log.info(_cost_estimate(study, len(settings), config.seeds, left))
         trials: dict[str, list[Trial]] = {setting.name: [] for setting in settings}
         warnings: dict[str, None] = {}
-        _ = study.targets  # not to be counted in the time of the first arm
+        _ = study.targets  # Generate them now, or they would count as the first arm's time.
         done, spent_s = 0, 0.0
         for repeat, row in enumerate(arms):
             for setting, arm in zip(settings, row, strict=True):
@@ -80,28 +87,15 @@ def ablate(**keys: Any) -> AblateResult:
                     line += f"; about {rest} to go." if done < len(left) else "."
                 log.info(line)
             if repeat + 1 < config.seeds and any(arm in left for arm in row):
-                _write(study, config, settings, trials, list(warnings))
+                _write_report(study, config, settings, trials, list(warnings))
                 log.info(f"{study.path / PAGE_NAME} has the results so far.")
-        return _write(study, config, settings, trials, list(warnings))
+        return _write_report(study, config, settings, trials, list(warnings))
 
 
-def _check(study: Study, config: AblateConfig, arms: Sequence[Arm]) -> None:
-    most = max(config.real_counts or (0,))
-    if study.real_train and most > len(study.real_train.images):
-        raise SimrealError(
-            f"real_counts asks for {most} photos, and real_train={config.real_train} has "
-            f"{len(study.real_train.images)}."
-        )
-    study.require_replaceable_results()
-    study.check(arms)
-
-
-def _cost(
-    study: Study, settings: Sequence[Setting], arms: Sequence[Sequence[Arm]], left: Sequence[Arm]
-) -> str:
-    config, total = study.config, len(settings) * len(arms)
+def _cost_estimate(study: Study, settings: int, seeds: int, left: Sequence[Arm]) -> str:
+    config, total = study.config, settings * seeds
     text = (
-        f"{counted(len(settings), 'setting')} x {counted(len(arms), 'seed')} = {total} trainings, "
+        f"{counted(settings, 'setting')} x {counted(seeds, 'seed')} = {total} trainings, "
         f"each of {counted(config.train.steps, 'step')} on {counted(config.n, 'image')}."
     )
     if not left:
@@ -109,14 +103,14 @@ def _cost(
     if len(left) < total:
         text += f" {total - len(left)} are done."
     sizes = {f"sets/{arm.set_name}": config.n for arm in left}
-    sizes |= {f"realities/{reality.name}": config.reality_images for reality in study.realities}
+    sizes |= {f"realities/{domain.name}": config.reality_images for domain in study.domains}
     images = sum(n - _images_in(study.path / name) for name, n in sizes.items())
     crops = len(left) * config.train.steps * config.train.batch_size
-    least, most = (format_duration(images / _IMAGES_A_SECOND + crops / n) for n in _CROPS_A_SECOND)
+    least, most = (format_duration(images / _IMAGES_PER_S + crops / n) for n in _CROPS_PER_S)
     return (
         f"{text}\nTo do: {counted(images, 'image')} and {counted(crops, 'training crop')}. As a "
         f"rough guess, that is {least} to {most} on two CPU cores at the default sizes, and the "
-        "scoring comes on top. If stopped, the same command goes on."
+        "scoring comes on top. If it stops, run the same command again to resume."
     )
 
 
@@ -124,10 +118,10 @@ def _images_in(folder: Path) -> int:
     return read_manifest(folder).count if (folder / MANIFEST_NAME).is_file() else 0
 
 
-def _write(
+def _write_report(
     study: Study,
     config: AblateConfig,
-    settings: Sequence[Setting],
+    settings: Sequence[AblationSetting],
     trials: Mapping[str, Sequence[Trial]],
     warnings: list[str],
 ) -> AblateResult:
@@ -138,7 +132,7 @@ def _write(
     content = found | {
         **config.described(),
         "scored_images": {name: len(images) for name, images in study.targets.items()},
-        "realities": {reality.name: reality.outside for reality in study.realities},
+        "realities": {domain.name: domain.outside for domain in study.domains},
         "config": str(path),
         "config_is_tuned_on_real": bool(deciding),
         "notes": _notes(study, config, found, bool(deciding)),
@@ -157,18 +151,19 @@ def _notes(study: Study, config: AblateConfig, found: Mapping[str, Any], tuned: 
         notes.append(f"This has {found['seeds']} of {config.seeds} seeds so far.")
     if found["seeds"] == 1:
         notes.append(
-            "With one seed, the intervals leave out the luck of a training, so they are too "
-            "narrow. The same command with more seeds= adds to this study."
+            "With one seed, the intervals leave out the variance between trainings, so they are "
+            "too narrow. Run the same command with more seeds= to add to this study."
         )
     if tuned:
         notes.append(
-            "The photos chose the config, so its AP here is flattering, and models that come from "
+            "The photos chose the config, so its AP here is optimistic, and models that come from "
             "it cannot be scored on them again. Keep other photos for that."
         )
     if not study.real:
         notes.append(
-            "The realities are simulated, and lie beyond the config's ranges by design. They show "
-            "robustness, and favour wide ranges. Only real=PATH shows accuracy on your camera."
+            "The held-out domains are simulated, and lie beyond the config's ranges by design. "
+            "They show robustness, and favour wide ranges. Only real=PATH shows accuracy on your "
+            "camera."
         )
     names = [row["name"] for row in found["settings"]]
     if config.train.augment and {"no-sensor", "no-augment"} & set(names):

@@ -1,4 +1,4 @@
-"""The keys of `ablate`."""
+"""The keys of `ablate`, and the settings that they ask to compare."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
@@ -17,9 +17,18 @@ FactorName = Literal[
     "layout", "physics", "clutter", "materials", "lighting", "camera", "sensor", "augment"
 ]
 Kind = Literal["factors", "strength", "real_counts"]
-USUAL_FACTORS: tuple[FactorName, ...] = ("lighting", "materials", "clutter", "sensor", "augment")
-# They add arms or leave some out, so a study may be continued with other values.
+_DEFAULT_FACTORS: tuple[FactorName, ...] = ("lighting", "materials", "clutter", "sensor", "augment")
+# These keys only add or drop arms, so a study may be resumed with other values of them.
 FREE_KEYS = ("factors", "strengths", "real_counts", "real_only", "seeds")
+_AS_GIVEN = "as-given"
+HYBRID = "hybrid"
+_NETWORK_KEYS = {"arch", "backbone", "masks", "refine", "boxes", "crop_size"}
+# The series of `real_counts`, with name and label: mixed in, and each value of `real_only`.
+_SERIES = {
+    HYBRID: (HYBRID, "{} mixed in"),
+    "backbone": ("real-only", "{} alone"),
+    "init": ("real-tuned", "{} alone, from train.init"),
+}
 
 
 class AblateConfig(StudyConfig):
@@ -27,7 +36,7 @@ class AblateConfig(StudyConfig):
         None,
         min_length=1,
         description="The factors to turn off, one at a time. With `strengths`, the only ones to "
-        f"sweep. Default: {', '.join(USUAL_FACTORS)}.",
+        f"sweep. Default: {', '.join(_DEFAULT_FACTORS)}.",
     )
     strengths: tuple[Annotated[float, Field(ge=0, le=10)], ...] | None = Field(
         None,
@@ -81,20 +90,11 @@ class AblateConfig(StudyConfig):
         return self
 
 
-# MERGED The settings that `ablate` compares, and the arm that trains one of them with one seed.
-_AS_GIVEN = "as-given"
-HYBRID = "hybrid"
-_NETWORK_KEYS = {"arch", "backbone", "masks", "refine", "boxes", "crop_size"}
-# Series of the study of real counts.
-_PHOTOS_ALONE = {
-    "backbone": ("real-only", "{} alone"),
-    "init": ("real-tuned", "{} alone, from train.init"),
-}
-
-
 @dataclass(frozen=True)
-class Setting:
-    name: str  # starts the names of its folders
+class AblationSetting:
+    """One variant of the config, as changes to the keys of `run` and `train`."""
+
+    name: str  # the prefix of its folders' names
     label: str
     run: dict[str, Any] = field(default_factory=dict)
     train: dict[str, Any] = field(default_factory=dict)
@@ -102,7 +102,7 @@ class Setting:
     series: str | None = None
 
     def arm(self, config: AblateConfig, repeat: int) -> Arm:
-        """All settings share a repeat's seeds, and so its scenes and its first weights."""
+        """Return this setting's training for one seed. Settings share its scenes and weights."""
         suffix = f"-seed{config.seed + repeat}"
         return Arm(
             self.name + suffix,
@@ -112,31 +112,35 @@ class Setting:
         )
 
 
-def settings_of(config: AblateConfig) -> list[Setting]:
-    """The first is the baseline: the config as it is given, or without any photo."""
+def settings_of(config: AblateConfig) -> list[AblationSetting]:
+    """Return the settings to compare, starting with the baseline."""
     if config.kind == "real_counts":
         return _real_counts(config)
     photos = {"real_train": config.real_train} if config.real_train else {}
     return (_strengths if config.kind == "strength" else _factors)(config, photos)
 
 
-def _factors(config: AblateConfig, photos: dict[str, Any]) -> list[Setting]:
-    settings = [Setting(_AS_GIVEN, "all factors", train=photos)]
-    for name in dict.fromkeys(config.factors or USUAL_FACTORS):
+def _factors(config: AblateConfig, photos: dict[str, Any]) -> list[AblationSetting]:
+    settings = [AblationSetting(_AS_GIVEN, "all factors", train=photos)]
+    for name in dict.fromkeys(config.factors or _DEFAULT_FACTORS):
         factor = getattr(config, name)
         enabled = getattr(factor, "enabled", None)
+        changes: dict[str, Any]
         if enabled:
-            settings.append(Setting(f"no-{name}", f"no {name}", {f"{name}.enabled": False}, photos))
+            label, changes = f"no {name}", {f"{name}.enabled": False}
         elif enabled is None and factor.strength_or(config.strength):
-            settings.append(Setting(f"no-{name}", f"fixed {name}", {f"{name}.strength": 0}, photos))
+            label, changes = f"fixed {name}", {f"{name}.strength": 0}
         elif config.factors:
             raise SimrealError(f"factors: {name} is off already. Leave it out, or turn it on.")
+        else:
+            continue
+        settings.append(AblationSetting(f"no-{name}", label, changes, photos))
     if len(settings) == 1:
-        raise SimrealError("All the usual factors are off already. Name others in factors=[...].")
+        raise SimrealError("All the default factors are off already. Name others in factors=[...].")
     return settings
 
 
-def _strengths(config: AblateConfig, photos: dict[str, Any]) -> list[Setting]:
+def _strengths(config: AblateConfig, photos: dict[str, Any]) -> list[AblationSetting]:
     factors = sorted(set(config.factors or ()))
     if idle := [name for name in factors if not getattr(getattr(config, name), "enabled", True)]:
         raise SimrealError(f"factors: {idle[0]} is off, so its strength does nothing. Turn it on.")
@@ -145,32 +149,30 @@ def _strengths(config: AblateConfig, photos: dict[str, Any]) -> list[Setting]:
     given = own.pop() if len(own) == 1 else None
     keys = [f"{name}.strength" for name in factors] or ["strength"]
     label = "as given" if given is None else f"strength {given:g}"
-    settings = [Setting(_AS_GIVEN, label, train=photos, x=given)]
+    settings = [AblationSetting(_AS_GIVEN, label, train=photos, x=given)]
     for value in sorted(set(config.strengths or ()) - {given}):
         name = "-".join([*factors, "strength", repr(abs(value))])
         settings.append(
-            Setting(name, f"strength {value:g}", dict.fromkeys(keys, value), photos, value)
+            AblationSetting(name, f"strength {value:g}", dict.fromkeys(keys, value), photos, value)
         )
     if len(settings) == 1:
         raise SimrealError("strengths has only the config's own. Add others, as in [0,0.5,1,2].")
     return settings
 
 
-def _real_counts(config: AblateConfig) -> list[Setting]:
+def _real_counts(config: AblateConfig) -> list[AblationSetting]:
     from simreal_gen.training.plan import resolve
 
     # A training that leaves `init` out must still build the same detector.
     detector = resolve(load_config(Training, config.train_keys()), {})
-    afresh = detector.model_dump(include=_NETWORK_KEYS)
-    settings = [Setting(f"{HYBRID}-0", "no photo", x=0, series=HYBRID)]
+    from_backbone = detector.model_dump(include=_NETWORK_KEYS) | {"init": None}
+    settings = [AblationSetting(f"{HYBRID}-0", "no photo", x=0, series=HYBRID)]
     for count in sorted(set(config.real_counts or ()) - {0}):
-        text = counted(count, "photo")
-        mixed = {"real_train": config.real_train, "real_count": count}
-        settings.append(Setting(f"{HYBRID}-{count}", f"{text} mixed in", {}, mixed, count, HYBRID))
-        for start in dict.fromkeys(config.real_only):
-            series, label = _PHOTOS_ALONE[start]
-            keys = mixed | {"real_share": 1} | ({} if start == "init" else afresh | {"init": None})
-            settings.append(
-                Setting(f"{series}-{count}", label.format(text), {}, keys, count, series)
-            )
+        for kind in dict.fromkeys((HYBRID, *config.real_only)):
+            series, label = _SERIES[kind]
+            keys: dict[str, Any] = {"real_train": config.real_train, "real_count": count}
+            keys |= {} if kind == HYBRID else {"real_share": 1}
+            keys |= from_backbone if kind == "backbone" else {}
+            label = label.format(counted(count, "photo"))
+            settings.append(AblationSetting(f"{series}-{count}", label, {}, keys, count, series))
     return settings

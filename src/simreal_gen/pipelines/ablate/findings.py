@@ -1,4 +1,4 @@
-"""From the arms' scores to the figures and the conclusions of `report.json`."""
+"""Turn the arms' scores into the figures and conclusions of `report.json`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simreal_gen.evaluation.comparison import Comparison, Measure
-from simreal_gen.pipelines.ablate.config import HYBRID, Kind, Setting
+from simreal_gen.pipelines.ablate.config import HYBRID, AblationSetting, Kind
 from simreal_gen.pipelines.studies.study import REAL, ArmResult
 
 Row = dict[str, Any]
@@ -15,7 +15,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """What the report needs of one arm."""
+    """The scores and timings of one trained arm."""
 
     targets: dict[str, Measure]
     synthetic: Measure | None
@@ -24,20 +24,20 @@ class Trial:
     @classmethod
     def of(cls, result: ArmResult, repeat: int) -> "Trial":
         scored = enumerate(result.targets.items())
-        targets = {name: Measure.of(one, (0, place)) for place, (name, one) in scored}
+        targets = {name: Measure.of(one, (0, number)) for number, (name, one) in scored}
         synthetic = Measure.of(result.synthetic, (1, repeat)) if result.synthetic else None
         return cls(targets, synthetic, result.seconds)
 
 
 def findings(
     kind: Kind,
-    settings: Sequence[Setting],
+    settings: Sequence[AblationSetting],
     trials: Mapping[str, Sequence[Trial]],
     held_out_split: bool = False,
 ) -> dict[str, Any]:
-    """`trials` has each setting's arms, in the order of the seeds. The first is the baseline.
+    """Compare each setting with the first, the baseline, and choose one for the config.
 
-    Scores on a `held_out_split` are reported, but choose no setting.
+    `trials` holds each setting's arms in seed order. Scores on a `held_out_split` choose nothing.
     """
     baseline = settings[0].name
     targets = list(trials[baseline][0].targets)
@@ -94,14 +94,14 @@ def findings(
 
 
 def _gap_closed(row: Row, baseline: Row) -> float | None:
-    """The share of the way from the baseline's real AP to its synthetic AP."""
+    """Return the share of the baseline's synthetic-to-real AP gap that a setting closes."""
     gap = baseline["synthetic"]["mean"] - baseline["ap"]["mean"] if baseline["synthetic"] else 0
     return row["difference"]["mean"] / gap if row["difference"] and gap > 0 else None
 
 
 def _headline(result: Mapping[str, Any], rows: Mapping[str, Row]) -> str:
     best, tied = rows[result["best"]], result["tied_with_best"]
-    where = "the photos" if best["worst"] is None else "the hidden realities"
+    where = "the photos" if best["worst"] is None else "the held-out domains"
     score = f"{best['label']}, with AP {100 * best['ap']['mean']:.1f} on {where}"
     if result["seeds"] == 1:
         return f"With one seed, the highest score is that of {score}."
@@ -126,7 +126,7 @@ def _summary(result: Mapping[str, Any], rows: Mapping[str, Row], is_withheld: bo
         for verdict, words in (
             ("better", "Better"),
             ("worse", "Worse"),
-            ("unconfirmed", "Different, but perhaps only by the luck of one seed"),
+            ("unconfirmed", "Different, but with only one seed"),
             ("within_noise", "Within noise"),
             ("unknown", "Too few images to tell"),
         )

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""`adapt`: train one detector while its randomization ranges change."""

@@ -1,7 +1,7 @@
-"""`method=adr`: each edge of each range moves as far out as the model copes with."""
+"""`method=adr`: move each edge of each range as far out as the model can handle."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,26 +18,26 @@ from simreal_gen.pipelines.adapt.edges import (
     Probe,
     ProbedRound,
     edge_costs,
+    edge_step,
     expected_quality,
     part_quality,
+    probe_crop,
     sample_labels,
-    urge,
-    window,
 )
 from simreal_gen.pipelines.adapt.method import Detect, History, Method, Round
 from simreal_gen.pipelines.adapt.probing import AtEdges, edge_at
-from simreal_gen.pipelines.adapt.ranges import HIGH, STILL, Range, Ranges, typed
+from simreal_gen.pipelines.adapt.ranges import HIGH, MIN_MOVE, Range, Ranges, parse_changes
 from simreal_gen.training.settings import Training
 
-# That an image lies at a given edge. There are fewer scenes than views to learn from.
+# The chance that a view, or a scene, is drawn at a given edge. Scenes are fewer, so theirs is more.
 _VIEW_CHANCE, _SCENE_CHANCE = 0.1, 0.15
 _POOLED_ROUNDS = 4
 _LEAST_SCORE = 0.02  # under it, the model finds too little to tell edges apart
 _TRAVEL = 8  # in half widths: how far an edge that costs nothing could move over all rounds
-# Times the tolerance. The starting range is what the user expects to meet, and a hard edge of it,
-# such as a full bin, is still worth learning.
-_PATIENCE_INSIDE = 2
-_FOR_EACH_VIEW = {"camera", "sensor", "augment"}
+# Multiplies the tolerance inside the starting range. The user expects to meet that range, so a hard
+# edge of it, such as a full bin, is still worth learning.
+_INSIDE_TOLERANCE = 2
+_PER_VIEW_FACTORS = {"camera", "sensor", "augment"}
 _SEVERAL_IN_A_VIEW = ("aim_offset", "principal_shift", "jitter_m", "jitter_deg", "dust_opacity")
 _GEOMETRY = {"layout", "physics", "clutter", "camera"}
 
@@ -53,16 +53,16 @@ class Edge(NamedTuple):
 
     @property
     def reach(self) -> float:
-        return abs(self.range.place(self.value))
+        return abs(self.range.normalize(self.value))
 
 
-def _for_each_view(one: Range) -> bool:
-    """Whether each view draws it once. Any other is set to an edge for a whole scene."""
-    return one.factor in _FOR_EACH_VIEW and not one.key.endswith(_SEVERAL_IN_A_VIEW)
+def _is_per_view(one: Range) -> bool:
+    """Return whether each view draws the key once. Other keys are probed by scene."""
+    return one.factor in _PER_VIEW_FACTORS and not one.key.endswith(_SEVERAL_IN_A_VIEW)
 
 
 class Adr(Method):
-    """A round's images are probes before they are training images, so probing renders nothing."""
+    """Automatic domain randomization. Probes are training images, so they cost no rendering."""
 
     def __init__(
         self, ranges: Ranges, keys: AdrKeys, rounds: int, seed: int, settings: Training
@@ -90,24 +90,23 @@ class Adr(Method):
         drawn = {
             each.key: edge_at(draw.quantile(each.key), values, _SCENE_CHANCE)
             for each, values in self._probed_values(one)
-            if not _for_each_view(each)
+            if not _is_per_view(each)
         }
         return {key: value for key, value in drawn.items() if value is not None}
 
     def scene_changes(self, one: Round, scene: int, place: int) -> dict[str, Any]:
-        changes = typed(one.changes)
+        changes = parse_changes(one.changes)
         if place >= self._keys.probes:
             return changes
         for each, values in self._probed_values(one):
-            if _for_each_view(each):
+            if _is_per_view(each):
                 inside = changes.get(each.key, each.stated)
                 changes[each.key] = AtEdges(inside.nominal, inside, values, _VIEW_CHANCE)
         return changes | {k: Constant(v) for k, v in self._set_for_scene(one, scene).items()}
 
-    def probe(self, history: History, detect: Detect, samples: Sequence[Sample]) -> None:
-        """The first round is probed only for a trained model."""
+    def probe(self, history: History, detect: Detect, samples: Iterable[Sample]) -> None:
         one = history.rounds[-1]
-        if len(history.rounds) == 1 and not history.start:
+        if len(history.rounds) == 1 and not history.start:  # The model is still untrained.
             return
         probes, edges = self._probes(one, detect, samples), self._edges(one)
         score = float(np.mean([probe.score for probe in probes])) if probes else 0.0
@@ -131,19 +130,19 @@ class Adr(Method):
     def begin(self, history: History, detect: Detect) -> None:
         history.start = {"trained": True}
 
-    def _probes(self, one: Round, detect: Detect, samples: Sequence[Sample]) -> list[Probe]:
-        edges, looked = self._edges(one), list[tuple[int, list[str], ImageLabels]]()
-        qualities, crop_px = [], self._settings.crop_size
+    def _probes(self, one: Round, detect: Detect, samples: Iterable[Sample]) -> list[Probe]:
+        edges, probed = self._edges(one), list[tuple[int, list[str], ImageLabels]]()
+        qualities, pyramid, crop_px = [], detect.pyramid, self._settings.crop_size
         assert crop_px
         for sample in samples:
             if len(labels := sample_labels(sample, self._settings.boxes)):
                 quantile = Draw(f"{self._seed}/windows").quantile(sample.key)
-                rgb, labels, scale = window(sample.rgb(), labels, quantile, detect.pyramid, crop_px)
+                rgb, labels, scale = probe_crop(sample.rgb(), labels, quantile, pyramid, crop_px)
                 qualities.append(part_quality(labels, detect.detect_at_scale(rgb, scale)))
-                looked.append((sample.scene_id, self._lies_at(one, edges, sample), labels))
-        if not looked:
+                probed.append((sample.scene_id, self._drawn_edges(one, edges, sample), labels))
+        if not probed:
             return []
-        parts = [labels for _, _, labels in looked]
+        parts = [labels for _, _, labels in probed]
         expected = expected_quality(
             np.hstack(qualities),
             np.hstack([labels.obj_ids for labels in parts]),
@@ -151,19 +150,20 @@ class Adr(Method):
             np.hstack([np.asarray(labels.visib_fract) for labels in parts]),
         )
         by_image = np.split(expected, np.cumsum(list(map(len, parts)))[:-1])
-        return [
-            Probe(scene, names, len(got), round(float(got.mean()), 4), round(float(due.mean()), 4))
-            for (scene, names, _), got, due in zip(looked, qualities, by_image, strict=True)
-        ]
+        probes = []
+        for (scene, names, _), actual, predicted in zip(probed, qualities, by_image, strict=True):
+            means = (round(float(values.mean()), 4) for values in (actual, predicted))
+            probes.append(Probe(scene, names, len(actual), *means))
+        return probes
 
-    def _lies_at(self, one: Round, edges: Sequence[Edge], sample: Sample) -> list[str]:
-        """By what was drawn: a camera that had to dodge something has left its edge."""
+    def _drawn_edges(self, one: Round, edges: Sequence[Edge], sample: Sample) -> list[str]:
+        """Return the edges that a sample was drawn at. A camera moved aside has left its edge."""
         params, for_scene = sample.json("params"), self._set_for_scene(one, sample.scene_id)
         names = []
         for edge in edges:
             key, wanted = edge.range.key, edge.value
             value = for_scene.get(key)
-            if _for_each_view(edge.range):
+            if _is_per_view(edge.range):
                 value = params.get(edge.range.factor, {}).get(key.rpartition(".")[2])
                 wanted = round(wanted) if edge.range.bounds.integer else wanted
             if value is not None and math.isclose(value, wanted, rel_tol=1e-4):
@@ -192,24 +192,25 @@ class Adr(Method):
 
     def _moved(self, edge: Edge, cost: Cost, may_widen: bool) -> float:
         one, sign = edge.range, 1 if edge.side == HIGH else -1
-        keys, start = self._keys, abs(one.place(one.start[edge.side]))
-        push, patient = urge(cost, keys.tolerance), urge(cost, _PATIENCE_INSIDE * keys.tolerance)
+        keys, start = self._keys, abs(one.normalize(one.start[edge.side]))
+        push = edge_step(cost, keys.tolerance)
+        inside_push = edge_step(cost, _INSIDE_TOLERANCE * keys.tolerance)
         # A range that runs from its nominal value one way only has all of its width on that side.
-        usual = max(abs(one.place(one.ends_of(one.stated)[edge.side])), 1)
+        usual = max(abs(one.normalize(one.ends_of(one.stated)[edge.side])), 1)
         least, most = start, max(keys.widest * usual, start)
         growth = one.growth(edge.side, edge.value)
-        if growth < 0 or (growth == 0 and patient < 0):
-            push, least, most = patient, keys.narrowest * start, start
+        if growth < 0 or (growth == 0 and inside_push < 0):
+            push, least, most = inside_push, keys.narrowest * start, start
         push = push if may_widen else min(push, 0.0)
         # The last stretch before a limit, such as a view along the ground, is the hardest.
-        room = abs(one.place(one.limits[edge.side])) - edge.reach
+        room = abs(one.normalize(one.limits[edge.side])) - edge.reach
         step = push * min(self._step, room / 2 if push > 0 else math.inf)
         reach = min(max(edge.reach + step, least), most)
-        if abs(reach - edge.reach) < STILL:
+        if abs(reach - edge.reach) < MIN_MOVE:
             return edge.value
-        return one.start[edge.side] if reach == start else one.value(sign * reach)
+        return one.start[edge.side] if reach == start else one.denormalize(sign * reach)
 
-    def judge(self, history: History, detect: Detect, samples: Sequence[Sample]) -> str:
+    def judge(self, history: History, detect: Detect, samples: Iterable[Sample]) -> str:
         measured = history.rounds[-1].measured
         if not measured:
             return ""

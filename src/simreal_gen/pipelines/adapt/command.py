@@ -1,4 +1,4 @@
-"""`adapt`: one training whose ranges change as it goes, and the config that it ends with."""
+"""`adapt`: train a detector while the ranges change, and write the final ranges as a config."""
 
 import logging
 import os
@@ -35,13 +35,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-DATA_NAME = "data"
+_DATA_NAME = "data"
 _PICTURES = 6
 
 
 @dataclass(frozen=True)
 class AdaptResult:
-    """`model` is a folder for `predict` and `eval`, and `config` a file for `run`."""
+    """The result of `adapt`. `model` is for `predict` and `eval`; `config` is for `run`."""
 
     out: Path
     report: dict[str, Any]  # the content of `report.json`
@@ -61,7 +61,7 @@ class AdaptResult:
 
 
 def adapt(**keys: Any) -> AdaptResult:
-    """Train on live generation while adapting its ranges, or go on with that in `out`."""
+    """Train on freshly generated images while adapting their ranges, or resume that in `out`."""
     config = load_study_config(AdaptConfig, keys, "adapt")
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise SimrealError("adapt trains on one device. Start it without torchrun.")
@@ -74,28 +74,28 @@ def adapt(**keys: Any) -> AdaptResult:
         if (history := finished_history(study.folder)) is None:
             log.info(
                 f"{config.method}: {counted(config.n, 'image')} and "
-                f"{counted(config.train.steps, 'step')} in {job.schedule.rounds} rounds. If "
-                "stopped, the same command goes on."
+                f"{counted(config.train.steps, 'step')} in {job.schedule.rounds} rounds. If it "
+                "stops, run the same command again to resume."
             )
             history = run_rounds(job)
         final = history.last_kept or Round()
         steered = job.tuned_on if config.method == "failures" else ()
         path = study.write_run_config(final.changes, steered, [f"By method={config.method}."])
         scores = _score(study, config, model)
-        content = findings(study, config, job, ranges, history, scores, model)
+        content = findings(study, config, job.method, job.schedule, ranges, history, scores, model)
         report = study.folder.write(JSON_NAME, content | {"config": str(path)})
         write_adaptation_page(study.path / PAGE_NAME, report, _samples(job, history))
         return AdaptResult(study.path, report, model, path)
 
 
 def _mixed_in(config: AdaptConfig) -> dict[str, Any]:
-    """The keys of `train` that learn from the photos themselves."""
+    """Return the keys of `train` that mix the photos in, if they are to be trained on."""
     is_hybrid = config.train.real_share if config.method == "failures" else config.real_train
     return {"real_train": config.real_train} if is_hybrid else {}
 
 
 def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
-    """Check all that can be checked before the first image."""
+    """Validate the inputs and set up the loop, before any image is generated."""
     from simreal_gen.pipelines.adapt.loop import Adaptation
     from simreal_gen.training.data.real_examples import RealPhotos, chosen_photos
     from simreal_gen.training.plan import resolve
@@ -116,7 +116,7 @@ def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
         method = failures = FailureDriven(config, ranges, photos, study.classes, settings.boxes)
         learnt = failures.steering
     run = load_run_config(config.run_keys({"outputs": ("rgb", "masks")}))
-    if not (study.path / DATA_NAME).exists():
+    if not (study.path / _DATA_NAME).exists():
         study.check([Arm(ADAPTED)])
     check_backend(run)
     schedule = Schedule.of(run, settings.steps, rounds)
@@ -127,7 +127,7 @@ def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
         method,
         settings,
         schedule,
-        GrowingSet(study.path / DATA_NAME, run, assets, schedule),
+        GrowingSet(study.path / _DATA_NAME, run, assets, schedule),
         study.folder,
         RealPhotos(settings, study.classes, learnt) if settings.real_train else None,
         tuple(TunedPhoto(fingerprint=fingerprint(item.load())) for item in photos or ()),
@@ -135,9 +135,9 @@ def _prepare(study: Study, config: AdaptConfig, ranges: Ranges) -> "Adaptation":
 
 
 def _score(study: Study, config: AdaptConfig, model: Path) -> dict[str, dict[str, Evaluation]]:
-    """By model and target. A hidden reality says nothing of a model that photos have steered."""
+    """Score each model on each target, and return the results by model and target."""
     if config.method == "failures" and not config.real and not config.compare:
-        return {}
+        return {}  # A simulated domain says nothing about a model that photos have steered.
     scores = {ADAPTED: study.score_targets(ADAPTED, model)}
     if init := config.train.init:
         own, theirs = (read_json(Path(one) / "model.json")["classes"] for one in (model, init))
@@ -149,7 +149,7 @@ def _score(study: Study, config: AdaptConfig, model: Path) -> dict[str, dict[str
 
 
 def _samples(job: "Adaptation", history: History) -> dict[str, list[Any]]:
-    """Images of the first round and of the last kept one, each of another scene."""
+    """Return example images of the first and the last kept round, one per scene."""
     index, samples = ShardIndex(job.data.path, "all"), {}
     last = max((number for number, one in enumerate(history.rounds) if one.kept), default=0)
     for number in sorted({0, last}):

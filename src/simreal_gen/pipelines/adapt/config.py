@@ -70,7 +70,7 @@ class AdaptConfig(StudyConfig):
         None,
         min_length=1,
         description="The factors or keys that adr and failures may move, as in "
-        "[sensor,camera.elevation_deg]. Default: all that bear on how parts look, and the "
+        "[sensor,camera.elevation_deg]. Default: those of appearance, and the camera's "
         "elevation; for failures also the layout and the rest of the camera.",
     )
     compare: bool = Field(
@@ -81,7 +81,7 @@ class AdaptConfig(StudyConfig):
 
     @property
     def most_rounds(self) -> int:
-        """Each has a scene and a step of its own."""
+        """The most rounds that the budget allows: each needs a scene and a step."""
         return min(-(-self.n // self.views), self.train.steps)
 
     @property

@@ -2,12 +2,12 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +15,12 @@ from simreal_gen.assets.library import AssetIndex, AssetLibrary
 from simreal_gen.assets.parts.bop_models import write_models
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.storage.files import publish, writing
-from simreal_gen.datasets.loading.index import ShardIndex
 from simreal_gen.datasets.shards.format import MANIFEST_NAME, MODELS_NAME, shard_name
 from simreal_gen.datasets.shards.manifest import Manifest, read_manifest, write_manifest
-from simreal_gen.datasets.shards.reader import Sample
-from simreal_gen.datasets.shards.verify import file_fault, missing_models
+from simreal_gen.datasets.shards.verify import file_fault, find_faults, missing_models
 from simreal_gen.datasets.shards.writer import seal_shard, write_records
 from simreal_gen.engine.config import RunConfig
-from simreal_gen.engine.output.plan import Job, Plan
+from simreal_gen.engine.output.plan import Plan
 from simreal_gen.engine.stream import Feed
 from simreal_gen.engine.workers.launch import started_workers, view_deadline_s
 from simreal_gen.engine.workers.progress import LINE_INTERVAL_S
@@ -33,13 +31,13 @@ from simreal_gen.randomizers.compose import SceneDrawer
 log = logging.getLogger(__name__)
 
 SceneChanges = Callable[[int, int], Mapping[str, Any]]  # by scene, and its place in the round
-_SHARDS_A_ROUND = 4  # at least, so that rounds come out about even and a kill costs little
-_REPLAYED_SHARDS = 24  # an index holds few open
+_SHARDS_PER_ROUND = 4  # at least, so that rounds come out about even and a kill costs little
+_REPLAYED_SHARDS = 24  # a ShardIndex keeps only a few shards open
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Which images and which steps belong to each round. A shard holds whole scenes of one."""
+    """The images and steps of each round. A shard holds whole scenes of a single round."""
 
     n: int
     steps: int
@@ -48,7 +46,7 @@ class Schedule:
 
     @classmethod
     def of(cls, config: RunConfig, steps: int, rounds: int) -> "Schedule":
-        images = min(config.shard_size, config.n // (rounds * _SHARDS_A_ROUND))
+        images = min(config.shard_size, config.n // (rounds * _SHARDS_PER_ROUND))
         return cls(config.n, steps, rounds, max(images // config.views, 1) * config.views)
 
     def _part(self, total: int, number: int) -> range:
@@ -65,38 +63,19 @@ class Schedule:
         return self._part(self.steps, number)
 
 
-class Samples(Sequence[Sample]):
-    """Some samples of an index, opened on demand."""
-
-    def __init__(self, index: ShardIndex, numbers: Array) -> None:
-        self._index, self._numbers = index, numbers
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    @overload
-    def __getitem__(self, place: int) -> Sample: ...
-    @overload
-    def __getitem__(self, place: slice) -> "Samples": ...
-    def __getitem__(self, place: int | slice) -> "Sample | Samples":
-        if isinstance(place, slice):
-            return Samples(self._index, self._numbers[place])
-        return self._index.sample(self._numbers[place])
-
-
-def among(numbers: Array, images: range) -> Array:
+def in_range(numbers: Array, images: range) -> Array:
     return numbers[(images.start <= numbers) & (numbers < images.stop)]
 
 
-def to_learn(
+def with_replay(
     numbers: Array, schedule: Schedule, number: int, undone: Collection[int], seed: int
 ) -> Array:
-    """A round's own images, and as many of earlier rounds, the later ones more likely.
+    """Return a round's own samples, plus as many replayed from earlier kept rounds.
 
-    Its own alone show few scenes, and the model would forget the others.
+    Recent ones are more likely. Without replay, the model would forget the earlier scenes.
     """
-    fresh = among(numbers, schedule.images(number))
-    kept = [among(numbers, schedule.images(n)) for n in range(number) if n not in undone]
+    fresh = in_range(numbers, schedule.images(number))
+    kept = [in_range(numbers, schedule.images(n)) for n in range(number) if n not in undone]
     old = np.concatenate([numbers[:0], *kept])
     if not len(old):
         return fresh if len(fresh) else numbers
@@ -111,7 +90,7 @@ def to_learn(
 
 
 class GrowingSet:
-    """An ordinary set to all that read one. Ray starts with the first missing image, and once."""
+    """A generated set that grows by rounds. Ray starts once, at the first missing image."""
 
     def __init__(
         self, path: Path, config: RunConfig, assets: AssetIndex, schedule: Schedule
@@ -125,13 +104,16 @@ class GrowingSet:
         self._header = header.model_copy(update={"assets": header.assets | {"rounds": "adapt"}})
         stored = read_manifest(path) if (path / MANIFEST_NAME).exists() else header
         shards = stored.shards if stored.shard_size == header.shard_size else ()
-        self._shards = {s.index: s for s in shards if not file_fault(path, s, hashes=False)}
+        self._shards = {shard.index: shard for shard in shards}
         self._stack = ExitStack()
 
     def begin(self, rounds: int) -> None:
-        """Keep the shards of this many rounds. Later ones followed decisions that are lost."""
+        """Keep the intact shards of the first `rounds` rounds. Later ones have no checkpoint."""
         stop = self._schedule.shards(rounds).start
         self._shards = {index: shard for index, shard in self._shards.items() if index < stop}
+        for shard, fault in find_faults(partial(file_fault, self.path), [*self._shards.values()]):
+            log.info(f"{shard.name} will be made again: {fault}.")
+            del self._shards[shard.index]
         with writing(self.path):
             self.path.mkdir(exist_ok=True)
             if missing_models(self.path, self._save()):
@@ -150,21 +132,20 @@ class GrowingSet:
         return self._stack.enter_context(opening)
 
     def make(self, number: int, changes: SceneChanges) -> None:
-        """The shards that a round lacks."""
+        """Generate a round's missing shards."""
         schedule, config = self._schedule, self._config
         images, shards = schedule.images(number), schedule.shards(number)
         done = frozenset(range(shards.start)) | self._shards.keys()
-        plan = Plan(images.stop, config.views, schedule.shard_size, frozenset(done))
+        plan = Plan(images.stop, config.views, schedule.shard_size, done)
         if all(shard in done for shard in shards):
             return
         jobs = list(plan.jobs(1))
-
-        def varied() -> Iterator[Job]:
-            for job in jobs:
-                yield job._replace(changes=changes(job.scene, job.scene * config.views - images[0]))
-
-        said_at, end = time.monotonic(), 0
-        with closing(Feed(self._pool, varied(), view_deadline_s(config), None)) as feed:
+        varied = (
+            job._replace(changes=changes(job.scene, job.scene * config.views - images[0]))
+            for job in jobs
+        )
+        logged_at, end = time.monotonic(), 0
+        with closing(Feed(self._pool, varied, view_deadline_s(config), None)) as feed:
             for job in jobs:
                 records, path = feed.take(), self.path / shard_name(job.shard)
                 assert records is not None
@@ -175,8 +156,8 @@ class GrowingSet:
                         self._shards[job.shard], end = seal_shard(path, end, len(samples)), 0
                         publish(path)
                         self._save()
-                if time.monotonic() - said_at >= 2 * LINE_INTERVAL_S:
-                    said_at = time.monotonic()
+                if time.monotonic() - logged_at >= 2 * LINE_INTERVAL_S:
+                    logged_at = time.monotonic()
                     log.info(f"{made - images.start:,} of the round's {len(images):,} images.")
 
     def close(self) -> None:

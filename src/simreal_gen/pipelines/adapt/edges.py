@@ -1,4 +1,4 @@
-"""What each edge of each range costs a model, from images that lie at several edges at once.
+"""Score a model on probe images, and estimate how much each range edge lowers that score.
 
 The images form a random factorial design, so one regression tells the edges apart. Views of a scene
 share an effect of their own, and recent rounds are pooled. Where the images say little, an estimate
@@ -20,17 +20,19 @@ from simreal_gen.evaluation.detections import Detections
 from simreal_gen.training.data.scales import Pyramid
 
 _PRIOR_COST, _PRIOR_SPREAD = 0.03, 0.15  # the first at the usual width
-_FADING = 0.7  # a round's weight against the next: the model has changed since
+_DECAY = 0.7  # a round's weight against the next: the model has changed since
 _NEAR = 0.5  # even an edge at the nominal value differs from the images beside it
 _SCENE_SHARE = 0.2  # the least share of the variance that is put down to scenes
 _CONFIDENCE = 0.5  # standard errors: a wrong move is cheap, as the next round undoes it
+_LOOSE_IOU, _TIGHT_IOU = 0.3, 0.9
+_MIN_IN_CROP = 0.8  # of a box's area, for its part to count in a crop
 
 
 class Probe(NamedTuple):
-    """One image."""
+    """The model's score on one probe image."""
 
     scene: int
-    edges: Sequence[str]  # those that it lies at
+    edges: Sequence[str]  # the edges that it was drawn at
     parts: int
     score: float  # the mean of its parts' qualities
     expected: float  # from their classes, sizes and visibility alone
@@ -42,7 +44,7 @@ class ProbedRound(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """The share of its score that the model loses at an edge, against the range's inside."""
+    """The share of its score that the model loses at an edge, relative to the range's inside."""
 
     mean: float
     error: float
@@ -50,7 +52,7 @@ class Cost(NamedTuple):
 
 
 def expected_quality(quality: Array, obj_ids: Array, sizes_px: Array, visible: Array) -> Array:
-    """For each part, what parts of its class, size and visibility get on average."""
+    """Predict each part's quality from its class, size and visibility by ridge regression."""
     size = np.log(sizes_px.clip(1))
     size -= size.mean()
     classes = obj_ids[:, None] == np.unique(obj_ids)
@@ -61,7 +63,7 @@ def expected_quality(quality: Array, obj_ids: Array, sizes_px: Array, visible: A
 
 
 def edge_costs(rounds: Sequence[ProbedRound], adjusted: bool) -> dict[str, Cost]:
-    """For the last round's edges, where they lie then. Each round needs a score above 0.
+    """Estimate the cost of each edge of the last round. Each round needs a score above 0.
 
     `adjusted` takes out what size and occlusion explain. That is most of the noise for an edge of
     light or sensor, and the very effect for one of the camera's place.
@@ -80,7 +82,7 @@ def edge_costs(rounds: Sequence[ProbedRound], adjusted: bool) -> dict[str, Cost]
         loss = ((expected if adjusted else 0) - score) / np.average(score, weights=weight)
         blocks.append(block)
         targets.append(loss - np.average(loss, weights=weight))
-        weights.append(weight / weight.mean() * _FADING**age)
+        weights.append(weight / weight.mean() * _DECAY**age)
         scenes += [probe.scene for probe in probes]
     counts = (np.vstack(blocks) > 0).sum(axis=0).tolist()
     design = np.vstack([block - block.mean(axis=0) for block in blocks])
@@ -93,7 +95,7 @@ def edge_costs(rounds: Sequence[ProbedRound], adjusted: bool) -> dict[str, Cost]
 def _posterior(
     design: Array, target: Array, weight: Array, groups: Array, prior: Array
 ) -> tuple[list[float], list[float]]:
-    """Generalized least squares, with the two variances taken from a first pass."""
+    """Return posterior means and errors by generalized least squares, in two passes."""
     totals = np.bincount(groups, weight)
     in_group = (groups == np.arange(len(totals))[:, None]) * weight / totals[:, None]
     mean, fitted = prior, 0.0
@@ -116,28 +118,26 @@ def _posterior(
     return mean.tolist(), np.sqrt(np.diag(covariance)).tolist()
 
 
-def urge(cost: Cost, tolerance: float) -> float:
-    """From 1, to widen by a whole step, to -1, to narrow; 0 if unprobed, or too near to call."""
+def edge_step(cost: Cost, tolerance: float) -> float:
+    """Return the step for an edge, from 1 (widen) to -1 (narrow); 0 if its cost is unclear."""
     margin = abs(tolerance - cost.mean) - _CONFIDENCE * cost.error
     if not cost.images or margin <= 0:
         return 0.0
     return min(margin / tolerance, 1.0) * (1 if cost.mean < tolerance else -1)
 
 
-# MERGED How well a detector finds each single part: a score that needs far fewer images than AP.
-_LOOSE, _TIGHT = 0.3, 0.9  # IoU
-_MOSTLY = 0.8
-
-
 def part_quality(labels: ImageLabels, found: Detections) -> Array:
-    """float64 (parts,), from 0 to 1: the best score of the right class, times its box's fit."""
-    fit = (box_ious(found.boxes, labels.boxes) - _LOOSE) / (_TIGHT - _LOOSE)
+    """Return each part's best score of the right class times its box's fit, from 0 to 1.
+
+    It needs far fewer images than AP to be reliable.
+    """
+    fit = (box_ious(found.boxes, labels.boxes) - _LOOSE_IOU) / (_TIGHT_IOU - _LOOSE_IOU)
     same_class = found.obj_ids[:, None] == labels.obj_ids
     return (fit.clip(0, 1) * same_class * found.scores[:, None]).max(axis=0, initial=0)
 
 
 def sample_labels(sample: Sample, boxes: str) -> ImageLabels:
-    """The parts that count in a generated image."""
+    """Return the labels of a generated image, without the ignored ones."""
     labels = sample_item(sample, labelled=True).labels
     assert labels is not None
     if boxes == "visible" and labels.visible_boxes is not None:
@@ -145,10 +145,10 @@ def sample_labels(sample: Sample, boxes: str) -> ImageLabels:
     return labels.select(~labels.ignore)
 
 
-def window(
+def probe_crop(
     rgb: Array, labels: ImageLabels, quantile: float, pyramid: Pyramid, crop_px: int
 ) -> tuple[Array, ImageLabels, float]:
-    """A square around one part, the parts to find in it, and the scale to look at it.
+    """Crop a square around one part. Return it, its labels, and the scale to detect at.
 
     At that scale it is as large as a training crop, so it costs a fraction of a whole image.
     """
@@ -160,7 +160,7 @@ def window(
     x, y = origin = np.clip(np.rint(centre - extent / 2), 0, image - extent).astype(int)
     boxes = clip_boxes(labels.boxes - (*origin, 0, 0), *extent)
     low, high = pyramid.size_range(scale)
-    wanted = boxes[:, 2:].prod(axis=1) >= _MOSTLY * labels.boxes[:, 2:].prod(axis=1)
+    wanted = boxes[:, 2:].prod(axis=1) >= _MIN_IN_CROP * labels.boxes[:, 2:].prod(axis=1)
     wanted &= (low <= sides) & (sides <= high)
     wanted[focus] = True
     cut = rgb[y : y + extent[1], x : x + extent[0]]

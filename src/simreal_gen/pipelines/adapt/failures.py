@@ -1,14 +1,19 @@
-"""`method=failures`: half of the photos show what the model gets wrong, and half judge the cure."""
+"""`method=failures`: move the ranges towards the model's errors on real photos.
+
+Half of the photos steer, and the other half decide whether a round is kept. Each trait is measured
+the same way on photos and on generated images. Parts are weighted by the model's error on them, so
+the images move towards the failures, not merely towards the photos.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simreal_gen.calibration.scene import view_of
-from simreal_gen.core.arrays import Array, evenly_spaced
+from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import listing
 from simreal_gen.datasets.real.items import ImageLabels, ImageSet
@@ -27,12 +32,8 @@ from simreal_gen.evaluation.protocol import (
 from simreal_gen.pipelines.adapt.config import AdaptConfig
 from simreal_gen.pipelines.adapt.edges import part_quality, sample_labels
 from simreal_gen.pipelines.adapt.method import Detect, History, Method, Round
-from simreal_gen.pipelines.adapt.ranges import BY_FACTORS, HIGH, LOW, Ends, Range, Ranges
+from simreal_gen.pipelines.adapt.ranges import HIGH, LOG_SCALE_KEYS, LOW, Ends, Range, Ranges
 
-# MERGED Where a model's errors on photos lie, against what is generated, and which keys close that gap.
-#
-# Each trait is measured alike on both. Photos and parts count by how badly the model does on them, so
-# the generated images move towards the failures, and not merely towards the photos.
 _GAMMA = 2.2
 _LEAST_IMAGES = 2
 _STEEPEST_FOR_ROLL_DEG = 75
@@ -41,17 +42,20 @@ _LEADING, _TRAILING = 1.3, 0.7  # so a range widens as it moves
 _PRIOR_PARTS = 5  # with the mean error, which each class starts from
 _CLASS_WEIGHTS = 0.5, 3.0
 _CLASSES_DIFFER = 1.25
+WEIGHTS_KEY = "class_weights"
+_MOST_PHOTOS = 100  # of each half: both are scored in every round
+_BLOCKS = 4
 
 
 class Trait(NamedTuple):
     topic: str
     words: tuple[str | None, str]  # for less of it, if that can make a model fail, and for more
     unit: str
-    # How far it moves with each key, or with the key's logarithm if that is in `BY_FACTORS`.
-    slopes: Mapping[str, float]
+    # How far it moves with each key, or with the key's logarithm if that is in `LOG_SCALE_KEYS`.
+    sensitivity: Mapping[str, float]
     # In the generated images' standard deviations: a smaller gap is left alone. What an image
     # shows changes its colours and sharpness too, so these need a larger one.
-    slack: float = 0.5
+    deadband: float = 0.5
 
 
 _CROWDING = {"layout.coverage": 0.15, "clutter.covers": 0.03, "clutter.neighbours": 0.15}
@@ -79,7 +83,7 @@ class Summary(NamedTuple):
 
 
 def measure_traits(rgb: Array, labels: ImageLabels) -> dict[str, Array]:
-    """float64 (parts,) for each trait that this image tells. `labels` has the parts that count."""
+    """Return a float64 (parts,) array for each trait that can be measured in this image."""
     seen = measure_image(rgb)
     traits = {
         "size": np.log(labels.boxes[:, 2:].prod(axis=1).clip(1)) / 2,
@@ -106,7 +110,7 @@ def summarize(
     errors: Sequence[Array] | None = None,
     scenes: Sequence[int] | None = None,
 ) -> dict[str, Summary]:
-    """Each trait over all parts, weighted by their `errors`. A scene is one observation."""
+    """Summarize each trait over all parts, weighted by `errors`. A scene is one observation."""
     summaries = {}
     for name in TRAITS:
         places = [place for place, traits in enumerate(images) if name in traits]
@@ -117,13 +121,12 @@ def summarize(
             continue
         mean = np.average(np.hstack(values), weights=np.hstack(weights))
         spread = np.average((np.hstack(values) - mean) ** 2, weights=np.hstack(weights)) ** 0.5
-        pulls = np.array([w @ (v - mean) for v, w in zip(values, weights, strict=True)])
+        residuals = np.array([w @ (v - mean) for v, w in zip(values, weights, strict=True)])
         groups = np.unique([scenes[p] if scenes else p for p in places], return_inverse=True)[1]
-        pulls = np.bincount(groups, pulls)
-        freedom = len(pulls) - 1
-        error = (
-            math.sqrt(pulls @ pulls * len(pulls) / freedom) / totals.sum() if freedom else spread
-        )
+        residuals = np.bincount(groups, residuals)
+        freedom = len(residuals) - 1
+        squares = residuals @ residuals * len(residuals)
+        error = math.sqrt(squares / freedom) / totals.sum() if freedom else spread
         summaries[name] = Summary(float(mean), float(spread), float(error))
     if "hidden" in summaries and errors:  # Overlap only stands in for it.
         summaries.pop("overlap", None)
@@ -131,33 +134,33 @@ def summarize(
 
 
 def gap(trait: Trait, failing: Summary, generated: Summary) -> float:
-    """From the generated images to the failures, less what is noise or slack."""
+    """Return the failures' mean minus the generated mean, shrunk by noise and the deadband."""
     difference = failing.mean - generated.mean
-    doubt = math.hypot(failing.error, generated.error, trait.slack * generated.spread)
+    uncertainty = math.hypot(failing.error, generated.error, trait.deadband * generated.spread)
     if trait.words[difference > 0] is None:
         return 0.0
-    return math.copysign(max(abs(difference) - doubt, 0), difference)
+    return math.copysign(max(abs(difference) - uncertainty, 0), difference)
 
 
 def shifted(one: Range, ends: Ends, change: float) -> Ends:
-    """Moved by about `change`, as `Trait.slopes` counts it. It keeps the nominal value inside."""
-    if one.key in BY_FACTORS and not one.by_factors:
+    """Return the ends moved by about `change`, keeping the nominal value between them."""
+    if one.key in LOG_SCALE_KEYS and not one.is_log:
         change = math.expm1(min(change, 3)) * sum(ends) / 2
-    elif one.by_factors and one.key not in BY_FACTORS:
+    elif one.is_log and one.key not in LOG_SCALE_KEYS:
         change /= one.centre
     places = min(max(change / one.unit, -_LONGEST_MOVE), _LONGEST_MOVE)
     moved = list(ends)
     for side in one.sides if places else ():
         sign = 1 if side == HIGH else -1
         pace = _LEADING if sign * places > 0 else _TRAILING
-        widest = max(_WIDEST, abs(one.place(one.start[side])))
-        reach = sign * (one.place(ends[side]) + pace * places)
-        moved[side] = one.value(sign * min(max(reach, 0), widest))
+        widest = max(_WIDEST, abs(one.normalize(one.start[side])))
+        reach = sign * (one.normalize(ends[side]) + pace * places)
+        moved[side] = one.denormalize(sign * min(max(reach, 0), widest))
     return moved[LOW], moved[HIGH]
 
 
 def class_errors(obj_ids: Array, errors: Array) -> dict[int, float]:
-    """Each class's mean error over that of all. One with few parts stays near 1."""
+    """Return each class's mean error relative to all parts'. Rare classes stay near 1."""
     mean = max(float(errors.mean()), 1e-6)
     own = {obj_id: errors[obj_ids == obj_id] for obj_id in np.unique(obj_ids).tolist()}
     return {
@@ -166,26 +169,20 @@ def class_errors(obj_ids: Array, errors: Array) -> dict[int, float]:
     }
 
 
-def class_weights(errors: Mapping[str, float], trust: float) -> dict[str, float]:
-    """How much more often each class should appear: empty if they fare about alike."""
+def class_weights(errors: Mapping[str, float], step_scale: float) -> dict[str, float]:
+    """Return how much more often each class should appear, or {} if their errors are alike."""
     low, high = _CLASS_WEIGHTS
-    weights = {name: min(max(error ** (2 * trust), low), high) for name, error in errors.items()}
+    weights = {k: min(max(error ** (2 * step_scale), low), high) for k, error in errors.items()}
     if max(weights.values(), default=1) < _CLASSES_DIFFER * min(weights.values(), default=1):
         return {}
     return {name: round(weight, 2) for name, weight in weights.items()}
 
 
-WEIGHTS_KEY = "class_weights"
-_MOST_PHOTOS = 100  # of each half: both are searched in every round
-_MEASURED_IMAGES = 96
-_BLOCKS = 4
-
-
 def split_photos(images: ImageSet) -> tuple[ImageSet, ImageSet]:
-    """Those that steer, and those that are held out.
+    """Split the photos into a steering half and a held-out half.
 
-    Views of a scene, and neighbours in a video, are near copies. So the halves take turns by
-    scenes if there are enough, and else by quarters of the set.
+    Views of a scene, and neighbours in a video, are near copies. So the halves take turns by scenes
+    if there are enough, and else by quarters of the set.
     """
     scenes = np.unique([item.scene_id for item in images], return_inverse=True)[1]
     blocks = np.arange(len(images)) * min(_BLOCKS, len(images)) // len(images)
@@ -198,9 +195,10 @@ def split_photos(images: ImageSet) -> tuple[ImageSet, ImageSet]:
 
 
 class FailureDriven(Method):
-    """After a round that is not kept, the next starts from the last kept one, and dares half."""
+    """The `failures` method. A round that lowers held-out AP is undone, and the step halved."""
 
     rejects = True
+    judged_images = 96
 
     def __init__(
         self,
@@ -226,10 +224,10 @@ class FailureDriven(Method):
                 "photo(s): half of them steer and half are held out, and each half needs some. "
                 "Give ten photos or more."
             )
-        self._searched = [half.spread(_MOST_PHOTOS) for half in halves]
+        self._scored_halves = [half.spread(_MOST_PHOTOS) for half in halves]
         self._traits: list[dict[str, Array]] = []
         self._scenes: list[int] = []
-        known, steering = list(self._match.ids.values()), self._searched[0]
+        known, steering = list(self._match.ids.values()), self._scored_halves[0]
         labels, scenes = protocol_labels(steering, boxes), bootstrap_groups(steering)
         for item, truth, scene in zip(steering, labels, scenes, strict=True):
             if len(parts := truth.select(~truth.ignore & np.isin(truth.obj_ids, known))):
@@ -241,7 +239,7 @@ class FailureDriven(Method):
         return evaluate(images, found, self._match, self._protocol)
 
     def _errors(self, detect: Detect) -> dict[str, Any]:
-        scored = self._scored(self._searched[0], detect)
+        scored = self._scored(self._scored_halves[0], detect)
         parts = [truth.select(~truth.ignore) for truth in scored.labels]
         errors = [1 - part_quality(*pair) for pair in zip(parts, scored.detections, strict=True)]
         by_class = class_errors(np.hstack([each.obj_ids for each in parts]), np.hstack(errors))
@@ -254,12 +252,12 @@ class FailureDriven(Method):
         }
 
     def _held_out_ap(self, detect: Detect) -> float:
-        return self._scored(self._searched[1], detect).boxes.ap
+        return self._scored(self._scored_halves[1], detect).boxes.ap
 
     def begin(self, history: History, detect: Detect) -> None:
         history.start = {"held_out_ap": self._held_out_ap(detect), **self._errors(detect)}
 
-    def judge(self, history: History, detect: Detect, samples: Sequence[Sample]) -> str:
+    def judge(self, history: History, detect: Detect, samples: Iterable[Sample]) -> str:
         *earlier, one = history.rounds
         kept = History(rounds=earlier).last_kept
         before = (kept.measured if kept else history.start).get("held_out_ap")
@@ -271,9 +269,8 @@ class FailureDriven(Method):
         against = "" if before is None else f", against {100 * before:.1f}"
         return f"Held-out AP {100 * ap:.1f}{against}: {'kept' if one.kept else 'undone'}."
 
-    def _generated(self, samples: Sequence[Sample]) -> dict[str, Any]:
-        some = [samples[place] for place in evenly_spaced(len(samples), _MEASURED_IMAGES)]
-        labelled = [(sample, sample_labels(sample, self._boxes)) for sample in some]
+    def _generated(self, samples: Iterable[Sample]) -> dict[str, Any]:
+        labelled = [(sample, sample_labels(sample, self._boxes)) for sample in samples]
         traits = [measure_traits(sample.rgb(), parts) for sample, parts in labelled if len(parts)]
         scenes = [sample.scene_id for sample, parts in labelled if len(parts)]
         return {name: one._asdict() for name, one in summarize(traits, None, scenes).items()}
@@ -281,21 +278,21 @@ class FailureDriven(Method):
     def plan(self, history: History) -> Round:
         if not history.rounds:
             return Round()
-        errors, base = diagnosed(history)
+        errors, base = last_diagnosis(history)
         undone = next((n for n, one in enumerate(reversed(history.rounds)) if one.kept), None)
-        # The first round moves nothing, so its fate says nothing of the moves.
-        trust = 0.5 ** (len(history.rounds) - 1 if undone is None else undone)
+        # The first round moves nothing, so undoing it says nothing about the moves.
+        step_scale = 0.5 ** (len(history.rounds) - 1 if undone is None else undone)
         ends, moves = self._ranges.ends(base.changes), []
         for name, difference in gaps(errors, base).items():
             trait, before = TRAITS[name], dict(ends)
-            keys = [key for key in trait.slopes if key in self._ranges]
+            keys = [key for key in trait.sensitivity if key in self._ranges]
             for key in keys:
-                change = trust * difference / trait.slopes[key] / len(keys)
+                change = step_scale * difference / trait.sensitivity[key] / len(keys)
                 ends[key] = shifted(self._ranges[key], ends[key], change)
             if ends != before and (word := trait.words[difference > 0]):
                 moves.append(word)
         changes = self._ranges.changes(ends)
-        if self._weighs_classes and (weights := class_weights(errors["classes"], trust)):
+        if self._weighs_classes and (weights := class_weights(errors["classes"], step_scale)):
             own = {name: self._weights.get(name, 1) * more for name, more in weights.items()}
             changes[WEIGHTS_KEY] = self._weights | own
             if more := [name for name, weight in weights.items() if weight > 1.1]:
@@ -303,14 +300,14 @@ class FailureDriven(Method):
         return Round(changes=changes, moves=moves)
 
 
-def diagnosed(history: History) -> tuple[dict[str, Any], Round]:
-    """What was measured on the kept model, and the round whose ranges stand."""
+def last_diagnosis(history: History) -> tuple[dict[str, Any], Round]:
+    """Return the kept model's measurements, and the round whose ranges are in force."""
     kept = history.last_kept
     return (kept.measured, kept) if kept else (history.start, history.rounds[0])
 
 
 def gaps(errors: Mapping[str, Any], base: Round) -> dict[str, float]:
-    """By trait, for those that both the photos and the round's images tell."""
+    """Return the gap of each trait that was measured on both the photos and the round's images."""
     generated = base.measured["generated"]
     return {
         name: gap(TRAITS[name], Summary(**failing), Summary(**generated[name]))

@@ -1,9 +1,9 @@
-"""From an adaptation's rounds and scores to the content of `report.json`."""
+"""Turn an adaptation's rounds and scores into the content of `report.json`."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +12,21 @@ from simreal_gen.core.storage.text import read_json
 from simreal_gen.evaluation.comparison import Comparison, Measure
 from simreal_gen.evaluation.protocol import Evaluation
 from simreal_gen.pipelines.adapt.config import AdaptConfig
-from simreal_gen.pipelines.adapt.failures import TRAITS, WEIGHTS_KEY, FailureDriven, diagnosed, gaps
-from simreal_gen.pipelines.adapt.method import History, Round
+from simreal_gen.pipelines.adapt.data import Schedule
+from simreal_gen.pipelines.adapt.failures import (
+    TRAITS,
+    WEIGHTS_KEY,
+    FailureDriven,
+    gaps,
+    last_diagnosis,
+)
+from simreal_gen.pipelines.adapt.method import History, Method, Round
 from simreal_gen.pipelines.adapt.ranges import HIGH, LOW, Ranges
 from simreal_gen.pipelines.studies.study import Study
 
-if TYPE_CHECKING:
-    from simreal_gen.pipelines.adapt.loop import Adaptation
-
 ADAPTED, START, FIXED = "adapted", "start", "fixed"
 _LABELS = {ADAPTED: "the adapted model", START: "train.init", FIXED: "the fixed starting config"}
-_DOUBTS = {
+_CAVEATS = {
     "within_noise": ", which is within noise",
     "unconfirmed": ", beyond the images' noise but with one seed",
     "unknown": ", on too few images to judge",
@@ -36,13 +40,14 @@ Row = dict[str, Any]
 def findings(
     study: Study,
     config: AdaptConfig,
-    job: "Adaptation",
+    method: Method,
+    schedule: Schedule,
     ranges: Ranges,
     history: History,
     scores: Mapping[str, Mapping[str, Evaluation]],
     model: Path,
 ) -> Row:
-    schedule, final = job.schedule, history.last_kept or Round()
+    final = history.last_kept or Round()
     rounds = [
         {
             "images": schedule.images(number).stop,
@@ -63,9 +68,7 @@ def findings(
         "rounds": rounds,
         "ranges": _ranges(ranges, history, final),
         "tolerance": config.adr.tolerance if config.method == "adr" else None,
-        "failures": _failures(job.method, history)
-        if isinstance(job.method, FailureDriven)
-        else None,
+        "failures": _failures(method, history) if isinstance(method, FailureDriven) else None,
         "changes": final.changes,
         "seconds": {k: study.folder.seconds(k) for k in ("generate", "train", "measure")},
     }
@@ -80,7 +83,7 @@ def findings(
 
 
 def _scores(scores: Mapping[str, Mapping[str, Evaluation]]) -> dict[str, Row]:
-    """By model. `gain` is the adapted model's AP less this one's, on the same redrawn images."""
+    """Return each model's scores. `gain` is the adapted model's AP minus its own, paired."""
     means = {
         name: [Measure.mean([Measure.of(one, [n]) for n, one in enumerate(targets.values())])]
         for name, targets in scores.items()
@@ -104,7 +107,7 @@ def _ranges(ranges: Ranges, history: History, final: Round) -> list[Row]:
     return [
         {
             "key": key,
-            "by_factors": one.by_factors,
+            "by_factors": one.is_log,
             "start": one.start,
             "end": ends[key],
             "growth": [one.growth(side, ends[key][side]) for side in (LOW, HIGH)],
@@ -116,8 +119,8 @@ def _ranges(ranges: Ranges, history: History, final: Round) -> list[Row]:
 
 
 def _failures(method: FailureDriven, history: History) -> Row:
-    """The final model's errors, against the images of the first and of the last kept round."""
-    errors, base = diagnosed(history)
+    """Compare the final model's errors with the images of the first and the last kept round."""
+    errors, base = last_diagnosis(history)
     first, last = history.rounds[0].measured["generated"], base.measured["generated"]
     return {
         "steering_photos": len(method.steering),
@@ -145,11 +148,12 @@ def _headline(result: Mapping[str, Any]) -> str:
         ap = (kept[-1] if kept else result["start"])["held_out_ap"]
         return f"AP {100 * ap:.1f} on the held-out photos, which also chose the rounds."
     images = sum(result["scored_images"].values())
-    where = counted(images, "photo") if result["real"] else "the hidden realities"
+    where = counted(images, "photo") if result["real"] else "the held-out domains"
     text = f"AP {100 * scores[ADAPTED]['ap']['mean']:.1f} on {where}."
     for name in (FIXED, START):
         if gain := scores.get(name, {}).get("gain"):
-            text += f" {100 * gain['mean']:+.1f} against {_LABELS[name]}{_DOUBTS[gain['verdict']]}."
+            caveat = _CAVEATS[gain["verdict"]]
+            text += f" {100 * gain['mean']:+.1f} against {_LABELS[name]}{caveat}."
     return text
 
 
@@ -177,12 +181,12 @@ def _notes(study: Study, result: Mapping[str, Any], ranges: Ranges) -> list[str]
     rounds, failures = result["rounds"], result["failures"]
     if result["scores"] and not result["real"]:
         notes.append(
-            "The realities are simulated, and lie beyond the starting ranges by design, so they "
-            "favour wide ranges. Only real=PATH shows accuracy on your camera."
+            "The held-out domains are simulated, and lie beyond the starting ranges by design, so "
+            "they favour wide ranges. Only real=PATH shows accuracy on your camera."
         )
     if FIXED not in result["scores"]:
         notes.append(
-            "To see whether adapting paid, run the same command with compare=true. That also "
+            "To see whether adapting helped, run the same command with compare=true. That also "
             "trains on the starting config."
         )
     if result["method"] == "adr" and not any(any(row["costs"]) for row in result["ranges"]):
@@ -199,14 +203,14 @@ def _notes(study: Study, result: Mapping[str, Any], ranges: Ranges) -> list[str]
         notes.append("No round was kept, so the model has the weights of train.init.")
     if failures["held_out_photos"] < _FEW_PHOTOS:
         few = counted(failures["held_out_photos"], "held-out photo")
-        notes.append(f"With {few}, chance has a large say in which rounds are kept.")
-    told = [TRAITS[row["name"]] for row in failures["traits"]]
-    if not any(trait.topic == "view" for trait in told):
-        notes.append("The view was left alone: telling it needs BOP poses of several parts.")
+        notes.append(f"With {few}, chance largely decides which rounds are kept.")
+    measured = [TRAITS[row["name"]] for row in failures["traits"]]
+    if not any(trait.topic == "view" for trait in measured):
+        notes.append("The view was not adapted: measuring it needs BOP poses of several parts.")
     fixed = [
         row["still"]
-        for row, trait in zip(failures["traits"], told, strict=True)
-        if row["still"] and not ranges.keys() & trait.slopes
+        for row, trait in zip(failures["traits"], measured, strict=True)
+        if row["still"] and not ranges.keys() & trait.sensitivity
     ]
     if fixed:
         notes.append(f"No range was free to move towards: {'; '.join(fixed)}.")

@@ -1,4 +1,4 @@
-"""One training, over rounds whose images a method decides."""
+"""The training loop of `adapt`: rounds of generating and training, with checkpoints."""
 
 import logging
 import time
@@ -14,14 +14,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from simreal_gen.core.arrays import Array
+from simreal_gen.core.arrays import Array, evenly_spaced
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.signals import Interrupted, StopRequest, stop_request
 from simreal_gen.core.storage.files import writing
 from simreal_gen.datasets.loading.index import ShardIndex
 from simreal_gen.datasets.shards.manifest import TunedPhoto
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.pipelines.adapt.data import GrowingSet, Samples, Schedule, among, to_learn
+from simreal_gen.pipelines.adapt.data import GrowingSet, Schedule, in_range, with_replay
 from simreal_gen.pipelines.adapt.method import History, Method
 from simreal_gen.pipelines.studies.folder import StudyFolder
 from simreal_gen.reports.curves import plot_curves
@@ -47,7 +47,7 @@ from simreal_gen.training.settings import Training
 
 log = logging.getLogger(__name__)
 
-MODEL_NAME, ROUNDS_NAME = "model", "rounds.json"
+MODEL_NAME, _ROUNDS_NAME = "model", "rounds.json"
 _CHECKPOINT_EVERY_S = 120
 _VALIDATION_IMAGES = 200
 _SINGLE_SCALE_DETECTIONS = 50
@@ -68,7 +68,7 @@ class _State(BaseModel):
 
 @dataclass(frozen=True)
 class Adaptation:
-    """What the rounds work with. `settings` are resolved."""
+    """The inputs of the training loop. `settings` have their defaults resolved."""
 
     name: str
     method: Method
@@ -99,20 +99,20 @@ class _Model:
 
 
 def finished_history(folder: StudyFolder) -> History | None:
-    """The rounds of an adaptation whose model is written."""
+    """Return the history of a finished adaptation, or None if it has no model yet."""
     if not (folder.path / MODEL_NAME / INFO_NAME).is_file():
         return None
     try:
-        return History.model_validate(folder.read(ROUNDS_NAME))
+        return History.model_validate(folder.read(_ROUNDS_NAME))
     except ValidationError:
         raise SimrealError(
-            f"{folder.path / ROUNDS_NAME} is missing or damaged, so there can be no new report. "
-            f"The model in {folder.path / MODEL_NAME} is whole."
+            f"{folder.path / _ROUNDS_NAME} is missing or damaged, so there can be no new report. "
+            f"The model in {folder.path / MODEL_NAME} is intact."
         ) from None
 
 
 def run_rounds(job: Adaptation) -> History:
-    """Go through the rounds that are left, and write the model."""
+    """Run the remaining rounds, and write the model."""
     settings = job.settings
     with open_runtime(settings.device, settings.precision) as runtime, ExitStack() as stack:
         gpus = [runtime.device] if runtime.device.type == "cuda" else []
@@ -122,18 +122,18 @@ def run_rounds(job: Adaptation) -> History:
         try:
             return _Loop(job, runtime, stop).run()
         except Interrupted as stopped:
-            message = "Stopped. The same command goes on from here."
+            message = "Stopped. Run the same command again to resume."
             raise Interrupted(message, stopped.signal_number) from None
 
 
 class _Loop:
-    """A checkpoint and the shards of its rounds decide all that follows."""
+    """The loop over rounds. It resumes deterministically from a checkpoint and its shards."""
 
     def __init__(self, job: Adaptation, runtime: Runtime, stop: StopRequest) -> None:
         self._job, self._runtime, self._stop = job, runtime, stop
         self._path = job.folder.path / CHECKPOINT_NAME
         self._state = _read_state(self._path) if self._path.exists() else _State()
-        self._kept: dict[str, Tensor] = {}  # the trainer at the round's start, if that may return
+        self._kept: dict[str, Tensor] = {}  # the trainer at the round's start, to undo the round
         self._trainer: Trainer
         self._info: ModelInfo
 
@@ -166,13 +166,13 @@ class _Loop:
     def _index(self) -> ShardIndex:
         return ShardIndex(self._job.data.path, "train", self._job.settings.holdout_every)
 
-    def _described(self) -> ModelInfo:
-        """The model's scales follow the boxes of the images so far."""
+    def _model_info(self) -> ModelInfo:
+        """Describe the model, with its scales fitted to the boxes of the images so far."""
         return describe(self._job.settings, self._index(), 1, self._job.mixed_in)
 
     def _open_trainer(self) -> None:
         job, state = self._job, self._state
-        self._info = self._described()
+        self._info = self._model_info()
         self._trainer = make_trainer(job.settings, self._info, self._runtime, state.step > 0)
         if state.step:
             try:
@@ -194,19 +194,20 @@ class _Loop:
         one = history.rounds[number]
         with self._stop.at_once():
             self._generate(number)
-            self._info, index = self._described(), self._index()
-            fresh = Samples(index, among(index.numbers, schedule.images(number)))
+            self._info, index = self._model_info(), self._index()
+            fresh = in_range(index.numbers, schedule.images(number))
             detect = _Model(trainer.average, self._info)
             if state.step == steps.start:
-                probed = among(index.numbers, schedule.images(number)[: job.method.probed_images])
+                probed = in_range(fresh, schedule.images(number)[: job.method.probed_images])
                 with job.folder.timed("measure"):
-                    job.method.probe(history, detect, Samples(index, probed))
+                    job.method.probe(history, detect, map(index.sample, probed))
                 if job.method.rejects:
                     self._kept = {k: v.detach().cpu().clone() for k, v in trainer.tensors().items()}
         with job.folder.timed("train"):
             self._train(number, progress)
         with job.folder.timed("measure"):
-            verdict = job.method.judge(history, detect, fresh)
+            judged = fresh[evenly_spaced(len(fresh), job.method.judged_images)]
+            verdict = job.method.judge(history, detect, map(index.sample, judged))
         if one.kept:
             state.pyramid = self._info.pyramid
         else:
@@ -226,13 +227,13 @@ class _Loop:
         job, state, trainer = self._job, self._state, self._trainer
         index, steps = self._index(), job.schedule.steps_of(number)
         undone = [n for n, one in enumerate(state.history.rounds) if not one.kept]
-        index.numbers = to_learn(index.numbers, job.schedule, number, undone, job.settings.seed)
+        index.numbers = with_replay(index.numbers, job.schedule, number, undone, job.settings.seed)
         seed = int(np.random.default_rng([job.settings.seed, number]).integers(2**32))
         settings, runtime = job.settings.model_copy(update={"seed": seed}), self._runtime
         stream = make_stream(settings, self._info, index, trainer.detector, runtime, job.mixed_in)
         workers = runtime.default_workers if settings.workers is None else settings.workers
         batches = stream.batches(state.step - steps.start, len(steps), workers)
-        # In the middle of a cycle a model scores less than a finished one, whatever its images.
+        # In the middle of an LR cycle a model scores less than a finished one, whatever its images.
         own_cycle = steps if job.method.rejects and settings.init else None
         saved_at = time.monotonic()
         for losses in trainer.run(batches, own_cycle):
@@ -263,7 +264,7 @@ class _Loop:
         state.curves.validation += [{"step": state.step, **scores}] if scores else []
         for one in state.history.rounds:
             one.measured.pop("probes", None)
-        job.folder.write(ROUNDS_NAME, state.history.model_dump(mode="json"))
+        job.folder.write(_ROUNDS_NAME, state.history.model_dump(mode="json"))
         model = job.folder.path / MODEL_NAME
         with writing(model):
             model.mkdir(exist_ok=True)

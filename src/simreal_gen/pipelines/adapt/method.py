@@ -1,6 +1,6 @@
-"""What the rounds of an adaptation record, and what they ask of a method."""
+"""The interface of an adaptation method, its history of rounds, and `method=curriculum`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,21 +12,23 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.shards.reader import Sample
 from simreal_gen.engine.config import RunConfig
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.pipelines.adapt.ranges import typed
+from simreal_gen.pipelines.adapt.ranges import parse_changes
 from simreal_gen.training.data.scales import Pyramid
+
+_MAX_STRENGTH = 10
 
 
 class Detect(Protocol):
-    """The model as it is now."""
+    """The detector with its current weights."""
 
     @property
     def pyramid(self) -> Pyramid: ...
 
     def __call__(self, rgb: Array) -> Detections:
-        """As `predict` finds them."""
+        """Return the detections that `predict` would."""
 
     def detect_at_scale(self, rgb: Array, scale: float) -> Detections:
-        """The best few in a small image, at one scale."""
+        """Return the top few detections in a small image, at a single scale."""
 
 
 class Round(BaseModel):
@@ -37,7 +39,7 @@ class Round(BaseModel):
 
 
 class History(BaseModel):
-    """All that a method may remember, so that it decides alike after a restart."""
+    """All the state of a method. It is checkpointed, so a resumed run decides the same."""
 
     start: dict[str, Any] = {}  # measured on the model in `train.init`
     rounds: list[Round] = []
@@ -48,36 +50,36 @@ class History(BaseModel):
 
 
 class Method:
-    """A round is planned, generated, probed, trained on and judged. The last is the current one."""
+    """A policy that decides the ranges of each round.
+
+    A round is planned, generated, probed, trained on and judged. The history's last is the current.
+    """
 
     rejects = False  # whether `judge` may clear `kept`
     probed_images = 0  # how many of a round's first images are for `probe`
+    judged_images = 0  # how many of a round's images, evenly spaced, are for `judge`
 
     def begin(self, history: History, detect: Detect) -> None:
-        """Look at the model in `train.init`, before any step."""
+        """Measure the model in `train.init`, before the first step."""
 
     def plan(self, history: History) -> Round:
-        """The next round."""
+        """Return the next round."""
         raise NotImplementedError
 
     def scene_changes(self, one: Round, scene: int, place: int) -> dict[str, Any]:
-        """For workers: the keys of the scene whose first image has this place in its round."""
-        return typed(one.changes)
+        """Return the keys of one scene. `place` is the index of its first image in the round."""
+        return parse_changes(one.changes)
 
-    def probe(self, history: History, detect: Detect, samples: Sequence[Sample]) -> None:
-        """Look at those of `probed_images` that the model will learn, before it does."""
+    def probe(self, history: History, detect: Detect, samples: Iterable[Sample]) -> None:
+        """Measure the model on the round's first images, before it trains on them."""
 
-    def judge(self, history: History, detect: Detect, samples: Sequence[Sample]) -> str:
-        """Look at the model after the round. Returns what to tell the user, if anything."""
+    def judge(self, history: History, detect: Detect, samples: Iterable[Sample]) -> str:
+        """Measure the model after the round, and return a message for the user, if any."""
         return ""
 
 
-# MERGED `method=curriculum`: all ranges follow a schedule.
-_STRONGEST = 10
-
-
 class Curriculum(Method):
-    """Scales `strength`, and that of each factor that has its own."""
+    """A method that scales `strength`, and each factor's own strength, on a schedule."""
 
     def __init__(self, config: RunConfig, schedule: Sequence[float], rounds: int) -> None:
         times = np.linspace(0, 1, rounds), np.linspace(0, 1, len(schedule))
@@ -88,10 +90,10 @@ class Curriculum(Method):
             if isinstance(factor, Factor) and factor.strength is not None
         }
         strongest = max(self._strengths.values())
-        if not 0 < strongest * max(schedule) <= _STRONGEST:
+        if not 0 < strongest * max(schedule) <= _MAX_STRENGTH:
             raise SimrealError(
                 f"curriculum.schedule scales a strength of {strongest:g} by up to "
-                f"{max(schedule):g}. The product must be above 0, and at most {_STRONGEST}."
+                f"{max(schedule):g}. The product must be above 0, and at most {_MAX_STRENGTH}."
             )
 
     def plan(self, history: History) -> Round:

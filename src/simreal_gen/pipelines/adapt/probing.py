@@ -1,4 +1,4 @@
-"""The distribution that workers draw probe images from. It imports little, since they load it."""
+"""The distribution of ADR probe images. Workers import this module, so it is kept light."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,14 +7,17 @@ from simreal_gen.core.config.distributions import Distribution, Scalar
 
 
 def edge_at(quantile: float, edges: tuple[float, ...], chance: float) -> float | None:
-    """Each edge with this chance. The low digits decide, so the other values keep their spread."""
+    """Return each edge with probability `chance`, and otherwise None.
+
+    The quantile's low digits decide, so the remaining draws keep their distribution.
+    """
     slot = int(quantile * 2**20 % 1 / chance)
     return edges[slot] if slot < len(edges) else None
 
 
 @dataclass(frozen=True)
 class AtEdges(Distribution):
-    """`inside`, but now and then exactly one of `edges`."""
+    """A distribution that draws from `inside`, or each of `edges` with probability `chance`."""
 
     nominal: Any
     inside: Distribution

@@ -1,4 +1,4 @@
-"""A config's ranges as pairs of ends that can move, and the keys of `run` that state them."""
+"""A config's ranges as pairs of movable ends, and the keys of `run` that express them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,13 +30,13 @@ from simreal_gen.randomizers.layout.config import with_defaults
 
 Ends = tuple[float, float]
 LOW, HIGH = 0, 1
-DIGITS = 4
-STILL = 0.01  # in places: a smaller move is none, as writing an end down rounds it
+_DIGITS = 4
+MIN_MOVE = 0.01  # normalized; a smaller move is rounding error, and counts as none
 _SIGMAS = 2  # a normal distribution's ends
 _ANY = -math.inf, math.inf
 # The ranges that move unless `ranges=` names others. Beyond their limits a scene is slow to make,
 # may fail to settle, or shows no part.
-_USUAL: dict[str, Ends] = {
+_LIMITS: dict[str, Ends] = {
     "layout.coverage": (0.05, 3),
     "clutter.count": (0, 120),
     "clutter.covers": (0, 15),
@@ -73,8 +73,8 @@ _USUAL: dict[str, Ends] = {
 # which side shows, and no augmentation makes up for a side that was never seen.
 _PLACING: tuple[str, ...] = ("layout.", "clutter.covers", "clutter.neighbours")
 _PLACING += ("camera.roll_deg", "camera.distance_m", "camera.part_span", "camera.bin_span")
-# These move by factors, whatever their distribution.
-BY_FACTORS = {
+# These keys move on a log scale, whatever their distribution.
+LOG_SCALE_KEYS = {
     "layout.coverage",
     "camera.distance_m",
     "camera.part_span",
@@ -86,9 +86,10 @@ BY_FACTORS = {
 
 @dataclass(frozen=True)
 class Range:
-    """One numeric key. Ends are always the values drawn, with `strength` applied.
+    """The range of one numeric key. Its ends are the values drawn, with `strength` applied.
 
-    A place counts from the nominal value in half the key's usual width, so that all keys are alike.
+    A normalized value is the offset from the nominal value in units of half the key's usual width,
+    so that all keys are comparable.
     """
 
     key: str
@@ -102,8 +103,8 @@ class Range:
         return self.key.partition(".")[0]
 
     def ends_of(self, distribution: Distribution, strength: float = 1.0) -> Ends:
-        low, high = (self._bounded(end) for end in _open_ends(distribution, strength))
-        return brief(float(low), DIGITS), brief(float(high), DIGITS)
+        low, high = (self._bounded(end) for end in _unbounded_ends(distribution, strength))
+        return brief(float(low), _DIGITS), brief(float(high), _DIGITS)
 
     @property
     def start(self) -> Ends:
@@ -114,38 +115,38 @@ class Range:
         return min(max(self.stated.nominal, self.start[LOW]), self.start[HIGH])
 
     @property
-    def by_factors(self) -> bool:
-        wanted = self.key in BY_FACTORS or isinstance(self.stated, LogUniform)
+    def is_log(self) -> bool:
+        wanted = self.key in LOG_SCALE_KEYS or isinstance(self.stated, LogUniform)
         return wanted and isinstance(self.stated, Uniform) and self.start[LOW] > 0
 
     def _warp(self, value: float) -> float:
-        return math.log(max(value, 1e-12)) if self.by_factors else value
+        return math.log(max(value, 1e-12)) if self.is_log else value
 
     @property
     def unit(self) -> float:
-        """Half the stated or the default width, whichever is more; in logarithms if by factors."""
+        """Half the stated or the default width, whichever is more; on the log scale if used."""
         known = [each for each in (self.stated, self.usual) if isinstance(each, Uniform | Normal)]
-        pairs = [_open_ends(each, 1.0) for each in known]
-        widths = [self._warp(b) - self._warp(a) for a, b in pairs if a > 0 or not self.by_factors]
-        return max(widths, default=0) / 2 or (0.2 if self.by_factors else abs(self.centre) / 5 or 1)
+        pairs = [_unbounded_ends(each, 1.0) for each in known]
+        widths = [self._warp(b) - self._warp(a) for a, b in pairs if a > 0 or not self.is_log]
+        return max(widths, default=0) / 2 or (0.2 if self.is_log else abs(self.centre) / 5 or 1)
 
-    def place(self, value: float) -> float:
+    def normalize(self, value: float) -> float:
         return (self._warp(value) - self._warp(self.centre)) / self.unit
 
     def growth(self, side: int, value: float) -> float:
-        """In places: how much further out than at the start an end lies."""
-        way = self.place(value) - self.place(self.start[side])
-        return 0.0 if abs(way) < STILL else way if side == HIGH else -way
+        """Return how much further out than at the start an end lies, normalized."""
+        way = self.normalize(value) - self.normalize(self.start[side])
+        return 0.0 if abs(way) < MIN_MOVE else way if side == HIGH else -way
 
-    def value(self, place: float) -> float:
-        """At a place, as far as the key's limits allow."""
-        warped = self._warp(self.centre) + place * self.unit
+    def denormalize(self, offset: float) -> float:
+        """Return the value at a normalized offset, clipped to the key's limits."""
+        warped = self._warp(self.centre) + offset * self.unit
         low, high = self.limits
-        return brief(min(max(math.exp(warped) if self.by_factors else warped, low), high), DIGITS)
+        return brief(min(max(math.exp(warped) if self.is_log else warped, low), high), _DIGITS)
 
     @property
     def limits(self) -> Ends:
-        low, high = _USUAL.get(self.key, _ANY)
+        low, high = _LIMITS.get(self.key, _ANY)
         low, high = min(low, self.start[LOW]), max(high, self.start[HIGH])
         return self._bounded(low), self._bounded(high)
 
@@ -154,30 +155,30 @@ class Range:
 
     @property
     def sides(self) -> tuple[int, ...]:
-        """Those that can move. A normal one that a bound clips keeps its share of values there."""
+        """The sides that can move. The clipped side of a normal distribution cannot."""
         free = [side for side in (LOW, HIGH) if self.limits[side] != self.centre]
         if isinstance(self.stated, Uniform):
             return tuple(free)
-        ends = _open_ends(self.stated, 1.0)
+        ends = _unbounded_ends(self.stated, 1.0)
         return tuple(side for side in free if self.bounds.low < ends[side] < self.bounds.high)
 
     def distribution(self, ends: Ends, strength: float) -> Distribution:
-        """Of the stated kind and nominal value: what gives these ends at this strength."""
+        """Return the distribution of the stated kind that has these ends at this strength."""
         stated, nominal = self.stated, self.stated.nominal
         if isinstance(stated, Uniform):
             return type(stated)(*self.ends_of(type(stated)(*ends, nominal), 1 / strength), nominal)
         mean, std = sum(ends) / 2, (ends[HIGH] - ends[LOW]) / (2 * _SIGMAS)
         if len(self.sides) == 1:
             (side,) = self.sides
-            reach = _open_ends(stated, 1.0)[side] - nominal
+            reach = _unbounded_ends(stated, 1.0)[side] - nominal
             scale = (ends[side] - nominal) / reach if reach else 0.0
             mean = nominal + scale * (stated.mean - nominal)
             std = abs(ends[side] - mean) / _SIGMAS
         mean = self._bounded(nominal + (mean - nominal) / strength)
-        return Normal(brief(float(mean), DIGITS), brief(std / strength, DIGITS), nominal)
+        return Normal(brief(float(mean), _DIGITS), brief(std / strength, _DIGITS), nominal)
 
 
-def _open_ends(distribution: Distribution, strength: float) -> Ends:
+def _unbounded_ends(distribution: Distribution, strength: float) -> Ends:
     if isinstance(distribution, Normal):
         mean = distribution.nominal + strength * (distribution.mean - distribution.nominal)
         reach = _SIGMAS * strength * distribution.std
@@ -186,9 +187,10 @@ def _open_ends(distribution: Distribution, strength: float) -> Ends:
 
 
 class Ranges(dict[str, Range]):
-    """By key: those of a config that may move. `names` are factors or keys, as in `ranges=`.
+    """The ranges of a config that may move, by key.
 
-    Without names, `looks_only` leaves out those that hide and shrink parts.
+    `names` are factors or keys, as in `ranges=`. Without them, `appearance_only` leaves out the
+    ranges that hide and shrink parts.
     """
 
     def __init__(
@@ -196,28 +198,28 @@ class Ranges(dict[str, Range]):
         config: RunConfig,
         classes: int,
         names: Sequence[str] | None = None,
-        looks_only: bool = False,
+        appearance_only: bool = False,
     ) -> None:
         camera = config.camera
         elevation = camera.elevation_deg or _usual_elevation(config)
         automatic = {"layout": with_defaults(config.layout, classes)}
         self._config = config = changed(config, automatic | {"camera.elevation_deg": elevation})
-        usual = [key for key in _USUAL if _is_drawn(config, key) and _is_range(_at(config, key))]
+        usual = [key for key in _LIMITS if _is_drawn(config, key) and _is_range(_at(config, key))]
         if names:
             keys = [key for name in names for key in _named(config, name, usual)]
         else:
-            keys = [key for key in usual if not (looks_only and key.startswith(_PLACING))]
+            keys = [key for key in usual if not (appearance_only and key.startswith(_PLACING))]
         super().__init__({key: _range(config, key) for key in keys})
 
     def ends(self, changes: Mapping[str, Any]) -> dict[str, Ends]:
-        """What each range spans under these keys of `run`."""
-        config = changed(self._config, typed(changes))
+        """Return the ends of each range once these keys of `run` are applied."""
+        config = changed(self._config, parse_changes(changes))
         return {
             key: one.ends_of(_at(config, key), _strength(config, key)) for key, one in self.items()
         }
 
     def changes(self, ends: Mapping[str, Ends]) -> dict[str, Any]:
-        """The keys of `run` that give these ends. A range that stays as it was is left out.
+        """Return the keys of `run` that give these ends, leaving out unchanged ranges.
 
         A factor at a strength under 1 gains strength as its ranges reach their stated widths, so
         that its choices of materials, rooms and the like widen with them.
@@ -226,7 +228,7 @@ class Ranges(dict[str, Range]):
         for key, one in self.items():
             if one.bounds.scaled and one.strength < 1 and ends[key] != one.start:
                 whole, now = (
-                    one.place(high) - one.place(low)
+                    one.normalize(high) - one.normalize(low)
                     for low, high in (one.ends_of(one.stated), ends[key])
                 )
                 share = round(min(now / whole if whole else 1, 1), 2)
@@ -239,8 +241,8 @@ class Ranges(dict[str, Range]):
         return changes
 
 
-def typed(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """With distributions in place of their texts, as `changed` takes them."""
+def parse_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the changes with each string parsed as a distribution."""
     return {k: parse_distribution(v) if isinstance(v, str) else v for k, v in changes.items()}
 
 
@@ -279,7 +281,7 @@ def _range(config: RunConfig, key: str) -> Range:
 
 
 def _is_drawn(config: RunConfig, key: str) -> bool:
-    """Whether the key bears on the images of this config."""
+    """Return whether the key affects this config's images."""
     camera, in_bin = config.camera, config.layout.kind == "bin"
     moves = camera.mount.position_m is None
     follows_span = moves and camera.distance_m is None
@@ -299,7 +301,7 @@ def _is_drawn(config: RunConfig, key: str) -> bool:
 
 
 def _named(config: RunConfig, name: str, usual: Sequence[str]) -> list[str]:
-    """A factor's usual ranges, or one key, which may then be a constant."""
+    """Return the keys that a name in `ranges=` selects: a factor's default ones, or itself."""
     if keys := [key for key in usual if key.startswith(f"{name}.")]:
         return keys
     fields = dict(walk_keys(RunConfig))

@@ -1,1 +1,1 @@
-"""What `ablate` and `adapt` share: keys, folder, photos, hidden realities and arms."""
+"""What `ablate` and `adapt` share: keys, output folder, scored images and training arms."""

@@ -1,7 +1,4 @@
-"""The keys that `ablate` and `adapt` share: those of `run`, a training budget, and photos.
-
-A command's config subclasses `StudyConfig`, and is loaded with `load_study_config`.
-"""
+"""The keys that `ablate` and `adapt` share: those of `run`, a training budget, and photos."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,16 +13,13 @@ from simreal_gen.engine.config import RunConfig, load_run_config, recipe_keys
 from simreal_gen.evaluation.ap import DEFAULT_CAP
 from simreal_gen.training.settings import Training
 
-# The short budget: 1,500 images and 12,000 crops.
+# The default budget: 1,500 images and 12,000 crops.
 SHORT_IMAGES, SHORT_STEPS = 1500, 750
 _ONLY_WITH_PHOTOS = {"real_share", "real_count"}
 
 
 class StudyTraining(Training):
-    """How each model of the study is trained.
-
-    The photos and their classes are the study's keys, so they are checked there.
-    """
+    """The training keys of a study. Photos and their classes are set by the study's own keys."""
 
     steps: Count = Field(
         SHORT_STEPS, ge=1, le=10**8, description="The number of optimizer steps in each training."
@@ -52,10 +46,10 @@ class StudyConfig(RunConfig):
     real: str | None = Field(
         None,
         description="Labelled photos to score on: any set that `eval` reads. Without them, "
-        "models are scored on hidden simulated realities.",
+        "models are scored on held-out simulated domains.",
     )
     real_train: str | None = Field(
-        None, description="Labelled photos to learn from. None of them may be in `real`."
+        None, description="Labelled photos to train on. None of them may be in `real`."
     )
     real_images: Count = Field(500, ge=1, description="The most photos to score, evenly spaced.")
     class_map: dict[str, str] = Field(
@@ -67,10 +61,10 @@ class StudyConfig(RunConfig):
         DEFAULT_CAP, ge=1, le=10_000, description="The cap on detections in a scored image."
     )
     realities: Count = Field(
-        4, ge=1, le=32, description="How many hidden simulated realities stand in for `real`."
+        4, ge=1, le=32, description="How many simulated domains to score on if `real` is unset."
     )
     reality_images: Count = Field(
-        100, ge=1, le=100_000, description="How many images of each simulated reality to score on."
+        100, ge=1, le=100_000, description="How many images of each simulated domain to score on."
     )
     train: StudyTraining = StudyTraining.model_validate({})
 
@@ -84,7 +78,7 @@ class StudyConfig(RunConfig):
         return self
 
     def described(self) -> dict[str, Any]:
-        """The budget and the photos, for `report.json`."""
+        """Return the budget and the paths of the photos, for `report.json`."""
         budget = self.train.model_dump(include={"steps", "batch_size", "init"})
         return {
             "budget": {"images": self.n, **budget},
@@ -93,7 +87,7 @@ class StudyConfig(RunConfig):
         }
 
     def run_keys(self, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Dotted keys for `run(out=..., **keys)` or `load_run_config`, with dotted `changes`."""
+        """Return dotted keys for `run` or `load_run_config`, with `changes` applied."""
         ray = self.ray.model_dump(mode="json", exclude_unset=True)
         render = self.render.model_dump(mode="json", exclude_unset=True)
         return {
@@ -107,10 +101,7 @@ class StudyConfig(RunConfig):
         }
 
     def train_keys(self, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Keys for `train(data=..., out=..., **keys)` or `Training`.
-
-        The photos are learnt only if `changes` has `real_train`.
-        """
+        """Return keys for `train`. Photos are trained on only if `changes` has `real_train`."""
         changes = dict(changes or {})
         left_out = set() if changes.get("real_train") else _ONLY_WITH_PHOTOS
         keys = self.train.model_dump(exclude_unset=True, exclude=left_out)
@@ -123,9 +114,9 @@ S = TypeVar("S", bound=StudyConfig)
 
 
 def load_study_config(model: type[S], keys: Mapping[str, Any], command: str) -> S:
-    """As `run` loads its keys: the preset, then `config=FILE`, then the keys.
+    """Load a study's config as `run` does: the preset, then `config=FILE`, then the keys.
 
-    The `n` and `out` in a set's own config are that set's, and not meant for a study.
+    If the file is a generated set's own config, its `n` and `out` are ignored.
     """
     if (file := keys.get("config")) and (Path(str(file)).parent / MANIFEST_NAME).is_file():
         keys = {"n": SHORT_IMAGES, "out": f"out/{command}", **keys}

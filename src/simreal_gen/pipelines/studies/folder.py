@@ -1,4 +1,4 @@
-"""A study's `out` folder: whose study it holds, its lock, and the time that each step took."""
+"""A study's `out` folder: the keys it was started with, its lock, and each step's time."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ from simreal_gen.engine.output.folder import claim
 from simreal_gen.engine.workers.progress import RunLog
 from simreal_gen.pipelines.results import FORMAT_VERSION, stamped, write_result
 
-STUDY_NAME = "study.json"
+_STUDY_NAME = "study.json"
 
 
 class _Record(BaseModel):
@@ -29,14 +29,14 @@ class _Record(BaseModel):
 
 
 class StudyFolder:
-    """Made by `open_study_folder`. While it is open, messages also go to its `run.log`."""
+    """A locked study folder. While it is open, messages also go to its `run.log`."""
 
     def __init__(self, path: Path, record: _Record) -> None:
         self.path, self._record = path, record
 
     @contextmanager
     def timed(self, step: str) -> Iterator[None]:
-        """Add the time to `seconds(step)`, also if the step is stopped."""
+        """Add the block's time to `seconds(step)`, even if it is interrupted."""
         start = time.monotonic()
         try:
             yield
@@ -49,17 +49,17 @@ class StudyFolder:
         return self._record.seconds.get(step, 0.0)
 
     def save(self) -> None:
-        self.write(STUDY_NAME, self._record.model_dump())
+        self.write(_STUDY_NAME, self._record.model_dump())
 
     def write(self, name: str, content: dict[str, Any]) -> dict[str, Any]:
-        """Write a JSON file, whole or not at all. Returns it as `read` will, with versions."""
+        """Write a JSON file atomically, and return its content with the version fields."""
         content = stamped(content)
         with writing(self.path / name):
             write_result(self.path / name, content)
         return content
 
     def read(self, name: str) -> dict[str, Any] | None:
-        """What `write` left, or None."""
+        """Return the content of a JSON file from `write`, or None if there is none."""
         path = self.path / name
         if not path.is_file():
             return None
@@ -71,10 +71,10 @@ class StudyFolder:
 
 @contextmanager
 def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iterator[StudyFolder]:
-    """Lock a new or empty folder, or one that holds the study of this command with these keys.
+    """Lock a new or empty folder, or one that holds a study with this command and these keys.
 
-    A study that holds nothing yet gives way to one with other keys. Until it holds a model or a
-    checkpoint, the keys of `train` may change.
+    Any key may change while the study has no output, and the keys of `train` until it has a model
+    or a checkpoint.
     """
     wanted = _Record(command=command, keys=stamped({"keys": dict(keys)})["keys"])
     earlier_study(path, command)
@@ -85,7 +85,7 @@ def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iter
             new = {
                 k: v for k, v in wanted.keys.items() if k.startswith("train.") and not is_trained
             }
-            fix = "Use the earlier values to continue it, or choose another out=."
+            fix = "Use the earlier values to resume it, or choose another out=."
             require_same_keys(path, "a study", earlier.keys | new, wanted.keys, fix)
             wanted.seconds = earlier.seconds
         run_log = RunLog()
@@ -97,10 +97,10 @@ def open_study_folder(path: Path, command: str, keys: Mapping[str, Any]) -> Iter
 
 
 def earlier_study(path: Path, command: str) -> _Record | None:
-    """Refuses a place that holds anything but a study of this command."""
-    if not require_own_folder(path, STUDY_NAME, LOG_NAME):
+    """Return the record of the folder's study, if any. Refuse a folder with other content."""
+    if not require_own_folder(path, _STUDY_NAME, LOG_NAME):
         return None
-    file = path / STUDY_NAME
+    file = path / _STUDY_NAME
     record = parse_record(
         _Record, read_json(file), file, FORMAT_VERSION, kind="a study", remedy="change out="
     )

@@ -1,4 +1,4 @@
-"""What `ablate` and `adapt` share: generating, training and scoring arms, each step only once.
+"""Generate, train and score the arms of a study, each step only once.
 
 The folder holds `study.json`, `sets/NAME/`, `realities/NAME/`, and `arms/NAME/` with `model/` and
 `detections/`.
@@ -46,16 +46,16 @@ from simreal_gen.pipelines.results import read_frame_list, write_yaml
 from simreal_gen.pipelines.run import describe_set, run
 from simreal_gen.pipelines.studies.config import StudyConfig
 from simreal_gen.pipelines.studies.folder import StudyFolder, earlier_study, open_study_folder
-from simreal_gen.pipelines.studies.photos import Photos, Reality, hidden_reality, read_photos
+from simreal_gen.pipelines.studies.targets import Domain, Photos, held_out_domain, read_photos
 from simreal_gen.pipelines.train import train
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.training.settings import Training, recipe_for
 
 log = logging.getLogger(__name__)
 
-REAL, SYNTHETIC = "real", "synthetic"
+REAL, _SYNTHETIC = "real", "synthetic"
 PAGE_NAME, JSON_NAME = "report.html", "report.json"
-RUN_CONFIG_NAME, FRAMES_NAME = "config.yaml", "config.frames.yaml"
+_CONFIG_NAME, _FRAMES_NAME = "config.yaml", "config.frames.yaml"
 _OUTPUTS = ("rgb", "masks")  # all that training reads
 _HELD_OUT_IMAGES = 200
 _MACHINE_KEYS = {"train.device", "train.precision", "train.workers"}
@@ -63,7 +63,7 @@ _MACHINE_KEYS = {"train.device", "train.precision", "train.workers"}
 
 @dataclass(frozen=True)
 class Arm:
-    """One training. Its name is a folder's, and must always stand for the same changes."""
+    """One training of a study. Its name is also its folder, and so its cache key."""
 
     name: str
     run: Mapping[str, Any] = field(default_factory=dict)  # dotted keys over the study's
@@ -77,71 +77,68 @@ class Arm:
 
 @dataclass(frozen=True, eq=False)
 class ArmResult:
-    """An `Evaluation` holds each image's labels and detections, and the scores in `boxes`."""
+    """The scores and timings of a trained arm."""
 
-    arm: Arm
-    model: Path
     targets: dict[str, Evaluation]  # as `Study.targets`
     synthetic: Evaluation | None  # on the held-out scenes of its own set, if they show a part
-    seconds: dict[str, float]  # by the clock: generate (all of a shared set), train, score
+    seconds: dict[str, float]  # wall time of generate (all of a shared set), train, score
 
     @property
     def ap(self) -> float:
-        """From 0 to 1: on the photos, or the mean over the realities."""
+        """Box AP from 0 to 1: on the photos, or the mean over the domains."""
         return float(np.mean([one.boxes.ap for one in self.targets.values()]))
 
 
+@dataclass(eq=False)
 class Study:
-    """Made by `open_study`. Each method takes up what an earlier call left unfinished."""
+    """An open study. Each method skips finished work, and resumes unfinished work."""
 
-    def __init__(
-        self,
-        config: StudyConfig,
-        command: str,
-        folder: StudyFolder,
-        photos: Sequence[Photos | None],
-        classes: dict[int, str],
-    ) -> None:
-        self.config, self.command, self.folder = config, command, folder
-        self.real, self.real_train = photos
-        self.classes = classes  # of the generated sets
-        self.path = folder.path
+    config: StudyConfig
+    command: str
+    folder: StudyFolder
+    real: Photos | None
+    real_train: Photos | None
+    classes: dict[int, str]  # of the generated sets
 
     @property
-    def realities(self) -> list[Reality]:
-        """Those that are scored on: none if there are photos."""
+    def path(self) -> Path:
+        return self.folder.path
+
+    @property
+    def domains(self) -> list[Domain]:
+        """The simulated domains to score on: none if there are photos."""
         count = 0 if self.real else self.config.realities
-        return [hidden_reality(self.config, number) for number in range(count)]
+        return [held_out_domain(self.config, number) for number in range(count)]
 
     @cached_property
     def targets(self) -> dict[str, ImageSet]:
-        """What arms are scored on, by name: `real`, or else each hidden reality."""
+        """The image sets to score on, by name: `real`, or else each simulated domain."""
         if self.real:
             return {REAL: self.real.images}
-        return {reality.name: self._images_of(reality) for reality in self.realities}
+        return {domain.name: self._images_of(domain) for domain in self.domains}
 
     @property
     def photo_notes(self) -> list[str]:
-        """What the readers noted about `real` and `real_train`."""
+        """The dataset readers' notes on `real` and `real_train`."""
         return [n for some in (self.real, self.real_train) if some for n in some.images.notes]
 
-    def _images_of(self, reality: Reality) -> ImageSet:
+    def _images_of(self, domain: Domain) -> ImageSet:
         count = self.config.reality_images
-        folder = self._generate(f"realities/{reality.name}", reality.changes | {"n": count})
+        folder = self._generate(f"realities/{domain.name}", domain.changes | {"n": count})
         found = read_shards(folder, limit=count)
         if not labelled_classes(found.labels):
             raise SimrealError(f"No image of {found.path} shows a part. Raise reality_images.")
         return found
 
     def require_replaceable_results(self) -> None:
-        """Refuse to write over a report or a config that is not as this command left it."""
+        """Refuse to overwrite a report or config that is another's or was edited."""
         require_replaceable(self.path / JSON_NAME, RESULT_MARK)
         require_replaceable(self.path / PAGE_NAME, PAGE_MARK)
-        for name in (RUN_CONFIG_NAME, FRAMES_NAME):
+        for name in (_CONFIG_NAME, _FRAMES_NAME):
             require_replaceable(self.path / name, config_mark(self.command))
 
     def check(self, arms: Sequence[Arm]) -> None:
-        """Refuse now the keys that one of these arms would be refused for later."""
+        """Validate the keys of all arms, so that none fails after hours of work."""
         scored = self.real.images if self.real and self.real.images.layout == "shards" else None
         scored_seed = read_manifest(scored.path).config.get("seed") if scored else None
         for arm in arms:
@@ -168,7 +165,7 @@ class Study:
             load_backbone(settings.backbone, backbone_name(settings.backbone, usual))
 
     def _generate(self, name: str, changes: Mapping[str, Any]) -> Path:
-        """The set in the subfolder `name`, made with the study's keys and these dotted ones."""
+        """Generate the set in the subfolder `name` unless it is complete, and return its path."""
         out, keys = self.path / name, self.config.run_keys({"outputs": _OUTPUTS, **changes})
         if (out / MANIFEST_NAME).is_file():
             there, here = read_manifest(out), deciding_keys(load_run_config(keys))
@@ -180,26 +177,14 @@ class Study:
             run(out=str(out), **keys)
         return out
 
-    def _model_path(self, name: str) -> Path:
-        return self.path / "arms" / name / "model"
-
     def is_trained(self, name: str) -> bool:
-        return (self._model_path(name) / "model.json").is_file()
-
-    def _train(self, name: str, data: Path, changes: Mapping[str, Any]) -> Path:
-        """The model `arms/NAME/model`. `changes` may hold `init`, `real_train`, `steps`, `seed`."""
-        out = self._model_path(name)
-        if not self.is_trained(name):
-            log.info(f"Training {name}.")
-            with self.folder.timed(f"arms/{name}/model"):
-                train(data=str(data), out=str(out), **self.config.train_keys(changes))
-        return out
+        return (self.path / "arms" / name / "model" / "model.json").is_file()
 
     def _score(self, name: str, target: str, images: ImageSet, model: Path) -> Evaluation:
-        """Score `model` on `images`, which `target` must always stand for.
+        """Score `model` on `images`, caching the detections by the names of arm and target.
 
-        The detections are kept in `arms/NAME/detections/TARGET.json`, in BOP's form and the
-        model's class ids. Nothing here refuses photos that the model has learnt.
+        The cache is in BOP's format, with the model's class ids. Photos that the model was trained
+        on are not refused here.
         """
         config = self.config
         file = self.path / "arms" / name / "detections" / f"{target}.json"
@@ -227,25 +212,29 @@ class Study:
         return {key: self._score(name, key, images, model) for key, images in self.targets.items()}
 
     def _held_out(self, data: Path) -> ImageSet | None:
-        """The scenes of a set that training leaves out, or None if they show no part."""
+        """Return a set's validation scenes, or None if they show no part."""
         keep = partial(is_validation, every=self.config.train.holdout_every)
         images = read_shards(data, keep_scene=keep, limit=_HELD_OUT_IMAGES)
         return images if labelled_classes(images.labels) else None
 
     def run_arm(self, arm: Arm) -> ArmResult:
-        """Generate, train and score, as far as that is not done yet."""
-        _ = self.targets  # A reality that cannot be made shows before any training.
-        data = self._generate(f"sets/{arm.set_name}", arm.run)
-        model = self._train(arm.name, data, arm.train)
-        targets, held_out = self.score_targets(arm.name, model), self._held_out(data)
-        synthetic = self._score(arm.name, SYNTHETIC, held_out, model) if held_out else None
+        """Generate, train and score an arm, skipping the steps that are done."""
+        _ = self.targets  # Fail before any training if a domain cannot be generated.
         steps = {
             "generate": f"sets/{arm.set_name}",
             "train": f"arms/{arm.name}/model",
             "score": f"arms/{arm.name}/detections",
         }
+        data = self._generate(steps["generate"], arm.run)
+        model = self.path / steps["train"]
+        if not self.is_trained(arm.name):
+            log.info(f"Training {arm.name}.")
+            with self.folder.timed(steps["train"]):
+                train(data=str(data), out=str(model), **self.config.train_keys(arm.train))
+        targets, held_out = self.score_targets(arm.name, model), self._held_out(data)
+        synthetic = self._score(arm.name, _SYNTHETIC, held_out, model) if held_out else None
         seconds = {key: self.folder.seconds(step) for key, step in steps.items()}
-        return ArmResult(arm, model, targets, synthetic, seconds)
+        return ArmResult(targets, synthetic, seconds)
 
     def write_run_config(
         self,
@@ -258,7 +247,7 @@ class Study:
         `tuned_on` holds the photos that decided the changes. They join those that the starting
         config was tuned on, so `eval` and `gap` refuse to score a later model on them.
         """
-        config, path = self.config, self.path / RUN_CONFIG_NAME
+        config, path = self.config, self.path / _CONFIG_NAME
         keys = recipe_keys(load_run_config(config.run_keys(changes)))
         least = {"scene": config.scene, "n": config.n}
         usual = recipe_keys(load_run_config(least))
@@ -269,8 +258,8 @@ class Study:
         if tuned_on:
             photos = dict.fromkeys((*read_frame_list(config.tuned_on), *tuned_on))
             frames = [photo.model_dump() for photo in photos]
-            write_yaml(self.path / FRAMES_NAME, {"frames": frames}, command=self.command)
-            short["tuned_on"] = str((self.path / FRAMES_NAME).absolute())
+            write_yaml(self.path / _FRAMES_NAME, {"frames": frames}, command=self.command)
+            short["tuned_on"] = str((self.path / _FRAMES_NAME).absolute())
         short = short if config.keep_paths else hide_paths(short, path.absolute().parent)
         write_yaml(
             path, {"format_version": CONFIG_FORMAT_VERSION, **short}, tuple(comments), self.command
@@ -282,7 +271,7 @@ class Study:
 def open_study(config: StudyConfig, command: str, free: Collection[str] = ()) -> Iterator[Study]:
     """Check the inputs, then lock `out` for this study.
 
-    A study is continued only with the same keys, parts and photos. `free` names the command's
+    A study is resumed only with the same keys, parts and photos. `free` names the command's
     own keys that may change, since they only add arms or leave some out.
     """
     from simreal_gen.training.devices import choose_device
@@ -299,7 +288,7 @@ def open_study(config: StudyConfig, command: str, free: Collection[str] = ()) ->
     assets = prepare_run_assets(config)
     settings = resolve(given, assets.classes)
     recipe = describe_set(config, assets, SceneDrawer(config, AssetLibrary(assets))).recipe
-    photos = read_photos(config, assets.classes)
+    real, real_train = read_photos(config, assets.classes)
 
     own = config.model_dump(mode="json", exclude={*RunConfig.model_fields, "train"})
     for name, field_info in type(config).model_fields.items():
@@ -307,12 +296,12 @@ def open_study(config: StudyConfig, command: str, free: Collection[str] = ()) ->
             own |= {f"{name}.{key}": value for key, value in own.pop(name).items()}
     own |= {f"train.{key}": value for key, value in settings.model_dump(mode="json").items()}
     own |= {f"train.{key}": getattr(config.train, key) for key in ("real_share", "real_count")}
-    for key, some in zip(("real", "real_train"), photos, strict=True):
+    for key, some in (("real", real), ("real_train", real_train)):
         own[key] = some and f"{len(some.images)} photos, hash {some.sha256[:12]}"
     if settings.init:
         own["train.init"] = f"hash {sha256_of(Path(settings.init) / WEIGHTS_NAME)[:12]}"
-    # The hash of the photos stands for `real_images`, and further realities are scored as well.
+    # The hash of the photos stands for `real_images`, and more `realities` only add scores.
     ignored = {*_MACHINE_KEYS, *free, "real_images", "realities", "outputs"}
     keys = {k: v for k, v in ({"n": config.n} | recipe | own).items() if k not in ignored}
     with open_study_folder(path, command, keys) as folder:
-        yield Study(config, command, folder, photos, assets.classes)
+        yield Study(config, command, folder, real, real_train, assets.classes)
