@@ -121,7 +121,7 @@ def test_they_join_the_users_textures(tmp_path):
     keys = {"scene": "tabletop", "n": 1, "textures": tmp_path / "own"}
     alone = prepare_assets(load_run_config(keys))
     both = prepare_assets(load_run_config(keys | {"cell_textures": tmp_path / "cell"}))
-    assert len(both.looks.textures) == 2 and both.hashes != alone.hashes
+    assert len(both.texture_index.textures) == 2 and both.hashes != alone.hashes
     (tmp_path / "emptied").mkdir()
     emptied = load_run_config(keys | {"cell_textures": tmp_path / "emptied"})
     assert prepare_assets(emptied).hashes == alone.hashes

@@ -104,7 +104,7 @@ def test_labelled_frames_give_colours_occlusion_and_tones(tmp_path, monkeypatch,
     assert (errors(after) < 0.5 * errors(before)).all()
     cut = list((tmp_path / "fit.textures").iterdir())
     assert config.cell_textures == str(cut[0].parent) and len(cut) > len(reality) / 2
-    assert len(prepare_assets(config).looks.textures) == len(cut)
+    assert len(prepare_assets(config).texture_index.textures) == len(cut)
     page = result.report.read_text()
     assert page.count("A generated image") == 4 and "materials.colors.brick" in page
     again = {"real": reality.path, "scene": result.out, "renders": 2, "max_frames": 2}

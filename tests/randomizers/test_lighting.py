@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from simreal_gen.assets.textures.hdris import find_hdris
-from simreal_gen.assets.textures.library import LookIndex, LookLibrary
+from simreal_gen.assets.textures.library import TextureIndex, TextureLibrary
 from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.randomizers.lighting import Lighting, LightingDrawer, light_color
@@ -13,7 +13,7 @@ LUMINANCE = np.array([0.2126, 0.7152, 0.0722])
 
 
 def lights(count=40, strength=1.0, size=0.1, index=None, **keys):
-    drawer = LightingDrawer(Lighting(**keys), LookLibrary(index or LookIndex()))
+    drawer = LightingDrawer(Lighting(**keys), TextureLibrary(index or TextureIndex()))
     draws = [Draw(f"scene {number}", strength) for number in range(count)]
     return [(*drawer.draw(heap(size=size), draw), draw.record) for draw in draws]
 
@@ -80,7 +80,7 @@ def test_a_tungsten_lamp_has_the_colour_of_illuminant_a():
 
 def test_hdris_are_mixed_with_rooms_or_used_alone(tmp_path):
     cv2.imwrite(str(tmp_path / "hall.hdr"), np.ones((8, 16, 3), np.float32))
-    index = LookIndex(hdris=find_hdris(str(tmp_path)))
+    index = TextureIndex(hdris=find_hdris(str(tmp_path)))
     assert {record["environment"] for *_, record in lights(20, index=index)} == {"room", "hdri"}
     alone = lights(index=index, environment="hdri")
     assert {record["panorama"] for *_, record in alone} == {"hdri 0"}

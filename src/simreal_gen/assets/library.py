@@ -19,7 +19,7 @@ from simreal_gen.assets.parts.load import PartFile, Problems, open_distractors
 from simreal_gen.assets.parts.objects_file import open_fixtures, open_listed
 from simreal_gen.assets.parts.part import Part
 from simreal_gen.assets.store import content_key
-from simreal_gen.assets.textures.library import LookIndex, LookLibrary, prepare_looks
+from simreal_gen.assets.textures.library import TextureIndex, TextureLibrary, prepare_textures
 from simreal_gen.core.config.section import Section
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.cache import ByteLru
@@ -79,7 +79,7 @@ class AssetIndex:
     classes: dict[int, str]  # in the order of the ids
     objects: dict[str, PartFile] | None  # by name; None for the built-in parts
     distractors: tuple[PartFile, ...]
-    looks: LookIndex
+    texture_index: TextureIndex
     hashes: dict[str, str]  # by role and name, so they stay when the files move
     fixtures: tuple[FixtureFile, ...] = ()
     reserved: dict[int, str] = field(default_factory=dict)  # earlier classes that this set lacks
@@ -114,13 +114,13 @@ def prepare_assets(config: AssetConfig) -> AssetIndex:
     }
     hashes |= {f"fixtures/{n}/{each.name}": each.hash for n, each in enumerate(fixtures, 1)}
     hashes["shapes"] = content_key([shape.mesh.key for shape in builtin_shapes()])
-    looks = prepare_looks(config.textures, config.hdris, config.cell_textures)
+    texture_index = prepare_textures(config.textures, config.hdris, config.cell_textures)
     classes = dict(sorted((obj_id, name) for name, obj_id in ids.items()))
     earlier = earlier_classes(config.classes)
     reserved = dict(sorted((obj_id, name) for name, obj_id in earlier.items() if name not in ids))
-    hashes |= looks.hashes
+    hashes |= texture_index.hashes
     return AssetIndex(
-        classes, objects, tuple(distractors), looks, hashes, tuple(fixtures), reserved
+        classes, objects, tuple(distractors), texture_index, hashes, tuple(fixtures), reserved
     )
 
 
@@ -199,8 +199,8 @@ class AssetLibrary:
         return builtin_shapes()
 
     @cached_property
-    def looks(self) -> LookLibrary:
-        return LookLibrary(self.index.looks)
+    def textures(self) -> TextureLibrary:
+        return TextureLibrary(self.index.texture_index)
 
 
 def class_id(name: str, classes: Mapping[int, str], key: str) -> int:

@@ -20,7 +20,7 @@ def run_program(
     )
 
 
-def last_words(process: subprocess.CompletedProcess[bytes]) -> str:
+def failure_reason(process: subprocess.CompletedProcess[bytes]) -> str:
     """Why it failed: the last line of its errors, or else its exit status."""
     line = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return line or f"exit status {process.returncode}"

@@ -30,8 +30,8 @@ class SceneDrawer:
         for plugin in self._plugins:
             plugin.call("check", config)
         self._cameras = CameraDrawer(config.camera)
-        self._lighting = LightingDrawer(config.lighting, library.looks)
-        self._materials = MaterialDrawer(config.materials, library.index.classes, library.looks)
+        self._lighting = LightingDrawer(config.lighting, library.textures)
+        self._materials = MaterialDrawer(config.materials, library.index.classes, library.textures)
         library = library.reweighted(config.class_weights)
         self._arranger = Arranger(config.layout, config.physics, config.clutter, library)
 

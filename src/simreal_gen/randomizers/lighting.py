@@ -15,7 +15,7 @@ from simreal_gen.scene.camera import look_at
 from simreal_gen.scene.light import MAX_LAMPS, AreaLight, Environment, Panorama
 
 if TYPE_CHECKING:
-    from simreal_gen.assets.textures.library import LookLibrary
+    from simreal_gen.assets.textures.library import TextureLibrary
 
 # What white, level ground renders as: 18 % grey then comes out at 0.2.
 LEVEL = 0.2 / 0.18
@@ -73,7 +73,7 @@ class Lighting(Factor):
 class LightingDrawer:
     """Lights an arrangement to the same level, whatever its size."""
 
-    def __init__(self, config: Lighting, looks: "LookLibrary") -> None:
+    def __init__(self, config: Lighting, looks: "TextureLibrary") -> None:
         hdris = len(looks.index.hdris)
         if config.environment is None:
             # A single HDRI must not crowd out the built-in rooms.

@@ -4,7 +4,7 @@ import pytest
 from simreal_gen.assets.meshes.load import load_mesh
 from simreal_gen.assets.parts.entries import ObjectEntry
 from simreal_gen.assets.parts.folders import find_meshes
-from simreal_gen.assets.parts.load import OBJECTS, Problems, Wanted, open_parts
+from simreal_gen.assets.parts.load import OBJECTS, PartRequest, Problems, open_parts
 from simreal_gen.core.errors import SimrealError
 from tests.assets.mesh_files import (
     GREEN,
@@ -85,7 +85,7 @@ def test_the_stated_unit_and_up_axis_are_used(tmp_path, axis, up, corner, encodi
     node = f"<node><translate>1 2 3</translate>{SQUARE}</node>"
     mesh = load(tmp_path, document(node, asset=asset), encoding)
     assert np.isclose(mesh.vertices, np.multiply(corner, 0.0254)).all(axis=1).any()
-    wanted = {"a": Wanted(tmp_path / "part.dae", ObjectEntry(file=".", up=up))}
+    wanted = {"a": PartRequest(tmp_path / "part.dae", ObjectEntry(file=".", up=up))}
     assert open_parts(wanted, tmp_path, OBJECTS, None, Problems())[0].traits.up == (0, 0, 1)
 
 

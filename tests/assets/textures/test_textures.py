@@ -9,7 +9,7 @@ import OpenEXR
 import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
-from simreal_gen.assets.textures.library import LookLibrary, prepare_looks
+from simreal_gen.assets.textures.library import TextureLibrary, prepare_textures
 from simreal_gen.assets.textures.procedural import catalog
 from simreal_gen.core.errors import SimrealError
 from tests.messages import collected
@@ -38,11 +38,11 @@ def save_hdr(path, rgb):
 
 
 def textures(path):
-    return LookLibrary(prepare_looks(str(path), None))
+    return TextureLibrary(prepare_textures(str(path), None))
 
 
 def panorama(path):
-    return LookLibrary(prepare_looks(None, str(path))).hdri(0).radiance
+    return TextureLibrary(prepare_textures(None, str(path))).hdri(0).radiance
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_many_textures_load_lazily_in_bounded_memory(tmp_path):
     for number in range(60):
         save(tmp_path / f"{number:02}.png", (number, 0, 0), (64, 64))
     index = pickle.loads(pickle.dumps(textures(tmp_path).index))
-    library = LookLibrary(index, memory_bytes=50_000)
+    library = TextureLibrary(index, memory_bytes=50_000)
     assert library.cache.entries.currsize == 0
     for number in [*range(60), 0]:
         assert library.texture(number)[0].color.pixels[0, 0, 0] == number
@@ -328,12 +328,12 @@ def test_damaged_hdris_are_refused(tmp_path, kept):
 def test_built_ins_are_made_once(monkeypatch):
     notes = []
     with collected(notes):
-        index = prepare_looks(None, None)
+        index = prepare_textures(None, None)
     monkeypatch.setattr(catalog, "make", None)
     with collected(notes):
-        assert prepare_looks(None, None).hashes == {}
+        assert prepare_textures(None, None).hashes == {}
     assert len(notes) == 1
-    assert LookLibrary(index).surface("plastic", 3).normal is not None
+    assert TextureLibrary(index).surface("plastic", 3).normal is not None
 
 
 def test_published_sets_and_hdris(real_data):

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from pydantic import ValidationError
 
-from simreal_gen.assets.textures.library import LookIndex, LookLibrary
+from simreal_gen.assets.textures.library import TextureIndex, TextureLibrary
 from simreal_gen.assets.textures.sets import find_textures
 from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.errors import SimrealError
@@ -16,7 +16,7 @@ from simreal_gen.randomizers.materials.finishes import FINISHES, TEXTURE
 from tests.randomizers.heaps import heap
 
 CLASSES = {1: "Hex bolt.v2", 2: "nut"}
-LOOKS = LookLibrary(LookIndex())
+LOOKS = TextureLibrary(TextureIndex())
 
 
 def scenes(arrangement, count=30, strength=1.0, looks=LOOKS, **keys):
@@ -148,7 +148,7 @@ def test_texture_sizes_follow_the_scenes_scale():
 def test_users_textures_are_mixed_in_a_few_to_a_scene(tmp_path):
     for number in range(30):
         Image.new("RGB", (8, 8), (number, 0, 0)).save(tmp_path / f"{number}.png")
-    looks = LookLibrary(LookIndex(find_textures("textures", str(tmp_path))))
+    looks = TextureLibrary(TextureIndex(find_textures("textures", str(tmp_path))))
     grounds = [record["ground"]["material"] for _, record in scenes(heap(), 60, looks=looks)]
     assert 15 < grounds.count("texture") < 40
     for by_role, _ in scenes(heap(clutter=30), 5, looks=looks, clutter="texture"):

@@ -12,7 +12,7 @@ from simreal_gen.assets.meshes.prepare import CAD_CREASE_DEG, prepare, to_mesh
 from simreal_gen.assets.parts.part import Part
 from simreal_gen.assets.store import Arrays, cached_arrays, content_key, file_hash
 
-Entry = tuple[str, Arrays, dict[str, Any]]  # name, prepared mesh, symmetries
+_Model = tuple[str, Arrays, dict[str, Any]]  # name, prepared mesh, symmetries
 
 
 def builtin_parts() -> list[Part]:
@@ -26,7 +26,7 @@ def builtin_shapes() -> list[Part]:
     return [_part(entry, 0, 1.0) for entry in _cached("shapes", _model_shapes)]
 
 
-def _model_parts() -> Iterator[Entry]:
+def _model_parts() -> Iterator[_Model]:
     from simreal_gen.assets.builtin.parts import DESIGNS
     from simreal_gen.assets.builtin.solids import triangles
 
@@ -35,21 +35,21 @@ def _model_parts() -> Iterator[Entry]:
         yield design.build.__name__, arrays, design.symmetries()
 
 
-def _model_shapes() -> Iterator[Entry]:
+def _model_shapes() -> Iterator[_Model]:
     from simreal_gen.assets.builtin.clutter import model_shapes
 
     for name, arrays in model_shapes():
         yield name, arrays, {}
 
 
-def _part(entry: Entry, obj_id: int, metres_per_unit: float) -> Part:
+def _part(entry: _Model, obj_id: int, metres_per_unit: float) -> Part:
     name, arrays, symmetries = entry
     key = content_key(*(arrays[field] for field in sorted(arrays)))
     diameter_m = round(float(arrays["diameter"]) * metres_per_unit, 6)
     return Part(name, obj_id, to_mesh(arrays, key, metres_per_unit), diameter_m, symmetries)
 
 
-def _cached(group: str, model: Callable[[], Iterable[Entry]]) -> list[Entry]:
+def _cached(group: str, model: Callable[[], Iterable[_Model]]) -> list[_Model]:
     def pack() -> Arrays:
         entries = list(model())
         packed = {f"{name}.{k}": v for name, arrays, _ in entries for k, v in arrays.items()}

@@ -12,14 +12,13 @@ from numpy.random import Generator
 from scipy.sparse import coo_matrix
 from scipy.spatial import KDTree
 
-from simreal_gen.assets.builtin import goods
+from simreal_gen.assets.builtin import clutter_families as families
 from simreal_gen.assets.builtin.solids import ball, triangles, tube, union
 from simreal_gen.assets.meshes.prepare import SCAN_CREASE_DEG, prepare
 from simreal_gen.assets.store import Arrays
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
 
-# MERGED Families of soft and grown things for clutter: each gives vertices, faces and vertex regions.
 Sculpt = tuple[Array, Array, Array]  # vertices (V, 3), faces (F, 3), region of each vertex (V,)
 
 
@@ -130,14 +129,26 @@ def label(rng: Generator) -> Array:
 
 
 # Each family with its number of shapes.
-_PRINTED = {goods.carton: 8, goods.can: 5, goods.bottle: 6}
-_MADE = {goods.cup: 4, goods.bowl: 3, goods.jug: 3, goods.tape_roll: 3, goods.open_box: 3}
-_MADE |= {goods.keypad: 3, goods.screwdriver: 2, goods.hammer: 2, goods.pliers: 2, goods.cable: 4}
-_MADE |= {goods.spring: 2, goods.offcut: 3, goods.cut_plate: 3, goods.machine: 16}
+_PRINTED = {families.carton: 8, families.can: 5, families.bottle: 6}
+_MADE = {
+    families.cup: 4,
+    families.bowl: 3,
+    families.jug: 3,
+    families.tape_roll: 3,
+    families.open_box: 3,
+}
+_MADE |= {
+    families.keypad: 3,
+    families.screwdriver: 2,
+    families.hammer: 2,
+    families.pliers: 2,
+    families.cable: 4,
+}
+_MADE |= {families.spring: 2, families.offcut: 3, families.cut_plate: 3, families.machine: 16}
 _ORGANIC = {figure: 12, blob: 6, fruit: 3, rag: 3}
 _CREASE_DEG = 32.0  # rounded edges turn in steps of up to 30 degrees
 _COARSE_CREASE_DEG = 50.0  # for tubes of few sides, which must still look round
-_COARSE = (goods.cable, goods.spring, goods.pliers, goods.cup, goods.jug)
+_COARSE = (families.cable, families.spring, families.pliers, families.cup, families.jug)
 
 
 def model_shapes() -> Iterator[tuple[str, Arrays]]:
@@ -165,7 +176,7 @@ def _draws(family: Callable[..., object], count: int) -> Iterator[tuple[str, Gen
         yield name, np.random.default_rng(zlib.crc32(name.encode())), number % 2 == 0
 
 
-def _assemble(solids: goods.Regions) -> Sculpt:
+def _assemble(solids: families.Regions) -> Sculpt:
     meshes = [triangles(solid) for solid in solids]
     counts = [len(vertices) for vertices, _ in meshes]
     starts = np.cumsum(counts) - counts

@@ -79,7 +79,7 @@ _CELLS = 1024  # along the longer side
 _BORDER = 32
 _GROOVE_CELLS = 21  # narrower grooves and holes are filled
 _LEVEL_CELLS = 1.0  # heights this close are one level
-_MOST_WALLS = 1000
+_MAX_WALLS = 1000
 _NOTHING = -1e6
 
 
@@ -114,10 +114,10 @@ def _survey(triangles_m: Array, path: str) -> dict[str, Array]:
             f"{path}: seen from +Z it has no level floor with walls all around, so it cannot be "
             "layout.bin. Save it without a lid and with the opening up (+Y in glTF)."
         )
-    if len(walls) > _MOST_WALLS:
+    if len(walls) > _MAX_WALLS:
         raise SimrealError(
             f"{path}: its inside needs {len(walls)} convex walls, and layout.bin may have "
-            f"{_MOST_WALLS}. Save it with fewer compartments or less detail."
+            f"{_MAX_WALLS}. Save it with fewer compartments or less detail."
         )
     rim = np.vstack([wall[-1][[1, 5], :2] for wall in pieces if wall])
     return {

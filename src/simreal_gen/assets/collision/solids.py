@@ -16,7 +16,7 @@ import numpy as np
 from simreal_gen.assets.collision import convex
 from simreal_gen.assets.collision.convex import convex_hull, hull_points, outside, simplify
 from simreal_gen.assets.parts.part import Part
-from simreal_gen.assets.programs import last_words, run_program
+from simreal_gen.assets.programs import failure_reason, run_program
 from simreal_gen.assets.store import cached_arrays
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
@@ -28,7 +28,7 @@ MAX_PIECES = 6
 _NEARLY_CONVEX, _NEARLY_CONVEX_FLAT = 0.8, 0.65
 _SMALL_HOLLOW = 0.04
 # The rest are shares of the diameter.
-LEAST_THICKNESS = 0.004
+MIN_THICKNESS = 0.004
 _FLAT = 0.15
 _OVERLAP = 0.01
 _SURFACE_SAMPLES = 20_000
@@ -36,7 +36,7 @@ _SURFACE_SAMPLES = 20_000
 
 def convex_pieces(vertices: Array, faces: Array, name: str) -> list[Array]:
     """The corners of convex pieces that together hold a mesh of diameter 1 near the origin."""
-    whole = hull_points(vertices, LEAST_THICKNESS)
+    whole = hull_points(vertices, MIN_THICKNESS)
     hull_volume = convex_hull(whole).volume
     if _is_nearly_convex(vertices[faces], whole, hull_volume):
         return [whole]
@@ -83,7 +83,7 @@ def _run_coacd(vertices: Array, faces: Array, threshold: float, name: str) -> li
         process = run_program(script, result, data=mesh.getvalue())
         if process.returncode:
             raise SimrealError(
-                f"CoACD could not split {name} into convex pieces ({last_words(process)}). "
+                f"CoACD could not split {name} into convex pieces ({failure_reason(process)}). "
                 "Repair the mesh, or set physics.concave=false to collide parts as their hulls."
             )
         with np.load(result) as pieces:
@@ -93,11 +93,11 @@ def _run_coacd(vertices: Array, faces: Array, threshold: float, name: str) -> li
 def _fit(rough: list[Array], surface: Array) -> list[Array]:
     """Shrink pieces onto the surface, as CoACD's remeshing swells them."""
     if not rough:
-        return [hull_points(surface, LEAST_THICKNESS)]
-    coarse = [simplify(hull_points(piece, LEAST_THICKNESS), _OVERLAP / 2, 48) for piece in rough]
+        return [hull_points(surface, MIN_THICKNESS)]
+    coarse = [simplify(hull_points(piece, MIN_THICKNESS), _OVERLAP / 2, 48) for piece in rough]
     beyond = np.array([outside(convex_hull(piece).equations, surface) for piece in coarse])
     members = beyond <= np.maximum(beyond.min(axis=0), _OVERLAP)
-    return [hull_points(surface[member], LEAST_THICKNESS) for member in members if member.any()]
+    return [hull_points(surface[member], MIN_THICKNESS) for member in members if member.any()]
 
 
 def _merge(pieces: list[Array], hull_volume: float) -> list[Array]:
@@ -125,8 +125,8 @@ def _merge(pieces: list[Array], hull_volume: float) -> list[Array]:
 log = logging.getLogger(__name__)
 
 _FORMAT = 2
-_MOST_PIECE_VERTICES = 64
-_MOST_HULL_VERTICES = 1000
+_MAX_PIECE_VERTICES = 64
+_MAX_HULL_VERTICES = 1000
 
 
 def contact_tolerance_m(diameter_m: float) -> float:
@@ -216,12 +216,12 @@ def prepare_solids(parts: Sequence[Part], concave: bool) -> None:
 
     pool = ThreadPoolExecutor(usable_cores() if concave else 1)
     try:
-        jobs, patience_s = [pool.submit(prepare, index) for index in range(len(parts))], 2.0
-        while waiting := wait(jobs, patience_s, FIRST_EXCEPTION).not_done:
+        jobs, timeout_s = [pool.submit(prepare, index) for index in range(len(parts))], 2.0
+        while waiting := wait(jobs, timeout_s, FIRST_EXCEPTION).not_done:
             if any(job.done() and job.exception() for job in jobs):
                 break
             log.info(f"Making collision shapes, once only: {len(waiting)} of {len(parts)} to go")
-            patience_s = 10.0
+            timeout_s = 10.0
         for job in jobs:
             job.result()
     finally:
@@ -232,13 +232,13 @@ def _make_solid(part: Part, concave: bool) -> dict[str, Array]:
     # At diameter 1 and near the origin, whatever the part's size and its file's origin.
     size_m, middle_m = part.diameter_m, part.mesh.bounds.mean(axis=0)
     vertices = (part.mesh.vertices - middle_m) / size_m
-    hull = convex.hull_points(vertices, min(LEAST_THICKNESS, 0.0002 / size_m))
+    hull = convex.hull_points(vertices, min(MIN_THICKNESS, 0.0002 / size_m))
     exact = convex_pieces(vertices, part.mesh.faces, part.name) if concave else [hull]
     error = min(0.6 * contact_tolerance_m(size_m) / size_m, 0.008) if size_m < 1 else 0.004
-    coarse = [convex.simplify(piece, error, _MOST_PIECE_VERTICES) for piece in exact]
+    coarse = [convex.simplify(piece, error, _MAX_PIECE_VERTICES) for piece in exact]
     volume, centre, inertia = convex.mass_properties(exact)
     exact, coarse = ([piece - centre for piece in pieces] for pieces in (exact, coarse))
-    hull = convex.simplify(hull, error / 20, _MOST_HULL_VERTICES) - centre
+    hull = convex.simplify(hull, error / 20, _MAX_HULL_VERTICES) - centre
     planes = [convex.enclosing_planes(*pair) for pair in zip(coarse, exact, strict=True)]
     solid = Solid(
         centre_m=centre + middle_m / size_m,

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image, ImageFilter
 
-from simreal_gen.assets.meshes.pieces import MAX_TEXTURE_PX, REPEAT, Piece
+from simreal_gen.assets.meshes.pieces import MAX_TEXTURE_PX, REPEAT, MeshPiece
 from simreal_gen.core.arrays import Array
 
 
-def make_repeating(pieces: list[Piece]) -> list[Piece]:
+def make_repeating(pieces: list[MeshPiece]) -> list[MeshPiece]:
     """Give pieces images and finite coordinates that look the same when repeated."""
     pieces, groups = list(pieces), dict[object, list[int]]()
     for number, piece in enumerate(pieces):
@@ -87,7 +87,7 @@ class _Mask:
         return seen / sides.prod(axis=1)
 
 
-def cut_holes(pieces: list[Piece]) -> list[Piece]:
+def cut_holes(pieces: list[MeshPiece]) -> list[MeshPiece]:
     """Cut each piece whose image has an alpha channel. All images are RGB afterwards."""
     pieces, holed = list(pieces), dict[int, tuple[Image.Image, list[int]]]()
     for number, piece in enumerate(pieces):
@@ -100,7 +100,7 @@ def cut_holes(pieces: list[Piece]) -> list[Piece]:
     return pieces
 
 
-def _cut(piece: Piece, mask: _Mask, budget: int) -> Piece:
+def _cut(piece: MeshPiece, mask: _Mask, budget: int) -> MeshPiece:
     """Quarter the triangles that cross a hole's rim until they are small, and keep the seen."""
     columns = [values for values in (piece.vertices, piece.uv, piece.colors) if values is not None]
     whole = np.hstack(columns)[piece.faces]  # (F, 3, position + uv + colour)

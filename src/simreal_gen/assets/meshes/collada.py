@@ -11,8 +11,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from simreal_gen.assets.meshes.checks import MAX_XML_TAGS, descend, parse_numbers, take, unit_range
-from simreal_gen.assets.meshes.pieces import Piece, Wrap, place, triangulate
-from simreal_gen.assets.meshes.source import Opacity, Source, unseen_materials
+from simreal_gen.assets.meshes.pieces import MeshPiece, Wrap, place, triangulate
+from simreal_gen.assets.meshes.source import Opacity, Source, hidden_materials
 from simreal_gen.assets.meshes.units import Axis
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
@@ -31,7 +31,7 @@ class _Placed(NamedTuple):
     unread: str | None = None  # a transform on the way that `pose` lacks
 
 
-def read_collada(source: Source) -> list[Piece]:
+def read_collada(source: Source) -> list[MeshPiece]:
     """Read the scene in metres."""
     import collada
 
@@ -53,10 +53,10 @@ def read_collada(source: Source) -> list[Piece]:
                 raise source.refusal(f"a {unread} transform", "with its transforms applied")
             uses.append((list(_bound_primitives(source, document, instance)), pose))
     materials = {material for primitives, _ in uses for _, material, _ in primitives}
-    unseen = unseen_materials(source, {_name(each): _opacity(each) for each in materials})
+    hidden = hidden_materials(source, {_name(each): _opacity(each) for each in materials})
     piece = cache(partial(_paint, source, is_linear))
     copies = [
-        ([piece(*b) for b in bound if _name(b[1]) not in unseen], pose) for bound, pose in uses
+        ([piece(*b) for b in bound if _name(b[1]) not in hidden], pose) for bound, pose in uses
     ]
     return place(source.path, copies)
 
@@ -104,7 +104,7 @@ def _children(source: Source, document: Any, parent: _Placed) -> Iterator[_Place
         if re.fullmatch(
             r"0[.0]*|false", member.xmlnode.findtext("{*}extra//{*}visibility", "").strip()
         ):
-            source.unseen.append(member.name or member.id or "a node")
+            source.hidden.append(member.name or member.id or "a node")
             continue
         pose = parent.pose
         for transform in member.transforms:
@@ -146,14 +146,14 @@ def _bound_primitives(
         yield primitive, material, tuple(sets)
 
 
-def _paint(source: Source, is_linear: bool, primitive: Any, material: Any, sets: Any) -> Piece:
+def _paint(source: Source, is_linear: bool, primitive: Any, material: Any, sets: Any) -> MeshPiece:
     inputs, kind = primitive.sources, _tag(primitive.xmlnode)
     corners = _values(source, primitive, inputs["VERTEX"][0])
     counts = getattr(primitive, "vcounts", np.full(len(corners) // 3, 3)).astype(int)
     stated = 0 if kind in ("tristrips", "trifans") else int(primitive.xmlnode.get("count", 0))
     if len(counts) < stated or counts.sum() != len(corners):
         raise ValueError(f"its <{kind}> does not hold as many as it counts")
-    piece = Piece(corners, triangulate(corners, counts)[0])
+    piece = MeshPiece(corners, triangulate(corners, counts)[0])
     diffuse = material and (material.effect.diffuse or material.effect.emission)
     if hasattr(diffuse, "sampler") and inputs.get("TEXCOORD"):
         wanted = dict(sets).get(diffuse.texcoord)

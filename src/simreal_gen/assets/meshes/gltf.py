@@ -13,8 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from simreal_gen.assets.meshes.checks import check_triangles, check_vertices, descend, take
 from simreal_gen.assets.meshes.companions import gltf_header
-from simreal_gen.assets.meshes.pieces import Piece, Wrap, place, strip_triangles
-from simreal_gen.assets.meshes.source import LEAST_OPACITY, Opacity, Origin, Source
+from simreal_gen.assets.meshes.pieces import MeshPiece, Wrap, place, strip_triangles
+from simreal_gen.assets.meshes.source import MIN_OPACITY, Opacity, Origin, Source
 from simreal_gen.core.arrays import Array
 
 # MERGED The binary data of a glTF file: buffers, their views and accessors.
@@ -117,11 +117,11 @@ _WRAPS: dict[int, Wrap] = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
 Attribute = Callable[[str], Array | None]  # a primitive's values of a name, for each corner
 
 
-class Materials:
+class _GltfMaterials:
     def __init__(self, file: Gltf) -> None:
         self._file, self._image = file, cache(file.image)
 
-    def paint(self, piece: Piece, primitive: Json, attribute: Attribute) -> Piece:
+    def paint(self, piece: MeshPiece, primitive: Json, attribute: Attribute) -> MeshPiece:
         """Colour a piece, and drop the faces that cannot be seen. glTF's colours are linear."""
         source, number = self._file.source, primitive.get("material")
         material = {} if number is None else self._file.item("materials", number)
@@ -131,7 +131,7 @@ class Materials:
         glossy = material.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness")
         if glossy is not None:
             factor, info = glossy.get("diffuseFactor"), glossy.get("diffuseTexture")
-        cutoffs = {"MASK": material.get("alphaCutoff", 0.5), "BLEND": LEAST_OPACITY}
+        cutoffs = {"MASK": material.get("alphaCutoff", 0.5), "BLEND": MIN_OPACITY}
         cutoff, alpha = (
             cutoffs.get(material.get("alphaMode", ""), 0),
             [*(factor or []), 1, 1, 1, 1][3],
@@ -144,15 +144,15 @@ class Materials:
             if colors.shape[1] == 4 and cutoff:
                 seen = alpha * colors[piece.faces, 3].max(axis=1) >= cutoff
         if not seen.all():
-            source.unseen.append(name)
+            source.hidden.append(name)
             piece = replace(piece, faces=piece.faces[seen])
         if info and seen.any():
             return self._texture(piece, info, attribute, cutoff and cutoff / alpha, name)
         return piece
 
     def _texture(
-        self, piece: Piece, info: Json, attribute: Attribute, cutoff: float, name: str
-    ) -> Piece:
+        self, piece: MeshPiece, info: Json, attribute: Attribute, cutoff: float, name: str
+    ) -> MeshPiece:
         source, texture = self._file.source, self._file.item("textures", info["index"])
         transform = info.get("extensions", {}).get("KHR_texture_transform", {})
         uv = attribute(f"TEXCOORD_{transform.get('texCoord', info.get('texCoord', 0))}")
@@ -186,7 +186,7 @@ _COMPRESSIONS = {"KHR_draco_mesh_compression": "Draco", "KHR_texture_basisu": "K
 _COMPRESSIONS |= dict.fromkeys(("EXT_meshopt_compression", "KHR_meshopt_compression"), "meshopt")
 
 
-def read_gltf(source: Source) -> list[Piece]:
+def read_gltf(source: Source) -> list[MeshPiece]:
     """Read each placed copy of each mesh, in metres."""
     file, source.up_axis = Gltf(source), "y"
     for name in file.header.get("extensionsRequired", []):
@@ -197,10 +197,10 @@ def read_gltf(source: Source) -> list[Piece]:
     shown = list(_shown_meshes(file))
     triangles = cache(lambda mesh: sum(_count(file, each) for each in _primitives(file, mesh)))
     check_triangles(source.path, sum(triangles(node["mesh"]) for node, _ in shown))
-    materials = Materials(file)
+    materials = _GltfMaterials(file)
 
     @cache
-    def pieces(mesh: int, weights: tuple[float, ...], skin: int | None) -> list[Piece]:
+    def pieces(mesh: int, weights: tuple[float, ...], skin: int | None) -> list[MeshPiece]:
         joints = None if skin is None else _joint_matrices(file, skin)
         weights = weights or file.item("meshes", mesh).get("weights", ())
         return [_piece(file, materials, each, weights, joints) for each in _primitives(file, mesh)]
@@ -223,7 +223,7 @@ def _shown_meshes(file: Gltf) -> Iterator[tuple[Json, Array]]:
             if node.get("extensions", {}).get(_VISIBILITY, {}).get("visible", True):
                 yield node, parent @ _local(node)
             else:
-                file.source.unseen.append(str(node.get("name") or f"node {number}"))
+                file.source.hidden.append(str(node.get("name") or f"node {number}"))
 
     def children(parent: tuple[Json, Array]) -> Iterator[tuple[Json, Array]]:
         node, pose = parent
@@ -313,11 +313,11 @@ def _corners(file: Gltf, primitive: Json) -> Array:
 
 def _piece(
     file: Gltf,
-    materials: Materials,
+    materials: _GltfMaterials,
     primitive: Json,
     weights: tuple[float, ...],
     joints: Array | None,
-) -> Piece:
+) -> MeshPiece:
     corners = _corners(file, primitive)
     attribute = partial(_attribute, file, primitive, corners, weights)
     points = np.asarray(attribute("POSITION"))
@@ -328,7 +328,7 @@ def _piece(
             for name in ("JOINTS", "WEIGHTS")
         )
         points = _skin(points, joints, bound.astype(int), shares)
-    piece = Piece(points, np.arange(len(corners)).reshape(-1, 3))
+    piece = MeshPiece(points, np.arange(len(corners)).reshape(-1, 3))
     return materials.paint(piece, primitive, attribute)
 
 

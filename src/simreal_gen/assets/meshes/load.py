@@ -12,7 +12,7 @@ from simreal_gen.assets.meshes import collada, gltf, obj, ply, stl, threemf
 from simreal_gen.assets.meshes.baking import cut_holes, make_repeating
 from simreal_gen.assets.meshes.checks import MAX_FILE_BYTES, check_triangles
 from simreal_gen.assets.meshes.companions import Companions, find_companions
-from simreal_gen.assets.meshes.pieces import Piece, join
+from simreal_gen.assets.meshes.pieces import MeshPiece, join
 from simreal_gen.assets.meshes.prepare import label_rows, prepare, to_mesh
 from simreal_gen.assets.meshes.source import Source
 from simreal_gen.assets.meshes.step import read as step
@@ -34,7 +34,7 @@ from simreal_gen.core.phrases import listing
 from simreal_gen.scene.mesh import Mesh
 
 # MERGED Read a mesh file of any format as one piece. A damaged file raises ValueError.
-_READERS: dict[str, Callable[[Source], Iterable[Piece]]] = {
+_READERS: dict[str, Callable[[Source], Iterable[MeshPiece]]] = {
     ".stl": stl.read_stl,
     ".ply": ply.read_ply,
     ".obj": obj.read_obj,
@@ -46,7 +46,7 @@ _READERS: dict[str, Callable[[Source], Iterable[Piece]]] = {
 }
 
 
-def read_mesh(source: Source) -> Piece | None:
+def read_mesh(source: Source) -> MeshPiece | None:
     """Read all that can be seen of a file, Z up. None if it has no triangles."""
     with np.errstate(all="ignore"):
         read = [piece for piece in _READERS[source.path.suffix.lower()](source) if len(piece.faces)]
@@ -54,13 +54,13 @@ def read_mesh(source: Source) -> Piece | None:
         if not all((np.abs(piece.vertices[piece.faces]) < 1e30).all() for piece in read):
             raise ValueError("some vertices are NaN or infinite")
         pieces = [piece for piece in cut_holes(make_repeating(read)) if len(piece.faces)]
-    unseen = listing(dict.fromkeys(source.unseen), 3) if source.unseen else "by its texture"
-    if not pieces and (read or source.unseen):
-        raise ValueError(f"all of it is hidden or transparent ({unseen})")
+    hidden = listing(dict.fromkeys(source.hidden), 3) if source.hidden else "by its texture"
+    if not pieces and (read or source.hidden):
+        raise ValueError(f"all of it is hidden or transparent ({hidden})")
     if not pieces:
         return None
-    if source.unseen:
-        source.warnings.append(f"left out {unseen}, which the file marks as unseen or as an aid")
+    if source.hidden:
+        source.warnings.append(f"left out {hidden}, which the file marks as hidden or as an aid")
     whole = join(pieces)
     return replace(whole, vertices=to_z_up(whole.vertices, source.up_axis))
 

@@ -9,14 +9,14 @@ import numpy as np
 from simreal_gen.assets.meshes import checks as limits
 from simreal_gen.assets.meshes.checks import parse_numbers, take, unit_range
 from simreal_gen.assets.meshes.companions import MtlMaterial, join_lines
-from simreal_gen.assets.meshes.pieces import CLAMP, REPEAT, UNPAINTED, Piece, triangulate
-from simreal_gen.assets.meshes.source import Opacity, Source, unseen_materials
+from simreal_gen.assets.meshes.pieces import CLAMP, REPEAT, UNPAINTED, MeshPiece, triangulate
+from simreal_gen.assets.meshes.source import Opacity, Source, hidden_materials
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
 from simreal_gen.core.phrases import listing
 from simreal_gen.core.storage.text import decode
 
-_LEAST_VALUES = {"v": 3, "vt": 1, "f": 3, "fo": 3}
+_MIN_VALUES = {"v": 3, "vt": 1, "f": 3, "fo": 3}
 _REFUSED = {"surf": "a free-form surface", "call": "a call of another file"}
 
 
@@ -33,7 +33,7 @@ class _Statements:
     materials: dict[str, int] = field(default_factory=lambda: {"": 0})
 
 
-def read_obj(source: Source) -> Iterator[Piece]:
+def read_obj(source: Source) -> Iterator[MeshPiece]:
     """Read one piece for each material. Lines and curves have no surface, and are skipped."""
     text = decode(source.data)
     limits.check_triangles(source.path, text.count("\nf "))
@@ -74,7 +74,7 @@ def _parse(source: Source, text: str) -> _Statements:
         if "#" in line and "usemtl" not in line:
             line = line.partition("#")[0]
         word, *values = line.split() or [""]
-        if len(values) < _LEAST_VALUES.get(word, 0):
+        if len(values) < _MIN_VALUES.get(word, 0):
             raise ValueError(f"line {number} is cut short")
         if word == "v":
             found.points.append(" ".join(values))
@@ -127,15 +127,15 @@ def _materials(source: Source, found: _Statements, used: Array) -> dict[int, Mtl
     if lacking and any(source.companions.files.values()):
         source.warnings.append(f"its MTL file lacks the material {listing(sorted(lacking), 3)}")
     materials = {name: library.get(name, MtlMaterial()) for name in names.values()}
-    unseen = unseen_materials(source, {name: each.opacity for name, each in materials.items()})
-    return {number: materials[name] for number, name in names.items() if name not in unseen}
+    hidden = hidden_materials(source, {name: each.opacity for name, each in materials.items()})
+    return {number: materials[name] for number, name in names.items() if name not in hidden}
 
 
 def _piece(
     source: Source, material: MtlMaterial, corners: Array, uv: Array, colors: Array | None
-) -> Piece:
+) -> MeshPiece:
     """As in most viewers, a texture replaces vertex colours, and they replace Kd."""
-    piece = Piece(corners, np.arange(len(corners)).reshape(-1, 3), tint=material.color)
+    piece = MeshPiece(corners, np.arange(len(corners)).reshape(-1, 3), tint=material.color)
     color_map, opacity_map = material.map, material.opacity_map
     placing = color_map or opacity_map
     if placing and np.isnan(uv).any():

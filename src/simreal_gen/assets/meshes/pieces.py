@@ -23,7 +23,7 @@ CLAMP: tuple[Wrap, Wrap] = ("clamp", "clamp")
 
 
 @dataclass(frozen=True)
-class Piece:
+class MeshPiece:
     vertices: Array  # float64 (V, 3), in the file's unit
     faces: Array  # int (F, 3)
     colors: Array | None = None  # (V, 3), linear
@@ -33,7 +33,7 @@ class Piece:
     wrap: tuple[Wrap, Wrap] = REPEAT  # of the image, along u and v
 
 
-def place(path: Path, copies: list[tuple[list[Piece], Array]]) -> list[Piece]:
+def place(path: Path, copies: list[tuple[list[MeshPiece], Array]]) -> list[MeshPiece]:
     """Move each list of pieces by its (4, 4) transform. A mirrored one still faces outwards."""
     check_triangles(path, sum(len(piece.faces) for pieces, _ in copies for piece in pieces))
     return [
@@ -47,10 +47,10 @@ def place(path: Path, copies: list[tuple[list[Piece], Array]]) -> list[Piece]:
     ]
 
 
-def join(pieces: list[Piece]) -> Piece:
+def join(pieces: list[MeshPiece]) -> MeshPiece:
     """One piece, with every tint folded into its image or its vertex colours."""
     starts = np.cumsum([0, *(len(piece.vertices) for piece in pieces)])
-    whole = Piece(
+    whole = MeshPiece(
         np.concatenate([piece.vertices for piece in pieces]),
         np.concatenate([piece.faces + at for piece, at in zip(pieces, starts, strict=False)]),
     )
@@ -65,23 +65,23 @@ def join(pieces: list[Piece]) -> Piece:
     return whole
 
 
-def _tint(piece: Piece) -> Array:
+def _tint(piece: MeshPiece) -> Array:
     if piece.tint is not None:
         return piece.tint
     return np.full(3, UNPAINTED if piece.colors is None and piece.image is None else 1.0)
 
 
-def _vertex_colors(piece: Piece, tint: Array | float) -> Array:
+def _vertex_colors(piece: MeshPiece, tint: Array | float) -> Array:
     return tint * (np.ones_like(piece.vertices) if piece.colors is None else piece.colors)
 
 
-def _tinted_image(piece: Piece) -> Image.Image:
+def _tinted_image(piece: MeshPiece) -> Image.Image:
     image = piece.image or Image.new("RGB", (4, 4), "white")
     table = linear_to_bytes(_tint(piece)[:, None] * srgb_to_linear(np.arange(256) / 255))
     return image.point(table.ravel().tolist())
 
 
-def _atlas(pieces: list[Piece]) -> tuple[Image.Image, Array]:
+def _atlas(pieces: list[MeshPiece]) -> tuple[Image.Image, Array]:
     """One image for all pieces, and their (V, 2) coordinates in it."""
     uvs = [np.full((len(p.vertices), 2), 0.5) if p.uv is None else p.uv for p in pieces]
     groups: dict[tuple[int, bytes], list[int]] = {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from simreal_gen.assets.meshes import checks as limits
 from simreal_gen.assets.meshes.checks import parse_numbers, take, unit_range
-from simreal_gen.assets.meshes.pieces import Piece, strip_triangles, triangulate
+from simreal_gen.assets.meshes.pieces import MeshPiece, strip_triangles, triangulate
 from simreal_gen.assets.meshes.source import Source
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
@@ -55,7 +55,7 @@ class _Element:
         raise ValueError("its faces have no vertex_indices")
 
 
-def read_ply(source: Source) -> Iterator[Piece]:
+def read_ply(source: Source) -> Iterator[MeshPiece]:
     """Read faces and triangle strips. Each corner gets a vertex, as colours may be the faces'."""
     elements = _parse(source)
     vertex, face, strips = (elements.get(n, _Element(0)) for n in ("vertex", "face", "tristrips"))
@@ -78,7 +78,7 @@ def read_ply(source: Source) -> Iterator[Piece]:
 
 def _pieces(
     source: Source, points: Array, vertex: _Element, face: _Element, indices: Array, counts: Array
-) -> Iterator[Piece]:
+) -> Iterator[MeshPiece]:
     corners = take(points.astype(np.float64), indices)
     faces, polygon_of = triangulate(corners, counts)
     colors = uv = None
@@ -103,7 +103,7 @@ def _pieces(
         image = source.image(names[number]) if number >= 0 else None
         its_faces = faces[numbers[polygon_of] == number]
         # Beside a texture, vertex colours are a coarse copy of it and not a factor.
-        yield Piece(corners, its_faces, None if image else colors, uv if image else None, image)
+        yield MeshPiece(corners, its_faces, None if image else colors, uv if image else None, image)
 
 
 def _parse(source: Source) -> dict[str, _Element]:

@@ -13,7 +13,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.images import image_size, load_rgb, opened
 
 MAX_STORED_PIXELS = 2**27
-LEAST_OPACITY = 0.01  # of a surface that can be seen
+MIN_OPACITY = 0.01  # of a surface that can be seen
 
 Origin = str | bytes  # a companion's name, or an image file inside the mesh file
 
@@ -23,7 +23,7 @@ class Opacity:
     """An image whose alpha channel says where a surface is seen."""
 
     origin: Origin
-    cutoff: float = LEAST_OPACITY
+    cutoff: float = MIN_OPACITY
     may_be_grey: bool = False  # whether an image without alpha holds it as brightness
 
 
@@ -34,7 +34,7 @@ class Source:
     companions: Companions
     up_axis: Axis = "z"
     warnings: list[str] = field(default_factory=list)
-    unseen: list[str] = field(default_factory=list)  # the names of what was left out
+    hidden: list[str] = field(default_factory=list)  # the names of what was left out
     _images: dict[object, Image.Image | None] = field(default_factory=dict)
 
     def refusal(self, what: str, fix: str = "as plain triangles") -> SimrealError:
@@ -92,12 +92,12 @@ class Source:
         return holed
 
 
-def unseen_materials(source: Source, opacities: dict[str, float]) -> list[str]:
+def hidden_materials(source: Source, opacities: dict[str, float]) -> list[str]:
     """Note and name the fully transparent materials, in a format where exporters mix that up.
 
     Those that write opacity for transparency leave no material opaque, and then all are seen.
     """
     trusted = max(opacities.values(), default=0) >= 1
-    names = [name for name, opacity in opacities.items() if trusted and opacity < LEAST_OPACITY]
-    source.unseen += names
+    names = [name for name, opacity in opacities.items() if trusted and opacity < MIN_OPACITY]
+    source.hidden += names
     return names

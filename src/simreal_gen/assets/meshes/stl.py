@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from simreal_gen.assets.meshes.checks import check_triangles, parse_numbers
-from simreal_gen.assets.meshes.pieces import Piece
+from simreal_gen.assets.meshes.pieces import MeshPiece
 from simreal_gen.assets.meshes.source import Source
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
@@ -17,7 +17,7 @@ _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("color", "
 _TRAILER = re.compile(rb"[ -~\s]*[\0\x1a]*")  # text or padding after the last facet
 
 
-def read_stl(source: Source) -> Iterator[Piece]:
+def read_stl(source: Source) -> Iterator[MeshPiece]:
     """Read all facets, also those that a binary file's header does not count."""
     data = source.data
     count = int.from_bytes(data[80:_HEADER_BYTES], "little")
@@ -26,7 +26,7 @@ def read_stl(source: Source) -> Iterator[Piece]:
     exact = len(data) == _HEADER_BYTES + _FACET.itemsize * count
     is_text = start.startswith("solid") and ("\0" not in start or "facet normal" in start)
     corners, colors = (_text(source), None) if is_text and not exact else _binary(source, count)
-    yield Piece(corners, np.arange(len(corners)).reshape(-1, 3), colors)
+    yield MeshPiece(corners, np.arange(len(corners)).reshape(-1, 3), colors)
 
 
 def _binary(source: Source, count: int) -> tuple[Array, Array | None]:

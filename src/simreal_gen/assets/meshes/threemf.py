@@ -20,7 +20,7 @@ from simreal_gen.assets.meshes.checks import (
     parse_numbers,
     take,
 )
-from simreal_gen.assets.meshes.pieces import Piece, Wrap, place
+from simreal_gen.assets.meshes.pieces import MeshPiece, Wrap, place
 from simreal_gen.assets.meshes.source import Source
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
@@ -141,13 +141,13 @@ class _Use(NamedTuple):
     pose: Array  # (4, 4), to the build's frame in metres
 
 
-def read_3mf(source: Source) -> list[Piece]:
+def read_3mf(source: Source) -> list[MeshPiece]:
     """Read each object where the build places it, in metres, without supports and slicers' aids."""
     package = Package(source)
     model_of = cache(lambda name: _Model(package, name))
     root = model_of(package.root_model())
     aid_ranges, aid_components = package.slicer_aids()
-    looks = _Looks(source, package)
+    materials = _Materials(source, package)
 
     def members(whole: _Use) -> Iterator[_Use]:
         links = whole.object.findall("item") or whole.object.findall("components/component")
@@ -157,12 +157,12 @@ def read_3mf(source: Source) -> list[Piece]:
             member = model.resource(number := link.get("objectid"))
             is_aid = member.get("type") in _AIDS or link.get("printable") in ("0", "false")
             if is_aid or (whole.object.get("id"), number) in aid_components:
-                source.unseen.append(member.get("name") or f"object {number}")
+                source.hidden.append(member.get("name") or f"object {number}")
             else:
                 yield _Use(model, member, whole.pose @ _transform(link, whole.model.metres))
 
     @cache
-    def pieces(model: _Model, member: Element) -> list[Piece]:
+    def pieces(model: _Model, member: Element) -> list[MeshPiece]:
         if shape := next(
             (tag for tag in _OTHER_SHAPES if member.find(f".//{tag}") is not None), None
         ):
@@ -171,11 +171,11 @@ def read_3mf(source: Source) -> list[Piece]:
         kept = np.ones(len(triangles), bool)
         for span in aid_ranges.get(member.attrib["id"], []) if model is root else []:
             kept[span] = False
-            source.unseen.append("a slicer's modifier")
+            source.hidden.append("a slicer's modifier")
         triangles = [triangle for triangle, keep in zip(triangles, kept, strict=True) if keep]
         points = _table(member.findall("mesh/vertices/vertex"), "x", "y", "z") * model.metres
         corners = take(points, _table(triangles, "v1", "v2", "v3", dtype=int))
-        return list(looks.paint(model, member, triangles, corners))
+        return list(materials.paint(model, member, triangles, corners))
 
     builds = [_Use(root, build, np.eye(4)) for build in root.root.findall("build")]
     uses = [use for use in descend(source.path, builds, members) if use.object.tag != "build"]
@@ -197,8 +197,8 @@ def _table(elements: list[Element], *names: str, dtype: type = float) -> Array:
     return values.reshape(-1, len(names))
 
 
-class _Looks:
-    """The colours and textures of triangles. In 3MF, alpha never makes a part unseen."""
+class _Materials:
+    """The colours and textures of triangles. In 3MF, alpha never makes a part hidden."""
 
     def __init__(self, source: Source, package: Package) -> None:
         self._source, self._read = source, cache(package.read)
@@ -207,7 +207,7 @@ class _Looks:
 
     def paint(
         self, model: _Model, member: Element, triangles: list[Element], corners: Array
-    ) -> Iterator[Piece]:
+    ) -> Iterator[MeshPiece]:
         """Make a piece of each property group's (F, 3, 3) corners."""
         rows: dict[str | None, list[int]] = {}
         own_group, entries = member.get("pid"), list[str]()
@@ -219,12 +219,14 @@ class _Looks:
             entries += first, triangle.get("p2", first), triangle.get("p3", first)
         indices = parse_numbers(" ".join(entries), int).reshape(-1, 3)
         for group, chosen in rows.items():
-            piece = Piece(corners[chosen].reshape(-1, 3), np.arange(3 * len(chosen)).reshape(-1, 3))
+            piece = MeshPiece(
+                corners[chosen].reshape(-1, 3), np.arange(3 * len(chosen)).reshape(-1, 3)
+            )
             if group is not None:
                 piece = self._apply(piece, model, model.resource(group), indices[chosen].ravel())
             yield piece
 
-    def _apply(self, piece: Piece, model: _Model, group: Element, indices: Array) -> Piece:
+    def _apply(self, piece: MeshPiece, model: _Model, group: Element, indices: Array) -> MeshPiece:
         if group.tag in ("basematerials", "colorgroup"):
             return replace(piece, colors=take(self._colors(group), indices, "colour"))
         if group.tag != "texture2dgroup":

@@ -32,7 +32,7 @@ _SYMMETRY_KEYS = ("symmetries_discrete", "symmetries_continuous")
 
 
 @dataclass(frozen=True)
-class ModelInfo:
+class BopModelInfo:
     """One model's entry. BOP states lengths in millimetres."""
 
     diameter: float | None = None
@@ -88,14 +88,14 @@ def moved_symmetries(symmetries: dict[str, Any], origin_mm: Array) -> dict[str, 
 
 def read_model_infos(
     files: dict[str, Path], root: Path, *, warn_of_unused: bool
-) -> dict[str, ModelInfo]:
+) -> dict[str, BopModelInfo]:
     """Each part's entry, under its name or BOP number, beside its file or else in `root`."""
     tables: dict[Path, dict[str, Any]] = {}
     used: dict[Path, set[str]] = {}
     find = cache(lambda folder: follow(folder, FILE_NAME) or folder / FILE_NAME)
     infos = {}
     for name, file in files.items():
-        infos[name] = ModelInfo()
+        infos[name] = BopModelInfo()
         # An objects file may give a part another name than its file's.
         names = {name} if root.is_dir() else {name, file.stem}
         labels = names | {str(n) for n in map(bop_number, names) if n is not None}
@@ -129,7 +129,7 @@ def _read_table(path: Path) -> dict[str, Any]:
     return {_plain(label): entry for label, entry in table.items()} | table
 
 
-def _parse(entry: Any, where: str) -> ModelInfo:
+def _parse(entry: Any, where: str) -> BopModelInfo:
     for key, value in entry.items() if isinstance(entry, dict) else ():
         is_listing = value and isinstance(value, list | dict)
         if is_listing and "sym" in key.lower() and key not in _SYMMETRY_KEYS:
@@ -145,7 +145,7 @@ def _parse(entry: Any, where: str) -> ModelInfo:
             'numbers, row by row, and `symmetries_continuous` lists {"axis": [0, 0, 1], '
             '"offset": [0, 0, 0]}.'
         ) from None
-    return ModelInfo(diameter, discrete, continuous)
+    return BopModelInfo(diameter, discrete, continuous)
 
 
 def _rigid(values: Any) -> list[float]:

@@ -97,7 +97,7 @@ _Point = tuple[_Coordinate, _Coordinate, _Coordinate]
 _Side = Annotated[float, Field(ge=1e-4, le=20)]
 
 
-class Entry(Section):
+class BaseEntry(Section):
     """Its keys may be in any letter case, and in either spelling."""
 
     @model_validator(mode="before")
@@ -117,7 +117,7 @@ class Entry(Section):
         return spelled
 
 
-class _Thing(Entry):
+class _ShapeEntry(BaseEntry):
     name: str | None = Field(None, min_length=1, max_length=200)
     unit: SpelledUnit = None
     scale: float = Field(1.0, ge=1e-6, le=1e6)
@@ -141,14 +141,14 @@ class _Thing(Entry):
         return Paint(self.material, (red, green, blue), origin)
 
 
-class Symmetry(Entry):
+class Symmetry(BaseEntry):
     """The part looks the same `turns` times in a full turn about the axis; None is always."""
 
     axis: Direction
     turns: Annotated[int | None, BeforeValidator(_turns)]
 
 
-class ObjectEntry(_Thing):
+class ObjectEntry(_ShapeEntry):
     """A class, or with a folder as `file` one for each mesh in it. Axes are the file's own."""
 
     file: str = Field(min_length=1)
@@ -172,7 +172,7 @@ class ObjectEntry(_Thing):
         return [value] if isinstance(value, Mapping) else value
 
 
-class FixtureEntry(_Thing):
+class FixtureEntry(_ShapeEntry):
     """A mesh or a box that stands still, in the world's frame: Z up, the ground at 0."""
 
     file: str | None = Field(None, min_length=1)

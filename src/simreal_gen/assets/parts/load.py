@@ -23,7 +23,7 @@ from simreal_gen.assets.meshes.units import (
 )
 from simreal_gen.assets.parts.bop_models import (
     FILE_NAME,
-    ModelInfo,
+    BopModelInfo,
     moved_symmetries,
     read_model_infos,
 )
@@ -80,7 +80,7 @@ class PartFile:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PartRequest:
     """A mesh file to open, and what its user has stated of it."""
 
     path: Path
@@ -122,20 +122,20 @@ OBJECTS = Role("objects", "unit", PART_RANGE_M)
 def open_distractors(source: str, unit: str | None, objects_unit: str | None) -> list[PartFile]:
     """Clutter. It often comes from elsewhere, so the objects' unit only settles a tie."""
     role = Role("distractors", "distractors_unit", CLUTTER_RANGE_M, objects_unit)
-    wanted = wanted_in(source, role)
+    wanted = find_parts(source, role)
     return open_parts(wanted, Path(source).expanduser(), role, unit, Problems())
 
 
-def wanted_in(source: str, role: Role) -> dict[str, Wanted]:
+def find_parts(source: str, role: Role) -> dict[str, PartRequest]:
     """The meshes of a file or a folder, by name."""
-    return {name: Wanted(path) for name, path in find_meshes(source, role.key).items()}
+    return {name: PartRequest(path) for name, path in find_meshes(source, role.key).items()}
 
 
 def open_parts(
-    wanted: dict[str, Wanted], root: Path, role: Role, unit: str | None, problems: Problems
+    wanted: dict[str, PartRequest], root: Path, role: Role, unit: str | None, problems: Problems
 ) -> list[PartFile]:
     """`unit` is for files that have none, by format or by entry. `root` is what the user named."""
-    infos = dict.fromkeys(wanted, ModelInfo())
+    infos = dict.fromkeys(wanted, BopModelInfo())
     with problems.of("models_info.json"):
         paths = {name: each.path for name, each in wanted.items()}
         infos = read_model_infos(paths, root, warn_of_unused=role is OBJECTS)
@@ -181,7 +181,7 @@ def _scaled(file: MeshFile, scale: float) -> MeshFile:
     return replace(file, diameter=file.diameter * scale, size=tuple(x * scale for x in file.size))
 
 
-def _sized(name: str, file: MeshFile, unit: str, wanted: Wanted, role: Role) -> PartFile:
+def _sized(name: str, file: MeshFile, unit: str, wanted: PartRequest, role: Role) -> PartFile:
     entry = wanted.entry
     if entry.unit not in (None, unit) and is_gltf(file.path):
         log.warning(
@@ -202,7 +202,7 @@ def _sized(name: str, file: MeshFile, unit: str, wanted: Wanted, role: Role) -> 
     return part
 
 
-def _with_symmetries(part: PartFile, wanted: Wanted, info: ModelInfo) -> PartFile:
+def _with_symmetries(part: PartFile, wanted: PartRequest, info: BopModelInfo) -> PartFile:
     entry, origin_mm = wanted.entry, np.array(part.origin_mm or (0, 0, 0))
     if not entry.symmetries:
         stated = info.symmetries(part.file.diameter, part.metres_per_unit)
@@ -228,7 +228,7 @@ def _in_model(file: MeshFile, vector: tuple[float, float, float]) -> Array:
 
 
 def _implied_units(
-    files: dict[str, MeshFile], scaled: dict[str, MeshFile], infos: dict[str, ModelInfo]
+    files: dict[str, MeshFile], scaled: dict[str, MeshFile], infos: dict[str, BopModelInfo]
 ) -> dict[str, str]:
     """The unit of each mesh whose diameter is stated, with or without its `scale`."""
     units = {
@@ -269,4 +269,4 @@ def _unit_by_step_twin(file: MeshFile) -> str | None:
         return None
     if twin is None or twin.own_unit is None:
         return None
-    return ModelInfo(twin.diameter * 1000).unit_of(file.diameter)
+    return BopModelInfo(twin.diameter * 1000).unit_of(file.diameter)

@@ -13,7 +13,7 @@ from simreal_gen.assets.meshes.step.syntax import STEP_SUFFIXES
 from simreal_gen.assets.parts.class_ids import bop_number
 from simreal_gen.assets.parts.entries import (
     MAX_FIXTURES,
-    Entry,
+    BaseEntry,
     FixtureEntry,
     ObjectEntry,
     SpelledUnit,
@@ -23,11 +23,11 @@ from simreal_gen.assets.parts.folders import find_meshes
 from simreal_gen.assets.parts.load import (
     OBJECTS,
     PartFile,
+    PartRequest,
     Problems,
     Role,
-    Wanted,
+    find_parts,
     open_parts,
-    wanted_in,
 )
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.text import read_yaml
@@ -37,7 +37,7 @@ FORMAT_VERSION = 1
 _EXAMPLE = "objects:\n  - file: bolt.stl\n    unit: mm"
 
 
-class ObjectsFile(Entry):
+class ObjectsFile(BaseEntry):
     format_version: int = FORMAT_VERSION
     unit: SpelledUnit = None
     objects: tuple[ObjectEntry, ...] = Field(min_length=1)
@@ -136,7 +136,7 @@ def open_listed(source: str, unit: str | None, problems: Problems) -> Listed:
     """`source` is an objects file, a mesh file or a folder of them."""
     path = Path(source).expanduser().absolute()
     if not is_objects_file(source):
-        wanted = wanted_in(source, OBJECTS)
+        wanted = find_parts(source, OBJECTS)
         return Listed([*wanted], open_parts(wanted, path, OBJECTS, unit, problems), {}, [])
     content = read_objects_file(path)
     if content.unit and unit and content.unit != unit:
@@ -150,10 +150,10 @@ def open_listed(source: str, unit: str | None, problems: Problems) -> Listed:
     return Listed([*wanted], parts, _stated_ids(wanted), fixtures)
 
 
-def _wanted(path: Path, content: ObjectsFile, problems: Problems) -> dict[str, Wanted]:
+def _wanted(path: Path, content: ObjectsFile, problems: Problems) -> dict[str, PartRequest]:
     """By name. A file with an entry of its own, or a fixture's, is left out of a folder's."""
-    single: list[tuple[str, Wanted]] = []
-    in_folders: list[tuple[Path, str, Wanted]] = []
+    single: list[tuple[str, PartRequest]] = []
+    in_folders: list[tuple[Path, str, PartRequest]] = []
     for number, entry in enumerate(content.objects, 1):
         where = f"{path}: objects, entry {number}"
         with problems.of(entry.name or entry.file):
@@ -162,9 +162,9 @@ def _wanted(path: Path, content: ObjectsFile, problems: Problems) -> dict[str, W
                 raise SimrealError(f"{where}: {entry.file} is a folder, so leave out name and id.")
             for name, file in find_meshes(str(found), "file").items():
                 if found.is_dir():
-                    in_folders.append((found, name, Wanted(file, entry, where)))
+                    in_folders.append((found, name, PartRequest(file, entry, where)))
                 else:
-                    single.append((entry.name or name, Wanted(file, entry, where)))
+                    single.append((entry.name or name, PartRequest(file, entry, where)))
     fixtures = (find(path, each.file) for each in content.fixtures if each.file)
     taken: dict[str, list[Path]] = {}
     for file in filter(None, (*(each.path for _, each in single), *fixtures)):
@@ -176,7 +176,7 @@ def _wanted(path: Path, content: ObjectsFile, problems: Problems) -> dict[str, W
             _stands_for(f, each.path, folder) for f in taken.get(each.path.stem.casefold(), ())
         )
     ]
-    wanted: dict[str, Wanted] = {}
+    wanted: dict[str, PartRequest] = {}
     for name, each in single + others:
         if name in wanted:
             raise SimrealError(
@@ -194,7 +194,7 @@ def _stands_for(file: Path, namesake: Path, folder: Path) -> bool:
     return apart or file.parent == namesake.parent
 
 
-def _stated_ids(wanted: dict[str, Wanted]) -> dict[str, int]:
+def _stated_ids(wanted: dict[str, PartRequest]) -> dict[str, int]:
     """Naming BOP's files does not take their numbers away."""
     ids = {name: each.entry.id for name, each in wanted.items() if each.entry.id}
     numbers = {name: bop_number(each.path.stem) for name, each in wanted.items()}
@@ -217,7 +217,7 @@ def open_fixtures(
             if entry.file:
                 path = locate(objects_file, entry.file, where) if objects_file else Path(entry.file)
                 stated = ObjectEntry(file=entry.file, unit=entry.unit, scale=entry.scale)
-                wanted = {name: Wanted(path, stated, where)}
+                wanted = {name: PartRequest(path, stated, where)}
                 (part,) = open_parts(wanted, path, _FIXTURES, unit, Problems())
                 part = replace(part, symmetries={})
             # Workers get the prepared mesh, and have no use for the path.

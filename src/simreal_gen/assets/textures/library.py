@@ -21,7 +21,7 @@ MEMORY_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
-class LookIndex:
+class TextureIndex:
     """The user's textures and HDRIs, without their pixels."""
 
     textures: tuple[TextureFiles, ...] = ()
@@ -39,15 +39,15 @@ class LookIndex:
         }
 
 
-def prepare_looks(
+def prepare_textures(
     textures: str | None, hdris: str | None, cell_textures: str | None = None
-) -> LookIndex:
+) -> TextureIndex:
     """Check the user's files and fill the cache, so that no bad file stops a run halfway."""
     if cell_textures and os.path.isdir(cell_textures) and not os.listdir(cell_textures):
         cell_textures = None  # Users are told to delete those that show a part.
     places = {"textures": textures, "cell_textures": cell_textures}
     found = (find_textures(key, at) for key, at in places.items() if at is not None)
-    index = LookIndex(sum(found, ()), () if hdris is None else find_hdris(hdris))
+    index = TextureIndex(sum(found, ()), () if hdris is None else find_hdris(hdris))
     if index.hdris:
         log.info(f"Reading {len(index.hdris)} HDRIs")
     for file in index.hdris:
@@ -62,10 +62,10 @@ def _catalog() -> ModuleType:
     return catalog
 
 
-class LookLibrary:
+class TextureLibrary:
     """Loads looks on first use, and forgets the longest unused beyond `memory_bytes`."""
 
-    def __init__(self, index: LookIndex, memory_bytes: int = MEMORY_BYTES) -> None:
+    def __init__(self, index: TextureIndex, memory_bytes: int = MEMORY_BYTES) -> None:
         self.index = index
         self.cache = ByteLru(memory_bytes, _bytes)
 

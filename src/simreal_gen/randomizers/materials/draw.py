@@ -27,7 +27,7 @@ from simreal_gen.scene.material import Material, Surface
 from simreal_gen.scene.mesh import Mesh
 
 if TYPE_CHECKING:
-    from simreal_gen.assets.textures.library import LookLibrary
+    from simreal_gen.assets.textures.library import TextureLibrary
 
 _MAX_ALBEDO = 0.95
 # Each of the user's textures costs a decode, so a scene's objects share a few.
@@ -42,7 +42,9 @@ _HUES = (0, 0.4, 0.58, 0.85, 0.92, 1), (0, 0.16, 0.53, 0.66, 0.94, 1)
 class MaterialDrawer:
     """Gives each object of an arrangement its material."""
 
-    def __init__(self, config: Materials, classes: Mapping[int, str], looks: "LookLibrary") -> None:
+    def __init__(
+        self, config: Materials, classes: Mapping[int, str], looks: "TextureLibrary"
+    ) -> None:
         self._config = config
         self._looks = looks
         self._by_class = {

@@ -50,7 +50,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CameraEntry:
     """One camera of a file."""
 
     label: str
@@ -76,7 +76,7 @@ class Entry:
 
 def choose_camera(
     document: Any, path: str, name: str | None, size: tuple[int | None, int | None]
-) -> Entry:
+) -> CameraEntry:
     """Pick the camera that `name` means; of several, the colour one, at the images' `size`."""
     try:
         entries = _entries(list(_leaves(document, ())))
@@ -87,7 +87,7 @@ def choose_camera(
     if name is not None:
         entries = entries + [each for entry in entries for each in _rectified(entry)]
         fitting = [entry for entry in entries if {*_words(name)} <= {*_words(entry.title)}]
-    preferences: list[Callable[[Entry], object]] = [
+    preferences: list[Callable[[CameraEntry], object]] = [
         lambda entry: name and plain(name) == plain(entry.label),
         lambda entry: not entry.rectified,
         lambda entry: names.COLOR & {*_words(entry.label)},
@@ -105,16 +105,16 @@ def choose_camera(
     )
 
 
-def _optics(entry: Entry) -> str:
+def _optics(entry: CameraEntry) -> str:
     known = {*LAYOUTS, *names.REGION, *names.MODEL_FIELDS, *names.PRODUCT_FIELDS}
     return repr([(field.name, field.value) for field in entry.fields if field.name in known])
 
 
-def _rectified(entry: Entry) -> Iterator[Entry]:
+def _rectified(entry: CameraEntry) -> Iterator[CameraEntry]:
     """The camera of ROS's `image_rect`: the projection matrix, with no distortion."""
     if (projection := entry.get(*names.PROJECTION)) and len(projection.numbers or ()) == 12:
         kept = [f for f in entry.fields if f.name in names.REGION or _gives(f, "width", "height")]
-        yield Entry(
+        yield CameraEntry(
             f"{entry.label} rectified".strip(), [*kept, replace(projection, name="k")], [], True
         )
 
@@ -170,7 +170,7 @@ def _placed(path: _Path, value: Any) -> tuple[_Path, Field] | None:
     return (*(word for word in above if word not in names.GROUPING), *tags), field
 
 
-def _entries(leaves: list[tuple[_Path, Any]]) -> list[Entry]:
+def _entries(leaves: list[tuple[_Path, Any]]) -> list[CameraEntry]:
     """Each group of fields with a principal point is a camera. Those above it are shared."""
     groups: dict[_Path, list[Field]] = defaultdict(list)
     for owner, field in filter(None, (_placed(*leaf) for leaf in leaves)):
@@ -182,7 +182,7 @@ def _entries(leaves: list[tuple[_Path, Any]]) -> list[Entry]:
         if _gives(field, "cx") and (field.name not in names.VAGUE or _is_matrix(field))
     }
     if not anchors:
-        return [Entry("", [field for fields in groups.values() for field in fields], [])]
+        return [CameraEntry("", [field for fields in groups.values() for field in fields], [])]
     shared = {above for owner in anchors for above in _upwards(owner)} - anchors.keys()
     nearby: dict[_Path, list[Field]] = defaultdict(list)
     for owner in sorted(groups.keys() - anchors.keys() - shared):
@@ -197,7 +197,7 @@ def _entries(leaves: list[tuple[_Path, Any]]) -> list[Entry]:
         sections = [key for key in anchor.path[:-1] if not {*_words(key)} <= names.GROUPING]
         tags = [word for word in owner if word not in _words(" ".join(sections))]
         others = nearby[owner] + nearby[()] if owner else nearby[()]
-        entries.append(Entry(" ".join([*sections, *tags]), fields, others))
+        entries.append(CameraEntry(" ".join([*sections, *tags]), fields, others))
     # RealSense's viewer leaves unused slots, of no size.
     return [entry for entry in entries if all(entry.size)] or entries
 

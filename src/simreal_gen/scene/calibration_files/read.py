@@ -8,7 +8,7 @@ from itertools import product
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.scene.calibration_files import names
-from simreal_gen.scene.calibration_files.cameras import Entry, Field, choose_camera
+from simreal_gen.scene.calibration_files.cameras import CameraEntry, Field, choose_camera
 from simreal_gen.scene.calibration_files.names import LAYOUTS, Model, model_named, plain
 from simreal_gen.scene.calibration_files.syntax import read_document
 from simreal_gen.scene.camera import Intrinsics
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 # The principal point's offset from the middle, as a share of the side. Lenses are within 0.05.
 _ODD_OFFSET, _STALE_OFFSET = 0.1, 0.15
-_MOST_MODEL_ERROR_PX = 0.25
+_MAX_MODEL_ERROR_PX = 0.25
 _FIX_MODEL = "Calibrate with OpenCV's standard, rational or fisheye model."
 
 
@@ -49,7 +49,7 @@ def read_calibration(
         raise SimrealError(f"{path}: {problem}") from None
 
 
-def _stated_model(entry: Entry) -> Model | None:
+def _stated_model(entry: CameraEntry) -> Model | None:
     stated = {model: field for field in entry.fields if (model := _model_in(field, entry))}
     stated.pop("pinhole", None)
     if len(stated) > 1:
@@ -57,7 +57,7 @@ def _stated_model(entry: Entry) -> Model | None:
     return next(iter(stated), None)
 
 
-def _model_in(field: Field, entry: Entry) -> Model | None:
+def _model_in(field: Field, entry: CameraEntry) -> Model | None:
     """The lens model that a field names, if it is that kind of field."""
     value = re.sub(r"\.0$", "", str(field.value))
     if field.name in names.FISHEYE_FLAGS:
@@ -87,7 +87,7 @@ def _names_its_terms(field: Field) -> bool:
     return field.name == "distortion" and is_text
 
 
-def _refuse_unread(entry: Entry) -> None:
+def _refuse_unread(entry: CameraEntry) -> None:
     read = {*LAYOUTS, *names.REGION, *names.MODEL_FIELDS, *names.FISHEYE_FLAGS}
     read |= {*names.PRODUCT_FIELDS, *names.KIND_FIELDS}
     own_sections = {key for f in entry.fields if f.name in ("fx", "cx") for key in f.path}
@@ -120,7 +120,7 @@ def _looks_like_terms(field: Field, has_terms: bool) -> bool:
     return is_small and not any(names.POSE.search(plain(key)) for key in field.path[-2:])
 
 
-def _quantities(entry: Entry, model: Model | None) -> dict[str, float]:
+def _quantities(entry: CameraEntry, model: Model | None) -> dict[str, float]:
     """Gather the fields' numbers under our names, with the first pixel's centre at 0."""
     keys, is_matlab = {field.path[-1] for field in entry.fields}, _is_matlab(entry)
     values: dict[str, float] = {}
@@ -151,7 +151,7 @@ def _quantities(entry: Entry, model: Model | None) -> dict[str, float]:
     return values | {"cx": values["cx"] - first_centre, "cy": values["cy"] - first_centre}
 
 
-def _is_matlab(entry: Entry) -> bool:
+def _is_matlab(entry: CameraEntry) -> bool:
     """Whether it is spelt as MATLAB's, which counts pixels from 1 and gives the height first."""
     fields = {field.path[-1]: field for field in entry.fields}
     if not fields.keys() & {"K", "IntrinsicMatrix", "PrincipalPoint"}:
@@ -231,7 +231,7 @@ def _pinhole(values: dict[str, float], size: tuple[int, int]) -> Intrinsics:
     return Intrinsics(width, height, fx, fy, cx, cy)
 
 
-def _check_centre(camera: Intrinsics, entry: Entry) -> str | None:
+def _check_centre(camera: Intrinsics, entry: CameraEntry) -> str | None:
     """Refuse a matrix that is for another image size, and describe one that may be."""
     width, height, x, y = camera.width, camera.height, camera.cx + 0.5, camera.cy + 0.5
     low, high = sorted((x / width - 0.5, y / height - 0.5))
@@ -259,7 +259,7 @@ def _check_centre(camera: Intrinsics, entry: Entry) -> str | None:
 
 
 def _with_distortion(
-    camera: Intrinsics, values: dict[str, float], model: Model | None, entry: Entry
+    camera: Intrinsics, values: dict[str, float], model: Model | None, entry: CameraEntry
 ) -> Intrinsics:
     order = (names.FISHEYE_TERMS if model == "fisheye" else names.TERMS)[-1].split()
     terms = [values.get(term, 0.0) for term in order]
@@ -289,7 +289,7 @@ def _with_distortion(
     if any(terms[8:]):
         raise _Unusable("thin-prism and tilt terms are not supported. Calibrate without them.")
     camera = replace(camera, distortion=tuple(terms[: 8 if any(terms[5:]) else 5]))
-    if model == "modified" and (error_px := _modified_error_px(camera)) > _MOST_MODEL_ERROR_PX:
+    if model == "modified" and (error_px := _modified_error_px(camera)) > _MAX_MODEL_ERROR_PX:
         raise _Unusable(
             f"its modified or inverse Brown-Conrady model is {error_px:.2g} pixels from OpenCV's "
             f"in the corners. {_FIX_MODEL}"
@@ -309,7 +309,7 @@ def _modified_error_px(camera: Intrinsics) -> float:
     return max(errors)
 
 
-def _as_published(entry: Entry, camera: Intrinsics) -> Intrinsics:
+def _as_published(entry: CameraEntry, camera: Intrinsics) -> Intrinsics:
     """ROS calibrates the whole sensor, and may publish a region of it, or binned pixels."""
     # Beside cv2.getOptimalNewCameraMatrix's matrix, a roi is of the undistorted image.
     is_optimal = any(re.match("new|optimal", field.name) for field in entry.fields)

@@ -88,7 +88,7 @@ class Visit:
 
 
 @dataclass(frozen=True)
-class Body:
+class StepBody:
     """A solid, a surface or a mesh, which may be placed many times."""
 
     assembly: "Assembly"
@@ -158,7 +158,7 @@ class Assembly:
             raise ValueError(f"it mixes units, and the shapes in context #{context} state none")
         return next(iter(self.units.values()), UNSTATED_UNIT_M)
 
-    def walk(self, visit: Visit) -> Iterator[tuple[Body | list[str] | None, Visit]]:
+    def walk(self, visit: Visit) -> Iterator[tuple[StepBody | list[str] | None, Visit]]:
         """Yield each placed body, each member's file names, and None for each node on the way."""
         file = self.file
         inner = {file[use][4] for uses in self._uses.values() for use in uses}
@@ -292,7 +292,7 @@ class Assembly:
             for element in file.references(item):
                 yield from self._item(element, context, inside)
         elif file.is_a(item, _BODIES) and not file.is_a(item, "WIRE"):
-            yield Body(self, item, context), self._enter(visit, item)
+            yield StepBody(self, item, context), self._enter(visit, item)
 
     def _transform(self, link: int) -> Array:
         """From a relationship's first representation to its second."""

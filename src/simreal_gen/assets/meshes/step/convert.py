@@ -16,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 
-from simreal_gen.assets.meshes.pieces import Piece, join
-from simreal_gen.assets.meshes.step.assembly import UNSTATED_UNIT_M, Assembly, Body
+from simreal_gen.assets.meshes.pieces import MeshPiece, join
+from simreal_gen.assets.meshes.step.assembly import UNSTATED_UNIT_M, Assembly, StepBody
 from simreal_gen.assets.meshes.step.faces import Faces
 from simreal_gen.assets.meshes.step.syntax import Entities
-from simreal_gen.assets.programs import last_words, run_program
+from simreal_gen.assets.programs import failure_reason, run_program
 from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
 
@@ -35,10 +35,10 @@ _LEVELS = 40  # of a linear channel: OpenCASCADE takes colours within 0.01 for t
 _COMPONENTS = {5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _HEADER = """ISO-10303-21;HEADER;FILE_DESCRIPTION((''),'2;1');
 FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));ENDSEC;DATA;"""
-Meshes = dict[Body, list[list[Piece]]]
+Meshes = dict[StepBody, list[list[MeshPiece]]]
 
 
-def tessellate(path: Path, bodies: dict[Body, Faces]) -> Meshes:
+def tessellate(path: Path, bodies: dict[StepBody, Faces]) -> Meshes:
     """Each body's triangles in metres: for each of its groups of faces, a piece a face."""
     meshes = _tessellate(path, bodies, keep_seams=True)
     failed = {body: faces for body, faces in bodies.items() if _lost(body, faces, meshes)}
@@ -53,27 +53,30 @@ def tessellate(path: Path, bodies: dict[Body, Faces]) -> Meshes:
     return meshes
 
 
-def _tessellate(path: Path, bodies: dict[Body, Faces], keep_seams: bool) -> Meshes:
-    files: dict[Assembly, dict[Body, Faces]] = defaultdict(dict)
+def _tessellate(path: Path, bodies: dict[StepBody, Faces], keep_seams: bool) -> Meshes:
+    files: dict[Assembly, dict[StepBody, Faces]] = defaultdict(dict)
     for body, faces in bodies.items():
         files[body.assembly][body] = faces
     texts = [_flat_file(assembly.file, each, keep_seams) for assembly, each in files.items()]
     meshes = {}
     for (assembly, each), glb in zip(files.items(), _convert(path, texts), strict=True):
-        found: dict[tuple[str, int], list[Piece]] = defaultdict(list)
+        found: dict[tuple[str, int], list[MeshPiece]] = defaultdict(list)
         for name, group, piece in _faces(glb):
             found[name, group].append(piece)
         for number, (body, faces) in enumerate(each.items()):
             assumed_m = assembly.units.get(body.context, UNSTATED_UNIT_M)
             scale = assembly.unit_m(body.context) / assumed_m
             meshes[body] = [
-                [Piece(scale * piece.vertices, piece.faces) for piece in found[str(number), group]]
+                [
+                    MeshPiece(scale * piece.vertices, piece.faces)
+                    for piece in found[str(number), group]
+                ]
                 for group in range(len(faces))
             ]
     return meshes
 
 
-def _flat_file(file: Entities, bodies: dict[Body, Faces], keep_seams: bool) -> str:
+def _flat_file(file: Entities, bodies: dict[StepBody, Faces], keep_seams: bool) -> str:
     needed = file.reached(number for body in bodies for number in (body.item, body.context))
     code = {number: file.code[number] for number in sorted(needed)}
     numbers = itertools.count(max(needed) + 1)
@@ -165,7 +168,7 @@ def _convert(path: Path, texts: list[str]) -> list[bytes]:
             raise too_slow
         if process.returncode:
             raise SimrealError(
-                f"{path}: OpenCASCADE failed on it ({last_words(process)[:200]}). "
+                f"{path}: OpenCASCADE failed on it ({failure_reason(process)[:200]}). "
                 "Export it again, or as STL or GLB."
             )
         # It skips what it cannot parse, and would give another shape.
@@ -174,7 +177,7 @@ def _convert(path: Path, texts: list[str]) -> list[bytes]:
         return [Path(folder, f"{number}.glb").read_bytes() for number in range(len(texts))]
 
 
-def _faces(glb: bytes) -> Iterator[tuple[str, int, Piece]]:
+def _faces(glb: bytes) -> Iterator[tuple[str, int, MeshPiece]]:
     """Each face's product, group and triangles. The arrays are packed, and no node is moved."""
     if not glb:
         return
@@ -200,11 +203,11 @@ def _faces(glb: bytes) -> Iterator[tuple[str, int, Piece]]:
             paint = header["materials"][face["material"]] if "material" in face else {}
             color = paint.get("pbrMetallicRoughness", {}).get("baseColorFactor", [0, 0, 0])[:3]
             group = np.rint(np.array(color) * _LEVELS) @ [_LEVELS**2, _LEVELS, 1]
-            piece = Piece(array(face["attributes"]["POSITION"]), array(face["indices"]))
+            piece = MeshPiece(array(face["attributes"]["POSITION"]), array(face["indices"]))
             yield name, int(group), piece
 
 
-def _lost(body: Body, faces: Faces, meshes: Meshes) -> int:
+def _lost(body: StepBody, faces: Faces, meshes: Meshes) -> int:
     """How many of a body's faces have no triangles, unless all of those are slivers."""
     pieces = [piece for group in meshes[body] for piece in group]
     lost = max(sum(map(len, faces.values())) - len(pieces), 0)
@@ -212,7 +215,7 @@ def _lost(body: Body, faces: Faces, meshes: Meshes) -> int:
     return 0 if lost and pieces and is_solid and _widest_gap(join(pieces)) < MAX_GAP else lost
 
 
-def _widest_gap(mesh: Piece) -> float:
+def _widest_gap(mesh: MeshPiece) -> float:
     """Twice the area over the length of an open rim, as a share of the diagonal."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

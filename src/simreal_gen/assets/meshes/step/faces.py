@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from simreal_gen.assets.meshes.pieces import Piece
-from simreal_gen.assets.meshes.step.assembly import Body
+from simreal_gen.assets.meshes.pieces import MeshPiece
+from simreal_gen.assets.meshes.step.assembly import StepBody
 from simreal_gen.assets.meshes.step.styles import Style
 from simreal_gen.assets.meshes.step.syntax import Entities
 
@@ -14,11 +14,11 @@ FaceStyles = tuple[tuple[Style, ...], tuple[Style, ...]]
 Faces = dict[FaceStyles, list[int]]
 
 
-def is_tessellated(body: Body) -> bool:
+def is_tessellated(body: StepBody) -> bool:
     return body.assembly.file.is_a(body.item, "TESSELLATED|TRIANGULATED")
 
 
-def faces_of(body: Body) -> Faces:
+def faces_of(body: StepBody) -> Faces:
     """The faces that look alike wherever the body is placed. A body without faces is its own."""
     file, styles = body.assembly.file, body.assembly.styles
     faces: Faces = {}
@@ -40,7 +40,7 @@ def faces_of(body: Body) -> Faces:
     return faces
 
 
-def exact_twins(body: Body) -> list[int]:
+def exact_twins(body: StepBody) -> list[int]:
     """The solid, shell or faces that a mesh says it was made from."""
     file = body.assembly.file
     numbers = [body.item, *(face for faces in faces_of(body).values() for face in faces)]
@@ -48,7 +48,7 @@ def exact_twins(body: Body) -> list[int]:
     return [n for n in links if not file.is_a(n, "TESSELLATED|TRIANGULATED|^COORDINATES_LIST")]
 
 
-def stored_triangles(file: Entities, face: int, unit_m: float) -> Piece:
+def stored_triangles(file: Entities, face: int, unit_m: float) -> MeshPiece:
     """Read a face or surface set of AP242, whose indices start at 1."""
     if not file.is_a(face, "^(COMPLEX_)?TRIANGULATED_(FACE|SURFACE_SET)$"):
         raise ValueError(f"#{face} is a {file.kinds(face)[0]}, which is not read")
@@ -68,4 +68,4 @@ def stored_triangles(file: Entities, face: int, unit_m: float) -> Piece:
         raise ValueError(f"a triangle of #{face} names a point that does not exist")
     used = np.array(chosen, int)[used] - 1 if chosen else used
     vertices = np.array([points[n] for n in used], float).reshape(-1, 3)
-    return Piece(vertices * unit_m, corners.reshape(-1, 3))
+    return MeshPiece(vertices * unit_m, corners.reshape(-1, 3))

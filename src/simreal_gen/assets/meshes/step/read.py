@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from simreal_gen.assets.meshes import checks as limits
-from simreal_gen.assets.meshes.pieces import Piece, join
-from simreal_gen.assets.meshes.step.assembly import UNSTATED_UNIT_M, Assembly, Body, Visit
+from simreal_gen.assets.meshes.pieces import MeshPiece, join
+from simreal_gen.assets.meshes.step.assembly import UNSTATED_UNIT_M, Assembly, StepBody, Visit
 from simreal_gen.assets.meshes.step.convert import tessellate
 from simreal_gen.assets.meshes.step.faces import (
     Faces,
@@ -42,7 +42,7 @@ def states_unit(data: bytes) -> bool:
     return "GLOBAL_UNIT_ASSIGNED_CONTEXT" in text and ".METRE." in text
 
 
-def read_step(path: Path, data: bytes, warn: Callable[[str], None]) -> list[Piece]:
+def read_step(path: Path, data: bytes, warn: Callable[[str], None]) -> list[MeshPiece]:
     """Read the shapes in metres, or as written if there is no unit. Damage raises ValueError."""
     placed, faces = _placed_bodies(path, data)
     if not placed:
@@ -72,7 +72,7 @@ def read_step(path: Path, data: bytes, warn: Callable[[str], None]) -> list[Piec
     colors = {tuple(round(255 * value) for value in color) for _, _, color in parts if color}
     scale = 1.0 if states_unit(data) else 1 / UNSTATED_UNIT_M
     return [
-        Piece(
+        MeshPiece(
             scale * (mesh.vertices @ pose[:3, :3].T + pose[:3, 3]),
             mesh.faces[:, :: -1 if np.linalg.det(pose) < 0 else 1],
             tint=srgb_to_linear(np.clip(color, 0, 1)) if color and colors - _CAD_DEFAULTS else None,
@@ -81,7 +81,9 @@ def read_step(path: Path, data: bytes, warn: Callable[[str], None]) -> list[Piec
     ]
 
 
-def _placed_bodies(path: Path, data: bytes) -> tuple[list[tuple[Body, Visit]], dict[Body, Faces]]:
+def _placed_bodies(
+    path: Path, data: bytes
+) -> tuple[list[tuple[StepBody, Visit]], dict[StepBody, Faces]]:
     root = Assembly(path, Entities(step_text(data)))
     placed = []
     for count, (body, visit) in enumerate(_walk([root], Visit(), {path.resolve(): root})):
@@ -106,7 +108,7 @@ def _placed_bodies(path: Path, data: bytes) -> tuple[list[tuple[Body, Visit]], d
 
 def _walk(
     chain: list[Assembly], start: Visit, opened: dict[Path, Assembly]
-) -> Iterator[tuple[Body | None, Visit]]:
+) -> Iterator[tuple[StepBody | None, Visit]]:
     """Walk the last file of a chain in which each names the next, and its members' files."""
     whole = chain[-1]
     for found, visit in whole.walk(start):
@@ -142,7 +144,7 @@ def _member_file(whole: Path, names: list[str]) -> Path:
     )
 
 
-def _appearances(body: Body, faces: Faces, visit: Visit) -> list[Appearance]:
+def _appearances(body: StepBody, faces: Faces, visit: Visit) -> list[Appearance]:
     """How each group of faces looks. A solid has no holes: it is hidden as a whole, or not."""
     groups = [
         visit.appearance.under(outer, visit.path).under(own, visit.path, on_face=True)
@@ -153,7 +155,7 @@ def _appearances(body: Body, faces: Faces, visit: Visit) -> list[Appearance]:
     return groups
 
 
-def _meshes(path: Path, bodies: dict[Body, Faces]) -> dict[Body, list[Piece | None]]:
+def _meshes(path: Path, bodies: dict[StepBody, Faces]) -> dict[StepBody, list[MeshPiece | None]]:
     """The triangles of each group of faces, in metres."""
     pieces = tessellate(path, {b: faces for b, faces in bodies.items() if not is_tessellated(b)})
     for body in filter(is_tessellated, bodies):
