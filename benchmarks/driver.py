@@ -53,22 +53,22 @@ class StandIn:
     def pid(self) -> int:
         return os.getpid()
 
-    def start(self, _config: Any, _assets: Any, drafts: Path) -> None:
-        self.drafts = drafts
+    def start(self, _config: Any, _assets: Any, staging: Path) -> None:
+        self.staging = staging
 
     def make(self, _scene: int, views: range) -> tuple[JobReport, bytes]:
         return JobReport(len(views), len(views) * IMAGE_BYTES, 1.0), PAYLOAD
 
-    def write(self, draft: Any, _offset: int, count: int, *_: Any) -> CountedShard | None:
+    def write(self, temp: Any, _offset: int, count: int, *_: Any) -> CountedShard | None:
         if not count:
             return None
-        path, size_bytes = draft.path(self.drafts), count * IMAGE_BYTES
+        path, size_bytes = temp.path(self.staging), count * IMAGE_BYTES
         path.parent.mkdir(exist_ok=True)
         with open(partial_path(path), "wb") as file:
             file.truncate(size_bytes)
-        sha256 = f"{draft.shard:064x}"
+        sha256 = f"{temp.shard:064x}"
         each = dict.fromkeys(range(1, 31), count)
-        counts = ClassCounts(shards=((draft.shard, draft.shard + 1),), instances=each, visible=each)
+        counts = ClassCounts(shards=((temp.shard, temp.shard + 1),), instances=each, visible=each)
         return CountedShard(
             name=path.name, count=count, size_bytes=size_bytes, sha256=sha256, counts=counts
         )
@@ -82,9 +82,9 @@ class StandInPool:
 
     size = CORES
 
-    def __init__(self, drafts: Path) -> None:
+    def __init__(self, staging: Path) -> None:
         self._worker = StandIn()
-        self._worker.start(None, None, drafts)
+        self._worker.start(None, None, staging)
         self._free = {str(node): CORES_A_NODE for node in range(CORES // CORES_A_NODE)}
         self._calls: deque[tuple[Call, str]] = deque()
         self.idle = CORES
@@ -147,8 +147,8 @@ def per_job(first: dict[str, float], last: dict[str, float], clock: str) -> floa
 
 def fill(images: int, out: str) -> dict[str, float]:
     @contextmanager
-    def stand_ins(_config: Any, _assets: Any, _drawer: Any, _images: int, drafts: Any, *_: Any):
-        yield StandInPool(drafts.folder)
+    def stand_ins(_config: Any, _assets: Any, _drawer: Any, _images: int, staging: Any, *_: Any):
+        yield StandInPool(staging.folder)
 
     jobs = min(int(0.98 * images / VIEWS), images // VIEWS - 2 * TIMED_JOBS)
     with patch.object(run_module, "started_workers", stand_ins):

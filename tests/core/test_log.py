@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from simreal_gen.core.log import captured, silenced
-from simreal_gen.engine.workers.progress import RunLog
+from simreal_gen.engine.output.log import RunLog
 from simreal_gen.reports.inspection import Inspection, NoteCollector
 from tests.messages import collected
 

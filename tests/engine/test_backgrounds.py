@@ -195,7 +195,7 @@ def test_a_set_goes_on_only_with_the_same_frames_which_workers_get_from_the_cach
         require_same_recipe(tmp_path, describe_set(*first), describe_set(*prepared(moved)))
     shipment = Shipment(*first[:2])
     cached = {path.name for path in used_entries() if path.parent.name == "backgrounds"}
-    shipped = {parcel.name.rpartition("/")[2] for parcel in shipment.parcels}
+    shipped = {file.name.rpartition("/")[2] for file in shipment.files}
     assert cached and cached <= shipped and "leer ä.png" not in shipped
     assert shipment.on_node(tmp_path)[1].backgrounds == first[1].backgrounds
 

@@ -95,9 +95,9 @@ def test_a_signal_keeps_finished_shards_a_manifest_and_a_gallery(reference, tmp_
         os.killpg(driver.pid, number)
         said = driver.communicate(timeout=runs.PATIENCE_S)[1]
     assert driver.returncode == 128 + number, said
-    assert "The same command goes on" in said and "Traceback" not in said
+    assert "again to resume" in said and "Traceback" not in said
     runs.wait_for(lambda: all(map(runs.is_gone, family)))
-    with pytest.raises(SimrealError, match=r"unfinished: \d+ of 10,000,000 images, all sound"):
+    with pytest.raises(SimrealError, match=r"unfinished: \d+ of 10,000,000 images, all intact"):
         simreal_gen.verify(data=tmp_path)
     assert "unfinished" in (tmp_path / "preview.html").read_text()
     assert not list(tmp_path.glob(".*"))
@@ -113,14 +113,14 @@ def test_a_full_disk_stops_the_run_cleanly(reference, tmp_path):
     command = runs.again(reference, disk / "set", n=1000, workers=1)
     said = runs.finish([*prefix, *then_copy, *command], status=1).stderr
     assert "images will fit" in said and "the disk is full" in said
-    with pytest.raises(SimrealError, match="all sound"):
+    with pytest.raises(SimrealError, match="all intact"):
         simreal_gen.verify(data=kept)
     assert not list(kept.glob(".*"))
     assert_starts_like(reference, kept)
 
 
 def test_verify_names_each_bad_shard_and_a_rerun_rebuilds_only_those(reference, copy):
-    assert "is whole: 22 images" in str(simreal_gen.verify(data=copy))
+    assert "is intact: 22 images" in str(simreal_gen.verify(data=copy))
     good, flipped, cut, lost = sorted(copy.glob("shard-*"))
     data = bytearray(flipped.read_bytes())
     data[3000] ^= 1

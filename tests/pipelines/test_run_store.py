@@ -47,10 +47,10 @@ class OwnProcess:
 
 
 @contextmanager
-def started_here(config, assets, drawer, images, drafts, *_):
+def started_here(config, assets, drawer, images, staging, *_):
     drawer.prepare()
     worker = Worker.__new__(Worker)  # without its settings for the whole process
-    worker.start(config, assets, drafts.folder)
+    worker.start(config, assets, staging.folder)
     yield OwnProcess(worker)
     worker.close()
 
@@ -104,7 +104,7 @@ def test_a_run_that_wakes_after_a_take_over_leaves_the_set_whole(
 
 @pytest.mark.slow
 def test_a_set_too_large_to_hash_at_the_start_is_whole_at_the_end(keys, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_folder, "HASHED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr(run_folder, "HASH_AT_START_BYTES", 0)
     out = simreal_gen.run(**keys | {"n": 6}, out=tmp_path / "set").out
     whole = (out / "shard-000000.tar").read_bytes()
     (out / "shard-000000.tar").write_bytes(whole[:600] + b"?" + whole[601:])

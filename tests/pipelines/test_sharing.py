@@ -13,7 +13,7 @@ from simreal_gen import SimrealError
 from simreal_gen.datasets.shards import card
 from simreal_gen.datasets.shards.manifest import Manifest, write_manifest
 from simreal_gen.engine.config import config_yaml, load_run_config
-from simreal_gen.engine.workers.progress import redacted
+from simreal_gen.engine.output.log import redacted
 from tests.pipelines import runs
 
 

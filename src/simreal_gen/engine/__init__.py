@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Sample generation: the config of `run`, the sample maker, the workers and the output."""

@@ -1,4 +1,4 @@
-"""`backgrounds=`: photos of the user's empty cell, and their cache."""
+"""Load and cache the photos of the user's empty cell that `backgrounds=` names."""
 
 import logging
 from dataclasses import replace
@@ -25,7 +25,7 @@ _GREY_LEVELS = 3  # between a grey video's channels, after its codec
 
 
 def prepare_run_assets(config: RunConfig) -> AssetIndex:
-    """`prepare_assets`, and the backgrounds at the images' size."""
+    """Prepare the assets, and cache the background photos at the size of the images."""
     if config.camera.calibration is not None:
         calibrated_camera(config.camera)  # for its warnings, which workers do not repeat
     if config.backgrounds is None:
@@ -48,10 +48,10 @@ def prepare_run_assets(config: RunConfig) -> AssetIndex:
                 f"another shape than the images' {lens.width} x {lens.height}. Use frames of one "
                 "camera, and check camera.calibration, camera.width and camera.height."
             )
-        filter_ = cv2.INTER_AREA if item.width > lens.width else cv2.INTER_CUBIC
-        rgb = cv2.resize(item.load(), (lens.width, lens.height), interpolation=filter_)
+        method = cv2.INTER_AREA if item.width > lens.width else cv2.INTER_CUBIC
+        rgb = cv2.resize(item.load(), (lens.width, lens.height), interpolation=method)
         frames.append(key := content_key(rgb))
-        cached_arrays(_KIND, key, partial(_packed, rgb))
+        cached_arrays(_KIND, key, partial(_png_entry, rgb))
         all_grey = all_grey and np.ptp(rgb[::4, ::4], axis=2).max() <= _GREY_LEVELS
     if all_grey and "bayer" in config.sensor.color.stated():
         log.warning("the backgrounds are grey. For a mono camera, add sensor.color=mono.")
@@ -61,7 +61,7 @@ def prepare_run_assets(config: RunConfig) -> AssetIndex:
 
 
 def load_background(key: str) -> Array:
-    """uint8 (H, W, 3), from the cache, which is all that a worker has."""
+    """Read a background from the cache as uint8 (H, W, 3). Workers lack the original files."""
     from simreal_gen.datasets.shards.codecs import decode_rgb
 
     if (arrays := read_cached(_KIND, key)) is None:
@@ -70,11 +70,11 @@ def load_background(key: str) -> Array:
 
 
 def background_fingerprints(assets: AssetIndex) -> list[TunedPhoto]:
-    """A model learns these photos, so it must not be scored on them."""
+    """Fingerprint the backgrounds, so that a model trained on them is not scored on them."""
     return [TunedPhoto(fingerprint=fingerprint(load_background(key))) for key in assets.backgrounds]
 
 
-def _packed(rgb: Array) -> Arrays:
+def _png_entry(rgb: Array) -> Arrays:
     from simreal_gen.datasets.shards.codecs import encode_png
 
     return {"png": np.frombuffer(encode_png(rgb), np.uint8)}

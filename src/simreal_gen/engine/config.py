@@ -1,8 +1,9 @@
-"""The keys of `run`, its presets, and the forms in which a run stores them."""
+"""The config of `run`: its keys, how they are merged and checked, and how a set stores them."""
 
 import os
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_args
 
@@ -35,10 +36,17 @@ from simreal_gen.randomizers.layout.belt import renders_streaks
 from simreal_gen.randomizers.layout.config import FURNITURE
 from simreal_gen.randomizers.scene_config import SceneConfig
 
-# MERGED Keys of `run` that follow from others. These rules edit the merged settings before validation.
-#
-# A preset is written, and `calibrate` fits its ranges, without knowing the user's other keys. So
-# their values give way where those rule them out. A value that the user gave never does.
+PRESETS = ("bin_pick", "tabletop", "conveyor", "shelf")
+_PRESET_NAMES = ", ".join(PRESETS)
+# The `scene` of a stored config whose file started from no preset.
+CUSTOM = "custom"
+# A run may be resumed with other values of these, as they do not change a sample.
+_OPERATIONAL = (
+    *("n", "out", "workers", "keep_paths"),
+    *("render.timeout_s", "render.restart_scenes", "render.python"),
+)
+_RAY_KEYS = tuple(f"ray.{name}" for name in RayConfig.model_fields)
+_HEADER = "# Each run into this folder writes this file. Use it again as config=FILE.\n"
 # The photo does not move, so neither may the camera that is to line up with it.
 _FIXED_CAMERA = {
     "views": 1,
@@ -50,132 +58,9 @@ _FIXED_CAMERA = {
 }
 
 
-def add_implied_keys(settings: Settings) -> None:
-    kind = _choose_layout(settings)
-    pose, has_mount = settings.peek("layout.pose"), settings.peek("camera.mount.position_m")
-    if kind in FURNITURE and pose and "piled" in pose.stated():
-        _drop_suggested(settings, "layout.pose")
-    if has_mount:
-        _drop_suggested(settings, "camera.elevation_deg", "camera.distance_m")
-    streaks = renders_streaks(kind, settings.peek("camera.exposure_ms"))
-    if streaks and _is_fitted(settings.get("sensor.motion_blur_px")):
-        settings["sensor.motion_blur_px"] = Setting(0)
-    if (backgrounds := settings.peek("backgrounds")) is not None:
-        keys = {"clutter.enabled": False} | _image_size(settings, Path(backgrounds))
-        keys |= _FIXED_CAMERA if has_mount else {}
-        _drop_suggested(settings, *keys)
-        for key, value in keys.items():
-            if key not in settings or settings[key].value is None:
-                settings[key] = Setting(value, Layer({}, "from backgrounds=: "))
-
-
-def _choose_layout(settings: Settings) -> str:
-    """Set `layout.kind`: a key of `belt` or `shelf` turns a table into one, and `enabled` back."""
-    kind = settings.peek("layout.kind")
-    if kind is None:
-        return ""  # Validation says what is wrong with it.
-    stated = settings.get("layout.kind")
-    disabled = [name for name in FURNITURE if settings.peek(f"{name}.enabled") is False]
-    kind = "table" if kind in disabled else kind
-    for name in FURNITURE:
-        keys = [key for key in settings if key.startswith(f"{name}.")]
-        # `layout.kind` on the command line wins over a file's keys of another kind.
-        current = [key for key in keys if not stated or settings[key].rank >= stated.rank]
-        if current and name not in disabled:
-            if kind not in ("table", name):
-                raise SimrealError(
-                    f"{settings[current[0]].layer.origin}{current[0]} does not apply to "
-                    f"layout.kind={kind}. Set layout.kind={name}, or leave that key out."
-                )
-            kind = name
-        if settings.peek(f"{name}.enabled") is not None:
-            del settings[f"{name}.enabled"]
-    settings["layout.kind"] = Setting(kind)
-    return kind
-
-
-def _is_fitted(setting: Setting | None) -> bool:
-    """Whether this is a range in a file from `calibrate`, and not in a set's copy of that."""
-    if setting is None or not setting.layer.origin or "(" not in str(setting.value):
-        return False
-    keys = setting.layer.keys
-    return keys.keys() >= {"tuned_on", "camera"} and not is_stored_config(dict(keys))
-
-
-def _drop_suggested(settings: Settings, *keys: str) -> None:
-    """Remove those of the keys that come from a preset or a fit."""
-    for key in keys:
-        if key in settings and (settings[key].layer.is_preset or _is_fitted(settings[key])):
-            del settings[key]
-
-
-def _image_size(settings: Settings, backgrounds: Path) -> dict[str, Any]:
-    """The keys that give images the shape of the first background, unless a calibration does."""
-    from simreal_gen.datasets.real.image_set import open_image_set
-
-    if not (backgrounds.is_dir() or backgrounds.is_file()):
-        raise SimrealError(
-            f"backgrounds={backgrounds}: there is no such file or folder. Name an image, a "
-            "folder of them or a video on this machine; record a live camera first."
-        )
-    photo = open_image_set(backgrounds, False, 1, purpose="learn")[0]
-    if settings.peek("camera.calibration") is not None:
-        return {}
-    width, height = settings.peek("camera.width"), settings.peek("camera.height")
-    scale = width / photo.width if width else (height or photo.height) / photo.height
-    return {
-        "camera.width": round(photo.width * scale),
-        "camera.height": round(photo.height * scale),
-    }
-
-
-# MERGED What `scene=` names: a preset, or a user's YAML file of the same kind.
-PRESETS = ("bin_pick", "tabletop", "conveyor", "shelf")
-_NAMES = ", ".join(PRESETS)
-# The `scene` of a stored config whose file started from no preset.
-CUSTOM = "custom"
-
-
-def preset_keys(name: str) -> dict[str, Any]:
-    path = Path(__file__).with_name("presets") / f"{name}.yaml"
-    return {} if name == CUSTOM else read_config_file(path)
-
-
-def with_scene(given: Sequence[Layer]) -> list[Layer]:
-    """Put the preset and the scene's file under the given layers.
-
-    `scene` becomes the preset's name, so a stored config needs the file no more.
-    """
-    scene = last_value(given, "scene")
-    if scene is None:
-        return list(given)
-    scene, own = os.path.expanduser(str(scene)), []
-    if scene.lower().endswith((".yaml", ".yml")):
-        keys = {"out": f"out/{Path(scene).stem}"} | read_config_file(scene)
-        own = [Layer(keys, f"{scene}: ", os.path.dirname(os.path.abspath(scene)))]
-        name = str(keys.get("scene", CUSTOM)).lower()
-        problem = f"{scene}: `scene: {name[:80]}` must name a preset to start from: {_NAMES}."
-    else:
-        name, problem = scene.lower(), f"scene={scene[:80]}: expected {_NAMES}, or a .yaml file."
-    if name not in (*PRESETS, CUSTOM):
-        raise SimrealError(problem)
-    *lower, top = given
-    preset = Layer(preset_keys(name), "the preset: ", is_preset=True)
-    return [preset, *own, *lower, top._replace(keys={**top.keys, "scene": name})]
-
-
-# A run may be continued with other values of these, as they do not change a sample.
-_OPERATIONAL = (
-    *("n", "out", "workers", "keep_paths"),
-    *("render.timeout_s", "render.restart_scenes", "render.python"),
-)
-_RAY_KEYS = tuple(f"ray.{name}" for name in RayConfig.model_fields)
-_HEADER = "# Each run into this folder writes this file. Use it again as config=FILE.\n"
-
-
 class _JobKeys(Section):
     scene: str = Field(
-        description=f"The preset to start from: {', '.join(PRESETS)}, or your own FILE.yaml."
+        description=f"The preset to start from: {_PRESET_NAMES}, or your own FILE.yaml."
     )
     n: Count = Field(ge=1, le=10**10, description="How many images to make, such as 2000 or 1e6.")
     out: str | None = Field(
@@ -216,14 +101,14 @@ class _JobKeys(Section):
 
     @field_validator("outputs")
     @classmethod
-    def _in_standard_order(cls, outputs: tuple[Output, ...]) -> tuple[Output, ...]:
+    def _sort_outputs(cls, outputs: tuple[Output, ...]) -> tuple[Output, ...]:
         if "rgb" not in outputs:
             raise ValueError("every sample has an image, so the list needs rgb")
         return tuple(output for output in get_args(Output) if output in outputs)
 
 
 class RunConfig(SceneConfig, AssetConfig, _JobKeys):
-    """Everything that decides a data set."""
+    """All keys of `run`."""
 
     backgrounds: str | None = Field(
         None,
@@ -241,7 +126,7 @@ class RunConfig(SceneConfig, AssetConfig, _JobKeys):
 
     @staticmethod
     def presets() -> dict[str, dict[str, Any]]:
-        """The keys that each `scene` sets."""
+        """Return the keys that each preset sets, by its name."""
         return {name: preset_keys(name) for name in PRESETS}
 
 
@@ -255,18 +140,143 @@ def load_run_config(keys: Mapping[str, Any], model: type[RunConfig] = RunConfig)
 
 def run_config_from(layers: list[Layer], model: type[RunConfig] = RunConfig) -> RunConfig:
     """Merge layers over their scene, and validate them. Paths become absolute, for the workers."""
-    settings = PluginSettings(model, with_scene(layers))
-    add_implied_keys(settings)
+    settings = PluginSettings(model, _with_scene(layers))
+    _add_implied_keys(settings)
     config = settings.validate()
     if config.backgrounds is not None:
         _check_backgrounds(config, Path(config.backgrounds))
     if config.camera.readout_ms and any(config.camera.readout_ms.stated()):
         chosen_backend(config).require_rolling_shutter()
-    return changed(config, {key: os.path.abspath(p) for key, p in _input_paths(config).items()})
+    return with_changes(
+        config, {key: os.path.abspath(p) for key, p in _input_paths(config).items()}
+    )
+
+
+def preset_keys(name: str) -> dict[str, Any]:
+    path = Path(__file__).with_name("presets") / f"{name}.yaml"
+    return {} if name == CUSTOM else read_config_file(path)
+
+
+def _with_scene(given: Sequence[Layer]) -> list[Layer]:
+    """Put the preset, and the user's scene file if there is one, under the given layers.
+
+    `scene` becomes the preset's name, so a stored config does not need the file.
+    """
+    scene = last_value(given, "scene")
+    if scene is None:
+        return list(given)
+    scene, own = os.path.expanduser(str(scene)), []
+    if scene.lower().endswith((".yaml", ".yml")):
+        keys = {"out": f"out/{Path(scene).stem}"} | read_config_file(scene)
+        own = [Layer(keys, f"{scene}: ", os.path.dirname(os.path.abspath(scene)))]
+        name = str(keys.get("scene", CUSTOM)).lower()
+        problem = (
+            f"{scene}: `scene: {name[:80]}` must name a preset to start from: {_PRESET_NAMES}."
+        )
+    else:
+        name, problem = (
+            scene.lower(),
+            f"scene={scene[:80]}: expected {_PRESET_NAMES}, or a .yaml file.",
+        )
+    if name not in (*PRESETS, CUSTOM):
+        raise SimrealError(problem)
+    *lower, top = given
+    preset = Layer(preset_keys(name), "the preset: ", is_preset=True)
+    return [preset, *own, *lower, top._replace(keys={**top.keys, "scene": name})]
+
+
+def _add_implied_keys(settings: Settings) -> None:
+    """Set or drop the keys that follow from other keys, before validation.
+
+    Presets and `calibrate` choose their values without knowing the user's other keys, so their
+    values are dropped on a conflict. A value that the user gave is never dropped.
+    """
+    kind = _choose_layout(settings)
+    pose, has_mount = settings.peek("layout.pose"), settings.peek("camera.mount.position_m")
+    if kind in FURNITURE and pose and "piled" in pose.stated():
+        _drop_suggested(settings, "layout.pose")
+    if has_mount:
+        _drop_suggested(settings, "camera.elevation_deg", "camera.distance_m")
+    streaks = renders_streaks(kind, settings.peek("camera.exposure_ms"))
+    if streaks and _is_fitted(settings.get("sensor.motion_blur_px")):
+        settings["sensor.motion_blur_px"] = Setting(0)
+    if (backgrounds := settings.peek("backgrounds")) is not None:
+        keys = {"clutter.enabled": False} | _image_size(settings, Path(backgrounds))
+        keys |= _FIXED_CAMERA if has_mount else {}
+        _drop_suggested(settings, *keys)
+        for key, value in keys.items():
+            if key not in settings or settings[key].value is None:
+                settings[key] = Setting(value, Layer({}, "from backgrounds=: "))
+
+
+def _choose_layout(settings: Settings) -> str:
+    """Set and return `layout.kind`.
+
+    A `belt.*` or `shelf.*` key turns a table into that kind, and `enabled=false` turns it back.
+    """
+    kind = settings.peek("layout.kind")
+    if kind is None:
+        return ""  # Validation says what is wrong with it.
+    stated = settings.get("layout.kind")
+    disabled = [name for name in FURNITURE if settings.peek(f"{name}.enabled") is False]
+    kind = "table" if kind in disabled else kind
+    for name in FURNITURE:
+        keys = [key for key in settings if key.startswith(f"{name}.")]
+        # `layout.kind` on the command line wins over a file's keys of another kind.
+        current = [key for key in keys if not stated or settings[key].rank >= stated.rank]
+        if current and name not in disabled:
+            if kind not in ("table", name):
+                raise SimrealError(
+                    f"{settings[current[0]].layer.origin}{current[0]} does not apply to "
+                    f"layout.kind={kind}. Set layout.kind={name}, or leave that key out."
+                )
+            kind = name
+        if settings.peek(f"{name}.enabled") is not None:
+            del settings[f"{name}.enabled"]
+    settings["layout.kind"] = Setting(kind)
+    return kind
+
+
+def _is_fitted(setting: Setting | None) -> bool:
+    """Return whether a setting is a range from a `calibrate` file, and not a set's copy of one."""
+    if setting is None or not setting.layer.origin or "(" not in str(setting.value):
+        return False
+    keys = setting.layer.keys
+    return keys.keys() >= {"tuned_on", "camera"} and not is_stored_config(dict(keys))
+
+
+def _drop_suggested(settings: Settings, *keys: str) -> None:
+    """Remove the keys whose values come from a preset or from `calibrate`."""
+    for key in keys:
+        if key in settings and (settings[key].layer.is_preset or _is_fitted(settings[key])):
+            del settings[key]
+
+
+def _image_size(settings: Settings, backgrounds: Path) -> dict[str, Any]:
+    """Return the image size that matches the first background, unless a calibration sets it."""
+    from simreal_gen.datasets.real.image_set import open_image_set
+
+    if not (backgrounds.is_dir() or backgrounds.is_file()):
+        raise SimrealError(
+            f"backgrounds={backgrounds}: there is no such file or folder. Name an image, a "
+            "folder of them or a video on this machine; record a live camera first."
+        )
+    photo = open_image_set(backgrounds, False, 1, purpose="learn")[0]
+    if settings.peek("camera.calibration") is not None:
+        return {}
+    width, height = settings.peek("camera.width"), settings.peek("camera.height")
+    scale = width / photo.width if width else (height or photo.height) / photo.height
+    return {
+        "camera.width": round(photo.width * scale),
+        "camera.height": round(photo.height * scale),
+    }
 
 
 def _check_backgrounds(config: RunConfig, path: Path) -> None:
-    """Only parts are drawn, so whatever else hides them must be where the photo shows it."""
+    """Reject keys that cannot be combined with `backgrounds=`.
+
+    Only the parts are drawn, so anything else that hides them must be where the photo shows it.
+    """
     camera, layout = config.camera, config.layout
     if path.is_dir() and Path(str(config.folder)).resolve().is_relative_to(path.resolve()):
         raise SimrealError(
@@ -296,10 +306,10 @@ def _check_backgrounds(config: RunConfig, path: Path) -> None:
 
 
 def _input_paths(config: RunConfig) -> dict[str, str]:
-    """The free-text keys that name a file or a folder. Their content is known by its hash."""
+    """Return the text keys that name an existing input file or folder, with their paths."""
     texts = (key for key, field in walk_keys(RunConfig) if is_text(field.annotation))
     no_paths = ("out", "scene", "backend", "camera.calibration_name", *_RAY_KEYS)
-    values = {key: _at(config, key) for key in texts if key not in no_paths}
+    values = {key: attrgetter(key)(config) for key in texts if key not in no_paths}
     return {
         key: os.fspath(value)
         for key, value in values.items()
@@ -307,21 +317,20 @@ def _input_paths(config: RunConfig) -> dict[str, str]:
     }
 
 
-def _at(config: RunConfig, key: str) -> Any:
-    return reduce(getattr, key.split("."), config)
-
-
-def changed(section: Any, changes: Mapping[str, Any]) -> Any:
-    """A copy with other values under dotted keys. They must have the keys' types already."""
+def with_changes(section: Any, changes: Mapping[str, Any]) -> Any:
+    """Return a copy of a config with new values under dotted keys. They are not validated."""
     for key, value in changes.items():
         name, _, rest = key.partition(".")
-        inner = changed(getattr(section, name), {rest: value}) if rest else value
+        inner = with_changes(getattr(section, name), {rest: value}) if rest else value
         section = section.model_copy(update={name: inner})
     return section
 
 
 def deciding_keys(config: RunConfig) -> dict[str, Any]:
-    """The dotted keys that must stay the same for a set to be continued."""
+    """Return the dotted keys and values that must stay the same for a set to be resumed.
+
+    Paths of inputs are left out, since their content is compared by hash.
+    """
     tree = config.model_dump(mode="json")
     ignored = {*_OPERATIONAL, *_RAY_KEYS, *_input_paths(config)}
     if is_url(config.classes):
@@ -342,20 +351,20 @@ def deciding_keys(config: RunConfig) -> dict[str, Any]:
 
 
 def recipe_keys(config: RunConfig) -> dict[str, Any]:
-    """`deciding_keys`, and the paths of the inputs."""
+    """Return the keys needed to make a set again: `deciding_keys` and the paths of the inputs."""
     paths = {key: path for key, path in _input_paths(config).items() if key not in _OPERATIONAL}
     plugins = {f"{c.name}.{k}": v for c in config.plugin_choices for k, v in c.values.items()}
     others = config.model_dump(mode="json", include={"classes", "fixtures"})
     return paths | others | deciding_keys(config) | plugins
 
 
-def given_places(config: RunConfig) -> list[str]:
-    """The folder and the inputs, as messages may name them."""
+def paths_to_redact(config: RunConfig) -> list[str]:
+    """Return the output folder and the input paths, which `run.log` must not show."""
     return [str(config.folder), *_input_paths(config).values()]
 
 
 def config_yaml(config: RunConfig) -> str:
-    """Every key with its value, less `workers` and `ray`, which suit only this machine."""
+    """Return a set's `config.yaml`: every key but the machine-specific `workers` and `ray`."""
     tree = config.model_dump(mode="json", exclude={"workers", "ray"})
     out = os.path.abspath(config.folder) if isinstance(config.folder, Path) else str(config.folder)
     tree = {"format_version": CONFIG_FORMAT_VERSION, **tree, "out": out}

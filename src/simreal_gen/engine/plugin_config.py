@@ -1,4 +1,4 @@
-"""Configs with plugins. A plugin is imported, and on, if a key or `backend=` names it."""
+"""Add plugins' sections to a config. A plugin is imported only if a key or `backend=` names it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ H = TypeVar("H", bound=PluginHost)
 
 
 class PluginSettings(Settings, Generic[H]):
-    """Merged layers for a config and for the plugins that they name."""
+    """The merged settings of a config, including the sections of the plugins that it names."""
 
     def __init__(self, host: type[H], layers: Sequence[Layer]) -> None:
         names = {_section(key) for layer in layers for key in layer.keys} - set(host.model_fields)
@@ -41,12 +41,14 @@ class PluginSettings(Settings, Generic[H]):
             self._require_backend(backend)
             names.add(backend)
         self._classes = {
-            name: _usable(host, entries)
+            name: _load_plugin(host, entries)
             for name, entries in self._installed.items()
             if name in names
         }
-        self._idle = {n for n, c in self._classes.items() if issubclass(c, Backend)} - {backend}
-        if idle := sorted(self._idle & set(map(_section, layers[-1].keys))):
+        self._unused_backends = {n for n, c in self._classes.items() if issubclass(c, Backend)} - {
+            backend
+        }
+        if idle := sorted(self._unused_backends & set(map(_section, layers[-1].keys))):
             raise SimrealError(f"the keys of {idle[0]} need backend={idle[0]}.")
         fields: dict[str, Any] = {
             name: (section, Field(default_factory=dict, validate_default=True))
@@ -75,7 +77,7 @@ class PluginSettings(Settings, Generic[H]):
         return f"A plugin's package must be installed in this Python, whose plugins are: {names}."
 
     def _require_known_sections(self, model: type[PluginHost], layer: Layer) -> None:
-        """An unknown section may be that of a plugin which is not installed."""
+        """Reject unknown sections, with a hint that a plugin may not be installed."""
         for key, value in layer.keys.items():
             is_section = "." in str(key) or isinstance(value, Mapping)
             if is_section and _section(key) not in model.model_fields:
@@ -85,7 +87,7 @@ class PluginSettings(Settings, Generic[H]):
                     raise SimrealError(f"{error} {self._how_to_install()}") from None
 
     def _located(self, key: str, setting: Setting) -> Any:
-        """A setting's value. Paths from a scene's file are looked for beside that file first."""
+        """Return a setting's value. A path in a scene file is first looked up beside that file."""
         value, folder = setting.value, setting.layer.folder
         if folder is None or key in ("out", "backend") or not (field := field_at(self.model, key)):
             return value
@@ -104,13 +106,13 @@ class PluginSettings(Settings, Generic[H]):
         config._choices = tuple(
             _choice(self._installed[name][0], getattr(whole, name))
             for name in self._classes
-            if name not in self._idle
+            if name not in self._unused_backends
         )
         return config
 
 
 def _beside(folder: str, value: Any) -> Any:
-    """A path, or a fixture's entry with its path, joined to `folder` if the file is there."""
+    """Join a path, or a fixture's path, to `folder` if the file exists there."""
     if isinstance(value, dict):
         return {k: _beside(folder, v) if k in ("file", "path") else v for k, v in value.items()}
     joined = os.path.join(folder, str(value))
@@ -121,7 +123,7 @@ def _section(key: object) -> str:
     return str(key).partition(".")[0]
 
 
-def _usable(model: type[PluginHost], entries: list[EntryPoint]) -> type[Plugin]:
+def _load_plugin(model: type[PluginHost], entries: list[EntryPoint]) -> type[Plugin]:
     name = entries[0].name
     if hasattr(model, name) or name.startswith("_") or name in ("attempt", "format_version"):
         raise SimrealError(f"plugin {name} of {origin_of(entries[0])}: that name is taken.")
@@ -129,7 +131,7 @@ def _usable(model: type[PluginHost], entries: list[EntryPoint]) -> type[Plugin]:
 
 
 def _choice(entry: EntryPoint, plugin: Plugin) -> PluginChoice:
-    """Keys of the type `Path` become absolute, and a file is known by its content."""
+    """Describe a plugin's section as plain data, with absolute paths and their files' hashes."""
     keys, values, files = plugin.model_dump(mode="json"), {}, {}
     for key, _ in walk_keys(type(plugin)):
         *sections, last = names = key.split(".")
@@ -146,7 +148,7 @@ def _choice(entry: EntryPoint, plugin: Plugin) -> PluginChoice:
 
 
 def _content_hash(path: Path) -> str:
-    """Of a file, or of the names and contents of all files below a folder."""
+    """Hash a file, or the names and contents of all files below a folder."""
     if not path.is_dir():
         return file_hash(os.fspath(path))
     return content_key([(f.relative_to(path).as_posix(), file_hash(f)) for f in walk_files(path)])

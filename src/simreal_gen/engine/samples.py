@@ -1,4 +1,15 @@
-"""From a scene's index to its samples: every stage in one process, without Ray."""
+"""Make samples: from a scene's index to its encoded images and labels, in one process.
+
+`SampleMaker.make` runs every stage, in this order:
+
+1. Draw the scene: parts, physics, materials, lights and cameras (`randomizers`).
+2. Render each view to linear light, depth and labels (`generators`).
+3. Simulate the camera's sensor, and augment the image (`augment`).
+4. Encode the image and its labels as a tar record (`datasets.shards`).
+
+All randomness comes from `Streams`, which is seeded by the config's seed and the scene's index. So
+any worker can make any sample, in any order, and gets the same bytes.
+"""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +27,7 @@ from simreal_gen.datasets.shards.encode import encode_sample
 from simreal_gen.datasets.shards.format import sample_key
 from simreal_gen.datasets.shards.writer import pack_sample
 from simreal_gen.engine.backgrounds import load_background
-from simreal_gen.engine.config import RunConfig, changed
+from simreal_gen.engine.config import RunConfig, with_changes
 from simreal_gen.engine.shortfall import SMALLEST_PX, PartCounts
 from simreal_gen.generators.frames import FrameMaker
 from simreal_gen.generators.registry import chosen_backend
@@ -27,12 +38,12 @@ from simreal_gen.scene.scene import Scene
 
 # High enough that a config whose draws fail half the time still gets through a million images.
 MAX_DRAWS = 25
-_EMPTY_VIEWS_HELD = 8
+_BACKGROUND_BATCH = 8
 
 
 @dataclass(frozen=True)
 class JobReport:
-    """What the driver learns of a job. The samples themselves never pass through it."""
+    """Statistics of a finished job. The driver gets these, and never the samples themselves."""
 
     images: int
     size_bytes: int
@@ -43,47 +54,55 @@ class JobReport:
 
 
 class SampleMaker:
-    """Holds a worker's assets and renderer. A sample does not depend on what it made before."""
+    """Makes the samples of one config. It keeps the assets and the renderer loaded."""
 
     def __init__(self, config: RunConfig, assets: AssetIndex) -> None:
-        self.stopwatch = Stopwatch()
-        self._config, self._backgrounds = config, assets.backgrounds
         assert assets.backgrounds or not config.backgrounds, "use prepare_run_assets"
-        self._usual, self._changes = config, dict[str, Any]()
+        self.stopwatch = Stopwatch()
+        self._config = self._base_config = config
+        self._changes: dict[str, Any] = {}
+        self._backgrounds = assets.backgrounds
         self._library = AssetLibrary(assets)
         self._drawer = SceneDrawer(config, self._library)
         self._effects = config.load_plugins(Effect)
         self._frames = FrameMaker(chosen_backend(config), self.stopwatch)
 
-    def vary(self, changes: Mapping[str, Any]) -> None:
-        """Draw from other ranges from now on: dotted keys over the first config's, unchecked."""
-        if changes != self._changes:
-            self._config, self._changes = changed(self._usual, changes), dict(changes)
-            self._drawer = SceneDrawer(self._config, self._library)
-
     def make(self, scene_index: int, views: Sequence[int]) -> tuple[JobReport, bytes]:
-        """Some views of a scene, as tar records."""
+        """Make some views of a scene. Return a report, and the samples as tar records."""
         start = time.monotonic()
-        scene, streams, failed = self.draw(scene_index)
-        records, parts = [], _part_counts(streams) if views[0] == 0 else PartCounts()
-        # All before the first view, so that params.json has one order however views are split.
+        scene, streams, failed_draws = self.draw(scene_index)
+        # A scene may be split over several jobs. The one with view 0 reports on the scene.
+        is_first_job = views[0] == 0
+        parts = _count_placed_parts(streams) if is_first_job else PartCounts()
+        # Drawn before any view, so that params.json has one order however the views are split.
         effects = {view: ViewEffects(self._effects, streams, view) for view in views}
-        for view, (frame, backdrop) in zip(views, self._views(scene, views, streams), strict=True):
-            members = self._members(frame, backdrop, effects[view], streams, view, len(failed))
-            for part in frame.labels.parts:
-                name = self._library.index.classes[part.obj_id]
-                parts.seen[name] += 1
-                parts.tiny[name] += max(part.bbox_obj[2:]) < SMALLEST_PX
+
+        records = []
+        for view, (frame, backdrop) in zip(views, self._render(scene, views, streams), strict=True):
+            members = self._capture_and_encode(
+                frame, backdrop, effects[view], streams, view, attempt=len(failed_draws)
+            )
+            self._count_seen_parts(frame, parts)
             with self.stopwatch("encode"):
                 records.append(pack_sample(sample_key(scene_index, view), members))
         with self.stopwatch("encode"):
             payload = b"".join(records)
-        wall_s, failed = time.monotonic() - start, failed if views[0] == 0 else ()
-        report = JobReport(len(views), len(payload), wall_s, failed, peak_memory_bytes(), parts)
+
+        report = JobReport(
+            images=len(views),
+            size_bytes=len(payload),
+            wall_s=time.monotonic() - start,
+            failed_draws=failed_draws if is_first_job else (),
+            peak_memory_bytes=peak_memory_bytes(),
+            parts=parts,
+        )
         return report, payload
 
     def draw(self, scene_index: int) -> tuple[Scene, Streams, tuple[str, ...]]:
-        """The first draw of a scene that can be built, and why those before it could not."""
+        """Draw a scene, and retry with new random numbers while it cannot be built.
+
+        Returns the scene, its random streams, and the reason for each attempt that failed.
+        """
         config, failed = self._config, list[str]()
         for attempt in range(MAX_DRAWS):
             streams = Streams(config.seed, scene_index, config.strength, attempt)
@@ -96,34 +115,49 @@ class SampleMaker:
             f"scene {scene_index} could not be built in {MAX_DRAWS} draws. The last: {failed[-1]}"
         )
 
-    def _views(
+    def vary(self, changes: Mapping[str, Any]) -> None:
+        """Override dotted keys of the original config for later scenes, without validation."""
+        if changes != self._changes:
+            self._config, self._changes = with_changes(self._base_config, changes), dict(changes)
+            self._drawer = SceneDrawer(self._config, self._library)
+
+    def close(self) -> None:
+        self._frames.close()
+
+    def _render(
         self, scene: Scene, views: Sequence[int], streams: Streams
     ) -> Iterator[tuple[Frame, Backdrop | None]]:
-        if not self._backgrounds:
-            yield from ((frame, None) for frame in self._frames.frames(scene, views, streams))
-            return
+        if self._backgrounds:
+            return self._render_on_photo(scene, views, streams)
+        return ((frame, None) for frame in self._frames.frames(scene, views, streams))
+
+    def _render_on_photo(
+        self, scene: Scene, views: Sequence[int], streams: Streams
+    ) -> Iterator[tuple[Frame, Backdrop | None]]:
+        """Composite the parts and their shadows onto one of the user's background photos.
+
+        Each view is rendered with and without the parts, and the difference gives the shadows.
+        """
         sensor = self._config.sensor
         draw = streams.draw("backgrounds", sensor)
-        # Its number: a photo's name is the user's own, and the set may be shared.
-        key = self._backgrounds[
-            draw.note("photo", int(draw.quantile("photo") * len(self._backgrounds)))
-        ]
-        photo = BackgroundPhoto(load_background(key))
+        # params.json gets the photo's number and not its name, since the set may be shared.
+        number = draw.note("photo", int(draw.quantile("photo") * len(self._backgrounds)))
+        photo = BackgroundPhoto(load_background(self._backgrounds[number]))
         full, empty = photo.scenes(scene)
-        # The exposure and the cast that `calibrate` fitted are in the photo already.
+        # The exposure and the colour cast that `calibrate` fitted are in the photo already.
         fitted = draw_tint(sensor, Draw("nominal", strength=0)) if self._config.tuned_on else 1
-        # A back end holds one scene at a time.
-        for start in range(0, len(views), _EMPTY_VIEWS_HELD):
-            some = views[start : start + _EMPTY_VIEWS_HELD]
-            bare = [frame for frame, _ in self._frames.instants(empty, some, streams)]
-            instants = self._frames.instants(full, some, streams)
-            for view, (frame, expose) in zip(some, instants, strict=True):
+        # A back end holds one scene at a time, so a batch of empty views is rendered first.
+        for start in range(0, len(views), _BACKGROUND_BATCH):
+            batch = views[start : start + _BACKGROUND_BATCH]
+            empty_frames = [frame for frame, _ in self._frames.instants(empty, batch, streams)]
+            instants = self._frames.instants(full, batch, streams)
+            for view, (frame, expose) in zip(batch, instants, strict=True):
                 tint = draw_tint(sensor, streams.draw("backgrounds", sensor, view)) / fitted
                 with self.stopwatch("render"):
-                    composed = photo.compose(frame, bare.pop(0), tint, expose)
+                    composed = photo.compose(frame, empty_frames.pop(0), tint, expose)
                 yield composed
 
-    def _members(
+    def _capture_and_encode(
         self,
         frame: Frame,
         backdrop: Backdrop | None,
@@ -132,6 +166,7 @@ class SampleMaker:
         view: int,
         attempt: int,
     ) -> dict[str, bytes]:
+        """Pass a rendered frame through the sensor model. Return the sample's files by name."""
         config = self._config
         depth = "depth" in config.outputs
         frame = effects.on_light(frame)
@@ -150,12 +185,15 @@ class SampleMaker:
                 config.image_format,
             )
 
-    def close(self) -> None:
-        self._frames.close()
+    def _count_seen_parts(self, frame: Frame, counts: PartCounts) -> None:
+        for part in frame.labels.parts:
+            name = self._library.index.classes[part.obj_id]
+            counts.seen[name] += 1
+            counts.tiny[name] += max(part.bbox_obj[2:]) < SMALLEST_PX
 
 
-def _part_counts(streams: Streams) -> PartCounts:
-    """How many parts a scene was to have, and how many of them it lacks."""
+def _count_placed_parts(streams: Streams) -> PartCounts:
+    """Count the parts that a scene asked for, and those that found no room or left the bin."""
     params = streams.params(0)
     left_out = sum(params.get(name, {}).get("left_out", 0) for name in ("layout", *FURNITURE))
     escaped = params["physics"].get("escaped", 0)

@@ -1,4 +1,4 @@
-"""`SampleStream`: fresh samples straight from the workers, with no disk between."""
+"""`SampleStream` yields fresh samples straight from the workers, without writing to disk."""
 
 import atexit
 import itertools
@@ -26,25 +26,129 @@ from simreal_gen.datasets.shards.reader import HeldSample, unpack_samples
 from simreal_gen.engine.backgrounds import prepare_run_assets
 from simreal_gen.engine.config import load_run_config
 from simreal_gen.engine.output.plan import MAX_JOB_VIEWS, Job
-from simreal_gen.engine.workers.launch import check_backend, started_workers, view_deadline_s
+from simreal_gen.engine.workers.launch import check_backend, started_workers, view_timeout_s
 from simreal_gen.engine.workers.progress import Progress
 from simreal_gen.engine.workers.schedule import Call, JobCalls, Outcome, Pool
 from simreal_gen.randomizers.compose import SceneDrawer
 
-# MERGED Keeps a pool busy a bounded way ahead of a reader, who gets the jobs' records in order.
-JOBS_AHEAD_A_WORKER = 4
-MOST_IMAGES_AHEAD = 2048
+JOBS_AHEAD_PER_WORKER = 4
+MAX_IMAGES_AHEAD = 2048
 POLL_S = 0.05
+ENDLESS = 10**10
+
+
+class StreamConfig(TargetKeys):
+    n: Count | None = Field(None, ge=1, description="How many images to yield. Default: no end.")
+    start: Count = Field(
+        0, ge=0, le=ENDLESS, description="How many images to skip, to resume a stream."
+    )
+    ahead: Count | None = Field(None, ge=1, description="The most images to make in advance.")
+    rank: int = Field(0, ge=0, description="This process's rank. By default, from RANK.")
+    world_size: int = Field(
+        1, ge=1, description="The number of ranks. By default, from WORLD_SIZE."
+    )
+
+
+class SampleStream:
+    """An iterator of `(image, target)`, as NumPy arrays under the names that `ShardLoader` uses.
+
+    It takes the keys of `run` and those in `docs/loader.md`, and yields what `run` would store, in
+    order. Workers pause when they are `ahead` images ahead. Leaving a `with` block ends them.
+    """
+
+    def __init__(self, **keys: Any) -> None:
+        own = {name: keys.pop(name) for name in StreamConfig.model_fields if name in keys}
+        self._own = stream = _with_rank(own)
+        if "out" in keys:
+            raise SimrealError("out=: a stream writes nothing. Leave it out, or use run.")
+        self._config = config = load_run_config(keys | {"n": 1})
+        for output in ("masks", "depth"):
+            if getattr(stream, output) and output not in config.outputs:
+                raise SimrealError(f"{output}= needs {output} in outputs=.")
+        check_backend(config)
+        assets = prepare_run_assets(config)
+        drawer = SceneDrawer(config, AssetLibrary(assets))
+        self.classes = dict(assets.classes)
+        self.position = stream.start  # the `start` that resumes from here
+        self._samples: deque[HeldSample] = deque()
+        with ExitStack() as stack:
+            images = stream.n or ENDLESS
+            pool = stack.enter_context(started_workers(config, assets, drawer, images, None))
+            jobs = _jobs(stream, config.views)
+            self._feed = Feed(pool, jobs, view_timeout_s(config), stream.ahead)
+            stack.callback(self._feed.close)
+            opened = stack.pop_all()
+        self._pid = os.getpid()
+        self._close = weakref.finalize(self, _close, opened, self._feed.thread, self._pid)
+        # Registered now, so that it runs before Ray's own handler.
+        atexit.register(self._close)
+
+    def samples(self) -> Iterator[HeldSample]:
+        """Iterate over raw samples, with `key`, `members`, `rgb()`, `depth()` and `json(name)`."""
+        return iter(self._next_sample, None)
+
+    def batches(self, batch_size: int = 8) -> Iterator[tuple[list[Any], list[dict[str, Any]]]]:
+        """Iterate over `(images, targets)` batches of torch tensors, as `ShardLoader` does."""
+        if not isinstance(batch_size, int) or batch_size < 1:
+            raise SimrealError(f"batch_size={batch_size}: expected a whole number from 1.")
+        as_torch = import_with_extras("simreal_gen.datasets.loading.loader").as_torch
+        return map(as_torch, iter(lambda: list(itertools.islice(self, batch_size)), []))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> tuple[Array, dict[str, Any]]:
+        if (sample := self._next_sample()) is None:
+            raise StopIteration
+        number = sample.scene_id * self._config.views + sample.view
+        rgb, target = read_item(
+            sample, self._own, np.random.default_rng([self._config.seed, number])
+        )
+        return rgb, target | {"image_id": np.int64(number)}
+
+    def _next_sample(self) -> HeldSample | None:
+        if not self._samples:
+            if os.getpid() != self._pid:
+                raise SimrealError(
+                    "a stream works only in the process that made it. It has workers of its own, "
+                    "so give a DataLoader num_workers=0."
+                )
+            try:
+                records = self._feed.take()
+            except Exception:
+                self.close()
+                raise
+            if records is None:
+                self.close()
+                return None
+            self._samples += unpack_samples(records)
+        self.position += 1
+        return self._samples.popleft()
+
+    def close(self) -> None:
+        """Stop the workers, and Ray if the stream started it. Nothing more is yielded."""
+        self._samples.clear()
+        self._close()
+        atexit.unregister(self._close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class Feed:
-    """A thread of its own hands out the jobs, so that workers go on while the reader is busy."""
+    """Prefetches jobs on a pool, a bounded number of images ahead, and returns them in order.
+
+    A background thread submits the jobs, so the workers continue while the reader is busy.
+    """
 
     def __init__(
-        self, pool: Pool, jobs: Iterator[Job], view_deadline_s: float, ahead: int | None
+        self, pool: Pool, jobs: Iterator[Job], view_timeout_s: float, ahead: int | None
     ) -> None:
         self._pool, self._jobs, self._ahead = pool, jobs, ahead
-        self._calls, self._progress = JobCalls(view_deadline_s), Progress()
+        self._calls, self._progress = JobCalls(view_timeout_s), Progress()
         self._retries: deque[Call] = deque()
         self._changed = threading.Condition()  # guards all below
         self._next_job = next(jobs, None)
@@ -57,7 +161,7 @@ class Feed:
         self.thread.start()
 
     def take(self) -> bytes | None:
-        """The next job's records, or None after the last."""
+        """Wait for the next job's tar records. Return None after the last job."""
         with self._changed:
             while not self._closing and (self._begun or self._next_job):
                 if self._begun and self._begun[0].first in self._records:
@@ -96,20 +200,20 @@ class Feed:
         with self._changed:
             if (job := self._next_job) is None:
                 return None
-            usual = JOBS_AHEAD_A_WORKER * self._pool.size * len(job.views)
-            room = self._ahead or min(usual, MOST_IMAGES_AHEAD)
+            usual = JOBS_AHEAD_PER_WORKER * self._pool.size * len(job.views)
+            room = self._ahead or min(usual, MAX_IMAGES_AHEAD)
             if self._begun and self.images_ahead + len(job.views) > room:
                 return None
             self._begun.append(job)
             self.images_ahead += len(job.views)
             self._next_job = next(self._jobs, None)
-        return self._calls.first(job)
+        return self._calls.create(job)
 
     def _ended(self, outcome: Outcome) -> None:
         if outcome.fault:
-            self._retries.append(self._calls.again(outcome, self._progress))
+            self._retries.append(self._calls.retry(outcome, self._progress))
             return
-        self._calls.learn(outcome.value.wall_s)
+        self._calls.record_duration(outcome.value.wall_s)
         self._progress.count_parts(outcome.value)
         try:
             records = ray.get(outcome.payload)
@@ -121,112 +225,8 @@ class Feed:
             self._changed.notify_all()
 
 
-ENDLESS = 10**10
-
-
-class StreamConfig(TargetKeys):
-    n: Count | None = Field(None, ge=1, description="How many images to yield. Default: no end.")
-    start: Count = Field(
-        0, ge=0, le=ENDLESS, description="How many images to skip, to resume a stream."
-    )
-    ahead: Count | None = Field(None, ge=1, description="The most images to make in advance.")
-    rank: int = Field(0, ge=0, description="This process's rank. By default, from RANK.")
-    world_size: int = Field(
-        1, ge=1, description="The number of ranks. By default, from WORLD_SIZE."
-    )
-
-
-class SampleStream:
-    """An iterator of `(image, target)`, as NumPy arrays under the names that `ShardLoader` uses.
-
-    It takes the keys of `run` and those in `docs/loader.md`, and yields what `run` would store, in
-    order. Workers rest when they are `ahead` images ahead. Leaving a `with` block ends them.
-    """
-
-    def __init__(self, **keys: Any) -> None:
-        own = {name: keys.pop(name) for name in StreamConfig.model_fields if name in keys}
-        self._own = stream = _with_rank(own)
-        if "out" in keys:
-            raise SimrealError("out=: a stream writes nothing. Leave it out, or use run.")
-        self._config = config = load_run_config(keys | {"n": 1})
-        for output in ("masks", "depth"):
-            if getattr(stream, output) and output not in config.outputs:
-                raise SimrealError(f"{output}= needs {output} in outputs=.")
-        check_backend(config)
-        assets = prepare_run_assets(config)
-        drawer = SceneDrawer(config, AssetLibrary(assets))
-        self.classes = dict(assets.classes)
-        self.position = stream.start  # the `start` that goes on from here
-        self._samples: deque[HeldSample] = deque()
-        with ExitStack() as stack:
-            images = stream.n or ENDLESS
-            pool = stack.enter_context(started_workers(config, assets, drawer, images, None))
-            jobs = _jobs(stream, config.views)
-            self._feed = Feed(pool, jobs, view_deadline_s(config), stream.ahead)
-            stack.callback(self._feed.close)
-            opened = stack.pop_all()
-        self._pid = os.getpid()
-        self._close = weakref.finalize(self, _close, opened, self._feed.thread, self._pid)
-        # Now, so that it comes before Ray's own handler.
-        atexit.register(self._close)
-
-    def samples(self) -> Iterator[HeldSample]:
-        """The samples themselves, with `key`, `members`, `rgb()`, `depth()` and `json(name)`."""
-        return iter(self._next_sample, None)
-
-    def batches(self, batch_size: int = 8) -> Iterator[tuple[list[Any], list[dict[str, Any]]]]:
-        """`(images, targets)` as torch tensors, exactly as `ShardLoader` yields them."""
-        if not isinstance(batch_size, int) or batch_size < 1:
-            raise SimrealError(f"batch_size={batch_size}: expected a whole number from 1.")
-        as_torch = import_with_extras("simreal_gen.datasets.loading.loader").as_torch
-        return map(as_torch, iter(lambda: list(itertools.islice(self, batch_size)), []))
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> tuple[Array, dict[str, Any]]:
-        if (sample := self._next_sample()) is None:
-            raise StopIteration
-        number = sample.scene_id * self._config.views + sample.view
-        rgb, target = read_item(
-            sample, self._own, np.random.default_rng([self._config.seed, number])
-        )
-        return rgb, target | {"image_id": np.int64(number)}
-
-    def _next_sample(self) -> HeldSample | None:
-        if not self._samples:
-            if os.getpid() != self._pid:
-                raise SimrealError(
-                    "a stream works only in the process that made it. It has workers of its own, "
-                    "so give a DataLoader num_workers=0."
-                )
-            try:
-                records = self._feed.take()
-            except Exception:
-                self.close()
-                raise
-            if records is None:
-                self.close()
-                return None
-            self._samples += unpack_samples(records)
-        self.position += 1
-        return self._samples.popleft()
-
-    def close(self) -> None:
-        """End the workers, and Ray if the stream started it. Nothing more is yielded."""
-        self._samples.clear()
-        self._close()
-        atexit.unregister(self._close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
 def _with_rank(keys: dict[str, Any]) -> StreamConfig:
-    """Under torchrun, each rank would otherwise get the same samples."""
+    """Load the stream's keys, with the rank from torchrun's variables so that ranks differ."""
     names = () if keys.get("world_size") == 1 else ("rank", "world_size")
     found = {name: os.environ[name.upper()] for name in names if name.upper() in os.environ}
     config = load_config(StreamConfig, found, keys)
@@ -236,7 +236,7 @@ def _with_rank(keys: dict[str, Any]) -> StreamConfig:
 
 
 def _jobs(config: StreamConfig, views: int) -> Iterator[Job]:
-    """Ranks take the scenes in turn."""
+    """Yield this rank's jobs. Scenes are assigned to the ranks round-robin."""
     first, stop = config.start, config.start + (config.n or ENDLESS)
     while first < stop:
         turn, view = divmod(first, views)

@@ -1,4 +1,4 @@
-"""`preview`: a gallery of a set."""
+"""The `preview` command: write an HTML gallery of a set."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""`run`: from CAD files to a folder of shards."""
+"""The `run` command: generate a set of shards from CAD files."""
 
 import logging
 import time
@@ -23,20 +23,21 @@ from simreal_gen.engine.config import (
     RunConfig,
     config_yaml,
     deciding_keys,
-    given_places,
     load_run_config,
+    paths_to_redact,
 )
 from simreal_gen.engine.output.card import write_set_card
-from simreal_gen.engine.output.drafts import open_drafts
 from simreal_gen.engine.output.folder import (
     RunFolder,
-    earlier_set,
+    existing_set,
     open_folder,
     require_same_config,
 )
+from simreal_gen.engine.output.log import RunLog
 from simreal_gen.engine.output.plan import Plan
-from simreal_gen.engine.workers.launch import check_backend, started_workers, view_deadline_s
-from simreal_gen.engine.workers.progress import Progress, RunLog
+from simreal_gen.engine.output.staging import open_staging
+from simreal_gen.engine.workers.launch import check_backend, started_workers, view_timeout_s
+from simreal_gen.engine.workers.progress import Progress
 from simreal_gen.engine.workers.schedule import Scheduler
 from simreal_gen.pipelines.results import read_frame_list
 from simreal_gen.randomizers.compose import SceneDrawer
@@ -46,7 +47,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RunResult:
-    """The set as it stands, and how this call went."""
+    """The size of the set after a run, and the run's time and memory."""
 
     out: Location
     images: int
@@ -75,7 +76,7 @@ def run(**keys: Any) -> RunResult:
     progress, run_log = Progress(has_log=True), RunLog()
     config = load_run_config(keys)
     refuse_ray_working_dir(config.folder)
-    if earlier := earlier_set(config.folder):
+    if earlier := existing_set(config.folder):
         require_same_config(config, earlier)
     with captured(run_log, shown=True), stop_request() as stop, ExitStack() as stack:
         with stop.at_once():
@@ -86,18 +87,18 @@ def run(**keys: Any) -> RunResult:
         folder = stack.enter_context(
             open_folder(config.folder, describe_set(config, assets, drawer))
         )
-        run_log.write_to(folder.log, () if config.keep_paths else given_places(config))
+        run_log.write_to(folder.log, () if config.keep_paths else paths_to_redact(config))
         workers = stack.enter_context(ExitStack())
 
         def make(plan: Plan) -> None:
-            drafts = workers.enter_context(open_drafts(folder.lease))
+            staging = workers.enter_context(open_staging(folder.lease))
             pool = workers.enter_context(
-                started_workers(config, assets, drawer, plan.missing, drafts, stop.at_once)
+                started_workers(config, assets, drawer, plan.missing, staging, stop.at_once)
             )
-            workers.callback(drafts.stop)  # before Ray does, which its threads use
+            workers.callback(staging.stop)  # before Ray stops, since its threads use Ray
             progress.begin(plan.n, plan.missing, pool.size, folder.path)
-            deadline_s = view_deadline_s(config)
-            scheduler = Scheduler(plan, pool, drafts, folder.commit, progress, deadline_s)
+            timeout_s = view_timeout_s(config)
+            scheduler = Scheduler(plan, pool, staging, folder.commit, progress, timeout_s)
             scheduler.run(stop.is_set, folder.save_if_due)
 
         try:
@@ -106,11 +107,11 @@ def run(**keys: Any) -> RunResult:
                 folder.begin(config_yaml(config), partial(write_models, library.parts))
             if plan.missing:
                 make(plan)
-            if not stop.is_set() and (doubtful := folder.doubtful_shards()):
+            if not stop.is_set() and (unverified := folder.unverified_shards()):
                 progress.close()
                 workers.close()  # A cluster need not wait while a huge set is read.
                 with stop.at_once():
-                    plan = folder.plan_repairs(doubtful)
+                    plan = folder.plan_repairs(unverified)
                 if plan.missing:
                     make(plan)
         except SimrealError as error:
@@ -125,12 +126,14 @@ def run(**keys: Any) -> RunResult:
         result = _result(folder, progress)
         log.debug(str(result).splitlines()[0])
     if stop.is_set():
-        raise Interrupted(f"Stopped. {result}\nThe same command goes on.", stop.signal_number)
+        raise Interrupted(
+            f"Stopped. {result}\nRun the same command again to resume.", stop.signal_number
+        )
     return result
 
 
 def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> Manifest:
-    """The manifest before there is a shard."""
+    """Return the manifest of a new set, which lists no shards yet."""
     photos = read_frame_list(config.tuned_on)
     hashes = {"tuned_on": sha256_of(Path(config.tuned_on))} if config.tuned_on else {}
     return Manifest(

@@ -1,7 +1,7 @@
-"""`sample`: one sample, made again from its key."""
+"""The `sample` command: make one sample again from its key."""
 
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,7 +38,7 @@ class SampleConfig(Section):
 
     @field_validator("key")
     @classmethod
-    def _in_full(cls, key: str) -> str:
+    def _pad_key(cls, key: str) -> str:
         if not re.fullmatch(r"[0-9]{1,12}_[0-9]{1,12}", key):
             raise ValueError("expected a scene's and a view's number, as in 000012_000003")
         return sample_key(*parse_key(key))
@@ -82,11 +82,8 @@ def sample(**keys: Any) -> SampleResult:
         fix = "Name the files that it was made from, or use config= in place of data=."
         require_same_recipe(data, manifest, describe_set(config, assets, drawer), fix)
     compile_kernels(config)
-    maker = SampleMaker(config, assets)
-    try:
+    with closing(SampleMaker(config, assets)) as maker:
         members = unpack_samples(maker.make(scene, [view])[1])[0].members
-    finally:
-        maker.close()
     if out:
         _write({out / f"{own.key}.{name}": content for name, content in members.items()})
     differing = _compare(data, manifest, own.key, members) if data and manifest else None
@@ -113,6 +110,7 @@ def _write(files: dict[Any, bytes]) -> None:
 def _compare(
     data: Location, manifest: Manifest, key: str, members: dict[str, bytes]
 ) -> tuple[str, ...] | None:
+    """Return the members that differ from the stored sample's, or None if it is not stored."""
     scene, view = parse_key(key)
     name = shard_name((scene * manifest.views + view) // manifest.shard_size)
     with suppress(ShardError):

@@ -1,4 +1,4 @@
-"""`verify`: is a set whole?"""
+"""The `verify` command: check that a set is complete and undamaged."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +26,7 @@ class VerifyResult:
 
     def __str__(self) -> str:
         images, shards = counted(self.images, "image"), counted(self.shards, "shard")
-        return f"{self.data} is whole: {images} in {shards}."
+        return f"{self.data} is intact: {images} in {shards}."
 
 
 def verify(**keys: Any) -> VerifyResult:
@@ -39,7 +39,7 @@ def verify(**keys: Any) -> VerifyResult:
         shard_fault,
         unlisted_shards,
     )
-    from simreal_gen.engine.output.folder import keys_to_continue
+    from simreal_gen.engine.output.folder import resume_keys
 
     folder = locate(load_config(VerifyConfig, keys).data)
     manifest = read_manifest(folder)
@@ -53,12 +53,14 @@ def verify(**keys: Any) -> VerifyResult:
         models = list(model_faults(folder, manifest).items())
         faults += [f"models/{name}: {fault}" for name, fault in models[:10]]
     if not manifest.complete:
-        sound = "" if faults else ", all sound"
-        faults.append(f"the run is unfinished: {manifest.count:,} of {manifest.n:,} images{sound}")
+        intact = "" if faults else ", all intact"
+        faults.append(f"the run is unfinished: {manifest.count:,} of {manifest.n:,} images{intact}")
     if faults:
         made_by = manifest.generator_version
         how = "" if made_by == version("simreal-gen") else f", with simreal-gen {made_by}"
-        command = f"simreal-gen run {keys_to_continue(folder)}"
+        command = f"simreal-gen run {resume_keys(folder)}"
         fix = f"To make only what is missing or bad{how}: {command}"
-        raise SimrealError("\n  ".join([f"{folder} is not whole:", *faults]) + f"\n{fix}")
+        raise SimrealError(
+            "\n  ".join([f"{folder} is damaged or incomplete:", *faults]) + f"\n{fix}"
+        )
     return VerifyResult(folder, manifest.count, len(manifest.shards))

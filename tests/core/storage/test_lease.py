@@ -169,7 +169,7 @@ def test_each_command_stops_once_it_has_lost_its_folder(tmp_path, silent, comman
 
 
 def test_locking_needs_no_fcntl_to_be_imported():
-    modules = "simreal_gen.core.storage.lease, simreal_gen.engine.output.drafts"
+    modules = "simreal_gen.core.storage.lease, simreal_gen.engine.output.staging"
     code = f"import sys; sys.modules['fcntl'] = None; import {modules}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -22,9 +22,9 @@ from simreal_gen.datasets.shards.manifest import ClassEntry, Manifest, read_mani
 from simreal_gen.datasets.shards.writer import pack_sample, seal_shard, write_records
 from simreal_gen.engine.config import config_yaml, deciding_keys, load_run_config
 from simreal_gen.engine.output import folder as run_folder
-from simreal_gen.engine.output.drafts import Draft, open_drafts
 from simreal_gen.engine.output.folder import open_folder, require_same_recipe
-from simreal_gen.engine.workers.progress import RunLog
+from simreal_gen.engine.output.log import RunLog
+from simreal_gen.engine.output.staging import TempShard, open_staging
 from simreal_gen.reports.preview import write_preview
 from simreal_gen.scene.camera import Camera, Intrinsics
 
@@ -50,16 +50,16 @@ def sample(number):
     return sample_key(number, 0), encode_sample(camera, [], rgb, None, {}, ["rgb"])
 
 
-def deliver(drafts, index, samples):
+def deliver(staging, index, samples):
     """What a worker and the scheduler do with a shard."""
-    draft = Draft(index, 0)
-    path = draft.path(drafts.folder)
+    temp = TempShard(index, 0)
+    path = temp.path(staging.folder)
     path.parent.mkdir(exist_ok=True)
     end = write_records(path, 0, (pack_sample(*item) for item in samples.items()))
     entry = seal_shard(path, end, len(samples))
-    if upload := drafts.upload(draft):
+    if upload := staging.upload(temp):
         upload.send(partial_path(path))
-    drafts.deliver(draft, entry, None).result()
+    staging.deliver(temp, entry, None).result()
     return entry
 
 
@@ -85,9 +85,9 @@ def fill(out, n=7, most=99, **keys):
             plan = folder.plan()
         folder.begin(config_yaml(config), write_models)
         made = sorted(set(range(plan.shard_count)) - plan.finished)[:most]
-        with open_drafts(folder.lease) as drafts:
+        with open_staging(folder.lease) as staging:
             for index in made:
-                folder.commit(deliver(drafts, index, dict(map(sample, plan.samples(index)))))
+                folder.commit(deliver(staging, index, dict(map(sample, plan.samples(index)))))
     return made
 
 
@@ -116,17 +116,17 @@ def test_a_set_in_a_store_resumes_and_grows_to_the_bytes_of_a_local_one(
 
 def test_a_shard_cut_off_in_the_middle_has_no_name_and_is_made_again(tmp_path):
     fill(tmp_path, most=1)
-    draft = tmp_path / ".drafts" / f"{'0' * 32}-shards" / shard_name(1)
-    draft.parent.mkdir(parents=True)
-    write_records(draft, 0, [pack_sample(*sample(3))[:700]])
+    temp = tmp_path / ".drafts" / f"{'0' * 32}-shards" / shard_name(1)
+    temp.parent.mkdir(parents=True)
+    write_records(temp, 0, [pack_sample(*sample(3))[:700]])
     assert [path.name for path in tmp_path.glob("shard-*")] == [shard_name(0)]
     assert fill(tmp_path) == [1, 2] and not list(tmp_path.glob(".*"))
     assert simreal_gen.verify(data=tmp_path).images == 7
 
 
 def test_a_run_rebuilds_what_verify_found_though_it_hashes_no_large_set(out, monkeypatch):
-    monkeypatch.setattr(run_folder, "HASHED_AT_ONCE_BYTES", 0)
-    monkeypatch.setattr(run_folder, "FETCHED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr(run_folder, "HASH_AT_START_BYTES", 0)
+    monkeypatch.setattr(run_folder, "FETCH_AT_START_BYTES", 0)
     fill(out, 15, most=4)
     flip(out / shard_name(1))
     write_file(out / shard_name(3), (out / shard_name(3)).read_bytes()[:1024])
@@ -146,7 +146,9 @@ def test_damaged_models_are_found_and_made_again_but_edited_symmetries_stay(out)
     whole = mesh.read_bytes()
     write_file(mesh, whole[:-1])
     write_file(info, b'{"7": {"symmetries_discrete": []}}')
-    with pytest.raises(SimrealError, match=r"whole:\n  models/obj_000007\.ply: its SHA-256.*\nTo"):
+    with pytest.raises(
+        SimrealError, match=r"incomplete:\n  models/obj_000007\.ply: its SHA-256.*\nTo"
+    ):
         simreal_gen.verify(data=out)
     fill(out)
     assert mesh.read_bytes() == whole and b"symmetries" in info.read_bytes()
@@ -178,9 +180,9 @@ def test_a_shard_that_other_readers_would_add_to_the_set_is_refused(tmp_path, na
 def test_a_shard_that_vanishes_during_the_run_is_planned_again(tmp_path):
     fill(tmp_path)
     with open_folder(tmp_path, describe(tmp_path)[1]) as folder:
-        assert folder.plan().missing == 0 and not folder.doubtful_shards()
+        assert folder.plan().missing == 0 and not folder.unverified_shards()
         (tmp_path / shard_name(1)).unlink()
-        assert folder.plan_repairs(folder.doubtful_shards()).finished == {0, 2}
+        assert folder.plan_repairs(folder.unverified_shards()).finished == {0, 2}
 
 
 def test_another_config_is_refused_and_changes_nothing(out):
@@ -254,8 +256,8 @@ def test_a_run_that_lost_its_lease_changes_nothing(out, no_locks, monkeypatch, r
     with pytest.raises(SimrealError, match="taken over"), open_folder(out, wanted) as old:
         old.plan()
         old.begin(config_yaml(config), write_models)
-        with open_drafts(old.lease) as drafts:
-            entry = deliver(drafts, 0, dict(map(sample, range(2))))
+        with open_staging(old.lease) as staging:
+            entry = deliver(staging, 0, dict(map(sample, range(2))))
             with monkeypatch.context() as patch:
                 patch.setattr(lease, "STALE_BEATS", 0)
                 contextvars.Context().run(fill, out)
@@ -264,7 +266,7 @@ def test_a_run_that_lost_its_lease_changes_nothing(out, no_locks, monkeypatch, r
             for write in (
                 lambda: old.commit(entry),
                 lambda: old.begin("", write_models),
-                lambda: deliver(drafts, 1, dict(map(sample, [3]))),
+                lambda: deliver(staging, 1, dict(map(sample, [3]))),
                 lambda: write_card(out, "mine"),
                 lambda: write_preview(out, out / "preview.html"),
             ):

@@ -146,10 +146,10 @@ class Worker:
     def hang(self): os.kill(os.getpid(), signal.SIGSTOP)
     def close(self): pass
 
-def ask(method, *arguments, deadline_s=900):
+def ask(method, *arguments, timeout_s=900):
     while not pool.idle:
         pool.poll(1)
-    pool.submit(Call(method, arguments, deadline_s))
+    pool.submit(Call(method, arguments, timeout_s))
     while not (outcomes := pool.poll(1)):
         pass
     return outcomes[0]
@@ -159,8 +159,8 @@ with open_cluster(Worker, config.ray, GpuNeed(1.0, required=True), None, 9) as p
     pool.start(config, prepare_assets(config), None, "token")
     assert ask("gpu").value == ("gpu", "0") and pool.size == 1
     pid = ask("pid").value
-    hung = ask("hang", deadline_s=1)
-    assert "no answer" in hung.fault and not hung.blameless
+    hung = ask("hang", timeout_s=1)
+    assert "no answer" in hung.fault and not hung.node_lost
     while ask("exists", pid).value:
         time.sleep(0.1)
 """

@@ -81,16 +81,16 @@ class Worker:
     def refuse(self): raise SimrealError("no such part")
     def close(self): pass
 
-def ask(method, deadline_s=runs.PATIENCE_S):
+def ask(method, timeout_s=runs.PATIENCE_S):
     while not pool.idle:
         pool.poll(1)
-    pool.submit(Call(method, (), deadline_s))
+    pool.submit(Call(method, (), timeout_s))
     return runs.wait_for(lambda: pool.poll(1))[0]
 
 with open_pool(Worker, 1, 10**8, GpuNeed()) as pool:
     pool.start("ready")
     pid = ask("pid").value
-    assert "no answer" in ask("hang", deadline_s=1).fault
+    assert "no answer" in ask("hang", timeout_s=1).fault
     runs.wait_for(lambda: runs.is_gone(pid))
     assert ask("say").value == "ready"
     with pytest.raises(SimrealError, match="needs a CPU"), open_pool(Worker, 1, 1, GpuNeed()):

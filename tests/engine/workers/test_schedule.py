@@ -17,11 +17,11 @@ from simreal_gen.core.storage.lease import hold
 from simreal_gen.datasets.shards.format import sample_key
 from simreal_gen.datasets.shards.reader import read_shard
 from simreal_gen.datasets.shards.writer import pack_sample
-from simreal_gen.engine.output.drafts import DeliveryFailure, open_drafts, scratch_folder
 from simreal_gen.engine.output.plan import Plan
+from simreal_gen.engine.output.staging import DeliveryFailure, open_staging, scratch_folder
 from simreal_gen.engine.samples import JobReport
 from simreal_gen.engine.workers.progress import Progress
-from simreal_gen.engine.workers.schedule import MAX_TRIES, Outcome, Scheduler, jobs_under_way
+from simreal_gen.engine.workers.schedule import MAX_TRIES, Outcome, Scheduler, max_jobs_in_flight
 from simreal_gen.engine.workers.worker import Worker
 
 
@@ -31,13 +31,13 @@ class OwnDisk:
     def __init__(self, folder, garbles):
         self.folder, self.is_lost, self._garbles = folder, False, garbles
 
-    def read(self, draft, size_bytes):
+    def read(self, temp, size_bytes):
         if self.is_lost:
-            raise DeliveryFailure("lost", blameless=True)
-        data = partial_path(draft.path(self.folder)).read_bytes()
-        yield data[::-1] if self._garbles(draft) else data
+            raise DeliveryFailure("lost", node_lost=True)
+        data = partial_path(temp.path(self.folder)).read_bytes()
+        yield data[::-1] if self._garbles(temp) else data
 
-    def discard(self, draft):
+    def discard(self, temp):
         pass
 
 
@@ -51,10 +51,10 @@ class UnreliablePool:
         self.size, self.calls, self.submitted = size, {}, []
         self._random, self._fails, self._stalls = random.Random(seed), fails, stalls
         self._failed_draws, self._stale, self._lost, self._nodes = failed_draws, [], [], {}
-        self.losses, self.garbles, self._count = 0, lambda draft: False, 0
+        self.losses, self.garbles, self._count = 0, lambda temp: False, 0
 
-    def start(self, drafts):
-        self._shared = drafts.folder
+    def start(self, staging):
+        self._shared = staging.folder
         for _ in range(self.size):
             self._add_node()
 
@@ -86,9 +86,9 @@ class UnreliablePool:
         self.submitted.append(call)
 
     def poll(self, timeout_s):
-        for worker, draft in self._stale[-2:]:
+        for worker, temp in self._stale[-2:]:
             with suppress(SimrealError):
-                Worker.write(worker, draft, 0, 0, None, b"rubbish")
+                Worker.write(worker, temp, 0, 0, None, b"rubbish")
         if not self.calls:
             return []
         node, call = self._random.choice(list(self.calls.items()))
@@ -98,12 +98,12 @@ class UnreliablePool:
         if self.losses and self._random.random() < 0.1:
             return self._lose(node, call)
         disk = self._nodes[node]
-        worker = SimpleNamespace(drafts=disk.folder if disk else self._shared)
+        worker = SimpleNamespace(staging=disk.folder if disk else self._shared)
         if call.has_payload:
             report, data = self._make(*call.arguments)
             results = report, (node, data)
         elif any(maker not in self._nodes for maker, _ in call.arguments[4:]):
-            return [Outcome(call, fault="input lost", node=node, blameless=True)]
+            return [Outcome(call, fault="input lost", node=node, node_lost=True)]
         else:
             records = (data for _, data in call.arguments[4:])
             results = [Worker.write(worker, *call.arguments[:4], *records)]
@@ -118,7 +118,7 @@ class UnreliablePool:
             disk.is_lost = True
         self._lost.append(node)
         self._add_node()
-        return [Outcome(call, fault="node lost", node=node, blameless=True)]
+        return [Outcome(call, fault="node lost", node=node, node_lost=True)]
 
     def _make(self, scene, views):
         data = b"".join(pack_sample(sample_key(scene, v), {"a.json": b"1" * scene}) for v in views)
@@ -133,9 +133,9 @@ def schedule(plan, pool, folder, stopping=lambda: False):
         entries.append(entry)
 
     progress.begin(plan.n, plan.missing, pool.size, folder)
-    with hold(folder) as lease, open_drafts(lease) as drafts:
-        pool.start(drafts)
-        Scheduler(plan, pool, drafts, commit, progress, 1000).run(stopping)
+    with hold(folder) as lease, open_staging(lease) as staging:
+        pool.start(staging)
+        Scheduler(plan, pool, staging, commit, progress, 1000).run(stopping)
     for entry in entries:
         assert hashlib.sha256((folder / entry.name).read_bytes()).hexdigest() == entry.sha256
     assert not list(folder.glob(".*"))
@@ -157,11 +157,11 @@ def test_any_order_retries_and_lost_nodes_give_each_key_once(n, views, shard_siz
 
 def test_a_shard_that_arrives_damaged_is_made_again_but_not_for_ever(tmp_path):
     plan, pool = Plan(40, 2, 20), UnreliablePool(1)
-    pool.garbles = lambda draft: draft.attempt == 0
+    pool.garbles = lambda temp: temp.attempt == 0
     assert schedule(plan, pool, tmp_path) == schedule(plan, UnreliablePool(1), tmp_path)
     assert sum(call.has_payload for call in pool.submitted) == 40
     pool = UnreliablePool(1)
-    pool.garbles = lambda draft: True
+    pool.garbles = lambda temp: True
     with pytest.raises(SimrealError, match="failed 4 times: it arrived with another SHA-256"):
         schedule(plan, pool, tmp_path)
 
@@ -178,7 +178,7 @@ def test_the_scratch_of_a_killed_run_is_removed_and_that_of_a_live_one_kept(tmp_
 def test_a_stalled_job_bounds_the_work_under_way_in_a_huge_run(tmp_path):
     pool, polls = UnreliablePool(4, stalls=0), iter(range(2000, -1, -1))
     schedule(Plan(10**10, 8, 1000), pool, tmp_path, lambda: next(polls) == 0)
-    assert len(pool.submitted) == jobs_under_way(4)
+    assert len(pool.submitted) == max_jobs_in_flight(4)
 
 
 @pytest.mark.parametrize("workers", [2, 16, 64])
@@ -189,8 +189,8 @@ def test_a_small_run_has_a_job_for_every_worker(workers):
 def test_the_deadline_tightens_once_jobs_have_been_timed(tmp_path):
     pool = UnreliablePool(1)
     schedule(Plan(80, 8, 80), pool, tmp_path)
-    deadlines_s = [call.deadline_s for call in pool.submitted if call.has_payload]
-    assert (deadlines_s[0], deadlines_s[-1]) == (9000, 300)
+    timeouts_s = [call.timeout_s for call in pool.submitted if call.has_payload]
+    assert (timeouts_s[0], timeouts_s[-1]) == (9000, 300)
 
 
 def test_a_scene_that_always_fails_stops_the_run(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from simreal_gen import SimrealError
 from simreal_gen.core.config.distributions import Constant, Normal, Uniform
 from simreal_gen.core.config.draw import Streams
-from simreal_gen.engine.config import changed, load_run_config
+from simreal_gen.engine.config import load_run_config, with_changes
 from simreal_gen.pipelines.adapt.adr import Adr
 from simreal_gen.pipelines.adapt.config import AdrKeys
 from simreal_gen.pipelines.adapt.data import Schedule, with_replay
@@ -217,7 +217,7 @@ def test_nothing_widens_while_the_score_is_well_under_its_best(score, moves):
 def test_probes_lie_at_each_edge_now_and_then_and_leave_the_inside_as_it_was():
     run = config(**{EXPOSURE: "uniform(-1, 2)"})
     adr = Adr(Ranges(run, 2), AdrKeys(probes=64), 12, 0, Training())
-    values = drawn(changed(run, adr.scene_changes(Round(), 0, 0)), EXPOSURE)
+    values = drawn(with_changes(run, adr.scene_changes(Round(), 0, 0)), EXPOSURE)
     inside = (values > -1) & (values < 2)
     assert [np.mean(values == edge) for edge in (-1, 2)] == pytest.approx([0.1, 0.1], abs=0.025)
     assert (values[inside] == drawn(run, EXPOSURE)[inside]).all()

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The output folder of a run: its plan, shards, manifest, log and dataset card."""

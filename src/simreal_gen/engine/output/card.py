@@ -1,4 +1,4 @@
-"""The card of a generated set."""
+"""Write the dataset card (README.md) of a generated set."""
 
 import logging
 from typing import Any
@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def write_set_card(folder: RunFolder, config: RunConfig) -> None:
-    """Nothing in it depends on the place, the workers or earlier interruptions."""
+    """Write the set's card, unless the user has edited it.
+
+    Its text does not depend on the folder, the workers or earlier interruptions.
+    """
     if not folder.manifest.shards:
         return
     try:
@@ -31,7 +34,7 @@ def write_set_card(folder: RunFolder, config: RunConfig) -> None:
 
 
 def _all_counts(folder: RunFolder) -> ClassCounts:
-    """The manifest's counts, with those of the short last shard, which it leaves out."""
+    """Return the manifest's class counts plus those of the short last shard, which it omits."""
     counts = folder.manifest.class_counts
     for entry in folder.manifest.shards:
         if not covers(counts, entry.index):
@@ -59,7 +62,7 @@ def _text(manifest: Manifest, config: RunConfig, counts: ClassCounts) -> str:
 
 
 def run_command(config: RunConfig, n: int) -> str:
-    """The keys that differ from the preset's, wherever they came from."""
+    """Return the shell command that makes this set, with the keys that differ from its preset."""
     keys: dict[str, Any] = {"scene": config.scene, "n": n}
     preset = recipe_keys(load_run_config(keys))
     own = recipe_keys(config)

@@ -1,25 +1,21 @@
-"""A run's output folder, local or in a store: continued only by the same config and assets."""
+"""The output folder of a run, local or in a store: its manifest, and resuming and repairing it."""
 
 import contextvars
-import io
 import logging
 import shlex
 import shutil
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, StorePath, copy_file, list_folder
 from simreal_gen.core.storage.client import short_retry_timeout
 from simreal_gen.core.storage.files import sha256_of, writing
-from simreal_gen.core.storage.lease import Lease, LeaseLost, hold
 from simreal_gen.core.storage.outputs import (
     config_mark,
     keep_edited,
@@ -46,12 +42,22 @@ from simreal_gen.datasets.shards.verify import (
     unlisted_shards,
 )
 from simreal_gen.engine.config import RunConfig, deciding_keys
+from simreal_gen.engine.output.log import Claim, claim
 from simreal_gen.engine.output.plan import Plan
 
+log = logging.getLogger(__name__)
 
-# MERGED What a run must share with the set that it continues.
+# A larger unfinished set is hashed only at its end, or each resume would wait for minutes.
+HASH_AT_START_BYTES = 2 * 10**9
+FETCH_AT_START_BYTES = 10**8
+_MODEL_THREADS = 16
+# The manifest of a huge set is written less often, to keep it to this share of the time.
+MANIFEST_TIME_SHARE = 0.05
+LONGEST_UNSAVED_S = 60
+
+
 def require_same_config(config: RunConfig, earlier: Manifest) -> None:
-    """Refuse other keys before any slow step. The assets' hashes are compared later."""
+    """Refuse to resume a set with other keys. This is quick, as it does not hash the assets."""
     _require_version(earlier, version("simreal-gen"))
     here = {key: value for key, value in deciding_keys(config).items() if key in earlier.config}
     there = {key: earlier.config[key] for key in here}
@@ -59,12 +65,13 @@ def require_same_config(config: RunConfig, earlier: Manifest) -> None:
 
 
 def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest, fix: str = "") -> None:
+    """Refuse to resume a set that was made with another version, other keys or other assets."""
     _require_version(earlier, wanted.generator_version)
     require_same_keys(path, "a set", earlier.recipe, wanted.recipe, fix or _usual_fix(path))
 
 
 def _usual_fix(path: Location) -> str:
-    return f"Choose another out=, or continue that set with {keys_to_continue(path)}"
+    return f"Choose another out=, or continue that set with {resume_keys(path)}"
 
 
 def _require_version(earlier: Manifest, ours: str) -> None:
@@ -76,92 +83,13 @@ def _require_version(earlier: Manifest, ours: str) -> None:
         )
 
 
-def keys_to_continue(path: Location) -> str:
-    """For a shell. The stored config names the folder as it was, and the set may have moved."""
+def resume_keys(path: Location) -> str:
+    """Return the shell arguments that resume a set, even one that has been moved."""
     return shlex.join([f"config={path / CONFIG_NAME}", f"out={path}"])
 
 
-# MERGED Keeps a second run out of a folder, and opens the log of the one that has it.
-# An object cannot be appended to, so a long log is sent less often.
-_LOG_BYTES_A_SECOND = 50_000
-
-
-class Claim(NamedTuple):
-    log: BinaryIO
-    lease: Lease
-
-
-@contextmanager
-def claim(path: Location) -> Iterator[Claim]:
-    with hold(path, LOG_NAME) as lease:
-        with writing(path):
-            file = path / LOG_NAME
-            log = _LocalLog(file, lease) if isinstance(file, Path) else _StoredLog(file, lease)
-        with log:
-            yield Claim(log, lease)
-
-
-class _LocalLog(io.FileIO):
-    """Drops the lines of a run that has lost the folder."""
-
-    def __init__(self, path: Path, lease: Lease) -> None:
-        super().__init__(path, "ab")
-        self._lease = lease
-
-    def write(self, data: Any) -> int:
-        with suppress(LeaseLost):
-            self._lease.confirm()
-            return super().write(data)
-        return len(data)
-
-
-class _StoredLog(io.BytesIO):
-    """This run's lines, which go behind those of earlier runs with each renewal of the lease."""
-
-    def __init__(self, path: StorePath, lease: Lease) -> None:
-        super().__init__()
-        self._path, self._lease, self._sent_bytes, self._due_at = path, lease, 0, 0.0
-        self._earlier: bytes | None = None
-        self._sending = threading.Lock()
-        lease.on_beat = self._send_if_due
-
-    def close(self) -> None:
-        with self._sending:
-            if not self.closed:
-                with short_retry_timeout(), suppress(SimrealError, OSError):
-                    self._send()
-            super().close()
-
-    def _send_if_due(self) -> None:
-        with self._sending:
-            if not self.closed and time.monotonic() >= self._due_at:
-                self._send()
-
-    def _send(self) -> None:
-        own = self.getvalue()
-        if len(own) == self._sent_bytes:
-            return
-        if self._earlier is None:
-            self._earlier = self._path.read_bytes() if self._path.is_file() else b""
-        whole = self._earlier + own
-        self._lease.write(self._path, lambda draft: draft.write_bytes(whole))
-        self._sent_bytes = len(own)
-        self._due_at = time.monotonic() + len(whole) / _LOG_BYTES_A_SECOND
-
-
-log = logging.getLogger(__name__)
-
-# A larger unfinished set is hashed only at its end, or each resume would wait for minutes.
-HASHED_AT_ONCE_BYTES = 2 * 10**9
-FETCHED_AT_ONCE_BYTES = 10**8
-_MODEL_THREADS = 16
-# The manifest of a huge set is written less often, to keep it to this share of the time.
-MANIFEST_TIME_SHARE = 0.05
-LONGEST_UNSAVED_S = 60
-
-
-def earlier_set(path: Location) -> Manifest | None:
-    """The set in a folder, if it holds any images. Refuses a place that is the user's."""
+def existing_set(path: Location) -> Manifest | None:
+    """Return the manifest of a started set in a folder, or None. Refuse a folder of other files."""
     if not require_own_folder(path, MANIFEST_NAME, LOG_NAME):
         return None
     manifest = read_manifest(path)
@@ -173,8 +101,8 @@ def earlier_set(path: Location) -> Manifest | None:
 
 @contextmanager
 def open_folder(path: Location, wanted: Manifest) -> Iterator["RunFolder"]:
-    """Lock a folder for the set that `wanted` describes. On leaving, only whole files remain."""
-    earlier_set(path)
+    """Lock a folder for the set that `wanted` describes. On exit, only complete files remain."""
+    existing_set(path)
     with claim(path) as claimed:
         folder = RunFolder(path, wanted, claimed)
         try:
@@ -187,11 +115,14 @@ def open_folder(path: Location, wanted: Manifest) -> Iterator["RunFolder"]:
 
 
 class RunFolder:
-    """The only writer of the manifest. A shard belongs to the set once that lists it."""
+    """A locked output folder, and the only writer of its manifest.
+
+    A shard belongs to the set once the manifest lists it.
+    """
 
     def __init__(self, path: Location, wanted: Manifest, claimed: Claim) -> None:
         self.path, self.log, self.lease = path, claimed.log, claimed.lease
-        earlier = earlier_set(path)
+        earlier = existing_set(path)
         if earlier:
             require_same_recipe(path, earlier, wanted)
         self._shards = {shard.index: shard for shard in earlier.shards} if earlier else {}
@@ -209,7 +140,7 @@ class RunFolder:
                 raise SimrealError(f"{path / name} is no shard of this set. Move it away.")
 
     def _end_of(self, earlier: Manifest) -> int:
-        """A smaller `n` never removes images, not even those of a shard that is not listed yet."""
+        """Return the end of the last existing shard, listed or not. A smaller `n` keeps it."""
         size = earlier.shard_size
         ends = [shard.index * size + shard.count for shard in earlier.shards]
         for name, is_planned in unlisted_shards(self._sizes, earlier).items():
@@ -224,28 +155,28 @@ class RunFolder:
         return self._header.model_copy(update=so_far)
 
     def plan(self) -> Plan:
-        """What is left to do, which includes the shards that are damaged.
+        """Check the existing shards, and plan the missing and the damaged ones.
 
-        The hashes of a large unfinished set are left to the end: see `doubtful_shards`.
+        A large unfinished set is hashed only at the end: see `unverified_shards`.
         """
         manifest, reported = self.manifest, reported_faults()
         if manifest.shards:
             log.info(f"{self.path} holds {manifest.count:,} images. Checking them.")
-        limit = FETCHED_AT_ONCE_BYTES if isinstance(self.path, StorePath) else HASHED_AT_ONCE_BYTES
+        limit = FETCH_AT_START_BYTES if isinstance(self.path, StorePath) else HASH_AT_START_BYTES
         hashes = manifest.complete or sum(shard.size_bytes for shard in manifest.shards) <= limit
-        doubtful = [
+        unverified = [
             shard
             for shard in manifest.shards
             if hashes or shard.sha256 in reported or self._sizes.get(shard.name) != shard.size_bytes
         ]
-        self._unhashed = set(manifest.shards) - set(doubtful)
+        self._unhashed = set(manifest.shards) - set(unverified)
         self._bad_models = model_faults(self.path, manifest)
         for name in self._bad_models.keys() & self._models.keys() if manifest.shards else ():
             log.info(f"{MODELS_NAME}/{name} will be made again: {self._bad_models[name]}.")
-        return self._check(doubtful)
+        return self._check(unverified)
 
-    def doubtful_shards(self) -> list[ShardEntry]:
-        """Once all are made: those that `plan` has not hashed, and any that has changed size."""
+    def unverified_shards(self) -> list[ShardEntry]:
+        """Return the shards that `plan` did not hash, and any whose size has changed."""
         sizes = list_folder(self.path)
         return [
             shard
@@ -254,6 +185,7 @@ class RunFolder:
         ]
 
     def plan_repairs(self, shards: list[ShardEntry]) -> Plan:
+        """Check these shards, and plan to remake the damaged ones."""
         log.info(f"Checking {sum(shard.count for shard in shards):,} earlier images.")
         self.close()
         plan = self._check(shards)
@@ -275,7 +207,7 @@ class RunFolder:
         return Plan.to_finish(self.manifest)
 
     def begin(self, config_yaml: str, write_models: Callable[[Path], object]) -> None:
-        """Write all but the shards. The manifest is first, as it marks the folder as ours."""
+        """Write all but the shards. The manifest is first, as it marks the folder as a set."""
         self._save()
         for shard in self._damaged:
             forget_fault(shard)
@@ -295,7 +227,11 @@ class RunFolder:
             self._publish_models()
 
     def _publish_models(self) -> None:
-        """Held back until there is a shard, so a run that made nothing leaves the folder free."""
+        """Copy the staged meshes to `models/`.
+
+        This waits for the first shard, so a run that made nothing leaves the folder free for
+        another.
+        """
         staged, models = self._staged_models, self.path / MODELS_NAME
         if staged is None:
             return
@@ -307,8 +243,8 @@ class RunFolder:
                 f for f in staged.glob("*") if f.name in self._bad_models or f.name not in present
             ]
             for name in (f.name for f in files if f.suffix == ".json" and present.get(f.name)):
-                keep_edited(self.path / name, (models / name).read_bytes())  # maybe a user's slip
-            # The hashes come first, so that the next run misses what this one does not get to.
+                keep_edited(self.path / name, (models / name).read_bytes())  # may be a user's edit
+            # The hashes come first, so that the next run notices any file that is not copied.
             self._models = dict(
                 sorted((self._models | {f.name: sha256_of(f) for f in files}).items())
             )
@@ -324,13 +260,15 @@ class RunFolder:
         self._remove_staged_models()
 
     def commit(self, shard: ShardEntry) -> None:
+        """Give a delivered shard its final name, and add it to the manifest."""
         self._publish_models()
         if isinstance(path := self.path / shard.name, Path):  # In a store it has its name.
-            # The folder is synced with the manifest. Once a shard, a busy disk would stall the run.
+            # The folder is synced with the manifest. A sync per shard could stall the run.
             with writing(path):
                 self.lease.publish(self.lease.holder.draft(shard.name), path)
         if isinstance(shard, CountedShard):
-            self._add_counts(shard)
+            if shard.count == self._header.shard_size:
+                self._counts = with_shard(self._counts, shard)
             shard = shard.entry
         self._shards[shard.index] = shard
         self._unsaved = True
@@ -341,12 +279,8 @@ class RunFolder:
         if self._unsaved and time.monotonic() >= self._next_save_at:
             self._save()
 
-    def _add_counts(self, shard: CountedShard) -> None:
-        if shard.count == self._header.shard_size:
-            self._counts, self._unsaved = with_shard(self._counts, shard), True
-
     def _save(self) -> None:
-        # What counts is the time taken from the driver, with that of syncing or uploading.
+        # The next save is due later the longer this one blocks the driver.
         start = time.monotonic()
         write_manifest(self.path, self.manifest)
         self._unsaved = False

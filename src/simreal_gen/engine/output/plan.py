@@ -1,4 +1,4 @@
-"""Which images go into which shard, and the jobs that make them."""
+"""Divide a set into shards, and the shards into jobs."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ MAX_JOB_VIEWS = 32
 
 
 class Job(NamedTuple):
-    """Consecutive views of one scene, all in one shard."""
+    """A unit of work: consecutive views of one scene, all in one shard."""
 
     shard: int
     first: int  # the index of its first sample
@@ -22,7 +22,10 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """Sample i is view `i % views` of scene `i // views`, and lies in shard `i // shard_size`."""
+    """The shards of a set, and which of them are finished.
+
+    Sample i is view `i % views` of scene `i // views`, and lies in shard `i // shard_size`.
+    """
 
     n: int
     views: int
@@ -31,7 +34,7 @@ class Plan:
 
     @classmethod
     def to_finish(cls, manifest: Manifest) -> "Plan":
-        """What a set lacks. A short last shard is made again when `n` has grown."""
+        """Plan the shards that a set lacks. A short last shard is remade when `n` has grown."""
         whole = cls(manifest.n, manifest.views, manifest.shard_size)
         finished = (s.index for s in manifest.shards if s.count == len(whole.samples(s.index)))
         return cls(whole.n, whole.views, whole.shard_size, frozenset(finished))
@@ -49,8 +52,8 @@ class Plan:
         return self.n - sum(len(self.samples(shard)) for shard in self.finished)
 
     def jobs(self, workers: int) -> Iterator[Job]:
-        """Lazily, in order. Scenes are split when there are too few for all workers."""
-        most_views = min(max(self.missing // workers, 1), MAX_JOB_VIEWS)
+        """Yield the missing jobs in order. Scenes are split if there are fewer than workers."""
+        max_views = min(max(self.missing // workers, 1), MAX_JOB_VIEWS)
         for shard in range(self.shard_count):
             if shard in self.finished:
                 continue
@@ -58,6 +61,6 @@ class Plan:
             first = samples.start
             while first < samples.stop:
                 scene, view = divmod(first, self.views)
-                count = min(self.views - view, samples.stop - first, most_views)
+                count = min(self.views - view, samples.stop - first, max_views)
                 yield Job(shard, first, scene, range(view, view + count))
                 first += count

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Ray workers, on one machine or a cluster, and the scheduler that gives them jobs."""

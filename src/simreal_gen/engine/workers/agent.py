@@ -1,4 +1,4 @@
-"""The driver's handle on one node of a cluster: to check it, equip it and fetch from it."""
+"""The driver's handle on one node of a cluster: it checks the node, and sends and fetches files."""
 
 import threading
 from collections import deque
@@ -13,20 +13,22 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.engine.output.drafts import DeliveryFailure, Draft
+from simreal_gen.engine.output.staging import DeliveryFailure, TempShard
 from simreal_gen.engine.workers.local import worker_environment
-from simreal_gen.engine.workers.node import NodeFacts
+from simreal_gen.engine.workers.node import NodeInfo
 from simreal_gen.engine.workers.pool import pinned
 from simreal_gen.engine.workers.shipping import Shipment
 
-ANSWER_DEADLINE_S = 600
+ANSWER_TIMEOUT_S = 600
 CHUNK_BYTES, CHUNKS_AHEAD = 8 * 2**20, 2
 # Each holds a batch in the driver's memory.
 _SENDERS = threading.Semaphore(4)
 
 
-class Equipped(NamedTuple):
-    facts: NodeFacts
+class Provisioned(NamedTuple):
+    """The result of `Agent.provision`."""
+
+    info: NodeInfo
     shares_out: bool
     sent_bytes: int
 
@@ -37,7 +39,7 @@ def _actor_class() -> Any:
     # missing, or is another release.
     class NodeAgent:
         def open(self, wanted: str) -> str | None:
-            """Returns the version that is installed."""
+            """Create the `Node` if the versions match. Return the installed version."""
             from importlib import metadata
 
             try:
@@ -60,58 +62,61 @@ def _actor_class() -> Any:
 
 
 class Agent:
-    """`equip` and `read` wait for the node, so they are called from threads."""
+    """Calls a `Node` through a Ray actor. `provision` and `read` block, so use them in threads."""
 
     def __init__(self, node: str) -> None:
         settings = {"env_vars": worker_environment()}
         self._actor = _actor_class().options(runtime_env=settings, **pinned(node)).remote()
 
     def send(self, method: str, *arguments: Any) -> Any:
-        """Call a method of the `Node`. Returns a reference to its answer."""
+        """Call a method of the `Node` without waiting. Return a reference to its result."""
         return self._actor.call.remote(method, *arguments)
 
-    def equip(self, shipment: Shipment, shared: Path | None) -> Equipped:
-        """Raises `SimrealError` for a node that must stay out, and Ray's for one that fails."""
+    def provision(self, shipment: Shipment, shared: Path | None) -> Provisioned:
+        """Check the node's version, test whether it shares a folder, and send the files it lacks.
+
+        Raises `SimrealError` if the node cannot be used, and `RayError` if it fails.
+        """
         ours = version("simreal-gen")
-        if (theirs := _answer(self._actor.open.remote(ours))) != ours:
+        if (theirs := _get(self._actor.open.remote(ours))) != ours:
             has = f"simreal-gen {theirs}" if theirs else "no simreal-gen"
             raise SimrealError(f"it has {has}, and the driver {ours}. Install the same there.")
-        facts = _answer(self.send("facts"))
-        mark = _answer(self.send("mark", shared)) if shared else None
+        info = _get(self.send("info"))
+        mark = _get(self.send("mark", shared)) if shared else None
         sent_bytes = 0
-        if names := _answer(self.send("lacks", shipment.parcels)):
+        if missing := _get(self.send("missing", shipment.files)):
             with _SENDERS:
-                for batch in shipment.batches(names):
-                    _answer(self.send("store", batch))
-                    sent_bytes += sum(len(piece.data) for piece in batch)
-        return Equipped(facts, bool(shared and mark and _holds(shared / mark, mark)), sent_bytes)
+                for batch in shipment.batches(missing):
+                    _get(self.send("store", batch))
+                    sent_bytes += sum(len(chunk.data) for chunk in batch)
+        return Provisioned(info, bool(shared and mark and _holds(shared / mark, mark)), sent_bytes)
 
-    def read(self, draft: Draft, size_bytes: int) -> Iterator[bytes]:
+    def read(self, temp: TempShard, size_bytes: int) -> Iterator[bytes]:
         ahead: deque[Any] = deque()
         try:
             for offset in range(0, size_bytes, CHUNK_BYTES):
-                ahead.append(self.send("read", draft, offset, CHUNK_BYTES))
+                ahead.append(self.send("read", temp, offset, CHUNK_BYTES))
                 if len(ahead) > CHUNKS_AHEAD:
-                    yield ray.get(ahead.popleft(), timeout=ANSWER_DEADLINE_S)
+                    yield ray.get(ahead.popleft(), timeout=ANSWER_TIMEOUT_S)
             while ahead:
-                yield ray.get(ahead.popleft(), timeout=ANSWER_DEADLINE_S)
+                yield ray.get(ahead.popleft(), timeout=ANSWER_TIMEOUT_S)
         except RayTaskError as error:
-            raise DeliveryFailure(f"its draft cannot be read: {error.cause!r}") from None
+            raise DeliveryFailure(f"its temporary file cannot be read: {error.cause!r}") from None
         except GetTimeoutError:
-            raise DeliveryFailure(f"its node sent nothing for {ANSWER_DEADLINE_S} s") from None
+            raise DeliveryFailure(f"its node sent nothing for {ANSWER_TIMEOUT_S} s") from None
         except RayError:
-            raise DeliveryFailure("its node was lost", blameless=True) from None
+            raise DeliveryFailure("its node was lost", node_lost=True) from None
 
-    def discard(self, draft: Draft) -> None:
-        self.send("discard", draft)
+    def discard(self, temp: TempShard) -> None:
+        self.send("discard", temp)
 
     def kill(self) -> None:
         ray.kill(self._actor)
 
 
-def _answer(reference: Any) -> Any:
+def _get(reference: Any) -> Any:
     try:
-        return ray.get(reference, timeout=ANSWER_DEADLINE_S)
+        return ray.get(reference, timeout=ANSWER_TIMEOUT_S)
     except RayTaskError as error:
         cause = error.cause
         raise SimrealError(str(cause) if isinstance(cause, SimrealError) else repr(cause)) from None

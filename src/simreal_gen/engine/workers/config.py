@@ -1,4 +1,4 @@
-"""The `ray.` keys. They decide where samples are made, and never what they hold."""
+"""The `ray.*` keys and the workers' GPU requests. Neither changes the content of a sample."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from simreal_gen.core.config.section import Section
 from simreal_gen.generators.backend import Backend
 
 NO_CLIENT = (
-    "Ray Client (ray://) and the dashboard (http://) cannot carry a run, as the driver has to be "
+    "Ray Client (ray://) and the dashboard (http://) cannot be used, as the driver has to be "
     "on a node of the cluster. Start it there with ray.address=auto, by hand or with "
     "`ray job submit`"
 )
@@ -37,7 +37,7 @@ class RayConfig(Section):
 
     @field_validator("address")
     @classmethod
-    def _of_a_head(cls, address: str | None) -> str | None:
+    def _check_address(cls, address: str | None) -> str | None:
         if address in (None, "auto"):
             return address
         if "://" in str(address):
@@ -49,14 +49,14 @@ class RayConfig(Section):
 
     @field_validator("gpus")
     @classmethod
-    def _that_ray_counts(cls, gpus: float | None) -> float | None:
+    def _check_gpus(cls, gpus: float | None) -> float | None:
         if gpus and gpus < 0.01:
             raise ValueError("expected 0, or a share from 0.01 to 1")
         return gpus
 
 
 class GpuNeed(NamedTuple):
-    """What one worker asks for."""
+    """The share of a GPU that each worker requests."""
 
     share: float = 0.0
     required: bool = False
@@ -74,11 +74,11 @@ class GpuNeed(NamedTuple):
         return cls(gpus, required=gpus > 0, hidden=not gpus)
 
     def on(self, resources: Mapping[str, float]) -> float:
-        """The share to take on a node with these resources."""
+        """Return the share that a worker takes on a node with these resources."""
         return self.share if self.required or resources.get("GPU") else 0.0
 
     def workers(self, resources: Mapping[str, float]) -> int:
-        """How many fit into these resources."""
+        """Return how many workers fit into these resources."""
         count = int(resources.get("CPU", 0))
         if share := self.on(resources):
             count = min(count, int(resources.get("GPU", 0)) * int(1 / share + 1e-9))

@@ -1,4 +1,4 @@
-"""From a config to a pool of workers that are starting: on this machine, or on a cluster."""
+"""Start the pool of workers that a config asks for, on this machine or on a cluster."""
 
 import logging
 import os
@@ -10,11 +10,11 @@ from typing import Any
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.core.machine import usable_cores, usable_memory_bytes
 from simreal_gen.engine.config import RunConfig
-from simreal_gen.engine.output.drafts import Drafts
 from simreal_gen.engine.output.plan import MAX_JOB_VIEWS
+from simreal_gen.engine.output.staging import Staging
 from simreal_gen.engine.workers.config import GpuNeed
 from simreal_gen.engine.workers.memory import default_workers, image_pixels
-from simreal_gen.engine.workers.schedule import Pool, jobs_under_way
+from simreal_gen.engine.workers.schedule import Pool, max_jobs_in_flight
 from simreal_gen.engine.workers.warm_up import compile_kernels
 from simreal_gen.generators.rays.embree import require_embree
 from simreal_gen.generators.registry import chosen_backend
@@ -34,7 +34,7 @@ def check_backend(config: RunConfig) -> None:
             compile_kernels(config)
 
 
-def view_deadline_s(config: RunConfig) -> float:
+def view_timeout_s(config: RunConfig) -> float:
     return chosen_backend(config).plugin.timeout_factor * config.render.timeout_s
 
 
@@ -44,10 +44,13 @@ def started_workers(
     assets: AssetIndex,
     drawer: SceneDrawer,
     images: int,
-    drafts: Drafts | None,
+    staging: Staging | None,
     slow_step: Callable[[], AbstractContextManager[Any]] = nullcontext,
 ) -> Iterator[Pool]:
-    """Workers for that many images. `slow_step` is entered around what may be broken off."""
+    """Start workers for that many images, and stop them on exit.
+
+    `slow_step` is entered around the slow preparations, so that the caller can interrupt them.
+    """
     from simreal_gen.engine.workers.worker import Worker
 
     backend = chosen_backend(config).plugin
@@ -60,7 +63,7 @@ def started_workers(
             cluster = stack.enter_context(opening)
             with slow_step():
                 drawer.prepare()
-                cluster.start(config, assets, drafts, secrets.token_hex(8))
+                cluster.start(config, assets, staging, secrets.token_hex(8))
             yield cluster
             return
         from simreal_gen.engine.workers.pool import open_pool
@@ -74,12 +77,12 @@ def started_workers(
             drawer.prepare()
             if backend.always_installed:
                 compile_kernels(config)
-        pool.start(config, assets, drafts.folder if drafts else None)
+        pool.start(config, assets, staging.folder if staging else None)
         yield pool
 
 
 def _store_bytes(config: RunConfig, workers: int) -> int:
-    """Room for the jobs under way. Ray's own default is 30 % of the memory."""
+    """Size Ray's object store for the jobs in flight. Its default is 30 % of the memory."""
     sample_bytes = SAMPLE_BYTES * max(1, image_pixels(config) / (640 * 480))
-    needed = jobs_under_way(workers) * min(config.views, MAX_JOB_VIEWS) * sample_bytes
+    needed = max_jobs_in_flight(workers) * min(config.views, MAX_JOB_VIEWS) * sample_bytes
     return int(max(SMALLEST_STORE_BYTES, min(needed, usable_memory_bytes() / 10)))

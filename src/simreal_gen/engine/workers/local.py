@@ -1,4 +1,4 @@
-"""A private Ray that stays on loopback and leaves nothing behind, or a connection to a cluster.
+"""Start a private Ray on loopback, or connect to the user's cluster.
 
 All use of Ray's private API is here, which is why its version is bounded.
 """
@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import SINGLE_THREADED
@@ -29,17 +30,23 @@ _LONGEST_TEMP_ROOT = 20
 # The API server asks cloud metadata addresses even with the dashboard and statistics off. The
 # autoscaler and the log forwarder have nothing to do here, and each costs a second to start.
 _UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
-_CONNECT_DEADLINE_S = 20
+_CONNECT_TIMEOUT_S = 20
 _NICENESS = "RAY_worker_niceness"
 # As in the latest Ray. Older ones hide all GPUs from a worker that reserves none, and warn of it.
 _LEAVE_GPUS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
+}
 # Ray refuses a larger object store on macOS, and on Linux where /dev/shm does not hold it.
 _LARGEST_STORE_BYTES = 2 * 10**9 if sys.platform == "darwin" else 10**10
 
 
 @contextmanager
 def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]:
-    """Start Ray, and on leaving stop it and put this process back as it was."""
+    """Start a private Ray. On exit, stop it, delete its files and restore this process's state."""
     import ray
     from ray._private import node, ray_constants
 
@@ -51,13 +58,14 @@ def local_ray(cpus: int, store_bytes: int, gpus: bool = False) -> Iterator[None]
         )
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         stack.callback(_reload_authentication)
-        stack.enter_context(_environment(_settings()))
+        # A token for this run alone: other users of the machine can reach loopback too.
+        stack.enter_context(_environment(_PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
         _reload_authentication()
-        stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         for name in _UNWANTED_PROCESSES:
-            stack.enter_context(_replaced(node.Node, name, lambda *_, **__: None))
+            stack.enter_context(patch.object(node.Node, name, lambda *_, **__: None))
         stack.enter_context(_in_own_process_group())
-        stack.enter_context(_as_guest())
+        stack.enter_context(_without_side_effects())
         try:
             # For Ray's processes alone: the caller may go on to train with all its threads.
             with _environment(worker_environment()):
@@ -95,7 +103,7 @@ def joined_ray(address: str) -> Iterator[None]:
     with ExitStack() as stack:
         if not ray.is_initialized():
             head = _reachable_head(address)
-            stack.enter_context(_as_guest())
+            stack.enter_context(_without_side_effects())
             try:
                 with _environment(_LEAVE_GPUS):
                     ray.init(address=head, log_to_driver=False, logging_level=logging.ERROR)
@@ -127,7 +135,7 @@ def joined_ray(address: str) -> Iterator[None]:
 
 
 def _require_version() -> None:
-    """pip only warns when it installs a Ray that this package has ruled out."""
+    """Reject a Ray that is too old, since pip only warns when it installs one."""
     import ray
 
     if tuple(map(int, ray.__version__.split(".")[:2])) < OLDEST_RAY:
@@ -136,7 +144,7 @@ def _require_version() -> None:
 
 
 def _reachable_head(address: str) -> str:
-    """Ray itself would go on trying a wrong address for many minutes."""
+    """Resolve the head's address and check that it answers. Ray would retry for many minutes."""
     from ray._private import services
 
     if address == "auto" and "://" in (named := os.environ.get("RAY_ADDRESS", "")):
@@ -150,7 +158,7 @@ def _reachable_head(address: str) -> str:
         ) from None
     host, _, port = head.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_DEADLINE_S).close()
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT_S).close()
     except (OSError, ValueError) as error:
         raise SimrealError(
             f"ray.address={address}: nothing answers at {head} ({error}). Check that the head is "
@@ -160,12 +168,12 @@ def _reachable_head(address: str) -> str:
 
 
 def worker_environment() -> dict[str, str]:
-    """One thread, and an equal share of a core: Ray's own niceness of 15 starves a worker."""
+    """Return a worker's variables: one thread, and normal priority in place of Ray's nice 15."""
     return SINGLE_THREADED | _LEAVE_GPUS | {_NICENESS: os.environ.get(_NICENESS, "0")}
 
 
 def autoscaler_offers() -> list[dict[str, float]]:
-    """The resources of each kind of node that the cluster can add by itself."""
+    """Return the resources of each node type that the cluster's autoscaler can add."""
     from ray._private.state import state
 
     config = state.get_cluster_config()
@@ -191,7 +199,10 @@ def _in_own_process_group() -> Iterator[None]:
 
     try:
         # For its reaper, Ray would take the driver out of the group that Ctrl-C reaches.
-        with _replaced(services, "ConsolePopen", start), _replaced(os, "setpgrp", lambda: None):
+        with (
+            patch.object(services, "ConsolePopen", start),
+            patch.object(os, "setpgrp", lambda: None),
+        ):
             yield
     finally:
         for process in started:
@@ -200,36 +211,25 @@ def _in_own_process_group() -> Iterator[None]:
 
 
 @contextmanager
-def _as_guest() -> Iterator[None]:
-    """Around a `ray.init` that leaves this process's signals and logging alone, and is undone."""
+def _without_side_effects() -> Iterator[None]:
+    """Keep `ray.init` from changing this process's signals and logging. Stop Ray on exit."""
     import ray
     from ray._private import ray_constants, utils
 
     with ExitStack() as stack:
         # Ray has two handlers for SIGTERM. One exits at once; the other aborts after 3 seconds.
-        stack.enter_context(_replaced(utils, "set_sigterm_handler", lambda _: None))
-        stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
+        stack.enter_context(patch.object(utils, "set_sigterm_handler", lambda _: None))
+        stack.enter_context(patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
         # Under `uv run`, Ray would copy the current folder and build an environment for workers.
-        stack.enter_context(_replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         logger = logging.getLogger("ray")
         stack.callback(logger.setLevel, logger.level)
         stack.callback(ray.shutdown)
         yield
 
 
-def _settings() -> dict[str, str]:
-    return {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        # A token for this run alone: other users of the machine can reach loopback too.
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
-    }
-
-
 def _reload_authentication() -> None:
-    """Ray caches the mode and the token for the life of the process."""
+    """Make Ray read its authentication mode and token again, which it otherwise caches."""
     raylet = importlib.import_module("ray._raylet")
 
     raylet.Config.initialize("")
@@ -248,13 +248,3 @@ def _environment(settings: dict[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-
-
-@contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

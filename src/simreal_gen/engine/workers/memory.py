@@ -1,4 +1,4 @@
-"""How much memory a worker needs, and so how many a machine holds."""
+"""Estimate a worker's memory, and how many workers fit on a machine."""
 
 from simreal_gen.engine.config import RunConfig
 from simreal_gen.generators.registry import chosen_backend
@@ -11,7 +11,7 @@ RESERVED_BYTES = 1.5e9
 
 
 def image_pixels(config: RunConfig) -> int:
-    """The size may come from the keys, from a calibration file, or from both."""
+    """Return the pixels of an image, whose size may come from the keys or a calibration file."""
     lens = IntrinsicsDrawer(config.camera).nominal
     return lens.width * lens.height
 
@@ -22,5 +22,5 @@ def worker_memory_bytes(config: RunConfig) -> int:
 
 
 def default_workers(config: RunConfig, cores: int, memory_bytes: int) -> int:
-    """One a core, unless memory holds fewer."""
+    """Return one worker per core, or fewer if memory is short."""
     return max(1, min(cores, int((memory_bytes - RESERVED_BYTES) / worker_memory_bytes(config))))

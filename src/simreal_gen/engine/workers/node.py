@@ -1,4 +1,4 @@
-"""What a run does on a cluster's node besides working. One small process there does it."""
+"""The service on each node of a cluster that receives assets and serves finished shards."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import usable_cores, usable_memory_bytes
 from simreal_gen.core.storage.cache import cache_root
 from simreal_gen.core.storage.files import partial_path, sha256_of
-from simreal_gen.engine.output.drafts import Draft, scratch_folder
+from simreal_gen.engine.output.staging import TempShard, scratch_folder
 
 SHIPPED_NAME = "shipped-v1"
 # Another release of any of these may change a sample's last bits.
@@ -22,27 +22,31 @@ _LIBRARIES = ["albumentations", "deflate", "embreex", "llvmlite", "mujoco", "num
 _LIBRARIES += ["opencv-python-headless", "pillow", "scipy"]
 
 
-class Parcel(NamedTuple):
-    """A file for a node's cache."""
+class ShippedFile(NamedTuple):
+    """A file that the driver sends to a node's cache."""
 
     name: str  # its path there
     size_bytes: int
     sha256: str
 
 
-class Piece(NamedTuple):
-    parcel: Parcel
+class Chunk(NamedTuple):
+    """A byte range of a shipped file."""
+
+    file: ShippedFile
     offset: int
     data: bytes
     is_last: bool
 
 
-class NodeFacts(NamedTuple):
+class NodeInfo(NamedTuple):
+    """A node's folders, resources and environment fingerprint."""
+
     cache: Path
     scratch: Path
     cores: int
     memory_bytes: int
-    makeup: dict[str, str]
+    fingerprint: dict[str, str]
 
 
 def cpu_model() -> str:
@@ -53,8 +57,8 @@ def cpu_model() -> str:
     return platform.machine()
 
 
-def makeup() -> dict[str, str]:
-    """What two machines must have in common to make the same bytes."""
+def environment_fingerprint() -> dict[str, str]:
+    """Return the CPU model and the versions that two machines must share to make the same bytes."""
     package, code = Path(__file__).parents[2], hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         code.update(path.read_bytes())
@@ -66,41 +70,46 @@ def makeup() -> dict[str, str]:
 
 
 class Node:
-    """Its methods are called from several threads, and never two at once for one file."""
+    """A node's service. Several threads call it, but never two at once for the same file."""
 
     def __init__(self) -> None:
         self._stack = ExitStack()
         self._scratch = self._stack.enter_context(scratch_folder())
         self._token = secrets.token_hex(8)
 
-    def facts(self) -> NodeFacts:
+    def info(self) -> NodeInfo:
         cache = cache_root().absolute()
-        return NodeFacts(cache, self._scratch, usable_cores(), usable_memory_bytes(), makeup())
+        return NodeInfo(
+            cache, self._scratch, usable_cores(), usable_memory_bytes(), environment_fingerprint()
+        )
 
     def mark(self, folder: Path) -> str | None:
-        """Leave a new file in a folder. The driver shares that folder if it then finds the file."""
+        """Write a marker file and return its name. If the driver sees it, the folder is shared."""
         try:
             (folder / self._token).write_text(self._token)
         except OSError:
             return None
         return self._token
 
-    def lacks(self, parcels: list[Parcel]) -> list[str]:
-        return [parcel.name for parcel in parcels if not _has(parcel)]
+    def missing(self, files: list[ShippedFile]) -> list[ShippedFile]:
+        return [shipped for shipped in files if not _is_cached(shipped)]
 
-    def store(self, pieces: list[Piece]) -> None:
-        """Files appear whole and checked. Several nodes may share one cache."""
-        for parcel, offset, data, is_last in pieces:
-            path = cache_root() / parcel.name
+    def store(self, chunks: list[Chunk]) -> None:
+        """Write chunks to the cache. A file gets its name only once its hash is verified.
+
+        Several nodes may share one cache.
+        """
+        for shipped, offset, data, is_last in chunks:
+            path = cache_root() / shipped.name
             partial = partial_path(path.with_name(self._token))
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with open(partial, "ab" if offset else "wb") as file:
                     file.write(data)
-                    if is_last and parcel.name.startswith(SHIPPED_NAME):  # never hashed again
+                    if is_last and shipped.name.startswith(SHIPPED_NAME):  # never hashed again
                         file.flush()
                         os.fsync(file.fileno())
-                if is_last and sha256_of(partial) != parcel.sha256:
+                if is_last and sha256_of(partial) != shipped.sha256:
                     partial.unlink()
                     raise SimrealError(f"{path.name} has changed since the run began.")
                 if is_last:
@@ -113,12 +122,12 @@ class Node:
                     "Free some space, or set SIMREAL_CACHE before starting Ray there."
                 ) from None
 
-    def read(self, draft: Draft, offset: int, size: int) -> bytes:
-        with open(partial_path(draft.path(self._scratch)), "rb") as file:
+    def read(self, temp: TempShard, offset: int, size: int) -> bytes:
+        with open(partial_path(temp.path(self._scratch)), "rb") as file:
             return os.pread(file.fileno(), size, offset)
 
-    def discard(self, draft: Draft) -> None:
-        partial_path(draft.path(self._scratch)).unlink(missing_ok=True)
+    def discard(self, temp: TempShard) -> None:
+        partial_path(temp.path(self._scratch)).unlink(missing_ok=True)
 
     def end_process(self, pid: int) -> None:
         with suppress(ProcessLookupError):
@@ -131,12 +140,12 @@ class Node:
         self._stack.close()
 
 
-def _has(parcel: Parcel) -> bool:
-    path = cache_root() / parcel.name
+def _is_cached(shipped: ShippedFile) -> bool:
+    path = cache_root() / shipped.name
     try:
-        if path.stat().st_size != parcel.size_bytes:
+        if path.stat().st_size != shipped.size_bytes:
             return False
         # A copy's folder is named after the content. What a node prepared itself may differ.
-        return parcel.name.startswith(SHIPPED_NAME) or sha256_of(path) == parcel.sha256
+        return shipped.name.startswith(SHIPPED_NAME) or sha256_of(path) == shipped.sha256
     except OSError:
         return False

@@ -1,4 +1,4 @@
-"""Ray actors that take one call at a time. One that dies or hangs is replaced."""
+"""A pool of Ray actors that take one call at a time, and are replaced if they die or hang."""
 
 import os
 import signal
@@ -14,23 +14,23 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.cache import cache_root
-from simreal_gen.engine.output.drafts import Remote
+from simreal_gen.engine.output.staging import Remote
 from simreal_gen.engine.workers.config import GpuNeed
 from simreal_gen.engine.workers.local import local_ray, worker_environment
 from simreal_gen.engine.workers.schedule import MAX_TRIES, Call, Outcome
 
-START_DEADLINE_S = 1800
-CLOSE_DEADLINE_S = 5
+START_TIMEOUT_S = 1800
+CLOSE_TIMEOUT_S = 5
 # A longer gap between two polls means that the whole run was suspended, as by Ctrl-Z.
 _LONGEST_TICK_S = 5
 # Asking Ray about the calls costs time for each. So with many, results are collected in batches.
-_PAUSE_A_CALL_S = 2e-5
-_DEADLINES_EVERY_S = 0.5
+_PAUSE_PER_CALL_S = 2e-5
+_TIMEOUT_CHECK_S = 0.5
 
 
 @dataclass(eq=False)
 class Slot:
-    """A worker. It answers `pid` once Ray has placed it, then `start`, and then takes calls."""
+    """The state of one worker. It is called with `pid`, then with `start`, and then takes jobs."""
 
     actor: Any
     node: str
@@ -41,22 +41,22 @@ class Slot:
     spawned_s: float = 0.0
     due_s: float = 0.0
     failed_starts: int = 0
-    methods: dict[str, Any] = field(default_factory=dict)  # with options, which are dear to set
+    methods: dict[str, Any] = field(default_factory=dict)  # with options, which are slow to set
 
 
 @contextmanager
 def open_pool(worker: type, count: int, store_bytes: int, gpus: GpuNeed) -> Iterator["RayPool"]:
-    """Workers on this machine: in the caller's Ray if one is up, else in a private one."""
+    """Open a pool on this machine, in the caller's Ray if one is running, else in a private one."""
     with ExitStack() as stack:
         environment = gpus.environment
-        if callers := ray.is_initialized():
+        if is_external := ray.is_initialized():
             environment |= worker_environment() | {"SIMREAL_CACHE": str(cache_root().absolute())}
         else:
             stack.enter_context(local_ray(count, store_bytes, gpus.share > 0))
         # The output folder and the caches are on this machine, so the workers must be too.
         node = ray.get_runtime_context().get_node_id()
         here = next(entry for entry in ray.nodes() if entry["NodeID"] == node)["Resources"]
-        if callers:
+        if is_external:
             count = min(count, _free("CPU", here))
         if share := gpus.on(here):
             count = gpus.workers({"CPU": count, "GPU": _free("GPU", here)})
@@ -69,7 +69,7 @@ def open_pool(worker: type, count: int, store_bytes: int, gpus: GpuNeed) -> Iter
 
 
 def _free(resource: str, here: dict[str, float]) -> int:
-    """How many this node can give. A request that cannot be met would wait for ever."""
+    """Return how much of a resource is free, and fail at 0, where Ray would wait for ever."""
     total = int(here.get(resource, 0))
     # What earlier actors held comes back a moment after they end.
     for _ in range(20):
@@ -86,13 +86,13 @@ def _free(resource: str, here: dict[str, float]) -> int:
 
 
 def pinned(node: str) -> dict[str, Any]:
-    """Options for an actor that runs on this node or not at all."""
+    """Return the Ray options that pin an actor to a node."""
     strategy = NodeAffinitySchedulingStrategy(node, soft=False)
     return {"scheduling_strategy": strategy, "enable_task_events": False}
 
 
 class RayPool:
-    """The processes start at once and load their modules while the driver prepares."""
+    """A pool of worker actors. They start at once, and import while the driver prepares assets."""
 
     def __init__(self, worker: type, environment: dict[str, str]) -> None:
         options: dict[str, Any] = {"runtime_env": {"env_vars": environment}} if environment else {}
@@ -103,17 +103,17 @@ class RayPool:
         self._idle: dict[str, list[Slot]] = {}  # without empty lists
         self._busy: dict[Any, Slot] = {}  # by first result
         self._broken: list[tuple[Slot, Outcome]] = []
-        self._place = Call("pid", (), START_DEADLINE_S)
+        self._place = Call("pid", (), START_TIMEOUT_S)
         self._polled_at = time.monotonic()
         self.idle = self._count = 0
-        self._clock_s = self._next_deadlines_s = 0.0  # stands still while the run is suspended
+        self._clock_s = self._next_timeout_check_s = 0.0  # stands still while the run is suspended
 
     @property
     def size(self) -> int:
         return self._count
 
     def admit(self, node: str, gpus: float, memory_bytes: int = 0) -> None:
-        """Each worker on this node reserves that much, besides a CPU."""
+        """Register a node, with the GPUs and memory that each of its workers reserves."""
         self._options[node] = {"num_gpus": gpus, "memory": memory_bytes, **pinned(node)}
         self._slots[node] = set()
 
@@ -131,7 +131,7 @@ class RayPool:
         self._polled_at = time.monotonic()
 
     def _start_with(self, node: str, arguments: tuple[Any, ...]) -> None:
-        self._starts[node] = Call("start", tuple(map(ray.put, arguments)), START_DEADLINE_S)
+        self._starts[node] = Call("start", tuple(map(ray.put, arguments)), START_TIMEOUT_S)
 
     def is_idle_on(self, node: str) -> bool:
         return node in self._idle
@@ -157,22 +157,22 @@ class RayPool:
             slot.methods[call.method] = method.options(num_returns=1 + call.has_payload)
         results = slot.methods[call.method].remote(*call.arguments)
         slot.results = results if call.has_payload else [results, None]
-        slot.call, slot.due_s = call, self._clock_s + call.deadline_s
+        slot.call, slot.due_s = call, self._clock_s + call.timeout_s
         self._busy[slot.results[0]] = slot
 
     def poll(self, timeout_s: float) -> list[Outcome]:
-        """The calls that ended. A worker's `SimrealError` is raised here."""
-        # Not when they fail: if a signal ended them, it ended Ray too, and no poll follows.
+        """Wait for calls to end and return their outcomes. A worker's `SimrealError` is raised."""
+        # Replaced one poll late: if a signal killed them, it killed Ray too, and no poll follows.
         while self._broken:
             self._replace(*self._broken.pop())
         ready = self._wait(timeout_s)
         before, self._polled_at = self._polled_at, time.monotonic()
         self._clock_s += min(self._polled_at - before, _LONGEST_TICK_S)
         ended = [(slot, self._collect(slot)) for slot in map(self._busy.pop, ready)]
-        if self._clock_s >= self._next_deadlines_s:
-            self._next_deadlines_s = self._clock_s + _DEADLINES_EVERY_S
+        if self._clock_s >= self._next_timeout_check_s:
+            self._next_timeout_check_s = self._clock_s + _TIMEOUT_CHECK_S
             late = [slot for slot in self._busy.values() if slot.due_s < self._clock_s]
-            ended += [(slot, outcome) for slot in late if (outcome := self._overdue(slot))]
+            ended += [(slot, outcome) for slot in late if (outcome := self._on_timeout(slot))]
         outcomes = [outcome for slot, outcome in ended if slot.started]
         for slot, outcome in ended:
             self._advance(slot, outcome)
@@ -182,13 +182,14 @@ class RayPool:
         if not (waiting := list(self._busy)):
             time.sleep(timeout_s)
             return []
-        time.sleep(max(0, self._polled_at + _PAUSE_A_CALL_S * len(waiting) - time.monotonic()))
+        time.sleep(max(0, self._polled_at + _PAUSE_PER_CALL_S * len(waiting) - time.monotonic()))
         ready = ray.wait(waiting, num_returns=len(waiting), timeout=0)[0]
         return ready or ray.wait(waiting, timeout=timeout_s)[0]
 
     def _advance(self, slot: Slot, outcome: Outcome) -> None:
+        """Move a worker on after a call: replace it, start it, or mark it idle."""
         slot.call, slot.results = None, ()
-        if outcome.fault and not outcome.blameless:
+        if outcome.fault and not outcome.node_lost:
             self._broken.append((slot, outcome))
         elif outcome.call is self._place:
             slot.pid = outcome.value
@@ -206,23 +207,25 @@ class RayPool:
         except RayError as error:
             cause = error.cause if isinstance(error, RayTaskError) else error
             if isinstance(cause, SimrealError):
-                return self._refused(slot, call, cause)
+                return self._on_error(slot, call, cause)
             lost = isinstance(cause, ObjectLostError) and slot.started
             if lost and not isinstance(cause, ObjectFetchTimedOutError):
-                return Outcome(call, fault="samples went with a node", node=node, blameless=True)
+                return Outcome(
+                    call, fault="samples were lost with a node", node=node, node_lost=True
+                )
             fault = "its worker died, perhaps for lack of memory" if cause is error else repr(cause)
             return Outcome(call, fault=fault, details=str(error), node=node)
 
-    def _refused(self, slot: Slot, call: Call, error: SimrealError) -> Outcome:
+    def _on_error(self, slot: Slot, call: Call, error: SimrealError) -> Outcome:
         raise SimrealError(str(error)) from None
 
-    def _overdue(self, slot: Slot) -> Outcome | None:
+    def _on_timeout(self, slot: Slot) -> Outcome | None:
         assert slot.call is not None
         del self._busy[slot.results[0]]
         # `ray.kill` asks the process to end, which one that hangs may never do.
         if slot.pid:
             self._end_process(slot.node, slot.pid)
-        fault = f"no answer in {slot.call.deadline_s:.0f} s"
+        fault = f"no answer in {slot.call.timeout_s:.0f} s"
         return Outcome(slot.call, fault=fault, node=slot.node)
 
     def _end_process(self, node: str, pid: int) -> None:
@@ -233,7 +236,7 @@ class RayPool:
         failed_starts = 0 if slot.started else slot.failed_starts + 1
         if failed_starts >= MAX_TRIES:
             message = f"a worker could not start: {outcome.fault}\n{outcome.details}"
-            self._refused(slot, outcome.call, SimrealError(message))
+            self._on_error(slot, outcome.call, SimrealError(message))
         else:
             self._remove(slot)
             self.spawn(slot.node, failed_starts)
@@ -244,7 +247,7 @@ class RayPool:
         self._count -= 1
 
     def _evict(self, node: str, cause: str) -> list[Outcome]:
-        """End a node's workers. Returns the calls that they had."""
+        """Kill a node's workers, and return their running calls as failed."""
         slots, outcomes = self._slots.pop(node, set()), []
         self._options.pop(node, None)
         self._starts.pop(node, None)
@@ -256,16 +259,16 @@ class RayPool:
             if slot.call:
                 del self._busy[slot.results[0]]
                 if slot.started:
-                    outcomes.append(Outcome(slot.call, fault=cause, node=node, blameless=True))
+                    outcomes.append(Outcome(slot.call, fault=cause, node=node, node_lost=True))
         return outcomes
 
     def close(self) -> None:
-        """Let idle workers end their back ends, then end them all."""
+        """Let idle workers close their back ends, and then kill all workers."""
         if not ray.is_initialized():  # The caller has stopped it, and any call would start one.
             return
         closing = [slot.actor.close.remote() for slots in self._idle.values() for slot in slots]
         if closing:
-            ray.wait(closing, num_returns=len(closing), timeout=CLOSE_DEADLINE_S)
+            ray.wait(closing, num_returns=len(closing), timeout=CLOSE_TIMEOUT_S)
         for slots in self._slots.values():
             for slot in slots:
                 ray.kill(slot.actor)

@@ -1,53 +1,23 @@
-"""What a run tells its user: messages, an early estimate and progress, also kept in a log."""
+"""Report a run's progress: a bar or log lines, an estimate of time and disk, and warnings."""
 
 import logging
 import os
-import re
-import socket
 import statistics
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from simreal_gen.core import storage
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.log import plain_text
 from simreal_gen.core.phrases import counted, format_duration, format_size
 from simreal_gen.core.storage import Location, free_bytes
-from simreal_gen.core.storage.cache import cache_root
-from simreal_gen.core.storage.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES
 from simreal_gen.engine.output.plan import Job
 from simreal_gen.engine.shortfall import Shortfall
 
 if TYPE_CHECKING:
     from simreal_gen.engine.samples import JobReport
-
-# MERGED Takes paths, photos' names and host names out of the lines of a set's `run.log`.
-_ADDRESS = r"(?:\d{1,3}(?:\.\d{1,3}){3}|\[?(?:[0-9a-f]*:){3,7}[0-9a-f]+\]?)"
-_HOST = re.compile(rf"\S+ \({_ADDRESS}\)|(?<![\w.]){_ADDRESS}(?::\d+)?(?!\w)|(?<=host=)\S+")
-_START = r"(?<![^\s'\"`(\[{=])"
-# A path may hold spaces: any later word with a slash in it may still belong to it.
-_REST = r"(?:[^\n]*/)?\S*?(?=[.,;:)'\"`]*(?:\s|$))"
-_ABOUT_PHOTOS = re.compile(r"(Warning: )?(backgrounds|textures|cell_textures|hdris)[:=]")
-
-
-def redacted(message: str, places: Iterable[str]) -> str:
-    """The message without any absolute path or URL, nor these places, which may be relative."""
-    suffixes = set(re.findall(r"\.\w+", message.lower()))
-    if _ABOUT_PHOTOS.match(message) or suffixes & {*IMAGE_SUFFIXES, *UNREAD_SUFFIXES}:
-        return "A message that may name photos is left out."
-    known = {*places, os.getcwd(), os.path.expanduser("~"), str(cache_root())}
-    whole = "|".join(re.escape(place) for place in sorted(known, key=len, reverse=True))
-    message = re.sub(rf"{_START}(?:(?:{whole})(?!\w)|\w+://|~?/(?=\S)){_REST}", "<path>", message)
-    host = rf"(?<![\w-]){re.escape(socket.gethostname())}(?![\w-])"
-    return re.sub(host, "<host>", _HOST.sub("<host>", message))
-
 
 log = logging.getLogger(__name__)
 
@@ -58,45 +28,11 @@ _REASONS_KEPT = 1000
 
 
 def _has_room_for_a_bar() -> bool:
-    """A terminal that states no size, as in some containers, would show none."""
+    """Return whether standard error is a terminal with a width. Some containers give it none."""
     try:
         return os.get_terminal_size(sys.stderr.fileno()).columns > 0
     except (OSError, ValueError, AttributeError):
         return False
-
-
-class RunLog(logging.Handler):
-    """Writes records with their times to `run.log`, and holds them until that is open."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._file: BinaryIO | None = None
-        self._hidden: Sequence[str] = ()
-        self._pending: list[logging.LogRecord] = []
-        # The log may lie in the very store that is reported not to answer.
-        self.addFilter(lambda record: not record.name.startswith(storage.__name__))
-
-    def write_to(self, file: BinaryIO, hidden: Sequence[str] = ()) -> None:
-        """Start writing. With `hidden` places, the messages are redacted."""
-        self._file, self._hidden = file, hidden
-        self._write_pending()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.msg:
-            self._pending.append(record)
-        self._write_pending()
-
-    def _write_pending(self) -> None:
-        if self._file is None or self._file.closed:
-            return
-        with suppress(OSError):
-            for record in self._pending:
-                at = datetime.fromtimestamp(record.created).astimezone()
-                text = plain_text(record)
-                text = redacted(text, self._hidden) if self._hidden else text
-                line = f"{at.isoformat(timespec='seconds')} {text}\n"
-                self._file.write(line.encode(errors="replace"))
-        self._pending.clear()
 
 
 class Progress:
@@ -124,6 +60,7 @@ class Progress:
             )
 
     def made(self, job: Job, report: "JobReport") -> None:
+        """Count a finished job. Raises `SimrealError` if most scenes cannot be built."""
         if self.first_images_s is None:
             self.first_images_s = time.monotonic() - self.started_at
             self._began_at = time.monotonic() - report.wall_s
@@ -141,7 +78,7 @@ class Progress:
                 self._estimate()
 
     def count_parts(self, report: "JobReport") -> None:
-        """Warn once parts keep going missing, or are too small."""
+        """Count a job's parts, and warn if many are missing or too small."""
         for warning in self._shortfall.add(report.parts):
             log.warning(warning)
 

@@ -1,4 +1,4 @@
-"""Hands out jobs and shard writes to a pool, with a bounded amount of work under way."""
+"""Schedule jobs and shard writes on a pool, with retries and a bounded amount of work in flight."""
 
 import logging
 from collections import deque
@@ -10,32 +10,32 @@ from typing import Any, Protocol
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.shards.format import shard_name
 from simreal_gen.datasets.shards.manifest import ShardEntry
-from simreal_gen.engine.output.drafts import DeliveryFailure, Draft, Drafts, Remote
 from simreal_gen.engine.output.plan import Job, Plan
+from simreal_gen.engine.output.staging import DeliveryFailure, Remote, Staging, TempShard
 from simreal_gen.engine.workers.progress import Progress
 
 log = logging.getLogger(__name__)
 
 MAX_TRIES = 4
-JOBS_A_WRITE = 8
+JOBS_PER_WRITE = 8
 # Some piles take many times longer to settle than most, and later jobs wait behind them.
-JOBS_AHEAD_A_WORKER = 8
-WRITE_DEADLINE_S = 600
+JOBS_AHEAD_PER_WORKER = 8
+WRITE_TIMEOUT_S = 600
 SLOWEST_WRITE_BYTES_PER_S = 1e6
 # Once this many jobs have been timed, one that takes far longer than the slowest has hung.
-JOBS_TO_LEARN_FROM = 4
+MIN_TIMED_JOBS = 4
 HUNG_FACTOR = 30
-SHORTEST_LEARNT_DEADLINE_S = 300
+MIN_ADAPTIVE_TIMEOUT_S = 300
 POLL_S, DELIVERY_POLL_S = 0.2, 0.02
 
 
 @dataclass(frozen=True)
 class Call:
-    """A method of `Worker` to run. With `has_payload`, its second result stays with the pool."""
+    """A call of a `Worker` method. With `has_payload`, its second result stays in the pool."""
 
     method: str
     arguments: tuple[Any, ...]
-    deadline_s: float
+    timeout_s: float
     has_payload: bool = False
     jobs: tuple[Job, ...] = ()
     tries: int = 1
@@ -44,16 +44,20 @@ class Call:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of a call, or the reason why it failed."""
+
     call: Call
     value: Any = None
     payload: Any = None  # a handle that may be passed as an argument
     fault: str = ""
     details: str = ""
     node: str = ""
-    blameless: bool = False  # a node was lost, which says nothing about the work
+    node_lost: bool = False  # a node was lost, which says nothing about the work
 
 
 class Pool(Protocol):
+    """The workers as the scheduler uses them. `RayPool` and `ClusterPool` implement it."""
+
     @property
     def size(self) -> int: ...
 
@@ -67,19 +71,19 @@ class Pool(Protocol):
     def poll(self, timeout_s: float) -> list[Outcome]: ...
 
     def take_lost_nodes(self) -> list[str]:
-        """Those whose payloads and drafts have gone since the last call."""
+        """Return the nodes lost since the last call, whose payloads and files are gone."""
 
     def remote(self, node: str) -> Remote | None:
-        """None if the node's drafts are in the driver's folder."""
+        """Return access to a node's own disk, or None if it writes to the driver's folder."""
 
 
 @dataclass
 class _OpenShard:
     samples: range
-    draft: Draft
+    temp: TempShard
     next_sample: int
     offset: int = 0
-    node: str | None = None  # that has its draft
+    node: str | None = None  # that holds its temporary file
     writing: tuple[Job, ...] = ()
     written: list[Job] = field(default_factory=list)
     tries: int = 1
@@ -88,50 +92,51 @@ class _OpenShard:
     redrawn_scenes: int = 0
 
     def ready(self) -> list[Outcome]:
-        """What may be written now: nothing, or enough jobs to be worth a call."""
+        """Return the finished jobs that come next in the shard, once they are worth a write."""
         ready, end = [], self.next_sample
         while not self.writing and end in self.made:
             ready.append(self.made[end])
             end += ready[-1].value.images
-        return ready if len(ready) >= JOBS_A_WRITE or end == self.samples.stop else []
+        return ready if len(ready) >= JOBS_PER_WRITE or end == self.samples.stop else []
 
 
-def jobs_under_way(workers: int) -> int:
-    """The most jobs that are running or waiting to be written."""
-    return 2 * JOBS_A_WRITE + JOBS_AHEAD_A_WORKER * workers
+def max_jobs_in_flight(workers: int) -> int:
+    """Return the most jobs that may be running or waiting to be written."""
+    return 2 * JOBS_PER_WRITE + JOBS_AHEAD_PER_WORKER * workers
 
 
 class JobCalls:
-    """The calls that make jobs: their deadlines, which it learns, and their retries."""
+    """Creates the calls for jobs and their retries, with timeouts adapted to past durations."""
 
-    def __init__(self, view_deadline_s: float) -> None:
-        self._view_deadline_s = view_deadline_s
+    def __init__(self, view_timeout_s: float) -> None:
+        self._view_timeout_s = view_timeout_s
         self._timed_jobs, self._slowest_s = 0, 0.0
 
-    def first(self, job: Job) -> Call:
-        deadline_s = self._view_deadline_s * (len(job.views) + 1)
-        if self._timed_jobs >= JOBS_TO_LEARN_FROM:
-            learnt_s = max(SHORTEST_LEARNT_DEADLINE_S, HUNG_FACTOR * self._slowest_s)
-            deadline_s = min(deadline_s, learnt_s)
+    def create(self, job: Job) -> Call:
+        timeout_s = self._view_timeout_s * (len(job.views) + 1)
+        if self._timed_jobs >= MIN_TIMED_JOBS:
+            adaptive_s = max(MIN_ADAPTIVE_TIMEOUT_S, HUNG_FACTOR * self._slowest_s)
+            timeout_s = min(timeout_s, adaptive_s)
         arguments = (job.scene, job.views, *([job.changes] if job.changes else ()))
-        return Call("make", arguments, deadline_s, has_payload=True, jobs=(job,))
+        return Call("make", arguments, timeout_s, has_payload=True, jobs=(job,))
 
-    def learn(self, wall_s: float) -> None:
+    def record_duration(self, wall_s: float) -> None:
         self._timed_jobs += 1
         self._slowest_s = max(self._slowest_s, wall_s)
 
-    def again(self, failed: Outcome, progress: Progress) -> Call:
-        """The same work: drawing another scene would make the bytes depend on luck."""
+    def retry(self, failed: Outcome, progress: Progress) -> Call:
+        """Return a call that repeats a failed job, so that failures never change the bytes."""
         call = failed.call
         _report(f"scene {call.jobs[0].scene}", failed, progress)
-        if failed.blameless:
+        if failed.node_lost:
             return call
-        return replace(call, tries=call.tries + 1, deadline_s=2 * call.deadline_s)
+        return replace(call, tries=call.tries + 1, timeout_s=2 * call.timeout_s)
 
 
 def _report(work: str, failed: Outcome, progress: Progress) -> None:
-    if failed.blameless:
-        log.debug(f"Once more: {work} ({failed.fault}).")
+    """Log a failure, or raise `SimrealError` if it was the last try."""
+    if failed.node_lost:
+        log.debug(f"Retrying {work} ({failed.fault}).")
         return
     log.debug(failed.details)
     if failed.call.tries >= MAX_TRIES:
@@ -141,30 +146,30 @@ def _report(work: str, failed: Outcome, progress: Progress) -> None:
 
 
 class Scheduler:
-    """Jobs end in any order and are written in sample order, so the bytes are always the same.
+    """Runs a plan on a pool. Jobs finish in any order, but are written in sample order.
 
-    A shard grows on one node. If anything fails there, its draft is dropped and begun again.
+    Each shard is written on one node. If a write fails, the shard starts again in a new file.
     """
 
     def __init__(
         self,
         plan: Plan,
         pool: Pool,
-        drafts: Drafts,
+        staging: Staging,
         commit: Callable[[ShardEntry], None],
         progress: Progress,
-        view_deadline_s: float,
+        view_timeout_s: float,
     ) -> None:
-        self._plan, self._pool, self._drafts = plan, pool, drafts
+        self._plan, self._pool, self._staging = plan, pool, staging
         self._commit, self._progress = commit, progress
-        self._calls = JobCalls(view_deadline_s)
+        self._calls = JobCalls(view_timeout_s)
         self._jobs = plan.jobs(pool.size)
         self._next_job = next(self._jobs, None)
         self._retries: deque[Call] = deque()
         self._shards: dict[int, _OpenShard] = {}
         self._changed: set[int] = set()  # shards that may have something to write
         self._deliveries: dict[Future[None], Outcome] = {}
-        self._under_way = 0
+        self._in_flight = 0
 
     def run(self, stopping: Callable[[], bool], tick: Callable[[], None] = lambda: None) -> None:
         """Work until the plan is done, or `stopping` says so. `tick` is called after each poll."""
@@ -182,7 +187,7 @@ class Scheduler:
                 else:
                     self._written(outcome)
             for node in self._pool.take_lost_nodes():
-                self._forget(node)
+                self._recover_node(node)
             for delivery in [each for each in self._deliveries if each.done()]:
                 self._delivered(delivery)
             self._progress.tick()
@@ -195,14 +200,14 @@ class Scheduler:
         if self._retries:
             return self._retries.popleft()
         job = self._next_job
-        if job is None or self._under_way >= jobs_under_way(self._pool.size):
+        if job is None or self._in_flight >= max_jobs_in_flight(self._pool.size):
             return None
         self._next_job = next(self._jobs, None)
-        self._under_way += 1
+        self._in_flight += 1
         if job.shard not in self._shards:
             samples = self._plan.samples(job.shard)
-            self._shards[job.shard] = _OpenShard(samples, Draft(job.shard, 0), job.first)
-        return self._calls.first(job)
+            self._shards[job.shard] = _OpenShard(samples, TempShard(job.shard, 0), job.first)
+        return self._calls.create(job)
 
     def _submit_writes(self) -> None:
         for index in sorted(self._changed):
@@ -220,11 +225,11 @@ class Scheduler:
         shard.next_sample += sum(each.value.images for each in ready)
         shard.offset += sum(each.value.size_bytes for each in ready)
         count = len(shard.samples) if shard.next_sample == shard.samples.stop else 0
-        place = shard.draft, offset, count, self._drafts.upload(shard.draft)
+        place = shard.temp, offset, count, self._staging.upload(shard.temp)
         return Call(
             "write",
             (*place, *(each.payload for each in ready)),
-            shard.tries * (WRITE_DEADLINE_S + shard.offset / SLOWEST_WRITE_BYTES_PER_S),
+            shard.tries * (WRITE_TIMEOUT_S + shard.offset / SLOWEST_WRITE_BYTES_PER_S),
             jobs=shard.writing,
             tries=shard.tries,
             node=shard.node,
@@ -235,7 +240,7 @@ class Scheduler:
         shard = self._shards[job.shard]
         shard.made[job.first] = outcome
         self._changed.add(job.shard)
-        self._calls.learn(report.wall_s)
+        self._calls.record_duration(report.wall_s)
         if job.first not in shard.counted:
             shard.counted.add(job.first)
             shard.redrawn_scenes += bool(report.failed_draws)
@@ -245,15 +250,15 @@ class Scheduler:
         shard = self._shards[outcome.call.jobs[0].shard]
         shard.node = outcome.node
         if outcome.value is None:
-            self._under_way -= len(shard.writing)
+            self._in_flight -= len(shard.writing)
             shard.written += shard.writing
             shard.writing = ()
-            self._changed.add(shard.draft.shard)
+            self._changed.add(shard.temp.shard)
         else:
-            # Its last jobs count as under way until it has arrived, so a slow way out holds back
+            # Its last jobs count as in flight until it has arrived, so a slow delivery holds back
             # the workers. The arguments would hold their payloads.
             remote = self._pool.remote(outcome.node)
-            delivery = self._drafts.deliver(shard.draft, outcome.value, remote)
+            delivery = self._staging.deliver(shard.temp, outcome.value, remote)
             self._deliveries[delivery] = replace(outcome, call=replace(outcome.call, arguments=()))
 
     def _delivered(self, delivery: Future[None]) -> None:
@@ -261,34 +266,35 @@ class Scheduler:
         try:
             delivery.result()
         except DeliveryFailure as failure:
-            self._failed(replace(outcome, fault=str(failure), blameless=failure.blameless))
+            self._failed(replace(outcome, fault=str(failure), node_lost=failure.node_lost))
             return
         shard = self._shards.pop(outcome.value.index)
-        self._changed.discard(shard.draft.shard)
-        self._under_way -= len(shard.writing)
+        self._changed.discard(shard.temp.shard)
+        self._in_flight -= len(shard.writing)
         self._commit(outcome.value.model_copy(update={"redrawn_scenes": shard.redrawn_scenes}))
 
     def _failed(self, outcome: Outcome) -> None:
         if outcome.call.has_payload:
-            self._retries.append(self._calls.again(outcome, self._progress))
+            self._retries.append(self._calls.retry(outcome, self._progress))
             return
         shard = self._shards[outcome.call.jobs[0].shard]
-        _report(f"writing {shard_name(shard.draft.shard)}", outcome, self._progress)
-        shard.tries += not outcome.blameless
-        self._begin_again(shard, outcome.node)
+        _report(f"writing {shard_name(shard.temp.shard)}", outcome, self._progress)
+        shard.tries += not outcome.node_lost
+        self._restart_shard(shard, outcome.node)
 
-    def _begin_again(self, shard: _OpenShard, node: str) -> None:
-        self._drafts.discard(shard.draft, self._pool.remote(node))
-        self._retries += map(self._calls.first, [*shard.written, *shard.writing])
-        self._under_way += len(shard.written)
-        shard.draft = shard.draft._replace(attempt=shard.draft.attempt + 1)
+    def _restart_shard(self, shard: _OpenShard, node: str) -> None:
+        self._staging.discard(shard.temp, self._pool.remote(node))
+        self._retries += map(self._calls.create, [*shard.written, *shard.writing])
+        self._in_flight += len(shard.written)
+        shard.temp = shard.temp._replace(attempt=shard.temp.attempt + 1)
         shard.next_sample, shard.offset, shard.node = shard.samples.start, 0, None
         shard.writing, shard.written = (), []
 
-    def _forget(self, node: str) -> None:
+    def _recover_node(self, node: str) -> None:
+        """Queue again the shards and the finished jobs that were lost with a node."""
         for shard in self._shards.values():
-            # A write or a delivery that is under way tells its own end.
+            # A write or a delivery in flight reports its own failure.
             if shard.node == node and not shard.writing:
-                self._begin_again(shard, node)
+                self._restart_shard(shard, node)
             for first in [first for first, made in shard.made.items() if made.node == node]:
                 self._retries.append(shard.made.pop(first).call)

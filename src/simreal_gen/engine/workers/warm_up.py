@@ -1,4 +1,4 @@
-"""Compiles kernels once a machine, so that workers only load them."""
+"""Compile the Numba kernels once per machine, so that workers only load them from the cache."""
 
 import logging
 from contextlib import suppress
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def prepare_node(config: RunConfig, assets: AssetIndex, run_token: str) -> None:
-    """Of the workers that share a cache and a CPU model, the first compiles and the rest wait."""
+    """Fill a node's cache once per run. The first worker does it, and the others wait."""
     folder = cache_root() / "nodes"
     last_run = folder / content_key(cpu_model())[:16]
     with cache_lock(folder / "lock"), silenced():
@@ -30,7 +30,7 @@ def prepare_node(config: RunConfig, assets: AssetIndex, run_token: str) -> None:
 
 
 def compile_kernels(config: RunConfig) -> None:
-    """Also checks that the back end is installed. Says so if the cache is cold."""
+    """Compile the kernels, with a message if the cache is cold, and check the back end."""
     from numba.core import event
 
     from simreal_gen.augment.capture import warm_up

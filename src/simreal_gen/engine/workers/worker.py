@@ -1,4 +1,4 @@
-"""What a worker process does: make samples, and write them into shards."""
+"""The worker process, which makes samples and writes them into shards."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,13 +17,13 @@ from simreal_gen.datasets.shards.manifest import ShardEntry
 from simreal_gen.datasets.shards.reader import ShardError, read_shard
 from simreal_gen.datasets.shards.writer import seal_shard, write_records
 from simreal_gen.engine.config import RunConfig
-from simreal_gen.engine.output.drafts import Draft, Upload
+from simreal_gen.engine.output.staging import TempShard, Upload
 from simreal_gen.engine.samples import JobReport, SampleMaker
 from simreal_gen.engine.workers.warm_up import prepare_node
 
 
 class Worker:
-    """One core's worth of work. Any job can be repeated on another worker."""
+    """A Ray actor that uses one core. Any of its jobs can be repeated on another worker."""
 
     def __init__(self) -> None:
         cv2.setNumThreads(0)
@@ -33,12 +33,12 @@ class Worker:
         return os.getpid()
 
     def start(
-        self, config: RunConfig, assets: AssetIndex, drafts: Path | None, run_token: str = ""
+        self, config: RunConfig, assets: AssetIndex, staging: Path | None, run_token: str = ""
     ) -> None:
-        """The driver has filled its machine's caches. On a cluster, a node's first worker does."""
+        """Load the assets and the kernels. On a cluster, with `run_token`, fill the cache first."""
         if run_token:
             prepare_node(config, assets, run_token)
-        self.drafts = drafts
+        self.staging = staging
         self.maker = SampleMaker(config, assets)
         warm_up()
 
@@ -49,11 +49,11 @@ class Worker:
         return self.maker.make(scene, views)
 
     def write(
-        self, draft: Draft, offset: int, count: int, upload: Upload | None, *records: bytes
+        self, temp: TempShard, offset: int, count: int, upload: Upload | None, *records: bytes
     ) -> ShardEntry | None:
-        """Add records to a draft. A `count` other than 0 says that they are its last."""
-        assert self.drafts is not None
-        path = draft.path(self.drafts)
+        """Append records to a temporary shard. A nonzero `count` finishes the shard."""
+        assert self.staging is not None
+        path = temp.path(self.staging)
         with writing(path):
             # Not its parents, which are gone if the run has ended.
             path.parent.mkdir(exist_ok=True)

@@ -22,7 +22,7 @@ from simreal_gen.datasets.shards.writer import seal_shard, write_records
 from simreal_gen.engine.config import RunConfig
 from simreal_gen.engine.output.plan import Plan
 from simreal_gen.engine.stream import Feed
-from simreal_gen.engine.workers.launch import started_workers, view_deadline_s
+from simreal_gen.engine.workers.launch import started_workers, view_timeout_s
 from simreal_gen.engine.workers.progress import LINE_INTERVAL_S
 from simreal_gen.engine.workers.schedule import Pool
 from simreal_gen.pipelines.run import describe_set
@@ -145,7 +145,7 @@ class GrowingSet:
             for job in jobs
         )
         logged_at, end = time.monotonic(), 0
-        with closing(Feed(self._pool, varied, view_deadline_s(config), None)) as feed:
+        with closing(Feed(self._pool, varied, view_timeout_s(config), None)) as feed:
             for job in jobs:
                 records, path = feed.take(), self.path / shard_name(job.shard)
                 assert records is not None

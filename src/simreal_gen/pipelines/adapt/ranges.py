@@ -24,7 +24,7 @@ from simreal_gen.core.config.section import (
     walk_keys,
 )
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.engine.config import RunConfig, changed
+from simreal_gen.engine.config import RunConfig, with_changes
 from simreal_gen.randomizers.camera.views import USUAL_ELEVATION_DEG
 from simreal_gen.randomizers.layout.config import with_defaults
 
@@ -203,7 +203,9 @@ class Ranges(dict[str, Range]):
         camera = config.camera
         elevation = camera.elevation_deg or _usual_elevation(config)
         automatic = {"layout": with_defaults(config.layout, classes)}
-        self._config = config = changed(config, automatic | {"camera.elevation_deg": elevation})
+        self._config = config = with_changes(
+            config, automatic | {"camera.elevation_deg": elevation}
+        )
         usual = [key for key in _LIMITS if _is_drawn(config, key) and _is_range(_at(config, key))]
         if names:
             keys = [key for name in names for key in _named(config, name, usual)]
@@ -213,7 +215,7 @@ class Ranges(dict[str, Range]):
 
     def ends(self, changes: Mapping[str, Any]) -> dict[str, Ends]:
         """Return the ends of each range once these keys of `run` are applied."""
-        config = changed(self._config, parse_changes(changes))
+        config = with_changes(self._config, parse_changes(changes))
         return {
             key: one.ends_of(_at(config, key), _strength(config, key)) for key, one in self.items()
         }

@@ -15,8 +15,7 @@ from simreal_gen.core.storage.files import writing
 from simreal_gen.core.storage.outputs import require_own_folder, require_same_keys
 from simreal_gen.core.storage.text import read_json
 from simreal_gen.datasets.shards.format import LOG_NAME
-from simreal_gen.engine.output.folder import claim
-from simreal_gen.engine.workers.progress import RunLog
+from simreal_gen.engine.output.log import RunLog, claim
 from simreal_gen.pipelines.results import FORMAT_VERSION, stamped, write_result
 
 _STUDY_NAME = "study.json"

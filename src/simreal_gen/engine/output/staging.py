@@ -1,8 +1,8 @@
-"""Shards before they have their name, and their way from a worker's node to `out`.
+"""Temporary shard files, and their delivery from a worker's node to the output folder.
 
-Each attempt at a shard has a file of its own, which one process at a time writes. Only the driver
-moves a file to its name, and only that of an attempt in which nothing failed. So a worker that was
-given up for dead, and goes on, cannot damage a shard.
+Each attempt at a shard has its own file, which one process at a time writes. Only the driver gives
+a file its final name, and only if nothing failed in that attempt. So a worker that was presumed
+dead, but keeps running, cannot damage a shard.
 """
 
 import hashlib
@@ -31,26 +31,26 @@ _SCRATCH_PREFIX = "simreal-drafts-"
 _STORE_THREADS, _FETCH_THREADS = 64, 4
 
 
-class Draft(NamedTuple):
-    """One attempt at a shard."""
+class TempShard(NamedTuple):
+    """Identifies the temporary file of one attempt at a shard."""
 
     shard: int
     attempt: int
 
     def path(self, folder: Path) -> Path:
-        """The shard's name in a folder of drafts. The bytes are in its partial file."""
+        """Return the shard's path in a staging folder. The bytes are in its `partial_path`."""
         return folder / str(self.attempt) / shard_name(self.shard)
 
 
 class Upload(NamedTuple):
-    """Where a worker puts a finished draft in a store, and its table of members."""
+    """The temporary objects in a store to which a worker uploads a shard and its member table."""
 
     holder: Holder
     shard: StorePath
     table: StorePath
 
     def send(self, file: Path) -> None:
-        """A worker that finds the lease lost afterwards takes both away again."""
+        """Upload a shard file and its table. Remove both if the lease was lost meanwhile."""
         self.holder.confirm()
         try:
             with open(file, "rb") as opened:
@@ -69,24 +69,24 @@ class Upload(NamedTuple):
 
 
 class DeliveryFailure(Exception):
-    """The draft is lost or damaged. Another attempt may do better."""
+    """A temporary shard was lost or damaged on its way, and should be made again."""
 
-    def __init__(self, cause: str, blameless: bool = False) -> None:
+    def __init__(self, cause: str, node_lost: bool = False) -> None:
         super().__init__(cause)
-        self.blameless = blameless
+        self.node_lost = node_lost
 
 
 class Remote(Protocol):
-    """A node that keeps its drafts on a disk of its own."""
+    """A node that keeps its temporary shards on its own disk."""
 
-    def read(self, draft: Draft, size_bytes: int) -> Iterator[bytes]: ...
+    def read(self, temp: TempShard, size_bytes: int) -> Iterator[bytes]: ...
 
-    def discard(self, draft: Draft) -> None: ...
+    def discard(self, temp: TempShard) -> None: ...
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A temporary folder for drafts. Those that killed processes have left are removed."""
+    """Create a locked temporary folder, after removing those that killed processes left."""
     root = Path(tempfile.gettempdir())
     for lock in root.glob(f"{_SCRATCH_PREFIX}*/lock"):
         with suppress(OSError), open(lock, "r+b") as file:
@@ -107,8 +107,8 @@ def scratch_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def open_drafts(lease: Lease) -> Iterator["Drafts"]:
-    """On leaving, no draft of a shard remains."""
+def open_staging(lease: Lease) -> Iterator["Staging"]:
+    """Create the staging area of a run, and remove all its temporary shards on exit."""
     with ExitStack() as stack:
         stack.callback(lease.remove_drafts, "shard")
         if isinstance(lease.folder, Path):
@@ -117,13 +117,16 @@ def open_drafts(lease: Lease) -> Iterator["Drafts"]:
                 folder.mkdir()
         else:
             folder = stack.enter_context(scratch_folder())
-        drafts = Drafts(lease, folder)
-        stack.callback(drafts.stop)
-        yield drafts
+        staging = Staging(lease, folder)
+        stack.callback(staging.stop)
+        yield staging
 
 
-class Drafts:
-    """The driver's side. Workers on its own machine, and on any that sees `folder`, write there."""
+class Staging:
+    """The driver's staging area: it moves finished temporary shards to the output folder.
+
+    Workers on the driver's machine, and on any node that shares `folder`, write into `folder`.
+    """
 
     def __init__(self, lease: Lease, folder: Path) -> None:
         self.out: Location = lease.folder
@@ -132,31 +135,31 @@ class Drafts:
         self._threads, self._stopped = ThreadPoolExecutor(threads), False
 
     def stop(self) -> None:
-        """Break off the deliveries, and wait until they have ended."""
+        """Cancel the deliveries, and wait until their threads have ended."""
         self._stopped = True
         self._threads.shutdown(cancel_futures=True)
 
-    def upload(self, draft: Draft) -> Upload | None:
-        """None unless `out` is in a store."""
-        place = self._lease.holder.draft(f"shard-{draft.shard}-{draft.attempt}")
+    def upload(self, temp: TempShard) -> Upload | None:
+        """Return where a worker should upload a shard, or None unless `out` is in a store."""
+        place = self._lease.holder.draft(f"shard-{temp.shard}-{temp.attempt}")
         if isinstance(place, Path):
             return None
         return Upload(self._lease.holder, place, place.with_name(f"{place.name}.json"))
 
-    def deliver(self, draft: Draft, entry: ShardEntry, remote: Remote | None) -> Future[None]:
-        """Bring a finished draft to where `RunFolder.commit` expects it."""
-        if upload := self.upload(draft):
-            return self._threads.submit(self._name_object, upload, entry)
-        return self._threads.submit(self._name_file, draft, entry, remote)
+    def deliver(self, temp: TempShard, entry: ShardEntry, remote: Remote | None) -> Future[None]:
+        """Start moving a finished shard to where `RunFolder.commit` expects it."""
+        if upload := self.upload(temp):
+            return self._threads.submit(self._deliver_object, upload, entry)
+        return self._threads.submit(self._deliver_file, temp, entry, remote)
 
-    def discard(self, draft: Draft, remote: Remote | None) -> None:
+    def discard(self, temp: TempShard, remote: Remote | None) -> None:
         if remote:
-            remote.discard(draft)
+            remote.discard(temp)
         with suppress(OSError):
-            partial_path(draft.path(self.folder)).unlink()
+            partial_path(temp.path(self.folder)).unlink()
 
-    def _name_object(self, upload: Upload, entry: ShardEntry) -> None:
-        """The store copies it, so no byte passes through the driver."""
+    def _deliver_object(self, upload: Upload, entry: ShardEntry) -> None:
+        """Copy an upload to its final name inside the store, so no byte passes the driver."""
         shard = self.out / entry.name
         assert isinstance(shard, StorePath)
         try:
@@ -171,18 +174,18 @@ class Drafts:
             raise DeliveryFailure("its upload has vanished from the store") from None
         upload.remove()
 
-    def _name_file(self, draft: Draft, entry: ShardEntry, remote: Remote | None) -> None:
-        file = partial_path(draft.path(self.folder))
+    def _deliver_file(self, temp: TempShard, entry: ShardEntry, remote: Remote | None) -> None:
+        file = partial_path(temp.path(self.folder))
         with writing(self.out / entry.name):
             if remote:
-                chunks = remote.read(draft, entry.size_bytes)
+                chunks = remote.read(temp, entry.size_bytes)
                 _fetch(takewhile(lambda _: not self._stopped, chunks), file, entry)
-                remote.discard(draft)
+                remote.discard(temp)
             try:
                 os.replace(file, str(self._lease.holder.draft(entry.name)))
             except FileNotFoundError:
                 self._lease.confirm()
-                raise DeliveryFailure("its draft has vanished") from None
+                raise DeliveryFailure("its temporary file has vanished") from None
 
 
 def _fetch(chunks: Iterator[bytes], path: Path, entry: ShardEntry) -> None:
