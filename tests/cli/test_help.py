@@ -8,7 +8,6 @@ import pytest
 
 from simreal_gen.cli import reference
 from simreal_gen.cli.help import KEYS_FILE, command_help
-from simreal_gen.core import extras
 from simreal_gen.core.extras import missing_extra
 from simreal_gen.pipelines.commands import COMMANDS
 from tests.pipelines import runs
@@ -92,7 +91,7 @@ def test_the_install_line_names_this_python_and_where_the_package_came_from(
     package = SimpleNamespace(
         read_text=files.get, requires=[*requires, "torch<3; extra == 'train'"]
     )
-    monkeypatch.setattr(extras, "distribution", lambda _: package)
+    monkeypatch.setattr("importlib.metadata.distribution", lambda _: package)
     monkeypatch.setattr(sys, "executable", "/my env/python")
     line = line.replace("PIP", "'/my env/python' -m pip install")
     line = line.replace("PATH", str(origin)).replace("URL", origin.as_uri())

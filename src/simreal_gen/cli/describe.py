@@ -1,4 +1,4 @@
-"""A typed config as plain rows, for `--help` and the config reference."""
+"""Turns a typed config into plain rows, for `--help` and the config reference."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, get_args, get_origin
@@ -26,7 +26,7 @@ class CommandKeys(TypedDict):
 def describe(
     model: type[BaseModel], presets: Mapping[str, Mapping[str, Any]], prefix: str = ""
 ) -> list[KeyRow]:
-    """Top-level keys first. Each says what the presets change it to."""
+    """Return one row per key, top-level keys first, noting the values that presets give it."""
     changes = {name: flatten(model, Layer(keys)) for name, keys in presets.items()}
     rows = []
     for key, field in sorted(walk_keys(model), key=lambda item: "." in item[0]):
@@ -43,12 +43,12 @@ def describe(
 
 
 def summary_of(model: type[BaseModel]) -> str:
-    """The first line of the class's own docstring."""
+    """Return the first line of a class's own docstring."""
     return (model.__doc__ or "").strip().partition("\n")[0]
 
 
 def section_summaries(model: type[BaseModel]) -> dict[str, str]:
-    """What each top-level section is for."""
+    """Return the summary of each top-level section, by its name."""
     sections = {name: section_of(field.annotation) for name, field in model.model_fields.items()}
     return {name: summary_of(section) for name, section in sections.items() if section}
 

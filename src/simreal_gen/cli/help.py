@@ -38,7 +38,7 @@ def overview() -> str:
 
 
 def command_help(name: str, words: Sequence[str] = ()) -> str:
-    """A command's top-level keys, or those of the section, key or plugin among the words."""
+    """Return help on a command's top-level keys, or on the section, key or plugin in `words`."""
     command = COMMANDS[name]
     stored: dict[str, CommandKeys] = json.loads(KEYS_FILE.read_text("utf-8"))
     own = stored[name]
@@ -58,7 +58,7 @@ def command_help(name: str, words: Sequence[str] = ()) -> str:
 
 
 def _topic_help(name: str, topic: str, sources: "list[CommandKeys]") -> str:
-    """The keys of a section or a plugin, one key, or `all`. Earlier sources win."""
+    """Return help on a section, a plugin, one key or `all`. Earlier sources win."""
     rows: dict[str, KeyRow] = {}
     sections: dict[str, str] = {}
     for source in sources:
@@ -107,7 +107,7 @@ def _with_default(row: "KeyRow") -> str:
 
 
 def _table(entries: Iterable[tuple[str, str]]) -> list[str]:
-    """Two columns. A name that is too long for the first gets a line of its own."""
+    """Format two columns. A name that is too long for the first gets a line of its own."""
     lines, indent = [], " " * _NAME_COLUMNS
     for name, text in entries:
         start = f"  {name}  ".ljust(_NAME_COLUMNS)

@@ -1,4 +1,4 @@
-"""`simreal-gen COMMAND key=value ...`"""
+"""The entry point of `simreal-gen COMMAND key=value ...`."""
 
 import difflib
 import io
@@ -11,20 +11,20 @@ from simreal_gen.core.extras import missing_extra, require_platform
 from simreal_gen.core.signals import Interrupted, stop_request
 from simreal_gen.pipelines.commands import COMMANDS, command_function
 
-HELP_WORDS = ("--help", "-h", "help")
+_HELP_WORDS = ("--help", "-h", "help")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0, 1 after an error message, or 128 plus the signal that stopped it."""
+    """Run a command. Return 0, 1 after an error, or 128 plus the signal that stopped it."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         require_platform()
         with stop_request() as stop, stop.at_once():
-            answer = _answer(list(sys.argv[1:] if arguments is None else arguments))
+            answer = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         print(answer, flush=True)
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again on exit.
+        # The reader, such as `head`, has closed the pipe. Python would complain again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ModuleNotFoundError as error:
         if (explained := missing_extra(error)) is None:
@@ -44,15 +44,15 @@ def _fail(message: str, status: int = 1) -> int:
     return status
 
 
-def _answer(words: list[str]) -> str:
+def _dispatch(words: list[str]) -> str:
     from simreal_gen.cli.help import command_help, overview
 
     if words[:1] in (["--version"], ["-V"]):
         from importlib.metadata import version
 
         return f"simreal-gen {version('simreal-gen')}"
-    wants_help = any(word in HELP_WORDS for word in words)
-    words = [word for word in words if word not in HELP_WORDS]
+    wants_help = any(word in _HELP_WORDS for word in words)
+    words = [word for word in words if word not in _HELP_WORDS]
     if not words:
         return overview()
     name = words[0]

@@ -22,11 +22,20 @@ from simreal_gen.datasets.loading.loader import LoaderConfig, ShardLoader
 from simreal_gen.engine.stream import SampleStream, StreamConfig
 from simreal_gen.pipelines.commands import COMMANDS, command_config, command_function
 
-# MERGED Writes `simreal_gen/__init__.pyi`: the public API, with the keys' types from the configs.
+PAGE = Path("docs/config.md")
 STUB_FILE = Path(__file__).parents[1] / "__init__.pyi"
 
 Keys = dict[str, str]  # the source text of each key's type
 
+_INTRODUCTION = """\
+# Config reference
+
+Every key of every command. `simreal-gen COMMAND --help all` shows the same.
+`config=FILE.yaml` reads keys from [a file](run.md).
+A key marked ~ takes a constant or a [distribution](randomization.md).
+
+This page is generated from the typed configs: `python -m simreal_gen.cli.reference`.
+"""
 _HEAD = """\
 # Generated from the typed configs: python -m simreal_gen.cli.reference
 from collections.abc import Mapping, Sequence
@@ -50,8 +59,8 @@ class SampleStream(_SampleStream):
 '''
 
 
-def stub_text() -> str:
-    """The whole stub."""
+def _stub_text() -> str:
+    """Return the text of `simreal_gen/__init__.pyi`: the public API with the keys' types."""
     writer = _TypedDicts()
     run = writer.keys_of(command_config("run"))
     own = {name.title(): writer.keys_of(command_config(name)) for name in COMMANDS}
@@ -118,7 +127,7 @@ class _TypedDicts:
         return keys
 
     def type_of(self, annotation: Any) -> str:
-        """What Python code may give for a key: lists for tuples, paths for text, and so on."""
+        """Return the type that callers may pass for a key: lists for tuples, paths for text."""
         return " | ".join(dict.fromkeys(map(self._member, alternatives(annotation))))
 
     def _member(self, kind: Any) -> str:
@@ -138,27 +147,13 @@ class _TypedDicts:
         return (names | {each: each.__name__ for each in (bool, int, float)})[kind]
 
 
-PAGE = Path("docs/config.md")
-_INTRODUCTION = """\
-# Config reference
-
-Every key of every command. `simreal-gen COMMAND --help all` shows the same.
-`config=FILE.yaml` reads keys from [a file](run.md).
-A key marked ~ takes a constant or a [distribution](randomization.md).
-
-This page is generated from the typed configs: `python -m simreal_gen.cli.reference`.
-"""
-
-
-def keys_by_command() -> dict[str, CommandKeys]:
-    """A command that takes the keys of `run` gets only those that it adds or changes."""
+def _keys_by_command() -> dict[str, CommandKeys]:
+    """Describe each command's keys. If it takes those of `run`, list only the differences."""
     found: dict[str, CommandKeys] = {}
     for name, command in COMMANDS.items():
         model = command_config(name)
-        rows, sections = (
-            describe(model, getattr(model, "presets", dict)()),
-            section_summaries(model),
-        )
+        rows = describe(model, getattr(model, "presets", dict)())
+        sections = section_summaries(model)
         if command.takes_run_keys:
             rows = [row for row in rows if row not in found["run"]["rows"]]
             sections = {k: v for k, v in sections.items() if k not in found["run"]["sections"]}
@@ -166,8 +161,8 @@ def keys_by_command() -> dict[str, CommandKeys]:
     return found
 
 
-def keys_text(commands: dict[str, CommandKeys]) -> str:
-    """JSON with one key a line, so that a change reads well."""
+def _keys_text(commands: dict[str, CommandKeys]) -> str:
+    """Format the keys as JSON with one key a line, which keeps diffs readable."""
     entries = []
     for name, own in commands.items():
         sections, rows = json.dumps(own["sections"]), ",\n".join(map(json.dumps, own["rows"]))
@@ -175,15 +170,33 @@ def keys_text(commands: dict[str, CommandKeys]) -> str:
     return "{\n" + ",\n".join(entries) + "\n}\n"
 
 
-def page_text(commands: dict[str, CommandKeys]) -> str:
+def _page_text(commands: dict[str, CommandKeys]) -> str:
+    """Format the reference. A section that was listed before gets only its differences."""
     lines = [_INTRODUCTION, " · ".join(f"[`{name}`](#{name})" for name in commands)]
+    listed: dict[str, tuple[str, dict[str, KeyRow]]] = {}  # a link to each table, and its rows
     for name, own in commands.items():
         lines.append(f"\n## `{name}`\n\n{COMMANDS[name].summary}")
         if COMMANDS[name].takes_run_keys:
             lines.append("\nIt takes the keys of [`run`](#run), and these.")
         for section, group in groupby(own["rows"], lambda row: row["key"].rpartition(".")[0]):
+            rows = {row["key"].rpartition(".")[2]: row for row in group}
             lines += [f"\n### `{name}`: `{section}`"] if section else []
-            lines += ["\n| Key | Default | Meaning |", "|---|---|---|", *map(_table_row, group)]
+            if section in listed:
+                link, earlier = listed[section]
+                absent = ", ".join(f"`{key}`" for key in earlier if key not in rows)
+                rows = {k: r for k, r in rows.items() if {**r, "key": k} != earlier.get(k)}
+                without, but = f" without {absent}" * bool(absent), ", and these" * bool(rows)
+                lines.append(f"\nThe keys of {link}{without}{but}.")
+            else:
+                link = (
+                    f"[`{name}`: `{section}`](#{name}-{section})"
+                    if section
+                    else f"[`{name}`](#{name})"
+                )
+                listed[section or name] = link, {k: {**row, "key": k} for k, row in rows.items()}
+            if rows:
+                lines += ["\n| Key | Default | Meaning |", "|---|---|---|"]
+                lines += map(_table_row, rows.values())
     return "\n".join(lines) + "\n"
 
 
@@ -197,9 +210,9 @@ def _table_row(row: KeyRow) -> str:
 
 
 def generated_files() -> dict[Path, str]:
-    """Each file with the text that it should have. `PAGE` is relative to the checkout."""
-    commands = keys_by_command()
-    return {KEYS_FILE: keys_text(commands), STUB_FILE: stub_text(), PAGE: page_text(commands)}
+    """Return each generated file's text by its path. `PAGE` is relative to the checkout."""
+    commands = _keys_by_command()
+    return {KEYS_FILE: _keys_text(commands), STUB_FILE: _stub_text(), PAGE: _page_text(commands)}
 
 
 def main() -> None:

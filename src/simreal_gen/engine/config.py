@@ -33,7 +33,7 @@ from simreal_gen.engine.workers.config import RayConfig
 from simreal_gen.generators.backend import RenderConfig
 from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.randomizers.layout.belt import renders_streaks
-from simreal_gen.randomizers.layout.config import FURNITURE
+from simreal_gen.randomizers.layout.config import ROW_LAYOUTS
 from simreal_gen.randomizers.scene_config import SceneConfig
 
 PRESETS = ("bin_pick", "tabletop", "conveyor", "shelf")
@@ -193,7 +193,7 @@ def _add_implied_keys(settings: Settings) -> None:
     """
     kind = _choose_layout(settings)
     pose, has_mount = settings.peek("layout.pose"), settings.peek("camera.mount.position_m")
-    if kind in FURNITURE and pose and "piled" in pose.stated():
+    if kind in ROW_LAYOUTS and pose and "piled" in pose.stated():
         _drop_suggested(settings, "layout.pose")
     if has_mount:
         _drop_suggested(settings, "camera.elevation_deg", "camera.distance_m")
@@ -218,9 +218,9 @@ def _choose_layout(settings: Settings) -> str:
     if kind is None:
         return ""  # Validation says what is wrong with it.
     stated = settings.get("layout.kind")
-    disabled = [name for name in FURNITURE if settings.peek(f"{name}.enabled") is False]
+    disabled = [name for name in ROW_LAYOUTS if settings.peek(f"{name}.enabled") is False]
     kind = "table" if kind in disabled else kind
-    for name in FURNITURE:
+    for name in ROW_LAYOUTS:
         keys = [key for key in settings if key.startswith(f"{name}.")]
         # `layout.kind` on the command line wins over a file's keys of another kind.
         current = [key for key in keys if not stated or settings[key].rank >= stated.rank]

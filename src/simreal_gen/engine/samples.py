@@ -32,7 +32,7 @@ from simreal_gen.engine.shortfall import SMALLEST_PX, PartCounts
 from simreal_gen.generators.frames import FrameMaker
 from simreal_gen.generators.registry import chosen_backend
 from simreal_gen.randomizers.compose import SceneDrawer
-from simreal_gen.randomizers.layout.config import FURNITURE
+from simreal_gen.randomizers.layout.config import ROW_LAYOUTS
 from simreal_gen.scene.frame import Frame
 from simreal_gen.scene.scene import Scene
 
@@ -195,6 +195,6 @@ class SampleMaker:
 def _count_placed_parts(streams: Streams) -> PartCounts:
     """Count the parts that a scene asked for, and those that found no room or left the bin."""
     params = streams.params(0)
-    left_out = sum(params.get(name, {}).get("left_out", 0) for name in ("layout", *FURNITURE))
+    left_out = sum(params.get(name, {}).get("left_out", 0) for name in ("layout", *ROW_LAYOUTS))
     escaped = params["physics"].get("escaped", 0)
     return PartCounts(len(params["layout"]["obj_ids"]), left_out, escaped)

@@ -1,1 +1,1 @@
-"""The factors that draw a scene. `compose` calls them in turn, and is the place to start."""
+"""The randomizers that draw a scene. Start at `compose`, which calls them in turn."""

@@ -1,4 +1,4 @@
-"""Where things lie, before they have materials, light or a camera."""
+"""A scene's objects and their poses, before materials, lights and cameras are drawn."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,7 +13,7 @@ Role = Literal["part", "clutter", "bin", "ground", "fixture"]
 
 @dataclass(frozen=True, eq=False)
 class Placed:
-    """One object in its place."""
+    """One object of a scene, with its pose."""
 
     role: Role
     name: str  # for a part, its class name
@@ -21,7 +21,7 @@ class Placed:
     world_from_model: Array  # float64 (4, 4), rigid, metres
     obj_id: int = 0
     scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
-    paint: Paint | None = None  # the look that the user has stated
+    paint: Paint | None = None  # the material and colour that the user has stated
     # (N, 2, 3) bounds of its pieces in the model's frame, where a camera may be between them.
     boxes: Array | None = None
     velocity_m_s: Velocity = AT_REST
@@ -29,7 +29,10 @@ class Placed:
 
 @dataclass(frozen=True, eq=False)
 class Arrangement:
-    """The ground's top is z = 0, and the bin or the group of parts is centred on x = y = 0."""
+    """All objects of a scene, with their poses.
+
+    The ground's top is z = 0, and the bin or the group of parts is centred on x = y = 0.
+    """
 
     # Ground, bin and parts come before clutter, so that clutter does not shift their draws.
     objects: tuple[Placed, ...]

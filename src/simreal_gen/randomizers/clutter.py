@@ -1,10 +1,10 @@
-"""The `clutter` factor: unlabelled things, and what shape and size each one has."""
+"""The clutter factor: draws unlabelled objects, and places them without simulation or overlap."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -29,10 +29,17 @@ from simreal_gen.randomizers.physics import Body
 
 Form = Literal["plain", "stretched", "flat", "long"]
 _FORMS: tuple[Form, ...] = ("plain",) * 3 + ("stretched",) * 4 + ("flat",) * 2 + ("long",)
+_CELLS_PER_PART = 16
+_PLACES = 24  # tried at once for an object
+_STACKED_SHARE = 0.25
+_TAKEN_M = 1e6  # the height of cells that nothing may lie on
+# Clutter stays under a cone of this slope around the workspace, so cameras are seldom inside it.
+_SKYLINE_SLOPE = 0.35
+_BACKGROUND_REACH = 3.0  # times the reach of near clutter
 
 
-def _count(default: Distribution, description: str, high: int) -> Distribution:
-    return ranged(default, description, low=0, high=high, integer=True)
+def _count(default: Distribution, description: str, high: int, **options: Any) -> Distribution:
+    return ranged(default, description, low=0, high=high, integer=True, **options)
 
 
 class Clutter(Factor):
@@ -41,38 +48,36 @@ class Clutter(Factor):
     enabled: bool = Field(True, description="If false, scenes have only parts, bin and ground.")
     count: Distribution = _count(
         Uniform(15, 65),
-        "The number of things between and around the parts; half as many around a bin.",
+        "The number of objects between and around the parts; half as many around a bin.",
         500,
     )
     background: Distribution = _count(
-        Uniform(15, 40), "The number of larger things further out, which low views see.", 500
+        Uniform(15, 40), "The number of larger objects further out, which low views see.", 500
     )
     sheets: Distribution = _count(
         Uniform(0, 10), "The number of sheets, mats and boards that lie under everything else.", 50
     )
     occluders: Distribution = _count(
         Choice([0, 1, 2, 3], weights=[4, 3, 2, 1]),
-        "The number of things laid across the parts on a table.",
+        "The number of objects laid across the parts on a table.",
         50,
     )
-    covers: Distribution = ranged(
+    covers: Distribution = _count(
         Constant(0),
-        "The number of things of any shape put on top of parts on a table.",
-        low=0,
-        high=50,
-        integer=True,
+        "The number of objects put on top of parts on a table.",
+        50,
         record_default=False,
     )
     neighbours: Distribution = ranged(
         Constant(0),
-        "The number of things that stand right beside parts on a table, for each part.",
+        "The number of objects that stand right beside parts on a table, for each part.",
         low=0,
         high=10,
         record_default=False,
     )
     foreign: Distribution = _count(
         Choice([0, 1, 2, 4], weights=[13, 4, 2, 1]),
-        "The number of things dropped into a bin with the parts.",
+        "The number of objects dropped into a bin with the parts.",
         50,
     )
     size: Distribution = ranged(
@@ -83,15 +88,15 @@ class Clutter(Factor):
     )
     distractor_share: Distribution = ranged(
         Uniform(0.3, 0.8),
-        "The share of things that come from `distractors`, if given, at about their true size.",
+        "The share of objects that come from `distractors`, if given, at about their true size.",
         low=0,
         high=1,
     )
 
 
 @dataclass(frozen=True, eq=False)
-class Thing:
-    """A piece of clutter that has no place yet."""
+class ClutterObject:
+    """A scaled clutter object that has no pose yet."""
 
     part: Part
     scale: Array  # (3,)
@@ -104,8 +109,8 @@ class Thing:
 
 
 @dataclass(frozen=True)
-class Stock:
-    """Draws things from the user's distractors and the built-in shapes."""
+class ClutterSource:
+    """Draws clutter objects from the user's distractors and the built-in shapes."""
 
     config: Clutter
     distractors: Sequence[Part]
@@ -113,8 +118,10 @@ class Stock:
     hull_of: Callable[[Part], Solid]
     distractor_share: float
 
-    def draw(self, item: Draw, size_m: float, largest_m: float, form: Form | None = None) -> Thing:
-        """A thing to lie beside parts of a size. A distractor over `largest_m` gives way."""
+    def draw(
+        self, item: Draw, size_m: float, largest_m: float, form: Form | None = None
+    ) -> ClutterObject:
+        """Draw an object for parts of `size_m`. A shape replaces a distractor over `largest_m`."""
         if form is None and self.distractors and item.quantile("own") < self.distractor_share:
             part = self.distractors[int(item.quantile("distractor") * len(self.distractors))]
             if part.diameter_m <= largest_m:
@@ -127,15 +134,15 @@ class Stock:
         extent = np.ptp(part.mesh.bounds, axis=0)
         diameter_m = min(item.value(self.config, "size") * size_m, largest_m)
         scale = stretch * (diameter_m * np.linalg.norm(extent) / np.linalg.norm(extent * stretch))
-        return _thing(part, hull, scale / part.diameter_m, side, item)
+        return _scaled(part, hull, scale / part.diameter_m, side, item)
 
-    def _distractor(self, part: Part, item: Draw) -> Thing:
+    def _distractor(self, part: Part, item: Draw) -> ClutterObject:
         hull = self.hull_of(part)
         side = int(item.quantile("side") * len(hull.downs))
-        # Household things mostly stand as they were modelled, if they can.
+        # Household objects mostly stand as they were modelled, if they can.
         if item.quantile("upright") < 0.5 and hull.downs[:, 2].min() < -0.95:
             side = int(hull.downs[:, 2].argmin())
-        return _thing(part, hull, np.full(3, 0.75 + 0.4 * item.quantile("scale")), side, item)
+        return _scaled(part, hull, np.full(3, 0.75 + 0.4 * item.quantile("scale")), side, item)
 
 
 def _stretch(form: Form, down: Array, item: Draw) -> Array:
@@ -148,30 +155,20 @@ def _stretch(form: Form, down: Array, item: Draw) -> Array:
     return np.ones(3) if form == "plain" else stretch
 
 
-def _thing(part: Part, hull: Solid, scale: Array, side: int, item: Draw) -> Thing:
+def _scaled(part: Part, hull: Solid, scale: Array, side: int, item: Draw) -> ClutterObject:
     item.note("name", part.name)
     item.note("scale", scale.round(5))
     solid = hull.stretched(scale)
-    return Thing(part, scale, solid, solid.downs[side])
+    return ClutterObject(part, scale, solid, solid.downs[side])
 
 
-# MERGED Finds places for clutter around the parts or the bin, without simulation and without overlap.
-_CELLS_PER_PART = 16
-_PLACES = 24
-_STACKED_SHARE = 0.25
-_TAKEN_M = 1e6
-# Clutter stays under a cone of this slope around the workspace, so cameras are seldom inside it.
-_SKYLINE_SLOPE = 0.35
-_BACKGROUND_REACH = 3.0  # times the reach of near clutter
+class ClutterPlacer:
+    """Places clutter on a height map of the ground around the parts or the bin."""
 
-
-class Surroundings:
-    """The ground around a workspace, as it fills up."""
-
-    def __init__(self, workspace: Array, size_m: float, stock: Stock, draw: Draw) -> None:
-        # Beside a bin of many small parts, things of their size would be specks.
+    def __init__(self, workspace: Array, size_m: float, source: ClutterSource, draw: Draw) -> None:
+        # Beside a bin of many small parts, objects of their size would be specks.
         size_m = max(size_m, 0.25 * _radius_m(workspace))
-        self._stock, self._draw, self._size_m = stock, draw, size_m
+        self._source, self._draw, self._size_m = source, draw, size_m
         self._radius_m, self._top_m = _radius_m(workspace), float(workspace[1, 2])
         self._reach_m = _near_reach_m(workspace, size_m)
         self._map = HeightMap(np.full(2, 1.3 * self._reach_m), size_m / _CELLS_PER_PART)
@@ -185,7 +182,7 @@ class Surroundings:
         self._map.raise_middle(half_size_m, _TAKEN_M)
 
     def add_fixtures(self, blocks: Sequence[Block]) -> None:
-        """Keep everything off the ground that they stand on or hang over."""
+        """Keep everything off the ground that fixtures stand on or hang over."""
         self._blocks = blocks
         keep_off(self._map, blocks, _TAKEN_M)
 
@@ -201,78 +198,77 @@ class Surroundings:
                 self._map.add(footprint, part.position_m + np.append(shift, 0) * self._map.cell_m)
 
     def scatter(self, count: int) -> None:
-        """Things between and around the parts, densest in the middle, some on top of others."""
+        """Place objects between and around the parts, densest in the middle, some stacked."""
         for _ in range(count):
             item = self._draw.item("things")
-            thing = self._stock.draw(item, self._size_m, self._reach_m)
-            footprint = self._standing(thing, item)
-            if item.quantile("stacked") < _STACKED_SHARE and self._stack(thing, footprint, item):
+            obj = self._source.draw(item, self._size_m, self._reach_m)
+            footprint = self._standing(obj, item)
+            if item.quantile("stacked") < _STACKED_SHARE and self._stack(obj, footprint, item):
                 continue
             first_m = self._reach_m * (0.4 + 0.6 * item.quantile("reach"))
-            self._stand(thing, footprint, item, [(0, first_m), (0, self._reach_m)])
+            self._stand(obj, footprint, item, [(0, first_m), (0, self._reach_m)])
 
     def stand_beside(self, count: int, parts: Sequence[Body]) -> None:
-        """Things of about a part's size, as near to it as there is room."""
-        for _ in range(count):
-            item = self._draw.item("neighbour_draws")
-            part = parts[int(item.rng.integers(len(parts)))]
-            size_m = part.solid.diameter_m
-            thing = self._stock.draw(item, 0.9 * size_m, 1.5 * size_m)
-            apart_m = (size_m + thing.solid.diameter_m) / 2
+        """Place objects of about a part's size as near to parts as there is room."""
+        for item, part, size_m in self._pick_parts("neighbour_draws", count, parts):
+            obj = self._source.draw(item, 0.9 * size_m, 1.5 * size_m)
+            apart_m = (size_m + obj.solid.diameter_m) / 2
             rings = [(0.3 * apart_m, 0.7 * apart_m), (0.7 * apart_m, 1.3 * apart_m)]
-            self._stand(thing, self._standing(thing, item), item, rings, part.position_m[:2])
+            self._stand(obj, self._standing(obj, item), item, rings, part.position_m[:2])
 
     def lay_across(self, count: int, parts: Sequence[Body]) -> None:
-        """Rods and strips that lie on a part, or lean against it."""
-        for _ in range(count if parts else 0):
-            item = self._draw.item("occluder_draws")
-            part = parts[int(item.rng.integers(len(parts)))]
-            size_m = part.solid.diameter_m
-            thing = self._stock.draw(item, 1.5 * size_m, 2.5 * size_m, "long")
-            self._lay_on(part, thing, item)
+        """Place rods and strips that lie on a part or lean against it."""
+        for item, part, size_m in self._pick_parts("occluder_draws", count, parts):
+            obj = self._source.draw(item, 1.5 * size_m, 2.5 * size_m, "long")
+            self._lay_on(part, obj, item)
 
     def cover(self, count: int, parts: Sequence[Body]) -> None:
-        """Things of about a part's size that lie on it, and so hide it from above too."""
-        for _ in range(count if parts else 0):
-            item = self._draw.item("cover_draws")
-            part = parts[int(item.rng.integers(len(parts)))]
-            size_m = part.solid.diameter_m
-            self._lay_on(part, self._stock.draw(item, 0.8 * size_m, 1.2 * size_m), item)
+        """Place objects of about a part's size on top of parts, to hide them from above too."""
+        for item, part, size_m in self._pick_parts("cover_draws", count, parts):
+            self._lay_on(part, self._source.draw(item, 0.8 * size_m, 1.2 * size_m), item)
 
-    def _lay_on(self, part: Body, thing: Thing, item: Draw) -> None:
+    def _pick_parts(
+        self, group: str, count: int, parts: Sequence[Body]
+    ) -> Iterator[tuple[Draw, Body, float]]:
+        for _ in range(count if parts else 0):
+            item = self._draw.item(group)
+            part = parts[int(item.rng.integers(len(parts)))]
+            yield item, part, part.solid.diameter_m
+
+    def _lay_on(self, part: Body, obj: ClutterObject, item: Draw) -> None:
         offset_m = in_ring(0, 0.3 * part.solid.diameter_m, 1, item.rng)
         place_m = self._map.snap(part.position_m[:2] + offset_m)
-        lying = rotations.facing_down(thing.down, rotations.any_yaw(item.rng))
-        footprint, height_m = lowest_lean(self._map, thing.solid, lying, place_m, item.rng)
+        lying = rotations.facing_down(obj.down, rotations.any_yaw(item.rng))
+        footprint, height_m = lowest_lean(self._map, obj.solid, lying, place_m, item.rng)
         if item.note("placed", height_m < _TAKEN_M / 2):
-            self._put(thing, footprint, np.append(place_m[0], height_m))
+            self._put(obj, footprint, np.append(place_m[0], height_m))
 
     def fill_background(self, count: int) -> None:
-        """Larger things beyond all the others. Nothing near can be added after this."""
+        """Place larger objects beyond all the others. Call it last: it coarsens the map."""
         near, far_m = self._map, _BACKGROUND_REACH * self._reach_m
         self._map = HeightMap(np.full(2, 1.3 * far_m), self._reach_m / _CELLS_PER_PART)
         self._map.take_over(near, _TAKEN_M)
         keep_off(self._map, self._blocks, _TAKEN_M)
         for _ in range(count):
             item = self._draw.item("background_draws")
-            thing = self._stock.draw(item, 0.6 * self._reach_m, far_m / 2)
+            obj = self._source.draw(item, 0.6 * self._reach_m, far_m / 2)
             first_m = self._reach_m + (far_m - self._reach_m) * item.quantile("reach") ** 2
             rings = [(0.7 * self._reach_m, first_m), (self._reach_m, far_m)]
-            self._stand(thing, self._standing(thing, item), item, rings)
+            self._stand(obj, self._standing(obj, item), item, rings)
 
-    def _standing(self, thing: Thing, item: Draw) -> Footprint:
-        rotation = rotations.facing_down(thing.down, 2 * math.pi * item.quantile("yaw"))
-        return self._map.footprint(thing.solid, rotation)
+    def _standing(self, obj: ClutterObject, item: Draw) -> Footprint:
+        rotation = rotations.facing_down(obj.down, 2 * math.pi * item.quantile("yaw"))
+        return self._map.footprint(obj.solid, rotation)
 
     def _stand(
         self,
-        thing: Thing,
+        obj: ClutterObject,
         footprint: Footprint,
         item: Draw,
         rings: list[tuple[float, float]],
         centre_m: Array | float = 0.0,
     ) -> None:
-        """On the first free place of the ground or the board, if there is one."""
+        """Stand an object on the first free place in the rings around `centre_m`, if any."""
         for ring in rings:
             places_m = self._map.snap(centre_m + in_ring(*ring, _PLACES, self._draw.rng))
             board_half_m, board_m = self._board
@@ -282,12 +278,12 @@ class Surroundings:
             free &= heights_m + footprint.top.max() <= self._skyline_m(places_m)
             if item.note("placed", bool(free.any())):
                 position_m = np.append(places_m[free.argmax()], heights_m[free.argmax()])
-                self._put(thing, footprint, position_m)
+                self._put(obj, footprint, position_m)
                 self._stands.append(position_m[:2])
                 return
 
-    def _stack(self, thing: Thing, footprint: Footprint, item: Draw) -> bool:
-        """On an earlier thing that is level under most of this one, if there is such a one."""
+    def _stack(self, obj: ClutterObject, footprint: Footprint, item: Draw) -> bool:
+        """Try to put an object on an earlier one whose top is level under most of it."""
         for index in self._draw.rng.permutation(len(self._stands))[:8]:
             place_m = self._stands[index]
             height_m = self._map.rest_heights(footprint, place_m[None])[0]
@@ -295,7 +291,7 @@ class Surroundings:
                 continue
             gaps_m = height_m + footprint.lowest_m - self._map.under(footprint, place_m)
             if (np.abs(gaps_m) < 0.02 * self._size_m).mean() > 0.6:
-                self._put(thing, footprint, np.append(place_m, height_m))
+                self._put(obj, footprint, np.append(place_m, height_m))
                 return item.note("placed", True)
         return False
 
@@ -303,9 +299,9 @@ class Surroundings:
         beyond_m = np.maximum(np.linalg.norm(places_m, axis=-1) - self._radius_m, 0)
         return max(1.2 * self._top_m, 1.3 * self._size_m) + _SKYLINE_SLOPE * beyond_m
 
-    def _put(self, thing: Thing, footprint: Footprint, position_m: Array) -> None:
+    def _put(self, obj: ClutterObject, footprint: Footprint, position_m: Array) -> None:
         self._map.add(footprint, position_m)
-        self.placed.append(thing.placed(footprint.rotation, position_m))
+        self.placed.append(obj.placed(footprint.rotation, position_m))
 
 
 def _radius_m(workspace: Array) -> float:
@@ -317,5 +313,5 @@ def _near_reach_m(workspace: Array, size_m: float) -> float:
 
 
 def far_reach_m(workspace: Array, size_m: float) -> float:
-    """How far from the origin the centres of clutter lie, at most."""
+    """Return the greatest distance of a clutter object's centre from the origin."""
     return _BACKGROUND_REACH * _near_reach_m(workspace, size_m)

@@ -37,7 +37,7 @@ class SceneDrawer:
 
     @property
     def hashes(self) -> dict[str, str]:
-        """Of the files that the config names, for the manifest."""
+        """The hashes of the files that the config names, for the manifest."""
         hashes = dict(self._arranger.hashes)
         if (calibration := self._config.camera.calibration) is not None:
             hashes["camera.calibration"] = file_hash(Path(calibration).expanduser())
@@ -50,14 +50,14 @@ class SceneDrawer:
         self._arranger.prepare()
 
     def draw(self, streams: Streams, views: int, stopwatch: Stopwatch | None = None) -> Scene:
-        """Raises `SceneError` if this attempt at the scene cannot be built."""
+        """Draw one scene with `views` cameras. Raise `SceneError` if this attempt fails."""
         config, stopwatch = self._config, stopwatch or Stopwatch()
         with stopwatch("physics"):
             arrangement = self._arranger.arrange(streams)
         with stopwatch("randomizers"):
-            if furniture := {"belt": config.belt, "shelf": config.shelf}.get(config.layout.kind):
-                furnishing = streams.draw(config.layout.kind, furniture)
-                arrangement = furniture.change_arrangement(arrangement, furnishing)
+            if rows := {"belt": config.belt, "shelf": config.shelf}.get(config.layout.kind):
+                rows_draw = streams.draw(config.layout.kind, rows)
+                arrangement = rows.change_arrangement(arrangement, rows_draw)
             plugins = [(each, streams.draw(each.name, each.plugin)) for each in self._plugins]
             for plugin, draw in plugins:
                 arrangement = changed_arrangement(plugin, arrangement, draw)
@@ -73,8 +73,8 @@ class SceneDrawer:
                 for p, material in zip(arrangement.objects, materials, strict=True)
             )
             scene = Scene(instances, cameras, environment, lamps, light.seed("renderer"))
-            if furniture:
-                scene = furniture.change_scene(scene, furnishing)
+            if rows:
+                scene = rows.change_scene(scene, rows_draw)
             for plugin, draw in plugins:
                 scene = changed_scene(plugin, scene, draw)
         if plugins and (unknown := {each.obj_id for each in scene.instances} - self._obj_ids):

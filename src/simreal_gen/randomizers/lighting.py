@@ -1,4 +1,4 @@
-"""The lighting factor: a room's light from all round, and a few lamps that cast shadows."""
+"""The lighting factor: environment light, and a few area lamps that cast shadows."""
 
 import math
 from typing import TYPE_CHECKING
@@ -17,8 +17,8 @@ from simreal_gen.scene.light import MAX_LAMPS, AreaLight, Environment, Panorama
 if TYPE_CHECKING:
     from simreal_gen.assets.textures.library import TextureLibrary
 
-# What white, level ground renders as: 18 % grey then comes out at 0.2.
-LEVEL = 0.2 / 0.18
+# The rendered value of white, level ground, chosen so that 18 % grey comes out at 0.2.
+_LEVEL = 0.2 / 0.18
 _LUMINANCE = np.array([0.2126, 0.7152, 0.0722])
 _RGB_FROM_XYZ = np.array(
     [[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]]
@@ -71,10 +71,10 @@ class Lighting(Factor):
 
 
 class LightingDrawer:
-    """Lights an arrangement to the same level, whatever its size."""
+    """Draws an environment and lamps that light any arrangement to the same brightness."""
 
-    def __init__(self, config: Lighting, looks: "TextureLibrary") -> None:
-        hdris = len(looks.index.hdris)
+    def __init__(self, config: Lighting, library: "TextureLibrary") -> None:
+        hdris = len(library.index.hdris)
         if config.environment is None:
             # A single HDRI must not crowd out the built-in rooms.
             usual = weighted("room", {"room": 8, "hdri": hdris and min(hdris + 2, 32)})
@@ -82,7 +82,7 @@ class LightingDrawer:
         elif "hdri" in config.environment.stated() and not hdris:
             raise SimrealError("lighting.environment=hdri means your own. Give hdris=FOLDER.")
         self._config = config
-        self._looks = looks
+        self._library = library
 
     def draw(
         self, arrangement: Arrangement, draw: Draw
@@ -99,26 +99,26 @@ class LightingDrawer:
             for weight, lamp in zip(weights, lamp_draws, strict=True)
         )
         rotation_deg = draw.note("rotation_deg", 180 * spread(draw, "rotation_deg"))
-        gain = _rgb(light_color(temperature_k) * LEVEL * (1 - share))
+        gain = _rgb(light_color(temperature_k) * _LEVEL * (1 - share))
         environment = Environment(self._panorama(draw), gain, math.radians(rotation_deg))
         draw.record.update(brief(draw.record, 5))
         return environment, lamps
 
     def _panorama(self, draw: Draw) -> Panorama | None:
-        kind, looks = draw.value(self._config, "environment"), self._looks
+        kind, library = draw.value(self._config, "environment"), self._library
         if kind == "room":
-            return looks.room(draw.note("panorama", pick(draw, "room", looks.variants("room"))))
+            return library.room(draw.note("panorama", pick(draw, "room", library.variants("room"))))
         if kind == "hdri":
-            number = pick(draw, "hdri", len(looks.index.hdris))
+            number = pick(draw, "hdri", len(library.index.hdris))
             draw.note("panorama", f"hdri {number}")
-            return looks.hdri(number)
+            return library.hdri(number)
         return None
 
 
 def _draw_lamp(
     config: Lighting, temperature_k: float, share: float, radius_m: float, draw: Draw
 ) -> AreaLight:
-    """A lamp aimed at the middle of the workspace, where it gives `share` of the light."""
+    """Draw a lamp aimed at the middle of the workspace, where it gives `share` of the light."""
     elevation = math.radians(draw.value(config, "lamp_elevation_deg"))
     azimuth = math.radians(draw.note("azimuth_deg", 45 + 180 * spread(draw, "azimuth_deg")))
     distance_m = draw.note("distance_m", radius_m * max(4 * 1.7 ** spread(draw, "distance"), 1.8))
@@ -130,16 +130,16 @@ def _draw_lamp(
     direction = np.array(
         [level * math.cos(azimuth), level * math.sin(azimuth), math.sin(elevation)]
     )
-    # A camera looks along its +Z and a lamp shines along its -Z.
+    # A camera library along its +Z and a lamp shines along its -Z.
     pose = look_at(distance_m * direction, np.zeros(3)) * (1, -1, -1, 1)
     mired = 1e6 / temperature_k + draw.value(config, "lamp_shift_mired")
     color = light_color(min(max(1e6 / max(mired, 1), _KELVIN[0]), _KELVIN[1]))
-    radiance = color * LEVEL * draw.note("share", share) / _sky_share(pose, size_m)
+    radiance = color * _LEVEL * draw.note("share", share) / _form_factor(pose, size_m)
     return AreaLight(pose, size_m, _rgb(radiance))
 
 
-def _sky_share(world_from_light: Array, size_m: tuple[float, float]) -> float:
-    """What white ground at the origin renders as under a lamp of radiance 1 (Lambert's formula)."""
+def _form_factor(world_from_light: Array, size_m: tuple[float, float]) -> float:
+    """Return the form factor of a lamp from the ground at the origin (Lambert's formula)."""
     corners = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) * size_m / 2
     rays = corners @ world_from_light[:3, :2].T + world_from_light[:3, 3]
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
@@ -150,13 +150,13 @@ def _sky_share(world_from_light: Array, size_m: tuple[float, float]) -> float:
 
 
 def light_color(temperature_k: float) -> Array:
-    """(3,): a black body's linear RGB with a luminance of 1, against 6500 K as white."""
+    """Return a black body's linear RGB, (3,), with a luminance of 1 and 6500 K as white."""
     color = np.maximum(_black_body(temperature_k) / _black_body(6500.0), 0.01)
     return color / (color @ _LUMINANCE)
 
 
 def _black_body(t: float) -> Array:
-    """Krystek's fit to the Planckian locus, in CIE 1960 (u, v), as linear RGB."""
+    """Return the linear RGB at `t` kelvin, by Krystek's fit to the Planckian locus in CIE 1960."""
     u = (0.860117757 + 1.54118254e-4 * t + 1.28641212e-7 * t * t) / (
         1 + 8.42420235e-4 * t + 7.08145163e-7 * t * t
     )

@@ -1,4 +1,4 @@
-"""The `physics` factor: friction and mass, and the rule for when a pile is at rest."""
+"""The physics factor: drops rigid bodies in MuJoCo until they are at rest."""
 
 import math
 import os
@@ -19,7 +19,6 @@ from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.config.section import Factor, ranged
 from simreal_gen.core.errors import SceneError
 
-# MERGED Rigid bodies on a floor and between walls, in MuJoCo.
 GRAVITY_M_S2 = 9.81
 DENSITY_KG_M3 = 2700  # of a body whose mass is not stated: aluminium's, between plastic and steel
 # These are in the simulation's own units. Longer steps make piles tremble and never rest.
@@ -31,10 +30,19 @@ _LINEAR_DAMPING, _ANGULAR_DAMPING = 0.3, 0.5
 _ROLLING_RESISTANCE = 0.04  # the torque that turns a body, over its weight times its radius
 _SLIDING_FRICTION = 0.6  # as a share of static friction
 
+REST_S = 0.5  # how long a pile must stay still
+_CHECKS_PER_REST = 16
+# In fall times: when a pile is taken to tremble rather than to settle, and when to give up.
+_STIFFEN_AFTER, _GIVE_UP_AFTER = 14, 60
+_MAX_STEPS = 20_000
+_MAX_STIFFENINGS = 3
+# As shares of the tolerance. Started again from rest, a pile moves a little differently.
+_MOVED_SHARE, _SUNK_SHARE = 0.7, 0.9
+
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A solid somewhere in the world."""
+    """A rigid body: a solid with its pose, friction and mass."""
 
     solid: Solid
     rotation: Array  # (3, 3)
@@ -48,13 +56,13 @@ class Body:
         return self.solid.world_from_model(self.rotation, self.position_m)
 
     def corners(self) -> Array:
-        """(N, 3): its hull in the world."""
+        """Return the (N, 3) vertices of its convex hull in the world frame."""
         return self.solid.hull @ self.rotation.T + self.position_m
 
 
 @cache
 def _mujoco() -> Any:
-    """MuJoCo without OpenGL, and with its warnings kept from the terminal and from a log file."""
+    """Import MuJoCo without OpenGL, and keep its warnings out of the terminal and log files."""
     users_choice = os.environ.get("MUJOCO_GL")
     os.environ["MUJOCO_GL"] = "disable"
     try:
@@ -70,7 +78,7 @@ def _mujoco() -> Any:
 
 
 class Simulation:
-    """Takes and gives metres and seconds.
+    """A MuJoCo simulation of bodies on a floor and between walls, in metres and seconds.
 
     Inside, the typical part is 1 long, weighs 1 and falls under a gravity of 1, so the same
     settings serve a nut and an engine block.
@@ -95,7 +103,7 @@ class Simulation:
         except ValueError as error:
             raise SceneError(f"MuJoCo cannot build this scene: {error}") from None
         self._set_options()
-        self._set_losses()
+        self._set_damping()
         self._data = self._mujoco.MjData(self._model)
 
     @property
@@ -112,7 +120,7 @@ class Simulation:
             raise SceneError("the simulation became unstable or ran out of room for contacts")
 
     def tumble(self) -> None:
-        """The first fall, under sliding friction. What it stops, static friction then holds."""
+        """Simulate the first fall with sliding friction, then restore static friction."""
         static = self._model.geom_friction[:, 0].copy()
         self._model.geom_friction[:, 0] = _SLIDING_FRICTION * static
         self.advance(math.ceil(_TUMBLE_TIME / self._model.opt.timestep))
@@ -124,7 +132,7 @@ class Simulation:
         self._data.qvel[self._data.qvel == 0] = -0.0  # MuJoCo's signal to wake a body
 
     def state(self) -> Array:
-        """(N, 7): each centre in metres, and a quaternion with w first."""
+        """Return the (N, 7) poses: each centre in metres, and a quaternion with w first."""
         return self._data.qpos.reshape(-1, 7) * ((self._length_m,) * 3 + (1,) * 4)
 
     def bodies_at(self, state: Array) -> list[Body]:
@@ -137,13 +145,13 @@ class Simulation:
         ]
 
     def moved_m(self, before: Array, after: Array) -> Array:
-        """(..., N): a bound on how far any point of each body lies apart in two states."""
+        """Return (..., N) upper bounds on how far any point of each body moved between states."""
         cosine = np.minimum(np.abs((before[..., 3:] * after[..., 3:]).sum(axis=-1)), 1)
         shift_m = np.linalg.norm(before[..., :3] - after[..., :3], axis=-1)
         return shift_m + 2 * self._reach_m * np.sqrt(1 - cosine**2)
 
     def sunk_m(self, state: Array) -> Array:
-        """(N,): each body's deepest overlap with anything, in a state."""
+        """Return each body's deepest penetration into anything in a state, (N,)."""
         probe = self._mujoco.MjData(self._model)
         probe.qpos = (state / ((self._length_m,) * 3 + (1,) * 4)).ravel()
         self._mujoco.mj_kinematics(self._model, probe)
@@ -216,8 +224,8 @@ class Simulation:
         options.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
         options.sleep_tolerance = _SLEEP_SPEED * tolerance
 
-    def _set_losses(self) -> None:
-        """Without these, round parts would roll and rock for many seconds."""
+    def _set_damping(self) -> None:
+        """Add damping and rolling resistance, or round parts would roll for many seconds."""
         model = self._model
         masses, radii = model.body_mass[1:, None], self._reach_m[:, None] / self._length_m
         model.dof_damping.reshape(-1, 6)[:, :3] = _LINEAR_DAMPING * masses
@@ -228,16 +236,6 @@ class Simulation:
     def _set_timestep(self, timestep: float) -> None:
         self._model.opt.timestep = timestep
         self._model.geom_solref[:, 0] = self._model.dof_solref[:, 0] = 2 * timestep
-
-
-REST_S = 0.5
-_LOOKS_PER_REST = 16
-# In fall times: when a pile is taken to tremble rather than to settle, and when to give it up.
-_PATIENCE, _MOST_TIME = 14, 60
-_MOST_STEPS = 20_000
-_MOST_STIFFENINGS = 3
-# As shares of the tolerance. Started again from rest, a pile moves a little differently.
-_MOVED_SHARE, _SUNK_SHARE = 0.7, 0.9
 
 
 class Physics(Factor):
@@ -255,7 +253,7 @@ class Physics(Factor):
 
 
 def draw_body(physics: Physics, body: Body, draw: Draw) -> Body:
-    """The body with a friction and a mass of its own."""
+    """Return the body with a randomly drawn friction and mass."""
     item = draw.item("bodies")
     return replace(
         body, friction=item.value(physics, "friction"), mass_scale=item.value(physics, "mass_scale")
@@ -265,7 +263,7 @@ def draw_body(physics: Physics, body: Body, draw: Draw) -> Body:
 def settle(
     bodies: Sequence[Body], container: Bin | None, draw: Draw, fixed: Sequence[Array] = ()
 ) -> dict[int, Body]:
-    """The bodies at rest in a bin or on the ground, by index. Those that left the bin are absent.
+    """Simulate bodies to rest, and return them by index, without those that left the bin.
 
     `fixed` holds the (N, 3) corners of more convex obstacles. Raises SceneError if they do not
     come to rest.
@@ -277,29 +275,32 @@ def settle(
         simulation = Simulation(list(remaining.values()), floor_z_m, (*walls, *fixed))
         if len(remaining) == len(bodies):
             simulation.tumble()
-        state, escaped = _run(simulation, opening)
+        state, escaped = _run_until_rest(simulation, opening)
         simulated_s += simulation.elapsed_s
         draw.note("step_s", simulation.step_s)
         moved = zip(remaining, simulation.bodies_at(state), escaped, strict=True)
         remaining = {index: body for index, body, gone in moved if not gone}
         if not escaped.any():
-            break  # Otherwise the rest go on without them, since they may have leant on one.
+            break  # Otherwise the rest are simulated again without them, since they may have leant on one.
     draw.note("escaped", len(bodies) - len(remaining))
     draw.note("simulated_s", round(simulated_s, 3))
     return remaining
 
 
-def _run(simulation: Simulation, opening: Array) -> tuple[Array, Array]:
-    """A state that stayed still for REST_S, or one in which some bodies have escaped, and which."""
-    states: deque[Array] = deque(maxlen=_LOOKS_PER_REST + 1)
-    steps_left, stiffenings = _MOST_STEPS, 0
+def _run_until_rest(simulation: Simulation, opening: Array) -> tuple[Array, Array]:
+    """Simulate until all bodies are still for REST_S, or one leaves the bin.
+
+    Return the state, and a mask of the bodies that have left.
+    """
+    states: deque[Array] = deque(maxlen=_CHECKS_PER_REST + 1)
+    steps_left, stiffenings = _MAX_STEPS, 0
     tolerances_m = simulation.tolerances_m
-    while steps_left > 0 and _waited(simulation) < _MOST_TIME:
-        if not stiffenings and _waited(simulation) > _PATIENCE:
+    while steps_left > 0 and _fall_times(simulation) < _GIVE_UP_AFTER:
+        if not stiffenings and _fall_times(simulation) > _STIFFEN_AFTER:
             simulation.stiffen()
             stiffenings += 1
             states.clear()
-        steps = math.ceil(REST_S / _LOOKS_PER_REST / simulation.step_s)
+        steps = math.ceil(REST_S / _CHECKS_PER_REST / simulation.step_s)
         window = math.ceil(REST_S / (steps * simulation.step_s))
         simulation.advance(steps)
         steps_left -= steps
@@ -314,7 +315,7 @@ def _run(simulation: Simulation, opening: Array) -> tuple[Array, Array]:
             continue
         if (simulation.sunk_m(recent[0]) <= _SUNK_SHARE * tolerances_m).all():
             return recent[0], escaped
-        if stiffenings == _MOST_STIFFENINGS:
+        if stiffenings == _MAX_STIFFENINGS:
             raise SceneError("parts are wedged into each other or into the bin")
         simulation.stiffen()
         stiffenings += 1
@@ -322,6 +323,6 @@ def _run(simulation: Simulation, opening: Array) -> tuple[Array, Array]:
     raise SceneError(f"the parts were still moving after {simulation.elapsed_s:.1f} s")
 
 
-def _waited(simulation: Simulation) -> float:
-    """Fall times so far, without those that the check for rest takes."""
+def _fall_times(simulation: Simulation) -> float:
+    """Return the simulated time in fall times, less the time that the check for rest takes."""
     return (simulation.elapsed_s - REST_S) / simulation.fall_time_s

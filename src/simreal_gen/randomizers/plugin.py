@@ -1,4 +1,4 @@
-"""Randomizers from other packages."""
+"""The base class of randomizer plugins, and checks of what they return."""
 
 import numpy as np
 from pydantic import Field
@@ -35,7 +35,7 @@ def changed_arrangement(
     if not isinstance(changed, Arrangement):
         raise randomizer.fault("change_arrangement", "must return an Arrangement")
     for placed in changed.objects:
-        problem = _fault_of(placed) if isinstance(placed, Placed) else "what is not a Placed"
+        problem = _find_defect(placed) if isinstance(placed, Placed) else "what is not a Placed"
         if problem:
             raise randomizer.fault("change_arrangement", f"returned {problem}")
     return changed
@@ -48,21 +48,21 @@ def changed_scene(randomizer: Loaded[Randomizer], scene: Scene, draw: Draw) -> S
     if len(changed.lamps) > MAX_LAMPS:
         raise randomizer.fault("change_scene", f"returned more than {MAX_LAMPS} lamps")
     for each in changed.instances:
-        problem = _fault_of(each) if isinstance(each, Instance) else "what is not an Instance"
+        problem = _find_defect(each) if isinstance(each, Instance) else "what is not an Instance"
         if problem:
             raise randomizer.fault("change_scene", f"returned {problem}")
     return changed
 
 
-def _fault_of(thing: Placed | Instance) -> str | None:
-    """What would make the labels wrong, or crash the ray tracer."""
-    pose, mesh = np.asarray(thing.world_from_model), thing.mesh
+def _find_defect(placed: Placed | Instance) -> str | None:
+    """Describe a defect that would make the labels wrong or crash the ray tracer, if any."""
+    pose, mesh = np.asarray(placed.world_from_model), placed.mesh
     whole = pose.shape == (4, 4) and np.isfinite(pose).all()
     if not whole or np.abs(pose[:3, :3].T @ pose[:3, :3] - np.eye(3)).max() > 1e-4:
         return "a pose that is not a rigid 4 x 4 matrix"
-    if not np.isfinite([*thing.scale, *thing.velocity_m_s]).all() or not all(thing.scale):
+    if not np.isfinite([*placed.scale, *placed.velocity_m_s]).all() or not all(placed.scale):
         return "a scale of 0, or a scale or velocity that is not finite"
-    if thing.obj_id and tuple(thing.scale) != (1, 1, 1):
+    if placed.obj_id and tuple(placed.scale) != (1, 1, 1):
         return "a scaled part, which would not match its exported model"
     if not len(mesh.faces) or mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
         return f"the mesh {mesh.key}, whose faces are not indices of its vertices"

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The camera factor: its keys, and each view's intrinsics and pose."""

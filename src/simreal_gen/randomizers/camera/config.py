@@ -36,10 +36,10 @@ class Mount(Section):
         0.0, description="The camera's roll about its axis, clockwise from behind."
     )
     jitter_m: Distribution = ranged(
-        Normal(0, 0.005), "The error of its position along each axis.", low=-10, high=10
+        Normal(0, 0.005), "Position noise along each axis.", low=-10, high=10
     )
     jitter_deg: Distribution = ranged(
-        Normal(0, 1), "The error of its angle about each axis.", low=-45, high=45
+        Normal(0, 1), "Rotation noise about each axis.", low=-45, high=45
     )
 
     @model_validator(mode="after")
@@ -107,17 +107,17 @@ class CameraConfig(Factor):
         Uniform(0.9, 1.1, nominal=1), "Scales the calibration's distortion.", low=0, high=3
     )
     k1: Distribution = ranged(
-        Constant(0), "Added to OpenCV's k1: below 0 is a barrel.", low=-2, high=2
+        Constant(0), "Added to OpenCV's k1: below 0 is barrel distortion.", low=-2, high=2
     )
     k2: Distribution = ranged(Constant(0), "Added to OpenCV's k2.", low=-5, high=5)
     p1: Distribution = ranged(Constant(0), "Added to OpenCV's p1.", low=-0.1, high=0.1)
     p2: Distribution = ranged(Constant(0), "Added to OpenCV's p2.", low=-0.1, high=0.1)
     exposure_ms: Distribution | None = ranged(
-        None, "How long each row gathers light: what moves is blurred. Unset: 0.", low=0, high=1000
+        None, "Exposure time, which gives moving objects motion blur. Unset: 0.", low=0, high=1000
     )
     readout_ms: Distribution | None = ranged(
         None,
-        "A rolling shutter's time from top to bottom: what moves is skewed. Unset: 0.",
+        "Rolling-shutter readout time, which skews moving objects. Unset: 0.",
         low=0,
         high=1000,
     )

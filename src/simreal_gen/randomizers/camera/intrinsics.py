@@ -1,4 +1,4 @@
-"""Each view's focal lengths, principal point and distortion."""
+"""Draws each view's focal lengths, principal point and distortion."""
 
 import logging
 import math
@@ -25,7 +25,7 @@ _LEAST_FISHEYE_DEG = 60
 
 
 class IntrinsicsDrawer:
-    """Draws around a calibration if there is one, and else around an ideal camera."""
+    """Draws intrinsics around a calibration if there is one, else around a pinhole camera."""
 
     def __init__(self, config: CameraConfig) -> None:
         self._config = config.model_copy(update={"fov_deg": config.fov_deg or _USUAL_FOV_DEG})
@@ -50,7 +50,7 @@ class IntrinsicsDrawer:
             )
 
     def draw(self, draw: Draw) -> Intrinsics:
-        """Distortion that would fold back inside the image is weakened until it does not."""
+        """Draw one view's intrinsics, weakening the distortion until it is invertible."""
         drawn = intrinsics = self._drawn(draw)
         kept = 1.0
         while not is_invertible(intrinsics):
@@ -117,9 +117,9 @@ def calibrated_camera(config: CameraConfig) -> Intrinsics:
 
 
 def _scaled(terms: tuple[float, ...], scale: float) -> tuple[float, ...]:
-    """Scale how far the lens moves each point.
+    """Scale the displacement that distortion coefficients cause.
 
-    In the rational model, that is the difference between the terms above and below the line.
+    In the rational model, that is the difference between the numerator and the denominator.
     """
     if scale == 1:
         return terms
@@ -133,7 +133,7 @@ def _scaled(terms: tuple[float, ...], scale: float) -> tuple[float, ...]:
 
 
 def _image_size(config: CameraConfig, width: int, height: int) -> tuple[int, int]:
-    """With only one side set, the other keeps the shape."""
+    """Return the configured image size. A missing side follows the given aspect ratio."""
     size = (
         config.width or round(width * (config.height or height) / height),
         config.height or round(height * (config.width or width) / width),
@@ -147,7 +147,7 @@ def _image_size(config: CameraConfig, width: int, height: int) -> tuple[int, int
 
 
 def is_invertible(intrinsics: Intrinsics) -> bool:
-    """Whether every pixel that needs one has a ray. A lens fails from the edge inwards."""
+    """Return whether the distortion can be inverted all over the image, checked on a grid."""
     if intrinsics.is_pinhole:
         return True
     if intrinsics.model == "fisheye" and intrinsics.lens.reach_rad > math.radians(

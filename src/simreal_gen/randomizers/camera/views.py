@@ -1,4 +1,4 @@
-"""The camera factor: where each view is taken from."""
+"""Draws each view's camera pose, clear of the scene's objects."""
 
 import math
 from itertools import product
@@ -15,10 +15,20 @@ from simreal_gen.randomizers.camera.intrinsics import IntrinsicsDrawer
 from simreal_gen.randomizers.materials.config import CARTON
 from simreal_gen.scene.camera import Camera, Intrinsics, look_at
 
+# A free camera keeps this share of its distance clear all round.
+_CLEARANCE = 0.2
+# A close-up stops where a part would be wider than this share of the image.
+_CLOSEST_SPAN = 0.7
+USUAL_ELEVATION_DEG = {"bin": Uniform(62, 90), "table": Uniform(18, 88)}
+# A mount's tilt from the vertical: up to the first +Y is up in its image, and from the second +Z.
+_OVERHEAD_DEG, _OBLIQUE_DEG = 15, 30
+# In between, the roll is blended. No blend is continuous all round (the hairy ball theorem), so
+# its seam lies at this roll, away from the axes and diagonals where mounts usually are.
+_SEAM_DEG = 152
 
-# MERGED The boxes around a scene's objects, which a camera keeps away from.
+
 class Obstacles:
-    """One box per object or fixture's piece, turned with it. A bin's box counts as solid."""
+    """The oriented bounding boxes that a camera keeps away from. A bin's box counts as solid."""
 
     def __init__(self, arrangement: Arrangement) -> None:
         boxes = [
@@ -29,31 +39,18 @@ class Obstacles:
         ]
         objects = [placed for placed, _ in boxes]
         poses = np.array([placed.world_from_model for placed in objects]).reshape(-1, 4, 4)
-        bounds = np.array([box * placed.scale for placed, box in boxes])
-        bounds = bounds.reshape(-1, 2, 3)
+        bounds = np.array([box * placed.scale for placed, box in boxes]).reshape(-1, 2, 3)
         self.roles = np.array([placed.role for placed in objects], str)
         self.axes = poses[:, :3, :3]  # (N, 3, 3), one axis per column
         self.centres = np.einsum("nij,nj->ni", self.axes, bounds.mean(axis=1)) + poses[:, :3, 3]
         self.half_sizes = np.abs(bounds[:, 1] - bounds[:, 0]) / 2
 
     def clearance_m(self, point: Array) -> float:
-        """The distance to the nearest box: 0 inside one, or under the ground."""
+        """Return a point's distance to the nearest box: 0 inside one, or under the ground."""
         local = np.einsum("nij,ni->nj", self.axes, point - self.centres)
         outside = np.maximum(np.abs(local) - self.half_sizes, 0)
         nearest = np.sqrt((outside**2).sum(axis=1).min(initial=np.inf))
         return float(nearest) if point[2] > 0 else 0.0
-
-
-# A free camera keeps this share of its distance clear all round.
-CLEARANCE = 0.2
-# A close-up stops where a part would be wider than this share of the image.
-_CLOSEST_SPAN = 0.7
-USUAL_ELEVATION_DEG = {"bin": Uniform(62, 90), "table": Uniform(18, 88)}
-# A mount's tilt from the vertical: up to the first +Y is up in its image, and from the second +Z.
-_OVERHEAD_DEG, _OBLIQUE_DEG = 15, 30
-# Between them the image turns one way or the other. No rule joins the two all round (the hairy
-# ball theorem), so the ways part at this roll, away from the axes and diagonals that mounts are on.
-_SEAM_DEG = 152
 
 
 class CameraDrawer:
@@ -74,7 +71,7 @@ class CameraDrawer:
         for draw in draws:
             intrinsics = self._intrinsics.draw(draw)
             if config.mount.position_m is not None:
-                pose = _mounted(config, obstacles, draw)
+                pose = _mounted_pose(config, obstacles, draw)
             else:
                 view = _View(config, intrinsics, arrangement, obstacles, draw)
                 pose = view.of_bin() if in_bin else view.of_table()
@@ -106,20 +103,20 @@ class _View:
         self._azimuth = math.radians(draw.value(config, "azimuth_deg"))
         self._roll = math.radians(draw.value(config, "roll_deg"))
         self._offset = np.array(per_axis(draw, config, "aim_offset", 2))
-        self._part, self._part_size_m = self._some_part()
+        self._part, self._part_size_m = self._pick_part()
 
     def of_table(self) -> Array:
         config, draw = self._config, self._draw
         distance_m = draw.value(config, "distance_m")
         if distance_m is None:
             distance_m = self._distance_for_span(draw.value(config, "part_span"))
-        # From afar it takes in the whole group, and from near by one part of it.
+        # From afar it aims at the whole group, and from close by at one part.
         low, high = self._arrangement.workspace
         taken_in = distance_m * self._frame.max() / max((high - low).max(), 1e-9)
         part, middle = self._part, (low + high) / 2
         middle[2] = part[2]
         aim = part + (middle - part) * min(0.6 * taken_in, 0.85)
-        return self._placed(aim, distance_m, self._roll, self._offset)
+        return self._clear_pose(aim, distance_m, self._roll, self._offset)
 
     def of_bin(self) -> Array:
         config, draw = self._config, self._draw
@@ -135,18 +132,16 @@ class _View:
                 # No further out than keeps most of the view inside the bin.
                 aim += (self._part - aim) * (1 - close_m / distance_m)
                 distance_m = close_m
-        return self._placed(aim, distance_m, roll, offset)
+        return self._clear_pose(aim, distance_m, roll, offset)
 
-    def _some_part(self) -> tuple[Array, float]:
-        """The centre of a part to look at, and the size that sets the distance from it.
+    def _pick_part(self) -> tuple[Array, float]:
+        """Pick a part to aim at. Return its centre, and the size that sets the distance.
 
         That is the scene's typical size, unless this part is far from it: a nut beside a long
         tool needs views of its own.
         """
-        parts, size_m = (
-            np.flatnonzero(self._obstacles.roles == "part"),
-            self._arrangement.part_size_m,
-        )
+        parts = np.flatnonzero(self._obstacles.roles == "part")
+        size_m = self._arrangement.part_size_m
         if not len(parts):
             return self._arrangement.workspace.mean(axis=0), size_m
         part = parts[int(self._draw.quantile("part") * len(parts))]
@@ -165,21 +160,21 @@ class _View:
         )
 
     def _roll_along(self, size: Array) -> float:
-        """The least roll that lays the bin's longer side along the image's."""
+        """Return the smallest roll that aligns the bin's longer side with the image's."""
         axes = look_at(self._backward(self._elevation), np.zeros(3))[:3, :2]
         right, down = axes[int((size[0] >= size[1]) != (self._frame[0] >= self._frame[1]))]
         return (math.atan2(down, right) + math.pi / 2) % math.pi - math.pi / 2
 
     def _distance_to_fit(self, bounds: Array, roll: float, span: float) -> float:
-        """The distance at which the bin's rim just fits an image `span` times as large."""
+        """Return the distance at which the bin's rim just fits an image `span` times as large."""
         (low, high), aim = bounds, bounds.mean(axis=0)
         rim = np.array(list(product((low[0], high[0]), (low[1], high[1]), [high[2]])))
         rim = (rim - aim) @ look_at(self._backward(self._elevation), np.zeros(3), roll)[:3, :3]
         return float((np.abs(rim[:, :2]) / (span * self._frame / 2) - rim[:, 2:]).max())
 
-    def _placed(self, aim: Array, distance_m: float, roll: float, offset: Array) -> Array:
-        """Where something is in the way, the camera first rises and then backs off."""
-        elevation, clear_m = self._elevation, CLEARANCE * distance_m
+    def _clear_pose(self, aim: Array, distance_m: float, roll: float, offset: Array) -> Array:
+        """Return the camera's pose. If an object is in the way, it rises and then backs off."""
+        elevation, clear_m = self._elevation, _CLEARANCE * distance_m
         highest = min(elevation + math.radians(30), math.pi / 2)
         while self._obstacles.clearance_m(aim + distance_m * self._backward(elevation)) < clear_m:
             if elevation < highest:
@@ -192,12 +187,12 @@ class _View:
         self._draw.note("aim_m", aim)
         pose = look_at(aim + distance_m * self._backward(elevation), aim, roll)
         across, down = self._middle + offset * self._frame
-        pose[:3, :3] = pose[:3, :3] @ _turning(np.array([across, down, 1.0]))
+        pose[:3, :3] = pose[:3, :3] @ _rotation_to_z(np.array([across, down, 1.0]))
         return pose
 
 
 def _bin_bounds(arrangement: Arrangement) -> Array:
-    """(2, 3): the corners of what a view should fit. A carton's open flaps are no part of it."""
+    """Return the (2, 3) bounds that a view of the bin should fit, without a carton's flaps."""
     bounds = arrangement.workspace.copy()
     for placed in arrangement.objects:
         if (placed.role, placed.name) == ("bin", CARTON):
@@ -208,22 +203,22 @@ def _bin_bounds(arrangement: Arrangement) -> Array:
     return bounds
 
 
-def _turning(ray: Array) -> Array:
-    """(3, 3): the least rotation that takes a ray to +Z."""
+def _rotation_to_z(ray: Array) -> Array:
+    """Return the smallest (3, 3) rotation that takes a ray to +Z."""
     sine = math.hypot(ray[0], ray[1])
     angle = math.atan2(sine, ray[2])
     return _rotation(np.array([ray[1], -ray[0], 0.0]) * (angle / sine if sine else 0.0))
 
 
 def _rotation(vector_rad: Array) -> Array:
-    """(3, 3): Rodrigues' rotation about a vector, by its length."""
+    """Convert a rotation vector to a (3, 3) matrix, by Rodrigues' formula."""
     angle = float(np.linalg.norm(vector_rad))
     x, y, z = vector_rad / (angle or 1.0)
     cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
     return np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
 
 
-def _mounted(config: CameraConfig, obstacles: Obstacles, draw: Draw) -> Array:
+def _mounted_pose(config: CameraConfig, obstacles: Obstacles, draw: Draw) -> Array:
     mount = config.mount
     position = np.array(mount.position_m)
     room_m = min(obstacles.clearance_m(position), position[2])
@@ -242,7 +237,7 @@ def _mounted(config: CameraConfig, obstacles: Obstacles, draw: Draw) -> Array:
 
 
 def _mount_roll_rad(mount: Mount) -> float:
-    """The roll from upright. Near the vertical, upright would swing with the least offset."""
+    """Return a mount's roll from upright. Near the vertical, +Y is up, as upright is unstable."""
     axes = look_at(np.array(mount.position_m), np.array(mount.target_m))[:3, :3]
     right, down, _ = (mount.up or (0, 1, 0)) @ axes
     roll_deg = math.degrees(math.atan2(right, -down))

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The layout factor: places parts in a bin, on a table, on a belt or on a shelf."""

@@ -16,12 +16,18 @@ from simreal_gen.assets.parts.part import Part
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.config.draw import Draw, Streams
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
-from simreal_gen.randomizers.clutter import Clutter, Stock, Surroundings, Thing, far_reach_m
-from simreal_gen.randomizers.layout import ground as flats
+from simreal_gen.randomizers.clutter import (
+    Clutter,
+    ClutterObject,
+    ClutterPlacer,
+    ClutterSource,
+    far_reach_m,
+)
 from simreal_gen.randomizers.layout import heightmap
 from simreal_gen.randomizers.layout.bin import Heap, draw_tote, require_fit
 from simreal_gen.randomizers.layout.config import Layout, draw_parts, with_defaults
-from simreal_gen.randomizers.layout.heightmap import Block, set_up
+from simreal_gen.randomizers.layout.ground import board, draw_ground, draw_sheets
+from simreal_gen.randomizers.layout.heightmap import Block, place_fixtures
 from simreal_gen.randomizers.layout.layers import pack
 from simreal_gen.randomizers.layout.table import place_on_table
 from simreal_gen.randomizers.materials.finishes import material_of
@@ -30,7 +36,7 @@ from simreal_gen.randomizers.physics import Body, Physics, draw_body, settle
 log = logging.getLogger(__name__)
 
 _BOARD_SHARE = 0.15
-_SOLIDS_KEPT = 2048
+_SOLID_CACHE_SIZE = 2048
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class _Job:
     layout: Draw
     physics: Draw
     clutter: Draw
-    stock: Stock | None  # None without clutter
+    source: ClutterSource | None  # None without clutter
 
 
 class Arranger:
@@ -53,7 +59,7 @@ class Arranger:
     ) -> None:
         self._layout = with_defaults(layout, len(library.parts))
         self._physics, self._clutter, self._library = physics, clutter, library
-        self._solids: LRUCache[tuple[str, bool], Solid] = LRUCache(_SOLIDS_KEPT)
+        self._solids: LRUCache[tuple[str, bool], Solid] = LRUCache(_SOLID_CACHE_SIZE)
         facts = [(part.diameter_m, part.traits) for part in library.parts]
         self._diameters_m = [diameter_m for diameter_m, _ in facts]
         self._weights = [traits.weight for _, traits in facts]
@@ -88,27 +94,26 @@ class Arranger:
 
     @cached_property
     def _fixtures(self) -> tuple[list[Placed], list[Block]]:
-        return set_up(self._library.fixtures, self._physics.concave)
+        return place_fixtures(self._library.fixtures, self._physics.concave)
 
     @property
     def _blocks(self) -> list[Block]:
         return self._fixtures[1]
 
     def arrange(self, streams: Streams) -> Arrangement:
-        """Raises SceneError if this draw does not come to rest."""
+        """Draw one scene's arrangement. Raise `SceneError` if it does not come to rest."""
         layout = streams.draw("layout", self._layout)
         clutter = streams.draw("clutter", self._clutter)
         indices, size_m = draw_parts(self._layout, self._diameters_m, layout, self._weights)
         parts = [self._library.parts[index] for index in indices]
         layout.note("obj_ids", [part.obj_id for part in parts])
         physics = streams.draw("physics", self._physics)
-        job = _Job(parts, size_m, layout, physics, clutter, self._stock(clutter))
-        objects, workspace = (
-            self._in_bin(job) if self._layout.kind == "bin" else self._on_table(job)
-        )
+        job = _Job(parts, size_m, layout, physics, clutter, self._clutter_source(clutter))
+        place = self._in_bin if self._layout.kind == "bin" else self._on_table
+        objects, workspace = place(job)
         half_m = 1.5 * far_reach_m(workspace, size_m) * 3 ** layout.quantile("ground")
         half_m = max([half_m, *(1.5 * np.abs(b.bounds[:, :2]).max() for b in self._blocks)])
-        ground = flats.draw_ground(layout.note("ground_half_m", half_m), layout)
+        ground = draw_ground(layout.note("ground_half_m", half_m), layout)
         return Arrangement((ground, *objects, *self._fixtures[0]), workspace, size_m)
 
     def _in_bin(self, job: _Job) -> tuple[list[Placed], Array]:
@@ -117,17 +122,17 @@ class Arranger:
         objects = [Placed("bin", container.name, container.mesh, container.world_from_model)]
         objects += contents
         workspace = container.bounds
-        if job.stock:
-            around = Surroundings(workspace, job.size_m, job.stock, job.clutter)
-            around.add_block(workspace[1, :2])
-            around.add_fixtures(self._blocks)
-            around.scatter(job.clutter.value(self._clutter, "count") // 2)
-            around.fill_background(job.clutter.value(self._clutter, "background"))
+        if job.source:
+            placer = ClutterPlacer(workspace, job.size_m, job.source, job.clutter)
+            placer.add_block(workspace[1, :2])
+            placer.add_fixtures(self._blocks)
+            placer.scatter(job.clutter.value(self._clutter, "count") // 2)
+            placer.fill_background(job.clutter.value(self._clutter, "background"))
             sheets = job.clutter.value(self._clutter, "sheets")
             # On a bin whose floor has no thickness they would show inside.
             sheets = sheets if container.floor_z_m > 1e-3 * job.size_m else 0
-            objects += flats.draw_sheets(sheets, workspace, container.floor_z_m, job.clutter)
-            objects += around.placed
+            objects += draw_sheets(sheets, workspace, container.floor_z_m, job.clutter)
+            objects += placer.placed
         return objects, workspace
 
     def _packed(self, job: _Job) -> tuple[Bin, list[Placed]]:
@@ -137,9 +142,8 @@ class Arranger:
         job.layout.note("left_out", len(job.parts) - len(packed.bodies))
         bodies = dict(enumerate(packed.bodies))
         if not sheets:
-            bodies = self._settle(
-                list(zip(job.parts, packed.bodies, strict=False)), packed.container, job
-            )
+            contents = list(zip(job.parts, packed.bodies, strict=False))
+            bodies = self._settle(contents, packed.container, job)
         parts = [_placed(job.parts[index], body) for index, body in bodies.items()]
         return packed.container, parts + packed.sheets
 
@@ -148,7 +152,7 @@ class Arranger:
         container = self._bin or draw_tote(self._layout, solids, job.size_m, job.layout)
         fitted = not (self._bin or self._layout.bin_size_m)
         heap = Heap(container, job.size_m, fitted, self._blocks)
-        contents: list[tuple[Part | Thing, Body]] = []
+        contents: list[tuple[Part | ClutterObject, Body]] = []
         for part, solid in zip(job.parts, solids, strict=True):
             if body := heap.add(solid, job.layout.rng):
                 contents.append((part, body))
@@ -158,17 +162,17 @@ class Arranger:
         settled = self._settle(contents, container, job)
         return container, [_placed(contents[index][0], body) for index, body in settled.items()]
 
-    def _foreign(self, job: _Job, heap: Heap, container: Bin) -> list[tuple[Thing, Body]]:
-        if job.stock is None:
+    def _foreign(self, job: _Job, heap: Heap, container: Bin) -> list[tuple[ClutterObject, Body]]:
+        if job.source is None:
             return []
         found = []
         largest_m = min(1.5 * job.size_m, 0.45 * container.inner_size_m[:2].min())
         for _ in range(job.clutter.value(self._clutter, "foreign")):
             item = job.clutter.item("foreign_draws")
-            thing = job.stock.draw(item, job.size_m, largest_m)
-            body = heap.add(thing.solid, item.rng)
+            obj = job.source.draw(item, job.size_m, largest_m)
+            body = heap.add(obj.solid, item.rng)
             item.note("placed", body is not None)
-            found += [(thing, body)] if body else []
+            found += [(obj, body)] if body else []
         return found
 
     def _on_table(self, job: _Job) -> tuple[list[Placed], Array]:
@@ -180,44 +184,46 @@ class Arranger:
             self._layout, pose, solids, job.size_m, job.layout, ups, self._blocks
         )
         if pose == "dropped":
-            bodies = list(
-                self._settle(list(zip(job.parts, bodies, strict=True)), None, job).values()
-            )
+            contents = list(zip(job.parts, bodies, strict=True))
+            bodies = list(self._settle(contents, None, job).values())
         workspace, clutter = _bounds(bodies, job.size_m), list[Placed]()
-        if job.stock:
-            bodies, clutter = self._clutter_table(job, job.stock, bodies, workspace)
+        if job.source:
+            bodies, clutter = self._clutter_table(job, job.source, bodies, workspace)
         parts = [_placed(part, body) for part, body in zip(job.parts, bodies, strict=True)]
         return parts + clutter, _bounds(bodies, job.size_m)
 
     def _clutter_table(
-        self, job: _Job, stock: Stock, bodies: list[Body], workspace: Array
+        self, job: _Job, source: ClutterSource, bodies: list[Body], workspace: Array
     ) -> tuple[list[Body], list[Placed]]:
-        """The parts, lifted if they are on a board, and the clutter."""
+        """Place a table's clutter. Return the parts, lifted if on a board, and the clutter."""
         draw = job.clutter
-        around = Surroundings(workspace, job.size_m, stock, draw)
+        placer = ClutterPlacer(workspace, job.size_m, source, draw)
         sheets = draw.value(self._clutter, "sheets")
         thinnest_m = min((np.ptp(body.corners()[:, 2]) for body in bodies), default=job.size_m)
-        flat = flats.draw_sheets(sheets, workspace, thinnest_m, draw)
+        flat = draw_sheets(sheets, workspace, thinnest_m, draw)
         # A board would lift the parts into a fixture.
         if sheets and not self._blocks and draw.quantile("board") < _BOARD_SHARE:
             board_m = draw.note("board_m", job.size_m * (0.02 + 0.2 * draw.quantile("thickness")))
             half_m = np.abs(workspace[:, :2]).max(axis=0) + job.size_m * draw.quantile("margin")
-            flat.append(flats.board(half_m, board_m))
-            around.add_board(half_m, board_m)
+            flat.append(board(half_m, board_m))
+            placer.add_board(half_m, board_m)
             lift_m = np.array([0, 0, board_m])
             bodies = [replace(body, position_m=body.position_m + lift_m) for body in bodies]
-        around.add_parts(bodies)
-        around.add_fixtures(self._blocks)
+        placer.add_parts(bodies)
+        placer.add_fixtures(self._blocks)
         neighbours = draw.value(self._clutter, "neighbours")
-        around.stand_beside(round(neighbours * len(bodies)), bodies)
-        around.scatter(draw.value(self._clutter, "count"))
-        around.cover(draw.value(self._clutter, "covers"), bodies)
-        around.lay_across(draw.value(self._clutter, "occluders"), bodies)
-        around.fill_background(draw.value(self._clutter, "background"))
-        return bodies, flat + around.placed
+        placer.stand_beside(round(neighbours * len(bodies)), bodies)
+        placer.scatter(draw.value(self._clutter, "count"))
+        placer.cover(draw.value(self._clutter, "covers"), bodies)
+        placer.lay_across(draw.value(self._clutter, "occluders"), bodies)
+        placer.fill_background(draw.value(self._clutter, "background"))
+        return bodies, flat + placer.placed
 
     def _settle(
-        self, contents: Sequence[tuple[Part | Thing, Body]], container: Bin | None, job: _Job
+        self,
+        contents: Sequence[tuple[Part | ClutterObject, Body]],
+        container: Bin | None,
+        job: _Job,
     ) -> dict[int, Body]:
         drawn = []
         for what, body in contents:
@@ -225,12 +231,12 @@ class Arranger:
             drawn.append(draw_body(self._physics, replace(body, mass_kg=mass_kg), job.physics))
         return settle(drawn, container, job.physics, [block.corners for block in self._blocks])
 
-    def _stock(self, draw: Draw) -> Stock | None:
+    def _clutter_source(self, draw: Draw) -> ClutterSource | None:
         if not self._clutter.enabled:
             return None
         distractors, shapes = self._library.distractors, self._library.shapes
         share = draw.value(self._clutter, "distractor_share") if distractors else 0.0
-        return Stock(self._clutter, distractors, shapes, self._solid, share)
+        return ClutterSource(self._clutter, distractors, shapes, self._solid, share)
 
     def _solid(self, part: Part, concave: bool = False) -> Solid:
         key = part.mesh.key, concave
@@ -245,8 +251,8 @@ class Arranger:
                 require_fit(part, self._solid(part), inner_size_m, key)
 
 
-def _placed(what: Part | Thing, body: Body) -> Placed:
-    if isinstance(what, Thing):
+def _placed(what: Part | ClutterObject, body: Body) -> Placed:
+    if isinstance(what, ClutterObject):
         return what.placed(body.rotation, body.position_m)
     pose, paint = body.world_from_model, what.traits.paint
     return Placed("part", what.name, what.mesh, pose, what.obj_id, paint=paint)

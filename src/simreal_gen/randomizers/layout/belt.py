@@ -9,11 +9,18 @@ from simreal_gen.core.config.distributions import Choice, Distribution, LogUnifo
 from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.config.section import ranged
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
-from simreal_gen.randomizers.layout.rows import Furniture, Table, bounds_of, boxes, line_up, moved
+from simreal_gen.randomizers.layout.rows import (
+    RowLayout,
+    TableObjects,
+    bounds_of,
+    boxes,
+    line_up,
+    moved,
+)
 from simreal_gen.randomizers.materials.finishes import MATERIAL_NAMES
 
 
-class Belt(Furniture):
+class Belt(RowLayout):
     """The moving belt of layout.kind=belt, between two rails."""
 
     speed_m_s: Distribution = ranged(
@@ -45,12 +52,12 @@ class Belt(Furniture):
 
     def change_arrangement(self, arrangement: Arrangement, draw: Draw) -> Arrangement:
         size_m = arrangement.part_size_m
-        table = Table(arrangement, draw.value(self, "strays"))
-        room_m, places = table.room_m, draw.rng.random((len(table.goods), 3))
+        table = TableObjects(arrangement, draw.value(self, "strays"))
+        room_m, places = table.room_m, draw.rng.random((len(table.items), 3))
         width_m = draw.note("width_m", room_m * draw.value(self, "width"))
-        goods = line_up(table.goods, width_m, size_m * draw.value(self, "gap"), places)
-        workspace = bounds_of(goods, size_m)
-        goods = table.clear_of_fixtures(goods, draw)
+        items = line_up(table.items, width_m, size_m * draw.value(self, "gap"), places)
+        workspace = bounds_of(items, size_m)
+        items = table.clear_of_fixtures(items, draw)
         half_m = np.array([workspace[1, 0] + 12 * width_m, width_m / 2])
         velocity = (draw.value(self, "speed_m_s"), 0.0, 0.0)
         belt = boxes(
@@ -62,7 +69,7 @@ class Belt(Furniture):
             [moved(placed, (0, 0, -height_m)) for placed in group]
             for group in (table.ground, table.clutter_outside(-half_m - rail_m, half_m + rail_m))
         )
-        riding = [replace(p, velocity_m_s=velocity) for p in (belt, *(g.placed for g in goods))]
+        riding = [replace(p, velocity_m_s=velocity) for p in (belt, *(g.placed for g in items))]
         return Arrangement((*ground, *table.fixed, frame, *riding, *clutter), workspace, size_m)
 
     def _frame(self, half_m: Array, rail_m: float, height_m: float, draw: Draw) -> Placed:
@@ -78,5 +85,5 @@ class Belt(Furniture):
 
 
 def renders_streaks(layout_kind: str, exposure_ms: Distribution | None) -> bool:
-    """Whether parts move while the shutter is open."""
+    """Return whether parts move while the shutter is open, which renders motion blur."""
     return layout_kind == "belt" and exposure_ms is not None and any(exposure_ms.stated())

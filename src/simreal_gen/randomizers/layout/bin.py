@@ -26,7 +26,7 @@ _LOOSE_PACKING = 0.4
 
 
 def draw_tote(layout: Layout, solids: Sequence[Solid], size_m: float, draw: Draw) -> Bin:
-    """A random tote, of the set size or one that suits these solids."""
+    """Draw a random tote, of the configured size or of one that suits these solids."""
     if layout.bin_size_m is None:
         inner_size_m = _fitting_size(solids, size_m, draw.value(layout, "coverage"), draw)
     else:
@@ -68,12 +68,15 @@ def _millimetres(size_m: Array) -> str:
 
 
 class Heap:
-    """Start poses. Each solid takes the lowest of a few tries, which saves most of its fall."""
+    """Stacks solids in a bin, as start poses for the simulation.
+
+    Each solid takes the lowest of a few random poses, which saves most of its fall.
+    """
 
     def __init__(
         self, container: Bin, size_m: float, fitted: bool = False, blocks: Sequence[Block] = ()
     ) -> None:
-        """A bin that was `fitted` to the parts takes them all; any other may run full."""
+        """Start an empty heap. A bin `fitted` to the parts takes them all; others may fill up."""
         self._half_m = np.abs(container.floor_edges).max(axis=(0, 1))
         cell_m = min(size_m / _CELLS_PER_PART, self._half_m.min() / _CELLS_PER_PART)
         self._map = HeightMap(self._half_m, cell_m, container.floor_z_m)
@@ -86,7 +89,7 @@ class Heap:
         self._highest_m = container.floor_z_m + (10 if fitted else 1.5) * container.inner_size_m[2]
 
     def add(self, solid: Solid, rng: np.random.Generator) -> Body | None:
-        """The solid on the heap, or None if the bin has no room for it."""
+        """Put a solid on the heap and return its body, or None if the bin has no room for it."""
         lowest_m, best = math.inf, None
         for turn in range(_TURNS * _ROUNDS):
             if best is not None and turn % _TURNS == 0:

@@ -20,7 +20,7 @@ from simreal_gen.core.config.section import Factor, ranged
 
 MAX_COUNT = 1000
 # Kinds that draw a table's objects and then move them. Each has a config section of its name.
-FURNITURE = ("belt", "shelf")
+ROW_LAYOUTS = ("belt", "shelf")
 _Length = Annotated[float, Field(ge=0.001, le=20)]
 
 
@@ -47,12 +47,12 @@ class Layout(Factor):
         6,
         ge=1.1,
         le=1e6,
-        description="The most that one part's diameter may be over another's in a scene. Beside "
+        description="The largest ratio between two parts' diameters in a scene. Beside "
         "much larger parts, a small one would cover a few pixels.",
     )
     coverage: Distribution | None = ranged(
         None,
-        "The parts' summed outlines over the area they lie on, which sets that area. "
+        "The parts' total footprint divided by the area they lie on. It sets that area. "
         "Automatic: 0.5 to 2 in a bin (above 1 is a heap), 0.12 to 0.6 on a table.",
         low=0.01,
         high=10,
@@ -83,13 +83,13 @@ class Layout(Factor):
     )
     layers: Distribution | None = ranged(
         None,
-        "The most layers of packed parts. Automatic: 1 to 3, or as many as a set bin holds.",
+        "The maximum number of packed layers. Automatic: 1 to 3, or as many as a set bin holds.",
         low=1,
         high=100,
         integer=True,
     )
     gap: Distribution = ranged(
-        Uniform(0.03, 0.25), "The space between packed parts, over their width.", low=0, high=10
+        Uniform(0.03, 0.25), "The gap between packed parts, in part widths.", low=0, high=10
     )
     separators: Distribution = ranged(
         Constant(True),
@@ -110,7 +110,7 @@ class Layout(Factor):
         keys = ("layers", "gap", "separators")
         if not packs and any(getattr(self, k) != Layout.model_fields[k].default for k in keys):
             raise ValueError("layout.layers, gap and separators need layout.packing=layers")
-        if self.kind in FURNITURE and {"piled", "dropped"} & set(self.pose.stated()):
+        if self.kind in ROW_LAYOUTS and {"piled", "dropped"} & set(self.pose.stated()):
             raise ValueError(
                 f"parts on a {self.kind} stand by themselves; set layout.pose=stable or upright"
             )
@@ -118,7 +118,7 @@ class Layout(Factor):
 
 
 def with_defaults(layout: Layout, classes: int) -> Layout:
-    """The layout with its automatic ranges filled in."""
+    """Return the layout with its automatic ranges filled in."""
     if layout.kind == "bin":
         defaults = {
             "count": Uniform(0, 60, nominal=25),
@@ -141,7 +141,10 @@ def with_defaults(layout: Layout, classes: int) -> Layout:
 def draw_parts(
     layout: Layout, diameters_m: Sequence[float], draw: Draw, weights: Sequence[float] = ()
 ) -> tuple[list[int], float]:
-    """The scene's parts as indices, and their typical diameter, which an empty scene has too."""
+    """Draw the indices of a scene's parts. Return them with their typical diameter.
+
+    A scene without parts has a typical diameter too.
+    """
     count, single = draw.value(layout, "count"), draw.value(layout, "mix") == "single"
     if len(set(weights)) > 1:
         # A band is as likely as its classes together, so that the shares are the stated ones.
@@ -167,7 +170,7 @@ def draw_parts(
 
 
 def _in_band(diameters_m: Sequence[float], first: int, ratio: float, draw: Draw) -> Array:
-    """bool (N,): the classes that may share a scene with the first.
+    """Return a bool (N,) mask of the classes whose size lets them share a scene with `first`.
 
     The bands' edges move from scene to scene, so that classes of a similar size are not kept apart.
     """

@@ -1,4 +1,4 @@
-"""Flat things: the ground, and the sheets and boards that lie on it."""
+"""The ground, and the sheets and boards that lie on it."""
 
 import math
 from functools import cache
@@ -16,7 +16,7 @@ from simreal_gen.scene.mesh import Mesh
 
 @cache
 def _polygon(sides: int, thick: bool) -> Mesh:
-    """A regular polygon, 1 across its flats, at z = 0; if thick, with sides down to z = -1."""
+    """Build a regular polygon, 1 across its flats, at z = 0; if thick, with sides to z = -1."""
     angles = (np.arange(sides) + 0.5) * 2 * math.pi / sides
     top = np.column_stack([np.cos(angles), np.sin(angles), np.zeros(sides)])
     vertices = top / (2 * math.cos(math.pi / sides))
@@ -37,14 +37,14 @@ def _pose(yaw_rad: float, position_m: tuple[float, float, float]) -> Array:
 
 
 def draw_ground(half_size_m: float, draw: Draw) -> Placed:
-    """A square, turned so that its grain does not follow the bin."""
+    """Draw a square ground, with a random yaw so that its grain does not follow the bin."""
     yaw_rad = draw.note("ground_yaw_rad", 2 * math.pi * draw.quantile("ground_yaw"))
     scale = (2 * half_size_m, 2 * half_size_m, 1.0)
     return Placed("ground", "ground", _polygon(4, False), _pose(yaw_rad, (0, 0, 0)), scale=scale)
 
 
 def draw_sheets(count: int, workspace: Array, thinnest_m: float, draw: Draw) -> list[Placed]:
-    """Sheets around the origin, so thin together that what stands on them need not be lifted."""
+    """Draw sheets around the origin, so thin that the objects on them need not be lifted."""
     radius_m = float(np.linalg.norm(np.abs(workspace[:, :2]).max(axis=0)))
     stack_m = min(0.25 * contact_tolerance_m(radius_m), 0.05 * thinnest_m)
     sheets = []
@@ -62,7 +62,7 @@ def draw_sheets(count: int, workspace: Array, thinnest_m: float, draw: Draw) -> 
 
 
 def board(half_size_m: Array, thickness_m: float) -> Placed:
-    """A board on the ground, centred on the origin."""
+    """Return a board on the ground, centred on the origin."""
     x, y = (2 * half_size_m).tolist()
     pose = _pose(0, (0, 0, thickness_m))
     return Placed("clutter", "board", _polygon(4, True), pose, scale=(x, y, thickness_m))

@@ -1,4 +1,4 @@
-"""Lowers solids onto a map of heights, so that they never overlap what is already there."""
+"""Height maps, which place solids on the ground and among fixtures without overlap."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,12 +17,15 @@ from simreal_gen.core.kernels.jit import kernel
 from simreal_gen.randomizers.arrangement import Placed
 
 _FAR = 1e30
-_MOST_CELLS = 640
+_FAR_M = 1e9  # the height of the ceiling where there is none
+_MAX_CELLS = 640  # along a side
+
+Window = tuple[slice, slice]
 
 
 @dataclass(frozen=True, eq=False)
 class Footprint:
-    """A turned solid seen from above, with its centre of mass in the middle of a cell.
+    """The bottom and top heights of a rotated solid, on a grid around its centre of mass.
 
     Each cell's span holds all of the solid that lies over any point of that cell.
     """
@@ -35,19 +38,19 @@ class Footprint:
 
 
 class HeightMap:
-    """The top of all that lies on a rectangle around x = y = 0."""
+    """A grid of the heights of everything on a rectangle around x = y = 0."""
 
     def __init__(self, half_size_m: Array, cell_m: float, floor_z_m: float = 0.0) -> None:
-        self.cell_m = max(cell_m, 2 * float(max(half_size_m)) / _MOST_CELLS)
+        self.cell_m = max(cell_m, 2 * float(max(half_size_m)) / _MAX_CELLS)
         self._middle = np.ceil(np.asarray(half_size_m) / self.cell_m).astype(np.int64)
         self.heights = np.full(2 * self._middle + 1, floor_z_m, np.float32)
 
     def cell_centres(self) -> Array:
-        """(X, Y, 2), metres."""
+        """Return the (X, Y, 2) centres of the cells, in metres."""
         return (np.moveaxis(np.indices(self.heights.shape), 0, -1) - self._middle) * self.cell_m
 
     def snap(self, places_m: Array) -> Array:
-        """The nearest cell centres, which are the only places that solids go to."""
+        """Round places to the nearest cell centres, the only places that solids can take."""
         return np.rint(places_m / self.cell_m) * self.cell_m
 
     def footprint(self, solid: Solid, rotation: Array) -> Footprint:
@@ -55,11 +58,11 @@ class HeightMap:
         return Footprint(rotation, *_rasterize(*arrays, rotation, self.cell_m))
 
     def rest_heights(self, footprint: Footprint, places_m: Array) -> Array:
-        """The centre's height on first touch at each of (N, 2) places; infinite off the map."""
+        """Lower a solid at (N, 2) places, and return its centre's heights; inf off the map."""
         return _first_touch(self.heights, footprint.bottom, self._corners(footprint, places_m))
 
     def under(self, footprint: Footprint, place_m: Array) -> Array:
-        """The heights of the cells that a footprint covers."""
+        """Return the heights of the cells that a footprint covers."""
         return self._window(footprint, place_m)[footprint.bottom < _FAR / 2]
 
     def add(self, footprint: Footprint, position_m: Array) -> None:
@@ -160,11 +163,6 @@ def _first_touch(heights: Array, bottom: Array, corners: Array) -> Array:
     return result
 
 
-# MERGED Fixtures as the placing of things sees them: as floors to lie on, and ceilings to stay under.
-_FAR_M = 1e9
-Window = tuple[slice, slice]
-
-
 @dataclass(frozen=True, eq=False)
 class Block:
     """A convex piece of a fixture, in the world's frame."""
@@ -177,12 +175,12 @@ class Block:
 
     @cached_property
     def planes(self) -> Array:
-        """(P, 4): n . x + d <= 0 inside."""
+        """The (P, 4) planes of its faces, with n . x + d <= 0 inside."""
         return np.unique(convex_hull(self.corners).equations.round(9), axis=0)
 
 
-def set_up(fixtures: Sequence[Fixture], concave: bool) -> tuple[list[Placed], list[Block]]:
-    """The fixtures as objects of a scene, and all their pieces from the lowest up."""
+def place_fixtures(fixtures: Sequence[Fixture], concave: bool) -> tuple[list[Placed], list[Block]]:
+    """Return the fixtures as objects of a scene, and their convex pieces from the lowest up."""
     placed, blocks = [], []
     for fixture in fixtures:
         pose, pieces = fixture.world_from_model, fixture.pieces(concave)
@@ -201,7 +199,10 @@ def keep_off(ground: HeightMap, blocks: Sequence[Block], height_m: float) -> Non
 
 
 class Terrain:
-    """Raises a map by the blocks that have less than `room_m` under them. The rest are overhead."""
+    """A height map with fixtures in it, as floors to lie on and ceilings to stay under.
+
+    A block with less than `room_m` of space under it raises the map. The others are ceilings.
+    """
 
     def __init__(self, ground: HeightMap, blocks: Sequence[Block], room_m: float) -> None:
         self._ground, self._is_bare = ground, not blocks
@@ -219,7 +220,7 @@ class Terrain:
         self._ceilings = _with_heights(ground, -ceilings)
 
     def rest_heights(self, footprint: Footprint, places_m: Array) -> Array:
-        """As the map's, but infinite where the solid would reach into something overhead."""
+        """Return the map's rest heights, but inf where the solid would hit a ceiling."""
         heights_m = self._ground.rest_heights(footprint, places_m)
         if self._is_bare:
             return heights_m
@@ -228,7 +229,7 @@ class Terrain:
         return np.where(heights_m <= highest_m, heights_m, np.inf)
 
     def floors(self, footprint: Footprint, places_m: Array) -> tuple[Array, Array]:
-        """At each place, the highest ground or fixture under a solid, and whether all is level."""
+        """Return, for each place, the highest floor under a solid and whether that is level."""
         if self._is_bare:
             return np.zeros(len(places_m)), np.ones(len(places_m), bool)
         outline = np.where(footprint.bottom < _FAR_M, np.float32(0), footprint.bottom)
@@ -248,7 +249,7 @@ def _with_heights(ground: HeightMap, heights: Array) -> HeightMap:
 def _spans(
     ground: HeightMap, blocks: Sequence[Block]
 ) -> Iterator[tuple[Window, Array, Array, Array]]:
-    """For each block: its cells, which of them it touches, and its bottom and top over each."""
+    """Yield each block's window of cells, the mask of those it touches, and its bottom and top."""
     half_m = ground.cell_m / 2
     xs, ys = ((np.arange(count) - count // 2) * ground.cell_m for count in ground.heights.shape)
     for block in blocks:

@@ -42,7 +42,7 @@ def pack(
     with_sheets: bool,
     draw: Draw,
 ) -> Packed:
-    """Each part gets a cell of one grid. Only the top layer may have empty cells."""
+    """Put each part in a cell of one grid, layer by layer. Only the top may have empty cells."""
     turns = {part.obj_id: _aligned(part, solid) for part, solid in zip(parts, solids, strict=True)}
     sizes_m = np.array([_size(s, turns[p.obj_id]) for p, s in zip(parts, solids, strict=True)])
     largest_m = sizes_m.max(axis=0)
@@ -89,7 +89,11 @@ def _size(solid: Solid, rotation: Array) -> Array:
 
 
 def _aligned(part: Part, solid: Solid) -> Array:
-    """With its `up` up, or else as it likeliest rests; its tightest rectangle lies along x."""
+    """Return the rotation in which a part is packed.
+
+    It stands with its `up` upwards, or else in its likeliest resting pose, and the longer side of
+    its smallest bounding rectangle lies along x.
+    """
     if part.traits.up is not None:
         down = -np.array(part.traits.up)
     else:
@@ -107,7 +111,7 @@ def _aligned(part: Part, solid: Solid) -> Array:
 
 
 def _fitting_size(count: int, layers: int, cell_m: Array, pitch_m: float, draw: Draw) -> Array:
-    """The inside of a bin, a little longer than wide, for that many parts in that many layers."""
+    """Draw the inner size of a bin, a little longer than wide, that holds these layers."""
     cells, aspect = math.ceil(count / layers), 1 + 0.6 * draw.quantile("aspect")
     columns = min(max(round(math.sqrt(cells * aspect * cell_m[1] / cell_m[0])), 1), cells)
     floor_m = cell_m * (columns, math.ceil(cells / columns)) + 0.1 * cell_m[1]
@@ -116,7 +120,7 @@ def _fitting_size(count: int, layers: int, cell_m: Array, pitch_m: float, draw: 
 
 
 def _cells(container: Bin, cell_m: Array, blocks: Sequence[Block], top_m: float) -> Array:
-    """(N, 2) centres of a grid's cells that are wholly on the floor and clear of fixtures."""
+    """Return the (N, 2) centres of the grid cells that lie on the floor, clear of fixtures."""
     corners = container.floor_edges.reshape(-1, 2)
     low, high = corners.min(axis=0), corners.max(axis=0)
     counts = np.minimum((high - low) // cell_m, 200).astype(int)
@@ -134,7 +138,7 @@ def _cells(container: Bin, cell_m: Array, blocks: Sequence[Block], top_m: float)
 
 
 def _overlap(centres: Array, half_m: Array, points: Array) -> Array:
-    """Which cells reach into the rectangle around some (N, 2) points."""
+    """Return a mask of the cells that overlap the bounding rectangle of (N, 2) points."""
     above, below = centres + half_m > points.min(axis=0), centres - half_m < points.max(axis=0)
     return (above & below).all(axis=1)
 
@@ -142,7 +146,7 @@ def _overlap(centres: Array, half_m: Array, points: Array) -> Array:
 def _in_cell(
     solid: Solid, rotation: Array, place_m: Array, cell_m: Array, rng: np.random.Generator
 ) -> Body:
-    """Standing at a height, as far askew and off centre as its cell allows."""
+    """Stand a solid in its cell, with as much random yaw and offset as the cell allows."""
     askew = rotations.about_z(rng.uniform(-_ASKEW_RAD, _ASKEW_RAD)) @ rotation
     rotation = askew if (_size(solid, askew)[:2] < cell_m).all() else rotation
     corners = solid.hull @ rotation.T
@@ -153,7 +157,7 @@ def _in_cell(
 
 
 def _sheet(centres_m: Array, size_m: Array, height_m: float) -> Placed:
-    """Cut to the cells, so that it fits a round bin, a divided one and the fixtures."""
+    """Build a separator from one box per cell, so that it fits any bin and its fixtures."""
     mesh = boxes_mesh(np.column_stack([centres_m, np.zeros(len(centres_m))]), size_m)
     pose = np.eye(4)
     pose[2, 3] = height_m + size_m[2] / 2

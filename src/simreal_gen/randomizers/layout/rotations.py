@@ -1,4 +1,4 @@
-"""Rotations for placing things. All are float64 (3, 3), from the model to the world."""
+"""Rotations for placing objects. All are float64 (3, 3), from the model to the world."""
 
 import math
 
@@ -18,7 +18,7 @@ def about_y(angle_rad: float) -> Array:
 
 
 def facing_down(direction: Array, yaw_rad: float) -> Array:
-    """Turns a direction of the model to -Z, and then the model about Z."""
+    """Return the rotation that turns a direction of the model to -Z, then yaws about Z."""
     x, y, z = direction.tolist()
     pitch_rad = math.atan2(math.hypot(x, y), -z)
     return about_z(yaw_rad) @ about_y(pitch_rad) @ about_z(-math.atan2(y, x))
@@ -29,16 +29,16 @@ def any_yaw(rng: np.random.Generator) -> float:
 
 
 def any_rotation(rng: np.random.Generator) -> Array:
-    """Even over all rotations."""
+    """Draw a uniformly random rotation."""
     return facing_down(rng.normal(size=3), any_yaw(rng))
 
 
 def any_resting(downs: Array, rng: np.random.Generator) -> Array:
-    """One of a solid's resting poses, at any heading."""
+    """Draw one of a solid's resting poses, with a random yaw."""
     return facing_down(downs[rng.integers(len(downs))], any_yaw(rng))
 
 
 def tilted(rotation: Array, tilt_rad: float, rng: np.random.Generator) -> Array:
-    """Tipped over by an angle, in any direction."""
+    """Tilt a rotation by an angle, in a random direction."""
     heading = about_z(any_yaw(rng))
     return heading @ about_y(tilt_rad) @ heading.T @ rotation

@@ -1,4 +1,4 @@
-"""What the belt and the shelf share: a table's objects, laid out anew on a frame of boxes."""
+"""Shared code of the belt and shelf layouts, which line a table's objects up in rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,8 +22,8 @@ _CORNERS = np.array(list(product((0, 1), repeat=3)))
 _TOUCH_M = 1e-4
 
 
-class Furniture(Factor):
-    """The keys of a `layout.kind` that moves a table's objects onto something else."""
+class RowLayout(Factor):
+    """The base of layouts that move a table's objects into rows on a belt or a shelf."""
 
     enabled: bool | None = Field(
         None,
@@ -40,7 +40,7 @@ class Furniture(Factor):
 
 
 def boxes(name: str, corners_m: ArrayLike, material: str | None = None) -> Placed:
-    """One unlabelled object of upright boxes, each given by its lowest and highest corner."""
+    """Build one unlabelled object of axis-aligned boxes, each given by its two extreme corners."""
     bounds = np.reshape(np.asarray(corners_m, float), (-1, 2, 3))
     low, high = bounds[:, :1], bounds[:, 1:]
     vertices = (low + _CORNERS * (high - low)).reshape(-1, 3).astype(np.float32)
@@ -51,6 +51,7 @@ def boxes(name: str, corners_m: ArrayLike, material: str | None = None) -> Place
 
 
 def moved(placed: Placed, shift_m: ArrayLike) -> Placed:
+    """Return an object shifted by a vector in the world frame."""
     pose = placed.world_from_model.copy()
     pose[:3, 3] += shift_m
     return replace(placed, world_from_model=pose)
@@ -58,7 +59,7 @@ def moved(placed: Placed, shift_m: ArrayLike) -> Placed:
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """An object and the upright box around it."""
+    """An object with its axis-aligned bounding box."""
 
     placed: Placed
     bounds: Array  # (2, 3), metres
@@ -77,8 +78,8 @@ class Item:
         return Item(moved(self.placed, shift_m), self.bounds + shift_m)
 
 
-class Table:
-    """A table's objects, sorted. Clutter that lay on other things, or flat, is left out."""
+class TableObjects:
+    """A table's objects, grouped by role, without clutter that is flat or lay on other objects."""
 
     def __init__(self, arrangement: Arrangement, strays: int) -> None:
         size_m, objects = arrangement.part_size_m, arrangement.objects
@@ -89,12 +90,12 @@ class Table:
         clutter = [c for c in clutter if c.bounds[0, 2] < 0.01 * size_m < c.size_m[2]]
         largest_m = max([size_m, *(part.size_m.max() for part in parts)])
         among = [item for item in clutter if item.size_m.max() <= largest_m][:strays]
-        self.goods = parts + among  # to lay out
+        self.items = parts + among  # to line up
         self._around = [item for item in clutter if item not in among]
-        self.room_m = float(largest_m)  # any of the goods fits in a cube of this side
+        self.room_m = float(largest_m)  # any item fits in a cube of this side
 
     def clear_of_fixtures(self, items: Sequence[Item], draw: Draw) -> list[Item]:
-        """The items that reach into no fixture. The parts among the others count as `left_out`."""
+        """Return the items that touch no fixture, and record dropped parts as `left_out`."""
         pieces = np.array([b for placed in self.fixed for b in _piece_bounds(placed)])
         low, high = pieces.reshape(-1, 2, 3).transpose(1, 0, 2)
         clear = [
@@ -109,7 +110,7 @@ class Table:
         return clear
 
     def clutter_outside(self, low_m: ArrayLike, high_m: ArrayLike) -> list[Placed]:
-        """The rest of the clutter, less what reaches into a rectangle on the ground."""
+        """Return the remaining clutter that lies outside a rectangle on the ground."""
         return [
             item.placed
             for item in self._around
@@ -118,7 +119,7 @@ class Table:
 
 
 def _piece_bounds(placed: Placed) -> Array:
-    """(N, 2, 3): the upright boxes around an object's pieces, in the world's frame."""
+    """Return the (N, 2, 3) axis-aligned boxes of an object's pieces, in the world frame."""
     own = placed.mesh.bounds[None] if placed.boxes is None else placed.boxes
     pose = placed.world_from_model
     corners = (own[:, :1] + _CORNERS * (own[:, 1:] - own[:, :1])) @ pose[:3, :3].T + pose[:3, 3]
@@ -147,7 +148,7 @@ def line_up(items: Sequence[Item], width_m: float, gap_m: float, places: Array) 
 
 
 def bounds_of(items: Sequence[Item], least_m: float) -> Array:
-    """(2, 3): the corners around some items; around none, a box of that size on the origin."""
+    """Return the (2, 3) bounds of items; without items, those of a cube of side `least_m`."""
     if not items:
         return least_m * np.array([[-0.5, -0.5, 0], [0.5, 0.5, 1]])
     corners = np.vstack([item.bounds for item in items])

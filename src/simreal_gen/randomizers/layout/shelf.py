@@ -11,14 +11,14 @@ from simreal_gen.core.config.distributions import Choice, Distribution, LogUnifo
 from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.config.section import ranged
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
-from simreal_gen.randomizers.layout.rows import Furniture, Table, bounds_of, boxes, line_up
+from simreal_gen.randomizers.layout.rows import RowLayout, TableObjects, bounds_of, boxes, line_up
 from simreal_gen.randomizers.materials.finishes import MATERIAL_NAMES
 from simreal_gen.scene.scene import Scene
 
 _HALF_TURN = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
-class Shelf(Furniture):
+class Shelf(RowLayout):
     """The rack of layout.kind=shelf, which fits its parts and is lit from the front."""
 
     levels: Distribution = ranged(
@@ -29,7 +29,7 @@ class Shelf(Furniture):
     )
     headroom: Distribution = ranged(
         Uniform(0.3, 0.9),
-        "The room above the tallest thing, in sizes of the largest part.",
+        "The room above the tallest object, in sizes of the largest part.",
         low=0.01,
         high=20,
     )
@@ -56,23 +56,23 @@ class Shelf(Furniture):
 
     def change_arrangement(self, arrangement: Arrangement, draw: Draw) -> Arrangement:
         size_m, levels = arrangement.part_size_m, draw.value(self, "levels")
-        table = Table(arrangement, draw.value(self, "strays"))
-        room_m, places = table.room_m, draw.rng.random((len(table.goods), 3))
+        table = TableObjects(arrangement, draw.value(self, "strays"))
+        room_m, places = table.room_m, draw.rng.random((len(table.items), 3))
         depth_m, gap_m = room_m * draw.value(self, "depth"), size_m * draw.value(self, "gap")
         board_m = room_m * (0.04 + 0.08 * draw.quantile("board"))
-        tallest_m = max([0.5 * size_m, *(item.size_m[2] for item in table.goods)])
+        tallest_m = max([0.5 * size_m, *(item.size_m[2] for item in table.items)])
         pitch_m = board_m + tallest_m + room_m * draw.value(self, "headroom")
         tops_m = draw.note("tops_m", 0.5 * room_m + pitch_m * np.arange(levels + 1))
-        goods = list(table.goods)
+        items = list(table.items)
         for level, top_m in enumerate(tops_m[:-1]):
-            row = line_up(goods[level::levels], depth_m, gap_m, places[level::levels])
-            goods[level::levels] = [item.moved((0, 0, top_m)) for item in row]
-        half_m = np.array([bounds_of(goods, size_m)[1, 0] + 0.3 * room_m, depth_m / 2])
-        goods = table.clear_of_fixtures(goods, draw)
+            row = line_up(items[level::levels], depth_m, gap_m, places[level::levels])
+            items[level::levels] = [item.moved((0, 0, top_m)) for item in row]
+        half_m = np.array([bounds_of(items, size_m)[1, 0] + 0.3 * room_m, depth_m / 2])
+        items = table.clear_of_fixtures(items, draw)
         rack = self._rack(half_m, tops_m, board_m, draw)
         low, high = rack.mesh.bounds
         clutter = table.clutter_outside((low[0] - room_m, -math.inf), (high[0] + room_m, high[1]))
-        objects = (*table.ground, *table.fixed, rack, *(item.placed for item in goods), *clutter)
+        objects = (*table.ground, *table.fixed, rack, *(item.placed for item in items), *clutter)
         return Arrangement(objects, rack.mesh.bounds, size_m)
 
     def _rack(self, half_m: Array, tops_m: Array, board_m: float, draw: Draw) -> Placed:
@@ -88,7 +88,7 @@ class Shelf(Furniture):
         return boxes("rack", corners, draw.value(self, "material"))
 
     def change_scene(self, scene: Scene, draw: Draw) -> Scene:
-        """Lamps behind the rack go round to its front."""
+        """Move the lamps that are behind the rack to its front."""
         behind = draw.note(
             "lamps_turned", [bool(a.world_from_light[1, 3] > 0) for a in scene.lamps]
         )

@@ -1,4 +1,4 @@
-"""Stands solids on the ground around the origin."""
+"""Places solids on a table: the ground around the origin."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from simreal_gen.randomizers.layout.heightmap import Block, Footprint, HeightMap
 from simreal_gen.randomizers.physics import Body
 
 _CELLS_PER_PART = 24
-_PLACES, _MOST_ROUNDS = 32, 500
+_PLACES, _MAX_ROUNDS = 32, 500
 _LEANING_SHARE = 0.25
 _PILED_SHARE = 0.5
 
@@ -30,10 +30,10 @@ def place_on_table(
     ups: Sequence[tuple[float, ...] | None] = (),
     blocks: Sequence[Block] = (),
 ) -> list[Body]:
-    """Poses that do not overlap. Those of `dropped` must yet be settled."""
+    """Draw poses that do not overlap. With `pose="dropped"` they must still be simulated."""
     area_m2 = sum(solid.shadow_m2 for solid in solids) / draw.value(layout, "coverage")
     radius_m = max(math.sqrt(area_m2 / math.pi), size_m / 2)
-    # Room for every solid side by side, however tight the wish.
+    # Room for every solid side by side, however high the coverage.
     room_m = radius_m + 1.5 * math.hypot(*(solid.diameter_m for solid in solids), size_m)
     room_m *= 2 if blocks else 1
     ground = HeightMap(np.full(2, room_m), size_m / _CELLS_PER_PART)
@@ -50,7 +50,7 @@ def place_on_table(
                 continue
         footprint = ground.footprint(solid, rotation)
         reach_m = radius_m
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             places_m = ground.snap(in_ring(0, min(reach_m, room_m), _PLACES, draw.rng))
             heights_m = terrain.rest_heights(footprint, places_m)
             floors_m, level = terrain.floors(footprint, places_m)
@@ -94,7 +94,7 @@ def _pile_on(
 def lowest_lean(
     ground: HeightMap, solid: Solid, rotation: Array, place_m: Array, rng: np.random.Generator
 ) -> tuple[Footprint, float]:
-    """Of a few tilts, the one that rests lowest at a (1, 2) place, and its centre's height."""
+    """Try a few tilts at a (1, 2) place, and return the lowest one's footprint and height."""
     tries = [rotations.tilted(rotation, tilt, rng) for tilt in np.linspace(0, 0.9, 8)]
     footprints = [ground.footprint(solid, each) for each in tries]
     heights_m = [float(ground.rest_heights(each, place_m)[0]) for each in footprints]
@@ -103,7 +103,7 @@ def lowest_lean(
 
 
 def in_ring(inner_m: float, outer_m: float, count: int, rng: np.random.Generator) -> Array:
-    """(count, 2) points, even over a ring around the origin."""
+    """Draw (count, 2) points uniformly from a ring around the origin."""
     radii_m = np.sqrt(rng.uniform(inner_m**2, outer_m**2, count))
     angles = rng.uniform(0, 2 * math.pi, count)
     return np.column_stack([radii_m * np.cos(angles), radii_m * np.sin(angles)])

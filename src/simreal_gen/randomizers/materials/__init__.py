@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The materials factor: its keys, the named materials, and each object's draw from them."""

@@ -1,9 +1,10 @@
-"""The materials factor: what the parts, the bin, the ground and the clutter are made of."""
+"""Draws the materials of the parts, the bin, the ground and the clutter."""
 
 import colorsys
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from operator import mul, truediv
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,7 +36,7 @@ _TEXTURES_PER_SCENE = 3
 _FLATS = ("ground", "sheet", "board")
 # Grease, grime, rust and dust.
 _DIRT_COLORS = ((0.03, 0.025, 0.02), (0.08, 0.06, 0.04), (0.16, 0.07, 0.03), (0.3, 0.27, 0.23))
-# Shares of coloured things up to each hue: reds, yellows and blues are commoner than purples.
+# Shares of coloured objects up to each hue: reds, yellows and blues are commoner than purples.
 _HUES = (0, 0.4, 0.58, 0.85, 0.92, 1), (0, 0.16, 0.53, 0.66, 0.94, 1)
 
 
@@ -43,10 +44,10 @@ class MaterialDrawer:
     """Gives each object of an arrangement its material."""
 
     def __init__(
-        self, config: Materials, classes: Mapping[int, str], looks: "TextureLibrary"
+        self, config: Materials, classes: Mapping[int, str], library: "TextureLibrary"
     ) -> None:
         self._config = config
-        self._looks = looks
+        self._library = library
         self._by_class = {
             class_id(key, classes, "materials.classes"): value
             for key, value in config.classes.items()
@@ -59,13 +60,13 @@ class MaterialDrawer:
         named = {key: getattr(config, key) for key in ("parts", "bin", "ground", "clutter")}
         named |= {f"classes.{key}": value for key, value in config.classes.items()}
         for key, value in named.items():
-            if value is not None and TEXTURE in value.stated() and not looks.index.textures:
+            if value is not None and TEXTURE in value.stated() and not library.index.textures:
                 raise SimrealError(
                     f"materials.{key}={TEXTURE} means your own textures. Give textures=FOLDER."
                 )
 
     def draw(self, arrangement: Arrangement, draw: Draw) -> list[Material]:
-        """One material per object, in their order."""
+        """Draw one material for each object, in the objects' order."""
         objects = arrangement.objects
         where = {
             role: [index for index, placed in enumerate(objects) if placed.role == role]
@@ -101,10 +102,10 @@ class MaterialDrawer:
         return [materials[index] for index in range(len(objects))]
 
     def _draw_parts(self, parts: list[Placed], draw: Draw) -> list[Material]:
-        """Parts of a class come from one batch: one look, with small differences in wear."""
+        """Draw one material for each class, as for one batch, and vary it a little by part."""
         rows: dict[str, int] = {}
-        looks: list[Material] = []
-        look_records, part_records, materials = [], [], []
+        batches: list[Material] = []
+        batch_records, part_records, materials = [], [], []
         for number, placed in enumerate(parts):
             own = branch(draw, f"part/{number}")
             is_odd = own.value(self._config, "mismatch")
@@ -113,13 +114,13 @@ class MaterialDrawer:
                 shared = branch(draw, batch)
                 shared.note("obj_id", placed.obj_id)
                 name = self._draw_name(placed, "parts", "part", shared)
-                rows[batch] = len(looks)
-                look = self._make(name, _size_m(placed), shared, draw)
-                looks.append(self._painted(look, placed, shared))
-                look_records.append(shared.record)
-            materials.append(_vary(looks[own.note("look", rows[batch])], own))
+                rows[batch] = len(batches)
+                material = self._make(name, _size_m(placed), shared, draw)
+                batches.append(self._painted(material, placed, shared))
+                batch_records.append(shared.record)
+            materials.append(_vary(batches[own.note("look", rows[batch])], own))
             part_records.append(own.record)
-        draw.note("part_looks", as_columns(look_records))
+        draw.note("part_looks", as_columns(batch_records))
         draw.note("parts", as_columns(part_records))
         return materials
 
@@ -135,23 +136,25 @@ class MaterialDrawer:
             if key == "clutter" and draw.value(self._config, "lookalikes"):
                 return draw.note("material", PART_COLOR)
         if choices is None:
-            choices = usual_material(kind, placed.mesh.has_color, len(self._looks.index.textures))
+            choices = usual_material(kind, placed.mesh.has_color, len(self._library.index.textures))
         name = choices.sample(draw.quantile("material"), draw.strength, -math.inf, math.inf)
         if name == OWN and not placed.mesh.has_color:
             name = "grey_plastic"
         return draw.note("material", name)
 
     def _painted(self, material: Material, placed: Placed, draw: Draw) -> Material:
-        """As `materials.colors` says, or the objects file unless `materials.classes` has a say."""
+        """Apply the colour in `materials.colors`, or else the one in the objects file.
+
+        An entry in `materials.classes` overrides the objects file.
+        """
         if channels := self._colors.get(placed.obj_id):
-            red, green, blue = (
+            stated = _rgb(
                 channel.sample(draw.quantile(f"colors/{index}"), draw.strength, 0, 1)
                 for index, channel in enumerate(channels)
             )
-            mean = draw.note("color", self._jitter((red, green, blue), draw, 0.4))
+            mean = draw.note("color", self._jitter(stated, draw, 0.4))
             own = self._own_color(placed.mesh, material)
-            red, green, blue = (a / b for a, b in zip(mean, own, strict=True))
-            return replace(material, color=(red, green, blue))
+            return replace(material, color=_rgb(map(truediv, mean, own)))
         if not (placed.paint and placed.paint.color) or placed.obj_id in self._by_class:
             return material
         color = draw.note("color", self._jitter(placed.paint.color, draw, 0.4))
@@ -171,7 +174,7 @@ class MaterialDrawer:
             specular *= draw.value(config, "specular_scale")
         scale_m = size_m * draw.value(config, "texture_scale")
         dirt, scratches = (finish.wear * draw.value(config, key) for key in ("dirt", "scratches"))
-        wear_map = draw.note("wear", pick(draw, "wear", self._looks.variants("wear")))
+        wear_map = draw.note("wear", pick(draw, "wear", self._library.variants("wear")))
         return Material(
             color=draw.note("color", self._jitter(_base_color(finish, draw), draw, finish.tint)),
             roughness=draw.note("roughness", min(max(roughness, 0.05), 1.0)),
@@ -180,7 +183,7 @@ class MaterialDrawer:
             mesh_color=name == OWN,
             surface=surface,
             tile_m=finish.tile * scale_m,
-            wear=self._looks.wear(wear_map) if dirt or scratches else None,
+            wear=self._library.wear(wear_map) if dirt or scratches else None,
             wear_tile_m=0.7 * scale_m,
             dirt=dirt,
             dirt_color=_DIRT_COLORS[draw.note("dirt_kind", pick(draw, "kind", len(_DIRT_COLORS)))],
@@ -191,17 +194,17 @@ class MaterialDrawer:
     def _surface(
         self, name: str, finish: Finish, draw: Draw, scene: Draw
     ) -> tuple[Surface | None, float]:
-        """A finish's maps, and how metallic it is."""
+        """Draw a finish's texture maps, and return them with its metallic value."""
         if name == TEXTURE:
-            textures = self._looks.index.textures
+            textures = self._library.index.textures
             slot = pick(draw, "surface", _TEXTURES_PER_SCENE)
             number = pick(scene, f"texture/{slot}", len(textures))
             draw.note("surface", f"texture {number}")
-            return self._looks.texture(number)
+            return self._library.texture(number)
         if finish.family is None:
             return None, finish.metallic
-        variant = draw.note("surface", pick(draw, "surface", self._looks.variants(finish.family)))
-        return self._looks.surface(finish.family, variant), finish.metallic
+        variant = draw.note("surface", pick(draw, "surface", self._library.variants(finish.family)))
+        return self._library.surface(finish.family, variant), finish.metallic
 
     def _jitter(self, color: Rgb, draw: Draw, tint_scale: float = 1.0) -> Rgb:
         brightness = draw.value(self._config, "brightness")
@@ -216,7 +219,7 @@ class MaterialDrawer:
         return red * brightness, green * brightness, blue * brightness
 
     def _own_color(self, mesh: Mesh, material: Material) -> Rgb:
-        """The mean of what the material's colour multiplies."""
+        """Return the mean colour that the material's colour multiplies: the mesh's, or white."""
         if not material.mesh_color:
             return 1.0, 1.0, 1.0
         if mesh.key not in self._mean_colors:
@@ -224,11 +227,10 @@ class MaterialDrawer:
         return self._mean_colors[mesh.key]
 
     def _like_part(self, models: list[tuple[Mesh, Material]], draw: Draw) -> Material:
-        """Only shape then tells this clutter from a part."""
+        """Copy a random part's material, so that only shape tells this clutter from a part."""
         mesh, material = models[draw.note("like_part", int(draw.quantile("like") * len(models)))]
         own = self._own_color(mesh, material)
-        red, green, blue = (a * b for a, b in zip(own, material.color, strict=True))
-        color = draw.note("color", self._jitter((red, green, blue), draw))
+        color = draw.note("color", self._jitter(_rgb(map(mul, own, material.color)), draw))
         return replace(material, color=color, mesh_color=False, uv_offset=_uv_offset(draw))
 
 
@@ -242,39 +244,40 @@ def _uv_offset(draw: Draw) -> tuple[float, float]:
     return draw.note("uv_offset", offset)
 
 
-def _vary(look: Material, draw: Draw) -> Material:
+def _vary(base: Material, draw: Draw) -> Material:
     shade = draw.note("shade", math.exp(0.08 * spread(draw, "shade")))
     wear = draw.note("wear", math.exp(0.5 * spread(draw, "wear")))
-    red, green, blue = look.color
     return replace(
-        look,
-        color=(red * shade, green * shade, blue * shade),
-        dirt=min(look.dirt * wear, 1.0),
-        scratches=min(look.scratches * wear, 1.0),
+        base,
+        color=_rgb(channel * shade for channel in base.color),
+        dirt=min(base.dirt * wear, 1.0),
+        scratches=min(base.scratches * wear, 1.0),
         uv_offset=_uv_offset(draw),
     )
 
 
 def _base_color(finish: Finish, draw: Draw) -> Rgb:
-    if finish.colors is None:
-        saturation = min(max(0.55 + 0.42 * spread(draw, "saturation"), 0), 1)
-        value = min(max(0.62 + 0.33 * spread(draw, "value"), 0.05), 1)
-        rank = (0.7 + spread(draw, "any_hue") / 2) % 1
-        shown = colorsys.hsv_to_rgb(float(np.interp(rank, *_HUES)), saturation, value)
-        red, green, blue = (0.01 + 0.9 * channel**2.2 for channel in shown)
-    else:
+    if finish.colors is not None:
         share = 0.5 + spread(draw, "shade") / 2
-        red, green, blue = (a * (b / a) ** share for a, b in zip(*finish.colors, strict=True))
-    return red, green, blue
+        return _rgb(a * (b / a) ** share for a, b in zip(*finish.colors, strict=True))
+    saturation = min(max(0.55 + 0.42 * spread(draw, "saturation"), 0), 1)
+    value = min(max(0.62 + 0.33 * spread(draw, "value"), 0.05), 1)
+    rank = (0.7 + spread(draw, "any_hue") / 2) % 1
+    shown = colorsys.hsv_to_rgb(float(np.interp(rank, *_HUES)), saturation, value)
+    return _rgb(0.01 + 0.9 * channel**2.2 for channel in shown)
 
 
 def _mean_color(mesh: Mesh) -> Rgb:
-    """Linear. A texture is read at the vertices, as much of an atlas is empty."""
+    """Return a mesh's mean linear colour, read at its vertices as much of an atlas is empty."""
     color = np.ones((len(mesh.vertices), 3)) if mesh.colors is None else mesh.colors
     if mesh.texture is not None and mesh.uv is not None:
         pixels = mesh.texture.pixels
         rows = (-mesh.uv[:, 1] % 1 * (pixels.shape[0] - 1)).astype(int)
         columns = (mesh.uv[:, 0] % 1 * (pixels.shape[1] - 1)).astype(int)
         color = color * (pixels[rows, columns] / 255) ** 2.2
-    red, green, blue = np.maximum(color.mean(axis=0), 1e-3).tolist()
+    return _rgb(np.maximum(color.mean(axis=0), 1e-3).tolist())
+
+
+def _rgb(channels: Iterable[float]) -> Rgb:
+    red, green, blue = channels
     return red, green, blue

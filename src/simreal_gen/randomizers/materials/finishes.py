@@ -1,4 +1,4 @@
-"""The materials that a config can name, and the range of looks that each stands for."""
+"""The materials that a config can name, each with its range of colour and roughness."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -18,7 +18,7 @@ class Finish:
     roughness: tuple[float, float]
     metallic: float = 0.0
     family: str | None = None  # of built-in surfaces
-    tile: float = 1.0  # the size of one repeat, in sizes of the thing that it covers
+    tile: float = 1.0  # the size of one repeat, in sizes of the object that it covers
     specular: float = 0.5
     wear: float = 1.0  # scales dirt and scratches
     tint: float = 0.4  # scales `materials.tint`: no steel is pink
@@ -84,23 +84,21 @@ FINISHES: dict[str, Finish] = {
     TEXTURE: Finish(_greys(0.75, 1.2), (0.4, 0.9), wear=0.5, tint=1.0),
 }
 
+# The materials that an objects file may give to classes and fixtures.
+MATERIAL_NAMES = tuple(name for name in FINISHES if name != TEXTURE)
 _SPELLINGS = {"aluminum": "aluminium", "gray": "grey", "colour": "color"}
 
 
 def usual_spelling(text: str) -> str:
-    """Let `Aluminum` and `gray_plastic` name our materials too."""
+    """Normalise a material's name, so that `Aluminum` and `gray_plastic` are accepted too."""
     text = text.lower()
     for other, ours in _SPELLINGS.items():
         text = text.replace(other, ours)
     return text
 
 
-# MERGED The materials that users state for classes and fixtures, in an objects file.
-MATERIAL_NAMES = tuple(name for name in FINISHES if name != TEXTURE)
-
-
 def material_of(paint: Paint) -> Distribution:
-    """A colour alone is plastic. Raises SimrealError for a name that is no material."""
+    """Return the materials that a paint names, or plastic if it has only a colour."""
     if paint.material is None:
         return Constant("colored_plastic")
     try:
