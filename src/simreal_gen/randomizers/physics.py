@@ -281,7 +281,7 @@ def settle(
         moved = zip(remaining, simulation.bodies_at(state), escaped, strict=True)
         remaining = {index: body for index, body, gone in moved if not gone}
         if not escaped.any():
-            break  # Otherwise the rest are simulated again without them, since they may have leant on one.
+            break  # Otherwise simulate the rest again, as they may have leant on one that left.
     draw.note("escaped", len(bodies) - len(remaining))
     draw.note("simulated_s", round(simulated_s, 3))
     return remaining
