@@ -23,7 +23,7 @@ def index():
 
 
 def drawer_for(index, preset="tabletop", **keys):
-    layer = yaml.safe_load((files("simreal_gen.pipelines") / f"presets/{preset}.yaml").read_text())
+    layer = yaml.safe_load((files("simreal_gen.engine") / f"presets/{preset}.yaml").read_text())
     layer = {key: value for key, value in layer.items() if key in SceneConfig.model_fields}
     return SceneDrawer(load_config(SceneConfig, layer, SMALL, keys), AssetLibrary(index))
 
