@@ -582,6 +582,6 @@ class SampleStream(_SampleStream):
     """An iterator of `(image, target)`, as NumPy arrays under the names that `ShardLoader` uses.
 
     It takes the keys of `run` and those in `docs/loader.md`, and yields what `run` would store, in
-    order. Workers rest when they are `ahead` images ahead. Leaving a `with` block ends them.
+    order. Workers pause when they are `ahead` images ahead. Leaving a `with` block ends them.
     """
     def __init__(self, **keys: Unpack[_StreamKeys]) -> None: ...
