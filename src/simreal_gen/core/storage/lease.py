@@ -26,6 +26,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import unlock_descriptor
+
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import s3
 from simreal_gen.core.storage.client import StoreError, request, short_retry_timeout
@@ -100,7 +102,9 @@ def hold(folder: Location, lock_name: str | None = None, holder: str = "run") ->
     finally:
         lease.release()
         if lock:
-            lock.close()
+            # Closing is not enough: a forked data loader shares the lock for as long as it lives.
+            with lock, suppress(OSError):
+                unlock_descriptor(lock.fileno())
 
 
 class Lease:

@@ -1,4 +1,4 @@
-"""Batches made in worker processes, in order, and their way into torch."""
+"""Makes batches in worker processes, in order, and converts them to tensors."""
 
 import multiprocessing
 import os
@@ -21,7 +21,7 @@ T = TypeVar("T")
 def map_in_workers(
     make: Callable[[int], T], numbers: Sequence[int], workers: int, ahead: int = 0
 ) -> Iterator[T]:
-    """`make(number)` for each number. At least `ahead` results are prepared in advance.
+    """Yield `make(number)` for each number, with at least `ahead` results prefetched.
 
     Results hold NumPy arrays, which travel through pipes. Tensors would need shared memory, of
     which a container has 64 MB by default.
@@ -41,10 +41,13 @@ def map_in_workers(
     )
     with _sigterm_blocked():
         results = iter(loader)
-    for result in results:
-        if isinstance(result, SimrealError):
-            raise result
-        yield result
+    try:
+        for result in results:
+            if isinstance(result, SimrealError):
+                raise result
+            yield result
+    finally:
+        del results  # ends the workers, which a stored traceback would keep alive
 
 
 def to_tensors(value: Any, device: torch.device | None = None) -> Any:
@@ -76,7 +79,10 @@ def _unchanged(value: T) -> T:
 
 @contextmanager
 def _sigterm_blocked() -> Iterator[None]:
-    """For the fork. Some libraries start threads in a child at once, and those inherit the mask."""
+    """Block SIGTERM while workers are forked.
+
+    Some libraries start threads in a child at once, and those inherit the mask.
+    """
     if not hasattr(signal, "sigtimedwait") or multiprocessing.get_start_method() != "fork":
         yield
         return
@@ -94,11 +100,13 @@ def _prepare_worker(worker: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "sigtimedwait") and (owner := multiprocessing.parent_process()):
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-        threading.Thread(target=_end_with, args=(owner.pid, os.getppid()), daemon=True).start()
+        threading.Thread(
+            target=_exit_with_owner, args=(owner.pid, os.getppid()), daemon=True
+        ).start()
 
 
-def _end_with(owner_pid: int, parent_pid: int) -> None:
-    """Exit on the owner's SIGTERM, or its death: an orphan would wait at its full pipe for ever."""
+def _exit_with_owner(owner_pid: int, parent_pid: int) -> None:
+    """Exit on the owner's SIGTERM or death, as an orphan would block on its full pipe."""
     while os.getppid() == parent_pid:
         received = signal.sigtimedwait({signal.SIGTERM}, 1)
         if received and received.si_pid == owner_pid:
