@@ -1,1 +1,1 @@
-"""The shard format, its writer and loader, readers of real sets, and exports."""
+"""The shard format, its loader, readers of real image sets, and exports."""

@@ -14,10 +14,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import simreal_gen
-from simreal_gen.datasets.export.yolo import bridged, outlines
 from simreal_gen.datasets.loading.index import ShardIndex
 from simreal_gen.datasets.real.image_set import open_image_set
-from simreal_gen.datasets.real.masks import from_polygons
+from simreal_gen.datasets.real.masks import from_polygons, join_rings, to_polygons
 from simreal_gen.datasets.shards.reader import read_samples
 from tests.datasets import bars
 from tests.datasets.export import panels
@@ -139,8 +138,8 @@ def test_our_own_readers_give_back_the_validation_split(data, tmp_path, keys):
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=14)))
 def test_filling_the_polygons_gives_any_mask_back(mask):
-    rings = outlines(mask)
-    for polygons in (rings, [bridged(rings)] if rings else []):
+    rings = to_polygons(mask)
+    for polygons in (rings, [join_rings(rings)] if rings else []):
         filled = from_polygons([ring.ravel().tolist() for ring in polygons], *mask.shape[::-1])
         assert np.array_equal(coco_mask.decode(filled), mask)
 

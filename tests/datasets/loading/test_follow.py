@@ -134,7 +134,7 @@ def test_training_outlives_its_run_and_ends_with_the_same_weights(run, while_wai
     keys |= {"backbone": write_backbone(tmp_path), "follow": True, "augment": False, "workers": 0}
     undisturbed = simreal_gen.train(data=run.source, out=tmp_path / "whole", **keys)
     while_waiting(lambda: run.shards < 9 and run.deliver())
-    with pytest.raises(SimrealError, match=r"72 of 90 images.*goes on from step 32"):
+    with pytest.raises(SimrealError, match=r"72 of 90 images.*from step 32"):
         simreal_gen.train(data=run.out, out=tmp_path / "parts", **keys | {"workers": 1})
     while_waiting(run.deliver)
     resumed = simreal_gen.train(data=run.out, out=tmp_path / "parts", **keys)

@@ -92,7 +92,7 @@ def test_a_shard_is_hashed_only_if_it_has_no_crcs_and_then_once(data, request, m
     hashed, sha256_of = [], checksums.sha256_of
     monkeypatch.setattr(checksums, "sha256_of", lambda p: hashed.append(p.name) or sha256_of(p))
     for _ in range(2):
-        checksums.fits_listing.cache_clear()  # as in another process
+        checksums.matches_manifest.cache_clear()  # as in another process
         load(data)
     assert hashed.count(SHARD) == ("without" in request.node.name)
 

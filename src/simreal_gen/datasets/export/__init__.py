@@ -1,1 +1,1 @@
-"""A generated set in the layouts of other tools."""
+"""Writers of a generated set in other tools' formats. `pipelines/export.py` lists them."""

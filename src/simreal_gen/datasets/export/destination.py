@@ -1,4 +1,4 @@
-"""Where an export goes: a new place, which does not look whole before it is."""
+"""The folder or prefix that an export is written to. It is marked unfinished until it is whole."""
 
 import ctypes
 import os
@@ -20,7 +20,7 @@ _NOTICE = "This export is not finished. Run its command again.\nformat_version: 
 
 
 class Destination:
-    """Any thread may write. `scratch` is a local folder for files that grow."""
+    """Takes an export's files from any thread. `scratch` is a local folder for growing ones."""
 
     def __init__(self, root: Location, scratch: Path) -> None:
         self.root, self.scratch = root, scratch
@@ -48,13 +48,14 @@ class Destination:
             path.write_bytes(data)
 
     def append(self, name: str, data: bytes) -> None:
-        """Add to a file in `scratch`."""
+        """Append to a file in `scratch`."""
         with open(self.scratch / name, "ab") as file:
             file.write(data)
 
-    def adopt(self, name: str, file: Path) -> None:
-        """Take over a file in `scratch`."""
-        with self._prepared(name) as path:
+    def adopt(self, name: str, folder: str = "") -> None:
+        """Move a finished file from `scratch` into the export."""
+        file = self.scratch / name
+        with self._prepared(folder + name) as path:
             if isinstance(path, StorePath):
                 path.upload(file)
                 file.unlink()
@@ -73,9 +74,9 @@ class Destination:
 
 
 @contextmanager
-def open_destination(out: Location, recipe: str) -> Iterator[Destination]:
-    """`recipe` is a hash of all that decides the files."""
-    notice = _NOTICE.format(recipe).encode()
+def open_destination(out: Location, fingerprint: str) -> Iterator[Destination]:
+    """Claim `out` for an export. `fingerprint` hashes all that decides its files."""
+    notice = _NOTICE.format(fingerprint).encode()
     opened = _in_store(out, notice) if isinstance(out, StorePath) else _in_folder(out, notice)
     with opened as destination, closing(destination):
         yield destination
@@ -83,7 +84,10 @@ def open_destination(out: Location, recipe: str) -> Iterator[Destination]:
 
 @contextmanager
 def _in_store(out: StorePath, notice: bytes) -> Iterator[Destination]:
-    """Objects cannot be renamed. The marker says whose they are, and the index files come last."""
+    """Write straight into a store, where objects cannot be renamed.
+
+    The marker says which export they belong to, and the index files come last.
+    """
     marker = out / UNFINISHED_EXPORT_NAME
     if not (marker.is_file() and marker.read_bytes() == notice):
         require_own_folder(out, None)
@@ -101,7 +105,7 @@ def _in_store(out: StorePath, notice: bytes) -> Iterator[Destination]:
 
 @contextmanager
 def _in_folder(out: Path, notice: bytes) -> Iterator[Destination]:
-    """All is written into a hidden folder inside `out`, which may be a mount point."""
+    """Write into a hidden folder inside `out`, which may be a mount point, then move it up."""
     with writing(out):
         require_own_folder(out, None, UNFINISHED_EXPORT_NAME)
         is_new = not out.exists()

@@ -1,4 +1,4 @@
-"""Passes a set's samples through a layout's writer, holding one shard at a time."""
+"""The interface of export writers, and the loop that feeds them one shard at a time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, local_copy
 from simreal_gen.core.storage.files import sha256_of
+from simreal_gen.datasets.export.destination import Destination
 from simreal_gen.datasets.loading.targets import BoxKind
 from simreal_gen.datasets.real.items import Rle
 from simreal_gen.datasets.shards.format import is_validation
@@ -17,32 +18,11 @@ from simreal_gen.datasets.shards.ground_truth import read_ground_truth
 from simreal_gen.datasets.shards.manifest import Manifest, ShardEntry
 from simreal_gen.datasets.shards.reader import Sample, ShardError, read_shard
 
-# MERGED A set's samples, one checked shard at a time, and the parts that each shows.
 Split = Literal["train", "val"]
-MaskKind = Literal["rle", "polygons", "none"]
+_BATCH = 64
 
 
-@contextmanager
-def checked_samples(folder: Location, entry: ShardEntry) -> Iterator[list[Sample]]:
-    """Images are copied without decoding, so only the hash can show that one is damaged."""
-    path = folder / entry.name
-    if not path.is_file():
-        raise ShardError(path, "missing")
-    with local_copy(path) as copy:
-        if sha256_of(copy) != entry.sha256:
-            raise ShardError(path, "its SHA-256 is not the manifest's")
-        yield read_shard(copy, entry.count)
-
-
-def image_member(sample: Sample) -> str:
-    return "rgb.png" if "rgb.png" in sample.spans else "rgb.jpg"
-
-
-def image_name(sample: Sample) -> str:
-    return sample.key + image_member(sample).removeprefix("rgb")
-
-
-class Part(NamedTuple):
+class PartAnnotation(NamedTuple):
     obj_id: int
     box: list[int]  # x, y, width, height, within the image
     info: dict[str, Any]  # as in gt_info.json
@@ -50,28 +30,34 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PartChoice:
+class LabelOptions:
     """Which parts get a label, and of what kind."""
 
     boxes: BoxKind
-    masks: MaskKind
+    masks: Literal["rle", "polygons", "none"]
     min_visible: float
 
-    def parts(self, sample: Sample) -> tuple[list[Part], int, int]:
-        """With the image's width and height."""
+    def parts(self, sample: Sample) -> tuple[list[PartAnnotation], int, int]:
+        """Return the parts that get a label, and the image's width and height."""
         camera, poses, infos = read_ground_truth(sample)
         size = camera["width"], camera["height"]
         masks = {} if self.masks == "none" else sample.json("mask_visib")
         key = "bbox_in_image" if self.boxes == "amodal" else "bbox_visib"
         parts = [
-            Part(pose["obj_id"], info[key], info, masks.get(str(index)))
+            PartAnnotation(pose["obj_id"], info[key], info, masks.get(str(index)))
             for index, (pose, info) in enumerate(zip(poses, infos, strict=True))
             if info["px_count_visib"] and info["visib_fract"] >= self.min_visible
         ]
         return parts, *size
 
 
-_BATCH = 64
+class ExportJob(NamedTuple):
+    """The set that a writer reads, where it writes, and the labels that were asked for."""
+
+    data: Location
+    manifest: Manifest
+    out: Destination
+    options: LabelOptions
 
 
 class Conversion(NamedTuple):
@@ -80,19 +66,21 @@ class Conversion(NamedTuple):
     is_undistorted: bool = False
 
 
-class LayoutWriter(Protocol):
+class Writer(Protocol):
+    """Writes one export format. It is made from an `ExportJob`."""
+
     def convert(self, sample: Sample, split: Split) -> Conversion | None:
-        """Write an image's own files, on any thread. None if the layout leaves the image out."""
+        """Write an image's own files, on any thread. Return None to leave the image out."""
 
     def add(self, sample: Sample, split: Split, record: Any) -> None:
-        """Take the record into files that images share. Called in the samples' order."""
+        """Add a record to the files that images share. Called in the samples' order."""
 
-    def finish(self, splits: list[Split]) -> None:
-        """Write the files by which readers find the rest."""
+    def finish(self, splits: list[Split]) -> list[str]:
+        """Write the index files, and return notes for the user."""
 
 
 @dataclass
-class Tally:
+class Counts:
     images: Counter[Split] = field(default_factory=Counter)
     instances: dict[Split, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     undistorted: int = 0
@@ -101,15 +89,16 @@ class Tally:
 def stream_set(
     folder: Location,
     manifest: Manifest,
-    writer: LayoutWriter,
+    writer: Writer,
     holdout_every: int,
     threads: int,
     advance: Callable[[int], object],
-) -> Tally:
-    tally, pool = Tally(), ThreadPoolExecutor(threads)
+) -> Counts:
+    """Pass every sample to `writer.convert` and `writer.add`, and count what was written."""
+    counts, pool = Counts(), ThreadPoolExecutor(threads)
     try:
         for entry in sorted(manifest.shards, key=lambda entry: entry.index):
-            with checked_samples(folder, entry) as samples:
+            with _verified_samples(folder, entry) as samples:
                 for start in range(0, len(samples), _BATCH):
                     batch = samples[start : start + _BATCH]
                     splits: list[Split] = [
@@ -120,13 +109,31 @@ def stream_set(
                     for sample, split, result in zip(batch, splits, results, strict=True):
                         if result:
                             writer.add(sample, split, result.record)
-                            tally.images[split] += 1
-                            tally.instances[split].update(result.obj_ids)
-                            tally.undistorted += result.is_undistorted
+                            counts.images[split] += 1
+                            counts.instances[split].update(result.obj_ids)
+                            counts.undistorted += result.is_undistorted
                     advance(len(batch))
     finally:
         pool.shutdown(cancel_futures=True)
-    if not tally.images:
+    if not counts.images:
         raise SimrealError(f"No image of {folder} shows a part, so BOP's tools could read none.")
-    writer.finish(sorted(tally.images))
-    return tally
+    return counts
+
+
+@contextmanager
+def _verified_samples(folder: Location, entry: ShardEntry) -> Iterator[list[Sample]]:
+    """Yield a shard's samples after checking its hash, as images are copied without decoding."""
+    path = folder / entry.name
+    if not path.is_file():
+        raise ShardError(path, "missing")
+    with local_copy(path) as copy:
+        if sha256_of(copy) != entry.sha256:
+            raise ShardError(path, "its SHA-256 is not the manifest's")
+        yield read_shard(copy, entry.count)
+
+
+def copy_image(sample: Sample, out: Destination, split: Split) -> str:
+    """Copy a sample's image to `images/<split>/`, and return its file name."""
+    name = sample.key + sample.rgb_member.removeprefix("rgb")
+    out.write(f"images/{split}/{name}", sample.read(sample.rgb_member))
+    return name

@@ -1,4 +1,4 @@
-"""A sample as a pinhole camera with the same K and size would have seen it."""
+"""Undistorts a sample to a pinhole camera with the same K and size."""
 
 import io
 from functools import cache, lru_cache
@@ -10,7 +10,6 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location
-from simreal_gen.datasets.export.stream import image_member
 from simreal_gen.datasets.real.items import Rle
 from simreal_gen.datasets.shards.codecs import decode_rle, encode_png, encode_rgb, encode_rle
 from simreal_gen.datasets.shards.ground_truth import GroundTruth
@@ -60,7 +59,7 @@ class Undistorter:
         self._corners = cache(self._load_corners)
 
     def _load_corners(self, obj_id: int) -> Array:
-        """float64 (N, 3), mm: enough of a model's vertices to bound it from any side."""
+        """Return the convex hull of a model as float64 (N, 3) vertices in mm."""
         import trimesh
         from scipy.spatial import ConvexHull
 
@@ -74,13 +73,13 @@ class Undistorter:
             raise SimrealError(f"{file} is damaged. Restore it from a copy of the set.") from None
 
     def view(self, sample: Sample, lens: Intrinsics, truth: GroundTruth) -> BopView:
-        """The new images and masks. `truth.infos` are changed to fit them."""
+        """Return the undistorted images and masks, and update `truth.infos` to fit them."""
         if "mask.json" not in sample.spans:
             raise SimrealError(
                 "This set has lens distortion and no masks, so its boxes cannot be undistorted for "
                 "BOP. Export it as coco or yolo, or generate it with masks in outputs=."
             )
-        remap, member = _remap(lens), image_member(sample)
+        remap, member = _remap(lens), sample.rgb_member
         # The edge's colour reaches to the edge of its pixels, as the masks do. Beyond is black.
         rgb = cv2.remap(
             sample.rgb(), remap.sources, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
@@ -112,7 +111,10 @@ class Undistorter:
         return view
 
     def _projected_box(self, pose: dict[str, Any], lens: Intrinsics, known: list[int]) -> list[int]:
-        """Around the model and the `known` box, reaching at most an image's size beyond it."""
+        """Return the box around the projected model and the `known` box.
+
+        It reaches at most one image size beyond the image.
+        """
         rotation = np.reshape(pose["cam_R_m2c"], (3, 3))
         points = self._corners(pose["obj_id"]) @ rotation.T + pose["cam_t_m2c"]
         pixels = points[:, :2] / points[:, 2:].clip(1e-6) * (lens.fx, lens.fy) + (lens.cx, lens.cy)

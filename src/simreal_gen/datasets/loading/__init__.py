@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Loads generated sets for training: sample order, targets, batches and worker processes."""

@@ -1,4 +1,4 @@
-"""One split of a generated set, in an order that mixes shards and scenes."""
+"""Indexes one split of a generated set, finished or still growing, and orders its epochs."""
 
 import hashlib
 import json
@@ -27,16 +27,21 @@ from simreal_gen.datasets.shards.format import (
 from simreal_gen.datasets.shards.manifest import Manifest, ShardEntry, read_manifest
 from simreal_gen.datasets.shards.reader import Sample, ShardError, read_listed
 
+log = logging.getLogger(__name__)
+
 Split = Literal["train", "validation", "all"]
 
 # Samples are shuffled among this many shards at a time, so few tar indexes are held in memory.
 _WINDOW_SHARDS = 16
+_POLL_S = 1.0
+_READING_SHARE = 0.1  # the most of the waiting time to spend on reading a huge manifest
+_FIRST_IMAGES = 64
 
 
 class ShardIndex:
-    """Samples are known by their number in the run. Making an index reads the manifest only."""
+    """Finds samples by their number in the run. Making one reads only the manifest."""
 
-    followed: str | None = None  # for a set that is still growing, a hash of its recipe
+    followed: str | None = None  # for a set that is still growing, the fingerprint of its recipe
 
     def __init__(self, folder: AnyPath, split: Split, holdout_every: int = HOLDOUT_EVERY) -> None:
         self.folder = locate(folder)
@@ -69,29 +74,29 @@ class ShardIndex:
         return hashlib.sha256("".join(hashes).encode()).hexdigest()
 
     def sample(self, number: int) -> Sample:
-        index, place = divmod(int(number), self.manifest.shard_size)
+        index, position = divmod(int(number), self.manifest.shard_size)
         if index not in self._opened:
             entry = self._entry(index)
             self._opened[index] = read_listed(self.folder, entry, self.manifest.shard_size)
-        sample = self._opened[index][place]
+        sample = self._opened[index][position]
         if sample.scene_id != number // self.manifest.views:
             raise ShardError(sample.shard, f"sample {sample.key} is not where the manifest says")
         return sample
 
     def head(self, count: int) -> Array:
-        """The numbers of at most `count` first samples."""
+        """Return the numbers of the first `count` samples, or of all if there are fewer."""
         return self.numbers[:count]
 
     def finished(self) -> "ShardIndex":
-        """The samples that can be read without waiting."""
+        """Return an index of the samples that can be read without waiting."""
         return self
 
     def spread(self, count: int) -> Array:
-        """The numbers of at most `count` samples, evenly spaced."""
+        """Return the numbers of at most `count` evenly spaced samples."""
         return self.numbers[evenly_spaced(len(self), count)]
 
     def epoch(self, seed: int | None, epoch: int, rank: int = 0, ranks: int = 1) -> Array:
-        """A rank's sample numbers for one epoch; in stored order if `seed` is None.
+        """Return a rank's sample numbers for one epoch, in stored order if `seed` is None.
 
         Ranks share out samples, not shards, so their counts differ by one at most, however few
         shards there are.
@@ -109,24 +114,16 @@ class ShardIndex:
         return np.split(numbers, 1 + np.flatnonzero(np.diff(numbers // self.manifest.shard_size)))
 
 
-# MERGED A set that a run is still writing, read as if it were whole: a sample is waited for.
-log = logging.getLogger(__name__)
-
-FOLLOW_TIMEOUT_S = 600.0
-POLL_S = 1.0
-_READING_SHARE = 0.1  # of the time, for the manifest of a huge set
-_FIRST_IMAGES = 64
-
-
 class RunEnded(SimrealError):
-    """The run that is followed will not deliver."""
+    """The run that is followed has died or changed, so a shard will not come."""
 
 
 class FollowedIndex(ShardIndex):
-    """Holds all `n` samples from the start, and the first epoch takes them shard by shard.
+    """Indexes a set that a run is still writing, and waits for samples that are not there yet.
 
-    So lengths and order do not depend on how far the run is: ranks agree on them without a word,
-    and a reader that is resumed gets the same samples.
+    It holds all `n` samples from the start, and the first epoch takes them shard by shard. So
+    lengths and order do not depend on how far the run is: ranks agree without communicating, and a
+    resumed reader gets the same samples.
     """
 
     def __init__(self, folder: AnyPath, split: Split, holdout_every: int, timeout_s: float) -> None:
@@ -141,7 +138,7 @@ class FollowedIndex(ShardIndex):
         return {start // size: min(size, n - start) for start in range(0, n, size)}
 
     def head(self, count: int) -> Array:
-        """No more than the first shard, unless that is tiny."""
+        """Return the first samples' numbers, from the first shard only unless that is tiny."""
         head = super().head(count)
         return head[head < max(self.manifest.shard_size, _FIRST_IMAGES)]
 
@@ -160,28 +157,28 @@ class FollowedIndex(ShardIndex):
         start = index * self.manifest.shard_size
         count = min(self.manifest.shard_size, self.manifest.n - start)
 
-        def has_it() -> bool:
+        def is_finished() -> bool:
             return index in self._entries and self._entries[index].count >= count
 
-        def take_in(manifest: Manifest) -> bool:
+        def update(manifest: Manifest) -> bool:
             if _fingerprint(manifest) != self.followed:
                 raise RunEnded(f"{self.folder} now holds another set. Start again on that one.")
             if manifest.n < start + count:
                 raise RunEnded(
                     f"{self.folder} now ends at {manifest.n:,} images, not {self.manifest.n:,}. "
-                    "Start again to go on with those."
+                    "Start again to use those."
                 )
             self._entries = {entry.index: entry for entry in manifest.shards}
-            return has_it()
+            return is_finished()
 
-        if not has_it():
-            self._wait(shard_name(index), take_in)
+        if not is_finished():
+            self._wait(shard_name(index), update)
         return self._entries[index]
 
     def _wait(
         self, what: str, enough: Callable[[Manifest], bool], announce: bool = False
     ) -> Manifest:
-        """For as long as the run shows signs of life, or is started again in time."""
+        """Poll the manifest until `enough` accepts it. Raise if the run stays silent too long."""
         seen, changed_at = None, time.monotonic()
         while True:
             start, manifest = time.monotonic(), None
@@ -192,7 +189,7 @@ class FollowedIndex(ShardIndex):
             if announce:
                 log.info(f"Waiting for {what} in {self.folder}.")
                 announce = False
-            if (now := (_pulse(self.folder), manifest and manifest.count)) != seen:
+            if (now := (_heartbeat(self.folder), manifest and manifest.count)) != seen:
                 seen, changed_at = now, start
             elif start - changed_at > self._timeout_s:
                 state = f"{manifest.count:,} of {manifest.n:,} images" if manifest else "no set"
@@ -201,11 +198,11 @@ class FollowedIndex(ShardIndex):
                     f"{self._timeout_s:g} s (follow_timeout_s), so {what} is not coming. "
                     "Start `simreal-gen run` with that out=, then this again."
                 )
-            time.sleep(max(POLL_S, min((time.monotonic() - start) / _READING_SHARE, 30)))
+            time.sleep(max(_POLL_S, min((time.monotonic() - start) / _READING_SHARE, 30)))
 
 
-def _pulse(folder: Location) -> object:
-    """Changes while a run lives: it renews its lease, or logs its progress."""
+def _heartbeat(folder: Location) -> object:
+    """Return a value that changes while a run lives, as it renews its lease or logs."""
     lease = log_bytes = None
     with suppress(OSError):
         lease = (folder / LEASE_NAME).read_bytes()
@@ -215,25 +212,25 @@ def _pulse(folder: Location) -> object:
 
 
 def _fingerprint(manifest: Manifest) -> str:
-    """Of what decides the samples, which stays the same while a set grows."""
+    """Hash what decides the samples, which stays the same while a set grows."""
     return hashlib.sha256(json.dumps(manifest.recipe, sort_keys=True).encode()).hexdigest()
 
 
 def open_index(
     folder: AnyPath, split: Split, holdout_every: int, follow_timeout_s: float | None
 ) -> ShardIndex:
-    """Follows the run, unless the time-out is None."""
+    """Index a set. With a timeout, follow the run that is writing it."""
     if follow_timeout_s is None:
         return ShardIndex(folder, split, holdout_every)
     return FollowedIndex(folder, split, holdout_every, follow_timeout_s)
 
 
 class Following(Section):
-    """The keys that `train` and `ShardLoader` share."""
+    """The keys with which `train` and `ShardLoader` follow a run."""
 
-    follow: bool = Field(False, description="Take in shards as a run finishes them.")
+    follow: bool = Field(False, description="Read a set while `run` is still writing it.")
     follow_timeout_s: float = Field(
-        FOLLOW_TIMEOUT_S, gt=0, description="Give up when that run has been silent for this long."
+        600.0, gt=0, description="Give up when that run has been silent for this long."
     )
 
     @property

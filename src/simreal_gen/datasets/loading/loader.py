@@ -1,4 +1,4 @@
-"""Shards as batches for users' own training code."""
+"""`ShardLoader`, which gives a generated set as batches to users' own training code."""
 
 import os
 from collections.abc import Iterator
@@ -44,8 +44,8 @@ class ShardLoader:
 
     def __init__(self, data: AnyPath, transform: Any = None, **keys: Any) -> None:
         self._config = config = load_config(LoaderConfig, keys)
-        self._transform = None if transform is None else _checked(transform)
-        self._rank, self._ranks = _place(config)
+        self._transform = None if transform is None else _checked_transform(transform)
+        self._rank, self._ranks = _rank_and_world_size(config)
         folder = locate(data).expanduser()
         self._index = open_index(folder, config.split, config.holdout_every, config.wait_s)
         self._epoch = 0
@@ -62,7 +62,7 @@ class ShardLoader:
             )
 
     def __len__(self) -> int:
-        """Batches in an epoch: the same on every rank, or one would wait for ever."""
+        """Return the batches in an epoch. All ranks have as many, or one would hang."""
         return -(-(len(self._index) // self._ranks) // self._config.batch_size)
 
     def set_epoch(self, epoch: int) -> None:
@@ -94,7 +94,7 @@ class ShardLoader:
         return rgb, target | {"image_id": np.int64(number)}
 
 
-def _place(config: LoaderConfig) -> tuple[int, int]:
+def _rank_and_world_size(config: LoaderConfig) -> tuple[int, int]:
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
@@ -106,8 +106,8 @@ def _place(config: LoaderConfig) -> tuple[int, int]:
     return rank, ranks
 
 
-def _checked(transform: Any) -> Any:
-    """A Compose of the transform, which must not move pixels away from K and the poses."""
+def _checked_transform(transform: Any) -> Any:
+    """Wrap a transform in a Compose. Refuse one that moves pixels away from K and the poses."""
     library = import_albumentations()
     steps = list(transform) if isinstance(transform, list | tuple) else [transform]
     pending = list(steps)
@@ -127,7 +127,7 @@ def _checked(transform: Any) -> Any:
 
 
 def as_torch(items: list[tuple[Array, dict[str, Any]]]) -> tuple[list[torch.Tensor], list[Target]]:
-    """A batch from images and their targets."""
+    """Convert images and their targets to a batch of tensors."""
     images = [torch.from_numpy(np.ascontiguousarray(rgb)).permute(2, 0, 1) for rgb, _ in items]
     # A transform such as Normalize has already chosen its own range.
     images = [image / 255 if image.dtype == torch.uint8 else image for image in images]

@@ -1,4 +1,4 @@
-"""A stored sample as arrays to learn from."""
+"""Reads a stored sample as an image and a detector's target, in NumPy arrays."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -13,6 +13,7 @@ from simreal_gen.datasets.shards.ground_truth import read_ground_truth
 from simreal_gen.datasets.shards.reader import Sample, ShardError
 
 BoxKind = Literal["amodal", "visible"]
+_Side = Annotated[int, Field(ge=1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Instances:
 
 
 def read_instances(sample: Sample, boxes: BoxKind) -> Instances:
-    """Every part of `gt.json`, hidden or not, in its order."""
+    """Read every part of `gt.json` in its order, hidden or not."""
     camera, poses, infos = read_ground_truth(sample)
     corners = _corners(infos, "bbox_in_image" if boxes == "amodal" else "bbox_visib")
     if boxes == "amodal":
@@ -46,7 +47,7 @@ def read_instances(sample: Sample, boxes: BoxKind) -> Instances:
 
 
 def read_ids(sample: Sample, height: int, width: int) -> Array:
-    """uint16 (H, W): 1 + the instance that each pixel shows, or 0.
+    """Return a uint16 (H, W) map of 1 + the instance that each pixel shows, or 0.
 
     In a set without masks, visible boxes stand in for them, smaller ones in front.
     """
@@ -69,7 +70,7 @@ def read_ids(sample: Sample, height: int, width: int) -> Array:
 
 
 def tight_boxes(ids: Array, count: int) -> Array:
-    """float32 (count, 4): the box around each instance's pixels; zeros where it has none."""
+    """Return float32 (count, 4) boxes around each instance's pixels; zeros if it has none."""
     from scipy.ndimage import find_objects
 
     boxes = np.zeros((count, 4), np.float32)
@@ -85,10 +86,6 @@ def _corners(infos: list[dict[str, Any]], key: str) -> Array:
     return boxes
 
 
-# MERGED A sample as an image and a detector's target, in NumPy arrays.
-_Side = Annotated[int, Field(ge=1)]
-
-
 class TargetKeys(Section):
     boxes: BoxKind = Field("amodal", description="Around the whole part, or what shows of it.")
     min_visible: float = Field(0.1, ge=0, le=1, description="Parts that show less are left out.")
@@ -100,7 +97,7 @@ class TargetKeys(Section):
 def read_item(
     sample: Sample, config: TargetKeys, rng: np.random.Generator
 ) -> tuple[Array, dict[str, Any]]:
-    """uint8 (H, W, 3) and its labels. `rng` places the crop."""
+    """Return a uint8 (H, W, 3) image and its target. `rng` places the crop."""
     rgb = sample.rgb()
     window = _window(rgb.shape, config.crop, rng)
     return np.ascontiguousarray(rgb[window]), _target(sample, rgb.shape, window, config)

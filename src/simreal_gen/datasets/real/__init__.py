@@ -1,1 +1,1 @@
-"""Readers of image sets, one module a layout. `datasets.image_set` picks among them."""
+"""Reads image sets in any known layout. Start at `image_set.open_image_set`."""

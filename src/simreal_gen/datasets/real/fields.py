@@ -1,4 +1,4 @@
-"""Checked access to values in users' label files."""
+"""Parses and validates the values in users' JSON, XML and text label files."""
 
 import math
 import re
@@ -10,6 +10,9 @@ from xml.etree.ElementTree import Element
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.text import parse_xml, read_text
+
+MAX_XML_BYTES = 256 * 2**20
+MAX_XML_TAGS = 4_000_000
 
 
 @contextmanager
@@ -24,7 +27,7 @@ def reading(where: object, expected: str) -> Iterator[None]:
 
 
 def number(value: Any) -> float:
-    """A finite number, which some tools write as text."""
+    """Parse a finite number, which some tools write as text."""
     try:
         result = float(value)
     except (TypeError, ValueError):
@@ -41,7 +44,7 @@ def numbers(values: Any, count: int) -> list[float]:
 
 
 def whole(value: Any, limit: int = 2**63) -> int:
-    """A whole number of less than `limit`, with every digit: ids may be hashes."""
+    """Parse an integer below `limit` without losing digits, as ids may be hashes."""
     if isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,40}\s*", value):
         value = int(value)
     if type(value) is not int:
@@ -55,7 +58,7 @@ def whole(value: Any, limit: int = 2**63) -> int:
 
 
 def image_number(value: Any) -> int:
-    """An image's id, which may be as long as a UUID."""
+    """Parse an image's id, which may be as long as a UUID."""
     return whole(value, 2**128)
 
 
@@ -64,7 +67,7 @@ def flag(value: Any) -> bool:
 
 
 def box(values: Any) -> list[float]:
-    """x, y, width, height."""
+    """Parse a box of x, y, width and height."""
     result = numbers(values, 4)
     if min(result[2:]) < 0:
         raise ValueError(f"the box {result} has a negative width or height")
@@ -72,28 +75,23 @@ def box(values: Any) -> list[float]:
 
 
 def dragged_box(values: Any) -> list[float]:
-    """As `box`, but one that was dragged up or to the left has negative sides."""
+    """Parse a box whose sides are negative if it was dragged up or to the left."""
     x, y, width, height = numbers(values, 4)
     return [x + min(width, 0), y + min(height, 0), abs(width), abs(height)]
 
 
-# MERGED Users' XML label files, within stated limits.
-MAX_XML_BYTES = 256 * 2**20
-MAX_XML_TAGS = 4_000_000
-
-
 def read_xml(path: Path) -> Element:
-    """The root, with all tags in lower case."""
+    """Parse an XML file of limited size, and return its root with all tags in lower case."""
     return parse_xml(read_text(path, MAX_XML_BYTES), path, MAX_XML_TAGS)
 
 
 def text_of(element: Element, path: str) -> str:
-    """The text of a child without spaces around it; empty if there is none."""
+    """Return the stripped text of a child element, or "" if there is none."""
     return (element.findtext(path) or "").strip()
 
 
 def required(element: Element, path: str) -> str:
-    """As `text_of`, but raises KeyError in place of an empty text."""
+    """Return the stripped text of a child element. Raises KeyError if it is empty."""
     if not (text := text_of(element, path)):
         raise KeyError(path)
     return text

@@ -1,4 +1,4 @@
-"""The image file that a label file means, and the size at which it was labelled."""
+"""Finds the image file that a label file means, and the size at which it was labelled."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.images import IMAGE_SUFFIXES, image_size, is_image
 from simreal_gen.core.storage.walk import folded, walk_files
 from simreal_gen.datasets.real.fields import whole
+from simreal_gen.datasets.real.items import Size
 from simreal_gen.datasets.real.splits import OTHER, are_other_splits, folder_rank, split_rank
 
 _Index = tuple[Callable[[str], str], dict[str, list[Path]]]  # a spelling, and the files by it
@@ -21,17 +22,21 @@ _UPLOAD_MARK = re.compile(r"^((?!20[0-9]{2}[01][0-9][0-3][0-9])[0-9a-f]{8}(-|__)
 
 
 def is_upload(name: str) -> bool:
+    """Return whether a file name starts with the hash that Label Studio gives uploads."""
     return bool(_UPLOAD_MARK.match(name))
 
 
 def before_upload(name: str) -> str:
-    """A form that a name shares with Label Studio's copy: `8f3a01bc-Bin_2.jpg` is `Bin (2).jpg`."""
+    """Normalise a file name so that it equals that of Label Studio's copy.
+
+    `8f3a01bc-Bin_2.jpg` and `Bin (2).jpg` give the same result.
+    """
     name = _UPLOAD_MARK.sub("", folded(unquote(name)))
     return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
 def _as_path(written: str) -> str:
-    """Without the query of a URL, unless that is where Label Studio puts a local file's path."""
+    """Return the file path in a path or URL, including Label Studio's `?d=` form."""
     if "?d=" in written:
         written = unquote(written.partition("?d=")[2])
     elif "://" in written:
@@ -40,10 +45,13 @@ def _as_path(written: str) -> str:
 
 
 class ImageFinder:
-    """Labelling tools write paths of the machine they ran on: fall back on the path's tail."""
+    """Finds the images that a label file names.
+
+    Labelling tools write paths of the machine they ran on, so it falls back on a path's tail.
+    """
 
     def __init__(self, root: Path, folders: Sequence[Path], named: Path | None = None) -> None:
-        """`folders` are tried first, then all below `root`, or below `named` if that has none."""
+        """Search `folders` first, then below `root`, or below `named` if that has no images."""
         self.root, self.folders, self._named = Path(os.path.abspath(root)), folders, named
 
     @cached_property
@@ -67,7 +75,10 @@ class ImageFinder:
         return indexes
 
     def find(self, written: str, label_file: Path, split: int = OTHER) -> Path:
-        """One in another split than `split`, or beside the folder that is written, is not it."""
+        """Return the one image that `written` means, or raise.
+
+        Images in another split than `split`, or in a sibling of the written folder, do not match.
+        """
         relative = _as_path(written)
         for folder in self.folders:
             if is_image(folder / relative) and os.path.isfile(folder / relative):
@@ -94,10 +105,8 @@ class ImageFinder:
             places = [Path(os.path.abspath(folder / relative)).parent for folder in self.folders]
             inside = ([m for m in matches if m.parent == place] for place in places)
             matches = next(filter(None, inside), matches)
-        if (
-            len(matches) > 1
-            and (own := split_rank(f"{label_file.parent.name}/{label_file.name}")) != OTHER
-        ):
+        own = split_rank(f"{label_file.parent.name}/{label_file.name}")
+        if len(matches) > 1 and own != OTHER:
             matches = [match for match in matches if ranks[match] == own] or matches
         if len(matches) == 1:
             return matches[0]
@@ -110,8 +119,8 @@ class ImageFinder:
         raise SimrealError(f"{label_file} lists the image {written!r:.300}, but {problem}.")
 
 
-def labelled_size(source: Path, width: Any, height: Any) -> tuple[tuple[int, int], bool]:
-    """The size that the labels refer to, and whether they follow the EXIF rotation.
+def labelled_size(source: Path, width: Any, height: Any) -> tuple[Size, bool]:
+    """Return the size that the labels refer to, and whether they follow the EXIF rotation.
 
     `width` and `height` are as a label file states them: maybe missing or 0.
     """
@@ -126,13 +135,16 @@ def labelled_size(source: Path, width: Any, height: Any) -> tuple[tuple[int, int
 
 
 def short_names(sources: Sequence[Path]) -> list[str]:
-    """The files' names, with as many folders as tell them apart from each other."""
+    """Return the files' paths relative to the folder that they share."""
     top = os.path.commonpath([source.parent for source in sources])
     return [source.relative_to(top).as_posix() for source in sources]
 
 
-def refuse_twins(entries: Iterable[tuple[Path, object]]) -> None:
-    """Each entry is an image and what labels it. With two, each would miss the other's parts."""
+def refuse_duplicates(entries: Iterable[tuple[Path, object]]) -> None:
+    """Raise if an image is labelled twice, as each entry would miss the other's parts.
+
+    Each entry is an image and what labels it.
+    """
     seen: dict[Path, object] = {}
     for source, origin in entries:
         if source in seen:

@@ -1,4 +1,4 @@
-"""Recognising a photo again under another name, in another format or at another size.
+"""Recognises a photo under another name, in another format or at another size.
 
 Perceptual hashes count differing bits, and so take all frames of a fixed camera for one. Here the
 photo becomes 32 x 32 grey cells, and one cell that differs tells two photos apart.
@@ -38,7 +38,7 @@ def fingerprint(rgb: Array) -> str:
 
 
 def as_sketch(stored: str) -> str:
-    """Check a stored fingerprint. Those of version 0.1 are the cells themselves, in base64."""
+    """Validate a stored fingerprint. Convert one of version 0.1, which holds the cells."""
     if _FORM.fullmatch(stored):
         return stored
     cells = np.frombuffer(base64.b64decode(stored, validate=True), np.uint8)
@@ -48,7 +48,7 @@ def as_sketch(stored: str) -> str:
 
 
 class FingerprintSet:
-    """Known photos. A cropped, turned or brightened copy counts as another photo."""
+    """Looks images up among known photos. A cropped, turned or brightened copy is not found."""
 
     def __init__(self, fingerprints: Iterable[str]) -> None:
         try:
@@ -62,7 +62,7 @@ class FingerprintSet:
         self._checksums = np.array([int(part[1], 16) for part in parts], np.uint64)
 
     def find(self, rgb: Array) -> int | None:
-        """The index of the fingerprint that this image is a copy of, if any."""
+        """Return the index of the fingerprint that this image is a copy of, if any."""
         sums = _sums(_cells(rgb))
         errors = (self._remainders - sums + _TOLERANCE) % _MODULUS - _TOLERANCE
         matches = np.flatnonzero(_checksum(sums + errors) == self._checksums)
@@ -70,7 +70,7 @@ class FingerprintSet:
 
 
 def find_copies(fingerprints: Sequence[str], images: Iterable[ImageItem]) -> list[ImageItem]:
-    """The images that are among the fingerprinted photos. Without any, none is loaded."""
+    """Return the images that are among the fingerprinted photos. Without any, none is loaded."""
     known = FingerprintSet(fingerprints)
     return [item for item in images if fingerprints and known.find(item.load()) is not None]
 
@@ -81,7 +81,7 @@ def _cells(rgb: Array) -> Array:
 
 
 def _sums(cells: Array) -> Array:
-    """int16 (_SUMS,). The signs alternate, so that a codec's bias does not add up."""
+    """Return the int16 (_SUMS,) sums of cells. Signs alternate, so a codec's bias cancels."""
     signs = np.resize([1, -1], _CELLS_A_SUM)
     return np.append(cells[_GROUPS] @ signs, round(cells.mean())).astype(np.int16)
 

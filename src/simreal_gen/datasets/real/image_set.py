@@ -52,6 +52,7 @@ def open_image_set(
 def _read(
     path: Location, labels: bool | None, max_frames: int | None, purpose: Purpose
 ) -> ImageSet:
+    """Read a set in the first layout that recognises it."""
     if isinstance(path, StorePath):
         if not is_shards(path):
             raise SimrealError(f"{path} holds no shards. Other sets must be in a local folder.")

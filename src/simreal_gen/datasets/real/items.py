@@ -1,4 +1,4 @@
-"""What every layout is read into: images that load on demand, and their labels."""
+"""The types that every layout is read into: images that load on demand, and their labels."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +12,7 @@ from simreal_gen.core.storage import Location
 from simreal_gen.scene.camera import Intrinsics
 
 Rle = dict[str, Any]  # COCO run lengths: {"size": [H, W], "counts": list or string}
+Size = tuple[int, int]  # width, height
 Layout = Literal[
     "bop", "coco", "yolo", "voc", "cvat", "label-studio", "labelme", "shards", "images", "video"
 ]
@@ -37,12 +38,12 @@ class ImageLabels:
         return len(self.obj_ids)
 
     def select(self, which: Array) -> "ImageLabels":
-        """The instances picked by a mask or by indices."""
+        """Return the instances picked by a boolean mask or by indices."""
         return replace(self, **{k: v[which] for k, v in vars(self).items() if v is not None})
 
 
 def make_labels(boxes: Any, obj_ids: Any, **known: Any) -> ImageLabels:
-    """Labels from lists. `known` holds other fields; the rest follow from boxes and visibility."""
+    """Build labels from lists. Fields not in `known` follow from the boxes and visibility."""
     boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
     given = {name: np.asarray(value) for name, value in known.items() if value is not None}
     nothing = np.zeros(len(boxes), bool)
@@ -55,7 +56,7 @@ def make_labels(boxes: Any, obj_ids: Any, **known: Any) -> ImageLabels:
 
 
 def clip_boxes(boxes: Any, width: int, height: int) -> Array:
-    """Boxes cut to the image. One that lies outside it keeps no area."""
+    """Clip x, y, width, height boxes to the image. One outside it keeps no area."""
     boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
     low = np.clip(boxes[:, :2], 0, (width, height))
     cut = (low - boxes[:, :2]) + np.maximum(boxes[:, :2] + boxes[:, 2:] - (width, height), 0)
@@ -111,7 +112,7 @@ class ImageSet:
 
     @property
     def labels(self) -> list[ImageLabels]:
-        """One for each image of a labelled set."""
+        """The labels of each image. Empty if the set has none."""
         return [item.labels for item in self.items if item.labels is not None]
 
     @property
@@ -120,16 +121,16 @@ class ImageSet:
 
     @property
     def has_amodal_boxes(self) -> bool:
-        """Whether the layout says so. Other files don't tell how boxes were drawn."""
+        """Whether the layout defines its boxes as amodal. Most do not say how they were drawn."""
         return self.layout in ("bop", "shards")
 
     @property
     def ids_are_indices(self) -> bool:
-        """Whether class ids are only places in a list of names, from 0."""
+        """Whether class ids are only indices into a list of names, from 0."""
         return self.layout in ("yolo", "voc", "cvat", "label-studio", "labelme")
 
     def spread(self, count: int) -> "ImageSet":
-        """At most `count` images, evenly spaced."""
+        """Return a set of at most `count` evenly spaced images."""
         if len(self) <= count:
             return self
         picks = evenly_spaced(len(self), count)

@@ -1,8 +1,9 @@
-"""Masks in COCO's compressed run lengths, from the forms that label files use."""
+"""Converts masks between pixels, polygons and COCO's compressed run lengths."""
 
 import re
 from typing import Any
 
+import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
@@ -21,7 +22,7 @@ def _as_text(rle: Rle) -> Rle:
 
 
 def compress(rle: Rle) -> Rle:
-    """Checked run lengths with `counts` as a string. Raises ValueError on broken ones."""
+    """Validate run lengths and return them with `counts` as a string. Raises ValueError."""
     height, width = (whole(side) for side in rle["size"])
     if min(height, width) < 1 or height * width > MAX_PIXELS:
         raise ValueError(f"a mask cannot be {width} x {height} pixels")
@@ -39,13 +40,20 @@ def compress(rle: Rle) -> Rle:
 
 
 def _check_runs(runs: Array, width: int, height: int) -> None:
-    """pycocotools never returns from comparing two masks whose runs have different sums."""
+    """Raise ValueError unless the runs fill the image.
+
+    pycocotools never returns from comparing two masks whose runs have different sums.
+    """
     if runs.ndim != 1 or runs.sum() != height * width or runs.min() < 0:
         raise ValueError(f"a mask's run lengths do not add up to {width} x {height} pixels")
 
 
 def _expand(text: str) -> Array:
-    """Each run is signed, five bits a character; from the fourth on, less the last but one."""
+    """Decode COCO's compressed `counts`.
+
+    Each run is signed, five bits a character. From the fourth on, it is stored as the difference
+    from the run two before it.
+    """
     codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - ord("0")
     ends = np.flatnonzero(codes < 32)
     sizes = np.diff(ends, prepend=-1)
@@ -57,7 +65,7 @@ def _expand(text: str) -> Array:
 
 
 def to_pixels(rle: Rle) -> Array:
-    """bool (H, W)."""
+    """Decode run lengths to a bool (H, W) mask."""
     return decode_rle({"size": rle["size"], "counts": _expand(compress(rle)["counts"])})
 
 
@@ -65,8 +73,8 @@ def from_pixels(mask: Array) -> Rle:
     return _as_text(coco_mask.encode(np.asfortranarray(mask != 0, np.uint8)))
 
 
-def pasted(patch: Array, left: float, top: float, width: int, height: int) -> Rle:
-    """The mask of a whole image from a patch of it, which may stick out."""
+def paste(patch: Array, left: float, top: float, width: int, height: int) -> Rle:
+    """Return the mask of a whole image from a patch of it, which may stick out."""
     rows, columns = np.nonzero(patch)
     rows, columns = rows + int(top), columns + int(left)
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
@@ -76,7 +84,7 @@ def pasted(patch: Array, left: float, top: float, width: int, height: int) -> Rl
 
 
 def polygons_of(segmentation: Any) -> list[list[float]]:
-    """COCO's polygons as flat lists, also from a bare one or from pairs. A box has none."""
+    """Return a COCO segmentation's polygons as flat lists. Accepts a bare one, and x, y pairs."""
     if not isinstance(segmentation, list) or not segmentation:
         return []
     first = segmentation[0]
@@ -91,7 +99,7 @@ def polygons_of(segmentation: Any) -> list[list[float]]:
 
 
 def from_polygons(polygons: list[list[float]], width: int, height: int) -> Rle:
-    """The union of outlines given as x0, y0, x1, y1, ..., filled as COCO does."""
+    """Fill outlines given as x0, y0, x1, y1, ... as COCO does, and return their union."""
     reach = 4 * max(width, height)  # filling takes memory in proportion to an outline's length
     outlines: Any = [
         [min(max(number(value), -reach), reach) for value in polygon]
@@ -112,9 +120,47 @@ def mask_box(rle: Any) -> list[float]:
 
 
 def mask_ious(found: list[Rle], true: list[Rle], crowd: Array) -> Array:
-    """float64 (len(found), len(true)). Against a crowd, the share of the found mask inside it."""
+    """Return the IoUs as float64 (len(found), len(true)).
+
+    Against a crowd, it is the share of the found mask that lies inside.
+    """
     if not found or not true:
         return np.zeros((len(found), len(true)))
     first: Any = [compress(mask) for mask in found]
     second: Any = [compress(mask) for mask in true]
     return np.asarray(coco_mask.iou(first, second, crowd.astype(np.uint8).tolist()))
+
+
+def to_polygons(mask: Array) -> list[Array]:
+    """Return int (N, 2) corners for each piece of a bool (H, W) mask.
+
+    They run along the pixels' edges, so filling gives the mask back. Holes are joined to their
+    piece.
+    """
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    if not len(rows):
+        return []
+    # OpenCV walks through the centres of border pixels. At twice the size each is at one corner.
+    crop = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    doubled = np.ascontiguousarray(crop.repeat(2, axis=0).repeat(2, axis=1), np.uint8)
+    contours, tree = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    rings = [(contour.reshape(-1, 2) + 1) // 2 + (columns[0], rows[0]) for contour in contours]
+    rings = [ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)] for ring in rings]
+    parents = tree.reshape(-1, 4)[:, 3]
+    return [
+        join_rings([rings[outer], *(rings[hole] for hole in np.flatnonzero(parents == outer))])
+        for outer in np.flatnonzero(parents < 0)
+    ]
+
+
+def join_rings(rings: list[Array]) -> Array:
+    """Join rings into one, by seams that go out and back the same way and add no area."""
+    from scipy.spatial import KDTree
+
+    joined, *others = sorted(rings, key=len, reverse=True)
+    for ring in others:
+        distances, nearest = KDTree(joined).query(ring)
+        there = int(np.argmin(distances))
+        here = np.asarray(nearest)[there]
+        joined = np.vstack([joined[: here + 1], ring[there:], ring[: there + 1], joined[here:]])
+    return joined

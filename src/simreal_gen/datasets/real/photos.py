@@ -1,4 +1,4 @@
-"""Folders of photos without labels, and what every layout needs to list its images."""
+"""Loads photos at one bit depth for a whole set, and reads folders of unlabelled photos."""
 
 import re
 from collections import defaultdict
@@ -25,21 +25,36 @@ from simreal_gen.core.storage.images import (
 from simreal_gen.core.storage.walk import walk
 from simreal_gen.datasets.real.items import ImageItem, ImageSet
 
-# MERGED One scale from 10-, 12-, 14- or 16-bit or floating-point values to 8 bits, for a whole set.
 _MEASURED = 200  # images
 _WHITES = (255, 1023, 4095, 16383, 65535)
 _BRIGHT = 0.999  # the quantile that a few hot pixels do not move
+Kind = Literal["photos", "masks", "depth images", "derived images"]
+_DERIVED = re.compile(
+    r"depth(?![ _-]?(cam|sensor|gauge|of[ _-]?field))|disparity"
+    r"|(?<![a-z])(normals|normal_?maps?|nocs|overlays?)(?![a-z])"
+)
+_MASK = re.compile(r"mask|seg|label|annot|instance|semantic|(?<![a-z])gt(?![a-z])")
+_NUMBER = re.compile(r"[0-9]+")
+_FLAT = 0.9  # of a mask's pixels equal their neighbour, even in a JPEG; noise prevents it in photos
+_FIX_BY_SUFFIX = {
+    **dict.fromkeys((".zip", ".tar", ".gz", ".7z", ".rar"), "Unpack the archive first"),
+    **dict.fromkeys((*UNREAD_SUFFIXES, ".exr", ".hdr", ".raw", ".psd"), "Convert them to PNG"),
+    **dict.fromkeys((".mp4", ".mov", ".avi", ".mkv"), "For a video, name the file itself"),
+}
 
 
 class BitDepth:
-    """The value of white in a set's deep images. It is measured when the first is loaded."""
+    """The value of white in a set's 10- to 16-bit or floating-point images.
+
+    It is measured when the first is loaded, so that all are scaled to 8 bits alike.
+    """
 
     def __init__(self, files: Sequence[Path]) -> None:
         self._files = files
 
     @cached_property
     def white(self) -> dict[bool, float]:
-        """For integers (False) and for floats (True)."""
+        """The value of white, keyed by whether an image holds floats."""
         deep = list(filter(is_deep_file, self._files))
         levels: dict[bool, list[tuple[float, bool]]] = {}
         for index in evenly_spaced(len(deep), _MEASURED):
@@ -69,7 +84,7 @@ class Photo:
 
 
 def with_one_bit_depth(items: Sequence[ImageItem]) -> Sequence[ImageItem]:
-    """The items, with all their files scaled alike."""
+    """Return the items with one shared `BitDepth`, so that all their files are scaled alike."""
     if not items or not isinstance(items[0].load, Photo):
         return items
     depth = BitDepth([item.load.path for item in items if isinstance(item.load, Photo)])
@@ -87,7 +102,7 @@ def is_deep_file(path: Path) -> bool:
 
 
 def _levels(values: Array) -> tuple[float, bool]:
-    """The level that white must hold, and whether the values lie at the top of their 16 bits."""
+    """Return the level that white must reach, and whether values are left-aligned in 16 bits."""
     if values.dtype.kind == "f":
         finite = values[np.isfinite(values)]
         # Filters and white balance overshoot a little.
@@ -99,29 +114,18 @@ def _levels(values: Array) -> tuple[float, bool]:
 
 
 def _white(levels: list[tuple[float, bool]], floats: bool) -> float:
-    """The least usual depth that holds the levels of all images."""
+    """Return the white of the smallest usual bit depth that holds the levels of all images."""
     level, at_the_top = np.max(levels, axis=0)
     whites = (1, *_WHITES) if floats else _WHITES
     return 65535 if at_the_top else next((white for white in whites if level <= white), level)
 
 
-# MERGED Telling a folder's photos from the masks, depth images and overlays that were saved with them.
-Kind = Literal["photos", "masks", "depth images", "derived images"]
+def classify_images(files: Sequence[Path], root: Path) -> dict[Kind, list[Path]]:
+    """Tell photos from the masks, depth images and overlays that were saved with them.
 
-_DERIVED = re.compile(
-    r"depth(?![ _-]?(cam|sensor|gauge|of[ _-]?field))|disparity"
-    r"|(?<![a-z])(normals|normal_?maps?|nocs|overlays?)(?![a-z])"
-)
-_MASK = re.compile(r"mask|seg|label|annot|instance|semantic|(?<![a-z])gt(?![a-z])")
-_NUMBER = re.compile(r"[0-9]+")
-_FLAT = 0.9  # of a mask's pixels equal their neighbour, even in a JPEG; noise prevents it in photos
-
-
-def sort_images(files: Sequence[Path], root: Path) -> dict[Kind, list[Path]]:
-    """The files by kind, each in its order. Files whose names differ only in numbers go together.
-
-    Names alone cannot tell, as a photo may show a mask, nor content, as a backlit part looks like
-    one. So an image is no photo only if its content, its name or a twin among the photos agree.
+    Files whose names differ only in numbers go together. Names alone cannot tell, as a photo may
+    show a mask, nor content, as a backlit part looks like one. So an image is no photo only if its
+    content, its name or a twin among the photos agree.
     """
     names = {file: file.relative_to(root).as_posix().lower() for file in files}
     series: dict[str, list[Path]] = defaultdict(list)
@@ -155,7 +159,7 @@ def sort_images(files: Sequence[Path], root: Path) -> dict[Kind, list[Path]]:
 
 
 def _frame(file: Path) -> str:
-    """What a photo's name shares with its mask's: the first number, or else the whole stem."""
+    """Return what a photo's name shares with its mask's: the first number, or else the stem."""
     number = _NUMBER.search(file.stem)
     return number[0].lstrip("0") if number else file.stem.lower()
 
@@ -184,19 +188,12 @@ def _is_deep_grey(file: Path) -> bool:
 
 
 def _has_holes(file: Path) -> bool:
-    """Depth sensors write 0 where they have no reading. A camera's black level lies above it."""
+    """Return whether an image has zeros, as depth does. A camera's black level lies above 0."""
     return bool((read_pixels(file, upright=False) == 0).mean() > 0.001)
 
 
-_FIXES = {
-    **dict.fromkeys((".zip", ".tar", ".gz", ".7z", ".rar"), "Unpack the archive first"),
-    **dict.fromkeys((*UNREAD_SUFFIXES, ".exr", ".hdr", ".raw", ".psd"), "Convert them to PNG"),
-    **dict.fromkeys((".mp4", ".mov", ".avi", ".mkv"), "For a video, name the file itself"),
-}
-
-
 def load_depth_m(path: Path, scale_mm: float = 1.0) -> Array:
-    """float32 (H, W) from an image whose values times `scale_mm` are millimetres."""
+    """Load float32 (H, W) metres from an image whose values times `scale_mm` are mm."""
     values = read_pixels(path, upright=False)
     if values.ndim != 2 or not is_deep_file(path):
         raise SimrealError(f"{path} is no depth image: that has one channel of 16 bits or floats.")
@@ -205,7 +202,7 @@ def load_depth_m(path: Path, scale_mm: float = 1.0) -> Array:
 
 
 def number_images(paths: list[Path]) -> list[int]:
-    """Image ids: the files' own numbers if all are named by distinct ones, else 0, 1, 2..."""
+    """Return image ids: the files' own numbers if all have distinct ones, else 0, 1, 2..."""
     numbers = [int(path.stem) for path in paths if re.fullmatch(r"[0-9]{1,15}", path.stem)]
     return numbers if len(set(numbers)) == len(paths) else list(range(len(paths)))
 
@@ -216,18 +213,18 @@ def photo_item(path: Path, root: Path, image_id: int, scene_id: int = 0) -> Imag
 
 
 def read_photos(path: Path) -> ImageSet:
-    """One image, or all photos below a folder. Notes name the images that are left out."""
+    """Read one image, or all photos below a folder. Notes name the images left out."""
     found = walk(path)
-    unread = [file for file in found.files if file.suffix.lower() in _FIXES]
-    images = [f for f in found.files if f.suffix.lower() not in _FIXES and is_image(f)]
+    unread = [file for file in found.files if file.suffix.lower() in _FIX_BY_SUFFIX]
+    images = [f for f in found.files if f.suffix.lower() not in _FIX_BY_SUFFIX and is_image(f)]
     if not images:
-        fixes = _FIXES | {
+        fixes = _FIX_BY_SUFFIX | {
             ".txt": "If labels were exported without their images, put these in images/"
         }
         suffixes = {file.suffix.lower() for file in found.files}
         fix = next((fix for suffix, fix in fixes.items() if suffix in suffixes), "Check the path")
         raise SimrealError(f"{path} holds no images that can be read. {fix}.")
-    kinds = sort_images(images, found.root)
+    kinds = classify_images(images, found.root)
     photos = kinds.pop("photos")
     notes = found.skipped(unread, "not an image format that is read")
     notes += [f"Skipped {found.names(files)}: {kind}, not photos." for kind, files in kinds.items()]

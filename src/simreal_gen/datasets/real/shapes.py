@@ -1,4 +1,4 @@
-"""Shapes as labelling tools draw them, and sets whose classes have names but no ids."""
+"""Converts labelling tools' shapes to labels, and builds sets whose classes have only names."""
 
 import os
 import unicodedata
@@ -17,18 +17,17 @@ from simreal_gen.core.storage.images import is_image
 from simreal_gen.core.storage.walk import folded, natural_order, walk_files
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import flag
-from simreal_gen.datasets.real.finder import refuse_twins, short_names
+from simreal_gen.datasets.real.finder import refuse_duplicates, short_names
 from simreal_gen.datasets.real.items import (
     ImageItem,
     ImageSet,
     Layout,
     Rle,
+    Size,
     clip_boxes,
     make_labels,
 )
-from simreal_gen.datasets.real.photos import Photo, number_images, sort_images
-
-Size = tuple[int, int]  # width, height
+from simreal_gen.datasets.real.photos import Photo, classify_images, number_images
 
 
 class Shape(NamedTuple):
@@ -50,34 +49,35 @@ class Drawing(NamedTuple):
     origin: object = None  # what labels it, for messages
 
 
-def flagged(shape: Shape, attributes: Mapping[str, Any]) -> Shape:
-    """With the meaning that VOC's and COCO's flags have, where users set them as attributes."""
+def with_flags(shape: Shape, attributes: Mapping[str, Any]) -> Shape:
+    """Set a shape's ignore and crowd flags from attributes named as in VOC or COCO."""
     raised = {name.lower() for name, value in attributes.items() if flag(value)}
     ignore, crowd = raised & {"difficult", "ignore"}, raised & {"iscrowd", "is_crowd"}
     return shape._replace(ignore=bool(ignore), crowd=bool(crowd))
 
 
-def turned(points: Array, pivot: Any, degrees: float) -> Array:
-    """Points (N, 2), turned clockwise as the screen shows them."""
+def rotate(points: Array, pivot: Any, degrees: float) -> Array:
+    """Rotate (N, 2) points clockwise, as the screen shows them."""
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     return (points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot
 
 
 def envelope(points: Array) -> list[float]:
+    """Return the x, y, width and height of the box around (N, 2) points."""
     return [*points.min(axis=0).tolist(), *np.ptp(points, axis=0).tolist()]
 
 
-def turned_box(box: list[float], degrees: float, pivot: float) -> list[float]:
-    """The upright box around a turned one. `pivot` is 0 for its corner, 0.5 for its centre."""
+def rotated_box(box: list[float], degrees: float, pivot: float) -> list[float]:
+    """Return the upright box around a rotated one. `pivot` is 0 (corner) or 0.5 (centre)."""
     if not degrees:
         return box
     start, size = np.reshape(box, (2, 2))
     corners = start + size * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    return envelope(turned(corners, start + pivot * size, degrees))
+    return envelope(rotate(corners, start + pivot * size, degrees))
 
 
 def polygon(name: str, points: Any, size: Size) -> Shape:
-    """`points` are (N, 2), in pixels."""
+    """Make a shape from (N, 2) corners in pixels."""
     outline = np.asarray(points, np.float64)
     if outline.ndim != 2 or outline.shape[1] != 2:
         raise ValueError("a polygon's points are not pairs of x and y")
@@ -88,11 +88,11 @@ def polygon(name: str, points: Any, size: Size) -> Shape:
 def ellipse(name: str, centre: Any, radii: Any, degrees: float, size: Size) -> Shape:
     angles = np.linspace(0, 2 * np.pi, 256, endpoint=False)
     points = np.column_stack([np.cos(angles), np.sin(angles)]) * radii + centre
-    return polygon(name, turned(points, centre, degrees), size)
+    return polygon(name, rotate(points, centre, degrees), size)
 
 
-def joined(pieces: Sequence[Shape]) -> Shape:
-    """One part that was drawn in pieces."""
+def merge_shapes(pieces: Sequence[Shape]) -> Shape:
+    """Merge the pieces in which one part was drawn."""
     if len(pieces) == 1:
         return pieces[0]
     boxes = np.array([piece.box for piece in pieces])
@@ -103,15 +103,15 @@ def joined(pieces: Sequence[Shape]) -> Shape:
 
 
 def _union(fills: list[Callable[[], Rle]]) -> Rle:
-    return masks.union(_filled(fills))
+    return masks.union(_rasterize(fills))
 
 
-def _filled(fills: list[Any]) -> list[Rle]:
+def _rasterize(fills: list[Any]) -> list[Rle]:
     return [fill() for fill in fills]
 
 
-def _composed(name: str) -> str:
-    """macOS may spell an accent apart from its letter."""
+def _nfc(name: str) -> str:
+    """Compose accents with their letters, which macOS may store apart."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -124,17 +124,15 @@ def named_set(
     labels: bool | None,
     notes: list[str],
 ) -> ImageSet:
-    """Class ids count from 0: through `names`, then through the other names, sorted."""
+    """Build a set whose class ids count from 0: through `names`, then other names, sorted."""
     drawings = sorted(drawings, key=lambda drawing: natural_order(drawing.source))
     shapes = [shape for drawing in drawings for shape in drawing.shapes]
-    classes = dict(
-        enumerate(dict.fromkeys(map(_composed, [*names, *sorted({s.name for s in shapes})])))
-    )
+    classes = dict(enumerate(dict.fromkeys(map(_nfc, [*names, *sorted({s.name for s in shapes})]))))
     ids = {name: obj_id for obj_id, name in classes.items()}
     spellings = Counter(map(folded, ids))
     if alike := [name for name in ids if spellings[folded(name)] > 1]:
         notes.append(f"{listing(alike)} differ only in case, and count as classes of their own.")
-    refuse_twins((drawing.source, drawing.origin) for drawing in drawings)
+    refuse_duplicates((drawing.source, drawing.origin) for drawing in drawings)
     sources = [Path(os.path.abspath(drawing.source)) for drawing in drawings]
     items = [
         ImageItem(0, image_id, name, *one.size, one.load or Photo(one.source, one.upright))
@@ -148,12 +146,12 @@ def named_set(
 
 
 def photos_among(images: Sequence[Path], root: Path) -> list[Path]:
-    """Without the masks and depth images that were saved with them."""
-    return sort_images(images, root).get("photos", []) if images else []
+    """Return the images that are photos, not masks or depth images saved with them."""
+    return classify_images(images, root).get("photos", []) if images else []
 
 
 def _image_ids(path: Path, root: Path, sources: list[Path]) -> list[int]:
-    """Those that the folder's images have as plain photos, which is how `predict` reads them."""
+    """Return the ids that the images have as plain photos, which is how `predict` reads them."""
     for folder in dict.fromkeys(Path(os.path.abspath(p)) for p in (path, root) if p.is_dir()):
         images = list(filter(is_image, walk_files(folder)))
         images = images if len(images) <= len(sources) else photos_among(images, folder)
@@ -169,13 +167,13 @@ def with_labels(
     ids: Mapping[str, int],
     notes: list[str],
 ) -> list[ImageItem]:
-    """The items with the shapes of each as labels. `notes` gets what is left out."""
+    """Return the items with their shapes as labels. `notes` gets what is left out."""
     result, fills, empty = [], [], []
     for item, shapes in zip(items, drawn, strict=True):
         stored = np.reshape([shape.box for shape in shapes], (-1, 4))
         labels = make_labels(
             clip_boxes(stored, item.width, item.height),
-            [ids[_composed(shape.name)] for shape in shapes],
+            [ids[_nfc(shape.name)] for shape in shapes],
             stored_boxes=stored,
             ignore=[shape.ignore for shape in shapes],
             crowd=[shape.crowd for shape in shapes],
@@ -189,13 +187,13 @@ def with_labels(
     if not (outlined and all(outlined)):
         return result
     return [
-        replace(item, load_masks=partial(_filled, each))
+        replace(item, load_masks=partial(_rasterize, each))
         for item, each in zip(result, fills, strict=True)
     ]
 
 
 def label_notes(empty: Sequence[str], outlined: Sequence[bool]) -> list[str]:
-    """`empty` has an image's name for each box that was dropped from it."""
+    """Return notes on dropped boxes and unused masks. `empty` names each dropped box's image."""
     notes = []
     if empty:
         names = listing(dict.fromkeys(empty), 3)
@@ -206,6 +204,6 @@ def label_notes(empty: Sequence[str], outlined: Sequence[bool]) -> list[str]:
 
 
 def skipped_notes(skipped: Mapping[str, int]) -> list[str]:
-    """From the number of shapes of each kind."""
+    """Return a note on the shapes that were skipped, from their count by kind."""
     kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
     return [f"Left out shapes that outline no part: {kinds}."] if skipped else []

@@ -1,4 +1,4 @@
-"""Sets with a label file for each image, as Pascal VOC and LabelMe have: splits and images."""
+"""Pairs images with per-image label files, as Pascal VOC and LabelMe have, and picks a split."""
 
 import os
 from collections import defaultdict
@@ -38,7 +38,7 @@ def _label_folders(root: Path) -> list[Path]:
 
 
 def set_root(path: Path) -> Path:
-    """The folder that holds both the images and the label files."""
+    """Return the folder that holds both the images and the label files."""
     path = Path(os.path.abspath(path))
     for folder in path.parents[:2] if _is_list(path) else ():
         if folder.name.lower() == "imagesets":
@@ -49,7 +49,7 @@ def set_root(path: Path) -> Path:
 
 
 def find_sidecars(path: Path, suffix: str) -> list[Path]:
-    """The files that a folder, one such file, or a list of a split's images stands for."""
+    """Return the label files for a folder, one label file, or a list of a split's images."""
     path, root = Path(os.path.abspath(path)), set_root(path)
     if path.is_file() and not _is_list(path):
         places = [path]
@@ -74,13 +74,13 @@ class Sidecars:
         self.files = first_split(files, self._rank, purpose, lambda file: file.parent)
         if len(self.files) < len(files):
             self.notes.append(split_note(self.files[0].parent))
-        self._listed = self._follow_list(purpose)
+        self._listed = self._apply_split_list(purpose)
 
     def _rank(self, file: Path) -> int:
         return folder_rank(file, self.root)
 
-    def _follow_list(self, purpose: Purpose) -> set[str]:
-        """Keep the files of the first list that names any. Returns that list's stems."""
+    def _apply_split_list(self, purpose: Purpose) -> set[str]:
+        """Keep the files of the first split list that names any, and return that list's stems."""
         path = self._path
         lists = [path] if _is_list(path) else self._lists() if path.is_dir() else []
         for file in in_order(lists, lambda file: split_rank(file.stem), purpose):
@@ -103,7 +103,7 @@ class Sidecars:
         return set()
 
     def _lists(self) -> list[Path]:
-        """Those in `ImageSets/`, without those for one class, or else those named as splits."""
+        """Find the split lists: in `ImageSets/` but not per class, or else named like splits."""
         above = self.files[0].parents[:3]
         home = next((up.parent for up in above if up.name.lower() == "annotations"), self.root)
         for name in ("imagesets/main", "imagesets", "imagesets/segmentation"):
@@ -118,7 +118,7 @@ class Sidecars:
         ]
 
     def _stem(self, line: str) -> str:
-        """A line holds a stem, a name or a path, and then maybe a flag or the label's path."""
+        """Return the image's stem from a list's line: a stem, name or path, then maybe more."""
         for text in (line.strip(), line.split()[0]):
             name = PurePosixPath(folded(text).replace("\\", "/"))
             stem = name.stem if name.suffix in IMAGE_SUFFIXES else name.name
@@ -127,7 +127,7 @@ class Sidecars:
         return stem
 
     def own_image(self, file: Path, written: str) -> Path | None:
-        """The image with the file's own name, which counts first: `written` goes stale."""
+        """Find the image named like the label file. The name `written` in it may be stale."""
         stated = Path(os.path.abspath(file.parent / written.replace("\\", "/")))
 
         def nearness(image: Path) -> tuple[bool, int, bool, bool]:
@@ -142,14 +142,14 @@ class Sidecars:
         return max(fitting, key=nearness, default=None)
 
     def image(self, file: Path, written: str) -> Path:
-        """The file's own image, or else the one that it names."""
+        """Find the image named like the label file, or else the one that it names."""
         if found := self.own_image(file, written):
             return found
         self._finder.folders = [file.parent]
         return self._finder.find(written or file.stem, file, self._rank(file))
 
-    def with_bare_images(self, drawings: Iterable[Drawing]) -> list[Drawing]:
-        """With the photos that have no label file: tools write none for one without parts."""
+    def with_unlabelled_images(self, drawings: Iterable[Drawing]) -> list[Drawing]:
+        """Add the photos that have no label file, as tools write none for one without parts."""
         drawings = list(drawings)
         if not (self._path.is_dir() or self._listed):
             return drawings
@@ -157,7 +157,7 @@ class Sidecars:
         folders = {source.parent for source in taken}
         others = {before_upload(file.stem) for file in set(self._all) - set(self.files)}
         near = [i for images in self._by_stem.values() for i in images if i.parent in folders]
-        bare = [
+        unlabelled = [
             Drawing(image, image_size(image), True, [])
             for image in (photos_among(near, self.root) if set(near) - taken else ())
             if image not in taken
@@ -167,8 +167,8 @@ class Sidecars:
                 else before_upload(image.stem) not in others
             )
         ]
-        if bare:
+        if unlabelled:
             self.notes.append(
-                f"{len(bare)} images have no label file and count as showing no parts."
+                f"{len(unlabelled)} images have no label file and count as showing no parts."
             )
-        return drawings + bare
+        return drawings + unlabelled

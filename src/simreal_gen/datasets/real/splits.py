@@ -1,4 +1,4 @@
-"""Which split of a set to take when the user names only its root."""
+"""Chooses which split of a set to take when the user names only its root."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -27,7 +27,7 @@ _WORDS = {
 
 @lru_cache(maxsize=1024)
 def split_rank(name: str) -> int:
-    """The split that a name or a relative path speaks of. `test_rig/train` is for training."""
+    """Return the split that a name or relative path denotes. `test_rig/train` is TRAIN."""
     for pattern in ("(?:^|/){}[0-9]*(?:[./]|$)", "(?<![a-z]){}(?![a-z])"):
         for rank, word in _WORDS.items():
             if re.search(pattern.format(word), name.lower()):
@@ -42,7 +42,7 @@ def are_other_splits(first: int, second: int) -> bool:
 def in_order(
     candidates: Iterable[Candidate], rank_of: Callable[[Candidate], int], purpose: Purpose
 ) -> list[Candidate]:
-    """The one to take first: for a score test before validation, to learn from the reverse."""
+    """Sort by preference: test before validation for scoring, and the reverse for learning."""
     return sorted(candidates, key=lambda candidate: _ORDER[purpose].index(rank_of(candidate)))
 
 
@@ -52,7 +52,7 @@ def first_split(
     purpose: Purpose,
     place_of: Callable[[Candidate], object] = str,
 ) -> list[Candidate]:
-    """Those of the split that comes first. Refuses to learn from a test split."""
+    """Return the candidates of the preferred split. Refuses to learn from a test split."""
     ordered = in_order(candidates, rank_of, purpose)
     if ordered and purpose == "learn" and rank_of(ordered[0]) == TEST:
         raise only_a_test_split(place_of(ordered[0]))
@@ -60,6 +60,7 @@ def first_split(
 
 
 def only_a_test_split(place: object) -> SimrealError:
+    """Return the error for a set that has only a test split to learn from."""
     return SimrealError(
         f"The set has only a test split, which is kept for scoring. Give other photos to learn "
         f"from or, to learn from these all the same, name {place} itself."
@@ -67,7 +68,7 @@ def only_a_test_split(place: object) -> SimrealError:
 
 
 def folder_rank(file: Path, root: Path) -> int:
-    """The split of a file, by the folders between the root and it."""
+    """Return the split of a file, judged by the folders between the root and it."""
     return split_rank(file.parent.relative_to(root).as_posix())
 
 
@@ -78,7 +79,7 @@ def split_note(folder: Path) -> str:
 def label_file(
     path: Path, is_label: Callable[[Path], bool], purpose: Purpose, depth: int = 1
 ) -> tuple[Path, list[str]] | None:
-    """The file that labels a whole split, at most `depth` folders down, and a note on others."""
+    """Find the file that labels a whole split, up to `depth` folders down, with any note."""
     if path.is_file():
         return (path, []) if is_label(path) else None
     level = [path]
@@ -94,7 +95,7 @@ def label_file(
 
 
 def photos_to_learn(photos: ImageSet) -> ImageSet:
-    """The images without those in a test or validation folder, if there is such a folder."""
+    """Drop the images in test and validation folders, if the set has such folders."""
 
     def rank_of(name: str) -> int:
         return split_rank(name.rpartition("/")[0])

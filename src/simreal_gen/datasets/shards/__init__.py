@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The shard format of generated sets: encoding, writing, reading and verifying."""

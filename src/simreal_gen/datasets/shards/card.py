@@ -16,12 +16,12 @@ from simreal_gen.core.storage.text import parse_yaml, read_text
 from simreal_gen.datasets.shards.manifest import Manifest
 
 CARD_NAME = "README.md"
-_MOST_ASSETS = 200
+_MAX_ASSETS = 200
 _ALIASES = "`local:...` stands for a path on the machine that made the set. Put your own there."
 
 
 def read_card(folder: Location) -> str:
-    """Empty if there is none, or if it is no text."""
+    """Return a folder's card, or "" if it is missing or is no text."""
     try:
         return read_text(folder / CARD_NAME, 16 * 2**20)
     except SimrealError:
@@ -29,14 +29,14 @@ def read_card(folder: Location) -> str:
 
 
 def write_card(folder: Location, text: str) -> bool:
-    """Whether it was written: a README that a user wrote or edited stays."""
+    """Write the card and return True, unless a user has written or edited that README."""
     if is_free := is_replaceable(folder / CARD_NAME, CARD_MARK):
         write_file(folder / CARD_NAME, CARD_MARK.add(text.encode()))
     return is_free
 
 
 def run_command_of(keys: Mapping[str, Any]) -> str:
-    """The command for a shell, with aliases for paths unless the keys have `keep_paths`."""
+    """Return the shell command for `run` keys. Paths become aliases unless `keep_paths` is set."""
 
     def word(value: Any) -> str:
         if isinstance(value, str):
@@ -49,7 +49,7 @@ def run_command_of(keys: Mapping[str, Any]) -> str:
 
 
 def run_command_in(card: str) -> str | None:
-    """The command that a card states. The paths in a card of version 0.1 become aliases."""
+    """Return the `run` command that a card states, with aliases for any paths in it."""
     match = re.search(r"^(`{3,})sh\n(simreal-gen run .*?)\n\1$", card, re.MULTILINE | re.DOTALL)
     with suppress(ValueError, SimrealError):  # The user may have edited it.
         if match:
@@ -59,13 +59,13 @@ def run_command_in(card: str) -> str | None:
     return None
 
 
-def _plain(text: object) -> str:
-    """A user's text in a table, with nothing left that Markdown or HTML would act on."""
+def _escape(text: object) -> str:
+    """Escape a user's text, so that neither Markdown nor HTML acts on it."""
     return re.sub(r"[^\w .,/()=+-]|\b_|_\b", lambda m: f"&#{ord(m[0])};", str(text))
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [head, ["---"] * len(head), *([_plain(cell) for cell in row] for row in rows)]
+    lines = [head, ["---"] * len(head), *([_escape(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -82,7 +82,10 @@ def card_text(
     counts: Mapping[str, Mapping[int, int]],
     first_id_is_zero: bool = False,
 ) -> str:
-    """`summary` is Markdown paragraphs. `counts` has a column for each title, by class id."""
+    """Return a card as Markdown.
+
+    `summary` is its first paragraphs. `counts` has a column for each title, by class id.
+    """
     classes = sorted(manifest.class_names.items())
     rows: list[list[object]] = [
         [place if first_id_is_zero else i, name, *(f"{c.get(i, 0):,}" for c in counts.values())]
@@ -90,17 +93,17 @@ def card_text(
     ]
     rows.append(["", "All", *(f"{sum(column.values()):,}" for column in counts.values())])
     assets = [(name, digest[:16]) for name, digest in sorted(manifest.assets.items())]
-    more = len(assets) - _MOST_ASSETS
+    more = len(assets) - _MAX_ASSETS
     paragraphs = [
         "# Synthetic images from simreal-gen",
         *summary,
-        f"## Command\n\nWith simreal-gen {_plain(manifest.generator_version)}:",
+        f"## Command\n\nWith simreal-gen {_escape(manifest.generator_version)}:",
         _shell(commands),
         _ALIASES if any("local:" in command for command in commands) else "",
         "## Classes",
         _table(["Id", "Name", *counts], rows),
         "## Assets",
-        _table(["Asset", "Content hash"], assets[:_MOST_ASSETS]) if assets else "",
+        _table(["Asset", "Content hash"], assets[:_MAX_ASSETS]) if assets else "",
         f"The set's `manifest.json` lists {more:,} more." if more > 0 else "",
         "Whatever is not listed is built into simreal-gen. Images made from your own meshes, "
         "textures or HDRIs may fall under their licences.",
@@ -109,7 +112,7 @@ def card_text(
 
 
 def hub_header(manifest: Manifest) -> str:
-    """Tells Hugging Face `datasets` the files and their columns.
+    """Return the YAML header that tells Hugging Face `datasets` the files and their columns.
 
     Left to guess from five samples, it gives the masks a fixed number of instances.
     """

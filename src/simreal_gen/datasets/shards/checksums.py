@@ -1,4 +1,4 @@
-"""Shows whether a member is as it was written, without reading the rest of its shard.
+"""Checks that a member is intact without reading the rest of its shard.
 
 Each tar header ends in 12 bytes that ustar leaves unused. They hold the member's CRC-32. Shards of
 version 0.1.0 have none, so such a shard is hashed whole, once on each machine.
@@ -20,15 +20,15 @@ from simreal_gen.core.storage.files import sha256_of
 _SIZE, _HEADER_SUM, _CRC = slice(124, 135), slice(148, 156), slice(500, 512)
 
 
-class Listing(NamedTuple):
-    """The hash that the manifest gives for a shard, and the state of its file when opened."""
+class ManifestHash(NamedTuple):
+    """The hash that the manifest gives for a shard, and the version of its file when opened."""
 
     sha256: str
-    edition: str
+    file_version: str
 
 
 def member_header(name: str, data: bytes) -> bytes:
-    """A ustar header, with time and owner zero."""
+    """Return a ustar header with the data's CRC, and with time and owner zero."""
     info = tarfile.TarInfo(name)
     info.size = len(data)
     header = bytearray(info.tobuf(tarfile.USTAR_FORMAT))
@@ -45,7 +45,7 @@ def has_crc(header: bytes) -> bool:
     return any(header[_CRC])
 
 
-def fits_crc(header: bytes, data: bytes) -> bool:
+def matches_crc(header: bytes, data: bytes) -> bool:
     return header[_CRC] == _crc(data)
 
 
@@ -54,14 +54,18 @@ def _crc(data: bytes) -> bytes:
 
 
 @lru_cache(maxsize=4096)
-def fits_listing(shard: Location, listing: Listing) -> bool:
-    """Whether the shard has the manifest's hash. The cache remembers those that have."""
-    stamp = cache_root() / "whole-shards" / hashlib.sha256(repr(listing).encode()).hexdigest()[:32]
+def matches_manifest(shard: Location, expected: ManifestHash) -> bool:
+    """Return whether the shard has the manifest's hash. The cache remembers a match."""
+    stamp = (
+        cache_root()
+        / "whole-shards"
+        / hashlib.sha256(repr(tuple(expected)).encode()).hexdigest()[:32]
+    )
     # All loader processes want the same shard at the same time.
     with cache_lock(stamp.with_suffix(".lock")):
         if os.path.exists(stamp):
             return True
-        if sha256_of(shard) != listing.sha256:
+        if sha256_of(shard) != expected.sha256:
             return False
         with suppress(OSError):
             stamp.touch()

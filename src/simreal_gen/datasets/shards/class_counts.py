@@ -1,4 +1,4 @@
-"""Instances by class, added up as shards are finished, so that no large set is read again."""
+"""Counts instances by class as shards are finished, so that no large set is read again."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ def covers(counts: ClassCounts, index: int) -> bool:
 
 
 def with_shard(counts: ClassCounts, shard: CountedShard) -> ClassCounts:
-    """A shard that is made again has the same labels, so it is not added twice."""
+    """Add a shard's counts, unless they are included: a rebuilt shard has the same labels."""
     if covers(counts, shard.index):
         return counts
     spans: list[tuple[int, int]] = []

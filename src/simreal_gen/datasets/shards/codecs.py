@@ -1,4 +1,4 @@
-"""Colour and depth images as the bytes of a shard's members."""
+"""Encodes and decodes the images and masks in a shard."""
 
 import struct
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _LARGEST = 65535
 
 
 def encode_rgb(rgb: Array, image_format: ImageFormat) -> bytes:
-    """uint8 (H, W, 3) RGB, or (H, W) mono."""
+    """Encode a uint8 (H, W, 3) RGB or (H, W) mono image."""
     if image_format == "png":
         return encode_png(rgb)
     pixels = rgb if rgb.ndim == 2 else cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
@@ -27,7 +27,7 @@ def encode_rgb(rgb: Array, image_format: ImageFormat) -> bytes:
 
 
 def quantize_depth(depth_m: Array) -> tuple[Array, float]:
-    """uint16 (H, W), and the finest scale in mm that holds it. What does not fit becomes 0."""
+    """Return uint16 (H, W) depth and the finest scale in mm that holds it. Overflows become 0."""
     with np.errstate(over="ignore", invalid="ignore"):
         scale_mm = _depth_scale_mm(depth_m)
         steps = depth_m * np.float32(1000 / scale_mm)
@@ -49,7 +49,7 @@ def _depth_scale_mm(depth_m: Array) -> float:
 
 
 def encode_png(pixels: Array) -> bytes:
-    """uint8 or uint16, (H, W) or RGB.
+    """Encode a uint8 or uint16 image, (H, W) or RGB, as PNG.
 
     One fixed filter and libdeflate are quicker than libpng. ISA-L is quicker still, but now and
     then gives other bytes for the same pixels in another process.
@@ -74,12 +74,12 @@ def _chunk(kind: bytes, data: bytes | bytearray) -> bytes:
 
 
 def decode_rgb(data: bytes) -> Array:
-    """uint8 (H, W, 3) RGB; a mono image fills all three. Raises ValueError if damaged."""
+    """Decode an image to uint8 (H, W, 3) RGB, also a mono one. Raises ValueError if damaged."""
     return _decode(data, cv2.IMREAD_COLOR_RGB)
 
 
 def decode_depth(data: bytes) -> Array:
-    """uint16 (H, W), as stored. Raises ValueError if damaged."""
+    """Decode depth to uint16 (H, W), as stored. Raises ValueError if damaged."""
     return _decode(data, cv2.IMREAD_UNCHANGED)
 
 
@@ -90,9 +90,11 @@ def _decode(data: bytes, flags: int) -> Array:
     return pixels
 
 
-# MERGED Uncompressed COCO run lengths: column-major, starting with a run of zeros.
 def encode_rle(mask: Array) -> dict[str, Any]:
-    """An (H, W) mask as `{"counts": [...], "size": [H, W]}`."""
+    """Encode an (H, W) mask as `{"counts": [...], "size": [H, W]}`.
+
+    These are uncompressed COCO run lengths: column-major, starting with a run of zeros.
+    """
     flat = np.asarray(mask, bool).ravel(order="F")
     changes = np.flatnonzero(np.diff(flat, prepend=False))
     counts = np.diff(changes, prepend=0, append=flat.size)
@@ -100,7 +102,7 @@ def encode_rle(mask: Array) -> dict[str, Any]:
 
 
 def decode_rle(rle: Mapping[str, Any]) -> Array:
-    """bool (H, W), in Fortran order. Raises ValueError if the runs do not fill the size."""
+    """Decode to bool (H, W) in Fortran order. Raises ValueError if the runs do not fill it."""
     height, width = rle["size"]
     counts = np.asarray(rle["counts"], np.int64)
     if counts.ndim != 1 or counts.sum() != height * width or (counts < 0).any():
@@ -109,12 +111,12 @@ def decode_rle(rle: Mapping[str, Any]) -> Array:
 
 
 def rle_box(counts: Any, height: int) -> list[int]:
-    """x, y, width and height of a mask, without decoding it. All -1 if it is empty."""
+    """Return a mask's x, y, width and height without decoding it. All -1 if it is empty."""
     ends = np.cumsum(counts)
     first, last = ends[:-1:2], ends[1::2] - 1
     (left, top), (right, bottom) = (np.divmod(at[first <= last], height) for at in (first, last))
     if not len(left):
         return [-1] * 4
-    # A run that goes on in the next column touches both the last row and the first.
+    # A run that continues in the next column touches both the last row and the first.
     low, high = (0, height - 1) if (left != right).any() else (top.min(), bottom.max())
     return [int(left[0]), int(low), int(right[-1] - left[0] + 1), int(high - low + 1)]

@@ -1,4 +1,4 @@
-"""One labelled frame as the members of a BOP WebDataset sample."""
+"""Encodes one labelled frame as the members of a BOP WebDataset sample."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -29,7 +29,7 @@ def encode_sample(
     outputs: Collection[str] = ("rgb", "depth", "masks"),
     image_format: ImageFormat = "jpg",
 ) -> dict[str, bytes]:
-    """Bytes by member name, such as `rgb.jpg`. Lengths turn from metres to millimetres here."""
+    """Return bytes by member name, such as `rgb.jpg`. Metres become millimetres here."""
     size = [camera.intrinsics.height, camera.intrinsics.width]
     if list(rgb.shape[:2]) != size:
         raise ValueError(f"an image of shape {rgb.shape} does not fit its camera's {size}")
@@ -92,7 +92,7 @@ def _gt_info(part: PartLabel, height: int) -> dict[str, Any]:
 
 
 def _valid_counts(parts: Sequence[PartLabel], depth: Array) -> list[int]:
-    """Per part, the pixels of its amodal mask that have a depth reading."""
+    """Count, for each part, the pixels of its amodal mask that have a depth reading."""
     # Runs go column by column. OpenCV transposes several times faster than NumPy.
     holes = np.flatnonzero(cv2.transpose((depth == 0).view(np.uint8)).view(bool))
     counts = []

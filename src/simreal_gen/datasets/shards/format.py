@@ -1,4 +1,4 @@
-"""Names in a data set's folder. `docs/format.md` describes the content."""
+"""File names, sample keys and the validation split of a set. See `docs/format.md`."""
 
 from typing import Any, Literal
 
@@ -6,6 +6,7 @@ FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 UNFINISHED_EXPORT_NAME = "UNFINISHED-EXPORT.txt"
 LOG_NAME, CONFIG_NAME, MODELS_NAME = "run.log", "config.yaml", "models"
+HOLDOUT_EVERY = 20
 
 Output = Literal["rgb", "depth", "masks"]
 ImageFormat = Literal["jpg", "png"]
@@ -24,20 +25,16 @@ def sample_key(scene: int, view: int) -> str:
 
 
 def parse_key(key: str) -> tuple[int, int]:
-    """The scene and the view."""
+    """Return the scene and the view of a sample's key."""
     scene, view = key.split("_")
     return int(scene), int(view)
 
 
-# MERGED The one rule that holds data out of training.
-HOLDOUT_EVERY = 20
-
-
 def is_validation(scene_id: Any, every: int = HOLDOUT_EVERY) -> Any:
-    """Whether a scene (or each of an array of scenes) is held out: 1, 1 + `every`, and so on.
+    """Return whether a scene, or each in an array, is held out: 1, 1 + `every`, and so on.
 
-    Views of one scene are near copies, so they stay on one side. The rule ignores the size of
-    the set, so no scene changes sides when a set grows, and two scenes are enough to have both
-    sides. With `every=0` nothing is held out.
+    Views of one scene are near copies, so they stay on one side. The rule ignores the size of the
+    set, so no scene changes sides when a set grows, and two scenes are enough to have both sides.
+    With `every=0` nothing is held out.
     """
     return (scene_id % max(every, 1) == 1) & (every > 0)

@@ -1,4 +1,4 @@
-"""A sample's `gt.json` and `gt_info.json`, completed for those who learn, score or export."""
+"""Reads a sample's `gt.json` and `gt_info.json` for training, scoring and export."""
 
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ class GroundTruth(NamedTuple):
 
 
 def read_ground_truth(sample: Sample) -> GroundTruth:
+    """Read a sample's labels, adding `bbox_in_image` and rolling-shutter poses if needed."""
     camera, poses, infos = (sample.json(name) for name in ("camera", "gt", "gt_info"))
     width, height, masks = camera["width"], camera["height"], None
     for index, (pose, info) in enumerate(zip(poses, infos, strict=True)):
@@ -33,17 +34,17 @@ def read_ground_truth(sample: Sample) -> GroundTruth:
 
 
 def is_cut(box: list[int], width: int, height: int) -> bool:
-    """Whether a box reaches beyond the image."""
+    """Return whether a box reaches beyond the image."""
     return min(box[:2]) < 0 or box[0] + box[2] > width or box[1] + box[3] > height
 
 
 def is_skewed(camera: dict[str, Any], pose: dict[str, Any]) -> bool:
-    """Whether a part moves while a rolling shutter reads the image out."""
+    """Return whether a part moves while a rolling shutter reads the image out."""
     return bool(camera.get("readout_s")) and any(pose.get("cam_v_m2c", ()))
 
 
 def _box_without_mask(info: dict[str, Any], width: int, height: int) -> list[int]:
-    """Exact unless the part is both cut and occluded."""
+    """Estimate a part's box in the image. It is exact unless the part is cut and occluded."""
     if info.get("occluded_by") == []:
         return info["bbox_visib"]
     x, y, across, down = info["bbox_obj"]

@@ -43,7 +43,7 @@ class TunedPhoto(_Record):
 
     @field_validator("fingerprint")
     @classmethod
-    def _not_viewable(cls, stored: str) -> str:
+    def _as_sketch(cls, stored: str) -> str:
         from simreal_gen.datasets.real.fingerprints import as_sketch
 
         return as_sketch(stored)
@@ -58,7 +58,7 @@ class ClassCounts(_Record):
 
 
 class Manifest(_Record):
-    """Lists finished shards only, so it is valid at any moment of a run."""
+    """A set's `manifest.json`. It lists only finished shards, so it is valid at any moment."""
 
     format_version: int = FORMAT_VERSION
     generator_version: str
@@ -77,7 +77,7 @@ class Manifest(_Record):
 
     @property
     def count(self) -> int:
-        """The images in finished shards."""
+        """The number of images in finished shards."""
         return sum(shard.count for shard in self.shards)
 
     @property
@@ -90,7 +90,7 @@ class Manifest(_Record):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """All that decides the samples, under names to show to a user."""
+        """All settings that decide the samples, under names to show to a user."""
         return {
             "generator version": self.generator_version,
             **self.config,

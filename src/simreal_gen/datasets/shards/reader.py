@@ -1,4 +1,4 @@
-"""Samples from shards, in order or by offset. A damaged shard or member is an error."""
+"""Reads samples from shards or from memory. A damaged shard or member is an error."""
 
 import io
 import tarfile
@@ -26,36 +26,8 @@ from simreal_gen.datasets.shards.table import (
     shard_state,
 )
 
-# MERGED Members of a shard in a store: one request a sample, and fewer when samples are read in order.
 _LARGEST_BLOCK_BYTES = 32 * 2**20
-_PADDING_BYTES = 512
-
-
-class _Block(NamedTuple):
-    shard: StorePath
-    start: int
-    data: bytes
-
-
-_latest = threading.local()
-
-
-def read_part(shard: StorePath, start: int, stop: int, part: tuple[int, int]) -> bytes:
-    """The bytes from `part[0]` to `part[1]`, of a sample that lies from `start` to `stop`."""
-    block: _Block | None = getattr(_latest, "block", None)
-    end = block.start + len(block.data) if block else 0
-    if block is None or block.shard != shard or not block.start <= start <= end + _PADDING_BYTES:
-        block = _Block(shard, start, shard.read_range(start, stop - start))
-    elif stop > end:
-        size = max(stop - start, min(4 * len(block.data), _LARGEST_BLOCK_BYTES))
-        block = _Block(shard, start, shard.read_range(start, size))
-    _latest.block = block
-    return block.data[part[0] - block.start : part[1] - block.start]
-
-
-def forget() -> None:
-    """When a shard is opened, as it may have been replaced since."""
-    _latest.block = None
+_latest = threading.local()  # each thread's last `block` from a store
 
 
 class ShardError(SimrealError):
@@ -70,12 +42,12 @@ class ShardError(SimrealError):
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """Where a sample lies in its shard. Small and picklable; members are read on demand."""
+    """A sample in a shard. It is small and picklable, as members are read on demand."""
 
     shard: Location
     key: str
     spans: dict[str, tuple[int, int]]  # offset and size by member name, such as "rgb.jpg"
-    listing: checksums.Listing | None = field(default=None, kw_only=True)
+    manifest_hash: checksums.ManifestHash | None = field(default=None, kw_only=True)
 
     @property
     def scene_id(self) -> int:
@@ -85,8 +57,12 @@ class Sample:
     def view(self) -> int:
         return parse_key(self.key)[1]
 
+    @property
+    def rgb_member(self) -> str:
+        return "rgb.png" if "rgb.png" in self.spans else "rgb.jpg"
+
     def read(self, member: str, checked: bool = True) -> bytes:
-        """A member's bytes. Unless `checked` is False, they are those that were written."""
+        """Return a member's bytes. Unless `checked` is False, verify their checksum."""
         if member not in self.spans:
             raise ShardError(self.shard, f"sample {self.key} has no {member}")
         try:
@@ -98,11 +74,11 @@ class Sample:
         return data
 
     def _with_header(self, member: str) -> tuple[bytes, bytes]:
-        """The tar header shows whether the table of members still fits the shard."""
+        """Read a member with its tar header, which shows whether the table still fits."""
         block, (offset, size) = tarfile.BLOCKSIZE, self.spans[member]
         if isinstance(self.shard, StorePath):
             start, stop = min(self.spans.values())[0] - block, sum(max(self.spans.values()))
-            both = read_part(self.shard, start, stop, (offset - block, offset + size))
+            both = _read_ahead(self.shard, start, stop, (offset - block, offset + size))
             moved = "is not where index/ says (that folder may be removed)"
         else:
             both = read_range(self.shard, offset - block, block + size)
@@ -114,25 +90,25 @@ class Sample:
 
     def _check(self, member: str, header: bytes, data: bytes) -> None:
         if checksums.has_crc(header):
-            if not checksums.fits_crc(header, data):
+            if not checksums.matches_crc(header, data):
                 raise ShardError(self.shard, f"{self.key}.{member} is damaged (its CRC is wrong)")
-        elif self.listing and not checksums.fits_listing(self.shard, self.listing):
+        elif self.manifest_hash and not checksums.matches_manifest(self.shard, self.manifest_hash):
             raise ShardError(self.shard, "its SHA-256 is not the manifest's")
 
     def json(self, name: str) -> Any:
-        """A JSON member, named without its extension: `camera`, `gt`, `gt_info`, ..."""
+        """Parse a JSON member, named without its extension: `camera`, `gt`, `gt_info`, ..."""
         return self._decoded(f"{name}.json", orjson.loads)
 
     def rgb(self) -> Array:
-        """uint8 (H, W, 3)."""
-        return self._decoded("rgb.png" if "rgb.png" in self.spans else "rgb.jpg", decode_rgb)
+        """Return the image as uint8 (H, W, 3)."""
+        return self._decoded(self.rgb_member, decode_rgb)
 
     def depth(self) -> Array | None:
-        """uint16 (H, W), which times `depth_scale` is mm. None if the set has no depth."""
+        """Return uint16 (H, W) depth, in mm when multiplied by `depth_scale`, or None."""
         return self._decoded("depth.png", decode_depth) if "depth.png" in self.spans else None
 
     def masks(self, name: str = "mask_visib") -> list[Array] | None:
-        """bool (H, W) per instance: visible, or amodal for "mask". None if the set has none."""
+        """Return a bool (H, W) mask per instance, amodal for "mask". None without masks."""
         if f"{name}.json" not in self.spans:
             return None
         return self._decoded(
@@ -144,6 +120,28 @@ class Sample:
             return decode(self.read(member))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ShardError(self.shard, f"{self.key}.{member} is damaged ({error})") from None
+
+
+class _Block(NamedTuple):
+    shard: StorePath
+    start: int
+    data: bytes
+
+
+def _read_ahead(shard: StorePath, start: int, stop: int, part: tuple[int, int]) -> bytes:
+    """Return the byte range `part` of the sample that lies from `start` to `stop` in a store.
+
+    That takes one request a sample, and fewer when samples are read in order.
+    """
+    block: _Block | None = getattr(_latest, "block", None)
+    end = block.start + len(block.data) if block else 0
+    if not (block and block.shard == shard and block.start <= start <= end + tarfile.BLOCKSIZE):
+        block = _Block(shard, start, shard.read_range(start, stop - start))
+    elif stop > end:
+        size = max(stop - start, min(4 * len(block.data), _LARGEST_BLOCK_BYTES))
+        block = _Block(shard, start, shard.read_range(start, size))
+    _latest.block = block
+    return block.data[part[0] - block.start : part[1] - block.start]
 
 
 def read_shard(path: AnyPath, count: int | None = None) -> list[Sample]:
@@ -162,18 +160,20 @@ def read_listed(folder: Location, entry: ShardEntry, shard_size: int = 0) -> lis
     """
     path = folder / entry.name
     table, state = _open(path)
-    listing = None
+    manifest_hash = None
     if not entry.count < len(table) <= shard_size:
         if len(table) != entry.count:
             raise ShardError(path, f"holds {len(table)} samples, not {entry.count}")
         if state.size_bytes != entry.size_bytes:
             raise ShardError(path, f"has {state.size_bytes:,} bytes, not {entry.size_bytes:,}")
-        listing = checksums.Listing(entry.sha256, state.edition)
-    return [Sample(path, key, members, listing=listing) for key, members in table.items()]
+        manifest_hash = checksums.ManifestHash(entry.sha256, state.file_version)
+    return [
+        Sample(path, key, members, manifest_hash=manifest_hash) for key, members in table.items()
+    ]
 
 
 def _open(path: Location) -> tuple[Table, ShardState]:
-    forget()
+    _latest.block = None  # The shard may have been replaced since.
     try:
         state = shard_state(path)
         return read_table(path, state), state
@@ -186,15 +186,14 @@ def _open(path: Location) -> tuple[Table, ShardState]:
 
 
 def read_samples(folder: AnyPath) -> Iterator[Sample]:
-    """Every sample of the shards that the manifest lists, in order."""
+    """Yield every sample of the shards that the manifest lists, in order."""
     for entry in read_manifest(folder).shards:
         yield from read_listed(locate(folder), entry)
 
 
-# MERGED Samples that are in memory, not in a shard.
 @dataclass(frozen=True)
 class HeldSample(Sample):
-    """Is read like a stored one. `members` has the bytes that a shard would hold."""
+    """A sample in memory, read like a stored one. `members` has the bytes of its files."""
 
     members: dict[str, bytes] = field(repr=False)
 
@@ -205,7 +204,7 @@ class HeldSample(Sample):
 
 
 def unpack_samples(records: bytes) -> list[HeldSample]:
-    """The samples in tar records, as `pack_sample` makes them."""
+    """Return the samples in tar records that `pack_sample` made."""
     samples = []
     for key, spans in scan_headers(io.BytesIO(records + END_OF_ARCHIVE)).items():
         members = {name: records[start : start + size] for name, (start, size) in spans.items()}

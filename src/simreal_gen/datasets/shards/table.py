@@ -1,4 +1,4 @@
-"""Where each member lies in a shard: read from the tar headers, or from a stored table."""
+"""Finds where each member lies in a shard, from the tar headers or from a stored table."""
 
 import hashlib
 import tarfile
@@ -22,7 +22,7 @@ Table = dict[str, dict[str, tuple[int, int]]]  # offset and size, by key and mem
 
 class ShardState(NamedTuple):
     size_bytes: int
-    edition: str  # changes when the file does
+    file_version: str  # changes when the file does
 
 
 def shard_state(shard: Location) -> ShardState:
@@ -34,7 +34,10 @@ def shard_state(shard: Location) -> ShardState:
 
 
 def scan_headers(file: IO[bytes]) -> Table:
-    """Raises `tarfile.TarError` or `ValueError` if the shard is cut short or damaged."""
+    """Read the offset and size of every member from a shard's tar headers.
+
+    Raises `tarfile.TarError` or `ValueError` if the shard is cut short or damaged.
+    """
     table: Table = {}
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for member in archive:
@@ -59,23 +62,23 @@ def write_table(path: Location, table: Table, size_bytes: int) -> None:
 
 
 def read_table(shard: Location, state: ShardState) -> Table:
-    """In a store, each header would cost a request, so `run` puts the table beside the shard.
+    """Return a shard's table of members.
 
-    A shard that was copied there has none. It is read through once, and this machine keeps its
-    table.
+    In a store, each header would cost a request, so `run` puts the table beside the shard. A shard
+    that was copied there has none: it is read through once, and its table is cached.
     """
     if isinstance(shard, Path):
         return _scan(shard)
-    if table := _stored(table_path(shard), state.size_bytes):
+    if table := _load_table(table_path(shard), state.size_bytes):
         return table
-    name = hashlib.sha256(state.edition.encode()).hexdigest()[:32]
-    kept = cache_root() / "tables" / f"{name}.json"
+    name = hashlib.sha256(state.file_version.encode()).hexdigest()[:32]
+    cached = cache_root() / "tables" / f"{name}.json"
     # All loader processes want the same shard at the same time.
-    with cache_lock(kept.with_suffix(".lock")):
-        if not (table := _stored(kept, state.size_bytes)):
+    with cache_lock(cached.with_suffix(".lock")):
+        if not (table := _load_table(cached, state.size_bytes)):
             table = _scan(shard)
             with suppress(SimrealError):
-                write_table(kept, table, state.size_bytes)
+                write_table(cached, table, state.size_bytes)
     return table
 
 
@@ -84,8 +87,8 @@ def _scan(shard: Location) -> Table:
         return scan_headers(file)
 
 
-def _stored(path: Location, size_bytes: int) -> Table | None:
-    """A table is only a short cut, so one that is missing, damaged or outdated is passed over."""
+def _load_table(path: Location, size_bytes: int) -> Table | None:
+    """Load a stored table. Return None if it is missing, damaged or outdated."""
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         content = orjson.loads(path.read_bytes())
         if (content["format_version"], content["size_bytes"]) == (TABLE_FORMAT_VERSION, size_bytes):

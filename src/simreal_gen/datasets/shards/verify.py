@@ -1,4 +1,4 @@
-"""Checks of a shard against the manifest and the format."""
+"""Checks a set's shards and models against its manifest and the format."""
 
 import fnmatch
 import json
@@ -12,13 +12,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from simreal_gen.core.machine import usable_cores
-from simreal_gen.core.storage import (
-    Location,
-    StorePath,
-    file_size,
-    list_folder,
-    local_copy,
-)
+from simreal_gen.core.storage import Location, StorePath, file_size, list_folder, local_copy
 from simreal_gen.core.storage.cache import cache_root
 from simreal_gen.core.storage.files import sha256_of
 from simreal_gen.datasets.shards.format import MODELS_NAME, sample_key, shard_name
@@ -27,14 +21,17 @@ from simreal_gen.datasets.shards.reader import Sample, ShardError, read_shard
 
 T = TypeVar("T")
 
-_MOST_THREADS = 16  # for a store, each holds a shard in the temporary folder
+_MAX_THREADS = 16  # for a store, each holds a shard in the temporary folder
 
 
 def find_faults(
     check: Callable[[T], str | None], items: Sequence[T], unit: str = "shard"
 ) -> list[tuple[T, str]]:
-    """On all cores, since hashing and image decoding release the interpreter's lock."""
-    threads = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
+    """Run `check` on each item, and return the items that fail, each with its fault.
+
+    Threads use all cores, since hashing and image decoding release the GIL.
+    """
+    threads = ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS))
     try:
         checks = threads.map(check, items)
         found = list(tqdm(checks, total=len(items), unit=unit, disable=None, delay=1))
@@ -44,7 +41,7 @@ def find_faults(
 
 
 def report_fault(entry: ShardEntry) -> None:
-    """Leave word in the cache for the next run, which may not read all shards itself."""
+    """Mark a shard as bad in the cache, for the next run, which may not read all shards."""
     with suppress(OSError):
         _reports().mkdir(parents=True, exist_ok=True)
         if entry.sha256.isalnum():
@@ -52,7 +49,7 @@ def report_fault(entry: ShardEntry) -> None:
 
 
 def reported_faults() -> set[str]:
-    """The hashes that the manifest gives for shards that were found bad."""
+    """Return the manifest's hashes of the shards that were marked as bad."""
     with suppress(OSError):
         return set(os.listdir(_reports()))
     return set()
@@ -77,7 +74,7 @@ def missing_models(folder: Location, manifest: Manifest) -> list[str]:
 
 
 def model_faults(folder: Location, manifest: Manifest) -> dict[str, str]:
-    """Why files of models/ are not the set's, by name. Users may edit models_info.json."""
+    """Return what is wrong with files of models/, by name. Users may edit models_info.json."""
     faults = dict.fromkeys(missing_models(folder, manifest), "it is missing")
 
     def check(name: str) -> str | None:
@@ -89,19 +86,18 @@ def model_faults(folder: Location, manifest: Manifest) -> dict[str, str]:
                 return "its SHA-256 is not the manifest's"
         except ValueError:
             return "it is not JSON"
-        except FileNotFoundError:
-            return "it is missing"
         except OSError as error:
-            return f"it cannot be read ({error.strerror})"
+            return _read_fault(error)
         return None
 
     return faults | dict(find_faults(check, list(manifest.models), "model"))
 
 
 def unlisted_shards(names: Iterable[str], manifest: Manifest) -> dict[str, bool]:
-    """The names that other readers would take for shards, though the manifest lacks them.
+    """Return the names that other readers would take for shards, though the manifest lacks them.
 
-    True for one that lies within `n`: a run was stopped before it listed it, and makes it again.
+    Each maps to True if it lies within `n`: a run was stopped before listing it, and will rebuild
+    it.
     """
     planned, listed = {}, {shard.name for shard in manifest.shards}
     for name in sorted(set(fnmatch.filter(names, "shard-*.tar")) - listed):
@@ -112,22 +108,25 @@ def unlisted_shards(names: Iterable[str], manifest: Manifest) -> dict[str, bool]
 
 
 def file_fault(folder: Location, entry: ShardEntry, hashes: bool = True) -> str | None:
-    """Why a shard's file is not the one that the manifest lists, if it is not."""
+    """Return how a shard's file differs from the one that the manifest lists, or None."""
     path = folder / entry.name
     try:
         if (size_bytes := file_size(path)) != entry.size_bytes:
             return f"it has {size_bytes:,} bytes, not {entry.size_bytes:,}"
         if hashes and sha256_of(path) != entry.sha256:
             return "its SHA-256 is not the manifest's"
-    except FileNotFoundError:
-        return "it is missing"
     except OSError as error:
-        return f"it cannot be read ({error.strerror})"
+        return _read_fault(error)
     return None
 
 
+def _read_fault(error: OSError) -> str:
+    is_missing = isinstance(error, FileNotFoundError)
+    return "it is missing" if is_missing else f"it cannot be read ({error.strerror})"
+
+
 def shard_fault(folder: Location, manifest: Manifest, entry: ShardEntry) -> str | None:
-    """The first thing wrong with a shard: size, hash, count, keys, or a member's content."""
+    """Return the first thing wrong with a shard: size, hash, count, keys or content."""
     if fault := file_fault(folder, entry, hashes=isinstance(folder, Path)):
         return fault
     if isinstance(folder, StorePath):

@@ -1,4 +1,4 @@
-"""Shards, written in pieces under a hidden name and renamed when whole.
+"""Writes shards in chunks under a hidden name, and renames them when whole.
 
 Each step can be repeated by another process, so a worker that dies in one loses nothing.
 """
@@ -15,7 +15,7 @@ from simreal_gen.datasets.shards.table import END_OF_ARCHIVE
 
 
 def pack_sample(key: str, members: Mapping[str, bytes]) -> bytes:
-    """A sample's tar records: members sorted, times and owners zero."""
+    """Return a sample's tar records, with members sorted and times and owners zero."""
     blocks = []
     for name in sorted(members):
         data = members[name]

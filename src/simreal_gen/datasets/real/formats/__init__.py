@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""One reader for each layout of image sets. `real.image_set` picks among them."""

@@ -1,4 +1,4 @@
-"""BOP's scene folders, given as the data set's root, a split or one scene."""
+"""Reads BOP's scene folders, given as the data set's root, a split or one scene."""
 
 import os
 import re
@@ -20,26 +20,24 @@ from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import number, reading, whole
 from simreal_gen.datasets.real.formats.bop_labels import (
     Entry,
-    Size,
     from_coco,
     from_masks,
     parse_camera,
     parse_instances,
     read_mask,
 )
-from simreal_gen.datasets.real.items import ImageItem, ImageSet, Rle
+from simreal_gen.datasets.real.items import ImageItem, ImageSet, Rle, Size
 from simreal_gen.datasets.real.photos import load_depth_m, photo_item
 from simreal_gen.datasets.real.splits import Purpose, first_split, split_rank
 from simreal_gen.datasets.shards.ground_truth import is_cut
 
-# MERGED The images and labels of one sensor in one of BOP's scene folders.
-# Those on which BOP scores XYZ-IBD (which also has a photoneo), IPD, ITODD-MV and HOT3D.
+# The sensors on which BOP scores XYZ-IBD (which also has a photoneo), IPD, ITODD-MV and HOT3D.
 _SCORED_SENSORS = ("", "xyz", "photoneo", "3dlong", "rgb", "gray1")
 _SENSOR_FILE = re.compile(r"scene_(?:camera|gt(?!_info|_coco))(?:_(.+))?\.json")
 
 
 @dataclass(frozen=True)
-class Sensor:
+class _Sensor:
     """One camera's files in a scene. Where there are several, each name ends in the sensor's."""
 
     scene: Path
@@ -62,24 +60,27 @@ class Sensor:
         return self.table("gt").is_file()
 
 
-def sensor_name(file: Path) -> str | None:
-    """That of a `scene_camera_NAME.json` or `scene_gt_NAME.json`: "" if it has none."""
+def _sensor_name(file: Path) -> str | None:
+    """Return the NAME in `scene_camera_NAME.json` or `scene_gt_NAME.json`.
+
+    It is "" for such a file without a name, and None for any other file.
+    """
     return (match[1] or "") if (match := _SENSOR_FILE.fullmatch(file.name)) else None
 
 
-def find_sensors(scene: Path) -> list[Sensor]:
-    """The sensors that have images, best first. None if the folder is no scene."""
+def _find_sensors(scene: Path) -> list[_Sensor]:
+    """Return the sensors that have images, best first, or [] if the folder is no scene."""
     files = sorted(scene.glob("scene_*.json"), key=natural_order)
-    names = [name for name in map(sensor_name, files) if name is not None]
+    names = [name for name in map(_sensor_name, files) if name is not None]
     ranked = dict.fromkeys([name for name in _SCORED_SENSORS if name in names] + names)
-    sensors = [sensor for name in ranked if (sensor := Sensor(scene, name)).images]
+    sensors = [sensor for name in ranked if (sensor := _Sensor(scene, name)).images]
     return sorted(sensors, key=lambda sensor: not sensor.is_labelled)
 
 
-def read_scene(
-    sensor: Sensor, scene_id: int, labelled: bool, targets: set[int] | None, notes: list[str]
+def _read_scene(
+    sensor: _Sensor, scene_id: int, labelled: bool, targets: set[int] | None, notes: list[str]
 ) -> list[ImageItem]:
-    """`targets` are the image ids to take, or None for all."""
+    """Read one sensor's images in a scene: the ids in `targets`, or all if that is None."""
     assert sensor.images
     name, camera_file = sensor.scene.name, sensor.table("camera")
     files, depths = _numbered(sensor.images, notes), _numbered(sensor.path("depth"), notes)
@@ -106,7 +107,7 @@ def _by_image(file: Path) -> dict[int, Any]:
 
 
 def _numbered(folder: Path, notes: list[str], parts: int = 1) -> dict[tuple[int, ...], Path]:
-    """A folder's images by the numbers in their names: the image's, and for masks the part's."""
+    """Return a folder's images by the numbers in their names: the image's, then the part's."""
     images, pattern = list(filter(is_image, children(folder))), "_".join(["[0-9]{1,15}"] * parts)
     found = {tuple(map(int, f.stem.split("_"))): f for f in images if re.fullmatch(pattern, f.stem)}
     if others := sorted(set(images) - set(found.values())):
@@ -117,10 +118,10 @@ def _numbered(folder: Path, notes: list[str], parts: int = 1) -> dict[tuple[int,
     return found
 
 
-def _load_depth(file: Path, camera: dict[str, Any], sensor: Sensor) -> Array:
-    """At the scale in the image's entry, else in the set's `camera.json`, else in mm."""
+def _load_depth(file: Path, camera: dict[str, Any], sensor: _Sensor) -> Array:
+    """Load depth at the scale in the image's entry, else in `camera.json`, else in mm."""
     source = sensor.table("camera")
-    general = Sensor(sensor.scene.parent.parent, sensor.name).path("camera", ".json")
+    general = _Sensor(sensor.scene.parent.parent, sensor.name).path("camera", ".json")
     if "depth_scale" not in camera and general.is_file():
         source, camera = general, read_json(general)
     with reading(f"{source}, for {file.name}", "a positive number for depth_scale"):
@@ -132,7 +133,7 @@ def _load_depth(file: Path, camera: dict[str, Any], sensor: Sensor) -> Array:
 class _SceneLabels:
     """Takes boxes from `scene_gt_coco.json`, else from masks, else from `scene_gt_info.json`."""
 
-    def __init__(self, sensor: Sensor, notes: list[str]) -> None:
+    def __init__(self, sensor: _Sensor, notes: list[str]) -> None:
         self._sensor, self._notes = sensor, notes
         self._poses, self._infos = (_by_image(sensor.table(kind)) for kind in ("gt", "gt_info"))
         self._coco = _annotations_by_image(sensor.table("gt_coco"))
@@ -198,7 +199,7 @@ class _SceneLabels:
 
 
 def _annotations_by_image(file: Path) -> dict[int, list[Entry]]:
-    """For each image that the file lists, which may be only BOP's targets."""
+    """Return the COCO annotations of each image that the file lists, maybe only targets."""
     if not file.is_file():
         return {}
     with reading(file, "COCO's images and annotations"):
@@ -209,12 +210,12 @@ def _annotations_by_image(file: Path) -> dict[int, list[Entry]]:
 
 
 def _load_masks(sources: list[Any], size: Size) -> list[Rle]:
-    """From run lengths or files."""
+    """Load masks from run lengths or from image files."""
     return [s if isinstance(s, dict) else masks.from_pixels(read_mask(s, size)) for s in sources]
 
 
 def _is_scene(folder: Path) -> bool:
-    return folder.is_dir() and bool(find_sensors(folder))
+    return folder.is_dir() and bool(_find_sensors(folder))
 
 
 def _scenes(split: Path) -> list[Path]:
@@ -222,7 +223,7 @@ def _scenes(split: Path) -> list[Path]:
 
 
 def _splits(root: Path) -> list[Path]:
-    """Photos go before renders, and BOP scores T-LESS and HB on the Primesense's."""
+    """Return a root's splits: photos before renders, and the Primesense's first, as in BOP."""
     return sorted(
         filter(_scenes, children(root)),
         key=lambda f: (bool(re.search("pbr|synt|render", f.name)), "primesense" not in f.name),
@@ -230,13 +231,13 @@ def _splits(root: Path) -> list[Path]:
 
 
 def is_bop(path: Path) -> bool:
-    if sensor_name(path) and path.is_file():
+    if _sensor_name(path) and path.is_file():
         return _is_scene(path.parent)
     return path.is_dir() and (_is_scene(path) or bool(_scenes(path) or _splits(path)))
 
 
 def read_bop(path: Path, labels: bool | None, purpose: Purpose = "score") -> ImageSet:
-    """`labels`: True needs them, False skips them, None takes them if they are there."""
+    """Read a BOP set. `labels` is as for `open_image_set`."""
     path, notes = Path(os.path.abspath(path)), []
     if _is_scene(path):
         split, scenes = path.parent, [path]
@@ -250,7 +251,7 @@ def read_bop(path: Path, labels: bool | None, purpose: Purpose = "score") -> Ima
         scenes = _scenes(split)
         if splits[1:]:
             notes.append(f"Took the split {split.name}; name another folder for another split.")
-    sensors = _choose_sensors(scenes, sensor_name(path), notes)
+    sensors = _choose_sensors(scenes, _sensor_name(path), notes)
     unlabelled = [sensor for sensor in sensors if not sensor.is_labelled]
     if labels and unlabelled:
         raise _no_labels(unlabelled[0], split)
@@ -266,7 +267,7 @@ def read_bop(path: Path, labels: bool | None, purpose: Purpose = "score") -> Ima
     progress = tqdm(sensors, "Reading", unit="scene", disable=None, delay=2, leave=False)
     for sensor, scene_id in zip(progress, ids, strict=True):
         wanted = None if targets is None else targets.get(scene_id, set())
-        items += read_scene(sensor, scene_id, labelled, wanted, notes)
+        items += _read_scene(sensor, scene_id, labelled, wanted, notes)
     if not items:
         raise SimrealError(" ".join([f"{path} has BOP scene folders but no images.", *notes[:3]]))
     folders = [f for f in children(split.parent) if re.fullmatch("models(_.+)?", f.name)]
@@ -274,9 +275,9 @@ def read_bop(path: Path, labels: bool | None, purpose: Purpose = "score") -> Ima
     return ImageSet(path, "bop", items, _classes(models, items), models, list(dict.fromkeys(notes)))
 
 
-def _choose_sensors(scenes: list[Path], name: str | None, notes: list[str]) -> list[Sensor]:
-    """In each scene the sensor of that name if it is there, or without a name the best."""
-    found = [find_sensors(scene) for scene in scenes]
+def _choose_sensors(scenes: list[Path], name: str | None, notes: list[str]) -> list[_Sensor]:
+    """Return each scene's sensor of that name, or its best one if no name is given."""
+    found = [_find_sensors(scene) for scene in scenes]
     if name:
         return [sensor for sensors in found for sensor in sensors if sensor.name == name]
     for best, *others in found:
@@ -289,7 +290,7 @@ def _choose_sensors(scenes: list[Path], name: str | None, notes: list[str]) -> l
     return [sensors[0] for sensors in found]
 
 
-def _missing_scenes(split: Path, sensors: list[Sensor], absent_targets: list[int]) -> list[str]:
+def _missing_scenes(split: Path, sensors: list[_Sensor], absent_targets: list[int]) -> list[str]:
     numbered = {f for f in children(split) if f.name.isdecimal() and f.is_dir()}
     names = sorted(folder.name for folder in numbered - {sensor.scene for sensor in sensors})
     notes = []
@@ -300,7 +301,7 @@ def _missing_scenes(split: Path, sensors: list[Sensor], absent_targets: list[int
     return notes
 
 
-def _no_labels(sensor: Sensor, split: Path) -> SimrealError:
+def _no_labels(sensor: _Sensor, split: Path) -> SimrealError:
     others = [s for s in children(split.parent) if s.name.startswith("val") and s != split]
     where = f"real={others[0]}" if others else "its folder is usually named val"
     return SimrealError(
@@ -310,7 +311,7 @@ def _no_labels(sensor: Sensor, split: Path) -> SimrealError:
 
 
 def _target_images(split: Path) -> dict[int, set[int]] | None:
-    """By scene. BOP's detection task scores the listed images, and every part in them."""
+    """Return the image ids that BOP's target list names, by scene, or None without a list."""
     kind = "test" if split.name.startswith("test") else split.name.partition("_")[0]
     for year in (19, 24):
         if (file := split.parent / f"{kind}_targets_bop{year}.json").is_file():

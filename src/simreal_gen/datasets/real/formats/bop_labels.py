@@ -1,7 +1,8 @@
-"""One image's instances in BOP's files, with the boxes that BOP scores.
+"""Parses one image's instances and camera from BOP's files.
 
-Those go around the amodal mask, inside the image. `scene_gt_info.json` holds other ones: they are
-not cut at the border, and bop_toolkit writes width and height as the last pixel minus the first.
+BOP scores the box around the amodal mask, inside the image. `scene_gt_info.json` holds other boxes:
+they are not cut at the border, and bop_toolkit writes width and height as the last pixel minus the
+first.
 """
 
 import re
@@ -17,19 +18,23 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.images import read_pixels
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import box, flag, number, numbers, whole
-from simreal_gen.datasets.real.items import ImageLabels, Rle, clip_boxes, make_labels
+from simreal_gen.datasets.real.items import ImageLabels, Rle, Size, clip_boxes, make_labels
 from simreal_gen.datasets.shards.ground_truth import is_cut
 from simreal_gen.scene.calibration_files.names import lens_model
 from simreal_gen.scene.camera import Intrinsics
 
 Entry = dict[str, Any]  # of one instance: in scene_gt.json, scene_gt_info.json or COCO's file
-Size = tuple[int, int]  # width, height
+
+# `cam_model` lists k1, k2, k3, p1, p2, k4, k5, k6. These are the indices of OpenCV's terms in it.
+_CAM_MODELS = {"PinholePlane": (), "OpenCV": (0, 1, 3, 4, 2), "Rational": (0, 1, 3, 4, 2, 5, 6, 7)}
+_LENS_KEY = re.compile(r"(?i).*(dist(?!ance)|coeff|radial|tangential).*|(cam_)?(kc|d|[kp][1-6])")
+_MAX_SKEW_PX = 0.5
 
 
 def parse_instances(
     poses: list[Entry], infos: list[Entry], size: Size
 ) -> tuple[ImageLabels, list[int]]:
-    """Labels from entries with `bbox_in_image`, and their places in the lists.
+    """Return labels from entries with `bbox_in_image`, and their indices in the lists.
 
     As in BOP, a wholly hidden part is no label, so a detection of it is false.
     """
@@ -68,7 +73,7 @@ def _matrices(poses: list[Entry]) -> Array:
 
 
 def read_mask(file: Path, size: Size) -> Array:
-    """bool (H, W)."""
+    """Read a mask image as bool (H, W)."""
     pixels = np.atleast_3d(read_pixels(file))
     if pixels.shape[1::-1] != size:
         raise SimrealError(f"{file} is not the size of its image, {size[0]} x {size[1]}.")
@@ -76,25 +81,25 @@ def read_mask(file: Path, size: Size) -> Array:
 
 
 def _measure(file: Path, size: Size) -> tuple[list[int], int]:
-    """A mask's box and pixel count."""
+    """Return a mask's box and pixel count."""
     mask = np.ascontiguousarray(read_mask(file, size)).view(np.uint8)
     return list(cv2.boundingRect(mask)), cv2.countNonZero(mask)
 
 
 def _is_ours(info: Entry) -> bool:
-    """Only simreal-gen lists occluders, and its boxes have their whole size."""
+    """Return whether simreal-gen wrote an entry, in which case its boxes are not a pixel short."""
     return "occluded_by" in info
 
 
 def _whole_boxes(info: Entry, is_short: bool) -> Entry:
-    """The entry, with its stored boxes at their whole size."""
+    """Return the entry with the pixel added that bop_toolkit leaves out of its boxes."""
     missing = np.multiply((0, 0, 1, 1), is_short and not _is_ours(info))
     keys = [key for key in ("bbox_obj", "bbox_visib") if key in info]
     return info | {key: (numbers(info[key], 4) + missing).tolist() for key in keys}
 
 
 def from_masks(info: Entry, amodal: Path | None, visible: Path | None, size: Size) -> Entry:
-    """An entry with its boxes from whichever masks there are. `info` may be empty if both are."""
+    """Return an entry with its boxes measured on the masks. With both, `info` may be empty."""
     measured: Entry = {}
     if visible and not _is_ours(info):
         measured["bbox_visib"], measured["px_count_visib"] = _measure(visible, size)
@@ -114,15 +119,15 @@ def from_masks(info: Entry, amodal: Path | None, visible: Path | None, size: Siz
 def from_coco(
     annotations: list[Entry], poses: list[Entry], infos: list[Entry], size: Size
 ) -> tuple[list[Entry], list[Entry], list[int] | None]:
-    """Poses and entries for COCO's annotations, and their places in `poses` if those are known."""
+    """Return poses and entries for COCO's annotations, and their indices in `poses` if known."""
     found = [_annotation(annotation, size) for annotation in annotations]
     classes = [whole(annotation["category_id"]) for annotation in annotations]
     infos = [_whole_boxes(info, True) for info in infos]
-    places = _pair(found, classes, poses, infos, size)
-    if places is None:
+    indices = _match_poses(found, classes, poses, infos, size)
+    if indices is None:
         return [{"obj_id": obj_id} for obj_id in classes], found, None
-    merged = [infos[place] | entry for place, entry in zip(places, found, strict=True)]
-    return [poses[place] for place in places], merged, places
+    merged = [infos[index] | entry for index, entry in zip(indices, found, strict=True)]
+    return [poses[index] for index in indices], merged, indices
 
 
 def _annotation(annotation: Entry, size: Size) -> Entry:
@@ -139,10 +144,13 @@ def _annotation(annotation: Entry, size: Size) -> Entry:
     return found
 
 
-def _pair(
+def _match_poses(
     found: list[Entry], classes: list[int], poses: list[Entry], infos: list[Entry], size: Size
 ) -> list[int] | None:
-    """COCO's file leaves hidden parts out and has no index, so class, box and area decide."""
+    """Return the index of each COCO annotation's pose, or None if they do not match.
+
+    COCO's file leaves hidden parts out and has no index, so class, box and area decide.
+    """
     from scipy.optimize import linear_sum_assignment
 
     obj_ids = [whole(pose["obj_id"]) for pose in poses]
@@ -154,15 +162,8 @@ def _pair(
         return np.column_stack([clip_boxes([entry[key] for entry in entries], *size), sides])
 
     costs = np.abs(traits(found, "bbox_in_image")[:, None] - traits(infos, "bbox_obj")).sum(axis=2)
-    places = linear_sum_assignment(costs + 1e12 * np.not_equal.outer(classes, obj_ids))[1].tolist()
-    return places if [obj_ids[place] for place in places] == classes else None
-
-
-# MERGED One image's entry in BOP's `scene_camera.json`, or a sample's `camera.json`.
-# `cam_model` lists k1, k2, k3, p1, p2, k4, k5, k6. These are the places of OpenCV's terms in it.
-_CAM_MODELS = {"PinholePlane": (), "OpenCV": (0, 1, 3, 4, 2), "Rational": (0, 1, 3, 4, 2, 5, 6, 7)}
-_LENS_KEY = re.compile(r"(?i).*(dist(?!ance)|coeff|radial|tangential).*|(cam_)?(kc|d|[kp][1-6])")
-_MAX_SKEW_PX = 0.5
+    indices = linear_sum_assignment(costs + 1e12 * np.not_equal.outer(classes, obj_ids))[1].tolist()
+    return indices if [obj_ids[index] for index in indices] == classes else None
 
 
 class _UnsupportedError(Exception):
@@ -172,7 +173,10 @@ class _UnsupportedError(Exception):
 def parse_camera(
     camera: dict[str, Any], width: int, height: int, notes: list[str] | None = None
 ) -> Intrinsics | None:
-    """None if the entry has no intrinsics, or none that we can follow, which `notes` then names."""
+    """Parse an entry of `scene_camera.json`, or a sample's `camera.json`.
+
+    Returns None if it has no intrinsics, or unsupported ones, which `notes` then names.
+    """
     if "cam_K" not in camera and "cam_model" not in camera:
         return None
     try:
@@ -220,7 +224,7 @@ def _from_model(camera: dict[str, Any]) -> Intrinsics:
     model = camera["cam_model"]
     if (name := model["projection_model_type"]) not in _CAM_MODELS:
         raise _UnsupportedError(f"the lens model {name!r:.40} is not supported")
-    places = _CAM_MODELS[name]
-    fx, fy, cx, cy, *terms = numbers(model["projection_params"], 4 + len(places))
+    indices = _CAM_MODELS[name]
+    fx, fy, cx, cy, *terms = numbers(model["projection_params"], 4 + len(indices))
     size = int(number(model["image_width"])), int(number(model["image_height"]))
-    return Intrinsics(*size, fx, fy, cx, cy, tuple(terms[place] for place in places) or (0.0,) * 5)
+    return Intrinsics(*size, fx, fy, cx, cy, tuple(terms[index] for index in indices) or (0.0,) * 5)

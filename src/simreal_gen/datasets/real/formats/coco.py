@@ -1,4 +1,4 @@
-"""COCO's annotation file, given itself or by a folder that holds it."""
+"""Reads COCO annotation files, including labelling tools' variants of the format."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -22,7 +22,12 @@ from simreal_gen.datasets.real.fields import (
     reading,
     whole,
 )
-from simreal_gen.datasets.real.finder import ImageFinder, labelled_size, refuse_twins, short_names
+from simreal_gen.datasets.real.finder import (
+    ImageFinder,
+    labelled_size,
+    refuse_duplicates,
+    short_names,
+)
 from simreal_gen.datasets.real.formats.label_studio import is_label_studio
 from simreal_gen.datasets.real.formats.labelme import is_labelme
 from simreal_gen.datasets.real.items import (
@@ -30,24 +35,26 @@ from simreal_gen.datasets.real.items import (
     ImageLabels,
     ImageSet,
     Rle,
+    Size,
     clip_boxes,
     make_labels,
 )
 from simreal_gen.datasets.real.photos import Photo
-from simreal_gen.datasets.real.shapes import Size, envelope, label_notes, turned_box
+from simreal_gen.datasets.real.shapes import envelope, label_notes, rotated_box
 from simreal_gen.datasets.real.splits import Purpose, label_file
 
-# MERGED Where labelling tools' COCO files mean something else than COCO's own would.
+_EXPECTED = "COCO's images, annotations and categories"
+_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_", "labels_")
 _DECODED = 20  # masks that show whether all crowds have holes or pieces
 _PART_SIZED = 2  # times the area of a typical part's box
 
 
-def mend(content: dict[str, Any], labels: bool) -> list[str]:
-    """Rewrite a file's content in COCO's own terms. Returns notes for the user."""
+def _normalize(content: dict[str, Any], labels: bool) -> list[str]:
+    """Rewrite a labelling tool's file in COCO's own terms, in place. Return notes."""
     entries = content.get("annotations") or []
     _number_images(content["images"], entries)
     _drop_parent_class(content, entries)
-    notes = _drop_repeats(content) if is_from_label_studio(content) else []
+    notes = _drop_repeats(content) if _is_from_label_studio(content) else []
     if not labels:
         return notes
     if any("segments_info" in entry for entry in entries):
@@ -57,7 +64,7 @@ def mend(content: dict[str, Any], labels: bool) -> list[str]:
     for entry in filter(_is_from_cvat, entries):
         if entry["attributes"].get("rotation") and not entry.get("segmentation"):
             degrees = number(entry["attributes"]["rotation"])
-            entry["bbox"] = turned_box(dragged_box(entry["bbox"]), degrees, 0.5)
+            entry["bbox"] = rotated_box(dragged_box(entry["bbox"]), degrees, 0.5)
     if parts := _false_crowds(content, entries):
         for entry in parts:
             entry["iscrowd"] = 0
@@ -69,7 +76,7 @@ def mend(content: dict[str, Any], labels: bool) -> list[str]:
 
 
 def stated_box(entry: dict[str, Any]) -> list[float]:
-    """x, y, width and height, also where Detectron2's `bbox_mode` says that these are corners."""
+    """Return an entry's x, y, width and height, also from corners in Detectron2's `bbox_mode`."""
     mode, (x, y, third, fourth) = str(entry.get("bbox_mode", 1)), numbers(entry["bbox"], 4)
     if mode == "0" or mode.endswith("XYXY_ABS"):
         return [x, y, third - x, fourth - y]
@@ -83,10 +90,10 @@ def _is_from_cvat(entry: dict[str, Any]) -> bool:
 
 
 def _false_crowds(content: dict[str, Any], entries: list[Any]) -> list[Any]:
-    """The single parts that have `iscrowd` only because COCO ties run lengths to that flag.
+    """Return the single parts that have `iscrowd` only because their masks are run lengths.
 
-    CVAT sets it on every brush mask, and supervision on every mask with a hole or in pieces.
-    True crowds are rare, at most one for an image and class, and larger than one part.
+    CVAT sets it on every brush mask, and supervision on every mask with a hole or in pieces. True
+    crowds are rare, at most one for an image and class, and larger than one part.
     """
     crowds = [entry for entry in entries if flag(entry.get("iscrowd"))]
     coded = [entry for entry in entries if isinstance(entry.get("segmentation"), dict)]
@@ -112,7 +119,7 @@ def _typical_area(entries: list[Any]) -> float:
 
 
 def _is_no_polygon(entry: dict[str, Any]) -> bool:
-    """Whether a mask has a hole or several pieces, or is one pixel thin."""
+    """Return whether a mask has a hole or several pieces, or is one pixel thin."""
     pixels = np.ascontiguousarray(masks.to_pixels(entry["segmentation"]), np.uint8)
     rings, _ = cv2.findContours(pixels, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     pieces, _ = cv2.connectedComponents(pixels, connectivity=4)
@@ -120,7 +127,7 @@ def _is_no_polygon(entry: dict[str, Any]) -> bool:
 
 
 def _drop_repeats(content: dict[str, Any]) -> list[str]:
-    """Label Studio lists an image once for each of its annotations. The last one stays."""
+    """Keep only the last entry of an image that Label Studio lists once per annotation."""
     last = {image["file_name"]: image for image in content["images"]}
     if not (dropped := {i["id"] for i in content["images"] if last[i["file_name"]] is not i}):
         return []
@@ -130,22 +137,22 @@ def _drop_repeats(content: dict[str, Any]) -> list[str]:
 
 
 def _number_images(images: list[Any], entries: list[Any]) -> None:
-    """Files made for Ultralytics use names as ids. They become places in the list."""
+    """Replace text ids, as in files made for Ultralytics, by the images' indices."""
     try:
         for image in images:
             image_number(image["id"])
     except ValueError:
         if not any(isinstance(image["id"], str) for image in images):
             raise
-        places = {str(image["id"]): place for place, image in enumerate(images)}
+        indices = {str(image["id"]): index for index, image in enumerate(images)}
         for image in images:
-            image |= {"id": places[str(image["id"])], "text_id": str(image["id"])}
+            image |= {"id": indices[str(image["id"])], "text_id": str(image["id"])}
         for entry in entries:
-            entry["image_id"] = places.get(str(entry["image_id"]), -1)
+            entry["image_id"] = indices.get(str(entry["image_id"]), -1)
 
 
 def _drop_parent_class(content: dict[str, Any], entries: list[Any]) -> None:
-    """Roboflow lists the project itself as class 0."""
+    """Remove the class 0 that Roboflow adds for the project itself."""
     parent, *rest = content.get("categories") or [{}]
     is_parent = rest and all(other.get("supercategory") == parent.get("name") for other in rest)
     is_roboflow = is_parent and (parent.get("id"), parent.get("supercategory")) == (0, "none")
@@ -153,13 +160,13 @@ def _drop_parent_class(content: dict[str, Any], entries: list[Any]) -> None:
         content["categories"] = rest
 
 
-def is_from_label_studio(content: dict[str, Any]) -> bool:
+def _is_from_label_studio(content: dict[str, Any]) -> bool:
     info = content.get("info")
     return isinstance(info, dict) and info.get("contributor") == "Label Studio"
 
 
-def turn_upright(entries: list[Any], stored: Size) -> Size:
-    """The upright size of a photo with an EXIF quarter turn, whose polygons are fitted to it.
+def _turn_upright(entries: list[Any], stored: Size) -> Size:
+    """Fit the polygons of a photo with an EXIF quarter turn to its upright size; return that.
 
     Label Studio states the stored size and scales polygons by it, but all was drawn upright.
     """
@@ -169,10 +176,6 @@ def turn_upright(entries: list[Any], stored: Size) -> Size:
             points = np.reshape([number(v) for v in outlines[0]], (-1, 2)) * upright / stored
             entry |= {"segmentation": [points.ravel().tolist()], "bbox": envelope(points)}
     return upright
-
-
-_EXPECTED = "COCO's images, annotations and categories"
-_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_", "labels_")
 
 
 def _may_be_coco(file: Path) -> bool:
@@ -192,13 +195,13 @@ def _looks_like_coco(file: Path) -> bool:
 
 
 def _is_for_another_task(file: Path) -> bool:
-    """As `captions_val.json` is, beside `instances_val.json`."""
+    """Return whether a file is like `captions_val.json` beside `instances_val.json`."""
     twins = (file.name.replace(task, "instances_", 1) for task in _OTHER_TASKS)
     return any(twin != file.name and file.with_name(twin).exists() for twin in twins)
 
 
 def find_coco_file(path: Path, purpose: Purpose, depth: int = 1) -> tuple[Path, list[str]] | None:
-    """The annotation file that a path stands for, and a note if there are others."""
+    """Find the annotation file that a path stands for, with a note if there are others."""
     if path.is_file():
         return (path, []) if _may_be_coco(path) else None
     return label_file(path, _looks_like_coco, purpose, depth)
@@ -212,7 +215,7 @@ def read_coco(
     with reading(file, _EXPECTED):
         if not isinstance(content, dict):
             raise ValueError("the file does not hold an object")
-        notes += mend(content, labels is not False)
+        notes += _normalize(content, labels is not False)
         classes = class_names(content)
         images = {image_number(image["id"]): image for image in content["images"]}
         if len(images) != len(content["images"]) or not images:
@@ -226,8 +229,8 @@ def read_coco(
             source = finder.find(str(image["file_name"]), file)
             size, upright = labelled_size(source, image.get("width"), image.get("height"))
             entries = by_image.get(image_id, [])
-            if not upright and is_from_label_studio(content):
-                size, upright = turn_upright(entries, size), True
+            if not upright and _is_from_label_studio(content):
+                size, upright = _turn_upright(entries, size), True
             found, shapes = _labels(entries, *size) if labelled else (None, [])
             scene_id = whole(image.get("scene_id", 0))
             text_id = str(image.get("text_id", "")) or None
@@ -236,7 +239,9 @@ def read_coco(
         sources.append(source)
         outlines.append(shapes)
     if labelled:
-        refuse_twins(zip(sources, (f"image {i.image_id} of {file}" for i in items), strict=True))
+        refuse_duplicates(
+            zip(sources, (f"image {i.image_id} of {file}" for i in items), strict=True)
+        )
     outlined = [bool(outline) for shapes in outlines for outline in shapes]
     empty, with_masks = [], outlined and all(outlined)
     for index, (item, name) in enumerate(zip(items, short_names(sources), strict=True)):
@@ -251,7 +256,7 @@ def read_coco(
 
 
 def class_names(content: dict[str, Any]) -> dict[int, str]:
-    """From a COCO file's `categories`."""
+    """Return names by id from a COCO file's `categories`."""
     classes: dict[int, str] = {}
     for category in content.get("categories") or ():
         obj_id, name = whole(category["id"]), category.get("name")
@@ -296,7 +301,7 @@ def _finder(path: Path, file: Path) -> ImageFinder:
 
 
 def _outline(entry: dict[str, Any]) -> Any:
-    """Run lengths or polygons. For a plain box, tools write null, [], [[]] or set `isbbox`."""
+    """Return an entry's run lengths or polygons. A plain box has null, [], [[]] or `isbbox`."""
     outline = None if flag(entry.get("isbbox")) else entry.get("segmentation")
     return outline if isinstance(outline, dict) else masks.polygons_of(outline)
 
@@ -316,7 +321,7 @@ def _load_masks(file: Path, outlines: list[Any], width: int, height: int) -> lis
 
 
 def _box(entry: dict[str, Any], outline: Any, width: int, height: int) -> list[float]:
-    """Tools that draw only masks leave the box out, empty or at zero."""
+    """Return an entry's box, or its mask's where a tool left the box out, empty or at zero."""
     if outline and not any(entry.get("bbox") or ()):
         return masks.mask_box(_mask(outline, width, height))
     return dragged_box(stated_box(entry))

@@ -1,4 +1,4 @@
-"""CVAT's own format, "CVAT for images": one XML file for a job, a task or a project."""
+"""Reads "CVAT for images": one XML file for a job, a task or a project."""
 
 import re
 from collections import Counter, defaultdict
@@ -21,19 +21,18 @@ from simreal_gen.datasets.real.fields import (
     whole,
 )
 from simreal_gen.datasets.real.finder import ImageFinder, labelled_size
-from simreal_gen.datasets.real.items import ImageSet, Rle
+from simreal_gen.datasets.real.items import ImageSet, Rle, Size
 from simreal_gen.datasets.real.shapes import (
     Drawing,
     Shape,
-    Size,
     ellipse,
     envelope,
-    flagged,
-    joined,
+    merge_shapes,
     named_set,
     polygon,
+    rotated_box,
     skipped_notes,
-    turned_box,
+    with_flags,
 )
 from simreal_gen.datasets.real.splits import TEST, Purpose, in_order, only_a_test_split, split_rank
 
@@ -62,16 +61,13 @@ def read_cvat(
     chosen = [image for image in images if image.get("subset", "") in subsets]
     if len(chosen) < len(images):
         notes.append(f"Took the subset {', '.join(subsets)}; export another by itself to score it.")
-    finders = {
-        s: ImageFinder(here, [here / "images" / s, here / "images", here], path) for s in subsets
-    }
+    folder, split = here / "images", split_rank(subsets[0])
+    finders = {name: ImageFinder(here, [folder / name, folder, here], path) for name in subsets}
     drawings: list[Drawing] = []
     skipped: Counter[str] = Counter()
     for image in chosen:
         with reading(f"{file}, image {image.get('name')!r:.100}", _EXPECTED):
-            source = finders[image.get("subset", "")].find(
-                image.attrib["name"], file, split_rank(subsets[0])
-            )
+            source = finders[image.get("subset", "")].find(image.attrib["name"], file, split)
             size, upright = labelled_size(source, image.get("width"), image.get("height"))
             shapes, origin = _shapes(image, size, skipped), f"image {image.get('id')} of {file}"
             drawings.append(Drawing(source, size, upright, shapes, origin=origin))
@@ -82,20 +78,19 @@ def read_cvat(
 
 
 def _shapes(image: Element, size: Size, skipped: Counter[str]) -> list[Shape]:
-    """Grouped shapes of one label are one part, as in CVAT's COCO export."""
+    """Return an image's shapes. Grouped ones with one label are merged, as in CVAT's COCO."""
     groups = defaultdict(list)
     for position, element in enumerate(image):
         if flag(element.get("outside")):  # a track that has left the image
             continue
         if shape := _shape(element, size):
-            shape = flagged(
-                shape, {a.get("name", ""): a.text for a in element.iterfind("attribute")}
-            )
+            attributes = {one.get("name", ""): one.text for one in element.iterfind("attribute")}
+            shape = with_flags(shape, attributes)
             group = whole(element.get("group_id") or 0)
             groups[(group, shape.name) if group else position].append(shape)
         else:
             skipped[element.tag] += 1
-    return [joined(pieces) for pieces in groups.values()]
+    return [merge_shapes(pieces) for pieces in groups.values()]
 
 
 def _shape(element: Element, size: Size) -> Shape | None:
@@ -105,12 +100,11 @@ def _shape(element: Element, size: Size) -> Shape | None:
     name, degrees = fields["label"].strip(), number(fields.get("rotation") or 0)
     if element.tag == "box":
         x0, y0, x1, y1 = (number(fields[key]) for key in ("xtl", "ytl", "xbr", "ybr"))
-        return Shape(name, turned_box(dragged_box([x0, y0, x1 - x0, y1 - y0]), degrees, pivot=0.5))
+        return Shape(name, rotated_box(dragged_box([x0, y0, x1 - x0, y1 - y0]), degrees, pivot=0.5))
     if element.tag == "cuboid":
         corners = [f"{row}{side}{face}" for row in "tb" for side in "lr" for face in "12"]
-        return Shape(
-            name, envelope(np.array([[number(fields[a + c]) for a in "xy"] for c in corners]))
-        )
+        points = [[number(fields[axis + corner]) for axis in "xy"] for corner in corners]
+        return Shape(name, envelope(np.array(points)))
     if element.tag == "polygon":
         pairs = (pair.split(",") for pair in fields["points"].split(";") if pair.strip())
         return polygon(name, [(number(x), number(y)) for x, y in pairs], size)
@@ -123,10 +117,12 @@ def _shape(element: Element, size: Size) -> Shape | None:
         raise ValueError(f"a mask of {width} x {height} pixels does not fit its image")
     if sum(runs) != width * height or min(runs) < 0:
         raise ValueError(f"a mask's run lengths do not add up to {width} x {height} pixels")
-    return Shape(name, [left, top, width, height], partial(_pasted, runs, left, top, width, size))
+    return Shape(
+        name, [left, top, width, height], partial(_decode_mask, runs, left, top, width, size)
+    )
 
 
-def _pasted(runs: list[int], left: int, top: int, width: int, size: Size) -> Rle:
-    """CVAT's runs go row by row through the mask's own box, zeros first."""
+def _decode_mask(runs: list[int], left: int, top: int, width: int, size: Size) -> Rle:
+    """Decode CVAT's runs, which go row by row through the mask's own box, zeros first."""
     patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(-1, width)
-    return masks.pasted(patch, left, top, *size)
+    return masks.paste(patch, left, top, *size)

@@ -1,4 +1,4 @@
-"""Label Studio's own exports, JSON and JSON-MIN: a list of tasks, with shapes in percent."""
+"""Reads Label Studio's JSON and JSON-MIN exports: a list of tasks, with shapes in percent."""
 
 import re
 from collections import Counter
@@ -15,19 +15,19 @@ from simreal_gen.core.storage.text import head_of, read_json
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import dragged_box, number, numbers, reading
 from simreal_gen.datasets.real.finder import ImageFinder
-from simreal_gen.datasets.real.items import ImageSet
+from simreal_gen.datasets.real.items import ImageSet, Size
 from simreal_gen.datasets.real.shapes import (
     Drawing,
     Shape,
-    Size,
     ellipse,
     named_set,
     polygon,
-    turned_box,
+    rotated_box,
 )
 
 _EXPECTED = "Label Studio's tasks, with an image and rectangles, polygons, ellipses or brush masks"
 _GEOMETRY = {"x", "points", "rle", "vertices", "imageDataURL", "sequence"}
+_TASK_KEY = re.compile(r'"(original_width|annotation_id|drafts|was_cancelled|rectanglelabels)"')
 _SAME_SHAPE = 0.02  # between the aspect ratios of an image and a resized copy
 Region = dict[str, Any]  # a result's `value`, with `original_width` and `original_height`
 
@@ -35,11 +35,7 @@ Region = dict[str, Any]  # a result's `value`, with `original_width` and `origin
 def is_label_studio(file: Path) -> bool:
     if file.suffix.lower() != ".json" or not head_of(file, 4096).lstrip().startswith("["):
         return False
-    return bool(
-        re.search(
-            r'"(original_width|annotation_id|drafts|was_cancelled|rectanglelabels)"', head_of(file)
-        )
-    )
+    return bool(_TASK_KEY.search(head_of(file)))
 
 
 def read_label_studio(path: Path, file: Path, notes: list[str], labels: bool | None) -> ImageSet:
@@ -80,7 +76,7 @@ def _image_of(task: dict[str, Any]) -> str:
 
 
 def _annotations(task: dict[str, Any]) -> list[tuple[tuple[bool, str], list[Region]]]:
-    """The regions of each, after a rank that is highest for the ground truth, then the newest."""
+    """Return each annotation's rank and regions. Ground truth ranks highest, then the newest."""
 
     def rank(annotation: dict[str, Any]) -> tuple[bool, str]:
         return bool(annotation.get("ground_truth")), str(annotation.get("updated_at") or "")
@@ -101,12 +97,11 @@ def _is_region(value: Any) -> bool:
 
 
 def _regions(results: list[dict[str, Any]]) -> list[Region]:
-    """A region's shape, label and other properties may be several results with one id."""
+    """Merge results into regions, as a shape and its label may be two results with one id."""
     regions: dict[Any, Region] = {}
     drawn = [result for result in results if _is_region(result.get("value"))]
-    if len({(result.get("to_name"), result.get("item_index") or 0) for result in drawn}) > 1 or any(
-        result.get("item_index") for result in drawn
-    ):
+    images = {(result.get("to_name"), result.get("item_index") or 0) for result in drawn}
+    if len(images) > 1 or any(index for _, index in images):
         raise ValueError("it has regions on several images, and only one image a task is read")
     for position, result in enumerate(drawn):
         size = {key: result.get(key) for key in ("original_width", "original_height")}
@@ -118,13 +113,16 @@ def _regions(results: list[dict[str, Any]]) -> list[Region]:
 
 
 def _names(region: Region) -> list[Any]:
-    """The region's labels, or else what was chosen for it."""
+    """Return a region's labels, or else its choices."""
     keys = [*(key for key in region if key.endswith("labels")), "choices"]
     return next((v for key in keys if isinstance(v := region.get(key), list) and v), [])
 
 
 def _size(source: Path, regions: list[Region]) -> tuple[Size, bool]:
-    """Browsers follow the EXIF rotation, though old ones did not. Percentages fit any size."""
+    """Return the size at which an image was labelled, and whether that is upright.
+
+    Browsers follow the EXIF rotation, though old ones did not. Percentages fit any size.
+    """
     upright, stored = image_size(source), image_size(source, upright=False)
     seen = [
         number(region.get(f"original_{side}") or 0)
@@ -163,12 +161,12 @@ def _shape(region: Region, size: Size) -> Shape | None:
         return ellipse(name, pixels("x", "y"), pixels("radiusX", "radiusY"), degrees, size)
     if "height" in region:  # a keypoint has a width too
         xywh = [*pixels("x", "y"), *pixels("width", "height")]
-        return Shape(name, dragged_box(turned_box(xywh, degrees, pivot=0)))
+        return Shape(name, dragged_box(rotated_box(xywh, degrees, pivot=0)))
     return None
 
 
 def _brush(packed: Any, size: Size) -> Array:
-    """bool (H, W) from the bit stream in which Label Studio stores a brush's RGBA picture.
+    """Decode a bool (H, W) mask from Label Studio's bit stream of a brush's RGBA picture.
 
     The head gives the count of values, their width, and four widths of lengths. Each block then
     says whether it repeats one value or lists several, which width its length has, and the length.

@@ -1,4 +1,4 @@
-"""LabelMe's JSON file for each image, which X-AnyLabeling writes too."""
+"""Reads LabelMe's JSON file for each image, which X-AnyLabeling writes too."""
 
 import base64
 import re
@@ -17,18 +17,17 @@ from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import numbers, reading, whole
 from simreal_gen.datasets.real.finder import labelled_size
 from simreal_gen.datasets.real.formats.yolo_labels import find_name_list, read_name_list
-from simreal_gen.datasets.real.items import ImageSet
+from simreal_gen.datasets.real.items import ImageSet, Size
 from simreal_gen.datasets.real.shapes import (
     Drawing,
     Shape,
-    Size,
     ellipse,
     envelope,
-    flagged,
-    joined,
+    merge_shapes,
     named_set,
     polygon,
     skipped_notes,
+    with_flags,
 )
 from simreal_gen.datasets.real.sidecars import Sidecars, find_sidecars
 from simreal_gen.datasets.real.splits import Purpose
@@ -47,7 +46,7 @@ def is_labelme(file: Path) -> bool:
 
 
 def find_labelme_files(path: Path) -> list[Path]:
-    """With the files among them that a failed save left without JSON, so that they are reported."""
+    """Find LabelMe's files, including any that a failed save broke, so that they are reported."""
     files = {file: is_labelme(file) for file in find_sidecars(path, ".json")}
     folders = {file.parent for file, is_marked in files.items() if is_marked}
     return [
@@ -79,7 +78,7 @@ def read_labelme(path: Path, files: list[Path], labels: bool | None, purpose: Pu
             s._replace(name=n, crowd=True) for s in shapes if s.name == _IGNORE for n in names
         ]
         drawings.append(drawing._replace(shapes=[s for s in shapes if s.name != _IGNORE] + regions))
-    drawings = sidecars.with_bare_images(drawings)
+    drawings = sidecars.with_unlabelled_images(drawings)
     notes = sidecars.notes + skipped_notes(skipped)
     return named_set(path, sidecars.root, "labelme", drawings, names, labels, notes)
 
@@ -89,7 +88,7 @@ def _label(entry: dict[str, Any]) -> str:
 
 
 def _image(file: Path, content: dict[str, Any], sidecars: Sidecars) -> Drawing:
-    """The image file, or the copy inside the label file if that is gone or has been resized."""
+    """Find the image file, or use the embedded copy if the file is gone or was resized."""
     written = str(content.get("imagePath") or "")
     stated = (max(whole(content.get(key) or 0), 0) for key in ("imageWidth", "imageHeight"))
     source = sidecars.own_image(file, written)
@@ -114,7 +113,10 @@ def _load_embedded(file: Path, name: str) -> Array:
 
 
 def _shapes(file: Path, entries: Any, size: Size, skipped: Counter[str]) -> list[Shape]:
-    """Shapes with one label and `group_id` are one part, but not X-AnyLabeling's boxes."""
+    """Return an image's shapes.
+
+    Those with one label and `group_id` are merged into one part, except X-AnyLabeling's boxes.
+    """
     groups: dict[Any, list[Shape]] = defaultdict(list)
     for position, entry in enumerate(entries, 1):
         place = f"{file}, shape {position}"
@@ -125,13 +127,12 @@ def _shapes(file: Path, entries: Any, size: Size, skipped: Counter[str]) -> list
                 continue
             if not name:
                 raise ValueError("its label is empty")
-            shape = flagged(
-                _shape(entry, name, kind, size, place), entry | (entry.get("flags") or {})
-            )
+            attributes = entry | (entry.get("flags") or {})
+            shape = with_flags(_shape(entry, name, kind, size, place), attributes)
             key = position if entry.get("group_id") is None else (name, str(entry["group_id"]))
             is_second_box = not shape.mask and any(not other.mask for other in groups.get(key, ()))
             groups[position if is_second_box and "difficult" in entry else key].append(shape)
-    return [joined(pieces) for pieces in groups.values()]
+    return [merge_shapes(pieces) for pieces in groups.values()]
 
 
 def _shape(entry: dict[str, Any], name: str, kind: str, size: Size, place: str) -> Shape:
@@ -148,6 +149,6 @@ def _shape(entry: dict[str, Any], name: str, kind: str, size: Size, place: str) 
     if kind == "mask":
         patch = read_pixels(base64.b64decode(entry["mask"]), name=place)
         left, top = np.rint(points.min(axis=0))
-        mask = masks.pasted(np.atleast_3d(patch).max(axis=2), left, top, *size)
+        mask = masks.paste(np.atleast_3d(patch).max(axis=2), left, top, *size)
         return Shape(name, masks.mask_box(mask), partial(dict, mask))
     raise SimrealError(f"{place}: the shape_type {kind!r:.40} is not read. Make it a polygon.")

@@ -1,4 +1,4 @@
-"""Our own shards, read as a set to score."""
+"""Reads a generated set's shards as an `ImageSet`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,7 @@ _EXPECTED = "a sample as `run` writes it; `simreal-gen verify` checks the set"
 
 
 def is_shards(path: Location) -> bool:
-    """Other tools also write a manifest.json, so the shards decide."""
+    """Return whether a folder holds shards. Other tools write a manifest.json too."""
     return path.is_dir() and any(path.glob("shard-*.tar"))
 
 
@@ -31,7 +31,7 @@ def read_shards(
     keep_scene: Callable[[int], bool] | None = None,
     limit: int | None = None,
 ) -> ImageSet:
-    """The first `limit` samples of the scenes that `keep_scene` accepts, which may be none."""
+    """Read the first `limit` samples of the scenes that `keep_scene` accepts, maybe none."""
     manifest = read_manifest(path)
     if not manifest.shards:
         raise SimrealError(f"{path / MANIFEST_NAME} lists no shard yet. Let `run` finish.")

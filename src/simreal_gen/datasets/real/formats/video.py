@@ -1,4 +1,4 @@
-"""The frames of a video file or a live camera, through OpenCV, as unlabelled images."""
+"""Reads the frames of a video file or a live camera as unlabelled images, through OpenCV."""
 
 import os
 import re
@@ -31,12 +31,12 @@ def is_video(path: Path) -> bool:
 
 
 def is_camera(path: Path) -> bool:
-    """An index such as 0, or /dev/video0. A file or a folder of that name comes first."""
+    """Return whether a path is a camera, such as 0 or /dev/video0, and no file or folder."""
     return bool(_CAMERA.fullmatch(str(path))) and not (path.is_dir() or path.is_file())
 
 
 def read_video(path: Path, max_frames: int | None = None) -> ImageSet:
-    """All frames, or `max_frames` evenly spaced ones. An image's id is its frame's number.
+    """Read all frames, or `max_frames` evenly spaced ones. An image's id is its frame number.
 
     Headers misstate the number of frames, so all are decoded once, unless only one is wanted.
     """
@@ -64,11 +64,12 @@ def read_video(path: Path, max_frames: int | None = None) -> ImageSet:
 
 
 def read_camera(path: Path, max_frames: int | None = None) -> ImageSet:
-    """Consecutive frames, captured now. They wait in a temporary folder, not in memory."""
+    """Capture consecutive frames now. They are kept in a temporary folder, not in memory."""
     name, count = str(path), max_frames or CAMERA_FRAMES
     spool, items = _Spool(), []
     with _quiet():
-        capture = cv2.VideoCapture(int(name)) if name.isdigit() else _open_device(name)
+        device: Any = (int(name),) if name.isdigit() else (name, cv2.CAP_V4L2)
+        capture = cv2.VideoCapture(*device)
         try:
             if not capture.isOpened():
                 raise SimrealError(
@@ -95,7 +96,7 @@ def _item(number: int, width: int, height: int, source: "_Player | _Spool") -> I
 
 
 class _Player:
-    """Decodes forwards only, since seeking is inexact in many files: read frames in order."""
+    """Decodes a video's frames on demand. It never seeks, which is inexact in many files."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path.absolute(), threading.Lock()
@@ -137,12 +138,8 @@ class _Spool:
         return np.asarray(np.load(self._folder / f"{number}.npy"))
 
 
-def _open_device(name: str) -> Any:
-    return cv2.VideoCapture(name, cv2.CAP_V4L2)
-
-
 def _open_file(path: Path) -> Any:
-    """By its absolute path, so that FFmpeg takes no part of the name for a protocol."""
+    """Open a video by its absolute path, so that FFmpeg takes no part of it for a protocol."""
     if not head_of(path, 4096):
         raise _unreadable(path)
     name = str(path.absolute())
@@ -167,7 +164,7 @@ def _to_rgb(bgr: Array) -> Array:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """OpenCV and FFmpeg print their own account of what the errors here say."""
+    """Silence the logs of OpenCV and FFmpeg, which repeat what the errors here say."""
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     before = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     try:

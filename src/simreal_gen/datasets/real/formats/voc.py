@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each image, beside it or in `Annotations/`."""
+"""Reads Pascal VOC: an XML file for each image, beside it or in `Annotations/`."""
 
 import re
 from contextlib import suppress
@@ -11,16 +11,15 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.text import head_of
 from simreal_gen.datasets.real.fields import number, read_xml, reading, required, text_of
 from simreal_gen.datasets.real.finder import labelled_size
-from simreal_gen.datasets.real.items import ImageSet
+from simreal_gen.datasets.real.items import ImageSet, Size
 from simreal_gen.datasets.real.shapes import (
     Drawing,
     Shape,
-    Size,
-    flagged,
-    joined,
+    merge_shapes,
     named_set,
     polygon,
-    turned_box,
+    rotated_box,
+    with_flags,
 )
 from simreal_gen.datasets.real.sidecars import Sidecars, find_sidecars
 from simreal_gen.datasets.real.splits import Purpose
@@ -29,7 +28,7 @@ _EXPECTED = "Pascal VOC's objects, each with a name and a bndbox of xmin, ymin, 
 
 
 def find_voc_files(path: Path) -> list[Path]:
-    """The label files that a folder, one such file, or a list in `ImageSets/` stands for."""
+    """Find the label files for a folder, one label file, or a list in `ImageSets/`."""
     files = find_sidecars(path, ".xml")
     marked = {f.parent for f in files if re.search(r"(?i)<annotation[\s>]", head_of(f, 4096))}
     # By folder, so that a file that a failed save left empty is reported, not passed over.
@@ -43,23 +42,23 @@ def read_voc(path: Path, files: list[Path], labels: bool | None, purpose: Purpos
         raise SimrealError(f"{files[0]}: expected {_EXPECTED}, inside <annotation>.")
     names = {text_of(part, "name") for tree in documents.values() for part in _objects(tree)}
     sidecars = Sidecars(path, list(documents), purpose)
-    drawn = sidecars.with_bare_images(_drawing(f, documents[f], sidecars) for f in sidecars.files)
-    return named_set(
-        path, sidecars.root, "voc", drawn, sorted(names - {""}), labels, sidecars.notes
+    drawn = sidecars.with_unlabelled_images(
+        _drawing(f, documents[f], sidecars) for f in sidecars.files
     )
+    classes = sorted(names - {""})
+    return named_set(path, sidecars.root, "voc", drawn, classes, labels, sidecars.notes)
 
 
 def _objects(tree: Element) -> list[Element]:
-    """Also those that a converter wrapped in <objects>."""
+    """Return the <object> elements, also those that a converter wrapped in <objects>."""
     return [*tree.iterfind("object"), *tree.iterfind("objects/object")]
 
 
 def _drawing(file: Path, tree: Element, sidecars: Sidecars) -> Drawing:
     source = sidecars.image(file, text_of(tree, "filename"))
     with reading(file, "a size with width and height"):
-        size, upright = labelled_size(
-            source, text_of(tree, "size/width"), text_of(tree, "size/height")
-        )
+        stated = text_of(tree, "size/width"), text_of(tree, "size/height")
+        size, upright = labelled_size(source, *stated)
     shapes, offsets = [], _offsets(tree)
     for position, part in enumerate(_objects(tree), 1):
         with reading(f"{file}, object {position}", _EXPECTED):
@@ -68,7 +67,7 @@ def _drawing(file: Path, tree: Element, sidecars: Sidecars) -> Drawing:
 
 
 def _offsets(tree: Element) -> tuple[int, int]:
-    """What the file's writer added to a box's first and last edges.
+    """Return what the file's writer added to a box's first and last edges.
 
     VOC itself and supervision name the first and last pixel from 1. Roboflow adds 1 to each edge.
     CVAT, Label Studio and LabelImg write the edges as they are.
@@ -83,11 +82,9 @@ def _offsets(tree: Element) -> tuple[int, int]:
 def _shape(part: Element, size: Size, first: int, last: int) -> Shape:
     name = required(part, "name")
     if part.find("robndbox") is not None:  # roLabelImg's
-        *values, angle = (
-            number(required(part, f"robndbox/{k}")) for k in ["cx", "cy", "w", "h", "angle"]
-        )
-        x, y, width, height = values
-        xywh = turned_box([x - width / 2, y - height / 2, width, height], np.degrees(angle), 0.5)
+        keys = "cx", "cy", "w", "h", "angle"
+        x, y, width, height, angle = (number(required(part, f"robndbox/{key}")) for key in keys)
+        xywh = rotated_box([x - width / 2, y - height / 2, width, height], np.degrees(angle), 0.5)
     else:
         ends = [[number(required(part, f"bndbox/{a}{b}")) for a in "xy"] for b in ("min", "max")]
         low, high = np.sort(ends, axis=0) - [[first], [last]]
@@ -96,11 +93,11 @@ def _shape(part: Element, size: Size, first: int, last: int) -> Shape:
         text_of(one, "name"): text_of(one, "value") for one in part.iterfind("attributes/attribute")
     }
     with suppress(KeyError, ValueError):  # A user's own attribute of that name may hold any text.
-        xywh = turned_box(xywh, number(attributes["rotation"]), pivot=0.5)
+        xywh = rotated_box(xywh, number(attributes["rotation"]), pivot=0.5)
     rings = (
         [number(value.text) for value in ring if re.fullmatch(r"[xy]\d+", value.tag)]
         for ring in part.iterfind("polygon")
     )
     pieces = [polygon(name, np.reshape(ring, (-1, 2)) - first, size) for ring in rings if ring]
-    shape = Shape(name, xywh, joined(pieces).mask if pieces else None)
-    return flagged(shape, attributes | {child.tag: child.text for child in part})
+    shape = Shape(name, xywh, merge_shapes(pieces).mask if pieces else None)
+    return with_flags(shape, attributes | {child.tag: child.text for child in part})

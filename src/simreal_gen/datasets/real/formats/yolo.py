@@ -1,4 +1,4 @@
-"""YOLO's text files: one for each image, with a box or a polygon on each line."""
+"""Reads YOLO sets: a text file for each image, with a box or a polygon on each line."""
 
 import os
 from collections import Counter, defaultdict
@@ -17,14 +17,14 @@ from simreal_gen.datasets.real.fields import reading
 from simreal_gen.datasets.real.finder import before_upload, is_upload
 from simreal_gen.datasets.real.formats.yolo_labels import (
     SPLIT_KEYS,
-    Description,
-    Row,
-    describe,
+    YoloMetadata,
+    YoloRow,
     find_data_yaml,
     has_rows,
     is_yaml,
     outlines_only,
     read_data_yaml,
+    read_metadata,
     read_rows,
 )
 from simreal_gen.datasets.real.items import ImageItem, ImageSet
@@ -39,12 +39,14 @@ from simreal_gen.datasets.real.splits import (
     split_rank,
 )
 
+_BESIDE_IMAGES = (".txt", ".json", ".xml", ".npy")
+Pairs = list[tuple[Path, Path | None]]  # each image with its label file
 
-# MERGED The images that the `test`, `val` and `train` keys of Ultralytics' `data.yaml` name.
-def split_images(
+
+def _split_images(
     file: Path, content: dict[str, Any], split: str, stay_inside: bool
 ) -> tuple[list[Path], list[Path]]:
-    """The folders or lists that `content` names for a split, if they are there, and their images.
+    """Return the folders or lists that a `data.yaml` names for a split, and their images.
 
     With `stay_inside`, only the folder of `file` counts: a copied set still names its original.
     """
@@ -61,13 +63,16 @@ def split_images(
     if places and (absent := [entry for entry, place in located.items() if not place]):
         raise SimrealError(f"{file}: {absent[0]!r} of its {split} is not there. Correct the path.")
     for place in places:
-        listed = walk_files(place) if place.is_dir() else listed_images(place, bases, within)
+        listed = walk_files(place) if place.is_dir() else _listed_images(place, bases, within)
         images.update(filter(is_image, listed))
     return places, sorted(images, key=natural_order)
 
 
 def _locate(written: str, bases: list[Path], within: Path | None, least: int = 2) -> Path | None:
-    """Tools write paths of the machine they ran on, and Roboflow a stray `../`: try the tails."""
+    """Find a written path, or else a tail of it, below one of `bases`.
+
+    Tools write paths of the machine they ran on, and Roboflow a stray `../`.
+    """
     parts = PurePosixPath(written.replace("\\", "/")).parts
     # A tail has at least two names, since a folder's alone, such as `images`, may be any split's.
     starts = range(max(len(parts) - least + 1, 2 if parts[:1] == ("..",) else 1))
@@ -79,8 +84,8 @@ def _locate(written: str, bases: list[Path], within: Path | None, least: int = 2
     return None
 
 
-def listed_images(file: Path, bases: list[Path], within: Path | None) -> list[Path]:
-    """The images that a text file lists. Empty if none of them is there."""
+def _listed_images(file: Path, bases: list[Path], within: Path | None) -> list[Path]:
+    """Return the images that a text file lists, or [] if none of them exists."""
     if is_image(file):
         return [file]
     lines = filter(None, map(str.strip, read_text(file).splitlines()))
@@ -94,10 +99,6 @@ def listed_images(file: Path, bases: list[Path], within: Path | None) -> list[Pa
     return sorted(set(found), key=natural_order)
 
 
-_BESIDE_IMAGES = (".txt", ".json", ".xml", ".npy")
-Pairs = list[tuple[Path, Path | None]]  # each image with its label file
-
-
 class YoloSplit(NamedTuple):
     pairs: Pairs
     notes: list[str]
@@ -105,11 +106,11 @@ class YoloSplit(NamedTuple):
 
 
 def find_yolo_split(path: Path, purpose: Purpose) -> YoloSplit | None:
-    """The labelled split of a folder, a `data.yaml` or a list of images."""
+    """Find the labelled split of a folder, a `data.yaml` or a list of images."""
     root = _root(path)
     if path.is_file() and not is_yaml(path):
         is_list = path.suffix.lower() == ".txt"
-        pairs = _pairs(listed_images(root / path.name, [], None)) if is_list else []
+        pairs = _pairs(_listed_images(root / path.name, [], None)) if is_list else []
         return YoloSplit(pairs, []) if pairs else None
     file = path if path.is_file() else find_data_yaml(path)
     if file and (split := _stated_split(file, read_data_yaml(file), file == path, purpose)):
@@ -133,14 +134,18 @@ def _root(path: Path) -> Path:
 def _stated_split(
     file: Path, content: dict[str, Any], is_given: bool, purpose: Purpose
 ) -> YoloSplit | None:
-    """Where the user named the folder, the names of its subfolders go before `train` in a score."""
+    """Return the first split in `content` that suits the purpose and has labels.
+
+    For scoring, `train` counts only if the user named the file. Otherwise subfolders' names go
+    first.
+    """
     order = ["train", "val"] if purpose == "learn" else ["test", "val", *["train"] * is_given]
     stated = [split for split in order if content.get(split)]
     places, held = list[Path](), list[Path]()
     if purpose == "learn" and content.get("test"):
-        places, held = split_images(file, content, "test", stay_inside=not is_given)
+        places, held = _split_images(file, content, "test", stay_inside=not is_given)
     for split in stated:
-        _, images = split_images(file, content, split, stay_inside=not is_given)
+        _, images = _split_images(file, content, split, stay_inside=not is_given)
         apart = set(images).difference(held) or set(images)
         if pairs := _pairs([image for image in images if image in apart]):
             place = f"{split} split of {file.name}, in {pairs[0][0].parent}"
@@ -171,7 +176,7 @@ def _images_folder(image: Path) -> Path:
 
 
 def _pairs(files: list[Path]) -> Pairs:
-    """Empty if no image has a label file."""
+    """Pair each image with its label file. Return [] if the images have no YOLO labels."""
     listings: dict[Path, dict[str, Path]] = {}
     uploads: dict[Path, dict[str, Path]] = {}
     places: dict[Path, list[Path]] = {}
@@ -182,7 +187,7 @@ def _pairs(files: list[Path]) -> Pairs:
         return listings[folder].get(folded(name))
 
     def named(folder: Path, name: str) -> Path | None:
-        """Label Studio names a label file after its own copy of the image."""
+        """Find a label file, also under the name of Label Studio's copy of the image."""
         if (found := entry(folder, name)) is None and folder not in uploads:
             copies = [f for f in listings[folder].values() if is_upload(f.name)]
             counts = Counter(before_upload(copy.name) for copy in copies)
@@ -190,7 +195,7 @@ def _pairs(files: list[Path]) -> Pairs:
         return found or (None if is_upload(name) else uploads[folder].get(before_upload(name)))
 
     def label_folders(image: Path) -> list[Path]:
-        """Ultralytics' place, beside the image, and where `save_txt` and people put them."""
+        """List where to look: Ultralytics' place, the image's folder, then other `labels/`."""
         here, images = image.parent, _images_folder(image)
         tails = (
             (images.parent, here.relative_to(images)),
@@ -214,7 +219,7 @@ def _pairs(files: list[Path]) -> Pairs:
 
 
 def _is_blank_or_apart(image: Path, label: Path | None) -> bool:
-    """Other text beside an image, such as a caption or a pose, does not make a YOLO set."""
+    """Return whether a text file is blank or in another folder, and so is no caption or pose."""
     return label is not None and (label.parent != image.parent or not head_of(label, 99).strip())
 
 
@@ -222,18 +227,18 @@ def read_yolo(path: Path, split: YoloSplit, labels: bool | None) -> ImageSet:
     root, notes = _root(path), list(split.notes)
     files = dict(split.pairs)
     ids = dict(zip(files, number_images(list(files)), strict=True))
-    description = _description(path, split.pairs)
+    metadata = _find_metadata(path, split.pairs)
     if labels is False:
         items = [photo_item(image, root, ids[image]) for image in files]
-        return ImageSet(path, "yolo", items, description.names(()), notes=notes)
+        return ImageSet(path, "yolo", items, metadata.names(()), notes=notes)
     notes += _orphan_notes(split.pairs)
     images = list(files) if split.is_stated else _labelled_photos(root, split.pairs, notes)
-    if bare := sum(files[image] is None for image in images):
-        notes.append(f"{bare} images have no label file and count as showing no parts.")
+    if unlabelled := sum(files[image] is None for image in images):
+        notes.append(f"{unlabelled} images have no label file and count as showing no parts.")
     rows = [row for file in dict.fromkeys(files.values()) if file for row in read_rows(file)]
-    rows = outlines_only(rows, description.keypoint_values, notes)
-    classes = _classes(description, rows)
-    by_file: dict[Path | None, list[Row]] = defaultdict(list)
+    rows = outlines_only(rows, metadata.keypoint_values, notes)
+    classes = _classes(metadata, rows)
+    by_file: dict[Path | None, list[YoloRow]] = defaultdict(list)
     for row in rows:
         by_file[row.file].append(row)
     items = [photo_item(image, root, ids[image]) for image in images]
@@ -245,16 +250,16 @@ def read_yolo(path: Path, split: YoloSplit, labels: bool | None) -> ImageSet:
     return ImageSet(path, "yolo", items, classes, notes=notes)
 
 
-def _description(path: Path, pairs: Pairs) -> Description:
-    """The given YAML file, or what lies in the set's root, beside its files or two folders up."""
+def _find_metadata(path: Path, pairs: Pairs) -> YoloMetadata:
+    """Read the given YAML file, or what lies in the root, by its files or two folders up."""
     root, beside = _root(path), next((image, label) for image, label in pairs if label)
     top = Path(os.path.commonpath(beside))
     folders = [root, top, root / "labels", *(file.parent for file in beside), *root.parents[:2]]
-    return describe(path if path.is_file() and is_yaml(path) else None, folders)
+    return read_metadata(path if path.is_file() and is_yaml(path) else None, folders)
 
 
 def _labelled_photos(root: Path, pairs: Pairs, notes: list[str]) -> list[Path]:
-    """Without masks, and without folders that nobody labelled, such as a training's pictures."""
+    """Return the photos, without masks and without folders that nobody labelled."""
     folders = {_images_folder(image) for image, label in pairs if label}
     near = [image for image, _ in pairs if _images_folder(image) in folders]
     kept = {image for image, label in pairs if label}
@@ -265,7 +270,7 @@ def _labelled_photos(root: Path, pairs: Pairs, notes: list[str]) -> list[Path]:
 
 
 def _orphan_notes(pairs: Pairs) -> list[str]:
-    """On label files whose image is gone. One whose image cannot be read is an error."""
+    """Return a note on label files whose image is gone. An unreadable image is an error."""
 
     def inside(folders: Iterable[Path]) -> list[Path]:
         return [file for folder in dict.fromkeys(folders) for file in children(folder)]
@@ -290,18 +295,18 @@ def _orphan_notes(pairs: Pairs) -> list[str]:
     return [f"Left out {listing(orphans, 3)}: no image has that name."] if orphans else []
 
 
-def _classes(description: Description, rows: list[Row]) -> dict[int, str]:
+def _classes(metadata: YoloMetadata, rows: list[YoloRow]) -> dict[int, str]:
     used = sorted({row.obj_id for row in rows})
-    classes = description.names(used) or {obj_id: str(obj_id) for obj_id in used}
+    classes = metadata.names(used) or {obj_id: str(obj_id) for obj_id in used}
     if row := next((row for row in rows if row.obj_id not in classes), None):
         raise SimrealError(
             f"{row.place}: class {row.obj_id} is not among the {len(classes)} names of "
-            f"{description.file}. YOLO counts classes from 0: correct the id or the names."
+            f"{metadata.file}. YOLO counts classes from 0: correct the id or the names."
         )
     return classes
 
 
-def _shape(row: Row, item: ImageItem) -> Shape:
+def _shape(row: YoloRow, item: ImageItem) -> Shape:
     size = item.width, item.height
     points = np.reshape(row.values, (-1, 2)) * size
     if len(points) > 2:

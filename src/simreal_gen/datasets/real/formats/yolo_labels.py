@@ -1,4 +1,7 @@
-"""The columns of YOLO's label lines: a box or a polygon, then maybe keypoints and a confidence."""
+"""Parses YOLO's label lines, and the class names in `data.yaml` or a list.
+
+A line has a class and a box or a polygon, then maybe keypoints and a confidence.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -15,11 +18,15 @@ from simreal_gen.datasets.real.fields import box, number, numbers, reading, whol
 from simreal_gen.datasets.real.splits import TEST, TRAIN, VAL, split_rank
 
 _LINE = "a class id from 0, then centre x, centre y, width and height (or a polygon) from 0 to 1"
-_MOST = 0.8  # of the lines must fit a reading, which leaves room for careless labels
-_FEW = 8  # lines
+_MIN_FITTING = 0.8  # of the lines must fit a reading, which leaves room for careless labels
+_FEW_LINES = 8
+SPLIT_KEYS = {TEST: "test", VAL: "val", TRAIN: "train"}
+_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
+_MAX_CLASSES = 100_000
+_LABEL_START = re.compile(r"(?m)^\s*-?[0-9]+(\.0*)?([ \t,;]+[-+.0-9][^\s,;]*){4}")
 
 
-class Row(NamedTuple):
+class YoloRow(NamedTuple):
     file: Path
     line: int
     obj_id: int
@@ -31,26 +38,24 @@ class Row(NamedTuple):
 
 
 def has_rows(file: Path) -> bool:
-    """Whether a text file has a line that starts as a label does, unlike a caption or a pose."""
-    return bool(
-        re.search(r"(?m)^\s*-?[0-9]+(\.0*)?([ \t,;]+[-+.0-9][^\s,;]*){4}", head_of(file, 4096))
-    )
+    """Return whether a text file has a line that starts like a label, unlike a caption."""
+    return bool(_LABEL_START.search(head_of(file, 4096)))
 
 
-def read_rows(file: Path) -> list[Row]:
+def read_rows(file: Path) -> list[YoloRow]:
     rows = []
     for line, text in enumerate(read_text(file).splitlines(), 1):
         if words := text.split("#")[0].split():
             with reading(f"{file}, line {line}", _LINE):
-                row = Row(file, line, whole(words[0]), [number(word) for word in words[1:]])
+                row = YoloRow(file, line, whole(words[0]), [number(word) for word in words[1:]])
                 if row.obj_id < 0 or len(row.values) < 4:
                     raise ValueError(f"{text.strip()!r:.60} is neither a box nor a polygon")
             rows.append(row)
     return rows
 
 
-def outlines_only(rows: Sequence[Row], keypoint_values: int, notes: list[str]) -> list[Row]:
-    """The rows of a whole set, each with only a box's four values or a polygon's corners."""
+def outlines_only(rows: Sequence[YoloRow], keypoint_values: int, notes: list[str]) -> list[YoloRow]:
+    """Strip keypoints and confidences from a whole set's rows, leaving boxes and polygons."""
     has_keypoints = keypoint_values or _have_keypoints(rows, notes)
     result, scored = [], 0
     for row in rows:
@@ -79,8 +84,8 @@ def outlines_only(rows: Sequence[Row], keypoint_values: int, notes: list[str]) -
     return result
 
 
-def _have_keypoints(rows: Sequence[Row], notes: list[str]) -> bool:
-    """Whether lines that nothing describes are boxes with keypoints, and not polygons."""
+def _have_keypoints(rows: Sequence[YoloRow], notes: list[str]) -> bool:
+    """Guess whether long lines are boxes with keypoints rather than polygons."""
     long = [row.values for row in rows if len(row.values) > 5]
     if not long:
         return False
@@ -102,7 +107,7 @@ def _have_keypoints(rows: Sequence[Row], notes: list[str]) -> bool:
 
 
 def _fit_keypoints(table: Array, count: int, each: int) -> tuple[bool, bool]:
-    """Whether the rows fit boxes with keypoints inside, and whether they do not fit polygons.
+    """Return whether the rows fit boxes with keypoints, and whether they rule out polygons.
 
     A polygon's second corner lies among its others. A box's size, read as a corner, does not.
     """
@@ -112,26 +117,22 @@ def _fit_keypoints(table: Array, count: int, each: int) -> tuple[bool, bool]:
     in_box = (np.abs(points - centres) <= 0.6 * sizes).all((1, 2))
     in_image = (np.abs(centres - 0.5) + sizes / 2 < 0.52).all((1, 2))
     apart = (np.abs(sizes - centres) > 0.6 * sizes).any((1, 2))
-    if len(table) < _FEW:  # then chance must be ruled out in each row
+    if len(table) < _FEW_LINES:  # then chance must be ruled out in each row
         others = np.hstack([centres, points])
         gap = np.linalg.norm(others - sizes, axis=2).min(axis=1)
         apart &= gap > np.linalg.norm(np.ptp(others, axis=1), axis=1) * (1 if count > 1 else 10)
-    return (in_box & in_image).mean() >= _MOST, apart.mean() >= 0.5
+    return (in_box & in_image).mean() >= _MIN_FITTING, apart.mean() >= 0.5
 
 
-# MERGED What a YOLO set says of itself: Ultralytics' `data.yaml`, or a list of class names.
-SPLIT_KEYS = {TEST: "test", VAL: "val", TRAIN: "train"}
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
-_MAX_CLASSES = 100_000
+class YoloMetadata(NamedTuple):
+    """The classes and keypoints that a set's `data.yaml` or list of names states."""
 
-
-class Description(NamedTuple):
     file: Path | None
     classes: dict[int, str]  # a blank line in a list of names has an empty name
     keypoint_values: int  # how many follow each box; 0 if that is not stated
 
     def names(self, used: Collection[int]) -> dict[int, str]:
-        """A blank line holds a place, unless a label has that id: then it is only spacing."""
+        """Return the names by id. A blank line keeps its id, unless a label uses that id."""
         named = {obj_id: name for obj_id, name in self.classes.items() if name}
         is_spacing = any(self.classes.get(obj_id) == "" for obj_id in used)
         return dict(enumerate(named.values())) if is_spacing else named
@@ -142,20 +143,20 @@ def is_yaml(path: Path) -> bool:
 
 
 def find_data_yaml(folder: Path) -> Path | None:
-    """Of several, the one with the usual name."""
+    """Find a folder's data set YAML. Of several, prefer `data` or `dataset`."""
     files = list(filter(_is_data_yaml, children(folder)))
     return min(files, key=lambda file: file.stem.lower() not in ("data", "dataset"), default=None)
 
 
 def _is_data_yaml(file: Path) -> bool:
-    """A network's YAML has `nc` too, and a training's has `val`."""
+    """Return whether a YAML file describes a data set, and not a network or a training."""
     text = head_of(file) if is_yaml(file) else ""
     keys = set(re.findall(r"""(?m)(?:^|[{,])[ \t]*["']?(\w+)["']?[ \t]*:""", text))
     return "names" in keys or bool(keys & {"nc", "kpt_shape"} and "backbone" not in keys)
 
 
 def read_data_yaml(file: Path) -> dict[str, Any]:
-    """As text, since YAML would read the part number 0123 as 83."""
+    """Read a data set YAML with all values as text, or the part number 0123 would be 83."""
     content = read_yaml(file, as_text=True)
     if not isinstance(content, dict):
         raise SimrealError(f"{file}: expected YOLO's keys, such as `val:` and `names:`.")
@@ -164,8 +165,8 @@ def read_data_yaml(file: Path) -> dict[str, Any]:
     return {SPLIT_KEYS.get(split_rank(key), key): value for key, value in words.items()} | content
 
 
-def describe(given: Path | None, folders: Iterable[Path]) -> Description:
-    """From the given YAML file, or the first in `folders`. A nearer list has the names."""
+def read_metadata(given: Path | None, folders: Iterable[Path]) -> YoloMetadata:
+    """Read the `given` YAML file, or the first in `folders`. A nearer list of names wins."""
     file, name_list = given, None
     for folder in dict.fromkeys(folders):
         file = file or find_data_yaml(folder)
@@ -176,8 +177,8 @@ def describe(given: Path | None, folders: Iterable[Path]) -> Description:
     with reading(f"{file}, kpt_shape", "the number of keypoints, and 2 or 3 values for each"):
         count, each = map(whole, numbers(content.get("kpt_shape") or [0, 0], 2))
     if name_list:
-        return Description(name_list, dict(enumerate(read_name_list(name_list))), count * each)
-    return Description(file, _names(file, content) if file else {}, count * each)
+        return YoloMetadata(name_list, dict(enumerate(read_name_list(name_list))), count * each)
+    return YoloMetadata(file, _names(file, content) if file else {}, count * each)
 
 
 def find_name_list(folder: Path) -> Path | None:
