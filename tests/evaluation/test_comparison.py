@@ -97,14 +97,14 @@ def test_images_are_redrawn_alike_for_all_models():
     half = np.arange(100) % 2 == 0
     more = half | (np.arange(100) < 20)
     a, b = measured(half), measured(more)
-    assert a.redrawn.std() == pytest.approx((0.5 * 0.5 / 100) ** 0.5, rel=0.12)
-    assert (b - a).redrawn.std() == pytest.approx((0.1 * 0.9 / 100) ** 0.5, rel=0.12)
-    assert not (a - measured(half)).redrawn.any()
+    assert a.resampled.std() == pytest.approx((0.5 * 0.5 / 100) ** 0.5, rel=0.12)
+    assert (b - a).resampled.std() == pytest.approx((0.1 * 0.9 / 100) ** 0.5, rel=0.12)
+    assert not (a - measured(half)).resampled.any()
 
 
 def test_views_of_a_scene_count_once_and_two_scenes_give_no_interval():
     by_scene = np.arange(100) // 4 % 2 == 0
-    assert measured(by_scene, "shards", 4).redrawn.std() == pytest.approx(0.1, rel=0.12)
+    assert measured(by_scene, "shards", 4).resampled.std() == pytest.approx(0.1, rel=0.12)
     few = Comparison({name: [measured([True] * 8, "shards", 4)] * 2 for name in "ab"})
     assert few.level("a").interval is None
     assert few.difference("a", "b").verdict == "unknown"

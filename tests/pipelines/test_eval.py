@@ -110,7 +110,7 @@ def test_shards_are_scored_like_a_real_set(score, tmp_path):
     assert (metrics["ap"], metrics["masks"]["ap"]) == (1, 1)
 
 
-def test_shifted_ids_are_reported_with_the_key_that_mends_them(score, tmp_path):
+def test_shifted_ids_are_reported_with_the_key_that_fixes_them(score, tmp_path):
     yolo = plates.write_yolo(tmp_path / "yolo", SHOTS)
     with pytest.raises(SimrealError, match=r"Shifted class ids.*class_map='\{1: 0, 2: 1, 3: 2\}'"):
         score(yolo, truth())

@@ -123,7 +123,7 @@ def test_shifted_class_ids_are_named_and_not_scored_as_zero(report, tmp_path, sh
     result = report(write(tmp_path / "real", shots))
     assert alarms(result) == {"classes": "fault"} and result["performance"]["real"]["ap"] == 1
     assert f"Shifted class ids (by {shift:+d})" in result["interface"]["classes"]["finding"]
-    assert result["summary"].startswith("Mend the interface first (classes)")
+    assert result["summary"].startswith("Fix the interface first (classes)")
 
 
 @pytest.mark.parametrize(

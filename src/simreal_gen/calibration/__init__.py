@@ -1,1 +1,1 @@
-"""Fits of camera, sensor and scene ranges to real frames."""
+"""Fits the ranges of camera, sensor and scene keys to real frames."""

@@ -1,4 +1,4 @@
-"""Frames of the cell with their parts painted over, as textures for generated scenes.
+"""Makes textures from frames of the cell, by painting over their parts.
 
 A detector that has seen the cell's own things and patterns mistakes fewer of them for parts.
 """
@@ -22,19 +22,25 @@ from simreal_gen.core.storage.walk import is_os_junk
 from simreal_gen.datasets.real.image_set import ImageItem, ImageLabels
 from simreal_gen.evaluation.gap.distribution import plain_parts
 
-# MERGED Finds what may be a part that has no box, by histogram backprojection (Swain and Ballard, 1991).
-#
-# The threshold is that at which every boxed part in good view would have been found. So parts that
-# look like their surroundings make much of a frame suspect, and it is the texture that is lost.
 _WORKING_PX = 256
 _BIN_WIDTHS = np.array([16, 8, 8])  # of L, a and b
 _BINS = tuple(256 // _BIN_WIDTHS)
-_LEAST_SHARE = 1e-5  # of pixels; a rarer colour than this is as likely in a part as outside
+_MIN_SHARE = 1e-5  # of pixels; a rarer colour than this is as likely in a part as outside
 _SAFETY = 0.9  # of the weakest boxed part's score
+
+_TOPIC = "Textures of the cell"
+_MAX_FRAMES, _LONGEST_PX = 60, 1024
+_MAX_BOXED, _MAX_PAINTED = 0.6, 0.9  # of a frame; a fuller one shows little else
+_MARGIN = 0.1  # of a box, which may be drawn too tight
+_PATCHES, _FURTHEST = 40, 0.25  # tries to fill a frame's holes, and their shift in image heights
 
 
 def find_lookalikes(pictures: Sequence[Array], labels: Sequence[ImageLabels]) -> list[Array]:
-    """For uint8 RGB frames of one size, bool masks (H, W) of where an unboxed part may reach."""
+    """Return a bool mask (H, W) for each frame, of where a part without a box may be.
+
+    This is histogram backprojection (Swain and Ballard, 1991), at the threshold that would find
+    every boxed part in good view. If parts look like their surroundings, much of a frame is masked.
+    """
     height, width = pictures[0].shape[:2]
     scale = min(_WORKING_PX / max(height, width), 1)
     colors = np.array([_color_bins(rgb, scale) for rgb in pictures])
@@ -49,7 +55,7 @@ def find_lookalikes(pictures: Sequence[Array], labels: Sequence[ImageLabels]) ->
 
 
 def box_mask(boxes: Array, shape: Sequence[int], growth: float = 0) -> Array:
-    """The pixels that boxes (N, 4) touch, with each side moved out by a share of its length."""
+    """Return a mask of the boxes (N, 4), each side moved out by `growth` times its length."""
     mask = np.zeros(shape, bool)
     for corner, sides in boxes.reshape(-1, 2, 2):
         low, high = corner - growth * sides, corner + (1 + growth) * sides
@@ -62,7 +68,7 @@ def _like_class(colors: Array, boxed: Array, outside: Array, boxes: Sequence[Arr
     shape, sides = colors.shape[1:], np.concatenate(boxes)[:, 2:]
     middles = np.array([box_mask(own, shape, -0.25) for own in boxes])
     inside = _histogram(colors[middles])
-    chance = (inside / (inside + outside + _LEAST_SHARE)).astype(np.float32)
+    chance = (inside / (inside + outside + _MIN_SHARE)).astype(np.float32)
     window = max(round(np.median(sides.min(axis=1)) / 3), 1)
     scores = np.array([cv2.blur(chance[frame], (window, window)) for frame in colors])
     peaks = [
@@ -86,13 +92,6 @@ def _histogram(bins: Array) -> Array:
     return gaussian_filter(counts / max(len(bins), 1), 0.6).ravel()
 
 
-TOPIC = "Textures of the cell"
-_MOST_FRAMES, _LONGEST_PX = 60, 1024
-_MOST_BOXED, _MOST_PAINTED = 0.6, 0.9  # of a frame; a fuller one shows little else
-_MARGIN = 0.1  # of a box, which may be drawn too tight
-_PATCHES, _FURTHEST = 40, 0.25  # tries to fill a frame's holes, and their shift in image heights
-
-
 def cut_textures(
     frames: Sequence[tuple[ImageItem, Array]], classes: Mapping[str, int | None]
 ) -> tuple[Finding, list[bytes]]:
@@ -102,43 +101,43 @@ def cut_textures(
     """
     # A frame with no box is more often unlabelled, or too hard for the model, than empty.
     if not (frames := [frame for frame in frames if len(frame[1])]):
-        return _none("They need frames with parts that are labelled, or that model= finds.")
-    shrunk = [_shrunk(*frames[place]) for place in evenly_spaced(len(frames), _MOST_FRAMES)]
+        return _no_textures("They need frames with parts that are labelled, or that model= finds.")
+    shrunk = [_shrunk(*frames[index]) for index in evenly_spaced(len(frames), _MAX_FRAMES)]
     pictures, labels, boxes = zip(*shrunk, strict=True)
     seen = {obj_id for truth in labels for obj_id in truth.obj_ids[plain_parts(truth)].tolist()}
     if unseen := [name for name, obj_id in classes.items() if obj_id not in seen]:
-        return _none(
+        return _no_textures(
             f"No frame has a box around {listing(unseen)} in good view, so such a part could not "
             "be told from the cell. Give photos of the empty cell as cell_textures=."
         )
     kept, holes = [], []
     for rgb, own, suspect in zip(pictures, boxes, find_lookalikes(pictures, labels), strict=True):
         hole = suspect | box_mask(own, suspect.shape, _MARGIN)
-        if box_mask(own, hole.shape).mean() <= _MOST_BOXED and hole.mean() <= _MOST_PAINTED:
+        if box_mask(own, hole.shape).mean() <= _MAX_BOXED and hole.mean() <= _MAX_PAINTED:
             kept.append(rgb)
             holes.append(hole)
     if not kept:
-        return _none(
-            f"They need frames in which parts cover under {100 * _MOST_BOXED:.0f} %, and differ in "
+        return _no_textures(
+            f"They need frames in which parts cover under {100 * _MAX_BOXED:.0f} %, and differ in "
             "colour from the cell. Give photos of the empty cell as cell_textures=."
         )
     rng = np.random.default_rng(0)
-    filled = (_filled(place, kept, holes, rng) for place in range(len(kept)))
+    filled = (_filled(index, kept, holes, rng) for index in range(len(kept)))
     files = [cv2.imencode(".jpg", rgb[..., ::-1])[1].tobytes() for rgb in filled]
     text = (
         f"{len(files)} frame(s), with the {100 * np.mean(holes):.0f} % that show parts, or "
         "anything of their colours, painted over. They go on the ground and on clutter, so sets "
         "will show pieces of your photos. They are in the .textures folder beside the config."
     )
-    return Finding(TOPIC, text, has_files=True), files
+    return Finding(_TOPIC, text, has_files=True), files
 
 
-def _none(reason: str) -> tuple[Finding, list[bytes]]:
-    return Finding(TOPIC, reason), []
+def _no_textures(reason: str) -> tuple[Finding, list[bytes]]:
+    return Finding(_TOPIC, reason), []
 
 
 def _shrunk(item: ImageItem, boxes: Array) -> tuple[Array, ImageLabels, Array]:
-    """The frame, its labels and the boxes at a texture's size."""
+    """Return the frame, its labels and the boxes, scaled down to a texture's size."""
     assert item.labels is not None
     rgb = item.load()
     if (scale := min(_LONGEST_PX / max(rgb.shape), 1)) < 1:
@@ -147,10 +146,10 @@ def _shrunk(item: ImageItem, boxes: Array) -> tuple[Array, ImageLabels, Array]:
 
 
 def _filled(
-    place: int, pictures: Sequence[Array], holes: Sequence[Array], rng: np.random.Generator
+    index: int, pictures: Sequence[Array], holes: Sequence[Array], rng: np.random.Generator
 ) -> Array:
-    """From shifted frames, as parts may lie in the same spot in all."""
-    rgb, left = pictures[place].copy(), holes[place].copy()
+    """Fill a frame's holes from shifted frames, since parts may lie in the same spot in all."""
+    rgb, left = pictures[index].copy(), holes[index].copy()
     rgb[left] = rgb[~left].mean(axis=0)
     reach = round(_FURTHEST * len(rgb))
     for _ in range(_PATCHES):
@@ -164,7 +163,7 @@ def _filled(
 
 
 def own_textures(folder: Path) -> list[Path]:
-    """List the textures that an earlier call wrote. Anything else in that place is refused."""
+    """List the textures that an earlier call wrote. Anything else in that index is refused."""
     if not folder.is_dir():
         require_replaceable(folder)
     names = [name for name in list_folder(folder) if not (name[0] == "." or is_os_junk(name))]

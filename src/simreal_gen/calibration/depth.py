@@ -1,4 +1,4 @@
-"""A depth camera's noise, its shadows and its holes at edges."""
+"""Fits a depth camera's noise, its projector's shadows and its holes at edges."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,9 +13,9 @@ from simreal_gen.core.config.distributions import Constant, Distribution
 from simreal_gen.core.config.draw import Draw
 
 _BLOCK = 8
-_LEAST_BLOCKS, _LEAST_JUMPS = 20, 50
+_MIN_BLOCKS, _MIN_JUMPS = 20, 50
 _JUMP = 0.04  # of the depth
-_USUAL_BASELINE = 0.08  # of the distance
+_DEFAULT_BASELINE = 0.08  # of the distance
 
 
 class DepthReading(NamedTuple):
@@ -26,31 +26,38 @@ class DepthReading(NamedTuple):
 
 
 def read_depth(depth_m: Array) -> DepthReading | None:
-    """None for a frame without readings."""
+    """Measure a depth frame. Return None if it has no valid pixel."""
     valid = depth_m > 0
     if not valid.any():
         return None
-    nearness = np.divide(1, depth_m, out=np.zeros(depth_m.shape), where=valid)
+    inverse_depth = np.divide(1, depth_m, out=np.zeros(depth_m.shape), where=valid)
     distance_m = float(np.median(depth_m[valid]))
-    return DepthReading(distance_m, 1 - float(valid.mean()), _roughness(nearness), _jumps(nearness))
+    return DepthReading(
+        distance_m, 1 - float(valid.mean()), _roughness(inverse_depth), _jumps(inverse_depth)
+    )
 
 
-def _roughness(nearness: Array) -> float:
-    """1 / z is linear across a plane, and its noise is the same at any distance."""
-    rows, columns = nearness.shape[0] // _BLOCK, nearness.shape[1] // _BLOCK
-    tiles = nearness[: rows * _BLOCK, : columns * _BLOCK].reshape(rows, _BLOCK, columns, _BLOCK)
+def _roughness(inverse_depth: Array) -> float:
+    """Return the residual of 1 / z about planes fitted to small blocks.
+
+    1 / z is linear across a plane, and its noise is the same at any distance.
+    """
+    rows, columns = inverse_depth.shape[0] // _BLOCK, inverse_depth.shape[1] // _BLOCK
+    tiles = inverse_depth[: rows * _BLOCK, : columns * _BLOCK].reshape(
+        rows, _BLOCK, columns, _BLOCK
+    )
     blocks = tiles.swapaxes(1, 2).reshape(-1, _BLOCK**2)
     blocks = blocks[blocks.all(axis=1)]
-    if len(blocks) < _LEAST_BLOCKS:
+    if len(blocks) < _MIN_BLOCKS:
         return np.nan
     planes = np.linalg.qr(np.c_[np.ones(_BLOCK**2), np.argwhere(np.ones((_BLOCK, _BLOCK)))])[0]
     return float(np.percentile((blocks - blocks @ planes @ planes.T).std(axis=1), 25))
 
 
-def _jumps(nearness: Array) -> Array:
-    """Steps along rows between two surfaces that each go on smoothly."""
-    y, x = np.nonzero(nearness)
-    values = nearness[y, x]
+def _jumps(inverse_depth: Array) -> Array:
+    """Return the rise and the gap (N, 2) of each step along a row between two smooth surfaces."""
+    y, x = np.nonzero(inverse_depth)
+    values = inverse_depth[y, x]
     rises, gaps, same_row = np.diff(values), np.diff(x) - 1, np.diff(y) == 0
     smooth = same_row & (gaps == 0) & (np.abs(rises) < _JUMP / 4 * values[1:])
     # Across a wide hole, a slope alone would look like a step.
@@ -66,17 +73,20 @@ def fit_depth(readings: Sequence[DepthReading], fx: float) -> list[Finding]:
     distance_m = float(np.median([reading.distance_m for reading in readings]))
     holes, baseline_m = _fit_holes(readings, fx)
     if baseline_m is None:
-        baseline_m = _USUAL_BASELINE * distance_m
+        baseline_m = _DEFAULT_BASELINE * distance_m
     return [_fit_noise(readings, fx, float(np.clip(baseline_m, 0.002, 4)), distance_m), holes]
 
 
 def _fit_holes(readings: Sequence[DepthReading], fx: float) -> tuple[Finding, float | None]:
-    """On one side of a part lies the projector's shadow. On the other, holes are by chance."""
+    """Fit the holes at edges, and the baseline in metres if shadows show it.
+
+    The projector's shadow lies on one side of a part. On the other side, holes are random.
+    """
     share = span_text([100 * reading.hole_share for reading in readings], " %", 1)
     text = f"{share} of pixels have no reading."
     jumps = np.concatenate([reading.jumps for reading in readings])
     sides = {"right": jumps[jumps[:, 0] > 0], "left": np.abs(jumps[jumps[:, 0] < 0])}
-    if min(map(len, sides.values())) < _LEAST_JUMPS:
+    if min(map(len, sides.values())) < _MIN_JUMPS:
         return Finding("Depth holes", f"{text} There are too few jumps in depth to fit."), None
     lit, shaded = sorted(sides, key=lambda side: sides[side][:, 1].mean())
     chance = float((sides[lit][:, 1] > 0).mean())

@@ -1,4 +1,4 @@
-"""What a fit says: ranges for keys of `run`, or why the frames give none."""
+"""The result of a fit, and helpers that turn measured values into ranges, text and plots."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class Plot:
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """Unless it is fitted, `text` says why the topic stays at its defaults."""
+    """The fitted ranges of one topic or, in `text`, why it stays at its defaults."""
 
     topic: str
     text: str
@@ -44,21 +44,24 @@ def rounded(value: float) -> float:
 
 
 def around(values: Values, margin: float, low: float, high: float) -> Uniform:
-    """The middle 90 % of the values and a margin each way, within a key's bounds."""
+    """Return a range over the middle 90 % of the values plus a margin, clipped to bounds."""
     ends = np.percentile(values, (5, 95, 50)) + np.array([-margin, margin, 0])
     return Uniform(*map(rounded, np.clip(ends, low, high)))
 
 
 def around_by_factor(values: Values, factor: float, low: float, high: float) -> LogUniform:
+    """Return a log-uniform range like `around`, with a factor in place of the margin."""
     ends = np.percentile(values, (5, 95, 50)) * np.array([1 / factor, factor, 1])
     return LogUniform(*map(rounded, np.clip(ends, low, high)))
 
 
 def span_text(values: Values, unit: str = "", digits: int = 2) -> str:
+    """Format the median of the values and their middle 90 %."""
     low, middle, high = (f"{v:z.{digits}f}" for v in np.percentile(values, (5, 50, 95)))
     return f"{middle}{unit}" + ("" if low == high else f" (90 % from {low} to {high})")
 
 
 def by_frame(values: Values, label: str) -> Plot:
+    """Return a plot of one value for each frame, sorted."""
     ordered = np.sort(values)
     return Plot("frames, in rising order", label, np.c_[np.arange(len(ordered)) + 1, ordered])

@@ -1,4 +1,4 @@
-"""From a survey of frames to every finding."""
+"""Runs all fits on the measurements of the frames."""
 
 import math
 from collections.abc import Mapping
@@ -26,12 +26,14 @@ from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.camera import Intrinsics
 
 TONES, OCCLUSION, COLORS = "Tone curve and saturation", "Occlusion", "Colours of the classes"
-_USUAL_FOV_DEG = 55
+_DEFAULT_FOV_DEG = 55
 _NEEDS_SCENE = "Add scene= and objects= to fit that."
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """The findings of all topics, with the lens and the classes' colours."""
+
     findings: list[Finding]
     camera: Intrinsics | None
     class_colors: dict[str, str]  # by class name, as #rrggbb
@@ -46,14 +48,16 @@ class Fit:
 
 
 def fit_all(frames: Frames, found: Survey, classes: Mapping[int, str]) -> Fit:
-    """What the frames tell by themselves. `classes` names the labelled or detected parts."""
+    """Fit all that needs no generated images. `classes` names the labelled or detected parts."""
     images, cell = frames.images, found.cell
     camera: Intrinsics | None
     if found.boards:
         lens, camera = fit_lens(found.boards, frames.size)
     else:
         lens, camera = stated_lens([item.intrinsics for item in images if item.intrinsics])
-    fx = camera.fx if camera else max(frames.size) / 2 / math.tan(math.radians(_USUAL_FOV_DEG / 2))
+    fx = (
+        camera.fx if camera else max(frames.size) / 2 / math.tan(math.radians(_DEFAULT_FOV_DEG / 2))
+    )
     layout = fit_scene(images.labels, frames.size)
     if cell.spans and not images.labels:
         # A detector misses hidden parts, so its boxes are not counted.
@@ -67,13 +71,13 @@ def fit_all(frames: Frames, found: Survey, classes: Mapping[int, str]) -> Fit:
         *_fit_sensor(found, images.layout == "video"),
         *fit_depth(found.depths, fx),
         *layout,
-        *_unmatched(cell),
+        *_scene_dependent(cell),
     ]
     return Fit(findings, camera, colors)
 
 
-def _unmatched(cell: SetStats) -> list[Finding]:
-    """What depends on the scene as much as on a key."""
+def _scene_dependent(cell: SetStats) -> list[Finding]:
+    """Return unfitted findings for the topics that frames alone do not determine."""
     tones = f"They are judged against generated images. {_NEEDS_SCENE}"
     hidden = "It needs labels that say how much of each part shows."
     if len(cell.visible):
@@ -97,7 +101,7 @@ def occlusion_text(visible: Array) -> str:
 
 
 def _fit_sensor(found: Survey, video: bool) -> list[Finding]:
-    """Each fit runs the model with what the fits before it have found."""
+    """Fit noise, blur, exposure, colour balance and JPEG, each using the fits before it."""
     quality = int(np.median(found.qualities))
     singles = [stats.flat_noise for stats in found.stats]
     mono = found.mono and bool(np.isfinite(singles).any())  # Black tells no colour.
@@ -119,7 +123,7 @@ def _fit_sensor(found: Survey, video: bool) -> list[Finding]:
 
 
 def _tones(stats: ImageStats, noise: Finding) -> Tones:
-    """The meter took the tone curve for the nominal one, which a burst may have put right."""
+    """Return a frame's tones, with the exposure corrected for a tone curve fitted to a burst."""
     tones = Tones(*stats.tones.tolist())
     if "sensor.gamma" not in noise.keys:
         return tones
@@ -129,11 +133,11 @@ def _tones(stats: ImageStats, noise: Finding) -> Tones:
     return tones._replace(exposure_ev=tones.exposure_ev + stops)
 
 
-# MERGED `strength` scales every range of a config, but a fitted range must be drawn as it was fitted.
 def at_strength(fit: Fit, scene: SceneConfig, overall: float) -> dict[str, Distribution]:
-    """The keys that give the fitted ranges in this scene, as far as their bounds allow.
+    """Return the fitted ranges, scaled so that `strength` draws them as they were fitted.
 
-    `overall` is the strength of the factors that have none of their own.
+    The keys' bounds may limit that. `overall` is the strength of the factors that have none of
+    their own.
     """
     keys = fit.keys
     # Those of occlusion are the scene's own ranges, which are meant for its strength.

@@ -1,6 +1,7 @@
-"""Our own sensor model, run on test charts. Fits compare frames with these, measure by measure.
+"""The forward model of the fits: the sensor model, run on test charts.
 
-A measure's bias is then on both sides, and the result is in the terms of the `sensor` keys.
+A fit measures the frames and the charts alike. A measure's bias is then on both sides, and the
+result is in the terms of the `sensor` keys.
 """
 
 from collections.abc import Callable
@@ -31,7 +32,7 @@ _PLAIN = {"vignetting": 0, "blur_px": 0, "white_balance": 0}
 def light_of_level(
     gamma: float = NOMINAL.gamma.nominal, contrast: float = NOMINAL.contrast.nominal
 ) -> Array:
-    """float32 (256,): a tone curve, backwards."""
+    """Return the inverse tone curve (256,): the linear light of each grey level."""
     table = tone_table(gamma, contrast)
     light = np.linspace(0, 1, len(table)) ** 2
     counts = np.bincount(table, minlength=256)
@@ -41,12 +42,12 @@ def light_of_level(
 
 
 def luma(rgb: Array) -> Array:
-    """float32 (H, W), in grey levels: what JPEG and sharpening act on."""
+    """Return float32 luma (H, W) in grey levels, which JPEG and sharpening act on."""
     return cv2.cvtColor(rgb.astype(np.float32), cv2.COLOR_RGB2GRAY)
 
 
 def chart_frame(light: Array) -> Frame:
-    """A chart, grey (H, W) or (3, H, W), that faces a focal length of 100 px at 1 m."""
+    """Return a frame of a flat chart, grey (H, W) or (3, H, W), at 1 m with fx = 100 px."""
     height, width = shape = light.shape[-2:]
     normals = np.zeros((3, *shape), np.float32)
     normals[2] = -1
@@ -57,7 +58,7 @@ def chart_frame(light: Array) -> Frame:
 
 
 def shoot(chart: Frame, jpeg_quality: int, take: int = 0, **keys: Any) -> Array:
-    """uint8 (H, W, 3) from the nominal camera with `keys` changed. Each take has new noise."""
+    """Photograph a chart with the nominal sensor changed by `keys`. Each `take` has new noise."""
     sensor = SensorConfig.model_validate(_PLAIN | keys)
     image = photograph(chart, sensor, Draw(f"chart/{take}", strength=0), METERED, pattern_seed=0)
     image = cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.ndim == 2 else image
@@ -71,7 +72,7 @@ def shoot(chart: Frame, jpeg_quality: int, take: int = 0, **keys: Any) -> Array:
 def tabulate(
     measure: Callable[[float, float], Array], first: Array, second: Array, steps: int = 20
 ) -> tuple[Array, Array, Array]:
-    """A measure over a grid of two settings, made `steps` times as fine by splines.
+    """Evaluate `measure` on a grid of two settings, and refine it `steps` times by splines.
 
     Returns both fine axes and the table (first, second, the measure's length).
     """

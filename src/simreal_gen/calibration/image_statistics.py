@@ -1,4 +1,4 @@
-"""What is measured alike in the frames and in generated images."""
+"""Statistics that are measured alike on the frames and on generated images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ from simreal_gen.datasets.real.items import ImageItem
 from simreal_gen.datasets.real.masks import to_pixels
 
 PERCENTILES = (5, 20, 35, 50, 65, 80, 95, 99, 99.8)
-_IN_GOOD_VIEW = 0.7
-_LEAST_VALUE = 48
+_MIN_VISIBLE = 0.7
+_MIN_VALUE = 48
 
 
 class ImageStats(NamedTuple):
-    """Of one image, or what is usual in many. NaN where they do not tell."""
+    """The statistics of one image, or their typical values in many. NaN where unknown."""
 
     edges: Array  # as `edge_profiles` gives them
     flat_noise: Array  # as `flat_noise` gives it
@@ -31,7 +31,7 @@ class ImageStats(NamedTuple):
 
 
 class PartStats(NamedTuple):
-    """The labelled or detected parts of one image."""
+    """The size, visibility and colour of the labelled or detected parts of one image."""
 
     obj_ids: Array
     spans: Array  # a box's diagonal over the image's longer side
@@ -48,14 +48,17 @@ def measure_stats(rgb: Array) -> ImageStats:
 
 
 def _saturation(rgb: Array) -> float:
-    """How much of a view is grey depends on the scene, and a shadow's colour on its noise."""
+    """Return the mean saturation of the most colourful quarter of the lit pixels.
+
+    How much of a view is grey depends on the scene, and a shadow's colour on its noise.
+    """
     _, shares, values = cv2.split(cv2.cvtColor(rgb[::2, ::2].copy(), cv2.COLOR_RGB2HSV))
-    lit = np.sort(shares[values >= _LEAST_VALUE])
+    lit = np.sort(shares[values >= _MIN_VALUE])
     return float(lit[len(lit) * 3 // 4 :].mean()) / 255 if len(lit) else 0.0
 
 
 def measure_parts(item: ImageItem, rgb: Array) -> PartStats:
-    """A colour is the mean of a part's mask, or what prevails in its box's middle."""
+    """Measure an image's parts. A colour comes from the mask, or else from the box's middle."""
     assert item.labels is not None
     labels, masks = item.labels, item.load_masks() if item.load_masks else None
     kept = np.flatnonzero(~labels.ignore)
@@ -77,7 +80,7 @@ def measure_parts(item: ImageItem, rgb: Array) -> PartStats:
 
 
 def prevailing_color(pixels: Array) -> Array:
-    """A mean of (N, 3) that gives little weight to what lies before or behind a part.
+    """Return a robust mean of pixels (N, 3), which discounts occluders and background.
 
     A median would jump between the colours of an even pattern, where this stays near the mean.
     """
@@ -90,7 +93,7 @@ def prevailing_color(pixels: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class SetStats:
-    """What a set of images shows."""
+    """The statistics of a set of images and of their parts."""
 
     stats: Sequence[ImageStats]
     parts: Sequence[PartStats]
@@ -106,7 +109,7 @@ class SetStats:
 
     @property
     def spans(self) -> list[float]:
-        """Of the middle part of each image that has any."""
+        """The median box diagonal of each image that has parts, over its longer side."""
         return [float(np.median(parts.spans)) for parts in self.parts if parts.spans.any()]
 
     @property
@@ -116,16 +119,16 @@ class SetStats:
 
     @property
     def colors(self) -> dict[int, Array]:
-        """By class, (N, 3): of its parts that are in good view."""
+        """The colours (N, 3) of each class's mostly visible parts."""
         if not self.parts:
             return {}
         ids, _, visible, colors = (np.concatenate(v) for v in zip(*self.parts, strict=True))
-        good = ~(visible < _IN_GOOD_VIEW) & np.isfinite(colors[:, 0])
+        good = ~(visible < _MIN_VISIBLE) & np.isfinite(colors[:, 0])
         return {obj_id: colors[good & (ids == obj_id)] for obj_id in np.unique(ids[good]).tolist()}
 
 
 def _percentile(values: Array, percentile: float) -> Array:
-    """Along the first axis, of what is not NaN."""
+    """Return a percentile along the first axis, ignoring NaN without a warning."""
     known = np.isfinite(values).any(axis=0)
     found = np.nanpercentile(np.where(known, values, 0), percentile, axis=0)
     return np.where(known, found, np.nan)

@@ -1,4 +1,4 @@
-"""JPEG quality, from the steps that it leaves in pixels. They outlast saving as PNG."""
+"""Estimates JPEG quality from quantization steps in the pixels, which survive saving as PNG."""
 
 from collections.abc import Sequence
 
@@ -16,21 +16,21 @@ _ROWS, _COLUMNS = (0, 1, 1, 0, 2, 1, 2, 0, 3), (1, 0, 1, 2, 0, 2, 1, 3, 0)
 _STEPS_AT_50 = np.array([11, 12, 12, 10, 14, 14, 13, 16, 14])
 _QUALITIES = np.arange(10, 95)
 _STEPS = np.arange(2, 81, dtype=np.float32)
-_MOST_BLOCKS, _LEAST_VALUES = 500, 25
+_MAX_BLOCKS, _MIN_VALUES = 500, 25
 
 
 def jpeg_quality(rgb: Array) -> int:
-    """libjpeg's quality with the nearest steps, or `UNCOMPRESSED` if none show."""
+    """Return libjpeg's quality with the nearest steps, or `UNCOMPRESSED` if none show."""
     rows, columns = rgb.shape[0] // 8, rgb.shape[1] // 8
     blocks = rgb[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8, 3).swapaxes(1, 2)
-    picks = np.array(evenly_spaced(rows * columns, min(rows * columns, _MOST_BLOCKS)))
+    picks = np.array(evenly_spaced(rows * columns, min(rows * columns, _MAX_BLOCKS)))
     grey = luma(blocks[picks // columns, picks % columns].reshape(-1, 8, 3)).reshape(-1, 8, 8)
     values = dctn(grey, axes=(1, 2), norm="ortho")[:, _ROWS, _COLUMNS].T
     # Values near 0 are multiples of any step, so they have no vote.
     votes = np.abs(values) > _STEPS[:, None, None] / 2
     counts = votes.sum(axis=2)
     fits = (np.cos(2 * np.pi * values / _STEPS[:, None, None]) * votes).sum(axis=2)
-    fits = np.where(counts >= _LEAST_VALUES, fits / np.maximum(counts, 1), 0)
+    fits = np.where(counts >= _MIN_VALUES, fits / np.maximum(counts, 1), 0)
     # A step's divisors fit nearly as well, so the largest good one counts.
     good = (fits > 0.45) & (fits > 0.93 * fits.max(axis=0))
     seen = good.any(axis=0)

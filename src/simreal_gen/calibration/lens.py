@@ -1,4 +1,4 @@
-"""Focal lengths, principal point and distortion: from views of a board, or as a set states them."""
+"""Finds the intrinsics and distortion, from views of a board or from a set's own files."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -14,20 +14,27 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.randomizers.camera.intrinsics import is_invertible
 from simreal_gen.scene.camera import Intrinsics
 
-# MERGED Finding the inner corners of a chessboard or a ChArUco board.
 _SEARCH_SIDE_PX = 1280
-_LEAST_CORNERS = 8
+_MIN_CORNERS = 8
 # A marker's side over a square's. It only places the first guess of each corner.
 _MARKER_SHARE = 0.7
 
+MIN_VIEWS = 4
+_MIN_TILT_DEG = 10
+_MAX_FOCAL_ERROR = 0.02
+_MAX_RMS = 0.002  # of the longer side
+_NO_K3, _K1_ONLY = cv2.CALIB_FIX_K3, cv2.CALIB_FIX_K3 | cv2.CALIB_FIX_K2
+
 
 class BoardView(NamedTuple):
+    """The corners of a board that were found in one frame."""
+
     on_board: Array  # float32 (N, 3), in squares
     in_image: Array  # float32 (N, 2)
 
 
 class Board:
-    """`corners` counts inner corners. `dictionary` names a ChArUco board's markers."""
+    """A chessboard with `corners` inner corners, or a ChArUco board if it has a `dictionary`."""
 
     def __init__(self, corners: tuple[int, int], dictionary: str | None = None) -> None:
         self.corners, self.name = corners, f"{corners} {dictionary}"
@@ -55,19 +62,17 @@ class Board:
         for detector in self._detectors:
             points, ids, _, _ = detector.detectBoard(grey)
             board = detector.getBoard()
-            if ids is None or len(ids) < _LEAST_CORNERS or board.checkCharucoCornersCollinear(ids):
+            if ids is None or len(ids) < _MIN_CORNERS or board.checkCharucoCornersCollinear(ids):
                 continue
-            on_board = np.asarray(board.getChessboardCorners(), np.float32)[
-                np.ravel(ids).astype(int)
-            ]
-            views.append(BoardView(on_board, points.reshape(-1, 2)))
+            corners = np.asarray(board.getChessboardCorners(), np.float32)
+            views.append(BoardView(corners[np.ravel(ids).astype(int)], points.reshape(-1, 2)))
             if len(ids) > np.prod(self.corners) / 2:
                 break
         return max(views, key=lambda view: len(view.on_board), default=None)
 
 
 def _refined(grey: Array, points: Array) -> Array:
-    """Sub-pixel corners, from a window that reaches under a third of a square each way."""
+    """Refine corners to sub-pixel accuracy, in a window of under a third of a square each way."""
     points = np.ascontiguousarray(points, np.float32)
     apart = np.linalg.norm(points[:, None] - points, axis=2)
     reach = int(np.clip(0.3 * np.sort(apart, axis=1)[:, 1].min(), 2, 15))
@@ -76,7 +81,7 @@ def _refined(grey: Array, points: Array) -> Array:
 
 
 def _charuco_detectors(corners: tuple[int, int], name: str) -> list[cv2.aruco.CharucoDetector]:
-    """For the board either way round, in today's pattern and in that before OpenCV 4.6."""
+    """Return detectors for both orientations of the board, and for OpenCV's pattern before 4.6."""
     names = {n[5:].lower(): getattr(cv2.aruco, n) for n in dir(cv2.aruco) if n.startswith("DICT_")}
     if (plain := name.lower().removeprefix("dict_")) not in names:
         raise SimrealError(f"charuco={name[:40]}: expected one of {', '.join(names)}.")
@@ -95,13 +100,6 @@ def _charuco_detectors(corners: tuple[int, int], name: str) -> list[cv2.aruco.Ch
     return detectors
 
 
-LEAST_VIEWS = 4
-_LEAST_TILT_DEG = 10
-_MOST_FOCAL_ERROR = 0.02
-_MOST_RMS = 0.002  # of the longer side
-_NO_K3, _K1_ONLY = cv2.CALIB_FIX_K3, cv2.CALIB_FIX_K3 | cv2.CALIB_FIX_K2
-
-
 class _Solution(NamedTuple):
     camera: Intrinsics
     rms_px: float
@@ -111,18 +109,18 @@ class _Solution(NamedTuple):
 
 
 def fit_lens(views: Sequence[BoardView], size: tuple[int, int]) -> tuple[Finding, Intrinsics]:
-    """Zhang's method. Photos that do not pin the lens down are an error, not a wrong lens."""
+    """Fit the lens by Zhang's method. Raise an error if the views do not determine it."""
     first = _solve(views, size, _NO_K3)
     limit_px = max(3 * float(np.median(first.view_errors_px)), 0.5)
     kept = [view for view, e in zip(views, first.view_errors_px, strict=True) if e <= limit_px]
-    kept = kept if len(kept) >= LEAST_VIEWS else list(views)
-    # More terms must earn their place, as they swing freely where no corner was seen.
+    kept = kept if len(kept) >= MIN_VIEWS else list(views)
+    # Add distortion terms only if they lower the error: they swing where no corner was seen.
     best = None
     for flags in (_K1_ONLY, _NO_K3, 0):
         fit = _solve(kept, size, flags)
         if is_invertible(fit.camera) and (best is None or fit.rms_px < 0.98 * best.rms_px):
             best = fit
-    if best is None or not best.rms_px < max(_MOST_RMS * max(size), 1):
+    if best is None or not best.rms_px < max(_MAX_RMS * max(size), 1):
         raise SimrealError(
             f"No lens fits the board's corners (error {first.rms_px:.1f} px). Keep the board flat "
             "and the zoom fixed, and show it in the image's corners too. Fisheyes are not fitted."
@@ -130,7 +128,7 @@ def fit_lens(views: Sequence[BoardView], size: tuple[int, int]) -> tuple[Finding
     camera = best.camera
     focal_error = float(max(best.deviations[:2] / (camera.fx, camera.fy)))
     tilt_deg = np.degrees(np.arccos(min(np.abs(best.normals @ best.normals.T).min(), 1)))
-    if tilt_deg < _LEAST_TILT_DEG or not focal_error < _MOST_FOCAL_ERROR:
+    if tilt_deg < _MIN_TILT_DEG or not focal_error < _MAX_FOCAL_ERROR:
         raise SimrealError(
             "The board photos do not determine the focal length. Add some in which the board "
             "fills much of the image and is tilted by 20 to 45 degrees, in several directions."
@@ -154,7 +152,7 @@ def fit_lens(views: Sequence[BoardView], size: tuple[int, int]) -> tuple[Finding
 def _solve(views: Sequence[BoardView], size: tuple[int, int], flags: int) -> _Solution:
     on_board, in_image = [v.on_board for v in views], [v.in_image for v in views]
     try:
-        rms, matrix, terms, turns, _, deviations, _, errors = cv2.calibrateCameraExtended(
+        rms, matrix, terms, rotations, _, deviations, _, errors = cv2.calibrateCameraExtended(
             on_board, in_image, size, np.eye(3), np.zeros(5), flags=flags
         )
     except cv2.error:
@@ -163,12 +161,12 @@ def _solve(views: Sequence[BoardView], size: tuple[int, int], flags: int) -> _So
         ) from None
     (fx, _, cx), (_, fy, cy) = matrix[:2].tolist()
     camera = Intrinsics(*size, fx, fy, cx, cy, tuple(terms.ravel()[:5].tolist()))
-    normals = np.array([cv2.Rodrigues(turn)[0][:, 2] for turn in turns])
+    normals = np.array([cv2.Rodrigues(rotation)[0][:, 2] for rotation in rotations])
     return _Solution(camera, rms, deviations.ravel()[:4], errors.ravel(), normals)
 
 
 def stated_lens(cameras: Sequence[Intrinsics]) -> tuple[Finding, Intrinsics | None]:
-    """The middle one of the cameras that a set's own files give."""
+    """Return the camera with the median focal length among those that a set's files state."""
     if not cameras:
         return Finding("Lens", "It needs photos of a board, and board=9x6 or the like."), None
     camera = sorted(cameras, key=lambda camera: camera.fx)[len(cameras) // 2]

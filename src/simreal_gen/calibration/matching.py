@@ -1,4 +1,4 @@
-"""Corrects a fit in rounds, until images generated from it measure as the frames do.
+"""Corrects a fit in rounds, until images generated from it have the frames' statistics.
 
 Charts cannot tell what a scene adds to a measure, such as its shadows, textures and colours.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from simreal_gen.calibration import corrections
 from simreal_gen.calibration.blur import OFFSETS_PX
-from simreal_gen.calibration.corrections import reaching, scaled
+from simreal_gen.calibration.corrections import ambiguous_range, scaled
 from simreal_gen.calibration.findings import Finding, around_by_factor, by_frame
 from simreal_gen.calibration.fit import COLORS, OCCLUSION, TONES, Fit, occlusion_text
 from simreal_gen.calibration.image_statistics import PERCENTILES, SetStats
@@ -25,13 +25,15 @@ from simreal_gen.randomizers.layout.config import with_defaults
 from simreal_gen.randomizers.scene_config import SceneConfig
 
 ROUNDS = 4
-_LEAST_PARTS = 3  # of a class, for its colour
-_MOST_CROWDING = 4  # times the scene's own, or that many times less
-_MOST_SHADING = 1.5  # times a class's middle grey level, or that many times less
+_MIN_PARTS = 3  # of a class, for its colour
+_MAX_CROWDING = 4  # times the scene's own, or that many times less
+_MAX_SHADING = 1.5  # times a class's middle grey level, or that many times less
 _DISTANCE, _SPAN, _STREAKS = "camera.distance_m", "camera.part_span", "sensor.motion_blur_px"
 
 
 class SideBySide(NamedTuple):
+    """One statistic of the frames and of the generated images, as text."""
+
     title: str
     real: str
     ours: str
@@ -39,15 +41,18 @@ class SideBySide(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Match:
+    """A fit after matching, and how its images compare with the frames."""
+
     fit: Fit
     rounds: int  # that were generated and measured; the last one's images are of `fit`
     rows: list[SideBySide]
 
 
 class Matcher:
-    """`own_classes` has the scene's id and name for each id of the frames' parts that it knows.
+    """Runs the rounds of generating, measuring and correcting.
 
-    `varied` has the scene's ids of the classes that it draws in many materials.
+    `own_classes` maps the frames' class ids to the scene's id and name. `varied` has the scene's
+    ids of the classes that it draws in many materials.
     """
 
     def __init__(
@@ -62,13 +67,13 @@ class Matcher:
         self._colors = {
             own: seen
             for own, seen in known.items()
-            if len(seen) >= _LEAST_PARTS and _is_one_color(seen, own[0] in varied)
+            if len(seen) >= _MIN_PARTS and _is_one_color(seen, own[0] in varied)
         }
         self._crowding, self._size_key = 1.0, ""
         self._crowd: dict[str, Distribution] = {}
 
     def run(self, fit: Fit, classes: int, generate: Callable[[Fit, str], SetStats]) -> Match:
-        """With too little time, the result is that of the last whole round, or else `fit`."""
+        """Match the fit. If the budget runs out, return the last complete round, or `fit`."""
         fit = self._for_this_camera(fit)
         match = Match(fit, 0, [])
         if not self._real.stats:
@@ -79,14 +84,15 @@ class Matcher:
             first = fit.keys
             for number in range(1, ROUNDS + 1):
                 ours = generate(fit, f"Matching, round {number} of {ROUNDS}")
-                match = Match(fit, number, self._rows(ours))
+                match = Match(fit, number, self._side_by_side(ours))
                 fit = self._corrected(fit, ours, first)
         return match
 
     def _for_this_camera(self, fit: Fit) -> Fit:
-        """A size must go to the key that this scene heeds, and a fixed camera has none.
+        """Adapt the fit to the keys that this scene's camera uses.
 
-        Streaks that the scene renders must not be added once more.
+        The parts' size goes to the key that the scene reads, and a fixed camera has none. Motion
+        blur that the scene renders must not be added again.
         """
         camera, spans, findings = self._scene.camera, np.array(self._real.spans), []
         for finding in fit.findings:
@@ -111,7 +117,7 @@ class Matcher:
         return replace(fit, findings=findings)
 
     def _crowd_ranges(self, classes: int) -> dict[str, Distribution]:
-        """The scene's own ranges of what hides parts."""
+        """Return the scene's own ranges of the keys that control occlusion."""
         layout, clutter = with_defaults(self._scene.layout, classes), self._scene.clutter
         assert layout.coverage
         ranges = {"layout.coverage": layout.coverage}
@@ -135,13 +141,19 @@ class Matcher:
     def _first_guess(self, fit: Fit) -> Fit:
         new, visible = [], self._real.visible
         if "sensor.exposure_error_ev" in fit.keys:
-            keys = {} if "sensor.gamma" in fit.keys else reaching("gamma") | reaching("contrast")
-            keys |= {} if "sensor.color" in fit.keys else reaching("saturation")
+            keys = (
+                {}
+                if "sensor.gamma" in fit.keys
+                else ambiguous_range("gamma") | ambiguous_range("contrast")
+            )
+            keys |= {} if "sensor.color" in fit.keys else ambiguous_range("saturation")
             text = (
                 "They give generated images the frames' grey levels and saturation. The scene may "
                 "be the cause as well as the camera, so each range reaches the usual value."
             )
             new.append(Finding(TONES, text, keys))
+        else:
+            new.append(Finding(TONES, "They need frames that are neither black nor white."))
         if self._crowd:
             plot = by_frame(visible, "visible share")
             plot = replace(plot, x_label="parts, in rising order")
@@ -151,21 +163,19 @@ class Matcher:
             for (_, name), seen in self._colors.items()
         }:
             text = (
-                f"Of {len(albedos)} class(es). Each needs {_LEAST_PARTS} clear parts of one colour."
+                f"Of {len(albedos)} class(es). Each needs {_MIN_PARTS} clear parts of one colour."
             )
             new.append(Finding(COLORS, text, albedos=albedos))
         elif self._real.colors:
-            text = f"No class of `objects` has {_LEAST_PARTS} parts in good view, of one colour."
+            text = f"No class of `objects` has {_MIN_PARTS} parts in good view, of one colour."
             new.append(Finding(COLORS, text))
-        if "sensor.exposure_error_ev" not in fit.keys:
-            new.append(Finding(TONES, "They need frames that are neither black nor white."))
         by_topic = {finding.topic: finding for finding in new}
         return replace(fit, findings=[by_topic.get(f.topic, f) for f in fit.findings])
 
     def _corrected(self, fit: Fit, ours: SetStats, first: corrections.Ranges) -> Fit:
         ranges, real = fit.keys, self._real
         stats = ranges, real.typical, ours.typical
-        # What a burst has told is exact.
+        # Keys that were fitted from a still burst are exact, and stay fixed.
         held = next(finding.keys for finding in fit.findings if finding.topic == "Noise")
         quality = int(np.median(self._found.qualities))
         changed = {
@@ -182,7 +192,7 @@ class Matcher:
             changed[self._size_key] = scaled(ranges[self._size_key], *step)
         if self._crowd and len(ours.visible):
             more = ((1.02 - real.visible.mean()) / (1.02 - ours.visible.mean())) ** 1.5
-            self._crowding = min(max(self._crowding * more, 1 / _MOST_CROWDING), _MOST_CROWDING)
+            self._crowding = min(max(self._crowding * more, 1 / _MAX_CROWDING), _MAX_CROWDING)
             changed |= self._crowded()
         albedos, our_colors = fit.albedos, ours.colors
         for (obj_id, name), seen in self._colors.items():
@@ -198,7 +208,7 @@ class Matcher:
         ]
         return replace(fit, findings=findings)
 
-    def _rows(self, ours: SetStats) -> list[SideBySide]:
+    def _side_by_side(self, ours: SetStats) -> list[SideBySide]:
         real, made = _figures(self._real), _figures(ours)
         rows = [SideBySide(title, real[title], made[title]) for title in real if title in made]
         colors = ours.colors
@@ -212,10 +222,10 @@ class Matcher:
 
 
 def _is_one_color(seen: Array, is_varied: bool) -> bool:
-    """Where one colour would replace many materials, more of the parts must agree on it."""
+    """Return whether a class's parts share one colour. More must agree if it `is_varied`."""
     levels = np.log(seen + 10)
     apart = np.abs((levels - np.median(levels, axis=0)).mean(axis=1))
-    return bool(np.percentile(apart, 90 if is_varied else 60) < np.log(_MOST_SHADING))
+    return bool(np.percentile(apart, 90 if is_varied else 60) < np.log(_MAX_SHADING))
 
 
 def _figures(images: SetStats) -> dict[str, str]:

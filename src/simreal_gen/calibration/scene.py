@@ -1,4 +1,4 @@
-"""What labels say of the cell: counts, distances and viewing angles."""
+"""Fits the number of parts, the distance and the viewing angle to labels."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from simreal_gen.core.config.distributions import Choice, Distribution, Uniform
 from simreal_gen.datasets.real.items import ImageLabels
 from simreal_gen.randomizers.layout.config import MAX_COUNT
 
-_ALIKE = math.cos(math.radians(15))
+_MIN_COSINE = math.cos(math.radians(15))
 _STEEPEST_FOR_ROLL_DEG = 75
 
 
@@ -75,16 +75,19 @@ def fit_span(spans: Sequence[float]) -> Finding:
 
 
 def view_of(poses: Array) -> View | None:
-    """Up is where the parts' +Z axes agree, or else across the plane that they lie in."""
-    axes, places = poses[:, :3, 2], poses[:, :3, 3]
-    agreeing = axes @ axes.T > _ALIKE
+    """Estimate the camera's elevation and roll from part poses, or return None.
+
+    Up is the parts' common +Z axis, or else the normal of the plane that they lie in.
+    """
+    axes, positions = poses[:, :3, 2], poses[:, :3, 3]
+    agreeing = axes @ axes.T > _MIN_COSINE
     most = agreeing[agreeing.sum(axis=1).argmax()]
-    centre = places.mean(axis=0)
+    centre = positions.mean(axis=0)
     if upright := bool(most.sum() >= max(3, 0.7 * len(poses))):
         up = axes[most].mean(axis=0)
         upright = bool(up @ centre < 0)
     elif len(poses) >= 5:
-        _, extents, directions = np.linalg.svd(places - centre, full_matrices=False)
+        _, extents, directions = np.linalg.svd(positions - centre, full_matrices=False)
         if not extents[2] < 0.2 * extents[1]:
             return None
         up = directions[2]

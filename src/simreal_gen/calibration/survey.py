@@ -1,4 +1,4 @@
-"""One pass over the frames, which keeps their measurements and not their pixels."""
+"""Measures the frames in one pass, with a cache that lets a stopped calibration resume."""
 
 import io
 import math
@@ -38,28 +38,31 @@ from simreal_gen.datasets.shards.manifest import TunedPhoto
 from simreal_gen.evaluation.detections import ImageDetector
 from simreal_gen.randomizers.camera.config import MAX_SIDE
 
-# MERGED Caches finished measurements until a calibration is complete, and keeps its time budget.
-#
-# Entries are keyed by the content of their input, so resuming needs no lock and compares no keys.
-FORMAT_VERSION = 1
+_CACHE_VERSION = 1
+
+_MIN_SIDE = 48
+_SURE_SCORE, _POSSIBLE_SCORE = 0.4, 0.3
 
 
 class BudgetExceeded(Exception):
-    """The budget has ended. What was measured until then stands."""
+    """Raised when `budget_s` has run out. Finished measurements stay valid."""
 
 
 class MeasurementCache:
-    """The cached measurements for one `out`."""
+    """The cached measurements for one `out`, and the time budget for making new ones.
+
+    Entries are keyed by the content of their input, so resuming needs no lock and compares no keys.
+    """
 
     def __init__(self, out: Path, budget_s: float | None) -> None:
-        name = content_key(FORMAT_VERSION, os.path.abspath(out))[:20]
+        name = content_key(_CACHE_VERSION, os.path.abspath(out))[:20]
         self.folder = cache_root() / "calibrate" / name
         self._end = time.monotonic() + (budget_s or math.inf)
         self.made = self.reused = 0
         self.ran_out = False
 
     def get_or_measure(self, key: str, make: Callable[[], Arrays]) -> Arrays:
-        """What an earlier call made, or else `make()`. Any budget is good for one new entry."""
+        """Return the cached entry, or else `make()`. Any budget allows one new entry."""
         path = self.folder / f"{key[:40]}.npz"
         if (arrays := read_arrays(path)) is not None:
             self.reused += 1
@@ -84,12 +87,8 @@ class MeasurementCache:
 
 
 def record_of(kind: Any, arrays: Arrays) -> Any:
-    """The named tuple whose fields an entry holds, or None if it has none."""
+    """Build the named tuple `kind` from a cache entry, or return None if it lacks the fields."""
     return kind(*map(arrays.get, kind._fields)) if kind._fields[0] in arrays else None
-
-
-MIN_SIDE = 48
-_SURE_SCORE, _POSSIBLE_SCORE = 0.4, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +102,8 @@ class Frames:
 
 @dataclass(eq=False)
 class Survey:
+    """The measurements of all frames, without their pixels."""
+
     photos: list[TunedPhoto] = field(default_factory=list)  # as many as there was time for
     mono: bool = True
     qualities: list[int] = field(default_factory=list)
@@ -128,16 +129,16 @@ class Finder(NamedTuple):
 
 
 def choose_frames(images: ImageSet, most: int) -> Frames:
-    """Up to `most` evenly spaced frames of the commonest size."""
+    """Choose up to `most` evenly spaced frames of the commonest size."""
     items, loose, notes = images.items, images.depth_files, list(images.notes)
     named_depth = images.layout == "images" and all("depth" in i.name.lower() for i in items)
     if named_depth and isinstance(items[0].load, Photo) and is_deep_file(items[0].load.path):
         raise SimrealError(f"{images.path} holds only depth frames. Add the colour frames.")
     size, count = Counter((item.width, item.height) for item in items).most_common(1)[0]
-    if min(size) < MIN_SIDE or max(size) > MAX_SIDE:
+    if min(size) < _MIN_SIDE or max(size) > MAX_SIDE:
         raise SimrealError(
             f"The frames in {images.path} are {size[0]} x {size[1]} pixels, but each side must be "
-            f"from {MIN_SIDE} to {MAX_SIDE}. Give frames as the detector will see them."
+            f"from {_MIN_SIDE} to {MAX_SIDE}. Give frames as the detector will see them."
         )
     if odd := len(items) - count:
         notes.append(f"Left out {odd} frame(s) that are not {size[0]} x {size[1]} pixels.")
@@ -158,7 +159,7 @@ def survey(
     cache: MeasurementCache,
     track: Callable[..., Iterable],
 ) -> Survey:
-    """Of as many frames as there is time for. `track(sequence, label)` may show progress."""
+    """Measure as many frames as the budget allows. `track(sequence, label)` shows progress."""
     found, previous, previous_key = Survey(), None, None
     tools = board and board.name, finder and finder.identity
     with suppress(BudgetExceeded):
@@ -221,6 +222,6 @@ def _add(found: Survey, item: ImageItem, rgb: Array, entry: Arrays) -> None:
 
 
 def _same_place(view: BoardView, other: BoardView) -> bool:
-    """Copies of one view would make the lens seem better known than it is."""
+    """Return whether two board views are copies, which would understate the lens's error."""
     here, there = view.in_image, other.in_image
     return here.shape == there.shape and bool(np.abs(here - there).max() < 1)

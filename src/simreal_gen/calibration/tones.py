@@ -1,4 +1,4 @@
-"""Exposure and colour balance, as our own camera's meter reads a frame."""
+"""Fits exposure and colour balance, by running the simulated camera's meter on the frames."""
 
 import math
 from collections.abc import Sequence
@@ -13,11 +13,11 @@ from simreal_gen.calibration.forward import light_of_level
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.config.distributions import Constant
 
-_LEAST_GREY_SHARE = 0.05
+_MIN_GREY_SHARE = 0.05
 
 
 class Tones(NamedTuple):
-    """In stops. NaN where a frame does not tell."""
+    """A frame's exposure and colour cast in stops, or NaN where it does not show them."""
 
     exposure_ev: float
     warmth_ev: float
@@ -28,14 +28,14 @@ def measure_tones(rgb: Array) -> Tones:
     light = cv2.LUT(rgb, light_of_level())
     small = thumbnail(np.ascontiguousarray(light.transpose(2, 0, 1)))
     lit = (small.min(axis=0) > 0.002) & (small.max(axis=0) < 0.95)
-    if lit.mean() < _LEAST_GREY_SHARE:
+    if lit.mean() < _MIN_GREY_SHARE:
         return Tones(math.nan, math.nan, math.nan)
     gain = auto_exposure(small)
     red, green, blue = np.log(small[:, lit])
     # How far each patch lies to the green side of the colours of lamps and daylight.
     tints = green - (red + blue) / 2 - 0.07 * (red - blue)
     greyish = (np.abs(tints) < 0.25) & (np.abs(red - blue - 0.3) < 1.2)
-    if greyish.sum() < _LEAST_GREY_SHARE * lit.size:
+    if greyish.sum() < _MIN_GREY_SHARE * lit.size:
         return Tones(-math.log2(gain), math.nan, math.nan)
     warmth, tint = color_cast(small * gain), float(np.median(tints[greyish]))
     return Tones(-math.log2(gain), warmth / math.log(2), tint / math.log(2))

@@ -1,1 +1,1 @@
-"""Scores of predictions and distances between image sets."""
+"""Detection scores (COCO's AP under BOP's protocol), and the measurements of the gap report."""

@@ -1,4 +1,7 @@
-"""COCO's average precision, with BOP's rule for hidden parts, and bootstrap intervals."""
+"""COCO's average precision, with BOP's rule for hidden parts, and bootstrap intervals.
+
+The matches of each image are kept, so that the bootstrap and the failure types need no second pass.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +14,6 @@ from simreal_gen.datasets.real.items import ImageLabels, Rle
 from simreal_gen.datasets.real.masks import mask_ious
 from simreal_gen.evaluation.detections import Detections
 
-# MERGED Pairs detections with labelled parts by COCO's rules, and keeps the result for each image.
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 # COCO's ranges of area, in pixels.
 SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
@@ -20,10 +22,16 @@ DEFAULT_CAP = 100
 # The overlaps (detections, parts) of the image with this index.
 Overlaps = Callable[[int, Detections, ImageLabels], Array]
 
+_RECALLS = np.linspace(0, 1, 101)
+_AT_50, _AT_75 = 0, 5  # indices into IOU_THRESHOLDS
+
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """D detections, best score first, and P parts, over S `SIZES` and T `IOU_THRESHOLDS`."""
+    """The result of matching D detections, best score first, to P parts.
+
+    S is the number of `SIZES`, and T that of `IOU_THRESHOLDS`.
+    """
 
     image_count: int
     images: Array  # int (D,): index of the image
@@ -39,7 +47,10 @@ class Matches:
 
 
 def box_ious(first: Array, second: Array, crowd: Array | None = None) -> Array:
-    """float64 (len(first), len(second)). Against a crowd, the share of the first box inside it."""
+    """Return the IoUs (len(first), len(second)) of two arrays of x, y, width, height.
+
+    Against a crowd, the value is the share of the first box that lies inside it.
+    """
     a, b = np.asarray(first, np.float64)[:, None], np.asarray(second, np.float64)[None]
     ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
     shared = np.maximum(ends - np.maximum(a[..., :2], b[..., :2]), 0).prod(axis=2)
@@ -62,13 +73,13 @@ def match(
     """Match each image's `cap` best detections of each class, as pycocotools counts them."""
     if not labels:
         raise ValueError("there are no images to match")
-    kept = [_best_of_each_class(found, cap) for found in detections]
+    kept = [_top_per_class(found, cap) for found in detections]
     counted = [_within_sizes(truth.areas) & ~truth.ignore for truth in labels]
     parts, hits, false, first_part = [], [], [], 0
     for index, (truth, found, counts) in enumerate(zip(labels, kept, counted, strict=True)):
         same_class = found.obj_ids[:, None] == truth.obj_ids
         taken = _assign(overlaps(index, found, truth) * same_class, counts, truth.crowd)
-        # The appended column answers for -1, no part.
+        # The appended column is what index -1, no part, looks up.
         lookup = np.hstack([counts, np.zeros((len(SIZES), 1), bool)])
         hits.append(lookup[np.arange(len(SIZES))[:, None, None], taken])
         false.append((taken < 0) & _within_sizes(found.boxes[:, 2:].prod(axis=1))[:, None])
@@ -96,7 +107,7 @@ def _within_sizes(areas: Array) -> Array:
     return np.array([(low <= areas) & (areas <= high) for low, high in SIZES.values()])
 
 
-def _best_of_each_class(found: Detections, cap: int) -> Detections:
+def _top_per_class(found: Detections, cap: int) -> Detections:
     order = np.argsort(-found.scores, kind="stable")
     keep = np.ones(len(order), bool)
     if len(order) > cap:
@@ -106,7 +117,7 @@ def _best_of_each_class(found: Detections, cap: int) -> Detections:
 
 
 def _assign(ious: Array, counted: Array, crowd: Array) -> Array:
-    """int32 (S, T, detections): each in turn takes the free part it overlaps most, or -1.
+    """Match detections greedily to free parts. Return the part indices (S, T, D), or -1.
 
     A part that counts comes before an ignored one, and a crowd stays free.
     """
@@ -126,10 +137,6 @@ def _assign(ious: Array, counted: Array, crowd: Array) -> Array:
     return taken
 
 
-_RECALLS = np.linspace(0, 1, 101)
-_AT_50, _AT_75 = 0, 5  # places in IOU_THRESHOLDS
-
-
 @dataclass(frozen=True)
 class ClassScore:
     ap: float
@@ -139,7 +146,7 @@ class ClassScore:
 
 @dataclass(frozen=True)
 class Scores:
-    """From 0 to 1, averaged over the classes that have a part to find."""
+    """COCO's scores from 0 to 1, averaged over the classes that have a part to find."""
 
     ap: float
     ap50: float
@@ -176,7 +183,7 @@ def mask_ap(
 
 
 def curve_area(hits: Array, false: Array, positives: float) -> Array:
-    """AP for each row of (rows, detections) counts, best score first, at COCO's 101 recalls."""
+    """Return COCO's 101-point AP for each row of counts (rows, detections), best score first."""
     true_so_far = np.cumsum(hits, axis=1, dtype=np.float64)
     seen = true_so_far + np.cumsum(false, axis=1)
     precision = np.zeros((len(hits), hits.shape[1] + 1))  # the last column: recall never reached
@@ -212,8 +219,8 @@ def _rankings(matches: Matches, size: int) -> dict[int, _Ranking]:
     return rankings
 
 
-def _table(rankings: dict[int, _Ranking]) -> Array:
-    """float64 (classes, thresholds)."""
+def _ap_table(rankings: dict[int, _Ranking]) -> Array:
+    """Return the AP of each class at each IoU threshold."""
     return np.array([curve_area(r.hits, r.false, r.positives.sum()) for r in rankings.values()])
 
 
@@ -223,8 +230,8 @@ def summarize(matches: Matches) -> Scores:
         raise SimrealError(
             "No labelled part is at least 10 % visible, so there is nothing to score."
         )
-    table = _table(everything)
-    small, medium, large = (float(_table(r).mean()) if r else None for r in by_size)
+    table = _ap_table(everything)
+    small, medium, large = (float(_ap_table(r).mean()) if r else None for r in by_size)
     recalls = [r.hits.sum() / len(IOU_THRESHOLDS) / r.positives.sum() for r in everything.values()]
     return Scores(
         ap=float(table.mean()),
@@ -245,10 +252,10 @@ def summarize(matches: Matches) -> Scores:
 def bootstrap_ap(
     matches: Matches, groups: Sequence[int], rounds: int, rng: np.random.Generator
 ) -> Array:
-    """float64 (rounds, 2): AP and AP50 of sets redrawn with replacement.
+    """Return AP and AP50 (rounds, 2) on images resampled with replacement.
 
-    Images with the same entry in `groups` are drawn together, as views of one scene must be.
-    A draw without any part is left out.
+    Images with the same entry in `groups` are drawn together, as views of one scene must be. A draw
+    without any part is left out.
     """
     rankings = _rankings(matches, 0).values()
     names, group_of_image = np.unique(groups, return_inverse=True)

@@ -1,4 +1,4 @@
-"""Which of a detector's classes is which of a labelled set's."""
+"""Pairs a detector's classes with those of a labelled set."""
 
 import re
 import unicodedata
@@ -22,6 +22,8 @@ _MIN_SHARE = 0.6
 
 @dataclass(frozen=True)
 class ClassMatch:
+    """Two lists of classes, and the pairs between them."""
+
     own: Names  # the detector's or the generated set's
     real: Names
     ids: dict[int, int]  # real id by own id
@@ -36,7 +38,7 @@ class ClassMatch:
         return [obj_id for obj_id in self.real if obj_id not in self.ids.values()]
 
     def as_key(self) -> str:
-        """The `class_map` key that states this match."""
+        """Return the `class_map=` argument that states these pairs."""
         pairs = ", ".join(f"{own}: {real}" for own, real in sorted(self.ids.items()))
         return f"class_map='{{{pairs}}}'"
 
@@ -47,10 +49,10 @@ class ClassMatch:
 def match_classes(
     own: Names, real: Names, from_zero: bool = False, given: Mapping[str, str] | None = None
 ) -> ClassMatch:
-    """Match what is `given`, then equal names, then numbers where a name is only a number.
+    """Pair classes by `given`, then by equal names, then by names that are only a number.
 
-    If that matches nothing, ids decide. `from_zero` says that the real ids are places in a list,
-    as YOLO's are: they then follow the order of the own ids.
+    If that pairs nothing, ids decide. `from_zero` says that the real ids are list indices, as
+    YOLO's are: they then follow the order of the own ids.
     """
     ids = given_pairs(own, real, given or {})
     nameless = from_zero and all(name == str(obj_id) for obj_id, name in real.items())
@@ -67,24 +69,24 @@ def match_classes(
 
 
 def given_pairs(own: Names, real: Names, given: Mapping[str, str]) -> dict[int, int]:
-    """The `class_map` key, whose classes are names or ids, as ids."""
+    """Convert the `class_map` key, which has names or ids, to pairs of ids."""
     return {_look_up(first, own): _look_up(second, real) for first, second in given.items()}
 
 
-def _plain(name: str) -> str:
-    """`Hex Nut`, `hex_nut` and `hex-nut.stl` are one name; `M2.5` and `M25` are two."""
+def _normalized(name: str) -> str:
+    """Normalize a name: `Hex Nut` equals `hex-nut.stl`, but `M2.5` differs from `M25`."""
     name = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_-]+", "", re.sub(r"\.(stl|obj|ply|glb|gltf|step|stp)$", "", name))
 
 
 def _number(name: str) -> int | None:
-    match = _NUMBERED.fullmatch(_plain(name))
+    match = _NUMBERED.fullmatch(_normalized(name))
     return int(match[1]) if match else None
 
 
 def _pair_names(ids: dict[int, int], own: Names, real: Names) -> None:
-    """Exact names go first, in case two differ only in case or spacing."""
-    for spelling in (str, _plain):
+    """Add pairs of equal names to `ids`, exact matches before normalized ones."""
+    for spelling in (str, _normalized):
         # Of equal names the last wins: Roboflow lists an unused parent class first.
         free = {spelling(name): i for i, name in real.items() if i not in ids.values()}
         for own_id, name in own.items():
@@ -93,7 +95,7 @@ def _pair_names(ids: dict[int, int], own: Names, real: Names) -> None:
 
 
 def _pair_numbers(ids: dict[int, int], own: Names, real: Names, from_zero: bool) -> None:
-    """`obj_000005` matches `5`, and any class whose id is 5."""
+    """Add pairs by number to `ids`: `obj_000005` matches `5`, and any class whose id is 5."""
     real_numbers = {real_id: _number(name) for real_id, name in real.items()}
     for own_id, own_name in own.items():
         first = _number(own_name)
@@ -109,7 +111,7 @@ def _look_up(word: str, names: Names) -> int:
     if re.fullmatch("[0-9]{1,19}", word) and int(word) in names:
         return int(word)
     for obj_id, name in names.items():
-        if _plain(name) == _plain(word):
+        if _normalized(name) == _normalized(word):
             return obj_id
     known = listing(f"{obj_id} ({name})" for obj_id, name in names.items())
     raise SimrealError(f"class_map: {word!r} is not one of the classes {known}.")
@@ -118,10 +120,10 @@ def _look_up(word: str, names: Names) -> int:
 def infer_match(
     current: ClassMatch, labels: Sequence[ImageLabels], detections: Sequence[Detections]
 ) -> ClassMatch | None:
-    """Another match, if the detector finds the parts but steadily calls them something else.
+    """Return a better match if the detector consistently calls parts by other classes.
 
-    `detections` carry the detector's own ids. One confused class is no proof, since parts can
-    look alike, unless that class has no partner at all.
+    `detections` carry the detector's own ids. One confused class is no proof, since parts can look
+    alike, unless that class has no partner at all.
     """
     votes = _votes(labels, detections)
     by_own: Counter[int] = Counter()
@@ -129,28 +131,43 @@ def infer_match(
     for (own, real), count in votes.items():
         by_own[own] += count
         by_real[real] += count
-    steady = {
+    consistent = {
         own: real
         for (own, real), count in sorted(votes.items())
         if count >= max(_MIN_VOTES, _MIN_SHARE * by_own[own], _MIN_SHARE * by_real[real])
     }
-    moved = [own for own, real in steady.items() if current.ids.get(own) != real]
+    moved = [own for own, real in consistent.items() if current.ids.get(own) != real]
     unpaired = [own for own in moved if not by_real[current.ids.get(own, -1)]]
-    if len(moved) < 2 and not (unpaired and len(moved) == len(steady)):
+    if len(moved) < 2 and not (unpaired and len(moved) == len(consistent)):
         return None
-    offsets = {real - own for own, real in steady.items()}
+    offsets = {real - own for own, real in consistent.items()}
     if len(offsets) == 1:
         (offset,) = offsets
         ids = {own: own + offset for own in current.own if own + offset in current.real}
     else:
-        ids = {own: real for own, real in current.ids.items() if real not in steady.values()}
-    return ClassMatch(current.own, current.real, dict(sorted((ids | steady).items())))
+        ids = {own: real for own, real in current.ids.items() if real not in consistent.values()}
+    return ClassMatch(current.own, current.real, dict(sorted((ids | consistent).items())))
+
+
+def describe_shift(stated: ClassMatch, inferred: ClassMatch) -> str:
+    """Return a sentence that says how the inferred class pairs differ from the stated ones."""
+    moved = {own: real for own, real in inferred.ids.items() if stated.ids.get(own) != real}
+    offsets = {real - stated.ids.get(own, own) for own, real in moved.items()}
+    kind = (
+        f"Shifted class ids (by {min(offsets):+d})"
+        if len(offsets) == 1 and 0 not in offsets
+        else "Shifted or exchanged class ids"
+    )
+    pairs = (
+        f"{stated.own[own]} where the labels say {stated.real[real]}" for own, real in moved.items()
+    )
+    return f"{kind}: the photos steadily show {listing(pairs, 3)}."
 
 
 def agreements(
     matches: Sequence[ClassMatch], labels: Sequence[ImageLabels], detections: Sequence[Detections]
 ) -> list[int]:
-    """For each match, how many parts are found and called by the right class."""
+    """Count, for each match, the parts that are detected with the right class."""
     votes = _votes(labels, detections)
     return [sum(votes[pair] for pair in match.ids.items()) for match in matches]
 
@@ -158,7 +175,7 @@ def agreements(
 def _votes(
     labels: Sequence[ImageLabels], detections: Sequence[Detections]
 ) -> Counter[tuple[int, int]]:
-    """For each part, the class of the best-scoring detection that fits its box."""
+    """Count (detected class, labelled class) pairs, using each part's best-scoring detection."""
     votes: Counter[tuple[int, int]] = Counter()
     for truth, found in zip(labels, detections, strict=True):
         fits = box_ious(found.boxes, truth.boxes) >= 0.5

@@ -7,14 +7,14 @@ which errs on the wide side. With one seed only the second is known.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy.special import stdtrit
 
 from simreal_gen.core.arrays import Array
-from simreal_gen.evaluation.gap.performance import bootstrap_groups, redraw
+from simreal_gen.evaluation.gap.performance import bootstrap_groups, resample_ap
 from simreal_gen.evaluation.protocol import Evaluation
 
 ALPHA = 0.05
@@ -24,34 +24,34 @@ Verdict = Literal["better", "worse", "within_noise", "unconfirmed", "unknown"]
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """One model's scores, from 0 to 1."""
+    """One model's AP and AP50 from 0 to 1, with bootstrap samples of the AP."""
 
     ap: float
     ap50: float
-    redrawn: Array  # float64 (rounds,): AP on redrawn images; empty if they are too few
-    groups: int  # photos or scenes that were redrawn
+    resampled: Array  # float64 (rounds,): AP on resampled images; empty if they are too few
+    groups: int  # photos or scenes that were resampled
 
     @classmethod
     def of(cls, evaluation: Evaluation, stream: Sequence[int]) -> "Measure":
-        """Models that are measured on one set with one `stream` share each round's images."""
-        redrawn = redraw(evaluation, np.random.default_rng(stream))[:, 0]
+        """Bootstrap an evaluation. Equal seeds in `stream` resample the same images."""
+        resampled = resample_ap(evaluation, np.random.default_rng(stream))[:, 0]
         groups = len(set(bootstrap_groups(evaluation.images)))
-        return cls(evaluation.boxes.ap, evaluation.boxes.ap50, redrawn, groups)
+        return cls(evaluation.boxes.ap, evaluation.boxes.ap50, resampled, groups)
 
     @classmethod
     def mean(cls, measures: Sequence["Measure"]) -> "Measure":
-        """Over several sets, or over several models on one set."""
-        rounds = min(len(one.redrawn) for one in measures)
+        """Average the measures of several sets, or of several models on one set."""
+        rounds = min(len(one.resampled) for one in measures)
         return cls(
             float(np.mean([one.ap for one in measures])),
             float(np.mean([one.ap50 for one in measures])),
-            np.mean([one.redrawn[:rounds] for one in measures], axis=0),
+            np.mean([one.resampled[:rounds] for one in measures], axis=0),
             min(one.groups for one in measures),
         )
 
     def __sub__(self, other: "Measure") -> "Measure":
-        redrawn = self.redrawn - other.redrawn
-        return Measure(self.ap - other.ap, self.ap50 - other.ap50, redrawn, self.groups)
+        resampled = self.resampled - other.resampled
+        return Measure(self.ap - other.ap, self.ap50 - other.ap50, resampled, self.groups)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Estimate:
 
     @property
     def verdict(self) -> Verdict:
-        """Of a difference. One seed never shows that a setting is better."""
+        """What the interval of a difference shows. One seed never proves a setting better."""
         if self.interval is None:
             return "unknown"
         low, high = self.interval
@@ -75,12 +75,12 @@ class Estimate:
         return "better" if low > 0 else "worse"
 
     def with_verdict(self) -> dict[str, object]:
-        """A difference as reports store it."""
+        """Return the fields and the verdict, as reports store a difference."""
         return asdict(self) | {"verdict": self.verdict}
 
 
 class Comparison:
-    """Each setting's measures, in the order of the seeds.
+    """Confidence intervals for settings, given each one's measures in the order of the seeds.
 
     A few seeds say little about their own spread, so it is pooled over all settings, as in an
     analysis of variance. A setting that spreads more than that keeps its own.
@@ -91,17 +91,17 @@ class Comparison:
         self._table = np.array([[one.ap for one in row] for row in measures.values()])
 
     def level(self, name: str) -> Estimate:
-        """A setting's AP, with its 95 % interval."""
+        """Return a setting's mean AP with its 95 % interval."""
         settings, seeds = self._table.shape
         deviations = self._table - self._table.mean(axis=1, keepdims=True)
         estimate = _estimate(self._measures[name], deviations, settings * (seeds - 1), ALPHA)
         if estimate.interval is None:
             return estimate
         low, high = estimate.interval
-        return Estimate(estimate.mean, estimate.by_seed, (max(low, 0.0), min(high, 1.0)))
+        return replace(estimate, interval=(max(low, 0.0), min(high, 1.0)))
 
     def difference(self, name: str, other: str, alpha: float = ALPHA) -> Estimate:
-        """`name` less `other`, seed by seed and on the same redrawn images."""
+        """Return the AP of `name` minus that of `other`, paired by seed and by resample."""
         settings, seeds = self._table.shape
         pairs = zip(self._measures[name], self._measures[other], strict=True)
         residuals = self._table - self._table.mean(axis=1, keepdims=True)
@@ -110,9 +110,9 @@ class Comparison:
         return _estimate([a - b for a, b in pairs], math.sqrt(2) * residuals, freedom, alpha)
 
     def best_supported(self, baseline: str) -> str:
-        """The best of the settings that clearly beat `baseline`, or else `baseline`.
+        """Return the best setting that beats `baseline` significantly, or else `baseline`.
 
-        The best of several is lucky too, so the level is shared among them (Bonferroni).
+        The best of several also gains from chance, so the level gets a Bonferroni correction.
         """
         others = [name for name in self._measures if name != baseline]
         gains = {name: self.difference(name, baseline, ALPHA / len(others)) for name in others}
@@ -124,9 +124,9 @@ def _estimate(
     measures: Sequence[Measure], deviations: Array, freedom: int, alpha: float
 ) -> Estimate:
     values, mean = [one.ap for one in measures], Measure.mean(measures)
-    if len(mean.redrawn) < 2:
+    if len(mean.resampled) < 2:
         return Estimate(mean.ap, tuple(values), None)
-    margin = stdtrit(mean.groups - 1, 1 - alpha / 2) * mean.redrawn.std(ddof=1)
+    margin = stdtrit(mean.groups - 1, 1 - alpha / 2) * mean.resampled.std(ddof=1)
     if freedom:
         variance = max(float(np.square(deviations).sum()) / freedom, float(np.var(values, ddof=1)))
         margin = math.hypot(

@@ -1,4 +1,4 @@
-"""Anyone's file of detections, laid over a labelled set: BOP's, COCO's, Ultralytics' or ours."""
+"""Reads a file of detections (BOP, COCO, Ultralytics, `predict`) and pairs it with a set."""
 
 import os
 import re
@@ -31,51 +31,245 @@ from simreal_gen.evaluation.detections import (
     image_keys,
 )
 
+CLEAR_LEAD = 1.5  # the factor by which one reading of a file must fit the labels better
+Stems = Literal["no", "perhaps", "yes"]
+Entries = list[dict[str, Any]]
 
-# MERGED Which image of a labelled set a file of detections means, by its name or by its id.
-def as_path(name: str) -> PurePosixPath:
+
+@dataclass(frozen=True)
+class DetectionFile:
+    """A file's detections, in the order of a labelled set's images."""
+
+    found: list[Detections]  # in the order of the set's images, with the file's own class ids
+    classes: dict[int, str]  # empty unless the file names them
+    # Whether `image_id` is a file's stem, as in Ultralytics' files, and whether it can only be.
+    stems: Stems
+    has_file_names: bool
+    warnings: list[str]
+
+
+def read_detection_file(path: Path, images: ImageSet) -> DetectionFile:
+    """Read detections and pair them with images: by name where there are names, else by id."""
+    with reading(path, EXPECTED):
+        entries, listed, classes = _unpack(read_json(path), path)
+        if not classes and entries and all(entry.get("category_name") for entry in entries):
+            classes = {whole(e["category_id"]): str(e["category_name"]) for e in entries}
+        has_scenes = any("scene_id" in entry for entry in entries)
+        has_file_names = all(entry.get("file_name") for entry in entries)
+        ids = [str(entry.get("image_id", "")) for entry in entries]
+        names = [str(e["file_name"]) for e in entries] if has_file_names else ids
+    stems: Stems = "no"
+    refs: Sequence[Any] = names
+    pairs: Mapping[Any, int]
+    warnings = []
+    if has_file_names and not _should_pair_by_id(entries, listed or names, images, path):
+        pairs = _pair_by_name(dict.fromkeys([*listed, *names]), images, path)
+        if not has_scenes and all(
+            _is_stem(i, name) for i, name in set(zip(ids, names, strict=True))
+        ):
+            stems = "yes"
+        absent = [images[i].name for i in sorted(set(range(len(images))) - set(pairs.values()))]
+        if listed and absent:
+            warnings.append(
+                f"{len(absent)} of the set's images were not predicted, so their parts count as "
+                f"missed: {listing(absent, 3)}."
+            )
+    elif texts := _text_ids(set(ids), images, has_scenes):
+        refs, pairs, stems = ids, texts, "perhaps"
+    elif not has_scenes and not all(re.fullmatch(r"\s*(-?[0-9]+(\.0*)?)?\s*", i) for i in ids):
+        refs, pairs, stems = ids, _pair_by_name(dict.fromkeys(ids), images, path), "yes"
+    else:
+        refs = image_keys(entries, path)
+        pairs = _pair_by_id(set(refs), images)
+        if not has_scenes:
+            pairs, stems = _ids_or_stems(group_detections(entries, path, refs), pairs, images, path)
+    warnings += _unpaired_warnings(refs, pairs, images, path)
+    return DetectionFile(
+        _per_image(entries, refs, pairs, images, path), classes, stems, has_file_names, warnings
+    )
+
+
+def class_readings(
+    used: Collection[int], classes: Mapping[int, str], are_indices: bool, is_certain: bool
+) -> dict[str, dict[int, int]]:
+    """Return the possible mappings from `category_id` to `classes`, likeliest first.
+
+    Ultralytics writes a class's index in a list: early versions count from 0, later ones from 1,
+    and on COCO itself it writes COCO's ids. Unless the file `is_certain` to be Ultralytics', ids
+    come first.
+    """
+    indices = {
+        obj_id if are_indices else index: obj_id for index, obj_id in enumerate(sorted(classes))
+    }
+    by_id = {"be the set's ids": {obj_id: obj_id for obj_id in classes}}
+    counted = {
+        f"count from {first}": {first + index: obj_id for index, obj_id in indices.items()}
+        for first in ((0,) if 0 in used else (1, 0))
+    }
+    readings = counted | by_id if is_certain else by_id | counted
+    distinct = {tuple(ids.items()): name for name, ids in reversed(readings.items())}
+    possible = {
+        name: ids
+        for name, ids in readings.items()
+        if name in distinct.values() and ids.keys() >= set(used)
+    }
+    return possible or dict([next(iter(readings.items()))])
+
+
+def _unpack(content: Any, path: Path) -> tuple[Entries, list[str], dict[int, str]]:
+    """Return the detections, the names of all predicted images, and the detector's classes.
+
+    A whole COCO file has these tables itself, and `predict` writes them beside its detections.
+    """
+    if isinstance(content, dict) and "images" in content:
+        names = {str(image["id"]): str(image["file_name"]) for image in content["images"]}
+        entries = [
+            e | {"file_name": names.get(str(e["image_id"]), "?")} for e in content["annotations"]
+        ]
+        return entries, list(names.values()), class_names(content)
+    if not isinstance(content, list) or not all(isinstance(entry, dict) for entry in content):
+        raise ValueError("the file does not hold a list of detections")
+    with suppress(SimrealError, KeyError, TypeError, ValueError):  # there is no record of these
+        record = read_json(path.with_name(RECORD_NAME))
+        if path.name == DETECTIONS_NAME and record["command"] == "predict":
+            files = {image_key(row): str(row["name"]) for row in record["images"]}
+            entries = [{"file_name": files[image_key(entry)]} | entry for entry in content]
+            return entries, list(files.values()), class_names({"categories": record["classes"]})
+    return content, [], {}
+
+
+def _should_pair_by_id(entries: Entries, names: list[str], images: ImageSet, path: Path) -> bool:
+    """Return whether ids take priority over names: in BOP scenes, or frames without files."""
+    if not all("scene_id" in entry for entry in entries):
+        return False
+    if images.layout in ("bop", "shards") and any(entry["scene_id"] for entry in entries):
+        return True
+    names = list(dict.fromkeys(names))
+    has_files = images.layout != "shards" and any(
+        _as_path(n).suffix in IMAGE_SUFFIXES for n in names
+    )
+    return not has_files and not _pair_by_name(names, images, path)
+
+
+def _is_stem(image_id: str, name: str) -> bool:
+    return _unpadded(_stem(_as_path(image_id))) == _unpadded(_stem(_as_path(name)))
+
+
+def _text_ids(ids: set[str], images: ImageSet, has_scenes: bool) -> dict[str, int]:
+    """Return the image index for each id that is a string id in the set's COCO file."""
+    texts = {item.text_id: index for index, item in enumerate(images) if item.text_id}
+    return {} if has_scenes else {text: texts[text] for text in ids & texts.keys()}
+
+
+def _ids_or_stems(
+    found: Mapping[Any, Detections],
+    by_id: Mapping[Any, int],
+    images: ImageSet,
+    path: Path,
+) -> tuple[Mapping[Any, int], Stems]:
+    """Decide by box overlap whether numeric ids are COCO's ids or Ultralytics' file stems."""
+    try:
+        named = _pair_by_name([str(key[1]) for key in found], images, path)
+    except SimrealError:  # stems repeat, so they cannot be meant
+        named = {}
+    by_stem = {(0, int(stem)): index for stem, index in named.items()}
+    if not by_stem or by_stem == by_id:
+        return by_id, "perhaps" if by_stem else "no"
+
+    def overlap(pairs: Mapping[Any, int]) -> float:
+        truths = ((found[key].boxes, images[index].labels) for key, index in pairs.items())
+        return sum(box_ious(boxes, truth.boxes).max(0).sum() for boxes, truth in truths if truth)
+
+    as_ids, as_stems = overlap(by_id), overlap(by_stem)
+    is_clear = max(as_ids, as_stems) > CLEAR_LEAD * min(as_ids, as_stems)
+    are_stems = as_stems > as_ids if is_clear else len(by_stem) > len(by_id)
+    if not is_clear and len(by_stem) == len(by_id) and as_stems > as_ids:
+        raise SimrealError(
+            f"{path}: each image_id may be an id of {images.path} or the number in a file's name, "
+            "and the boxes do not tell. Add file_name to each detection, or for ids scene_id: 0."
+        )
+    return (by_stem, "yes") if are_stems else (by_id, "no")
+
+
+def _unpaired_warnings(
+    refs: Sequence[Any], pairs: Mapping[Any, int], images: ImageSet, path: Path
+) -> list[str]:
+    if not (unpaired := sorted(set(refs) - pairs.keys())):
+        return []
+    if not pairs:
+        keys = [item.key for item in images]
+        own = (
+            f"has {images[0].name!r}"
+            if isinstance(unpaired[0], str)
+            else f"has the (scene_id, image_id) {min(keys)} to {max(keys)}"
+        )
+        raise SimrealError(
+            f"{path} is about other images than {images.path}: it has {unpaired[0]!r:.100}, and "
+            f"the set {own}. Name the split that was predicted."
+        )
+    return [
+        f"Left out the detections of {len(unpaired)} images that the set lacks, such as "
+        f"{unpaired[0]!r:.100}."
+    ]
+
+
+def _per_image(
+    entries: Entries, refs: Sequence[Any], pairs: Mapping[Any, int], images: ImageSet, path: Path
+) -> list[Detections]:
+    """Return the detections of each image of the set, with polygons turned into masks."""
+    indices = [pairs.get(ref) for ref in refs]
+    for entry, index in zip(entries, indices, strict=True) if images.has_masks else ():
+        with reading(path, "polygons or run lengths in each segmentation"):
+            if index is not None and (rings := masks.polygons_of(entry.get("segmentation"))):
+                size = images[index].width, images[index].height
+                entry["segmentation"] = masks.from_polygons(rings, *size)
+    found = group_detections(entries, path, indices)
+    return [found.get(index) or Detections.empty() for index in range(len(images))]
+
+
+def _as_path(name: str) -> PurePosixPath:
     return PurePosixPath(folded(name).replace("\\", "/"))
 
 
-def stem_of(path: PurePosixPath) -> str:
+def _stem(path: PurePosixPath) -> str:
     return path.stem if path.suffix in IMAGE_SUFFIXES else path.name
 
 
-def unpadded(stem: str) -> str:
-    """Ultralytics turns a stem of digits into a number, which loses its zeros."""
+def _unpadded(stem: str) -> str:
+    """Strip the leading zeros of a numeric stem, as Ultralytics does."""
     return stem.lstrip("0") or "0" if stem.isdecimal() else stem
 
 
-def pair_by_id(keys: Collection[ImageKey], images: ImageSet) -> dict[ImageKey, int]:
-    """The index of the image that has each key, where there is one."""
-    places = {item.key: index for index, item in enumerate(images)}
-    scenes, found_scenes = {key[0] for key in places}, {key[0] for key in keys}
+def _pair_by_id(keys: Collection[ImageKey], images: ImageSet) -> dict[ImageKey, int]:
+    """Return the image index for each (scene_id, image_id) that the set has."""
+    indices = {item.key: index for index, item in enumerate(images)}
+    scenes, found_scenes = {key[0] for key in indices}, {key[0] for key in keys}
     # Outside BOP there are no scenes, so a file and a set need not agree on a number for none.
     if len(scenes) == len(found_scenes) == 1 and 0 in scenes | found_scenes:
-        places = {(min(found_scenes), image_id): index for (_, image_id), index in places.items()}
-    return {key: places[key] for key in keys if key in places}
+        indices = {(min(found_scenes), image_id): index for (_, image_id), index in indices.items()}
+    return {key: indices[key] for key in keys if key in indices}
 
 
-def pair_by_name(names: Collection[str], images: ImageSet, source: object) -> dict[str, int]:
-    """The index of the image that each path, name or stem stands for, where there is one.
+def _pair_by_name(names: Collection[str], images: ImageSet, source: object) -> dict[str, int]:
+    """Return the image index for each path, name or stem that the set has.
 
     Paths are compared from their end. Where `val/a.png` is among them, `train/b.png` is not the
     set's `val/b.png`.
     """
     paths = [
-        as_path(os.path.abspath(item.load.path) if isinstance(item.load, Photo) else item.name)
+        _as_path(os.path.abspath(item.load.path) if isinstance(item.load, Photo) else item.name)
         for item in images
     ]
     by_stem: dict[str, list[int]] = defaultdict(list)
     for index, path in enumerate(paths):
-        by_stem[unpadded(stem_of(path))].append(index)
+        by_stem[_unpadded(_stem(path))].append(index)
     fits: dict[str, dict[int, tuple[int, bool]]] = defaultdict(dict)
     deepest: dict[PurePosixPath, int] = defaultdict(int)  # for each folder of the set
     for name in names:
-        given = as_path(name)
-        for index in by_stem.get(unpadded(stem_of(given)), ()):
+        given = _as_path(name)
+        for index in by_stem.get(_unpadded(_stem(given)), ()):
             path = paths[index]
-            if stem_of(path) == stem_of(given) or given.name == unpadded(stem_of(path)):
+            if _stem(path) == _stem(given) or given.name == _unpadded(_stem(path)):
                 depth = _shared_folders(given, path)
                 fits[name][index] = depth, path.name == given.name
                 deepest[path.parent] = max(deepest[path.parent], depth)
@@ -103,199 +297,6 @@ def pair_by_name(names: Collection[str], images: ImageSet, source: object) -> di
 
 
 def _shared_folders(first: PurePosixPath, second: PurePosixPath) -> int:
+    """Count the parent folders that two paths share, from the innermost outwards."""
     pairs = list(zip(first.parts[-2::-1], second.parts[-2::-1], strict=False))
     return next((depth for depth, (a, b) in enumerate(pairs) if a != b), len(pairs))
-
-
-# MERGED Ultralytics' `predictions.json`, which knows classes by their place in a list.
-def class_readings(
-    used: Collection[int], classes: Mapping[int, str], are_places: bool, is_certain: bool
-) -> dict[str, dict[int, int]]:
-    """The ways to tell which of `classes` each `category_id` is, the likeliest first.
-
-    Early versions count from 0, and later ones from 1; on COCO itself they write its ids.
-    Unless the file `is_certain` to be Ultralytics', ids come first.
-    """
-    places = {
-        obj_id if are_places else place: obj_id for place, obj_id in enumerate(sorted(classes))
-    }
-    by_id = {"be the set's ids": {obj_id: obj_id for obj_id in classes}}
-    counted = {
-        f"count from {first}": {first + place: obj_id for place, obj_id in places.items()}
-        for first in ((0,) if 0 in used else (1, 0))
-    }
-    readings = counted | by_id if is_certain else by_id | counted
-    distinct = {tuple(ids.items()): name for name, ids in reversed(readings.items())}
-    possible = {
-        name: ids
-        for name, ids in readings.items()
-        if name in distinct.values() and ids.keys() >= set(used)
-    }
-    return possible or dict([next(iter(readings.items()))])
-
-
-CLEAR_LEAD = 1.5  # by which one reading of a file must fit the labels better than another
-Stems = Literal["no", "perhaps", "yes"]
-Entries = list[dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class DetectionFile:
-    found: list[Detections]  # in the order of the set's images, with the file's own class ids
-    classes: dict[int, str]  # empty unless the file names them
-    # Whether `image_id` is a file's stem, as in Ultralytics' files, and whether it can only be.
-    stems: Stems
-    has_file_names: bool
-    warnings: list[str]
-
-
-def read_detection_file(path: Path, images: ImageSet) -> DetectionFile:
-    """Images are paired by name wherever the file, or the record beside it, has names."""
-    with reading(path, EXPECTED):
-        entries, listed, classes = _described(read_json(path), path)
-        if not classes and entries and all(entry.get("category_name") for entry in entries):
-            classes = {whole(e["category_id"]): str(e["category_name"]) for e in entries}
-        has_scenes = any("scene_id" in entry for entry in entries)
-        has_file_names = all(entry.get("file_name") for entry in entries)
-        ids = [str(entry.get("image_id", "")) for entry in entries]
-        names = [str(e["file_name"]) for e in entries] if has_file_names else ids
-    stems: Stems = "no"
-    refs: Sequence[Any] = names
-    pairs: Mapping[Any, int]
-    warnings = []
-    if has_file_names and not _goes_by_id(entries, listed or names, images, path):
-        pairs = pair_by_name(dict.fromkeys([*listed, *names]), images, path)
-        if not has_scenes and all(
-            _is_stem(i, name) for i, name in set(zip(ids, names, strict=True))
-        ):
-            stems = "yes"
-        absent = [images[i].name for i in sorted(set(range(len(images))) - set(pairs.values()))]
-        if listed and absent:
-            warnings.append(
-                f"{len(absent)} of the set's images were not predicted, so their parts count as "
-                f"missed: {listing(absent, 3)}."
-            )
-    elif texts := _text_ids(set(ids), images, has_scenes):
-        refs, pairs, stems = ids, texts, "perhaps"
-    elif not has_scenes and not all(re.fullmatch(r"\s*(-?[0-9]+(\.0*)?)?\s*", i) for i in ids):
-        refs, pairs, stems = ids, pair_by_name(dict.fromkeys(ids), images, path), "yes"
-    else:
-        refs = image_keys(entries, path)
-        pairs = pair_by_id(set(refs), images)
-        if not has_scenes:
-            pairs, stems = _ids_or_stems(group_detections(entries, path, refs), pairs, images, path)
-    warnings += _stray_warnings(refs, pairs, images, path)
-    return DetectionFile(
-        _lay_over(entries, refs, pairs, images, path), classes, stems, has_file_names, warnings
-    )
-
-
-def _described(content: Any, path: Path) -> tuple[Entries, list[str], dict[int, str]]:
-    """The detections, the names of all images that were predicted, and the detector's classes.
-
-    A whole COCO file has these tables itself, and `predict` writes them beside its detections.
-    """
-    if isinstance(content, dict) and "images" in content:
-        names = {str(image["id"]): str(image["file_name"]) for image in content["images"]}
-        entries = [
-            e | {"file_name": names.get(str(e["image_id"]), "?")} for e in content["annotations"]
-        ]
-        return entries, list(names.values()), class_names(content)
-    if not isinstance(content, list) or not all(isinstance(entry, dict) for entry in content):
-        raise ValueError("the file does not hold a list of detections")
-    with suppress(SimrealError, KeyError, TypeError, ValueError):  # there is no record of these
-        record = read_json(path.with_name(RECORD_NAME))
-        if path.name == DETECTIONS_NAME and record["command"] == "predict":
-            files = {image_key(row): str(row["name"]) for row in record["images"]}
-            entries = [{"file_name": files[image_key(entry)]} | entry for entry in content]
-            return entries, list(files.values()), class_names({"categories": record["classes"]})
-    return content, [], {}
-
-
-def _goes_by_id(entries: Entries, names: list[str], images: ImageSet, path: Path) -> bool:
-    """Whether ids count though there are names: BOP's scenes, or frames that have no file."""
-    if not all("scene_id" in entry for entry in entries):
-        return False
-    if images.layout in ("bop", "shards") and any(entry["scene_id"] for entry in entries):
-        return True
-    names = list(dict.fromkeys(names))
-    has_files = images.layout != "shards" and any(
-        as_path(n).suffix in IMAGE_SUFFIXES for n in names
-    )
-    return not has_files and not pair_by_name(names, images, path)
-
-
-def _is_stem(image_id: str, name: str) -> bool:
-    return unpadded(stem_of(as_path(image_id))) == unpadded(stem_of(as_path(name)))
-
-
-def _text_ids(ids: set[str], images: ImageSet, has_scenes: bool) -> dict[str, int]:
-    """The images whose id in their COCO file is one of these texts."""
-    texts = {item.text_id: index for index, item in enumerate(images) if item.text_id}
-    return {} if has_scenes else {text: texts[text] for text in ids & texts.keys()}
-
-
-def _ids_or_stems(
-    found: Mapping[Any, Detections],
-    by_id: Mapping[Any, int],
-    images: ImageSet,
-    path: Path,
-) -> tuple[Mapping[Any, int], Stems]:
-    """A number may be COCO's id or Ultralytics' stem. Where these differ, the boxes tell."""
-    try:
-        named = pair_by_name([str(key[1]) for key in found], images, path)
-    except SimrealError:  # stems repeat, so they cannot be meant
-        named = {}
-    by_stem = {(0, int(stem)): index for stem, index in named.items()}
-    if not by_stem or by_stem == by_id:
-        return by_id, "perhaps" if by_stem else "no"
-
-    def overlap(pairs: Mapping[Any, int]) -> float:
-        truths = ((found[key].boxes, images[index].labels) for key, index in pairs.items())
-        return sum(box_ious(boxes, truth.boxes).max(0).sum() for boxes, truth in truths if truth)
-
-    as_ids, as_stems = overlap(by_id), overlap(by_stem)
-    is_clear = max(as_ids, as_stems) > CLEAR_LEAD * min(as_ids, as_stems)
-    are_stems = as_stems > as_ids if is_clear else len(by_stem) > len(by_id)
-    if not is_clear and len(by_stem) == len(by_id) and as_stems > as_ids:
-        raise SimrealError(
-            f"{path}: each image_id may be an id of {images.path} or the number in a file's name, "
-            "and the boxes do not tell. Add file_name to each detection, or for ids scene_id: 0."
-        )
-    return (by_stem, "yes") if are_stems else (by_id, "no")
-
-
-def _stray_warnings(
-    refs: Sequence[Any], pairs: Mapping[Any, int], images: ImageSet, path: Path
-) -> list[str]:
-    if not (strays := sorted(set(refs) - pairs.keys())):
-        return []
-    if not pairs:
-        keys = [item.key for item in images]
-        own = (
-            f"has {images[0].name!r}"
-            if isinstance(strays[0], str)
-            else f"has the (scene_id, image_id) {min(keys)} to {max(keys)}"
-        )
-        raise SimrealError(
-            f"{path} is about other images than {images.path}: it has {strays[0]!r:.100}, and the "
-            f"set {own}. Name the split that was predicted."
-        )
-    return [
-        f"Left out the detections of {len(strays)} images that the set lacks, such as "
-        f"{strays[0]!r:.100}."
-    ]
-
-
-def _lay_over(
-    entries: Entries, refs: Sequence[Any], pairs: Mapping[Any, int], images: ImageSet, path: Path
-) -> list[Detections]:
-    """Polygons become masks here, where their image's size is known."""
-    indices = [pairs.get(ref) for ref in refs]
-    for entry, index in zip(entries, indices, strict=True) if images.has_masks else ():
-        with reading(path, "polygons or run lengths in each segmentation"):
-            if index is not None and (rings := masks.polygons_of(entry.get("segmentation"))):
-                size = images[index].width, images[index].height
-                entry["segmentation"] = masks.from_polygons(rings, *size)
-    found = group_detections(entries, path, indices)
-    return [found.get(index) or Detections.empty() for index in range(len(images))]

@@ -1,4 +1,4 @@
-"""What a detector found, and BOP's file for it."""
+"""Detections, their file in BOP's format, and what evaluation needs to know of a detector."""
 
 import json
 from collections import defaultdict
@@ -30,11 +30,12 @@ Key = TypeVar("Key")
 DETECTIONS_NAME = "detections.json"
 RECORD_NAME = "images.json"  # beside the detections of `predict`: its images and classes
 EXPECTED = "a list of {scene_id, image_id, category_id, score, bbox: [x, y, width, height]}"
+_SIZE_RATIO = 1.5  # beyond the jitter of scale in training
 
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """What was found in one image."""
+    """The detections in one image."""
 
     boxes: Array  # float (N, 4): x, y, width, height in pixels from the top-left corner
     scores: Array  # float (N,)
@@ -50,7 +51,7 @@ class Detections:
         return cls(np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))
 
     def select(self, which: Array) -> "Detections":
-        """The detections picked by a mask or by indices."""
+        """Return the detections picked by a boolean mask or by indices."""
         picks = np.arange(len(self))[which]
         masks = None if self.masks is None else [self.masks[index] for index in picks]
         return Detections(
@@ -58,15 +59,14 @@ class Detections:
         )
 
     def renumber(self, new_ids: Mapping[int, int]) -> "Detections":
-        """With other class ids. Classes that `new_ids` lacks are dropped."""
+        """Return a copy with new class ids. Classes that `new_ids` lacks are dropped."""
         kept = self.select(np.isin(self.obj_ids, list(new_ids)))
-        return replace(
-            kept, obj_ids=np.array([new_ids[i] for i in kept.obj_ids.tolist()], np.int64)
-        )
+        obj_ids = np.array([new_ids[i] for i in kept.obj_ids.tolist()], np.int64)
+        return replace(kept, obj_ids=obj_ids)
 
 
 def write_detections(path: str | Path, found: Mapping[ImageKey, Detections]) -> None:
-    """Write BOP's list, whole or not at all."""
+    """Write BOP's list of detections atomically."""
     write_atomically(Path(path), encode_detections(found))
 
 
@@ -75,35 +75,29 @@ def encode_detections(
     files: Mapping[ImageKey, str] | None = None,
     classes: Mapping[int, str] | None = None,
 ) -> bytes:
-    """Values keep every digit, so that the file scores exactly as the detections did.
+    """Encode detections as BOP's list, at full precision so that the file scores the same.
 
-    With the names of `files` and `classes`, it also fits a set that has other ids for them.
+    The names in `files` and `classes` let it be scored on a set that has other ids for them.
     """
-    rows = [
-        json.dumps(
-            row
-            | ({"file_name": files[key]} if files else {})
-            | ({"category_name": classes[row["category_id"]]} if classes else {})
-        )
-        for key, one in found.items()
-        for row in _rows(key, one)
-    ]
+    rows = []
+    for key, one in found.items():
+        for index, obj_id in enumerate(one.obj_ids.tolist()):
+            row = {
+                "scene_id": int(key[0]),
+                "image_id": int(key[1]),
+                "category_id": int(obj_id),
+                "score": float(one.scores[index]),
+                "bbox": one.boxes[index].tolist(),
+                "time": one.time_s,
+            }
+            if one.masks is not None:
+                row["segmentation"] = rle.compress(one.masks[index])
+            if files:
+                row["file_name"] = files[key]
+            if classes:
+                row["category_name"] = classes[obj_id]
+            rows.append(json.dumps(row))
     return ("[" + ",\n".join(rows) + "]\n").encode()
-
-
-def _rows(key: ImageKey, found: Detections) -> list[dict[str, Any]]:
-    return [
-        {
-            "scene_id": int(key[0]),
-            "image_id": int(key[1]),
-            "category_id": int(found.obj_ids[index]),
-            "score": float(found.scores[index]),
-            "bbox": found.boxes[index].tolist(),
-            "time": found.time_s,
-            **({} if found.masks is None else {"segmentation": rle.compress(found.masks[index])}),
-        }
-        for index in range(len(found))
-    ]
 
 
 def read_detections(path: str | Path) -> dict[ImageKey, Detections]:
@@ -117,18 +111,18 @@ def image_key(entry: dict[str, Any]) -> ImageKey:
 
 
 def image_keys(entries: Any, path: object) -> list[ImageKey]:
-    return _each(image_key, entries, path)
+    return _parse_each(image_key, entries, path)
 
 
 def group_detections(entries: Any, path: object, keys: Sequence[Key]) -> dict[Key, Detections]:
-    """The content of a file of detections, by the key that each has in `keys`."""
+    """Parse a file's entries and group them by `keys`, which has one key for each entry."""
     by_image = defaultdict(list)
-    for key, row in zip(keys, _each(_parse, entries, path), strict=True):
+    for key, row in zip(keys, _parse_each(_parse, entries, path), strict=True):
         by_image[key].append(row)
     return {key: _gather(rows) for key, rows in by_image.items()}
 
 
-def _each(parse: Callable[[dict[str, Any]], Key], entries: Any, path: object) -> list[Key]:
+def _parse_each(parse: Callable[[dict[str, Any]], Key], entries: Any, path: object) -> list[Key]:
     with reading(path, EXPECTED):
         if not isinstance(entries, list):
             raise ValueError("the file does not hold a list")
@@ -140,7 +134,7 @@ def _each(parse: Callable[[dict[str, Any]], Key], entries: Any, path: object) ->
 
 
 def _parse(entry: dict[str, Any]) -> tuple[Any, ...]:
-    outline = entry.get("segmentation") or entry.get("poly")  # the corners of a turned box
+    outline = entry.get("segmentation") or entry.get("poly")  # the corners of a rotated box
     mask = rle.compress(outline) if outline and isinstance(outline, dict) else None
     if entry.get("bbox") or not outline:
         xywh = box(stated_box(entry))
@@ -159,28 +153,26 @@ def _gather(rows: list[tuple[Any, ...]]) -> Detections:
     return Detections(*arrays, list(masks) if all(masks) else None, times[0])
 
 
-# MERGED All that evaluation knows of a detector: its classes, and a call from image to detections.
-_SIZE_RATIO = 1.5  # beyond the jitter of scale in training
-
-
 class ImageDetector(Protocol):
+    """A callable from an RGB image to its detections, with its class names."""
+
     @property
     def classes(self) -> Mapping[int, str]: ...
 
     @property
     def info(self) -> Mapping[str, Any]:
-        """As in `model.json`."""
+        """The content of the model's `model.json`."""
 
     def __call__(self, rgb: Array) -> Detections: ...
 
 
 def detect_all(detector: ImageDetector, images: ImageSet, label: str) -> list[Detections]:
-    """Shows progress under `label` on a terminal."""
+    """Run the detector on every image, with a progress bar named `label`."""
     return [detector(item.load()) for item in tqdm(images.items, label, leave=False, disable=None)]
 
 
 def size_warnings(detector: ImageDetector, images: ImageSet) -> list[str]:
-    """A phone's photos show parts many times larger than a model of small images knows them."""
+    """Warn if the images are much larger or smaller than those the model was trained on."""
     width, height = (detector.info["camera"][side] for side in ("width", "height"))
     others = [
         item
@@ -192,19 +184,19 @@ def size_warnings(detector: ImageDetector, images: ImageSet) -> list[str]:
     sizes_px = detector.info["box_size_px"]
     return [
         f"{len(others)} of {len(images)} images have a size such as {others[0].width} x "
-        f"{others[0].height}, but the model learnt {width} x {height}, with parts of "
+        f"{others[0].height}, but the model was trained on {width} x {height}, with parts of "
         f"{sizes_px['p5']:.0f} to {sizes_px['p95']:.0f} px. If yours are far from that, resize "
         "the photos, or generate at their size with camera.width and camera.height."
     ]
 
 
 def tuned_fingerprints(info: Mapping[str, Any]) -> list[str]:
-    """Of the real photos that a model has learnt, from its `model.json`."""
+    """Return the fingerprints of the real photos that a model was trained or tuned on."""
     return [photo["fingerprint"] for photo in info.get("tuned_on", ())]
 
 
 def refuse_tuned_photos(fingerprints: Sequence[str], images: ImageSet) -> None:
-    """A score on photos that a model has learnt says nothing about new ones."""
+    """Raise an error if any image is a photo that the model was trained or tuned on."""
     if copies := find_copies(fingerprints, images):
         raise SimrealError(
             f"{len(copies)} of the {len(images)} photos to score in {images.path} are, or look "
@@ -216,7 +208,7 @@ def refuse_tuned_photos(fingerprints: Sequence[str], images: ImageSet) -> None:
 
 
 def has_learnt(detector: ImageDetector, folder: Location) -> bool:
-    """Whether this generated set is the detector's training set, which may have grown or moved."""
+    """Return whether the detector was trained on this set, which may have grown or moved."""
     data, place = detector.info["data"], str(folder.resolve())
     same_place = data["path"] in (alias_of(place), place)
     return same_place or data.get("sha256") == ShardIndex(folder, "all").identity

@@ -1,4 +1,4 @@
-"""BOP's protocol applied to a whole set: which images, classes and boxes count."""
+"""Scores a whole set under BOP's protocol, which says what images, classes and boxes count."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -17,13 +17,13 @@ from simreal_gen.evaluation.detections import Detections
 
 
 class ProtocolConfig(Section):
-    """The keys that `eval` and `gap` share."""
+    """The scoring keys that `eval` and `gap` share."""
 
     max_detections: Count = Field(
         DEFAULT_CAP,
         ge=1,
         le=10_000,
-        description="The cap on detections in an image. Raise it for fuller bins.",
+        description="Maximum number of detections in an image. Raise it for fuller bins.",
     )
     boxes: Literal["amodal", "visible"] = Field(
         "amodal",
@@ -68,7 +68,7 @@ def _as_json(scores: Scores, names: Mapping[int, str]) -> dict[str, Any]:
 
 
 def protocol_labels(images: ImageSet, boxes: str) -> list[ImageLabels]:
-    """The set's labels, with the kind of box that is asked for if the set has both."""
+    """Return the set's labels, with amodal or visible `boxes` if the set has both."""
     return [
         replace(truth, boxes=truth.visible_boxes, stored_boxes=None)
         if boxes == "visible" and truth.visible_boxes is not None
@@ -95,10 +95,13 @@ def evaluate(
     ]
     labels = [truth.select(keep) for truth, keep in zip(everything, known, strict=True)]
     detections = [one.renumber(classes.ids) for one in found]
-    matches = match(labels, detections, protocol.max_detections)
-    warnings = class_warnings(classes, everything, every_class) + _cap_warnings(
-        labels, protocol.max_detections
-    )
+    cap = protocol.max_detections
+    matches = match(labels, detections, cap)
+    warnings = class_warnings(classes, everything, every_class)
+    if (most := max(int((~truth.ignore).sum()) for truth in labels)) > cap:
+        warnings.append(
+            f"An image has {most} parts, but the cap is {cap} detections: raise max_detections."
+        )
 
     def load_masks(index: int) -> list[Rle]:
         load = images[index].load_masks
@@ -108,13 +111,14 @@ def evaluate(
     masks = None
     if images.has_masks and with_masks and all(with_masks):
         _check_mask_sizes(images, detections)
-        masks = mask_ap(labels, detections, load_masks, protocol.max_detections)
+        masks = mask_ap(labels, detections, load_masks, cap)
     elif images.has_masks and any(with_masks):
         warnings.append("Masks are not scored, as only some detections have one.")
     return Evaluation(images, labels, detections, matches, summarize(matches), masks, warnings)
 
 
 def shares_classes(classes: ClassMatch, labels: Sequence[ImageLabels]) -> bool:
+    """Return whether any matched class has a labelled part."""
     return bool(set(labelled_classes(labels)) & set(classes.ids.values()))
 
 
@@ -131,6 +135,7 @@ def require_shared_classes(classes: ClassMatch, images: ImageSet) -> None:
 
 
 def labelled_classes(labels: Sequence[ImageLabels]) -> list[int]:
+    """Return the ids of the classes that have a part which is not ignored."""
     return sorted({i for truth in labels for i in truth.obj_ids[~truth.ignore].tolist()})
 
 
@@ -152,12 +157,6 @@ def class_warnings(
         names = _named(classes.only_own, classes.own)
         warnings.append(f"The detector's classes that the labels lack are not scored: {names}.")
     return warnings
-
-
-def _cap_warnings(labels: Sequence[ImageLabels], cap: int) -> list[str]:
-    most = max(int((~truth.ignore).sum()) for truth in labels)
-    warning = f"An image has {most} parts, but the cap is {cap} detections: raise max_detections."
-    return [warning] if most > cap else []
 
 
 def _check_mask_sizes(images: ImageSet, detections: Sequence[Detections]) -> None:

@@ -1,4 +1,4 @@
-"""`eval`: BOP's detection scores for a model, or for anyone's detections."""
+"""`eval`: scores a model, or a file of detections, by BOP's protocol."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,13 @@ from pydantic import Field, model_validator
 from simreal_gen.core.config.load import load_config
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage import Location, local_folder, locate
+from simreal_gen.core.storage.files import write_atomically
+from simreal_gen.core.storage.outputs import (
+    checksum,
+    checksum_mark,
+    is_replaceable,
+    require_replaceable,
+)
 from simreal_gen.core.storage.text import read_json
 from simreal_gen.datasets.real.fields import reading, whole
 from simreal_gen.datasets.real.image_set import ImageSet, open_image_set
@@ -17,6 +24,7 @@ from simreal_gen.datasets.shards.format import MANIFEST_NAME
 from simreal_gen.evaluation.classes import (
     ClassMatch,
     agreements,
+    describe_shift,
     given_pairs,
     infer_match,
     match_classes,
@@ -33,11 +41,17 @@ from simreal_gen.evaluation.detections import (
     tuned_fingerprints,
 )
 from simreal_gen.evaluation.gap.checks.boxes import find_format, likeliest_boxes, stored_boxes
-from simreal_gen.evaluation.gap.checks.names import describe_shift
 from simreal_gen.evaluation.protocol import ProtocolConfig, evaluate, require_shared_classes
-from simreal_gen.pipelines.results import EvalFolder, Metrics, ScoreMetrics
+from simreal_gen.pipelines.results import (
+    Metrics,
+    ScoreMetrics,
+    require_writable_result,
+    stamped,
+    write_result,
+)
 from simreal_gen.training.settings import Device, Thorough
 
+_Source = tuple[list[Detections], ClassMatch, list[str]]  # detections, class match, warnings
 _MANY_CROWDS = 0.1  # of the labels; COCO itself has about 0.01
 
 
@@ -74,7 +88,7 @@ class EvalConfig(ProtocolConfig):
 
 @dataclass(frozen=True)
 class EvalResult:
-    """`metrics` is the content of `metrics.json`."""
+    """The result of `eval`. `metrics` is the content of `metrics.json`."""
 
     out: Path
     metrics: Metrics
@@ -118,11 +132,43 @@ def _scores(scores: ScoreMetrics) -> str:
     return f"AP {ap:.1f}, AP50 {ap50:.1f}, AP75 {ap75:.1f}"
 
 
+class _EvalFolder:
+    """The output folder. `metrics.json` records the hash of the `detections.json` beside it."""
+
+    def __init__(self, folder: Path, source: Path | None) -> None:
+        self.metrics, self.detections = folder / "metrics.json", folder / DETECTIONS_NAME
+        require_writable_result(self.metrics)
+        earlier = read_json(self.metrics) if self.metrics.exists() else {}
+        written, present = earlier.get("detections_sha256"), self.detections.is_file()
+        self.holds_source = bool(
+            present and source and source.exists() and source.samefile(self.detections)
+        )
+        if not self.holds_source:
+            require_replaceable(self.detections, checksum_mark(written))
+        elif not is_replaceable(self.detections, checksum_mark(written)):
+            written = None
+        self.kept_hash = written
+
+    def write(self, metrics: dict[str, Any], detections: bytes) -> dict[str, Any]:
+        """Write both files, but leave `detections.json` alone if it is the file that was scored.
+
+        In this order, a crash leaves no `detections.json` whose hash is not recorded.
+        """
+        digest = self.kept_hash if self.holds_source else checksum(detections)
+        metrics = stamped(metrics | {"detections_sha256": digest})
+        if not self.holds_source:
+            self.detections.unlink(missing_ok=True)
+        write_result(self.metrics, metrics)
+        if not self.holds_source:
+            write_atomically(self.detections, detections)
+        return metrics
+
+
 def eval(**keys: Any) -> EvalResult:
     """Score a model or a file of detections on labelled images."""
     config = load_config(EvalConfig, keys)
     source = _detections_file(config.detections) if config.detections else None
-    folder = EvalFolder(local_folder("out", config.out), source)
+    folder = _EvalFolder(local_folder("out", config.out), source)
     real = open_image_set(config.real, labels=True)
     found, classes, warnings = (
         _from_file(config, source, real) if source else _from_model(config, real)
@@ -150,10 +196,7 @@ def eval(**keys: Any) -> EvalResult:
     return EvalResult(Path(config.out), cast(Metrics, stored))
 
 
-Source = tuple[list[Detections], ClassMatch, list[str]]
-
-
-def _from_model(config: EvalConfig, real: ImageSet) -> Source:
+def _from_model(config: EvalConfig, real: ImageSet) -> _Source:
     from simreal_gen.training.inference.predictor import Predictor
 
     assert config.model
@@ -172,12 +215,12 @@ def _from_model(config: EvalConfig, real: ImageSet) -> Source:
 
 
 def _detections_file(given: str) -> Path:
-    """The file itself, also where the user names the folder that `predict` wrote."""
+    """Return the path of the detections, given the file or the folder that `predict` wrote."""
     path = Path(given).expanduser()
     return path / DETECTIONS_NAME if (path / DETECTIONS_NAME).is_file() else path
 
 
-def _from_file(config: EvalConfig, source: Path, real: ImageSet) -> Source:
+def _from_file(config: EvalConfig, source: Path, real: ImageSet) -> _Source:
     file = read_detection_file(source, real)
     used = {i: str(i) for i in sorted({i for one in file.found for i in one.obj_ids.tolist()})}
     named = _read_classes(locate(config.classes)) if config.classes else file.classes
@@ -205,7 +248,10 @@ def _match(
     named: dict[int, str],
     ids: dict[int, int],
 ) -> ClassMatch:
-    """`ids` says which of the `named` classes, or else of the real set's, the file's ids are."""
+    """Pair the file's class ids with the real set's.
+
+    `ids` maps the file's ids to those of `named`, or else to those of the real set.
+    """
     # A class that the file never mentions was not found; it still counts.
     own = used | {own_id: (named or real.classes)[obj_id] for own_id, obj_id in ids.items()}
     if named:
@@ -230,7 +276,10 @@ def _read_classes(path: Location) -> dict[int, str]:
 def _convention_warnings(
     config: EvalConfig, real: ImageSet, found: Sequence[Detections], classes: ClassMatch
 ) -> list[str]:
-    """Slips that would pass for a poor detector. Ids that are plainly shifted are not scored."""
+    """Warn of shifted class ids and wrong box formats, which would pass for a poor detector.
+
+    Shifted ids are an error if some of them have no partner at all.
+    """
     warnings = []
     if inferred := infer_match(classes, real.labels, found):
         problem = f"{describe_shift(classes, inferred)} To pair them so, add {inferred.as_key()}."

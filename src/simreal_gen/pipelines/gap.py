@@ -1,4 +1,4 @@
-"""`gap`: how far generated images are from real photos, and what to change."""
+"""`gap`: measures how far generated images are from real photos, and says what to change."""
 
 import os
 from dataclasses import dataclass, replace
@@ -51,8 +51,13 @@ from simreal_gen.pipelines.results import GapReport, require_writable_result, st
 from simreal_gen.reports.gap import GapPictures, write_gap_page
 from simreal_gen.training.settings import Device, Training
 
+_MAX_GENERATED = 2000  # generated images that the checks and the distribution gap draw from
+_WORST_CASES = 8
+_FEW_SCENES = 4
 
-# MERGED The keys of `gap`.
+PAGE_NAME, JSON_NAME = "report.html", "report.json"
+
+
 class GapConfig(ProtocolConfig):
     data: str = Field(description="A folder or URL that `run` wrote.")
     real: str = Field(description="The real photos: any set that `eval` reads, or a plain folder.")
@@ -66,8 +71,12 @@ class GapConfig(ProtocolConfig):
         description="The feature model: DINOv2 on the Hugging Face hub, or its .safetensors file. "
         "null leaves out the feature distances.",
     )
-    real_images: Count = Field(500, ge=1, description="The most photos to score, evenly spaced.")
-    synthetic_images: Count = Field(200, ge=1, description="The most held-out images to score.")
+    real_images: Count = Field(
+        500, ge=1, description="Maximum number of photos to score, evenly spaced."
+    )
+    synthetic_images: Count = Field(
+        200, ge=1, description="Maximum number of held-out generated images to score."
+    )
     feature_images: Count = Field(
         60,
         ge=4,
@@ -80,7 +89,7 @@ class GapConfig(ProtocolConfig):
     train: Training = Training.model_validate({})
 
     @model_validator(mode="after")
-    def _no_idle_keys(self) -> Self:
+    def _no_unused_keys(self) -> Self:
         if self.model and not self.detector:
             raise ValueError("model= and detector=false contradict each other; drop one")
         if self.train.model_fields_set and (self.model or not self.detector):
@@ -92,15 +101,9 @@ class GapConfig(ProtocolConfig):
         return (self.model or os.path.join(self.out, "model")) if self.detector else None
 
 
-# MERGED The measurements of `gap`, from two image sets and, if there is one, a detector.
-_SURVEYED = 2000  # generated images that the checks and the distribution gap draw from
-_WORST_CASES = 8
-_FEW_SCENES = 4
-
-
 @dataclass(frozen=True)
 class _InSetIds:
-    """A detector that answers in the generated set's class ids."""
+    """A detector whose class ids are converted to those of the generated set."""
 
     detector: ImageDetector
     ids: dict[int, int]
@@ -112,13 +115,13 @@ class _InSetIds:
 
 
 class GapStudy:
-    """Opening one reads and checks the inputs; `measure` does the work."""
+    """The measurements of `gap`. The constructor checks the inputs; `measure` does the work."""
 
     def __init__(self, config: GapConfig) -> None:
         self.config = config
         manifest = read_manifest(config.data)
         self.unit, self._views = manifest.config.get("unit"), manifest.views
-        self.synthetic = read_shards(locate(config.data), limit=_SURVEYED)
+        self.synthetic = read_shards(locate(config.data), limit=_MAX_GENERATED)
         everything = open_image_set(config.real, labels=None)
         self.real = everything.spread(config.real_images)
         self.notes = [*everything.notes, *self.synthetic.notes]
@@ -130,7 +133,9 @@ class GapStudy:
         if self.real.is_labelled and not labelled_classes(self.real.labels):
             self.notes.append("The real set labels no visible part, so it counts as unlabelled.")
             self.real = replace(self.real, items=[replace(i, labels=None) for i in self.real])
-        self._match(self.synthetic.classes)  # a slip in class_map shows before any training
+        self._match(
+            self.synthetic.classes
+        )  # so that an error in class_map shows before any training
 
     @property
     def sizes(self) -> SampleSizes:
@@ -145,20 +150,27 @@ class GapStudy:
     def measure(
         self, detector: ImageDetector | None, embed: Embed | None
     ) -> tuple[dict[str, Any], GapPictures]:
-        """The content of `report.json`, and what the page's pictures are made from."""
+        """Return the content of `report.json`, and the data for the page's pictures."""
         config, rng = self.config, np.random.default_rng(self.config.seed)
         if detector and self.real.is_labelled:
             refuse_tuned_photos(tuned_fingerprints(detector.info), self.real)
-        adapted = self._adapt(detector) if detector else None
-        found = detect_all(adapted, self.real, "Real photos") if adapted else None
-        stated = self._match(adapted.classes if adapted else self.synthetic.classes)
+        renumbered = self._in_set_ids(detector) if detector else None
+        found = detect_all(renumbered, self.real, "Real photos") if renumbered else None
+        stated = self._match(renumbered.classes if renumbered else self.synthetic.classes)
         interface = check_interface(
-            self.real, self.synthetic, stated, adapted, found, config.boxes, self.unit, self.sizes
+            self.real,
+            self.synthetic,
+            stated,
+            renumbered,
+            found,
+            config.boxes,
+            self.unit,
+            self.sizes,
         )
 
         performance = failures = None
         cases: dict[str, list[Case]] = {}
-        if adapted and found is not None:
+        if renumbered and found is not None:
             real = None
             if shares_classes(interface.classes, interface.real.labels):
                 real = evaluate(interface.real, found, interface.classes, config)
@@ -170,7 +182,7 @@ class GapStudy:
                 failures["worst"] = {
                     kind: [self._describe(c) for c in some] for kind, some in cases.items()
                 }
-            held_out = self._held_out(adapted, interface, real)
+            held_out = self._held_out(renumbered, interface, real)
             performance = compare_performance(real, held_out, self.sizes, rng)
             performance["protocol"] = config.describe(self.real)
             if real:
@@ -185,7 +197,7 @@ class GapStudy:
                 "So few photos show only large differences, and get advice only on those."
             )
         report = {
-            **_lead(interface, performance),
+            **_headline(interface, performance),
             "inputs": self._inputs(),
             "notes": self.notes,
             "classes": interface.classes.real,
@@ -206,7 +218,7 @@ class GapStudy:
         }
         return report, GapPictures(interface, self.synthetic, cases, distribution.neighbours)
 
-    def _adapt(self, detector: ImageDetector) -> _InSetIds:
+    def _in_set_ids(self, detector: ImageDetector) -> _InSetIds:
         classes = match_classes(detector.classes, self.synthetic.classes)
         if not classes.ids or classes.is_guess:
             raise SimrealError(
@@ -214,9 +226,8 @@ class GapStudy:
                 f"{self.config.data} ({listing(self.synthetic.classes.values())}). "
                 "Give the set that it was trained on, or leave model= out."
             )
-        left = [classes.own[i] for i in classes.only_own] + [
-            classes.real[i] for i in classes.only_real
-        ]
+        left = [classes.own[i] for i in classes.only_own]
+        left += [classes.real[i] for i in classes.only_real]
         if left:
             self.notes.append(
                 f"Left out, as only the model or the generated set has them: {listing(left)}."
@@ -280,8 +291,8 @@ class GapStudy:
         }
 
 
-def _lead(interface: Interface, performance: dict[str, Any] | None) -> dict[str, str]:
-    """The real score, then what it means. A fault takes the place of any verdict."""
+def _headline(interface: Interface, performance: dict[str, Any] | None) -> dict[str, str]:
+    """Return the headline with the real score, and the verdict or else the faults."""
     real = performance and performance["real"]
     headline = "No real score."
     if real:
@@ -293,28 +304,21 @@ def _lead(interface: Interface, performance: dict[str, Any] | None) -> dict[str,
                 f"Real AP {100 * real['ap_all_classes']:.1f} on {real['images']} photos. On only "
                 f"the classes that the detector has: AP {100 * real['ap']:.1f}{span}."
             )
-    summary = (
-        VERDICTS[performance["verdict"]]
-        if performance
-        else "No detector was used, so this report has the interface checks and the distribution "
-        "gap."
-    )
-    if faults := [
-        TITLES[name].lower() for name, c in interface.checks.items() if c.status == "fault"
-    ]:
+    summary = "No detector was used, so this report has only the checks and the distribution gap."
+    if performance:
+        summary = VERDICTS[performance["verdict"]]
+    faults = [TITLES[name].lower() for name, c in interface.checks.items() if c.status == "fault"]
+    if faults:
         summary = (
-            f"Mend the interface first ({', '.join(faults)}): no randomization repairs that, and "
+            f"Fix the interface first ({', '.join(faults)}): no randomization repairs that, and "
             "until then the scores say little about the images."
         )
     return {"headline": headline, "summary": summary}
 
 
-PAGE_NAME, JSON_NAME = "report.html", "report.json"
-
-
 @dataclass(frozen=True)
 class GapResult:
-    """`report` is the content of `report.json`."""
+    """The result of `gap`. `report` is the content of `report.json`."""
 
     out: Path
     report: GapReport
@@ -352,7 +356,7 @@ def write_report(study: GapStudy, detector: ImageDetector | None, embed: Embed |
 
 
 def _refuse_overlap(study: GapStudy) -> None:
-    """Between the photos to score and those that the model still to be trained would learn."""
+    """Raise an error, before training, if the model would learn from photos to be scored."""
     settings = study.config.train
     if not study.real.is_labelled or study.config.model or not study.config.detector:
         return

@@ -1,4 +1,4 @@
-"""The JSON results of `eval`, `gap` and the studies, which replace only their earlier versions."""
+"""The result files of `eval`, `gap`, `calibrate` and the studies. Scores run from 0 to 1."""
 
 import json
 import os
@@ -16,22 +16,18 @@ from simreal_gen.core.storage.files import write_atomically
 from simreal_gen.core.storage.outputs import (
     GENERATOR,
     RESULT_MARK,
-    checksum,
-    checksum_mark,
     config_mark,
-    is_replaceable,
     require_replaceable,
     write_output,
 )
-from simreal_gen.core.storage.text import read_json, read_yaml
+from simreal_gen.core.storage.text import read_yaml
 from simreal_gen.datasets.shards.manifest import TunedPhoto
 
 FORMAT_VERSION = 1
-METRICS_NAME, DETECTIONS_NAME = "metrics.json", "detections.json"
 
 
 def stamped(content: dict[str, Any]) -> dict[str, Any]:
-    """With the versions in front, and only JSON's types, so it equals the file read back."""
+    """Put the version fields first, and convert to JSON's types to equal the file read back."""
     stamp = {"format_version": FORMAT_VERSION, "generator": GENERATOR}
     return json.loads(json.dumps(stamp | {"generator_version": version(GENERATOR)} | content))
 
@@ -42,43 +38,13 @@ def write_result(path: Path, content: dict[str, Any]) -> None:
 
 
 def require_writable_result(path: Path) -> None:
-    """Refuse, before any slow work, a place that is the user's or cannot be written."""
+    """Raise an error if `path` cannot be written, or holds a file that we did not write."""
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         raise SimrealError(f"out={path.parent}: {folder} is not a folder that can be written to.")
     require_replaceable(path, RESULT_MARK)
 
 
-class EvalFolder:
-    """`metrics.json` records the hash of the `detections.json` written with it."""
-
-    def __init__(self, folder: Path, source: Path | None) -> None:
-        self.metrics, self.detections = folder / METRICS_NAME, folder / DETECTIONS_NAME
-        require_writable_result(self.metrics)
-        earlier = read_json(self.metrics) if self.metrics.exists() else {}
-        written, present = earlier.get("detections_sha256"), self.detections.is_file()
-        self.holds_source = bool(
-            present and source and source.exists() and source.samefile(self.detections)
-        )
-        if not self.holds_source:
-            require_replaceable(self.detections, checksum_mark(written))
-        elif not is_replaceable(self.detections, checksum_mark(written)):
-            written = None
-        self.kept_hash = written
-
-    def write(self, metrics: dict[str, Any], detections: bytes) -> dict[str, Any]:
-        """The file that was scored stays as it is. The order leaves no orphan after a crash."""
-        digest = self.kept_hash if self.holds_source else checksum(detections)
-        metrics = stamped(metrics | {"detections_sha256": digest})
-        if not self.holds_source:
-            self.detections.unlink(missing_ok=True)
-        write_result(self.metrics, metrics)
-        if not self.holds_source:
-            write_atomically(self.detections, detections)
-        return metrics
-
-
-# MERGED The fields of the JSON results that `eval` and `gap` also return. Scores run from 0 to 1.
 class _Versions(TypedDict):
     format_version: int
     generator: str
@@ -137,9 +103,8 @@ class GapReport(_Versions):
     advice: list[dict[str, Any]]
 
 
-# MERGED The YAML files that `calibrate` and the studies write. A checksum shows if one was edited.
 class FrameList(BaseModel):
-    """The file that `run tuned_on=` names."""
+    """The fingerprints of the frames that a config was tuned on, as named by `tuned_on=`."""
 
     format_version: int = FORMAT_VERSION
     frames: tuple[TunedPhoto, ...]
@@ -165,6 +130,7 @@ def write_yaml(
     comments: tuple[str, ...] = (),
     command: str = "calibrate",
 ) -> None:
+    """Write a YAML result, with a checksum that shows if it is edited later."""
     text = "".join(f"# {line}\n" for line in comments) + yaml.safe_dump(
         {"format_version": FORMAT_VERSION, **content}, sort_keys=False, width=200
     )

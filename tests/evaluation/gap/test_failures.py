@@ -47,7 +47,7 @@ def test_a_box_that_passes_at_iou_50_still_costs_ap_as_loose():
     assert types["loose_box"]["ap50_cost"] == 0 and types["loose_box"]["ap_cost"] > 0.2
 
 
-def test_mending_a_wrong_class_gains_what_relabelling_the_detection_gains():
+def test_fixing_a_wrong_class_gains_what_relabelling_the_detection_gains():
     failures, before = analyse([([0, 0, 20, 12.5], 0.4, 2), *OTHERS])
     _, after = analyse([([0, 0, 20, 12.5], 0.4, 1), *OTHERS])
     cost = failures.summary()["types"]["wrong_class"]["ap_cost"]

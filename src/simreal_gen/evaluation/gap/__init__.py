@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The measurements of the gap report, and the advice that follows from them."""

@@ -1,4 +1,4 @@
-"""From the gap report's measurements to the keys worth changing, most urgent first."""
+"""Turns the gap report's measurements into advice on which keys to change."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,10 +7,10 @@ from typing import Any
 from simreal_gen.evaluation.gap.findings import Advice, Check, advise
 from simreal_gen.evaluation.gap.performance import GOOD_AP, POOR_AP, SMALL_GAP
 
-Finding = tuple[str, Advice]  # what was measured, and what follows
+_Finding = tuple[str, Advice]  # what was measured, and the advice that follows from it
 
 _UNCOVERED = 0.25  # share of real values beyond the synthetic range
-_WORTH_AP = 0.03
+_MIN_AP_COST = 0.03
 _FAR = 3  # times the floor
 
 # For each measure: its topic, and what to do if real values lie below or above the synthetic.
@@ -23,13 +23,14 @@ _RANGES = {
         "Extend the white balance towards blue.",
         "Extend the white balance towards red.",
     ),
-    "noise": ("noise", "Lower the least noise.", "Raise the most noise."),
+    "noise": ("noise", "Allow less noise.", "Allow more noise."),
     "blur": ("blur", "Allow less blur or more sharpening.", "Allow more blur or less sharpening."),
     "box_size": ("distance", "Let the camera move farther away.", "Let the camera come closer."),
     "box_aspect": ("viewpoint", *["Match the real viewpoints and resting poses."] * 2),
     "visibility": ("occlusion", "Pack the parts closer.", "Spread the parts out."),
     "parts": ("parts", "Include scenes with fewer parts.", "Include scenes with more parts."),
 }
+# For each failure type, and each kind of feature distance: its topic, its title, and what to do.
 _FAILURES = {
     "missed": (
         "appearance",
@@ -53,6 +54,18 @@ _FAILURES = {
         "Add the things and surfaces that the gallery shows as distractors and textures.",
     ),
 }
+_FEATURES = {
+    "crops": (
+        "appearance",
+        "Object crops",
+        "Compare the nearest crops, and bring the parts' materials and the light closer.",
+    ),
+    "images": (
+        "background",
+        "Whole images",
+        "Add textures and distractors like the real surroundings.",
+    ),
+}
 
 
 def gather_advice(
@@ -61,7 +74,10 @@ def gather_advice(
     failures: Mapping[str, Any] | None,
     distribution: Mapping[str, Any],
 ) -> list[dict[str, Any]]:
-    """After a fault the other measurements mostly show the fault, so only the checks advise."""
+    """Return the advice, most urgent first.
+
+    After a fault the other measurements mostly show that fault, so only the checks give advice.
+    """
     findings = [
         (check.finding, check.advice)
         for status in ("fault", "warning")
@@ -74,27 +90,22 @@ def gather_advice(
             findings += _from_failures(failures, _width(performance["real"]) / 2)
         findings += _from_ranges(distribution)
         findings += _from_features(distribution)
-    first: dict[tuple[str, ...], Finding] = {}
-    for finding in findings:
-        first.setdefault(finding[1].keys if finding[1].command != "gap" else (finding[0],), finding)
-    return [
-        {
-            "measured": measured,
-            "change": advice.text,
-            "command": advice.command,
-            "keys": advice.keys,
-        }
-        for measured, advice in first.values()
-    ]
+    # One item for each set of keys, but all items about the photos themselves.
+    items: dict[object, dict[str, Any]] = {}
+    for measured, advice in findings:
+        item = {"change": advice.text, "command": advice.command, "keys": advice.keys}
+        subject = measured if advice.command == "gap" else advice.keys
+        items.setdefault(subject, {"measured": measured} | item)
+    return list(items.values())
 
 
 def _fails_for_realism(performance: Mapping[str, Any]) -> bool:
-    """Mistakes that a model makes as often on generated images say nothing against these."""
+    """Return whether the failures may come from the gap, and not just from a weak model."""
     gap = performance["gap"]
     return performance["verdict"] != "poor_on_both" and (gap is None or gap["significant"])
 
 
-def _from_performance(performance: Mapping[str, Any]) -> Iterator[Finding]:
+def _from_performance(performance: Mapping[str, Any]) -> Iterator[_Finding]:
     real, synthetic = performance["real"], performance["synthetic"]
     if performance["verdict"] in ("poor_on_both", "modest_on_both") and _is_weak(synthetic):
         measured = f"AP is only {100 * synthetic['ap']:.1f} on held-out synthetic images."
@@ -103,10 +114,8 @@ def _from_performance(performance: Mapping[str, Any]) -> Iterator[Finding]:
         measured = f"{real['images']} photos leave the real AP uncertain by over 10 points."
         yield measured, advise("photos", "Label more photos, from different scenes.")
     if real and synthetic and _width(synthetic) > 0.1:
-        measured = (
-            f"{synthetic['images']} held-out images leave the synthetic AP uncertain by over 10 "
-            "points."
-        )
+        count = synthetic["images"]
+        measured = f"{count} held-out images leave the synthetic AP uncertain by over 10 points."
         yield measured, advise("more_images", "Generate more images, which also holds more out.")
 
 
@@ -120,10 +129,10 @@ def _width(scores: Mapping[str, Any]) -> float:
     return high - low
 
 
-def _from_failures(failures: Mapping[str, Any], ap_noise: float) -> Iterator[Finding]:
+def _from_failures(failures: Mapping[str, Any], ap_noise: float) -> Iterator[_Finding]:
     costs = {name: one["ap_cost"] for name, one in failures["types"].items()}
     for name in sorted(costs, key=lambda name: -costs[name])[:3]:
-        if costs[name] >= max(_WORTH_AP, ap_noise):
+        if costs[name] >= max(_MIN_AP_COST, ap_noise):
             topic, title, fix = _FAILURES[name]
             yield f"{title} cost {100 * costs[name]:.1f} AP.", advise(topic, fix)
     groups = (
@@ -142,7 +151,7 @@ def _is_found_less(hard: Mapping[str, Any], easy: Mapping[str, Any]) -> bool:
     return bool(easy["recall"] - hard["recall"] > max(0.25, 3 * error))
 
 
-def _from_ranges(distribution: Mapping[str, Any]) -> Iterator[Finding]:
+def _from_ranges(distribution: Mapping[str, Any]) -> Iterator[_Finding]:
     statistics = distribution["statistics"]
     for name in sorted(statistics, key=lambda n: -statistics[n]["below"] - statistics[n]["above"]):
         one, (topic, lower, higher) = statistics[name], _RANGES[name]
@@ -165,22 +174,8 @@ def _from_ranges(distribution: Mapping[str, Any]) -> Iterator[Finding]:
         yield measured, advise(topic, " ".join(dict.fromkeys(sides)))
 
 
-def _from_features(distribution: Mapping[str, Any]) -> Iterator[Finding]:
-    kinds = (
-        (
-            "crops",
-            "Object crops",
-            "appearance",
-            "Compare the nearest crops, and bring the parts' materials and the light closer.",
-        ),
-        (
-            "images",
-            "Whole images",
-            "background",
-            "Add textures and distractors like the real surroundings.",
-        ),
-    )
-    for kind, title, topic, fix in kinds:
+def _from_features(distribution: Mapping[str, Any]) -> Iterator[_Finding]:
+    for kind, (topic, title, fix) in _FEATURES.items():
         one = distribution[kind]
         is_far = one and one["distance"] > max(_FAR * one["floor"], one["chance"])
         if is_far and one["interval"][0] > one["floor"]:

@@ -1,4 +1,4 @@
-"""The distribution gap: how the two sets look, whatever a detector makes of them."""
+"""The distribution gap: feature distances and statistics of whole images and of part crops."""
 
 import math
 from collections import defaultdict
@@ -19,24 +19,34 @@ from simreal_gen.evaluation.gap.statistics import (
     measure_labels,
 )
 
-# MERGED Distances between two sets of feature vectors. Where the features come from is not known here.
 MIN_GROUPS = 4  # each half of the real set needs a pair of images
 _ROUNDS = 200
-_DEVIATIONS = 5  # as the distance has a long tail
+_CHANCE_SIGMAS = 5  # so many because the distance has a long tail
+
+_MIN_VISIBLE = 0.5  # the visible share that a part needs to be cropped
+
+# From uint8 RGB images of one size to float (N, dimensions).
+Embed = Callable[[Sequence[Array]], Array]
+
+_IMAGE_PX, _CROP_PX = 224, 112
+_CROP_MARGIN = 0.15
+_NEIGHBOURS, _ROWS = 3, 6
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
     vectors: Array  # float (N, dimensions)
-    groups: Array  # int (N,): vectors of one image or scene are no independent draws
+    groups: Array  # int (N,): vectors of one image or scene are not independent
 
 
 @dataclass(frozen=True)
 class KernelDistance:
+    """The distance between real and synthetic features, with what to compare it to."""
+
     distance: float
     interval: tuple[float, float]  # 95 %
     floor: float  # what two halves of the real set give
-    chance: float  # the most that so few generated images, taken for real, would give
+    chance: float  # upper bound on the distance of an equally small sample of generated images
     real_count: int
     synthetic_count: int
 
@@ -54,7 +64,7 @@ class _Kernel:
         self.values = _cubic(vectors) * self.pairs
 
     def distances(self, first: Array, second: Array) -> Array:
-        """The unbiased squared MMD for each row of weights (rounds, N). NaN without a pair."""
+        """Return the unbiased squared MMD for each row of weights, or NaN without a pair."""
 
         def mean(a: Array, b: Array) -> Array:
             with np.errstate(invalid="ignore"):
@@ -66,14 +76,15 @@ class _Kernel:
 def kernel_distance(
     real: Features, synthetic: Features, rng: np.random.Generator, views: int = 1
 ) -> KernelDistance | None:
-    """None if either side has under `MIN_GROUPS` groups.
+    """Return the KID of two feature sets, or None if either has under `MIN_GROUPS` groups.
 
-    The floor is the larger of two figures: the 95th percentile over random halves of the real
-    set, which is sampling noise, and its first half against its second, which is how far the
-    real camera drifts from itself. `views` of the real groups may show one scene.
+    The floor is the larger of two figures: the 95th percentile over random halves of the real set,
+    which is sampling noise, and its first half against its second, which is how far the real camera
+    drifts from itself. `views` of the real groups may show one scene.
     """
-    real_groups, real_count = _renumber(real.groups)
-    synthetic_groups, synthetic_count = _renumber(synthetic.groups)
+    real_groups = np.unique(real.groups, return_inverse=True)[1]
+    synthetic_groups = np.unique(synthetic.groups, return_inverse=True)[1]
+    real_count, synthetic_count = len(set(real_groups)), len(set(synthetic_groups))
     if min(real_count, synthetic_count) < MIN_GROUPS:
         return None
     groups = np.concatenate([real_groups, synthetic_groups + real_count])
@@ -98,26 +109,21 @@ def kernel_distance(
 
 
 def _chance_distance(synthetic: Features, images: int, views: int) -> float:
-    """An upper bound on the distance of a sample of these very images, `views` to a scene.
+    """Bound the distance between the synthetic set and a sample of `images` from itself.
 
-    Its variance is that of Gretton et al. (2012). Views of one scene add a bias, which is at most
-    what copies of one image would add.
+    The variance is that of Gretton et al. (2012). The `views` of one scene add a bias, which is at
+    most what copies of one image would add.
     """
     values = _cubic(synthetic.vectors)
     centred = values - values.mean(axis=0) - values.mean(axis=1, keepdims=True) + values.mean()
     apart = centred[synthetic.groups[:, None] != synthetic.groups]
     sizes = 1 / math.ceil(images / views) + 1 / len(np.unique(synthetic.groups))
     bias = centred.diagonal().mean() * (views - 1) / (images - 1)
-    return float(bias + _DEVIATIONS * np.sqrt(2 * np.mean(apart**2)) * sizes)
-
-
-def _renumber(groups: Array) -> tuple[Array, int]:
-    names, numbers = np.unique(groups, return_inverse=True)
-    return numbers, len(names)
+    return float(bias + _CHANCE_SIGMAS * np.sqrt(2 * np.mean(apart**2)) * sizes)
 
 
 def nearest(queries: Array, candidates: Array, count: int) -> tuple[Array, Array]:
-    """Indices and cosine similarities (queries, count) of the closest candidates, best first."""
+    """Return the indices and cosine similarities (queries, count) of the closest candidates."""
     a, b = (
         v / np.maximum(np.linalg.norm(v, axis=1, keepdims=True), 1e-12)
         for v in (queries, candidates)
@@ -127,18 +133,14 @@ def nearest(queries: Array, candidates: Array, count: int) -> tuple[Array, Array
     return best, np.take_along_axis(similarity, best, axis=1)
 
 
-# MERGED Square cut-outs around parts, framed alike in real and synthetic images.
-_MIN_VISIBLE = 0.5
-
-
 def square_around(box: Array, margin: float) -> tuple[int, int, int]:
-    """Left, top and side of a square that holds the box with `margin` of its size to spare."""
+    """Return the left, top and side of a square around a box, larger by the share `margin`."""
     side = max(round(max(box[2:]) * (1 + margin)), 8)
     return round(box[0] + (box[2] - side) / 2), round(box[1] + (box[3] - side) / 2), side
 
 
 def cut_square(rgb: Array, square: tuple[int, int, int], size: int) -> Array:
-    """uint8 (size, size, 3), grey where the square leaves the image."""
+    """Crop a square and resize it to (size, size, 3), with grey outside the image."""
     left, top, side = square
     result = np.full((size, size, 3), 114, np.uint8)
     low = np.clip((left, top), 0, rgb.shape[1::-1])
@@ -157,17 +159,17 @@ def resize(rgb: Array, width: int, height: int) -> Array:
 
 
 def plain_parts(truth: ImageLabels) -> Array:
-    """Indices of the parts that show enough of themselves to be compared."""
+    """Return the indices of the parts that are large and visible enough to compare."""
     shown = ~truth.ignore & (truth.boxes[:, 2:].min(axis=1) >= 4)
     return np.flatnonzero(
         shown if truth.visib_fract is None else shown & (truth.visib_fract >= _MIN_VISIBLE)
     )
 
 
-def pick_parts(
+def _pick_parts(
     labels: Sequence[ImageLabels], count: int, rng: np.random.Generator
 ) -> list[list[int]]:
-    """For each image, its share of `count` plain parts drawn from the whole set."""
+    """Draw `count` of the set's `plain_parts` at random, and list them by image."""
     pool = [(image, part) for image, truth in enumerate(labels) for part in plain_parts(truth)]
     picked: list[list[int]] = [[] for _ in labels]
     for index in sorted(rng.permutation(len(pool))[:count]):
@@ -175,17 +177,9 @@ def pick_parts(
     return picked
 
 
-# From uint8 RGB images of one size to float (N, dimensions).
-Embed = Callable[[Sequence[Array]], Array]
-
-IMAGE_PX, CROP_PX = 224, 112
-_CROP_MARGIN = 0.15
-_NEIGHBOURS, _ROWS = 3, 6
-
-
 @dataclass(frozen=True, eq=False)
 class Cutout:
-    """A whole image made small, or the crop of one part."""
+    """A downscaled image, or the crop of one part."""
 
     pixels: Array
     image: str
@@ -195,6 +189,8 @@ class Cutout:
 
 @dataclass
 class MeasuredImages:
+    """The statistics, downscaled images and part crops of one set."""
+
     measures: dict[str, Any] = field(default_factory=lambda: defaultdict(list))
     images: list[Cutout] = field(default_factory=list)
     crops: list[Cutout] = field(default_factory=list)
@@ -202,6 +198,8 @@ class MeasuredImages:
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
+    """A real crop and the synthetic crops nearest to it in feature space."""
+
     real: Cutout
     synthetic: list[Cutout]
     similarities: list[float]
@@ -222,19 +220,18 @@ def measure_images(
 ) -> MeasuredImages:
     """Measure evenly spaced images, and cut out some of their parts. Each is read once."""
     picks = evenly_spaced(len(images), image_count)
-    chosen = pick_parts([parts[index] for index in picks], crop_count, rng) if parts else None
+    chosen = _pick_parts([parts[index] for index in picks], crop_count, rng) if parts else None
     result = MeasuredImages()
-    for place, index in enumerate(picks):
+    for position, index in enumerate(picks):
         item = images[index]
         rgb, group = item.load(), item.scene_id if images.layout == "shards" else index
         for name, value in measure_image(rgb).items():
             result.measures[name].append(value)
-        result.images.append(Cutout(resize(rgb, IMAGE_PX, IMAGE_PX), item.name, group))
+        result.images.append(Cutout(resize(rgb, _IMAGE_PX, _IMAGE_PX), item.name, group))
         if parts and chosen:
-            for part in chosen[place]:
-                crop = cut_square(
-                    rgb, square_around(parts[index].boxes[part], _CROP_MARGIN), CROP_PX
-                )
+            for part in chosen[position]:
+                square = square_around(parts[index].boxes[part], _CROP_MARGIN)
+                crop = cut_square(rgb, square, _CROP_PX)
                 result.crops.append(Cutout(crop, item.name, group, int(parts[index].obj_ids[part])))
     if parts:
         result.measures.update(measure_labels(parts))
@@ -257,18 +254,19 @@ def compare_distributions(
         theirs, ours = getattr(real, kind), getattr(synthetic, kind)
         if not (embed and theirs and ours):
             continue
-        features = (
-            _features(theirs, embed, f"Real {kind}"),
-            _features(ours, embed, f"Synthetic {kind}"),
-        )
-        distance = kernel_distance(*features, rng, sizes.views)
+        their_features = _features(theirs, embed, f"Real {kind}")
+        our_features = _features(ours, embed, f"Synthetic {kind}")
+        distance = kernel_distance(their_features, our_features, rng, sizes.views)
         summary[kind] = asdict(distance) if distance else None
         if kind == "crops":
-            pairs = _pair(theirs, ours, features[0].vectors, features[1].vectors)
-            summary["same_class"] = float(
-                np.mean([p.real.obj_id == p.synthetic[0].obj_id for p in pairs])
-            )
-            neighbours = _showcase(pairs)
+            closest = nearest(their_features.vectors, our_features.vectors, _NEIGHBOURS)
+            pairs = [
+                Neighbours(crop, [ours[index] for index in best], similarities.tolist())
+                for crop, best, similarities in zip(theirs, *closest, strict=True)
+            ]
+            same_class = [pair.real.obj_id == pair.synthetic[0].obj_id for pair in pairs]
+            summary["same_class"] = float(np.mean(same_class))
+            neighbours = _examples(pairs)
     rows = [_describe(kind, pair) for kind, pairs in neighbours.items() for pair in pairs]
     return DistributionGap(summary | {"statistics": statistics, "neighbours": rows}, neighbours)
 
@@ -279,17 +277,8 @@ def _features(cutouts: Sequence[Cutout], embed: Embed, label: str) -> Features:
     return Features(np.concatenate(vectors), np.array([one.group for one in cutouts]))
 
 
-def _pair(
-    real: Sequence[Cutout], synthetic: Sequence[Cutout], theirs: Array, ours: Array
-) -> list[Neighbours]:
-    return [
-        Neighbours(crop, [synthetic[index] for index in best], similarities.tolist())
-        for crop, best, similarities in zip(real, *nearest(theirs, ours, _NEIGHBOURS), strict=True)
-    ]
-
-
-def _showcase(pairs: list[Neighbours]) -> dict[str, list[Neighbours]]:
-    """The median crop of each class, then the crops that nothing generated resembles."""
+def _examples(pairs: list[Neighbours]) -> dict[str, list[Neighbours]]:
+    """Pick the median crop of each class, and the crops least like any generated one."""
     ranked = sorted(pairs, key=lambda pair: pair.similarities[0])
     by_class = defaultdict(list)
     for pair in ranked:

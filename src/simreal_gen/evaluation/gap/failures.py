@@ -1,9 +1,10 @@
-"""Sorts a detector's mistakes into five types, and prices each in AP.
+"""Sorts a detector's mistakes into five types, and measures the AP that each type costs.
 
 The cost of a type is the AP gained if those mistakes alone were put right, as in TIDE (Bolya et
 al., 2020). It is averaged over COCO's ten thresholds, so it is in the units of the headline AP.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,18 +27,18 @@ _OCCLUSION = {
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One mistake at the working score threshold."""
+    """One mistake at the score threshold where F1 peaks."""
 
     image: int
     part_id: int | None
     part_box: Array | None
-    found_id: int | None
-    found_box: Array | None
-    score: float | None
+    found_id: int | None = None
+    found_box: Array | None = None
+    score: float | None = None
 
 
 class Failures:
-    """Each detection's type and the part that it is about, at each of the T thresholds."""
+    """The failure type and the target part of each detection, at each IoU threshold."""
 
     def __init__(self, matches: Matches, labels: Sequence[ImageLabels]) -> None:
         self.matches, self.labels = matches, labels
@@ -47,14 +48,14 @@ class Failures:
         ious, parts = self._nearest_parts()
         self.other_iou = ious[1]
         # int (T, D); -1 for no mistake, or no part
-        self.types, self.targets = self._sort(ious, parts)
+        self.types, self.targets = self._classify(ious, parts)
         self.found = self._per_part(self.hits, matches.parts)  # bool (T, P)
         near_miss = np.isin(self.types, (WRONG_CLASS, LOOSE_BOX))
         self.missed = self.counted & ~self.found & ~self._per_part(near_miss, self.targets)
         self.baseline = self._class_aps(self.hits, self.false)
         self.threshold = self._best_threshold()
 
-    def _sort(self, ious: Array, parts: Array) -> tuple[Array, Array]:
+    def _classify(self, ious: Array, parts: Array) -> tuple[Array, Array]:
         (same_iou, other_iou), (same_part, other_part) = ious, parts
         confused = (other_iou >= _FITS) & (other_iou > same_iou)
         rules = [confused, same_iou >= IOU_THRESHOLDS[:, None], same_iou >= _TOUCHES]
@@ -63,7 +64,7 @@ class Failures:
         return np.where(self.false, types, -1), np.where(self.false, targets, -1)
 
     def _nearest_parts(self) -> tuple[Array, Array]:
-        """IoU and index (2, D) of each detection's best part of its own class, and of another."""
+        """Return the IoU and index (2, D) of each detection's best part: own class, other."""
         matches = self.matches
         ious, parts = np.zeros((2, len(matches.scores))), np.full((2, len(matches.scores)), -1)
         for image in np.unique(matches.images):
@@ -84,7 +85,7 @@ class Failures:
     def _class_aps(
         self, hits: Array, false: Array, obj_ids: Array | None = None, wanted: Array | None = None
     ) -> Array:
-        """float64 (classes, T). A class with nothing left to find has AP 1."""
+        """Return the APs (classes, T). A class with nothing left to find has AP 1."""
         obj_ids = np.broadcast_to(self.matches.obj_ids if obj_ids is None else obj_ids, hits.shape)
         wanted = np.broadcast_to(self.counted if wanted is None else wanted, self.found.shape)
         table = np.ones((len(self.classes), len(hits)))
@@ -95,32 +96,35 @@ class Failures:
                 row[t] = curve_area(hits[t, own][None], false[t, own][None], positives[t])[0]
         return table
 
-    def _gain(self, kind: int, parts: Array, strays: Array) -> Array:
-        """AP gained (classes, T) by mending the mistakes on `parts` and those among `strays`."""
+    def _gain(self, kind: int, parts: Array, unmatched: Array) -> Array:
+        """Return the AP gained (classes, T) by fixing one kind of mistake.
+
+        Only mistakes on `parts` are fixed, and those among `unmatched` that are on no part.
+        """
         if kind == MISSED:
             wanted = self.counted & ~(self.missed & parts)
             return self._class_aps(self.hits, self.false, wanted=wanted) - self.baseline
-        mended = (self.types == kind) & np.where(self.targets < 0, strays, parts[self.targets])
-        hits, obj_ids = self.hits.copy(), np.tile(self.matches.obj_ids, (len(mended), 1))
-        for t in range(len(mended)) if kind in (WRONG_CLASS, LOOSE_BOX) else ():
+        fixed = (self.types == kind) & np.where(self.targets < 0, unmatched, parts[self.targets])
+        hits, obj_ids = self.hits.copy(), np.tile(self.matches.obj_ids, (len(fixed), 1))
+        for t in range(len(fixed)) if kind in (WRONG_CLASS, LOOSE_BOX) else ():
             # The best attempt at a part that is still wanted becomes a hit; the others vanish.
-            # Mending a class does not tighten a box.
+            # Correcting a class does not tighten a box.
             passes = (self.other_iou >= IOU_THRESHOLDS[t]) | (kind == LOOSE_BOX)
-            tries = np.flatnonzero(mended[t] & passes & ~self.found[t, self.targets[t]])
+            tries = np.flatnonzero(fixed[t] & passes & ~self.found[t, self.targets[t]])
             best = tries[np.unique(self.targets[t, tries], return_index=True)[1]]
             hits[t, best], obj_ids[t, best] = True, self.matches.part_ids[self.targets[t, best]]
-        return self._class_aps(hits, self.false & ~mended, obj_ids) - self.baseline
+        return self._class_aps(hits, self.false & ~fixed, obj_ids) - self.baseline
 
     def _best_threshold(self) -> float:
-        """The score at which F1 peaks at IoU 0.5: where one would run this detector."""
+        """Return the score threshold at which F1 peaks, at IoU 0.5."""
         scores = self.matches.scores
         true, wrong = np.cumsum(self.hits[0]), np.cumsum(self.false[0])
         f1 = 2 * true / (true + wrong + self.counted.sum())
-        f1[:-1][scores[:-1] == scores[1:]] = -1  # a threshold cannot part equal scores
+        f1[:-1][scores[:-1] == scores[1:]] = -1  # a threshold cannot separate equal scores
         return float(scores[f1.argmax()]) if len(scores) else 0.0
 
-    def _working(self) -> tuple[Array, Array, Array]:
-        """At the threshold and IoU 0.5: each detection's type, the parts found, those missed."""
+    def _at_threshold(self) -> tuple[Array, Array, Array]:
+        """Return each detection's type, and the parts found and missed, at IoU 0.5."""
         kept = self.matches.scores >= self.threshold
         types = np.where(kept, self.types[0], -1)
         found = self._per_part((self.hits[0] & kept)[None], self.matches.parts[:1])[0]
@@ -128,11 +132,12 @@ class Failures:
         return types, found, self.counted & ~found & ~tried
 
     def summary(self) -> dict[str, Any]:
-        """Costs overall, in each class's own AP, and split by size and by occlusion."""
-        types, found, missed = self._working()
+        """Return each type's AP cost: overall, by class, by size and by occlusion."""
+        types, found, missed = self._at_threshold()
+        kinds = range(len(TYPES))
         everywhere = np.ones(len(self.counted), bool), np.ones(len(types), bool)
-        gains = np.array([self._gain(kind, *everywhere) for kind in range(len(TYPES))])
-        counts = [missed.sum(), *((types == kind).sum() for kind in range(1, len(TYPES)))]
+        gains = np.array([self._gain(kind, *everywhere) for kind in kinds])
+        counts = [missed.sum(), *((types == kind).sum() for kind in kinds[1:])]
 
         def row(parts: Array, costs: Any) -> dict[str, Any]:
             wanted = parts & self.counted
@@ -144,11 +149,8 @@ class Failures:
 
         def rows(groups: dict[str, tuple[Array, Array]]) -> list[dict[str, Any]]:
             return [
-                {
-                    "name": name,
-                    **row(parts, [self._gain(k, parts, strays).mean() for k in range(len(TYPES))]),
-                }
-                for name, (parts, strays) in groups.items()
+                {"name": name, **row(parts, [self._gain(k, parts, others).mean() for k in kinds])}
+                for name, (parts, others) in groups.items()
                 if (parts & self.counted).any()
             ]
 
@@ -180,14 +182,14 @@ class Failures:
         }
 
     def _visibility(self) -> Array:
-        """float64 (P,), NaN where the labels don't say."""
+        """Return each part's visible share, or NaN where the labels do not say."""
         shares = [
             np.full(len(x), np.nan) if x.visib_fract is None else x.visib_fract for x in self.labels
         ]
         return np.concatenate(shares)
 
     def _occlusion_groups(self) -> dict[str, tuple[Array, Array]]:
-        """Where labels give no visibility, overlap with a neighbour's box stands in for it."""
+        """Group the parts by visibility or, if the labels have none, by box overlap."""
         none, visible = np.zeros(len(self.matches.scores), bool), self._visibility()
         if not np.isnan(visible).any():
             return {
@@ -201,18 +203,13 @@ class Failures:
         }
 
     def worst(self, count: int) -> dict[str, list[Case]]:
-        """The most confident mistakes of each type, and the plainest parts that were missed."""
-        types, _, missed = self._working()
+        """Return the most confident mistakes of each type, and the most prominent misses."""
+        types, _, missed = self._at_threshold()
         matches = self.matches
-        plainness = np.nan_to_num(self._visibility(), nan=1) ** 2 * self.part_boxes[:, 2:].prod(
-            axis=1
-        )
-        parts = sorted(np.flatnonzero(missed).tolist(), key=lambda part: -plainness[part])
-        cases = {
-            TYPES[MISSED]: [
-                Case(int(matches.part_images[p]), *self._part(p), None, None, None) for p in parts
-            ]
-        }
+        areas = self.part_boxes[:, 2:].prod(axis=1)
+        prominence = np.nan_to_num(self._visibility(), nan=1) ** 2 * areas
+        parts = sorted(np.flatnonzero(missed).tolist(), key=lambda part: -prominence[part])
+        cases = {TYPES[MISSED]: [Case(int(matches.part_images[p]), *self._part(p)) for p in parts]}
         for kind in range(1, len(TYPES)):
             cases[TYPES[kind]] = [
                 Case(
@@ -224,26 +221,27 @@ class Failures:
                 )
                 for d in np.flatnonzero(types == kind)
             ]
-        return {name: _varied(found, count) for name, found in cases.items()}
+        return {name: _diverse(found, count) for name, found in cases.items()}
 
     def _part(self, part: int) -> tuple[int | None, Array | None]:
-        return (
-            (None, None) if part < 0 else (int(self.matches.part_ids[part]), self.part_boxes[part])
-        )
+        if part < 0:
+            return None, None
+        return int(self.matches.part_ids[part]), self.part_boxes[part]
 
 
 def covered_share(boxes: Array) -> Array:
+    """Return the largest share of each box that one other box covers."""
     shares = box_ious(boxes, boxes, np.ones(len(boxes), bool))
     np.fill_diagonal(shares, 0)
     return shares.max(axis=1, initial=0)
 
 
-def _varied(cases: list[Case], count: int) -> list[Case]:
-    """The first cases, but two at most of one pair of classes while there are others."""
-    seen: dict[tuple[int | None, int | None], int] = {}
+def _diverse(cases: list[Case], count: int) -> list[Case]:
+    """Return the first `count` cases, taking two at a time of each pair of classes."""
+    seen: Counter[tuple[int | None, int | None]] = Counter()
     turns = []
     for case in cases:
         pair = case.part_id, case.found_id
-        seen[pair] = seen.get(pair, -1) + 1
         turns.append(seen[pair] // 2)
+        seen[pair] += 1
     return [cases[index] for index in np.argsort(turns, kind="stable")[:count]]

@@ -1,4 +1,4 @@
-"""The result of a check, and what to change because of it."""
+"""The result of an interface check, and advice on which keys to change."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -43,6 +43,7 @@ class Advice:
 
 
 def advise(topic: str, text: str) -> Advice:
+    """Return advice that names the command and the keys of a topic in `KEYS`."""
     return Advice(text, KEYS[topic][0], KEYS[topic][1:])
 
 

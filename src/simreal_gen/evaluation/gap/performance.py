@@ -45,12 +45,12 @@ def compare_performance(
     sizes: SampleSizes,
     rng: np.random.Generator,
 ) -> dict[str, Any]:
-    """Photos are redrawn one by one, generated images by scene. Intervals hold 95 %."""
+    """Return both scores, their gap, 95 % bootstrap intervals and a verdict."""
     result: dict[str, Any] = {"real": None, "synthetic": None, "gap": None}
     draws = {}
     for side, evaluation in (("real", real), ("synthetic", synthetic)):
         if evaluation is not None:
-            draws[side] = redraw(evaluation, rng)
+            draws[side] = resample_ap(evaluation, rng)
             result[side] = evaluation.metrics() | _intervals(draws[side])
     if real and synthetic:
         rounds = min(len(draw) for draw in draws.values())
@@ -70,7 +70,7 @@ def compare_performance(
 def _gap_bounds(
     gap: dict[str, Any], synthetic_draws: Array, held_out: ImageSet, sizes: SampleSizes
 ) -> list[float] | None:
-    """The gap's interval, widened to the noise of as few generated scenes as there are real ones.
+    """Widen the gap's interval to the noise of as few generated scenes as there are real ones.
 
     A bootstrap of few photos, or of photos of one scene, shows too little of that noise.
     """
@@ -86,12 +86,12 @@ def _gap_bounds(
 
 
 def bootstrap_groups(images: ImageSet) -> Sequence[int]:
-    """Views of one generated scene vary together, and each photo by itself."""
+    """Return each image's resampling group: its scene if generated, else the image itself."""
     return [i.scene_id for i in images] if images.layout == "shards" else range(len(images))
 
 
-def redraw(evaluation: Evaluation, rng: np.random.Generator) -> Array:
-    """As `bootstrap_ap`, with no round if the groups are too few."""
+def resample_ap(evaluation: Evaluation, rng: np.random.Generator) -> Array:
+    """Run `bootstrap_ap` on an evaluation, with no rounds if it has too few groups."""
     groups = bootstrap_groups(evaluation.images)
     rounds = ROUNDS if len(set(groups)) >= _MIN_GROUPS else 0
     return bootstrap_ap(evaluation.matches, groups, rounds, rng)
@@ -103,7 +103,7 @@ def _intervals(draws: Array) -> dict[str, list[float] | None]:
 
 
 def judge(real_ap: float, synthetic_ap: float, gap_interval: list[float] | None) -> str:
-    """A key of `VERDICTS`. Only a good real score can make a gap small."""
+    """Return a key of `VERDICTS`. A gap counts as small only with a good real score."""
     low, high = gap_interval or (-1, 1)
     if real_ap < POOR_AP and synthetic_ap < GOOD_AP:
         return "poor_on_both"

@@ -1,4 +1,4 @@
-"""Plain measurements of images and boxes, and whether one set's range covers another's."""
+"""Statistics of images and boxes, and tests of whether generated ranges cover the real ones."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,72 +11,9 @@ from scipy.special import betaln, stdtrit
 from simreal_gen.core.arrays import Array
 from simreal_gen.datasets.real.items import ImageLabels, ImageSet
 
-# MERGED Tests of whether photos differ from generated images by more than a sample of these would.
-LEVEL = 0.001  # of one test, as a report makes some twenty
+_ALPHA = 0.001  # the significance level of one test; a report makes about twenty
 _TAIL = 0.025
-_LEAST_PHOTOS, _MOST = 3, 0.75
-
-
-@dataclass(frozen=True)
-class SampleSizes:
-    """How much each side can tell. Images of one scene are one draw."""
-
-    photos: int
-    views: int  # the most photos that may show one scene
-    real_scenes: int
-    synthetic_scenes: int
-
-    @classmethod
-    def of(cls, real: ImageSet, synthetic: ImageSet, views: int) -> "SampleSizes":
-        """Photos do not say which show one scene, so as many may as a generated scene has views."""
-        known = real.layout == "shards"
-        scenes = _scenes(real) if known else math.ceil(len(real) / views)
-        return cls(len(real), 1 if known else views, scenes, _scenes(synthetic))
-
-    def at_most(self, images: int) -> "SampleSizes":
-        """The sizes if only this many images of each side are measured."""
-        counts = self.photos, self.views, self.real_scenes, self.synthetic_scenes
-        return SampleSizes(*(min(count, images) for count in counts))
-
-
-def _scenes(images: ImageSet) -> int:
-    return len({item.scene_id for item in images})
-
-
-def critical_t(draws: int, level: float = LEVEL) -> float:
-    """Student's t for a one-sided test, with a spread that this many draws have given."""
-    return float(stdtrit(draws - 1, 1 - level)) if draws > 1 else math.inf
-
-
-def tail_shares(real: Array, synthetic: Array, margin: float) -> tuple[float, float]:
-    """The shares of real values over `margin` below and above the synthetic middle 95 %."""
-    low, high = np.quantile(synthetic, (_TAIL, 1 - _TAIL))
-    return float((real < low - margin).mean()), float((real > high + margin).mean())
-
-
-def significant_tails(
-    real: Array, synthetic: Array, margin: float, sizes: SampleSizes
-) -> tuple[bool, bool]:
-    """Whether `tail_shares` are too large for chance, or most values lie far beyond all others."""
-    scenes, draws = sizes.synthetic_scenes, sizes.real_scenes
-    # A percentile of few scenes is uncertain, and so is the chance to lie beyond it.
-    rank = 1 + _TAIL * (scenes - 1)
-    counts = np.floor(draws * np.array(tail_shares(real, synthetic, margin)) + 1e-9)
-    unlikely = _beta_binomial_tails(draws, rank, scenes + 1 - rank)[counts.astype(int)] < LEVEL
-    low, high, widths = synthetic.min(), synthetic.max(), min(0.1 + 5 / scenes, 1.5)
-    # What cannot fall below 0, such as brightness, varies by factors.
-    least = low * (low / high) ** widths if low > 0 else low - (high - low) * widths
-    far = np.mean([real < least - margin, real > high + (high - low) * widths + margin], axis=1)
-    below, above = unlikely | ((far >= _MOST) & (sizes.photos >= _LEAST_PHOTOS))
-    return bool(below), bool(above)
-
-
-def _beta_binomial_tails(n: int, a: float, b: float) -> Array:
-    """(n + 1,): the chance of at least each count. `scipy.stats` is slow to import."""
-    k = np.arange(n + 1)
-    logs = betaln(k + a, n - k + b) - betaln(a, b) - betaln(k + 1, n - k + 1) - math.log(n + 1)
-    return np.exp(logs)[::-1].cumsum()[::-1]
-
+_MIN_PHOTOS, _FAR_SHARE = 3, 0.75
 
 _BLOCK = 16
 _REBLUR_PX = 1.5
@@ -99,6 +36,70 @@ MEASURES = {
 }
 
 
+@dataclass(frozen=True)
+class SampleSizes:
+    """The sample sizes for significance tests. Images of one scene count as one draw."""
+
+    photos: int
+    views: int  # the most photos that may show one scene
+    real_scenes: int
+    synthetic_scenes: int
+
+    @classmethod
+    def of(cls, real: ImageSet, synthetic: ImageSet, views: int) -> "SampleSizes":
+        """Count scenes. Photos do not name theirs, so every `views` photos count as one."""
+        known = real.layout == "shards"
+        scenes = _scenes(real) if known else math.ceil(len(real) / views)
+        return cls(len(real), 1 if known else views, scenes, _scenes(synthetic))
+
+    def at_most(self, images: int) -> "SampleSizes":
+        """Return the sizes if only this many images of each set are measured."""
+        counts = self.photos, self.views, self.real_scenes, self.synthetic_scenes
+        return SampleSizes(*(min(count, images) for count in counts))
+
+
+def _scenes(images: ImageSet) -> int:
+    return len({item.scene_id for item in images})
+
+
+def critical_t(draws: int, alpha: float = _ALPHA) -> float:
+    """Return the one-sided critical value of Student's t for a sample of `draws`."""
+    return float(stdtrit(draws - 1, 1 - alpha)) if draws > 1 else math.inf
+
+
+def tail_shares(real: Array, synthetic: Array, margin: float) -> tuple[float, float]:
+    """Return the shares of real values over `margin` below and above the synthetic 95 % range."""
+    low, high = np.quantile(synthetic, (_TAIL, 1 - _TAIL))
+    return float((real < low - margin).mean()), float((real > high + margin).mean())
+
+
+def significant_tails(
+    real: Array, synthetic: Array, margin: float, sizes: SampleSizes
+) -> tuple[bool, bool]:
+    """Return whether significantly many real values lie below, and above, the synthetic range.
+
+    A side also counts if most real values lie far beyond all synthetic ones.
+    """
+    scenes, draws = sizes.synthetic_scenes, sizes.real_scenes
+    # A percentile of few scenes is uncertain, and so is the chance to lie beyond it.
+    rank = 1 + _TAIL * (scenes - 1)
+    counts = np.floor(draws * np.array(tail_shares(real, synthetic, margin)) + 1e-9)
+    unlikely = _beta_binomial_tails(draws, rank, scenes + 1 - rank)[counts.astype(int)] < _ALPHA
+    low, high, widths = synthetic.min(), synthetic.max(), min(0.1 + 5 / scenes, 1.5)
+    # What cannot fall below 0, such as brightness, varies by factors.
+    least = low * (low / high) ** widths if low > 0 else low - (high - low) * widths
+    far = np.mean([real < least - margin, real > high + (high - low) * widths + margin], axis=1)
+    below, above = unlikely | ((far >= _FAR_SHARE) & (sizes.photos >= _MIN_PHOTOS))
+    return bool(below), bool(above)
+
+
+def _beta_binomial_tails(n: int, a: float, b: float) -> Array:
+    """Return P(X >= k) for k from 0 to n. `scipy.stats` has this, but is slow to import."""
+    k = np.arange(n + 1)
+    logs = betaln(k + a, n - k + b) - betaln(a, b) - betaln(k + 1, n - k + 1) - math.log(n + 1)
+    return np.exp(logs)[::-1].cumsum()[::-1]
+
+
 def measure_image(rgb: Array) -> dict[str, float]:
     grey = cv2.cvtColor(rgb.astype(np.float32), cv2.COLOR_RGB2GRAY)
     red, _, blue, _ = cv2.mean(rgb)
@@ -117,7 +118,7 @@ def saturation(rgb: Array) -> float:
 
 
 def noise_level(grey: Array) -> float:
-    """The noise's standard deviation, from the flatter blocks that are not clipped."""
+    """Estimate the noise's standard deviation from the flatter blocks that are not clipped."""
     rows, columns = grey.shape[0] // _BLOCK, grey.shape[1] // _BLOCK
 
     def block_means(values: Array) -> Array:
@@ -130,15 +131,15 @@ def noise_level(grey: Array) -> float:
 
 
 def edge_blur_px(grey: Array) -> float:
-    """The Gaussian width of the strongest edges, from how much a known blur flattens them.
+    """Estimate the Gaussian blur of the strongest edges, from how a known blur flattens them.
 
     It includes the 0.6 px or so of the derivative itself.
     """
 
-    def slope(image: Array) -> Array:
+    def gradient(image: Array) -> Array:
         return cv2.magnitude(cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1))
 
-    sharp, soft = slope(grey), slope(cv2.GaussianBlur(grey, (0, 0), _REBLUR_PX))
+    sharp, soft = gradient(grey), gradient(cv2.GaussianBlur(grey, (0, 0), _REBLUR_PX))
     edges = soft >= max(float(np.percentile(soft[::2, ::2], 99)), 8)
     if not edges.any():
         return np.nan
@@ -162,6 +163,8 @@ def measure_labels(labels: Sequence[ImageLabels]) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class Spread:
+    """The percentiles and the histogram of one statistic in one set."""
+
     low: float  # 5th percentile
     median: float
     high: float  # 95th percentile
@@ -170,7 +173,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class RangeComparison:
-    """Randomization works when the synthetic range covers the real one; it need not equal it."""
+    """One statistic in both sets. The synthetic range should cover the real one."""
 
     title: str
     unit: str
@@ -185,7 +188,7 @@ class RangeComparison:
 def compare(
     real: Mapping[str, Array], synthetic: Mapping[str, Array], sizes: SampleSizes
 ) -> dict[str, RangeComparison]:
-    """Each measure that both sides have values for."""
+    """Compare each of `MEASURES` that both sets have values for."""
     result = {}
     for name, (title, unit, margin) in MEASURES.items():
         ours, theirs = (np.asarray(side.get(name, []), float) for side in (synthetic, real))

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The `calibrate` command. The fits themselves are in `simreal_gen.calibration`."""

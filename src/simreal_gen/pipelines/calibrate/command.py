@@ -1,4 +1,4 @@
-"""`calibrate`: a config for `run` whose ranges lie around a real camera and cell."""
+"""`calibrate`: writes a config for `run` whose ranges are fitted to a real camera and cell."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ from simreal_gen.assets.store import content_key, file_hash
 from simreal_gen.calibration.cell_textures import cut_textures, own_textures, write_textures
 from simreal_gen.calibration.fit import Fit, at_strength, fit_all
 from simreal_gen.calibration.image_statistics import SetStats
-from simreal_gen.calibration.lens import LEAST_VIEWS, Board
+from simreal_gen.calibration.lens import MIN_VIEWS, Board
 from simreal_gen.calibration.matching import ROUNDS, Match, Matcher
 from simreal_gen.calibration.survey import (
     Finder,
@@ -72,7 +72,7 @@ class CalibrateConfig(Section):
         None, description="The markers of a ChArUco board, as in 5x5_100. Unset: a chessboard."
     )
     max_frames: Count = Field(
-        60, ge=1, le=1000, description="The most frames to measure, evenly spaced."
+        60, ge=1, le=1000, description="Maximum number of frames to measure, evenly spaced."
     )
     scene: str | None = Field(
         None,
@@ -153,7 +153,7 @@ class CalibrateResult:
 
 def calibrate(**keys: Any) -> CalibrateResult:
     """Fit the simulator to real frames. Writes a config for `run`, and a report beside it."""
-    config, run_layers = _split(keys)
+    config, run_layers = _split_keys(keys)
     out = Path(config.out)
     refuse_ray_working_dir(out)
     page = out.with_suffix(".html")
@@ -172,7 +172,7 @@ def calibrate(**keys: Any) -> CalibrateResult:
     textures_folder = out.with_suffix(".textures")
     cuts = config.cut_textures and not keys.get("cell_textures")
     if cuts and (finder or frames.images.labels):
-        _require_room(textures_folder, config)
+        _check_textures_folder(textures_folder, config)
     # The textures of an earlier fit, which `scene` or `config` may be, are not of these frames.
     *from_file, typed = run_layers
     typed = Layer({"scene": config.scene, "cell_textures": None, **typed.keys})
@@ -181,7 +181,7 @@ def calibrate(**keys: Any) -> CalibrateResult:
 
     cache = MeasurementCache(out, config.budget_s)
     found = survey(frames, board, finder, cache, _track)
-    if board and len(found.boards) < LEAST_VIEWS:
+    if board and len(found.boards) < MIN_VIEWS:
         raise _too_few_boards(config, found, cache.ran_out)
     measured = frames.images.items[: len(found.photos)]
     frames = replace(frames, images=replace(frames.images, items=measured))
@@ -238,8 +238,8 @@ def calibrate(**keys: Any) -> CalibrateResult:
     )
 
 
-def _split(keys: dict[str, Any]) -> tuple[CalibrateConfig, list[Layer]]:
-    """Its own keys, and those of `config=FILE` and of the call that it takes for `run`'s."""
+def _split_keys(keys: dict[str, Any]) -> tuple[CalibrateConfig, list[Layer]]:
+    """Split the keys into `calibrate`'s own config and the layers of keys meant for `run`."""
     own_layers: list[Layer] = []
     others: list[Layer] = []
     for layer in given_layers(keys):
@@ -254,7 +254,7 @@ def _split(keys: dict[str, Any]) -> tuple[CalibrateConfig, list[Layer]]:
             raise SimrealError(
                 f"{layer.origin}{key} is a key of `run`, which needs scene=, as in scene=tabletop."
             )
-        flatten(CalibrateConfig, layer)  # Refuses any that is left.
+        flatten(CalibrateConfig, layer)  # Raises an error for any unknown key.
     return config, others
 
 
@@ -266,7 +266,7 @@ def _is_yaml(path: str) -> bool:
     return Path(path).suffix.lower() in (".yaml", ".yml")
 
 
-def _require_room(textures: Path, config: CalibrateConfig) -> None:
+def _check_textures_folder(textures: Path, config: CalibrateConfig) -> None:
     if Path(config.real).resolve() in textures.resolve().parents:
         raise SimrealError(
             f"out={config.out} lies inside real={config.real}, where the textures that are cut "
@@ -290,7 +290,10 @@ def _finder(config: CalibrateConfig, images: ImageSet) -> Finder | None:
 def _own_classes(
     config: CalibrateConfig, scene: UserScene, images: ImageSet, classes: Mapping[int, str]
 ) -> dict[int, tuple[int, str]]:
-    """The scene's class for each of the frames'. Ids alone are too weak a reason to recolour."""
+    """Return the scene's class id and name for each class of the frames.
+
+    Classes that are paired only by their ids are left out: that is too weak a reason to recolour.
+    """
     own = scene.assets.classes
     match = match_classes(own, classes, images.ids_are_indices, config.class_map)
     return {} if match.is_guess else {real: (i, own[i]) for i, real in match.ids.items()}
@@ -299,7 +302,10 @@ def _own_classes(
 def _possible_parts(
     scene: UserScene, own_classes: Mapping[int, tuple[int, str]], classes: Mapping[int, str]
 ) -> dict[str, int | None]:
-    """The frames' id for each class that they might show: the scene's, if any are paired."""
+    """Return the label id, or None, of each class that the frames might show.
+
+    These are the scene's classes if any are paired, and otherwise the frames' own.
+    """
     if not own_classes:
         return {name: obj_id for obj_id, name in classes.items()}
     paired = {name: obj_id for obj_id, (_, name) in own_classes.items()}
@@ -307,7 +313,7 @@ def _possible_parts(
 
 
 def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> dict[str, Any]:
-    """The keys of `run`: the user's, and over them the fit."""
+    """Return the keys for `run`: the user's, overridden by the fit."""
     settings: dict[str, Any] = dict(scene.keys) if scene else {}
     if fit.camera:
         for key in ("width", "height", "fov_deg", "calibration_name", "calibration_size"):
@@ -325,18 +331,18 @@ def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> 
 def _notes(frames: Frames, match: Match, cache: MeasurementCache) -> list[str]:
     notes = list(frames.images.notes)
     if cache.reused:
-        notes.append(f"Took up {cache.reused} measurement(s) of an earlier call.")
+        notes.append(f"Reused {cache.reused} cached measurement(s) from an earlier call.")
     if cache.ran_out:
         rounds = f" and {match.rounds} round(s) of matching" if match.rounds else ""
         notes.append(
             f"budget_s ended after {len(frames.images)} frame(s){rounds}, so this fit is "
-            "unfinished. The same command goes on from there."
+            "unfinished. Run the same command again to resume."
         )
     return notes
 
 
 def _track(steps: Sequence[Any], label: str) -> Iterable[Any]:
-    """A bar in a terminal, and one line in a log."""
+    """Show a progress bar in a terminal, or else log one line."""
     bar = tqdm(steps, label, unit="frame", leave=False, disable=None)
     if bar.disable:
         log.info(f"{label}: {len(steps)} frame(s).")
@@ -348,8 +354,8 @@ def _too_few_boards(config: CalibrateConfig, found: Survey, ran_out: bool) -> Si
     fix = f"Count inner corners (10 x 7 squares have 9x6); {kind}."
     return SimrealError(
         f"board={config.board} shows in {len(found.boards)} different view(s) among "
-        f"{len(found.photos)} frame(s) of {config.real}, and {LEAST_VIEWS} are needed. "
-        + ("budget_s has ended: the same command goes on from there." if ran_out else fix)
+        f"{len(found.photos)} frame(s) of {config.real}, and {MIN_VIEWS} are needed. "
+        + ("budget_s ran out. Run the same command again to resume." if ran_out else fix)
     )
 
 

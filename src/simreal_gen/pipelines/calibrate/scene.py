@@ -1,4 +1,4 @@
-"""`calibrate scene=`: the user's keys of `run`, and images generated from them and a fit."""
+"""Generates and measures images of the user's scene, for `calibrate scene=`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -35,7 +35,7 @@ _VIEWS = 2
 
 
 class UserScene:
-    """Making one checks the keys and their files."""
+    """The scene that the user's keys of `run` describe. The constructor checks the keys."""
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self.config = config = run_config_from([Layer({"n": 1}), *layers])
@@ -49,16 +49,16 @@ class UserScene:
         self._hashes = self.assets.hashes | SceneDrawer(config, AssetLibrary(self.assets)).hashes
         self.tuned_on = read_frame_list(config.tuned_on)
         preset = {"scene": config.scene}
-        usual = recipe_keys(load_run_config({**preset, "n": 1}))
-        own = {k: value for k, value in recipe_keys(config).items() if value != usual.get(k)}
+        defaults = recipe_keys(load_run_config({**preset, "n": 1}))
+        own = {k: value for k, value in recipe_keys(config).items() if value != defaults.get(k)}
         given = {key for layer in layers for key in layer.keys}
         own |= {key: getattr(config, key) for key in ("n", "workers") if key in given}
-        # Those that make the scene again from any folder.
+        # The keys that reproduce the scene from any working directory.
         self.keys: dict[str, Any] = preset | own
         self.pictures: list[str] = []  # of the last whole `generate`
 
     def varied_classes(self) -> set[int]:
-        """Those that are drawn in many materials."""
+        """Return the ids of the classes that are drawn in many materials."""
         materials, classes = self.config.materials, self.assets.classes
         stated = {
             class_id(name, classes, "materials.classes"): value
@@ -80,7 +80,7 @@ class UserScene:
         cache: MeasurementCache,
         track: Callable[..., Iterable],
     ) -> SetStats:
-        """Every call has the same seed, so that a change in a measure comes from the keys."""
+        """Generate and measure `count` images, always with one seed so only the keys differ."""
         outputs = ["rgb", "masks"] if masks else ["rgb"]
         keys = {**keys, "n": count, "views": _VIEWS, "outputs": outputs, "tuned_on": None}
         recipe = content_key(version("simreal-gen"), keys, self._hashes)

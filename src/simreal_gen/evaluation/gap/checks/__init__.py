@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Interface checks: whether the real and the generated set follow the same conventions."""

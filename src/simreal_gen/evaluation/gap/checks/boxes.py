@@ -1,4 +1,4 @@
-"""Box conventions: what the four numbers mean, and whether hidden portions are included."""
+"""Checks of box conventions: what the four numbers mean, and amodal against visible boxes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,11 +29,12 @@ FORMATS: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def stored_boxes(truth: ImageLabels) -> Array:
+    """Return the boxes as the label file has them, before clipping."""
     return truth.boxes if truth.stored_boxes is None else truth.stored_boxes
 
 
 def likeliest_boxes(labels: Sequence[ImageLabels], found: Sequence[Detections]) -> list[Array]:
-    """In each image, about as many of the best detections as there are parts."""
+    """Return each image's best-scoring boxes, about as many as it has labelled parts."""
     return [
         one.boxes[np.argsort(-one.scores, kind="stable")[: len(truth) + 2]]
         for truth, one in zip(labels, found, strict=True)
@@ -48,7 +49,7 @@ def _read_as(name: str | None, boxes: Array, item: ImageItem) -> Array:
 def find_format(
     images: ImageSet, boxes: Sequence[Array], reference: Sequence[Array] | None
 ) -> tuple[str | None, bool]:
-    """The entry of `FORMATS` that `boxes` are really in, if any, and whether that is settled.
+    """Return the name in `FORMATS` that `boxes` are in, or None, and whether that is certain.
 
     `reference` holds boxes known to be right, if there are any.
     """
@@ -56,7 +57,7 @@ def find_format(
     if len(stacked) < _MIN_BOXES:
         return None, False
     if reference is not None:
-        fits = {name: _fit(images, boxes, reference, name) for name in (None, *FORMATS)}
+        fits = {name: _mean_iou(images, boxes, reference, name) for name in (None, *FORMATS)}
         best = max(fits, key=lambda name: fits[name])
         if fits[best] > 0.35:
             return best if fits[best] > fits[None] + 0.15 else None, True
@@ -69,10 +70,10 @@ def find_format(
     return None, False
 
 
-def _fit(
+def _mean_iou(
     images: ImageSet, boxes: Sequence[Array], reference: Sequence[Array], name: str | None
 ) -> float:
-    """The mean IoU of each box with its best reference, whatever the class."""
+    """Return the mean IoU of each box, read as format `name`, with its best reference box."""
     ious = [
         box_ious(_read_as(name, own, item), others).max(axis=1, initial=0)
         for item, own, others in zip(images, boxes, reference, strict=True)
@@ -81,7 +82,7 @@ def _fit(
 
 
 def reread_boxes(images: ImageSet, name: str) -> ImageSet:
-    """The set with its boxes understood as the format `name`."""
+    """Return the set with its boxes converted from the format `name`."""
     items = []
     for item, truth in zip(images, images.labels, strict=True):
         boxes = _read_as(name, stored_boxes(truth), item)
@@ -106,10 +107,10 @@ def format_fault(name: str, layout: str) -> Check:
 def infer_extent(
     labels: Sequence[ImageLabels], found: Sequence[Detections], kind: str, source: str
 ) -> tuple[str, str] | None:
-    """Whether labels are amodal or visible, and the evidence, from boxes of a known `kind`.
+    """Return "amodal" or "visible" for the labels, and the evidence for that.
 
-    Only a surplus of errors in one direction speaks of another convention. None if boxes are
-    too few or too loose to tell.
+    `found` has boxes of the known `kind`. Only a surplus of size errors in one direction shows
+    another convention. Returns None if the boxes are too few or too loose to tell.
     """
     growth, ious = _paired_boxes(labels, found)
     if len(growth) < 20 or (ious >= 0.85).mean() < 0.2:
@@ -125,14 +126,14 @@ def infer_extent(
     return other if differs else kind, evidence
 
 
-def check_extent(learnt: str, labelled: str, evidence: str) -> Check:
-    """Whether labels and training agree on the hidden portions of parts."""
-    values = {"training": learnt, "labels": labelled}
-    if labelled == learnt:
-        finding = f"Boxes are {learnt} in the labels and in training alike ({evidence})."
+def check_extent(trained: str, labelled: str, evidence: str) -> Check:
+    """Check that training and the labels agree on amodal or visible boxes."""
+    values = {"training": trained, "labels": labelled}
+    if labelled == trained:
+        finding = f"Boxes are {trained} in the labels and in training alike ({evidence})."
         return Check("ok", finding, values=values)
     finding = (
-        f"Different box conventions: training uses {learnt} boxes, but the labels are {labelled} "
+        f"Different box conventions: training uses {trained} boxes, but the labels are {labelled} "
         f"({evidence}). An amodal box includes what is hidden."
     )
     fix = advise("training_boxes", f"Train on {labelled} boxes, as the photos are labelled.")
@@ -142,7 +143,7 @@ def check_extent(learnt: str, labelled: str, evidence: str) -> Check:
 def _paired_boxes(
     labels: Sequence[ImageLabels], found: Sequence[Detections]
 ) -> tuple[Array, Array]:
-    """For each part and its best-scoring detection: the ratio of their areas, and their IoU."""
+    """Return the area ratio and the IoU of each part with its best-scoring detection."""
     ratios, ious = [], []
     for truth, one in zip(labels, found, strict=True):
         overlap = box_ious(one.boxes, truth.boxes)

@@ -1,4 +1,4 @@
-"""Image size, intrinsics, and how large parts appear."""
+"""Checks of image size, intrinsics, and how large parts appear."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from simreal_gen.scene.camera import Intrinsics
 
 _FOCAL_TOLERANCE = 0.1
 _SHIFT_TOLERANCE = 0.05  # of the image's size
-_BEND_TOLERANCE = 0.01  # of the image's width
+_DISTORTION_TOLERANCE = 0.01  # of the image's width
 _SIZE_TOLERANCE = 1.1
 
 
@@ -36,10 +36,15 @@ def check_intrinsics(real: ImageSet, synthetic: ImageSet) -> Check:
     theirs, ours = ([i.intrinsics for i in side if i.intrinsics] for side in (real, synthetic))
     if not (theirs and ours):
         return Check("unchecked", "The real set does not state its camera's intrinsics.")
-    wanted = np.median([_describe(camera) for camera in theirs], axis=0)
-    drawn = np.array([_describe(camera) for camera in ours])
+    wanted = np.median([_parameters(camera) for camera in theirs], axis=0)
+    drawn = np.array([_parameters(camera) for camera in ours])
     low, high = drawn.min(axis=0), drawn.max(axis=0)
-    slack = [*(wanted[:2] * _FOCAL_TOLERANCE), _SHIFT_TOLERANCE, _SHIFT_TOLERANCE, _BEND_TOLERANCE]
+    slack = [
+        *(wanted[:2] * _FOCAL_TOLERANCE),
+        _SHIFT_TOLERANCE,
+        _SHIFT_TOLERANCE,
+        _DISTORTION_TOLERANCE,
+    ]
     names = ("fx", "fy", "cx over width", "cy over height", "distortion over width")
     values = {
         name: {"real": float(wanted[k]), "synthetic": [float(low[k]), float(high[k])]}
@@ -63,8 +68,8 @@ def _span(low: float, high: float) -> str:
     return f"{low:.3g}" if f"{low:.3g}" == f"{high:.3g}" else f"{low:.4g} to {high:.4g}"
 
 
-def _describe(camera: Intrinsics) -> list[float]:
-    """Focal lengths, principal point, and how far the lens moves a point near the corner."""
+def _parameters(camera: Intrinsics) -> list[float]:
+    """Return the focal lengths, the principal point, and the distortion near a corner."""
     ray = np.array([[0.4 * camera.width / camera.fx, 0.4 * camera.height / camera.fy, 1]])
     bend = 0 if camera.is_pinhole else camera.project(ray)[0, 0] - camera.cx - 0.4 * camera.width
     centre = camera.cx / camera.width, camera.cy / camera.height
@@ -77,7 +82,7 @@ def check_scale(
     """Compare box sizes class by class. Both sides carry the same class ids."""
     if real is None:
         return Check("unchecked", "Needs labels or a detector, to tell how large parts appear.")
-    (their_ids, theirs), (our_ids, ours) = _sizes(real), _sizes(synthetic)
+    (their_ids, theirs), (our_ids, ours) = _box_sizes(real), _box_sizes(synthetic)
     shared = np.isin(their_ids, our_ids)
     if shared.sum() < 5:
         return Check("unchecked", "Too few parts of a class that both sets show.")
@@ -96,18 +101,16 @@ def check_scale(
     medians = {obj_id: np.median(ours[our_ids == obj_id]) for obj_id in np.unique(our_ids)}
     if not _scales_differ(_log_scales(real, medians), _log_scales(synthetic, medians), sizes):
         return Check("unchecked", f"{finding} So few photos may differ by chance.", values=values)
-    fix = (
-        f"Put the camera at about {1 / ratio:.2g} times its distance, with a wide range around it."
-    )
-    if 0.8 < ratio < 1.25:
-        fix = "Widen the range of the camera's distance."
+    fix = "Widen the range of the camera's distance."
+    if not 0.8 < ratio < 1.25:
+        fix = f"Put the camera at about {1 / ratio:.2g} times its distance, in a wide range."
     return Check("fault" if outside > 0.6 else "warning", finding, advise("distance", fix), values)
 
 
 def _log_scales(labels: Sequence[ImageLabels], medians: Mapping[int, float]) -> Array:
-    """For each image with parts, the log of their middle size over that of their classes."""
+    """Return, for each image with parts, the log of the median of box size over class median."""
     ratios = (
-        [size / medians[i] for i, size in zip(*_sizes([truth]), strict=True) if medians.get(i)]
+        [size / medians[i] for i, size in zip(*_box_sizes([truth]), strict=True) if medians.get(i)]
         for truth in labels
     )
     return np.log(np.maximum([np.median(own) for own in ratios if own], 1e-3))
@@ -122,7 +125,7 @@ def _scales_differ(real: Array, synthetic: Array, sizes: SampleSizes) -> bool:
     return is_shifted or any(significant_tails(real, synthetic, np.log(_SIZE_TOLERANCE), sizes))
 
 
-def _sizes(labels: Sequence[ImageLabels]) -> tuple[Array, Array]:
+def _box_sizes(labels: Sequence[ImageLabels]) -> tuple[Array, Array]:
     counted = [truth.select(~truth.ignore) for truth in labels]
     sides = np.concatenate([truth.boxes[:, 2:] for truth in counted])
     return np.concatenate([truth.obj_ids for truth in counted]), np.sqrt(sides.prod(axis=1))

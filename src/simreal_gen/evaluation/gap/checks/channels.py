@@ -1,4 +1,4 @@
-"""Channel order: photos saved through OpenCV's BGR, or grey photos against colour images."""
+"""Checks for photos saved as BGR, and for grey photos against colour images."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,7 +22,7 @@ _FIX = (
 def check_grey(
     real_saturation: Sequence[float], synthetic_saturation: Sequence[float]
 ) -> Check | None:
-    """The verdict if either side is grey, when order does not matter."""
+    """Return a verdict if either set is grey, where channel order does not matter."""
     real, synthetic = (np.median(side) < _GREY for side in (real_saturation, synthetic_saturation))
     if real and synthetic:
         return Check("ok", "Both sets are grey, so channel order does not matter.")
@@ -42,9 +42,9 @@ def check_by_detector(
     labels: Sequence[ImageLabels] | None,
     scenes: int,
 ) -> Check | None:
-    """Compare detections on photos as stored and with red and blue exchanged. None if alike.
+    """Compare detections on photos as stored and with red and blue exchanged.
 
-    The photos count as no more draws than the `scenes` that they show.
+    Returns None without a significant difference. The sample size is at most `scenes`.
     """
     if labels is not None and any((~truth.ignore).any() for truth in labels):
         before, after = box_ap(labels, stored).ap50, box_ap(labels, swapped).ap50
@@ -71,11 +71,8 @@ def check_by_detector(
     error = change.std(ddof=1) / np.sqrt(min(len(change), scenes))
     if abs(change.mean()) <= critical_t(len(change)) * error:
         return None
-    return _verdict(
-        after > before,
-        f"{evidence} with red and blue exchanged",
-        {"stored": before, "swapped": after},
-    )
+    evidence += " with red and blue exchanged"
+    return _verdict(after > before, evidence, {"stored": before, "swapped": after})
 
 
 def _ap50_by_photo(labels: Sequence[ImageLabels], found: Sequence[Detections]) -> Array:
@@ -84,7 +81,7 @@ def _ap50_by_photo(labels: Sequence[ImageLabels], found: Sequence[Detections]) -
 
 
 def tint(crop: Array) -> float:
-    """Red minus blue over their sum, in the middle of a part's crop."""
+    """Return red minus blue over their sum, in the middle of a part's crop."""
     third = len(crop) // 3
     red, _, blue = crop[third:-third, third:-third].mean(axis=(0, 1))
     return float((red - blue) / (red + blue + 10))
@@ -93,7 +90,7 @@ def tint(crop: Array) -> float:
 def check_by_color(
     real: Mapping[int, Sequence[float]], synthetic: Mapping[int, Sequence[float]]
 ) -> Check:
-    """Compare the `tint`s of each class. It takes parts that keep their colour when generated."""
+    """Compare each class's `tint` in both sets. This needs parts with fixed colours."""
     shared = [i for i in real if min(len(real[i]), len(synthetic.get(i, ()))) >= 3]
     if shared:
         theirs, ours = (
@@ -117,7 +114,7 @@ def check_by_color(
 
 
 def _is_outside(real: Sequence[float], synthetic: Sequence[float]) -> bool:
-    """Whether a class's real tint lies well beyond all that are generated."""
+    """Return whether a class's real tint lies well outside the generated range."""
     slack = np.ptp(synthetic) / 2
     return not min(synthetic) - slack <= np.median(real) <= max(synthetic) + slack
 

@@ -1,4 +1,4 @@
-"""The generated set's models, placed by the real set's poses: wrong units and frames show here."""
+"""Projects the generated set's models at the real poses, to find wrong units and frames."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -18,14 +18,16 @@ from simreal_gen.evaluation.detections import Detections
 from simreal_gen.evaluation.gap.findings import Advice, Check, advise
 
 _UNITS_MM = {"mm": 1.0, "cm": 10.0, "in": 25.4, "m": 1000.0}
-_FITS = 0.7  # median IoU of projected and labelled boxes
-_FITS_WELL = 0.88  # beyond what another part of a similar size reaches
+_MIN_IOU = 0.7  # median IoU of projected and labelled boxes
+_UNIQUE_IOU = 0.88  # beyond what another part of a similar size reaches
 _INSTANCES = 16  # for each class
 _SURFACE_POINTS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class ModelPoints:
+    """Points of a mesh, from which its box and its silhouette are projected."""
+
     corners: Array  # float64 (N, 3), mm: the vertices that can bound an outline
     surface: Array  # float64 (M, 3), mm: points spread over the triangles
 
@@ -44,7 +46,7 @@ def load_model_points(path: Path) -> ModelPoints:
 
 
 def _pixels(item: ImageItem, pose: Array, points: Array) -> Array | None:
-    """None if the model reaches behind the camera."""
+    """Project model points to pixels. Return None if any lies behind the camera."""
     camera, placed = item.intrinsics, points @ pose[:3, :3].T + pose[:3, 3]
     if camera is None or placed[:, 2].min() <= 0:
         return None
@@ -55,7 +57,7 @@ def _pixels(item: ImageItem, pose: Array, points: Array) -> Array | None:
 
 
 def _box(item: ImageItem, pose: Array, points: Array) -> Array:
-    """float64 (1, 4), with no area if the model cannot be projected."""
+    """Return the projected box (1, 4), which is empty if the model cannot be projected."""
     pixels = _pixels(item, pose, points)
     if pixels is None:
         return np.zeros((1, 4))
@@ -64,7 +66,7 @@ def _box(item: ImageItem, pose: Array, points: Array) -> Array:
 
 
 def _posed(item: ImageItem) -> Iterator[tuple[int, Array, Array]]:
-    """Class, pose and labelled box of each part that counts."""
+    """Yield the class, pose and labelled box of each part that is not ignored."""
     truth = item.labels
     if truth is not None and truth.camera_from_model is not None and item.intrinsics is not None:
         for part in np.flatnonzero(~truth.ignore):
@@ -76,14 +78,14 @@ def has_poses(images: ImageSet) -> bool:
 
 
 def project_parts(item: ImageItem, shapes: Mapping[int, ModelPoints]) -> Detections:
-    """The amodal boxes that the poses imply."""
+    """Return the amodal boxes of the models at the photo's poses."""
     posed = [(obj_id, pose) for obj_id, pose, _ in _posed(item) if obj_id in shapes]
     boxes = np.reshape([_box(item, pose, shapes[i].corners) for i, pose in posed], (-1, 4))
     return Detections(boxes, np.ones(len(posed)), np.array([i for i, _ in posed], np.int64))
 
 
 def silhouettes(item: ImageItem, shapes: Mapping[int, ModelPoints]) -> Iterator[tuple[int, Array]]:
-    """Class and bool (H, W) mask of each model where the photo's poses put it."""
+    """Yield the class and the bool mask (H, W) of each model at the photo's poses."""
     for obj_id, pose, _ in _posed(item):
         pixels = _pixels(item, pose, shapes[obj_id].surface) if obj_id in shapes else None
         if pixels is None:
@@ -100,7 +102,7 @@ Instances = list[tuple[ImageItem, Array, Array]]  # image, pose, labelled box
 
 
 def _instances_by_class(real: ImageSet) -> dict[int, Instances]:
-    """A few of each class, evenly spaced."""
+    """Return up to `_INSTANCES` evenly spaced parts of each class."""
     by_class: dict[int, Instances] = {}
     for item in real:
         for obj_id, pose, box in _posed(item):
@@ -116,18 +118,18 @@ def _median_iou(instances: Instances, points: Array) -> float:
 def infer_match(
     current: ClassMatch, real: ImageSet, shapes: Mapping[int, ModelPoints]
 ) -> ClassMatch | None:
-    """Another match, if several classes plainly fit other models than their own.
+    """Return a better match if several classes clearly fit other models than their own.
 
     `shapes` are by the generated set's ids.
     """
     ids, partners = {}, {real_id: own for own, real_id in current.ids.items() if own in shapes}
     for real_id, instances in _instances_by_class(real).items():
         own = partners.get(real_id)
-        if own is None or _median_iou(instances, shapes[own].corners) < _FITS_WELL:
+        if own is None or _median_iou(instances, shapes[own].corners) < _UNIQUE_IOU:
             fits = {
                 i: _median_iou(instances, shapes[i].corners) for i in current.own if i in shapes
             }
-            close = [i for i, iou in fits.items() if iou >= _FITS_WELL]
+            close = [i for i, iou in fits.items() if iou >= _UNIQUE_IOU]
             own = close[0] if len(close) == 1 else None
         if own in ids:
             return None
@@ -140,23 +142,26 @@ def infer_match(
 
 
 def _fit_class(instances: Instances, shape: ModelPoints) -> dict[str, float]:
-    """How well the model fits as it is, and how many times too large it is if a scale mends it."""
+    """Return the model's IoU with the labels, and the factor by which it is too large."""
 
     def iou(too_large: float) -> float:
         return _median_iou(instances, shape.corners / too_large)
 
     fit = {"iou": iou(1), "too_large": 1.0}
-    if fit["iou"] < _FITS:
-        slips = [a / b for a in _UNITS_MM.values() for b in _UNITS_MM.values() if a != b]
-        best = max(slips, key=iou)
-        if iou(best) < _FITS:
+    if fit["iou"] < _MIN_IOU:
+        unit_ratios = [a / b for a in _UNITS_MM.values() for b in _UNITS_MM.values() if a != b]
+        best = max(unit_ratios, key=iou)
+        if iou(best) < _MIN_IOU:
             best = max(np.geomspace(1 / 8, 8, 61).tolist(), key=iou)
-        fit["too_large"] = best if iou(best) >= max(_FITS, fit["iou"] + 0.15) else 1.0
+        fit["too_large"] = best if iou(best) >= max(_MIN_IOU, fit["iou"] + 0.15) else 1.0
     return fit
 
 
 def check_projection(real: ImageSet, shapes: Mapping[int, ModelPoints], unit: str | None) -> Check:
-    """`shapes` are by real class id. `unit` is the key that the set was generated with."""
+    """Check that the models, placed at the real poses, fit the labelled boxes.
+
+    `shapes` are by real class id. `unit` is the key that the set was generated with.
+    """
     by_class = _instances_by_class(real)
     if not by_class:
         return Check("unchecked", "The real set has no poses, so a wrong unit cannot be seen.")
@@ -175,7 +180,7 @@ def check_projection(real: ImageSet, shapes: Mapping[int, ModelPoints], unit: st
         )
         factor = sorted(scaled.values())[len(scaled) // 2]
         return Check("fault", *_wrong_unit(names, factor, float(distance), unit), values)
-    if poor := [real.classes[i] for i, fit in fits.items() if fit["iou"] < _FITS]:
+    if poor := [real.classes[i] for i, fit in fits.items() if fit["iou"] < _MIN_IOU]:
         finding = (
             f"The models of {listing(poor)} do not fit their labelled boxes at any scale: other "
             "parts, or another origin or other axes than the poses assume."
@@ -199,11 +204,7 @@ def _wrong_unit(
             f"{too_large:.4g} times too near for the models."
         )
         return finding, advise("photos", "Give cam_t_m2c in millimetres, as BOP does.")
-    size = (
-        f"{too_large:.4g} times too large"
-        if too_large > 1
-        else f"{1 / too_large:.4g} times too small"
-    )
+    size = f"{max(too_large, 1 / too_large):.4g} times too {'large' if too_large > 1 else 'small'}"
     finding = f"Wrong unit: for {names}, the models are {size} to fit the photos."
     wanted_mm = _UNITS_MM.get(unit or "", np.nan) / too_large
     right = [name for name, size_mm in _UNITS_MM.items() if np.isclose(size_mm, wanted_mm)]

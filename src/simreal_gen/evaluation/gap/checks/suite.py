@@ -1,4 +1,4 @@
-"""Runs the interface checks in an order in which one fault does not pose as another."""
+"""Runs the interface checks, in an order that keeps one fault from being taken for another."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,15 +7,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simreal_gen.core.arrays import evenly_spaced
+from simreal_gen.core.phrases import listing
 from simreal_gen.core.storage import local_copy
 from simreal_gen.datasets.real.items import ImageLabels, ImageSet, make_labels
-from simreal_gen.evaluation.classes import ClassMatch, infer_match
+from simreal_gen.evaluation.classes import ClassMatch, describe_shift, infer_match
 from simreal_gen.evaluation.detections import Detections, ImageDetector
-from simreal_gen.evaluation.gap.checks import boxes, camera, channels, names, projection
+from simreal_gen.evaluation.gap.checks import boxes, camera, channels, projection
 from simreal_gen.evaluation.gap.distribution import cut_square, plain_parts, square_around
-from simreal_gen.evaluation.gap.findings import Check
+from simreal_gen.evaluation.gap.findings import Check, advise
 from simreal_gen.evaluation.gap.statistics import SampleSizes, saturation
-from simreal_gen.evaluation.protocol import labelled_classes, protocol_labels, shares_classes
+from simreal_gen.evaluation.protocol import (
+    class_warnings,
+    labelled_classes,
+    protocol_labels,
+    shares_classes,
+)
 
 TITLES = {
     "image_size": "Image size",
@@ -33,11 +39,11 @@ _COLOR_IMAGES = 48
 
 @dataclass(frozen=True, eq=False)
 class Interface:
-    """The checks, and the two sets in the terms that the checks have established."""
+    """The results of the checks, and both sets with the faults found corrected."""
 
     checks: dict[str, Check]
-    real: ImageSet  # with a wrong box format mended
-    classes: ClassMatch  # with shifted ids mended
+    real: ImageSet  # with a wrong box format corrected
+    classes: ClassMatch  # with shifted ids corrected
     real_parts: (
         list[ImageLabels] | None
     )  # the matched classes' labels, or else confident detections
@@ -55,11 +61,11 @@ def check_interface(
     unit: str | None,
     sizes: SampleSizes,
 ) -> Interface:
-    """`found` is what `detector` finds in `real`, in the ids of `stated.own`."""
+    """Run all checks. `found` is what `detector` finds in `real`, in `stated.own`'s ids."""
     shapes = _load_shapes(real, synthetic)
     box_check = None
     if real.is_labelled:
-        real, box_check = _mend_boxes(real, found, _by_real_id(shapes, stated))
+        real, box_check = _correct_box_format(real, found, _by_real_id(shapes, stated))
     probe = _SwapProbe(real, detector, found) if detector and found is not None else None
 
     # Swapped channels make a detector confuse red parts with blue ones, which is no id shift.
@@ -88,7 +94,7 @@ def check_interface(
     checks = {
         "image_size": camera.check_image_size(real, synthetic),
         "intrinsics": camera.check_intrinsics(real, synthetic),
-        "classes": names.check_classes(stated, inferred, real.labels if real.is_labelled else None),
+        "classes": _check_classes(stated, inferred, real.labels if real.is_labelled else None),
         "box_convention": box_check,
         "channel_order": channels.check_grey(_saturations(real), _saturations(synthetic))
         or swap
@@ -102,13 +108,41 @@ def check_interface(
     return Interface(checks, real, classes, real_parts, synthetic_parts, shapes)
 
 
+def _check_classes(
+    stated: ClassMatch, inferred: ClassMatch | None, labels: Sequence[ImageLabels] | None
+) -> Check:
+    if labels is None:
+        return Check("unchecked", "The real set has no labels.")
+    used = inferred or stated
+    values = {
+        "matched": used.ids,
+        "only_synthetic": [used.own[obj_id] for obj_id in used.only_own],
+        "only_real": [used.real[i] for i in labelled_classes(labels) if i in used.only_real],
+    }
+    if inferred:
+        finding = f"{describe_shift(stated, inferred)} The rest of this report pairs them as found."
+        fix = f"Correct the labels' class ids, or state the pairs: {inferred.as_key()}."
+        return Check("fault", finding, advise("class_map", fix), values)
+    pairing = "If these are the same parts under other names or ids, pair them."
+    if not shares_classes(used, labels):
+        finding = (
+            f"No class matches, so nothing is scored. Generated: {listing(used.own.values())}. "
+            f"Real: {listing(used.real.values())}."
+        )
+        return Check("fault", finding, advise("class_map", pairing), values)
+    if warnings := class_warnings(used, labels):
+        if not (used.is_guess or values["only_real"]):  # The photos need not show every class.
+            return Check("ok", " ".join(warnings), values=values)
+        return Check("warning", " ".join(warnings), advise("class_map", pairing), values)
+    return Check("ok", f"All {len(used.ids)} classes match.", values=values)
+
+
 def _load_shapes(real: ImageSet, synthetic: ImageSet) -> dict[int, projection.ModelPoints]:
     if synthetic.models is None or not projection.has_poses(real):
         return {}
-    files = {obj_id: synthetic.models / f"obj_{obj_id:06d}.ply" for obj_id in synthetic.classes}
     shapes = {}
-    for obj_id, file in files.items():
-        if file.is_file():
+    for obj_id in synthetic.classes:
+        if (file := synthetic.models / f"obj_{obj_id:06d}.ply").is_file():
             with local_copy(file) as copy:
                 shapes[obj_id] = projection.load_model_points(copy)
     return shapes
@@ -120,10 +154,13 @@ def _by_real_id(
     return {classes.ids[own]: shape for own, shape in shapes.items() if own in classes.ids}
 
 
-def _mend_boxes(
+def _correct_box_format(
     real: ImageSet, found: Sequence[Detections] | None, shapes: Mapping[int, projection.ModelPoints]
 ) -> tuple[ImageSet, Check | None]:
-    """Judge the boxes' format by projected models, else by detections, else by their numbers."""
+    """Detect a wrong box format, and return the corrected set and the fault, if any.
+
+    The evidence is projected models, else detections, else the numbers alone.
+    """
     stored = [boxes.stored_boxes(truth) for truth in real.labels]
     references = [[projection.project_parts(item, shapes).boxes for item in real]] if shapes else []
     if found is not None:
@@ -139,10 +176,13 @@ def _check_extent(
     real: ImageSet,
     found: Sequence[Detections] | None,
     shapes: Mapping[int, projection.ModelPoints],
-    learnt: str,
+    trained: str,
     scored: str,
 ) -> Check:
-    """`found` carries real class ids, and `shapes` is empty unless the models fit the photos."""
+    """Check that the labels and training both use amodal boxes, or both visible ones.
+
+    `found` carries real class ids, and `shapes` is empty unless the models fit the photos.
+    """
     if not real.is_labelled:
         return Check("unchecked", "The real set has no labels.")
     verdict = None
@@ -152,18 +192,18 @@ def _check_extent(
             verdict = boxes.infer_extent(real.labels, projected, "amodal", "projected boxes")
         verdict = verdict or (scored, "as the layout states")
     elif found is not None:
-        verdict = boxes.infer_extent(real.labels, found, learnt, "detections")
+        verdict = boxes.infer_extent(real.labels, found, trained, "detections")
     if verdict is None:
         return Check(
             "unchecked",
             "The numbers are plausible. Telling amodal from visible boxes takes poses, or a "
             "detector with tight boxes.",
         )
-    return boxes.check_extent(learnt, *verdict)
+    return boxes.check_extent(trained, *verdict)
 
 
 class _SwapProbe:
-    """The detector's view of a few photos as stored, and with red and blue exchanged."""
+    """Detections on a few photos, as stored and with red and blue exchanged."""
 
     def __init__(
         self, real: ImageSet, detector: ImageDetector, found: Sequence[Detections]
@@ -179,10 +219,12 @@ class _SwapProbe:
         stored, swapped = (
             [one.renumber(classes.ids) for one in side] for side in (self.stored, self.swapped)
         )
-        return channels.check_by_detector(stored, swapped, _keep(self.labels, classes), scenes)
+        return channels.check_by_detector(
+            stored, swapped, _matched_labels(self.labels, classes), scenes
+        )
 
 
-def _keep(labels: Sequence[ImageLabels], classes: ClassMatch) -> list[ImageLabels]:
+def _matched_labels(labels: Sequence[ImageLabels], classes: ClassMatch) -> list[ImageLabels]:
     return [truth.select(np.isin(truth.obj_ids, list(classes.ids.values()))) for truth in labels]
 
 
@@ -193,7 +235,7 @@ def _common_parts(
     found: Sequence[Detections] | None,
     kind: str,
 ) -> tuple[list[ImageLabels] | None, list[ImageLabels]]:
-    """The parts of the matched classes on both sides. If none match, all parts as they are."""
+    """Return both sets' parts of the matched classes, or all parts if no class matches."""
     theirs = protocol_labels(real, kind) if real.is_labelled else None
     if theirs is None and found is not None:
         confident = [one.select(one.scores >= CONFIDENT) for one in found]
@@ -204,7 +246,7 @@ def _common_parts(
     ours = [truth.select(np.isin(truth.obj_ids, list(classes.ids))) for truth in ours]
     real_ids = np.vectorize(classes.ids.get, otypes=[np.int64])
     ours = [replace(truth, obj_ids=real_ids(truth.obj_ids)) for truth in ours]
-    return None if theirs is None else _keep(theirs, classes), ours
+    return None if theirs is None else _matched_labels(theirs, classes), ours
 
 
 def _saturations(images: ImageSet) -> list[float]:
