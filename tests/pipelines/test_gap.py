@@ -177,7 +177,7 @@ def test_parts_that_appear_smaller_lead_to_the_camera_distance(report, tmp_path)
 def test_a_noisier_camera_leads_to_the_noise_key(report, tmp_path):
     result = report(plates.write_coco(tmp_path / "real", shoot(12, 2, noise=6)))
     changes = {advice["keys"][0]: advice["change"] for advice in result["advice"]}
-    assert changes["sensor.shot_noise"] == "Raise the most noise."
+    assert changes["sensor.shot_noise"] == "Allow more noise."
 
 
 def test_grey_photos_lead_to_the_mono_sensor(report, tmp_path, shots):
