@@ -163,7 +163,7 @@ def _filled(
 
 
 def own_textures(folder: Path) -> list[Path]:
-    """List the textures that an earlier call wrote. Anything else in that index is refused."""
+    """List the textures that an earlier call wrote. Anything else in that folder is refused."""
     if not folder.is_dir():
         require_replaceable(folder)
     names = [name for name in list_folder(folder) if not (name[0] == "." or is_os_junk(name))]
