@@ -1,5 +1,4 @@
-"""Whole jobs. Each command is the module of its name, and `commands` lists them.
+"""The commands: one module or package for each, listed in `commands`.
 
-A command's few private parts stand beside it (`gap_config`, `gap_study`). Many have a subpackage:
-`generation` for `run`, `ablation` for `ablate`, and `adaptation` for `adapt`.
+`results` holds what several of them write, and `studies` what `ablate` and `adapt` share.
 """
