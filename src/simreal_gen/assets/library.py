@@ -1,4 +1,4 @@
-"""All that scenes are made from: prepared once on the driver, and loaded lazily by workers."""
+"""The assets of a run: prepared once on the driver, and loaded lazily by workers."""
 
 import copy
 import difflib
@@ -30,7 +30,7 @@ _HELD_BYTES = 192 * 2**20  # for the parts, and again for the distractors
 
 
 class AssetConfig(Section):
-    """The user's files. Each has a built-in stand-in."""
+    """The user's asset files. Built-in assets replace those that are not set."""
 
     objects: str | None = Field(
         None,
@@ -74,7 +74,7 @@ class AssetConfig(Section):
 
 @dataclass(frozen=True)
 class AssetIndex:
-    """Where the prepared assets are. It holds no arrays."""
+    """A list of the prepared assets without their arrays, small enough to send to workers."""
 
     classes: dict[int, str]  # in the order of the ids
     objects: dict[str, PartFile] | None  # by name; None for the built-in parts
@@ -125,7 +125,7 @@ def prepare_assets(config: AssetConfig) -> AssetIndex:
 
 
 def warn_of_twins(parts: Sequence[PartFile]) -> None:
-    """A backup folder, or BOP's models_eval beside models, gives one part two classes."""
+    """Warn of parts that get two classes, as from a backup folder or BOP's models_eval."""
     first_names: dict[object, str] = {}
     twins = []
     for part in parts:
@@ -142,7 +142,7 @@ def warn_of_twins(parts: Sequence[PartFile]) -> None:
 
 
 def _without_objects(distractors: list[PartFile], objects: dict[str, PartFile]) -> list[PartFile]:
-    """An unlabelled copy of a part would teach a detector to miss it."""
+    """Drop distractors that are also objects, which would teach a detector to miss them."""
     labelled = {part.file.key for part in objects.values()}
     kept = [part for part in distractors if part.file.key not in labelled]
     if len(kept) < len(distractors):
@@ -166,7 +166,7 @@ class AssetLibrary:
         return [replace(named[name], obj_id=obj_id) for obj_id, name in classes.items()]
 
     def reweighted(self, weights: Mapping[str, float]) -> "AssetLibrary":
-        """With the classes' weights multiplied, by name or id. It shares what is loaded."""
+        """Return a copy whose class weights are multiplied by these, given by name or id."""
         if not weights:
             return self
         factors: dict[int, float] = {}
@@ -204,7 +204,7 @@ class AssetLibrary:
 
 
 def class_id(name: str, classes: Mapping[int, str], key: str) -> int:
-    """Of the class that a user gave by name or id under the config's `key`."""
+    """Look up a class that the user gave by name or id in the config key `key`."""
     ids = {own.casefold(): obj_id for obj_id, own in classes.items()}
     ids = {str(obj_id): obj_id for obj_id in classes} | ids
     ids |= {own: obj_id for obj_id, own in classes.items()}
@@ -231,7 +231,7 @@ class _LazyParts(Sequence[Part]):
 
 
 def _cached_parts(files: list[tuple[PartFile, int]]) -> Sequence[Part]:
-    """Load files with their ids, and hold the most recently used up to a number of bytes."""
+    """Return the parts of these files and ids, loaded on demand through an LRU cache."""
     cache = ByteLru(_HELD_BYTES, _bytes)
 
     def load(number: int) -> Part:

@@ -1,4 +1,4 @@
-"""Runs the scripts that keep a native library, and its crashes, out of this process."""
+"""Runs scripts in subprocesses, so that a native library's crashes cannot end this process."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from pathlib import Path
 def run_program(
     script: Path, *arguments: object, data: bytes, timeout_s: float | None = None
 ) -> subprocess.CompletedProcess[bytes]:
-    """On one thread, with `data` as its input. Raises `subprocess.TimeoutExpired`."""
+    """Run a Python script on one thread with `data` as stdin. May raise `TimeoutExpired`."""
     return subprocess.run(
         # -P keeps the script's neighbours from shadowing the standard library's modules.
         [sys.executable, "-P", str(script), *map(str, arguments)],
@@ -21,6 +21,6 @@ def run_program(
 
 
 def failure_reason(process: subprocess.CompletedProcess[bytes]) -> str:
-    """Why it failed: the last line of its errors, or else its exit status."""
+    """Return the last line of a process's stderr, or else its exit status."""
     line = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return line or f"exit status {process.returncode}"

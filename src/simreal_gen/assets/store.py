@@ -20,7 +20,7 @@ _used: set[Path] = set()
 
 
 def file_hash(path: str | Path) -> str:
-    """The SHA-256 of a file's bytes, in hexadecimal."""
+    """Return the SHA-256 of a file's bytes, in hexadecimal."""
     try:
         return sha256_of(Path(path))
     except OSError as error:
@@ -30,7 +30,7 @@ def file_hash(path: str | Path) -> str:
 
 
 def content_key(*items: object) -> str:
-    """A key that changes with any of these arrays, strings or numbers."""
+    """Hash arrays, strings and numbers into a cache key."""
     digest = hashlib.sha256()
     for item in items:
         if isinstance(item, np.ndarray):
@@ -43,7 +43,7 @@ def content_key(*items: object) -> str:
 
 
 def read_cached(kind: str, key: str) -> Arrays | None:
-    """What is stored under the key, or None if it is absent or damaged."""
+    """Return the arrays cached under a key, or None if they are absent or damaged."""
     return read_arrays(_entry(kind, key))
 
 
@@ -59,9 +59,9 @@ def read_arrays(path: Path) -> Arrays | None:
 
 
 def cached_arrays(kind: str, key: str, make: Callable[[], Arrays], required: bool = True) -> Arrays:
-    """The arrays stored under the key. Of all processes that miss them, one calls `make`.
+    """Return the arrays cached under a key. On a miss, only one process calls `make`.
 
-    A cache that cannot take them is an error, unless they are not `required` to be there.
+    Failing to write them to the cache is an error only if they are `required` to be there.
     """
     if (arrays := read_cached(kind, key)) is not None:
         return arrays
@@ -82,7 +82,7 @@ def cached_arrays(kind: str, key: str, make: Callable[[], Arrays], required: boo
 
 
 def used_entries() -> list[Path]:
-    """The files that this process has read or made, which are those that its workers may need."""
+    """List the cache files that this process has read or made, which its workers may need."""
     return sorted(path for name in _used.copy() if (path := cache_root() / name).is_file())
 
 

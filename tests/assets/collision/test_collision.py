@@ -3,9 +3,8 @@ import pytest
 import trimesh
 from scipy.spatial import ConvexHull
 
-from simreal_gen.assets.collision import solids as decompose
 from simreal_gen.assets.collision.convex import outside
-from simreal_gen.assets.collision.solids import load_solid, prepare_solids
+from simreal_gen.assets.collision.solids import MAX_PIECES, load_solid, prepare_solids
 from tests.randomizers.arranging import as_part, box
 
 
@@ -57,13 +56,13 @@ def test_a_channel_keeps_its_hollow_and_its_size_and_is_split_once(tmp_path, mon
         monkeypatch.setenv("SIMREAL_CACHE", str(tmp_path / cache))
         prepare_solids([part], True)
         with monkeypatch.context() as patch:
-            patch.delattr(decompose, "_run_coacd")
+            patch.delattr("simreal_gen.assets.collision.solids._run_coacd")
             solids.append(load_solid(part, concave=True))
     assert np.array_equal(solids[0].points, solids[1].points)
     assert capfd.readouterr() == ("", "")
     pieces = [piece + solids[0].centre_m for piece in solids[0].pieces]
     hulls = [ConvexHull(piece).equations for piece in pieces]
-    assert 3 <= len(pieces) <= decompose.MAX_PIECES
+    assert 3 <= len(pieces) <= MAX_PIECES
     assert min(outside(hull, np.array([[0, 0, 0.06]]))[0] for hull in hulls) > 0.02
     surface = trimesh.sample.sample_surface(channel(), 2000, seed=0)[0]
     assert np.min([outside(hull, surface) for hull in hulls], axis=0).max() < 0.001

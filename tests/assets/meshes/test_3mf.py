@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import trimesh
 
-from simreal_gen.assets.meshes import threemf as threemf_package
+from simreal_gen.assets.meshes import threemf
 from simreal_gen.assets.meshes.load import load_mesh
 from simreal_gen.core.errors import SimrealError
 from tests.assets.mesh_files import (
@@ -169,7 +169,7 @@ def test_a_file_that_can_be_read_only_in_part_is_an_error(tmp_path, cause):
 
 
 def test_an_archive_is_not_unpacked_beyond_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(threemf_package, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(threemf, "MAX_FILE_BYTES", 2**20)
     with pytest.raises(SimrealError, match="unpacks to over the limit of 1 MB"):
         load(tmp_path, model(solid()) + " " * 2**20)
 

@@ -25,9 +25,10 @@ SEEDED = settings(max_examples=25, derandomize=True, deadline=None, database=Non
 KINDS = ["stl", "stl_ascii", "ply", "ply_ascii", "obj", "glb", "gltf"]
 CAP_BYTES = 500 * 2**20
 _UNDER_A_CAP = f"""
-import resource, sys
+import logging, resource, sys
 import simreal_gen.assets.meshes.load
 from simreal_gen.assets.parts.objects_file import open_listed, Problems, SimrealError
+logging.basicConfig(stream=sys.stdout)
 used = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + {CAP_BYTES},) * 2)
 for path in sys.argv[1:]:

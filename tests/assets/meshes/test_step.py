@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from simreal_gen.assets.meshes.load import load_mesh, open_mesh
-from simreal_gen.assets.meshes.step import convert as step_convert
-from simreal_gen.assets.meshes.step import syntax as step_text
+from simreal_gen.assets.meshes.step import convert, syntax
 from simreal_gen.assets.parts.load import Problems
 from simreal_gen.assets.parts.objects_file import open_listed
 from simreal_gen.core.errors import SimrealError
@@ -117,7 +116,7 @@ def test_compressed_step_is_read_within_the_limit_on_size(tmp_path, monkeypatch,
     path.write_bytes(data[:-40])
     with pytest.raises(SimrealError, match="damaged or cut short"):
         open_mesh(path)
-    monkeypatch.setattr(step_text, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(syntax, "MAX_FILE_BYTES", 2**20)
     path.write_bytes(compress(b" " * 2**21))
     with pytest.raises(SimrealError, match="limit of 1 MB"):
         open_mesh(path)
@@ -269,7 +268,7 @@ def refuse(kind, limits, allow=resource.setrlimit):
         raise ValueError("current limit exceeds maximum limit")
     allow(kind, limits)
 resource.setrlimit = refuse
-runpy.run_path({str(step_convert._PROGRAM)!r}, run_name="__main__")
+runpy.run_path({str(convert._PROGRAM)!r}, run_name="__main__")
 """
     command = [sys.executable, "-c", as_on_macos, tmp_path, "60", str(2**33)]
     subprocess.run(command, input=step_box().text().encode(), capture_output=True, check=True)
@@ -278,8 +277,8 @@ runpy.run_path({str(step_convert._PROGRAM)!r}, run_name="__main__")
 
 @pytest.mark.slow
 def test_a_file_on_which_opencascade_never_ends_is_given_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(step_text, "_check", lambda code: None)
-    monkeypatch.setattr(step_convert, "BASE_SECONDS", 2)
+    monkeypatch.setattr(syntax, "_check", lambda code: None)
+    monkeypatch.setattr(convert, "BASE_SECONDS", 2)
     (path := tmp_path / "a.step").write_text(step_box().text().replace("20.000000000", "20,0"))
     with pytest.raises(SimrealError, match=r"a.step: .* limit of 2 s"):
         load_mesh(path, None)
@@ -287,7 +286,7 @@ def test_a_file_on_which_opencascade_never_ends_is_given_up(tmp_path, monkeypatc
 
 def test_a_converter_that_dies_is_an_error_that_names_the_file(tmp_path, monkeypatch):
     (crash := tmp_path / "crash.py").write_text("import os; os.kill(os.getpid(), 9)")
-    monkeypatch.setattr(step_convert, "_PROGRAM", crash)
+    monkeypatch.setattr(convert, "_PROGRAM", crash)
     with pytest.raises(SimrealError, match=r"a.step: OpenCASCADE failed on it \(exit status -9"):
         load_mesh(step_box().write(tmp_path / "a.step"), None)
 

@@ -16,13 +16,13 @@ _Model = tuple[str, Arrays, dict[str, Any]]  # name, prepared mesh, symmetries
 
 
 def builtin_parts() -> list[Part]:
-    """The industrial parts, at true size, with class ids from 1."""
+    """Return the industrial parts, at true size, with class ids from 1."""
     entries = enumerate(_cached("parts", _model_parts), start=1)
     return [_part(entry, obj_id, 1e-3) for obj_id, entry in entries]
 
 
 def builtin_shapes() -> list[Part]:
-    """Clutter shapes of diameter 1 m, centred, with +z up as they would stand."""
+    """Return the clutter shapes: centred, 1 m across, and with +z up as they would stand."""
     return [_part(entry, 0, 1.0) for entry in _cached("shapes", _model_shapes)]
 
 
@@ -38,8 +38,7 @@ def _model_parts() -> Iterator[_Model]:
 def _model_shapes() -> Iterator[_Model]:
     from simreal_gen.assets.builtin.clutter import model_shapes
 
-    for name, arrays in model_shapes():
-        yield name, arrays, {}
+    return ((name, arrays, {}) for name, arrays in model_shapes())
 
 
 def _part(entry: _Model, obj_id: int, metres_per_unit: float) -> Part:

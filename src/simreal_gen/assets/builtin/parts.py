@@ -28,12 +28,12 @@ from simreal_gen.assets.builtin.solids import (
 
 
 def hex_bolt() -> Manifold:
-    """M16 x 55."""
+    """Model an M16 x 55 bolt."""
     return union([hexagon(24, 23, 33), rod(8, 2, 24, 0.8), thread(15.8, 2, -32, 4, 18)])
 
 
 def socket_screw() -> Manifold:
-    """M14 x 45."""
+    """Model an M14 x 45 screw."""
     socket = slab(disc(6.93, segments=6), 22, 31) + bore(5.8, 22.5, 29.5, 1.2).trim_by_plane(
         (0, 0, 1), 25
     )
@@ -42,17 +42,17 @@ def socket_screw() -> Manifold:
 
 
 def hex_nut() -> Manifold:
-    """M20."""
+    """Model an M20 nut."""
     return hexagon(30, -9, 9) - thread(20, 2.5, -13, 13) - bore(8.2, -9, 9, 2.2)
 
 
 def washer() -> Manifold:
-    """For M20."""
+    """Model a washer for M20."""
     return rod(18.5, -1.5, 1.5, 0.4, 64) - bore(10.5, -1.5, 1.5, 0.3, 48)
 
 
 def spur_gear() -> Manifold:
-    """Module 2.5, 20 involute teeth, with a hub and a keyway."""
+    """Model a gear of module 2.5, with 20 involute teeth, a hub and a keyway."""
     teeth, pitch_radius, pressure = 20, 25.0, np.radians(20)
     radii = np.array([21.9, 23.5, 24.5, 26.0, 27.5])
     roll = np.arccos(np.minimum(pitch_radius * np.cos(pressure) / radii, 1))
@@ -66,7 +66,7 @@ def spur_gear() -> Manifold:
 
 
 def angle_bracket() -> Manifold:
-    """Bent from 4 mm sheet, with two holes and a slot."""
+    """Model a bracket bent from 4 mm sheet, with two holes and a slot."""
     outer, inner = rectangle(200, 200, 8), rectangle(192, 192, 4)
     bent = slab((outer - inner).translate((100, 100)), -20, 20)
     blank = rectangle(100, 36, 6)
@@ -78,7 +78,7 @@ def angle_bracket() -> Manifold:
 
 
 def _fitting_end(reach: float) -> tuple[Manifold, Manifold]:
-    """The collar and the bore of a half-inch pipe socket that opens along +z."""
+    """Return the collar and the bore of a half-inch pipe socket that opens along +z."""
     mouth = [
         (0, reach - 12),
         (9.5, reach - 12),
@@ -115,14 +115,14 @@ def flange() -> Manifold:
 
 
 def pulley() -> Manifold:
-    """For one V-belt."""
+    """Model a pulley for one V-belt."""
     half = [(6, 10.3), (6.7, 11), (11.3, 11), (12, 10.3), (12, 4), (13.5, 2.5), (18, 2.5)]
     half += [(21, 8), (29.4, 8), (30, 7.4), (30, 5.5), (21.5, 2.3)]
     return lathe([*half, *((r, -z) for r, z in reversed(half))], 64)
 
 
 def ball_bearing() -> Manifold:
-    """Size 6204, open."""
+    """Model an open bearing of size 6204."""
     outer = rod(23.5, -7, 7, 0.8, 64) - bore(19.6, -7, 7, 0.5, 64)
     inner = rod(13.9, -7, 7, 0.4, 48) - bore(10, -7, 7, 0.8, 48)
     cage = slab(disc(18, segments=48) - disc(15.5, segments=48), -1, 1)
@@ -141,7 +141,7 @@ def stepped_shaft() -> Manifold:
 
 
 def spanner() -> Manifold:
-    """A short 13 mm combination spanner."""
+    """Model a short 13 mm combination spanner."""
     gap = (disc(6.5, 1) + rectangle(2, 13).translate((18, 0))).hull()
     jaw = rounded(disc(14, segments=48) - gap, 0.8).rotate(15).translate((41, 0))
     handle = block((80, 11, 4), 1.6).translate((-3.5, 0, 0)) - slab(disc(8, 42), -5, 5)

@@ -15,7 +15,7 @@ def union(solids: Iterable[Manifold]) -> Manifold:
 
 
 def outline(points: Points) -> CrossSection:
-    """A polygon, in either winding."""
+    """Make a polygon from points in either winding."""
     return CrossSection.even_odd([np.array(points, np.float64)])
 
 
@@ -29,7 +29,7 @@ def disc(radius: float, x: float = 0, y: float = 0, segments: int = 36) -> Cross
 
 
 def rectangle(width: float, height: float, radius: float = 0) -> CrossSection:
-    """Centred, with rounded corners."""
+    """Make a centred rectangle, with corners rounded to `radius`."""
     square = CrossSection.square((width, height), True)
     return rounded(square, radius) if radius else square
 
@@ -52,7 +52,7 @@ def rod(radius: float, low: float, high: float, chamfer: float = 0, segments: in
 
 
 def bore(radius: float, low: float, high: float, chamfer: float, segments: int = 24) -> Manifold:
-    """The tool that cuts a through hole, chamfered at both ends."""
+    """Make the solid to subtract for a through hole that is chamfered at both ends."""
     wide = radius + 2 * chamfer
     side = [(wide, low - chamfer), (radius, low + chamfer), (radius, high - chamfer)]
     return lathe([(0, low - chamfer), *side, (wide, high + chamfer), (0, high + chamfer)], segments)
@@ -63,7 +63,7 @@ def ball(radius: float, centre: Sequence[float] | Array = (0, 0, 0), steps: int 
 
 
 def block(size: Sequence[float] | Array, radius: float = 0) -> Manifold:
-    """A centred box with rounded edges."""
+    """Return a centred box with rounded edges."""
     if not radius:
         return Manifold.cube(tuple(size), True)
     signs = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
@@ -73,20 +73,20 @@ def block(size: Sequence[float] | Array, radius: float = 0) -> Manifold:
 
 
 def hexagon(across_flats: float, low: float, high: float) -> Manifold:
-    """A hexagonal prism with its corners turned off at both ends, as on a nut."""
+    """Make a hexagonal prism with its corners chamfered at both ends, as on a nut."""
     radius = across_flats / np.sqrt(3)
     turned = rod(radius * 1.02, low, high, radius * 1.02 - across_flats * 0.48, 48)
     return slab(disc(radius, segments=6), low - 1, high + 1) ^ turned
 
 
 def ring_of(solid: Manifold, count: int, radius: float) -> Manifold:
-    """Copies, evenly spaced on a circle."""
+    """Join copies of a solid that are evenly spaced on a circle."""
     moved = solid.translate((radius, 0, 0))
     return union(moved.rotate((0, 0, 360 * step / count)) for step in range(count))
 
 
-def skin(rings: Array) -> Manifold:
-    """The solid through (R, S, 3) rings, each anticlockwise about the way they advance."""
+def _loft(rings: Array) -> Manifold:
+    """Make a solid through (R, S, 3) rings, each anticlockwise about the way they advance."""
     count, sides = rings.shape[:2]
     index = np.arange(count * sides).reshape(count, sides)
     caps = np.full((2, sides), index.size) + np.array([[0], [1]])
@@ -100,7 +100,7 @@ def skin(rings: Array) -> Manifold:
 
 
 def tube(path: Array, radius: float | Array, sides: int = 12) -> Manifold:
-    """A round section swept along (N, 3) points, with one radius or one for each."""
+    """Return a round section swept along (N, 3) points, with one radius or one for each."""
     tangents = np.gradient(path, axis=0)
     tangents /= np.linalg.norm(tangents, axis=1, keepdims=True)
     across = np.eye(3)[np.abs(tangents[0]).argmin()]
@@ -110,11 +110,11 @@ def tube(path: Array, radius: float | Array, sides: int = 12) -> Manifold:
         across = across - tangent * (across @ tangent)  # carried along, so the tube never twists
         across /= np.linalg.norm(across)
         circles.append(np.cos(angle) * across + np.sin(angle) * np.cross(tangent, across))
-    return skin(path[:, None] + np.reshape(radius, (-1, 1, 1)) * np.array(circles))
+    return _loft(path[:, None] + np.reshape(radius, (-1, 1, 1)) * np.array(circles))
 
 
 def thread(diameter: float, pitch: float, low: float, high: float, sides: int = 24) -> Manifold:
-    """A right-handed 60 degree thread. Each ring is one turn of a crest's or a root's edge."""
+    """Make a right-handed 60 degree thread. Each ring is one turn of a crest's or root's edge."""
     major, minor = diameter / 2, diameter / 2 - 0.54 * pitch
     turns = int(np.ceil((high - low) / pitch)) + 3
     radii = np.tile([minor, major, major, minor], turns)
@@ -139,6 +139,6 @@ def thread(diameter: float, pitch: float, low: float, high: float, sides: int = 
 
 
 def triangles(solid: Manifold) -> tuple[Array, Array]:
-    """float64 (V, 3) vertices and int (F, 3) faces."""
+    """Return a solid's float64 (V, 3) vertices and int (F, 3) faces."""
     mesh = solid.to_mesh()
     return np.array(mesh.vert_properties[:, :3], np.float64), np.array(mesh.tri_verts, np.int64)

@@ -12,6 +12,7 @@ from simreal_gen.scene.mesh import Mesh
 KINDS = ("klt", "tub", "cardboard", "tray")
 _SHARES = (0.4, 0.25, 0.2, 0.15)
 _CORNER_STEPS = 5
+# The corners of a cube from -1 to 1, and its sides.
 _CUBE = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)], np.float64)
 _CUBE_QUADS = [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]]
 
@@ -42,16 +43,16 @@ class _Shell:
 def make_tote(
     inner_size_m: Sequence[float] | Array, rng: np.random.Generator, kind: str | None = None
 ) -> Tote:
-    """A tote with this inner floor and depth. Sloping walls lean outwards from that floor."""
+    """Make a tote with this inner floor and depth. Sloping walls lean out from the floor."""
     drawn = str(rng.choice(KINDS, p=_SHARES))
     kind = kind or drawn
     size = np.asarray(inner_size_m, np.float64)
     shell = _draw_shell(kind, size, rng)
     quads = [_sweep(shell.half, _profile(kind, shell))]
     if kind == "klt":
-        quads += [_box_quads(rib) for rib in _ribs(shell, rng)]
+        quads += [box_corners(rib)[_CUBE_QUADS] for rib in _ribs(shell, rng)]
     if kind == "cardboard":
-        quads += [_box_quads(flap) for flap in _flaps(shell, rng)]
+        quads += [box_corners(flap)[_CUBE_QUADS] for flap in _flaps(shell, rng)]
     return Tote(kind, _mesh(np.concatenate(quads)), shell.floor, _collision_boxes(shell))
 
 
@@ -66,7 +67,7 @@ def _draw_shell(kind: str, size: Array, rng: np.random.Generator) -> _Shell:
 
 
 def _profile(kind: str, shell: _Shell) -> Profile:
-    """A cut through the wall, from the inner floor's edge over the rim to the underside."""
+    """Return the wall's cross-section, from the floor's edge over the rim to the underside."""
     wall, top, lip, out = shell.wall, shell.top, shell.flare, shell.flare + shell.rim
     step = min(wall, (top - shell.floor) / 8)
     if kind == "klt":  # a raised outer edge locates the next tote of a stack
@@ -86,7 +87,7 @@ def _profile(kind: str, shell: _Shell) -> Profile:
 
 
 def _sweep(half: Array, profile: Profile) -> Array:
-    """(Q, 4, 3) quads of the profile led round the floor. Corners are round outside the wall."""
+    """Sweep the profile round the floor into (Q, 4, 3) quads, with round outer corners."""
     offset, height = np.array(profile).T
     # The inside keeps square corners, which four boxes match exactly.
     square = np.minimum(offset, offset[1]) * (np.arange(len(offset)) < len(offset) - 1)
@@ -102,7 +103,7 @@ def _sweep(half: Array, profile: Profile) -> Array:
 
 
 def _side_box(shell: _Shell, side: int, base: Array, lean: float, size: Array) -> Box:
-    """A box on one of the four sides, leaning outwards about the middle of its inner lower edge.
+    """Place a box on one side, leaning outwards about the middle of its inner lower edge.
 
     `base` places that point and `size` is the box's: (outwards, along the side, upwards).
     """
@@ -146,7 +147,7 @@ def _ribs(shell: _Shell, rng: np.random.Generator) -> list[Box]:
 
 
 def _flaps(shell: _Shell, rng: np.random.Generator) -> list[Box]:
-    """Folded outwards, so that they never hide the contents, and short of the ground."""
+    """Make a carton's flaps, folded out so that they hide nothing and clear the ground."""
     flaps, width = [], float(shell.half.min()) * rng.uniform(0.5, 1.0)
     steepest = np.arccos(-min(0.95, max(shell.top - 2 * shell.wall, 0) / width))
     for side in range(4):
@@ -157,13 +158,13 @@ def _flaps(shell: _Shell, rng: np.random.Generator) -> list[Box]:
     return flaps
 
 
-def _box_quads(box: Box) -> Array:
+def box_corners(box: Box) -> Array:
     world_from_box, half_size = box
-    return ((_CUBE * half_size) @ world_from_box[:3, :3].T + world_from_box[:3, 3])[_CUBE_QUADS]
+    return (_CUBE * half_size) @ world_from_box[:3, :3].T + world_from_box[:3, 3]
 
 
 def _mesh(quads: Array) -> Mesh:
-    """Flat shading: a tote is planes, apart from corners a few pixels wide."""
+    """Make a mesh without normals. Flat shading will do, as a tote is nearly all planes."""
     corners = quads[:, [[0, 1, 2], [0, 2, 3]]].reshape(-1, 3, 3).astype(np.float32)
     cross = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     vertices = corners[np.linalg.norm(cross, axis=1) > 1e-10 * np.ptp(quads) ** 2].reshape(-1, 3)

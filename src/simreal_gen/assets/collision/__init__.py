@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Convex collision shapes for parts and bins."""

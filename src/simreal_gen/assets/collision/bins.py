@@ -1,13 +1,17 @@
-"""A bin as physics sees it: a level floor and convex walls."""
+"""A bin's collision geometry: a level floor and convex walls.
+
+A user's bin is measured from a height map, so its mesh need not be closed, and lattice walls
+and drain holes hold parts as solid ones do.
+"""
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import pairwise
 
 import cv2
 import numpy as np
 
-from simreal_gen.assets.builtin.totes import Tote
+from simreal_gen.assets.builtin.totes import Tote, box_corners
 from simreal_gen.assets.collision.convex import convex_hull
 from simreal_gen.assets.meshes.load import load_mesh
 from simreal_gen.assets.store import cached_arrays
@@ -16,12 +20,18 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.kernels.jit import kernel
 from simreal_gen.scene.mesh import Mesh
 
-_CUBE = np.array(list(product((-1.0, 1.0), repeat=3)))
+_FORMAT = 1
+_CELLS = 1024  # along the longer side
+_BORDER = 32
+_GROOVE_CELLS = 21  # narrower grooves and holes are filled
+_LEVEL_CELLS = 1.0  # heights this close are one level
+_MAX_WALLS = 1000
+_NOTHING = -1e6
 
 
 @dataclass(frozen=True, eq=False)
 class Bin:
-    """It stands on z = 0, centred on the z axis. All is in the world's frame and in metres."""
+    """A bin that stands on z = 0, centred on the z axis. All is in the world frame, in metres."""
 
     name: str
     mesh: Mesh
@@ -45,11 +55,11 @@ class Bin:
         return np.array([*np.ptp(self.floor_edges, axis=(0, 1)), self.rim_z_m - self.floor_z_m])
 
     def opening_lines(self) -> Array:
-        """(L, 3): n . (x, y) + d <= 0 inside the opening."""
+        """Return (L, 3) lines for which n . (x, y) + d <= 0 inside the opening."""
         return convex_hull(self.opening).equations
 
     def is_floor(self, points: Array, margin_m: float) -> Array:
-        """Whether (..., 2) points lie over the floor, at least a margin from any wall."""
+        """Return whether (..., 2) points lie over the floor, at least a margin from any wall."""
         x, y = points[..., 0], points[..., 1]
         inside, clear = np.zeros(x.shape, bool), np.ones(x.shape, bool)
         for (x0, y0), (x1, y1) in self.floor_edges:
@@ -61,7 +71,7 @@ class Bin:
 
 
 def bin_from_tote(tote: Tote, inner_size_m: Array) -> Bin:
-    walls = [(_CUBE * half) @ pose[:3, :3].T + pose[:3, 3] for pose, half in tote.boxes[1:]]
+    walls = [box_corners(box) for box in tote.boxes[1:]]
     corners = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
     floor = corners * inner_size_m[:2] / 2
     top = walls[0][walls[0][:, 2].argsort()[-4:]]
@@ -71,39 +81,27 @@ def bin_from_tote(tote: Tote, inner_size_m: Array) -> Bin:
     return Bin(tote.kind, tote.mesh, np.eye(4), tote.floor_z_m, edges, tuple(walls), opening)
 
 
-# MERGED Finds the floor and the walls of a user's bin, from how it looks from above.
-#
-# So the mesh need not be closed, and lattice walls and drain holes hold parts as solid ones do.
-_FORMAT = 1
-_CELLS = 1024  # along the longer side
-_BORDER = 32
-_GROOVE_CELLS = 21  # narrower grooves and holes are filled
-_LEVEL_CELLS = 1.0  # heights this close are one level
-_MAX_WALLS = 1000
-_NOTHING = -1e6
-
-
 def load_bin(path: str, unit: str | None) -> Bin:
-    """The bin of a mesh file, moved to stand on the origin."""
+    """Read a bin from a mesh file, and stand it on the origin."""
     mesh = load_mesh(path, unit, "layout.bin_unit")
     world_from_model = np.eye(4)
     world_from_model[:3, 3] = -np.append(mesh.bounds.mean(axis=0)[:2], mesh.bounds[0, 2])
     found = cached_arrays(
         "bins",
         f"{_FORMAT}-{mesh.key}",
-        lambda: _survey(mesh.vertices[mesh.faces] + world_from_model[:3, 3], path),
+        lambda: _measure(mesh.vertices[mesh.faces] + world_from_model[:3, 3], path),
     )
     floor_z_m, walls = float(found["floor_z_m"]), tuple(found["walls"])
     return Bin("bin", mesh, world_from_model, floor_z_m, found["edges"], walls, found["opening"])
 
 
-def _survey(triangles_m: Array, path: str) -> dict[str, Array]:
+def _measure(triangles_m: Array, path: str) -> dict[str, Array]:
     half_m = np.abs(triangles_m[..., :2]).max(axis=(0, 1))
     cell_m = 2 * float(half_m.max()) / _CELLS or 1.0
     middle = np.append(np.ceil(half_m / cell_m) + _BORDER, 0)
     # From here on all is in cells, and heights[y, x] is the top of the mesh.
     heights = np.full((2 * middle[1::-1] + 1).astype(int), _NOTHING, np.float32)
-    _draw_tops(triangles_m / cell_m + middle, heights)
+    _rasterize_heights(triangles_m / cell_m + middle, heights)
     heights = cv2.morphologyEx(heights, cv2.MORPH_CLOSE, np.ones((_GROOVE_CELLS,) * 2, np.uint8))
     floor_z, outlines = _find_floor(heights)
     sides = [side for outline in outlines for side in _sides(outline)]
@@ -129,7 +127,7 @@ def _survey(triangles_m: Array, path: str) -> dict[str, Array]:
 
 
 def _find_floor(heights: Array) -> tuple[float, list[Array]]:
-    """The commonest level that would hold water, and its outlines with the floor on their left."""
+    """Find the commonest level that would hold water, and its outlines (floor on the left)."""
     solid = heights[heights > _NOTHING]
     levels, counts = np.unique(np.rint(solid / _LEVEL_CELLS), return_counts=True)
     for level in levels[np.argsort(-counts, kind="stable")[:8]]:
@@ -165,9 +163,12 @@ def _sides(outline: Array) -> list[_Side]:
 
 
 def _wall_pieces(side: _Side, heights: Array, floor_z: float) -> list[Array]:
-    """(8, 3) corners of a slab for each straight rise of the wall, from the floor up."""
+    """Return the (8, 3) corners of a slab for each straight rise of a wall, floor first."""
     start, end = side.ends
-    cuts = [_cut(heights, start + at * (end - start), side.outward, floor_z) for at in (0.2, 0.8)]
+    cuts = [
+        _height_profile(heights, start + at * (end - start), side.outward, floor_z)
+        for at in (0.2, 0.8)
+    ]
     first_z, last_z = (float(cut.max()) for cut in cuts)
     # A rim may slope along the side, as on an open-fronted storage bin.
     rims_z = np.array([4 * first_z - last_z, 4 * last_z - first_z]) / 3
@@ -188,8 +189,8 @@ def _wall_pieces(side: _Side, heights: Array, floor_z: float) -> list[Array]:
     return pieces
 
 
-def _cut(heights: Array, start: Array, direction: Array, floor_z: float) -> Array:
-    """The heights of a walk from the floor's edge over a wall, until it is down again."""
+def _height_profile(heights: Array, start: Array, direction: Array, floor_z: float) -> Array:
+    """Sample the heights along a line from the floor's edge to the far side of a wall."""
     x, y = np.rint(start + np.arange(_CELLS // 3)[:, None] * direction).astype(int).T
     cut = heights[y.clip(0, heights.shape[0] - 1), x.clip(0, heights.shape[1] - 1)]
     cut[0] = floor_z
@@ -199,7 +200,7 @@ def _cut(heights: Array, start: Array, direction: Array, floor_z: float) -> Arra
 
 
 @kernel
-def _draw_tops(triangles: Array, heights: Array) -> None:
+def _rasterize_heights(triangles: Array, heights: Array) -> None:
     for corners in triangles:
         # The edges too, as an upright face covers no cell's centre.
         for side in range(3):

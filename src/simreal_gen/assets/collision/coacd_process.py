@@ -1,4 +1,4 @@
-"""CoACD as a program: a mesh on standard input, convex pieces into the file that is named.
+"""A script that runs CoACD: it reads a mesh from stdin and saves convex pieces to a named file.
 
 In a process of its own it can use one thread, which makes it repeatable, and neither its output
 nor a crash reaches the caller.

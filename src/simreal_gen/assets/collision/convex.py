@@ -1,4 +1,4 @@
-"""Convex hulls: simplified ones, their mass, and the ways they can rest."""
+"""Convex hulls: simplification, mass properties and stable resting poses."""
 
 import math
 
@@ -13,12 +13,12 @@ _REST_POSES = 64
 _TOO_MANY_CORNERS, _KEPT_CORNERS = 50_000, 4000
 
 
-def hull_points(points: Array, least_thickness: float) -> Array:
-    """The corners of the hull. A flat or straight set is thickened, so that it has a volume."""
+def hull_points(points: Array, min_thickness: float) -> Array:
+    """Return the convex hull's corners. Flat point sets are thickened to have a volume."""
     points = np.asarray(points, np.float64)
     centred = points - points.mean(axis=0)
     for axis in np.linalg.eigh(centred.T @ centred)[1].T:
-        missing = least_thickness - np.ptp(points @ axis)
+        missing = min_thickness - np.ptp(points @ axis)
         if missing > 0:
             points = np.vstack([points + axis * missing / 2, points - axis * missing / 2])
     corners = points[convex_hull(points).vertices]
@@ -32,32 +32,32 @@ def convex_hull(points: Array) -> ConvexHull:
     return ConvexHull(points, qhull_options="Qt Q12")
 
 
-def simplify(corners: Array, error: float, most: int) -> Array:
-    """At most `most` of a hull's corners, or fewer if none then lies `error` outside their hull."""
+def simplify(corners: Array, error: float, limit: int) -> Array:
+    """Keep up to `limit` of a hull's corners, or fewer if none is then `error` outside."""
     count = _FIRST_VERTICES
     while count < len(corners):
         # Q9 adds the furthest point next, and TA stops after that many beyond the first four.
         hull = ConvexHull(corners, qhull_options=f"Qt Q12 Q9 TA{count - 4}")
-        if count == most or outside(hull.equations, corners).max() <= error:
+        if count == limit or outside(hull.equations, corners).max() <= error:
             return corners[hull.vertices]
-        count = min(count + count // 3, most)
+        count = min(count + count // 3, limit)
     return corners
 
 
 def outside(planes: Array, points: Array) -> Array:
-    """(N,): how far each point lies beyond the furthest of (P, 4) planes; negative inside."""
+    """Return how far each point lies beyond the furthest of (P, 4) planes; negative inside."""
     return (points @ planes[:, :3].T + planes[:, 3]).max(axis=1)
 
 
 def enclosing_planes(coarse: Array, corners: Array) -> Array:
-    """(P, 4): the faces of a simplified hull, moved out until they hold all `corners`."""
+    """Return the (P, 4) planes of a simplified hull, moved out to hold all `corners`."""
     normals = convex_hull(coarse).equations[:, :3]
     normals = normals[np.sort(np.unique(normals.round(4) + 0.0, axis=0, return_index=True)[1])]
     return np.column_stack([normals, -(corners @ normals.T).max(axis=0)])
 
 
 def mass_properties(pieces: list[Array]) -> tuple[float, Array, Array]:
-    """Volume, centre and (3, 3) inertia per unit mass of convex pieces of one density.
+    """Compute the volume, centre and (3, 3) inertia per unit mass of convex pieces.
 
     Hulls are closed, so this holds whatever the state of the mesh that they came from.
     """
@@ -80,7 +80,7 @@ def mass_properties(pieces: list[Array]) -> tuple[float, Array, Array]:
 
 
 def resting_directions(corners: Array) -> Array:
-    """(64, 3): where down may point, for a hull at rest whose centre of mass is the origin.
+    """Sample (64, 3) down directions of a hull at rest, with its centre of mass at the origin.
 
     The hull lands on each face by the solid angle that it covers, and topples from face to face
     until the centre lies over one. Likelier poses appear more often in the result.

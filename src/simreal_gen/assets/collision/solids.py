@@ -1,4 +1,4 @@
-"""The convex shapes that stand in for meshes when they are placed and simulated."""
+"""Collision shapes of parts: a convex hull, or a convex decomposition made with CoACD."""
 
 import io
 import logging
@@ -15,6 +15,7 @@ import numpy as np
 
 from simreal_gen.assets.collision import convex
 from simreal_gen.assets.collision.convex import convex_hull, hull_points, outside, simplify
+from simreal_gen.assets.meshes.prepare import sample_surface
 from simreal_gen.assets.parts.part import Part
 from simreal_gen.assets.programs import failure_reason, run_program
 from simreal_gen.assets.store import cached_arrays
@@ -22,107 +23,18 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import usable_cores
 
-# MERGED Splits a concave mesh into a few convex pieces.
+log = logging.getLogger(__name__)
+
+
 MAX_PIECES = 6
 # As shares of the hull's volume: a mesh this full is left whole, and so is a hollow this small.
 _NEARLY_CONVEX, _NEARLY_CONVEX_FLAT = 0.8, 0.65
 _SMALL_HOLLOW = 0.04
-# The rest are shares of the diameter.
-MIN_THICKNESS = 0.004
+# As shares of the diameter:
+_MIN_THICKNESS = 0.004
 _FLAT = 0.15
 _OVERLAP = 0.01
-_SURFACE_SAMPLES = 20_000
 
-
-def convex_pieces(vertices: Array, faces: Array, name: str) -> list[Array]:
-    """The corners of convex pieces that together hold a mesh of diameter 1 near the origin."""
-    whole = hull_points(vertices, MIN_THICKNESS)
-    hull_volume = convex_hull(whole).volume
-    if _is_nearly_convex(vertices[faces], whole, hull_volume):
-        return [whole]
-    surface = np.vstack([vertices, sample_surface(vertices[faces])])
-    # CoACD measures hollows against a part's length, which would leave slender ones whole.
-    threshold = float(np.clip(0.7 * math.sqrt(hull_volume) - 0.06, 0.06, 0.18))
-    pieces = _merge(_fit(_run_coacd(vertices, faces, threshold, name), surface), hull_volume)
-    if sum(convex_hull(piece).volume for piece in pieces) > (1 - 2 * _SMALL_HOLLOW) * hull_volume:
-        return [whole]
-    return pieces
-
-
-def _is_nearly_convex(triangles: Array, whole: Array, hull_volume: float) -> bool:
-    normals = convex_hull(simplify(whole, _OVERLAP, 48)).equations[:, :3]
-    # The thin pieces of two washers slip into each other and jam, and their holes matter little.
-    is_flat = np.ptp(whole @ normals.T, axis=0).min() < _FLAT
-    least = _NEARLY_CONVEX_FLAT if is_flat else _NEARLY_CONVEX
-    return least < _closed_volume(triangles) / hull_volume < 1.001
-
-
-def _closed_volume(triangles: Array) -> float:
-    """The enclosed volume, inside out or not; 0 for a mesh with wide openings."""
-    areas = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
-    if np.linalg.norm(areas.sum(axis=0)) > 0.02 * np.linalg.norm(areas, axis=1).sum():
-        return 0.0
-    return float(abs((areas * triangles[:, 0]).sum()) / 6)
-
-
-def sample_surface(triangles: Array) -> Array:
-    """Points on the faces, as CAD's long triangles have no vertex where they are cut."""
-    rng = np.random.default_rng(0)
-    sides = triangles[:, 1:] - triangles[:, :1]
-    areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1) + 1e-30
-    picks = rng.choice(len(triangles), _SURFACE_SAMPLES, p=areas / areas.sum())
-    return np.einsum("nk,nki->ni", rng.dirichlet((1, 1, 1), len(picks)), triangles[picks])
-
-
-def _run_coacd(vertices: Array, faces: Array, threshold: float, name: str) -> list[Array]:
-    mesh = io.BytesIO()
-    np.savez(mesh, vertices=vertices, faces=faces, threshold=threshold)
-    with tempfile.TemporaryDirectory() as folder:
-        result = Path(folder) / "pieces.npz"
-        script = Path(__file__).with_name("coacd_process.py")
-        process = run_program(script, result, data=mesh.getvalue())
-        if process.returncode:
-            raise SimrealError(
-                f"CoACD could not split {name} into convex pieces ({failure_reason(process)}). "
-                "Repair the mesh, or set physics.concave=false to collide parts as their hulls."
-            )
-        with np.load(result) as pieces:
-            return [pieces[key] for key in pieces.files]
-
-
-def _fit(rough: list[Array], surface: Array) -> list[Array]:
-    """Shrink pieces onto the surface, as CoACD's remeshing swells them."""
-    if not rough:
-        return [hull_points(surface, MIN_THICKNESS)]
-    coarse = [simplify(hull_points(piece, MIN_THICKNESS), _OVERLAP / 2, 48) for piece in rough]
-    beyond = np.array([outside(convex_hull(piece).equations, surface) for piece in coarse])
-    members = beyond <= np.maximum(beyond.min(axis=0), _OVERLAP)
-    return [hull_points(surface[member], MIN_THICKNESS) for member in members if member.any()]
-
-
-def _merge(pieces: list[Array], hull_volume: float) -> list[Array]:
-    """Join the two pieces whose hull adds least volume, until few are left and each matters."""
-    alive = dict(enumerate(pieces))
-    coarse = {index: simplify(piece, _OVERLAP / 4, 48) for index, piece in alive.items()}
-    volumes = {index: convex_hull(piece).volume for index, piece in coarse.items()}
-    added: dict[tuple[int, int], float] = {}
-    while len(alive) > 1:
-        pairs = list(combinations(alive, 2))
-        for first, second in pairs:
-            if (first, second) not in added:
-                joined = convex_hull(np.vstack([coarse[first], coarse[second]])).volume
-                added[first, second] = joined - volumes[first] - volumes[second]
-        first, second = min(pairs, key=added.__getitem__)
-        if len(alive) <= MAX_PIECES and added[first, second] > _SMALL_HOLLOW * hull_volume:
-            break
-        index = max(alive) + 1
-        alive[index] = hull_points(np.vstack([alive.pop(first), alive.pop(second)]), 0)
-        coarse[index] = simplify(alive[index], _OVERLAP / 4, 48)
-        volumes[index] = convex_hull(coarse[index]).volume
-    return list(alive.values())
-
-
-log = logging.getLogger(__name__)
 
 _FORMAT = 2
 _MAX_PIECE_VERTICES = 64
@@ -130,13 +42,13 @@ _MAX_HULL_VERTICES = 1000
 
 
 def contact_tolerance_m(diameter_m: float) -> float:
-    """How far an object at rest may hover or sink."""
+    """Return how far an object at rest may hover or sink."""
     return min(0.001, 0.02 * diameter_m)
 
 
 @dataclass(frozen=True, eq=False)
 class Solid:
-    """A mesh as convex pieces, in metres. Its axes are the model's, its origin the centre."""
+    """A mesh as convex pieces in metres, with the model's axes and the centre of mass as origin."""
 
     centre_m: Array  # (3,): the centre of mass in the model's frame
     diameter_m: float
@@ -168,7 +80,7 @@ class Solid:
         )
 
     def stretched(self, scale: Array) -> "Solid":
-        """Scaled along each of the model's axes. Diameter and shadow become estimates."""
+        """Scale along each of the model's axes. The diameter and shadow become estimates."""
         spread = np.trace(self.inertia_m2) / 2 * np.eye(3) - self.inertia_m2
         spread = spread * scale * scale[:, None]
         planes = self.planes / (*scale, 1)
@@ -189,7 +101,7 @@ class Solid:
         )
 
     def world_from_model(self, rotation: Array, position_m: Array) -> Array:
-        """The model's (4, 4) pose when the centre of mass is at a position."""
+        """Return the model's (4, 4) pose when the centre of mass is at a position."""
         pose = np.eye(4)
         pose[:3, :3] = rotation
         pose[:3, 3] = position_m - rotation @ self.centre_m
@@ -197,7 +109,7 @@ class Solid:
 
 
 def load_solid(part: Part, concave: bool) -> Solid:
-    """A part's solid, from the cache if it is there: its hull, or with `concave` a few pieces."""
+    """Return a part's cached collision shape: its hull, or with `concave` a few pieces."""
     kind = "pieces" if concave else "hull"
     key = f"{_FORMAT}-{kind}-{part.mesh.key}"
     arrays = cached_arrays("collision", key, lambda: _make_solid(part, concave))
@@ -206,7 +118,7 @@ def load_solid(part: Part, concave: bool) -> Solid:
 
 
 def prepare_solids(parts: Sequence[Part], concave: bool) -> None:
-    """Fill the cache, on all cores. It reports only when there is slow work to do."""
+    """Fill the cache of collision shapes on all cores, and log progress if it is slow."""
     reading = threading.Lock()  # `parts` may load and drop its meshes as it is read
 
     def prepare(index: int) -> None:
@@ -232,13 +144,13 @@ def _make_solid(part: Part, concave: bool) -> dict[str, Array]:
     # At diameter 1 and near the origin, whatever the part's size and its file's origin.
     size_m, middle_m = part.diameter_m, part.mesh.bounds.mean(axis=0)
     vertices = (part.mesh.vertices - middle_m) / size_m
-    hull = convex.hull_points(vertices, min(MIN_THICKNESS, 0.0002 / size_m))
-    exact = convex_pieces(vertices, part.mesh.faces, part.name) if concave else [hull]
+    hull = hull_points(vertices, min(_MIN_THICKNESS, 0.0002 / size_m))
+    exact = _decompose(vertices, part.mesh.faces, part.name) if concave else [hull]
     error = min(0.6 * contact_tolerance_m(size_m) / size_m, 0.008) if size_m < 1 else 0.004
-    coarse = [convex.simplify(piece, error, _MAX_PIECE_VERTICES) for piece in exact]
+    coarse = [simplify(piece, error, _MAX_PIECE_VERTICES) for piece in exact]
     volume, centre, inertia = convex.mass_properties(exact)
     exact, coarse = ([piece - centre for piece in pieces] for pieces in (exact, coarse))
-    hull = convex.simplify(hull, error / 20, _MAX_HULL_VERTICES) - centre
+    hull = simplify(hull, error / 20, _MAX_HULL_VERTICES) - centre
     planes = [convex.enclosing_planes(*pair) for pair in zip(coarse, exact, strict=True)]
     solid = Solid(
         centre_m=centre + middle_m / size_m,
@@ -250,7 +162,86 @@ def _make_solid(part: Part, concave: bool) -> dict[str, Array]:
         plane_starts=np.cumsum([0, *map(len, planes)]),
         volume_m3=volume,
         inertia_m2=inertia,
-        shadow_m2=convex.convex_hull(hull).area / 4,
+        shadow_m2=convex_hull(hull).area / 4,
         downs=convex.resting_directions(hull),
     )
     return {name: np.asarray(value) for name, value in vars(solid.scaled(size_m)).items()}
+
+
+def _decompose(vertices: Array, faces: Array, name: str) -> list[Array]:
+    """Split a mesh of diameter 1 near the origin into convex pieces, and return their corners."""
+    whole = hull_points(vertices, _MIN_THICKNESS)
+    hull_volume = convex_hull(whole).volume
+    if _is_nearly_convex(vertices[faces], whole, hull_volume):
+        return [whole]
+    surface = np.vstack([vertices, sample_surface(vertices[faces])])
+    # CoACD measures hollows against a part's length, which would leave slender ones whole.
+    threshold = float(np.clip(0.7 * math.sqrt(hull_volume) - 0.06, 0.06, 0.18))
+    pieces = _merge(_fit(_run_coacd(vertices, faces, threshold, name), surface), hull_volume)
+    if sum(convex_hull(piece).volume for piece in pieces) > (1 - 2 * _SMALL_HOLLOW) * hull_volume:
+        return [whole]
+    return pieces
+
+
+def _is_nearly_convex(triangles: Array, whole: Array, hull_volume: float) -> bool:
+    normals = convex_hull(simplify(whole, _OVERLAP, 48)).equations[:, :3]
+    # The thin pieces of two washers slip into each other and jam, and their holes matter little.
+    is_flat = np.ptp(whole @ normals.T, axis=0).min() < _FLAT
+    least = _NEARLY_CONVEX_FLAT if is_flat else _NEARLY_CONVEX
+    return least < _closed_volume(triangles) / hull_volume < 1.001
+
+
+def _closed_volume(triangles: Array) -> float:
+    """Return the enclosed volume, inside out or not; 0 for a mesh with wide openings."""
+    areas = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    if np.linalg.norm(areas.sum(axis=0)) > 0.02 * np.linalg.norm(areas, axis=1).sum():
+        return 0.0
+    return float(abs((areas * triangles[:, 0]).sum()) / 6)
+
+
+def _run_coacd(vertices: Array, faces: Array, threshold: float, name: str) -> list[Array]:
+    mesh = io.BytesIO()
+    np.savez(mesh, vertices=vertices, faces=faces, threshold=threshold)
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder) / "pieces.npz"
+        script = Path(__file__).with_name("coacd_process.py")
+        process = run_program(script, result, data=mesh.getvalue())
+        if process.returncode:
+            raise SimrealError(
+                f"CoACD could not split {name} into convex pieces ({failure_reason(process)}). "
+                "Repair the mesh, or set physics.concave=false to collide parts as their hulls."
+            )
+        with np.load(result) as pieces:
+            return [pieces[key] for key in pieces.files]
+
+
+def _fit(rough: list[Array], surface: Array) -> list[Array]:
+    """Shrink pieces onto the surface, as CoACD's remeshing swells them."""
+    if not rough:
+        return [hull_points(surface, _MIN_THICKNESS)]
+    coarse = [simplify(hull_points(piece, _MIN_THICKNESS), _OVERLAP / 2, 48) for piece in rough]
+    beyond = np.array([outside(convex_hull(piece).equations, surface) for piece in coarse])
+    members = beyond <= np.maximum(beyond.min(axis=0), _OVERLAP)
+    return [hull_points(surface[member], _MIN_THICKNESS) for member in members if member.any()]
+
+
+def _merge(pieces: list[Array], hull_volume: float) -> list[Array]:
+    """Greedily merge the pair of pieces whose joint hull adds least volume, until few are left."""
+    alive = dict(enumerate(pieces))
+    coarse = {index: simplify(piece, _OVERLAP / 4, 48) for index, piece in alive.items()}
+    volumes = {index: convex_hull(piece).volume for index, piece in coarse.items()}
+    added: dict[tuple[int, int], float] = {}
+    while len(alive) > 1:
+        pairs = list(combinations(alive, 2))
+        for first, second in pairs:
+            if (first, second) not in added:
+                joined = convex_hull(np.vstack([coarse[first], coarse[second]])).volume
+                added[first, second] = joined - volumes[first] - volumes[second]
+        first, second = min(pairs, key=added.__getitem__)
+        if len(alive) <= MAX_PIECES and added[first, second] > _SMALL_HOLLOW * hull_volume:
+            break
+        index = max(alive) + 1
+        alive[index] = hull_points(np.vstack([alive.pop(first), alive.pop(second)]), 0)
+        coarse[index] = simplify(alive[index], _OVERLAP / 4, 48)
+        volumes[index] = convex_hull(coarse[index]).volume
+    return list(alive.values())

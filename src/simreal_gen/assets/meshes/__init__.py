@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Readers of mesh files. `load` is the entry point, and each format has its own module."""

@@ -1,4 +1,8 @@
-"""Bake textures' wrap modes into their images, since the renderers only repeat."""
+"""Bakes what renderers do not support into meshes and textures: wrap modes and alpha cut-outs.
+
+Renderers only repeat textures. Transparent areas are cut out of the geometry, so that masks and
+depth have the holes too.
+"""
 
 from dataclasses import replace
 
@@ -8,9 +12,15 @@ from PIL import Image, ImageFilter
 from simreal_gen.assets.meshes.pieces import MAX_TEXTURE_PX, REPEAT, MeshPiece
 from simreal_gen.core.arrays import Array
 
+_MAX_NEW_TRIANGLES = 200_000  # for all of a file's holes
+_FINEST_UV = 1 / 512
+_PAINTED_PX = 256  # from this size on, the rim of a painted patch may lack a pixel
+# The four parts of a triangle, among its corners and then the middles of its edges.
+_QUARTERS = np.array([[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]])
+
 
 def make_repeating(pieces: list[MeshPiece]) -> list[MeshPiece]:
-    """Give pieces images and finite coordinates that look the same when repeated."""
+    """Bake clamped and mirrored wrap modes into images and UVs that look the same repeated."""
     pieces, groups = list(pieces), dict[object, list[int]]()
     for number, piece in enumerate(pieces):
         if piece.uv is not None:
@@ -38,12 +48,10 @@ def make_repeating(pieces: list[MeshPiece]) -> list[MeshPiece]:
 
 
 def _clamp(pixels: Array, u: Array, corners: Array) -> tuple[Array, Array]:
-    """Draw the edge columns out as far as the triangles reach that also show the inside."""
+    """Pad an image with its edge columns as far as triangles that overlap it reach; remap `u`."""
     reaching = corners[(corners.max(axis=1) > 0) & (corners.min(axis=1) < 1)]
-    low, high = (
-        max(reaching.min(initial=0), -MAX_TEXTURE_PX),
-        min(reaching.max(initial=1), MAX_TEXTURE_PX),
-    )
+    low = max(reaching.min(initial=0), -MAX_TEXTURE_PX)
+    high = min(reaching.max(initial=1), MAX_TEXTURE_PX)
     pixels = _fit(pixels, high - low)
     width = pixels.shape[1]
     # One more column keeps filtering from reaching round to the other edge.
@@ -53,21 +61,13 @@ def _clamp(pixels: Array, u: Array, corners: Array) -> tuple[Array, Array]:
 
 
 def _fit(pixels: Array, widths: float) -> Array:
-    """Narrow an image until this many widths of it are within the limit."""
+    """Shrink an image's width until `widths` copies side by side fit the size limit."""
     size = min(pixels.shape[1], int(np.ceil(MAX_TEXTURE_PX / widths))), len(pixels)
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))
 
 
-# MERGED Cut away what a texture makes transparent, so that masks and depth have its holes too.
-MAX_NEW_TRIANGLES = 200_000  # for all of a file's holes
-_FINEST_UV = 1 / 512
-_PAINTED_PX = 256  # from this size on, the rim of a painted patch may lack a pixel
-# The four parts of a triangle, among its corners and then the middles of its edges.
-_QUARTERS = np.array([[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]])
-
-
 class _Mask:
-    """Where a repeating RGBA image is seen."""
+    """The opaque pixels of a repeating RGBA image, as a summed-area table."""
 
     def __init__(self, image: Image.Image) -> None:
         alpha = image.getchannel("A")
@@ -78,7 +78,7 @@ class _Mask:
         self._sums = np.pad(seen.cumsum(0, np.int32).cumsum(1, np.int32), ((1, 0), (1, 0)))
 
     def share(self, uv: Array) -> Array:
-        """Measure the seen share of the box around each of (N, corners, 2) coordinates."""
+        """Return the opaque fraction of the box around each of (N, corners, 2) UV polygons."""
         low = np.floor(uv.min(axis=1) * self.size + 1e-3)
         sides = np.clip(np.ceil(uv.max(axis=1) * self.size - 1e-3) - low, 1, self.size).astype(int)
         start = (low % self.size).astype(int)
@@ -94,14 +94,14 @@ def cut_holes(pieces: list[MeshPiece]) -> list[MeshPiece]:
         if piece.image is not None and piece.image.mode == "RGBA":
             holed.setdefault(id(piece.image), (piece.image, []))[1].append(number)
     for image, members in holed.values():
-        mask, budget = _Mask(image), MAX_NEW_TRIANGLES // len(holed) // len(members)
+        mask, budget = _Mask(image), _MAX_NEW_TRIANGLES // len(holed) // len(members)
         for number in members:
             pieces[number] = _cut(pieces[number], mask, budget)
     return pieces
 
 
 def _cut(piece: MeshPiece, mask: _Mask, budget: int) -> MeshPiece:
-    """Quarter the triangles that cross a hole's rim until they are small, and keep the seen."""
+    """Subdivide the triangles that cross a hole's rim until they are small, and keep the opaque."""
     columns = [values for values in (piece.vertices, piece.uv, piece.colors) if values is not None]
     whole = np.hstack(columns)[piece.faces]  # (F, 3, position + uv + colour)
     triangles, face_of = whole, np.arange(len(whole))

@@ -1,4 +1,7 @@
-"""Limits of mesh files, checked from what a file declares before its content fills the memory."""
+"""Size limits and checked number parsing for the mesh readers.
+
+Limits are tested on the counts that a file declares, before its content fills the memory.
+"""
 
 import re
 import warnings
@@ -16,7 +19,7 @@ MAX_FILE_BYTES = 512 * 2**20
 MAX_NODES = 100_000  # of a scene or an assembly, with every instance counted
 MAX_NODE_DEPTH = 100
 MAX_XML_TAGS = 3 * MAX_TRIANGLES
-_FIX = "Export it with a coarser tolerance, or decimate it."
+FIX_TOO_LARGE = "Export it with a coarser tolerance, or decimate it."
 
 Node = TypeVar("Node")
 
@@ -24,27 +27,30 @@ Node = TypeVar("Node")
 def check_triangles(path: Path, triangles: int) -> None:
     if triangles > MAX_TRIANGLES:
         raise SimrealError(
-            f"{path}: has {triangles:,} triangles; the limit is {MAX_TRIANGLES:,}. {_FIX}"
+            f"{path}: has {triangles:,} triangles; the limit is {MAX_TRIANGLES:,}. {FIX_TOO_LARGE}"
         )
 
 
 def check_vertices(path: Path, vertices: int) -> None:
-    if vertices > 3 * MAX_TRIANGLES:
+    if vertices > (limit := 3 * MAX_TRIANGLES):
         raise SimrealError(
-            f"{path}: has {vertices:,} vertices; the limit is {3 * MAX_TRIANGLES:,}. {_FIX}"
+            f"{path}: has {vertices:,} vertices; the limit is {limit:,}. {FIX_TOO_LARGE}"
         )
 
 
 def descend(
     path: Path, roots: Iterable[Node], children: Callable[[Node], Iterable[Node]]
 ) -> Iterator[Node]:
-    """Visit each node of a scene, depth first. A small file can place one part very often."""
+    """Yield a scene's nodes depth first, and refuse too many or too deep a nesting."""
     pending, seen = [iter(roots)], 0
     while pending:
         for node in pending[-1]:
             seen += 1
             if len(pending) > MAX_NODE_DEPTH or seen > MAX_NODES:
-                raise _too_many_nodes(path)
+                raise SimrealError(
+                    f"{path}: its parts are nested over {MAX_NODE_DEPTH} deep or number over "
+                    f"{MAX_NODES:,}. Join them into one, and export it again."
+                )
             yield node
             pending.append(iter(children(node)))
             break
@@ -53,30 +59,17 @@ def descend(
 
 
 def check_assembly(path: Path, links: list[tuple[int, int]]) -> None:
-    """`links` join each assembly of a STEP file to each use of a member."""
+    """Refuse a STEP assembly that is too large, given its (assembly, member) links."""
     members: dict[int, list[int]] = {}
     for whole, member in links:
         members.setdefault(whole, []).append(member)
     roots = members.keys() - {member for _, member in links} or members.keys()
-    pending, seen = [(root, 1) for root in roots], 0
-    while pending:
-        whole, depth = pending.pop()
-        seen += 1
-        if depth > MAX_NODE_DEPTH or seen > MAX_NODES:
-            raise _too_many_nodes(path)
-        pending += [(member, depth + 1) for member in members.get(whole, ())]
+    for _ in descend(path, roots, lambda whole: members.get(whole, ())):
+        pass
 
 
-def _too_many_nodes(path: Path) -> SimrealError:
-    return SimrealError(
-        f"{path}: its parts are nested over {MAX_NODE_DEPTH} deep or number over {MAX_NODES:,}. "
-        "Join them into one, and export it again."
-    )
-
-
-# MERGED Numbers as mesh files write them. What is not one raises ValueError.
 def parse_numbers(text: str, dtype: type = np.float64) -> Array:
-    """Parse numbers that are set apart by white space."""
+    """Parse numbers separated by white space. Raises ValueError for any other word."""
     if not text or text.isspace():
         return np.zeros(0, dtype)
     try:
@@ -94,7 +87,7 @@ def parse_numbers(text: str, dtype: type = np.float64) -> Array:
 
 
 def take(values: Array, indices: Array, what: str = "vertex") -> Array:
-    """Look up `values[indices]`, where a negative index is as wrong as one past the end."""
+    """Return `values[indices]`. Raises ValueError for an index that is negative or too large."""
     if indices.size and not 0 <= indices.min() <= indices.max() < len(values):
         raise ValueError(f"a face names a {what} that does not exist")
     return values[indices]

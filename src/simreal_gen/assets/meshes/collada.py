@@ -1,4 +1,4 @@
-"""COLLADA, through pycollada. What that passes over is refused here."""
+"""Reads COLLADA through pycollada, and refuses features that pycollada would silently skip."""
 
 import io
 import re
@@ -44,10 +44,8 @@ def read_collada(source: Source) -> list[MeshPiece]:
     if scene is None:
         raise _dropped(document, "scene")
     root = _Placed(scene, np.diag([metres, metres, metres, 1]))
-    uses = []
-    for node, pose, unread in descend(
-        source.path, [root], lambda p: _children(source, document, p)
-    ):
+    uses, children = [], partial(_children, source, document)
+    for node, pose, unread in descend(source.path, [root], children):
         for instance in node.xmlnode.findall("{*}instance_geometry"):
             if unread:
                 raise source.refusal(f"a {unread} transform", "with its transforms applied")
@@ -62,7 +60,7 @@ def read_collada(source: Source) -> list[MeshPiece]:
 
 
 def _asset(source: Source, text: str) -> tuple[float, Axis, bool]:
-    """The file's unit in metres, its up axis, and whether its materials' colours are linear."""
+    """Return the unit in metres, the up axis, and whether material colours are linear."""
     root = parse_xml(text, source.path, MAX_XML_TAGS)
     if root.tag != "collada":
         raise ValueError("it is no COLLADA file")
@@ -101,9 +99,8 @@ def _children(source: Source, document: Any, parent: _Placed) -> Iterator[_Place
         while _tag(member.xmlnode) == "instance_node":
             member = member.node
         # As 3ds Max, Maya and the FBX converter mark a hidden node.
-        if re.fullmatch(
-            r"0[.0]*|false", member.xmlnode.findtext("{*}extra//{*}visibility", "").strip()
-        ):
+        visibility = member.xmlnode.findtext("{*}extra//{*}visibility", "").strip()
+        if re.fullmatch(r"0[.0]*|false", visibility):
             source.hidden.append(member.name or member.id or "a node")
             continue
         pose = parent.pose
@@ -126,7 +123,7 @@ def _matrix(transform: Any) -> Array:
 def _bound_primitives(
     source: Source, document: Any, instance: Any
 ) -> Iterator[tuple[Any, Any, tuple[tuple[str, str], ...]]]:
-    """Each surface of an instance, its material, and the set of coordinates for each name."""
+    """Yield each primitive of an instance with its material and its UV set bindings."""
     url = instance.get("url", "")
     if (geometry := document.geometries.get(url.removeprefix("#"))) is None:
         raise _dropped(document, f"mesh {url}")
@@ -156,25 +153,15 @@ def _paint(source: Source, is_linear: bool, primitive: Any, material: Any, sets:
     piece = MeshPiece(corners, triangulate(corners, counts)[0])
     diffuse = material and (material.effect.diffuse or material.effect.emission)
     if hasattr(diffuse, "sampler") and inputs.get("TEXCOORD"):
-        wanted = dict(sets).get(diffuse.texcoord)
-        chosen = next(
-            (each for each in inputs["TEXCOORD"] if each[3] == wanted), inputs["TEXCOORD"][0]
-        )
+        wanted, uv_sets = dict(sets).get(diffuse.texcoord), inputs["TEXCOORD"]
+        chosen = next((each for each in uv_sets if each[3] == wanted), uv_sets[0])
         clear = material.effect.transparent
         opacity = Opacity(_image_name(clear)) if hasattr(clear, "sampler") else None
         if image := source.image(_image_name(diffuse), opacity):
-            across, down = (
-                _WRAPS.get(
-                    diffuse.sampler.xmlnode.findtext(f".//{{*}}wrap_{axis}", "").strip(), "repeat"
-                )
-                for axis in "st"
-            )
-            return replace(
-                piece,
-                uv=_values(source, primitive, chosen)[:, :2],
-                image=image,
-                wrap=(across, down),
-            )
+            modes = (diffuse.sampler.xmlnode.findtext(f".//{{*}}wrap_{axis}", "") for axis in "st")
+            across, down = (_WRAPS.get(mode.strip(), "repeat") for mode in modes)
+            uv = _values(source, primitive, chosen)[:, :2]
+            return replace(piece, uv=uv, image=image, wrap=(across, down))
     if inputs.get("COLOR"):
         colors = unit_range(_values(source, primitive, inputs["COLOR"][0])[:, :3])
         return replace(piece, colors=srgb_to_linear(colors))
@@ -185,12 +172,11 @@ def _paint(source: Source, is_linear: bool, primitive: Any, material: Any, sets:
 
 
 def _values(source: Source, primitive: Any, entry: tuple[Any, ...]) -> Array:
-    """An input's values at each corner."""
+    """Return an input's values at each corner."""
     offset, semantic, name, _, stored = entry
     accessor = stored.xmlnode.find(".//{*}accessor")
-    if int(accessor.get("offset", 0)) or int(accessor.get("stride", len(accessor))) != len(
-        accessor
-    ):
+    width = len(accessor)
+    if int(accessor.get("offset", 0)) or int(accessor.get("stride", width)) != width:
         raise source.refusal(f"an offset or a gap in the numbers of {name}", "as GLB")
     # pycollada makes them zero.
     if semantic == "VERTEX" and "nan" in stored.xmlnode.findtext("{*}float_array", "").lower():

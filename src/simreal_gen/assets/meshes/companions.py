@@ -1,4 +1,4 @@
-"""The other files that a mesh file names: materials, images and buffers."""
+"""Finds the files that a mesh file refers to (materials, images, buffers), and parses MTL."""
 
 import json
 import re
@@ -10,14 +10,12 @@ from urllib.parse import unquote
 import numpy as np
 
 from simreal_gen.assets.meshes.checks import MAX_XML_TAGS, unit_range
-from simreal_gen.assets.meshes.step.members import is_step, member_files
+from simreal_gen.assets.meshes.step.members import first_file, is_step, member_files
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.text import decode, parse_xml
-from simreal_gen.core.storage.walk import follow
 
-# MERGED The materials of an OBJ file.
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 # One of the options before a map's name, as in `map_Kd -s 2 2 -clamp on wood grain.png`.
 _OPTION = re.compile(rf"-(?:([ost]|mm)((?:\s+{_NUMBER}){{1,3}})|([a-z]+)\s+(\S+))\s+")
@@ -41,6 +39,81 @@ class MtlMaterial:
     opacity: float = 1.0
 
 
+@dataclass
+class Companions:
+    """The files that a mesh file refers to, by their names as written. A missing one is None."""
+
+    files: dict[str, Path | None] = field(default_factory=dict)
+    materials: dict[str, MtlMaterial] = field(default_factory=dict)
+    textures: list[str] = field(default_factory=list)  # a PLY file's, in the order of its numbers
+
+
+def find_companions(path: Path, data: bytes) -> Companions:
+    """Find the files that a mesh file refers to. A damaged file refers to none."""
+    suffix = path.suffix.lower()
+    if suffix == ".obj":
+        return _of_obj(path, decode(data))
+    if suffix == ".ply":
+        header = decode(data.partition(b"end_header")[0]).partition("end_header")[0]
+        names = re.findall(r"(?im)^[ \t]*comment\s+texturefile[ \t]+(.*\S)", header)
+        return Companions({name: _locate(path.parent, name) for name in names}, textures=names)
+    if suffix in (".gltf", ".glb", ".dae"):
+        uris = _collada_uris(data) if suffix == ".dae" else _gltf_uris(data)
+        return Companions({uri: _locate(path.parent, unquote(uri)) for uri in uris})
+    return Companions(member_files(path, data) if is_step(path.name) else {})
+
+
+def gltf_header(data: bytes) -> dict:
+    """Parse the JSON part of a .gltf or .glb file."""
+    if data[:4] == b"glTF":
+        data = data[20 : 20 + int.from_bytes(data[12:16], "little")]
+    # The specification lets an index be written as 1.0.
+    return json.loads(
+        decode(data), parse_float=lambda text: int(x) if (x := float(text)).is_integer() else x
+    )
+
+
+def _gltf_uris(data: bytes) -> list[str]:
+    try:
+        header = gltf_header(data)
+        uris = [item.get("uri") for item in header.get("buffers", []) + header.get("images", [])]
+        return [uri for uri in uris if uri and not uri.startswith("data:")]
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        return []
+
+
+def _collada_uris(data: bytes) -> list[str]:
+    with suppress(SimrealError):
+        images = parse_xml(decode(data), "", MAX_XML_TAGS).iter("image")
+        return [uri for image in images if (uri := image.findtext("init_from", "").strip())]
+    return []
+
+
+def _of_obj(path: Path, text: str) -> Companions:
+    found, own = Companions(), f"{path.stem}.mtl"
+    lines = re.findall(r"\n[ \t]*mtllib[ \t]+(.*\S)", "\n" + join_lines(text))
+    if not lines and "usemtl" in text and _locate(path.parent, own):
+        lines = [own]
+    for line in lines:
+        # One name with spaces in it, or several names.
+        for name in re.split(r"(?i)(?<=\.mtl)\s+", re.sub(r"(?i)(?<=\.mtl)\s+#.*", "", line)):
+            # Renaming both files leaves the old name inside the OBJ.
+            mtl = found.files[name] = _locate(path.parent, name) or _locate(path.parent, own)
+            if mtl:
+                materials = _parse_mtl(decode(mtl.read_bytes()))
+                # The first library that has a name counts.
+                found.materials = materials | found.materials
+                maps = (m for each in materials.values() for m in (each.map, each.opacity_map) if m)
+                found.files |= {each.name: _locate(mtl.parent, each.name) for each in maps}
+    return found
+
+
+def _locate(folder: Path, name: str) -> Path | None:
+    """Find a file whose name may have backslashes, another case or another machine's path."""
+    last = re.split(r"[\\/]", name.strip('"'))[-1]
+    return first_file(folder, name.strip('"'), last, f"textures/{last}")
+
+
 def join_lines(text: str) -> str:
     """Join each line that ends in a backslash to the next, unless it is a comment."""
     if "\\" not in text:
@@ -48,21 +121,19 @@ def join_lines(text: str) -> str:
     return re.sub(r"\\[ \t]*\n", " ", re.sub(r"(?m)^[ \t]*#.*", "#", text))
 
 
-def parse_mtl(text: str) -> dict[str, MtlMaterial]:
+def _parse_mtl(text: str) -> dict[str, MtlMaterial]:
     """Parse each material, by its name."""
     statements: dict[str, dict[str, str]] = {}
-    its: dict[str, str] = {}
+    current: dict[str, str] = {}
     for line in join_lines(text).split("\n"):
         word, rest = [*line.strip().split(None, 1), "", ""][:2]
         if word.lower() == "newmtl":
-            its = statements[" ".join(rest.split())] = {}
+            current = statements[" ".join(rest.split())] = {}
         else:
-            its[word.lower()] = rest
-    author = re.search(r"(?im)^#.*\b(blender|sketchup)", text[:500])
-    return {
-        name: _material(its, author[1].lower() if author else "")
-        for name, its in statements.items()
-    }
+            current[word.lower()] = rest
+    match = re.search(r"(?im)^#.*\b(blender|sketchup)", text[:500])
+    author = match[1].lower() if match else ""
+    return {name: _material(each, author) for name, each in statements.items()}
 
 
 def _material(statements: dict[str, str], author: str) -> MtlMaterial:
@@ -99,81 +170,3 @@ def _map(text: str) -> MtlMap | None:
 
 def _numbers(text: str) -> list[float]:
     return [float(word.replace(",", ".")) for word in re.findall(_NUMBER, text.partition("#")[0])]
-
-
-@dataclass
-class Companions:
-    """`files` maps each name, as it is written, to the file found for it or to None."""
-
-    files: dict[str, Path | None] = field(default_factory=dict)
-    materials: dict[str, MtlMaterial] = field(default_factory=dict)
-    textures: list[str] = field(default_factory=list)  # a PLY file's, in the order of its numbers
-
-
-def find_companions(path: Path, data: bytes) -> Companions:
-    """Look for what the mesh file with these bytes names. A damaged file names nothing."""
-    suffix = path.suffix.lower()
-    if suffix == ".obj":
-        return _of_obj(path, decode(data))
-    if suffix == ".ply":
-        header = decode(data.partition(b"end_header")[0]).partition("end_header")[0]
-        names = re.findall(r"(?im)^[ \t]*comment\s+texturefile[ \t]+(.*\S)", header)
-        return Companions({name: _locate(path.parent, name) for name in names}, textures=names)
-    if suffix in (".gltf", ".glb", ".dae"):
-        uris = _collada_uris(data) if suffix == ".dae" else _gltf_uris(data)
-        return Companions({uri: _locate(path.parent, unquote(uri)) for uri in uris})
-    return Companions(member_files(path, data) if is_step(path.name) else {})
-
-
-def gltf_header(data: bytes) -> dict:
-    """The JSON part of a .gltf or .glb file."""
-    if data[:4] == b"glTF":
-        data = data[20 : 20 + int.from_bytes(data[12:16], "little")]
-    # The specification lets an index be written as 1.0.
-    return json.loads(
-        decode(data), parse_float=lambda text: int(x) if (x := float(text)).is_integer() else x
-    )
-
-
-def _gltf_uris(data: bytes) -> list[str]:
-    try:
-        header = gltf_header(data)
-        uris = [item.get("uri") for item in header.get("buffers", []) + header.get("images", [])]
-        return [uri for uri in uris if uri and not uri.startswith("data:")]
-    except (ValueError, AttributeError, TypeError, RecursionError):
-        return []
-
-
-def _collada_uris(data: bytes) -> list[str]:
-    with suppress(SimrealError):
-        images = parse_xml(decode(data), "", MAX_XML_TAGS).iter("image")
-        return [uri for image in images if (uri := image.findtext("init_from", "").strip())]
-    return []
-
-
-def _of_obj(path: Path, text: str) -> Companions:
-    found, own = Companions(), f"{path.stem}.mtl"
-    lines = re.findall(r"\n[ \t]*mtllib[ \t]+(.*\S)", "\n" + join_lines(text))
-    if not lines and "usemtl" in text and _locate(path.parent, own):
-        lines = [own]
-    for line in lines:
-        # One name with spaces in it, or several names.
-        for name in re.split(r"(?i)(?<=\.mtl)\s+", re.sub(r"(?i)(?<=\.mtl)\s+#.*", "", line)):
-            # Renaming both files leaves the old name inside the OBJ.
-            mtl = found.files[name] = _locate(path.parent, name) or _locate(path.parent, own)
-            if mtl:
-                materials = parse_mtl(decode(mtl.read_bytes()))
-                # The first library that has a name counts.
-                found.materials = materials | found.materials
-                maps = (m for each in materials.values() for m in (each.map, each.opacity_map) if m)
-                found.files |= {each.name: _locate(mtl.parent, each.name) for each in maps}
-    return found
-
-
-def _locate(folder: Path, name: str) -> Path | None:
-    """Names come from other machines: with backslashes, in another case, or as a full path."""
-    last = re.split(r"[\\/]", name.strip('"'))[-1]
-    for candidate in (name.strip('"'), last, f"textures/{last}"):
-        if (path := follow(folder, candidate)) and path.is_file():
-            return path
-    return None

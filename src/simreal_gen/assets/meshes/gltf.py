@@ -1,4 +1,4 @@
-"""glTF 2.0 and GLB: the default scene, as it stands before any animation."""
+"""Reads the default scene of a glTF 2.0 or GLB file, without any animation."""
 
 import base64
 from collections.abc import Callable, Iterator
@@ -17,12 +17,21 @@ from simreal_gen.assets.meshes.pieces import MeshPiece, Wrap, place, strip_trian
 from simreal_gen.assets.meshes.source import MIN_OPACITY, Opacity, Origin, Source
 from simreal_gen.core.arrays import Array
 
-# MERGED The binary data of a glTF file: buffers, their views and accessors.
 Json = dict[str, Any]
 
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
 _GLB_HEADER_BYTES = 12
+_IMAGE_EXTENSIONS = ("EXT_texture_webp", "EXT_texture_avif", "MSFT_texture_dds")
+_WRAPS: dict[int, Wrap] = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
+Attribute = Callable[[str], Array | None]  # a primitive's values of a name, for each corner
+_TRIANGLES, _STRIP, _FAN = 4, 5, 6  # lower modes are points and lines, which have no surface
+_INSTANCING, _VISIBILITY = "EXT_mesh_gpu_instancing", "KHR_node_visibility"
+# The starts of the names of extensions that are read, or that leave shape and base colour alone.
+_KNOWN = (_INSTANCING, _VISIBILITY, "KHR_mesh_quantization", "KHR_texture_transform")
+_HARMLESS = ("KHR_materials_", "KHR_lights_", "EXT_lights_", "KHR_xmp", "KHR_animation_pointer")
+_COMPRESSIONS = {"KHR_draco_mesh_compression": "Draco", "KHR_texture_basisu": "KTX2"}
+_COMPRESSIONS |= dict.fromkeys(("EXT_meshopt_compression", "KHR_meshopt_compression"), "meshopt")
 
 
 class Gltf:
@@ -110,94 +119,20 @@ def _data_of(uri: str) -> bytes:
     return base64.b64decode(data + b"==") if kind.endswith(";base64") else data
 
 
-# MERGED The base colour and opacity of glTF's materials.
-IMAGE_EXTENSIONS = ("EXT_texture_webp", "EXT_texture_avif", "MSFT_texture_dds")
-_WRAPS: dict[int, Wrap] = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
-
-Attribute = Callable[[str], Array | None]  # a primitive's values of a name, for each corner
-
-
-class _GltfMaterials:
-    def __init__(self, file: Gltf) -> None:
-        self._file, self._image = file, cache(file.image)
-
-    def paint(self, piece: MeshPiece, primitive: Json, attribute: Attribute) -> MeshPiece:
-        """Colour a piece, and drop the faces that cannot be seen. glTF's colours are linear."""
-        source, number = self._file.source, primitive.get("material")
-        material = {} if number is None else self._file.item("materials", number)
-        name = str(material.get("name") or f"material {number}")
-        pbr = material.get("pbrMetallicRoughness", {})
-        factor, info = pbr.get("baseColorFactor"), pbr.get("baseColorTexture")
-        glossy = material.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness")
-        if glossy is not None:
-            factor, info = glossy.get("diffuseFactor"), glossy.get("diffuseTexture")
-        cutoffs = {"MASK": material.get("alphaCutoff", 0.5), "BLEND": MIN_OPACITY}
-        cutoff, alpha = (
-            cutoffs.get(material.get("alphaMode", ""), 0),
-            [*(factor or []), 1, 1, 1, 1][3],
-        )
-        seen = np.full(len(piece.faces), alpha >= cutoff)
-        if factor:
-            piece = replace(piece, tint=np.clip(np.array(factor[:3], float), 0, 1))
-        if (colors := attribute("COLOR_0")) is not None:
-            piece = replace(piece, colors=np.clip(np.nan_to_num(colors[:, :3]), 0, 1))
-            if colors.shape[1] == 4 and cutoff:
-                seen = alpha * colors[piece.faces, 3].max(axis=1) >= cutoff
-        if not seen.all():
-            source.hidden.append(name)
-            piece = replace(piece, faces=piece.faces[seen])
-        if info and seen.any():
-            return self._texture(piece, info, attribute, cutoff and cutoff / alpha, name)
-        return piece
-
-    def _texture(
-        self, piece: MeshPiece, info: Json, attribute: Attribute, cutoff: float, name: str
-    ) -> MeshPiece:
-        source, texture = self._file.source, self._file.item("textures", info["index"])
-        transform = info.get("extensions", {}).get("KHR_texture_transform", {})
-        uv = attribute(f"TEXCOORD_{transform.get('texCoord', info.get('texCoord', 0))}")
-        choices = [texture, *(texture.get("extensions", {}).get(e, {}) for e in IMAGE_EXTENSIONS)]
-        number = next((each["source"] for each in choices if "source" in each), None)
-        if uv is None or number is None:
-            lack = "coordinates" if uv is None else "image in a format that is read"
-            source.warnings.append(f"the texture of {name} has no {lack}, and is left out")
-            return piece
-        origin = self._image(number)
-        if (image := source.image(origin, Opacity(origin, cutoff) if cutoff else None)) is None:
-            return piece
-        if transform:
-            cos, sin = (f(transform.get("rotation", 0)) for f in (np.cos, np.sin))
-            u, v = (uv * transform.get("scale", 1)).T
-            uv = np.column_stack([cos * u + sin * v, cos * v - sin * u]) + transform.get(
-                "offset", 0
-            )
-        sampler = self._file.item("samplers", texture["sampler"]) if "sampler" in texture else {}
-        across, down = (_WRAPS[sampler.get(key, 10497)] for key in ("wrapS", "wrapT"))
-        # glTF's v runs down the image.
-        return replace(piece, uv=uv * (1, -1) + (0, 1), image=image, wrap=(across, down))
-
-
-_TRIANGLES, _STRIP, _FAN = 4, 5, 6  # lower modes are points and lines, which have no surface
-_INSTANCING, _VISIBILITY = "EXT_mesh_gpu_instancing", "KHR_node_visibility"
-# The starts of the names of extensions that are read, or that leave shape and base colour alone.
-_KNOWN = (_INSTANCING, _VISIBILITY, "KHR_mesh_quantization", "KHR_texture_transform")
-_HARMLESS = ("KHR_materials_", "KHR_lights_", "EXT_lights_", "KHR_xmp", "KHR_animation_pointer")
-_COMPRESSIONS = {"KHR_draco_mesh_compression": "Draco", "KHR_texture_basisu": "KTX2"}
-_COMPRESSIONS |= dict.fromkeys(("EXT_meshopt_compression", "KHR_meshopt_compression"), "meshopt")
-
-
 def read_gltf(source: Source) -> list[MeshPiece]:
     """Read each placed copy of each mesh, in metres."""
     file, source.up_axis = Gltf(source), "y"
     for name in file.header.get("extensionsRequired", []):
         if name in _COMPRESSIONS:
             raise source.refusal(f"{_COMPRESSIONS[name]} compression ({name})", "uncompressed")
-        if not name.startswith(_KNOWN + IMAGE_EXTENSIONS + _HARMLESS):
+        if not name.startswith(_KNOWN + _IMAGE_EXTENSIONS + _HARMLESS):
             raise source.refusal(f"the required extension {name}", "without it")
     shown = list(_shown_meshes(file))
-    triangles = cache(lambda mesh: sum(_count(file, each) for each in _primitives(file, mesh)))
+    triangles = cache(
+        lambda mesh: sum(_triangle_count(file, each) for each in _primitives(file, mesh))
+    )
     check_triangles(source.path, sum(triangles(node["mesh"]) for node, _ in shown))
-    materials = _GltfMaterials(file)
+    materials = _Materials(file)
 
     @cache
     def pieces(mesh: int, weights: tuple[float, ...], skin: int | None) -> list[MeshPiece]:
@@ -205,17 +140,15 @@ def read_gltf(source: Source) -> list[MeshPiece]:
         weights = weights or file.item("meshes", mesh).get("weights", ())
         return [_piece(file, materials, each, weights, joints) for each in _primitives(file, mesh)]
 
-    return place(
-        source.path,
-        [
-            (pieces(node["mesh"], tuple(node.get("weights", ())), node.get("skin")), pose)
-            for node, pose in shown
-        ],
-    )
+    copies = [
+        (pieces(node["mesh"], tuple(node.get("weights", ())), node.get("skin")), pose)
+        for node, pose in shown
+    ]
+    return place(source.path, copies)
 
 
 def _shown_meshes(file: Gltf) -> Iterator[tuple[Json, Array]]:
-    """Each node that shows a mesh, with its (4, 4) transform to the file's frame."""
+    """Yield each node that shows a mesh, with its (4, 4) transform to the file's frame."""
 
     def posed(numbers: list[int], parent: Array) -> Iterator[tuple[Json, Array]]:
         for number in numbers:
@@ -252,7 +185,7 @@ def _parents(file: Gltf) -> dict[int, int]:
 
 
 def _local(node: Json) -> Array:
-    """The (4, 4) transform from a node to its parent."""
+    """Return the (4, 4) transform from a node to its parent."""
     if "matrix" in node:
         return np.array(node["matrix"], float).reshape(4, 4).T
     matrix = np.eye(4)
@@ -264,7 +197,7 @@ def _local(node: Json) -> Array:
 
 
 def _joint_matrices(file: Gltf, number: int) -> Array:
-    """(J, 4, 4) transforms from a skinned mesh to the file's frame."""
+    """Return (J, 4, 4) transforms from a skinned mesh to the file's frame."""
     skin, parents = file.item("skins", number), _parents(file)
     poses = np.tile(np.eye(4), (len(skin["joints"]), 1, 1))
     for pose, joint in zip(poses, skin["joints"], strict=True):
@@ -284,18 +217,17 @@ def _primitives(file: Gltf, mesh: int) -> list[Json]:
     ]
 
 
-def _count(file: Gltf, primitive: Json) -> int:
+def _triangle_count(file: Gltf, primitive: Json) -> int:
     accessor = file.item("accessors", primitive.get("indices", primitive["attributes"]["POSITION"]))
     in_list = primitive.get("mode", _TRIANGLES) == _TRIANGLES
     return max(accessor["count"] // 3 if in_list else accessor["count"] - 2, 0)
 
 
 def _corners(file: Gltf, primitive: Json) -> Array:
-    """The vertex at each corner of each triangle, in a row."""
+    """Return the vertex indices of a primitive's triangles, as one flat array."""
     positions = file.item("accessors", primitive["attributes"]["POSITION"])
-    if "bufferView" not in positions and "KHR_draco_mesh_compression" in primitive.get(
-        "extensions", {}
-    ):
+    is_draco = "KHR_draco_mesh_compression" in primitive.get("extensions", {})
+    if is_draco and "bufferView" not in positions:
         raise file.source.refusal("Draco compression", "uncompressed")
     if "indices" in primitive:
         indices = file.accessor(primitive["indices"]).ravel().astype(np.int64)
@@ -313,7 +245,7 @@ def _corners(file: Gltf, primitive: Json) -> Array:
 
 def _piece(
     file: Gltf,
-    materials: _GltfMaterials,
+    materials: "_Materials",
     primitive: Json,
     weights: tuple[float, ...],
     joints: Array | None,
@@ -333,7 +265,7 @@ def _piece(
 
 
 def _skin(points: Array, joints: Array, bound: Array, shares: Array) -> Array:
-    """Move each point with the joints that it is bound to, by their shares."""
+    """Move points with their joints by linear blend skinning."""
     moved = np.zeros_like(points)
     for joint, share in zip(np.where(shares, bound, 0).T, shares.T, strict=True):
         pose = take(joints[:, :3], joint, "joint")
@@ -344,7 +276,7 @@ def _skin(points: Array, joints: Array, bound: Array, shares: Array) -> Array:
 def _attribute(
     file: Gltf, primitive: Json, corners: Array, weights: tuple[float, ...], name: str
 ) -> Array | None:
-    """An attribute at each corner, with its weighted morph targets."""
+    """Return an attribute at each corner, with its weighted morph targets."""
     if name not in primitive["attributes"]:
         return None
     values = take(file.accessor(primitive["attributes"][name]), corners).astype(np.float64)
@@ -353,3 +285,60 @@ def _attribute(
             change = take(file.accessor(target[name]), corners).astype(np.float64)
             values[:, : change.shape[1]] += weight * change
     return values
+
+
+class _Materials:
+    def __init__(self, file: Gltf) -> None:
+        self._file, self._image = file, cache(file.image)
+
+    def paint(self, piece: MeshPiece, primitive: Json, attribute: Attribute) -> MeshPiece:
+        """Colour a piece, and drop the faces that cannot be seen. glTF's colours are linear."""
+        source, number = self._file.source, primitive.get("material")
+        material = {} if number is None else self._file.item("materials", number)
+        name = str(material.get("name") or f"material {number}")
+        pbr = material.get("pbrMetallicRoughness", {})
+        factor, info = pbr.get("baseColorFactor"), pbr.get("baseColorTexture")
+        glossy = material.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness")
+        if glossy is not None:
+            factor, info = glossy.get("diffuseFactor"), glossy.get("diffuseTexture")
+        cutoffs = {"MASK": material.get("alphaCutoff", 0.5), "BLEND": MIN_OPACITY}
+        cutoff = cutoffs.get(material.get("alphaMode", ""), 0)
+        alpha = [*(factor or []), 1, 1, 1, 1][3]
+        seen = np.full(len(piece.faces), alpha >= cutoff)
+        if factor:
+            piece = replace(piece, tint=np.clip(np.array(factor[:3], float), 0, 1))
+        if (colors := attribute("COLOR_0")) is not None:
+            piece = replace(piece, colors=np.clip(np.nan_to_num(colors[:, :3]), 0, 1))
+            if colors.shape[1] == 4 and cutoff:
+                seen = alpha * colors[piece.faces, 3].max(axis=1) >= cutoff
+        if not seen.all():
+            source.hidden.append(name)
+            piece = replace(piece, faces=piece.faces[seen])
+        if info and seen.any():
+            return self._texture(piece, info, attribute, cutoff and cutoff / alpha, name)
+        return piece
+
+    def _texture(
+        self, piece: MeshPiece, info: Json, attribute: Attribute, cutoff: float, name: str
+    ) -> MeshPiece:
+        source, texture = self._file.source, self._file.item("textures", info["index"])
+        transform = info.get("extensions", {}).get("KHR_texture_transform", {})
+        uv = attribute(f"TEXCOORD_{transform.get('texCoord', info.get('texCoord', 0))}")
+        choices = [texture, *(texture.get("extensions", {}).get(e, {}) for e in _IMAGE_EXTENSIONS)]
+        number = next((each["source"] for each in choices if "source" in each), None)
+        if uv is None or number is None:
+            lack = "coordinates" if uv is None else "image in a format that is read"
+            source.warnings.append(f"the texture of {name} has no {lack}, and is left out")
+            return piece
+        origin = self._image(number)
+        if (image := source.image(origin, Opacity(origin, cutoff) if cutoff else None)) is None:
+            return piece
+        if transform:
+            cos, sin = (f(transform.get("rotation", 0)) for f in (np.cos, np.sin))
+            u, v = (uv * transform.get("scale", 1)).T
+            offset = transform.get("offset", 0)
+            uv = np.column_stack([cos * u + sin * v, cos * v - sin * u]) + offset
+        sampler = self._file.item("samplers", texture["sampler"]) if "sampler" in texture else {}
+        across, down = (_WRAPS[sampler.get(key, 10497)] for key in ("wrapS", "wrapT"))
+        # glTF's v runs down the image.
+        return replace(piece, uv=uv * (1, -1) + (0, 1), image=image, wrap=(across, down))

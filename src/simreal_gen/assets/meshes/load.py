@@ -1,4 +1,4 @@
-"""Users' mesh files, prepared once and then read from the cache."""
+"""Loads a mesh file of any format: it is read and prepared once, and then comes from the cache."""
 
 import hashlib
 import json
@@ -8,24 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from simreal_gen.assets.meshes import collada, gltf, obj, ply, stl, threemf
+from simreal_gen.assets.meshes import collada, gltf, obj, ply, stl, threemf, units
 from simreal_gen.assets.meshes.baking import cut_holes, make_repeating
-from simreal_gen.assets.meshes.checks import MAX_FILE_BYTES, check_triangles
+from simreal_gen.assets.meshes.checks import FIX_TOO_LARGE, MAX_FILE_BYTES, check_triangles
 from simreal_gen.assets.meshes.companions import Companions, find_companions
 from simreal_gen.assets.meshes.pieces import MeshPiece, join
 from simreal_gen.assets.meshes.prepare import label_rows, prepare, to_mesh
 from simreal_gen.assets.meshes.source import Source
-from simreal_gen.assets.meshes.step import read as step
-from simreal_gen.assets.meshes.step.read import converter_version, states_unit
+from simreal_gen.assets.meshes.step.read import converter_version, read_step, states_unit
 from simreal_gen.assets.meshes.step.syntax import STEP_SUFFIXES
-from simreal_gen.assets.meshes.units import (
-    METRES_PER_UNIT,
-    Axis,
-    ask_for_unit,
-    check_size,
-    guess_unit,
-    to_z_up,
-)
 from simreal_gen.assets.store import Arrays, cached_arrays, content_key, file_hash, read_cached
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes
@@ -33,7 +24,6 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import listing
 from simreal_gen.scene.mesh import Mesh
 
-# MERGED Read a mesh file of any format as one piece. A damaged file raises ValueError.
 _READERS: dict[str, Callable[[Source], Iterable[MeshPiece]]] = {
     ".stl": stl.read_stl,
     ".ply": ply.read_ply,
@@ -42,30 +32,11 @@ _READERS: dict[str, Callable[[Source], Iterable[MeshPiece]]] = {
     ".gltf": gltf.read_gltf,
     ".3mf": threemf.read_3mf,
     ".dae": collada.read_collada,
-    **dict.fromkeys(STEP_SUFFIXES, lambda s: step.read_step(s.path, s.data, s.warnings.append)),
+    **dict.fromkeys(STEP_SUFFIXES, read_step),
 }
 
 
-def read_mesh(source: Source) -> MeshPiece | None:
-    """Read all that can be seen of a file, Z up. None if it has no triangles."""
-    with np.errstate(all="ignore"):
-        read = [piece for piece in _READERS[source.path.suffix.lower()](source) if len(piece.faces)]
-        check_triangles(source.path, sum(len(piece.faces) for piece in read))
-        if not all((np.abs(piece.vertices[piece.faces]) < 1e30).all() for piece in read):
-            raise ValueError("some vertices are NaN or infinite")
-        pieces = [piece for piece in cut_holes(make_repeating(read)) if len(piece.faces)]
-    hidden = listing(dict.fromkeys(source.hidden), 3) if source.hidden else "by its texture"
-    if not pieces and (read or source.hidden):
-        raise ValueError(f"all of it is hidden or transparent ({hidden})")
-    if not pieces:
-        return None
-    if source.hidden:
-        source.warnings.append(f"left out {hidden}, which the file marks as hidden or as an aid")
-    whole = join(pieces)
-    return replace(whole, vertices=to_z_up(whole.vertices, source.up_axis))
-
-
-# Raise it with any change to the arrays that a file gives.
+# Raise this whenever a file would give other arrays, so that old cache entries are not used.
 PREPARATION_VERSION = 3
 # Where a part comes in several formats, the first of these is taken: the richest ready mesh.
 # A 3MF file may be a slicer's whole plate, so it comes last.
@@ -74,7 +45,7 @@ SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl", *SECOND_CHOICES)
 FORMAT_NAMES = "STEP, STL, PLY, OBJ, GLB, glTF, 3MF or COLLADA"
 _READ_IN_METRES = (".glb", ".gltf", ".dae", ".3mf")
 # In diameters. Further from its origin, a part's 32-bit coordinates spoil its shape and shading.
-FAR_ORIGIN = 1000
+_FAR_ORIGIN = 1000
 # The 8-bit colours of a mesh that nobody has painted: the greys of Blender, trimesh, Fusion and
 # Inventor, and the defaults of SolidWorks and OpenSCAD.
 _PLACEHOLDERS = [[grey] * 3 for grey in (102, 160, 163, 191, 204, 209, 231)]
@@ -93,10 +64,10 @@ class MeshFile:
     warnings: tuple[str, ...]
     triangles: int
     new_origin: tuple[float, ...] | None  # the middle of the box, if the file's is too far away
-    up_axis: Axis = "z"  # of the file; the arrays are Z up
+    up_axis: units.Axis = "z"  # of the file; the arrays are Z up
 
     def load(self, unit: str, scale: float = 1.0) -> Mesh:
-        """The mesh in metres. A machine whose cache lacks it prepares the file again."""
+        """Load the mesh in metres. A machine whose cache lacks it prepares the file again."""
         arrays = read_cached("meshes", self.key)
         if arrays is None:
             again, arrays = _open(self.path)
@@ -106,11 +77,9 @@ class MeshFile:
                 )
         key = self.key
         if self.new_origin is not None:
-            key, arrays = (
-                f"{key}/moved",
-                arrays | {"vertices": arrays["vertices"] - self.new_origin},
-            )
-        return to_mesh(arrays, key, METRES_PER_UNIT[unit] * scale)
+            key = f"{key}/moved"
+            arrays = arrays | {"vertices": arrays["vertices"] - self.new_origin}
+        return to_mesh(arrays, key, units.METRES_PER_UNIT[unit] * scale)
 
 
 def open_mesh(path: str | Path) -> MeshFile:
@@ -119,12 +88,13 @@ def open_mesh(path: str | Path) -> MeshFile:
 
 
 def load_mesh(path: str | Path, unit: str | None, unit_key: str = "unit") -> Mesh:
-    """One file as a mesh in metres, Z up. `unit_key` is the config key that errors point to."""
+    """Load a file as a mesh in metres, Z up. Errors point to the config key `unit_key`."""
     file = open_mesh(path)
-    unit = file.own_unit or unit or guess_unit([file.diameter])
+    plausible = units.plausible_units([file.diameter], units.PART_RANGE_M)
+    unit = file.own_unit or unit or (plausible[0] if len(plausible) == 1 else None)
     if unit is None:
-        raise ask_for_unit(file.path, file.size, unit_key)
-    check_size(file.path, file.diameter, unit, None if file.own_unit else unit_key)
+        raise units.ask_for_unit(file.path, file.size, unit_key)
+    units.check_size(file.path, file.diameter, unit, None if file.own_unit else unit_key)
     return file.load(unit)
 
 
@@ -139,8 +109,7 @@ def _open(path: Path) -> tuple[MeshFile, Arrays]:
         arrays = cached_arrays("meshes", key, lambda: _prepare(path, data, companions))
     except MemoryError:
         raise SimrealError(
-            f"{path}: there is not enough memory to prepare it. "
-            "Export it with a coarser tolerance, or decimate it."
+            f"{path}: there is not enough memory to prepare it. {FIX_TOO_LARGE}"
         ) from None
     low, high = arrays["vertices"].min(axis=0), arrays["vertices"].max(axis=0)
     middle, diameter = (low + high) / 2, float(arrays["diameter"])
@@ -154,7 +123,9 @@ def _open(path: Path) -> tuple[MeshFile, Arrays]:
         own_unit="m" if suffix in _READ_IN_METRES or (is_step and states_unit(data)) else None,
         warnings=tuple(f"{path}: {note}." for note in [*notes, *arrays["warnings"]]),
         triangles=len(arrays["faces"]),
-        new_origin=tuple(middle.tolist()) if np.abs(middle).max() > FAR_ORIGIN * diameter else None,
+        new_origin=tuple(middle.tolist())
+        if np.abs(middle).max() > _FAR_ORIGIN * diameter
+        else None,
         up_axis=arrays["up_axis"].item(),
     )
     return file, arrays
@@ -168,8 +139,7 @@ def _read(path: Path) -> tuple[bytes, Companions]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise SimrealError(
-                f"{path}: is over the limit of {MAX_FILE_BYTES // 2**20} MB. "
-                "Export it with a coarser tolerance, or decimate it."
+                f"{path}: is over the limit of {MAX_FILE_BYTES // 2**20} MB. {FIX_TOO_LARGE}"
             )
         data = path.read_bytes()
         if not data.strip():
@@ -184,12 +154,9 @@ def _read(path: Path) -> tuple[bytes, Companions]:
 
 
 def _prepare(path: Path, data: bytes, companions: Companions) -> Arrays:
-    # MERGED
-    from simreal_gen.assets.meshes.source import Source
-
     source = Source(path, data, companions)
     try:
-        whole = read_mesh(source)
+        whole = _read_mesh(source)
     except (SimrealError, MemoryError):
         raise
     except Exception as error:  # whatever a damaged file happens to trip
@@ -215,6 +182,25 @@ def _prepare(path: Path, data: bytes, companions: Companions) -> Arrays:
         arrays["texture"] = np.asarray(whole.image)
     warnings = np.array(list(dict.fromkeys(source.warnings)), str)
     return {**arrays, "warnings": warnings, "up_axis": np.array(source.up_axis)}
+
+
+def _read_mesh(source: Source) -> MeshPiece | None:
+    """Read a file's visible surfaces as one piece, Z up, or None. Damage raises ValueError."""
+    with np.errstate(all="ignore"):
+        read = [piece for piece in _READERS[source.path.suffix.lower()](source) if len(piece.faces)]
+        check_triangles(source.path, sum(len(piece.faces) for piece in read))
+        if not all((np.abs(piece.vertices[piece.faces]) < 1e30).all() for piece in read):
+            raise ValueError("some vertices are NaN or infinite")
+        pieces = [piece for piece in cut_holes(make_repeating(read)) if len(piece.faces)]
+    hidden = listing(dict.fromkeys(source.hidden), 3) if source.hidden else "by its texture"
+    if not pieces and (read or source.hidden):
+        raise ValueError(f"all of it is hidden or transparent ({hidden})")
+    if not pieces:
+        return None
+    if source.hidden:
+        source.warnings.append(f"left out {hidden}, which the file marks as hidden or as an aid")
+    whole = join(pieces)
+    return replace(whole, vertices=units.to_z_up(whole.vertices, source.up_axis))
 
 
 def _cause(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""Wavefront OBJ."""
+"""Reads Wavefront OBJ."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from simreal_gen.assets.meshes import checks as limits
+from simreal_gen.assets.meshes import checks
 from simreal_gen.assets.meshes.checks import parse_numbers, take, unit_range
 from simreal_gen.assets.meshes.companions import MtlMaterial, join_lines
 from simreal_gen.assets.meshes.pieces import CLAMP, REPEAT, UNPAINTED, MeshPiece, triangulate
@@ -22,7 +22,7 @@ _REFUSED = {"surf": "a free-form surface", "call": "a call of another file"}
 
 @dataclass
 class _Statements:
-    """The text after each `v`, `vt` and `f`, and what else is known of each."""
+    """The parsed `v`, `vt`, `f` and `usemtl` lines of a file, with their numbers still as text."""
 
     points: list[str] = field(default_factory=list)
     point_widths: list[int] = field(default_factory=list)
@@ -36,11 +36,11 @@ class _Statements:
 def read_obj(source: Source) -> Iterator[MeshPiece]:
     """Read one piece for each material. Lines and curves have no surface, and are skipped."""
     text = decode(source.data)
-    limits.check_triangles(source.path, text.count("\nf "))
-    limits.check_vertices(source.path, text.count("\nv "))
+    checks.check_triangles(source.path, text.count("\nf "))
+    checks.check_vertices(source.path, text.count("\nv "))
     found = _parse(source, join_lines(text.removesuffix("\0")))
     counts, points_before, uvs_before, material_of = np.reshape(found.face_numbers, (-1, 4)).T
-    limits.check_triangles(source.path, triangles := int((counts - 2).sum()))
+    checks.check_triangles(source.path, triangles := int((counts - 2).sum()))
     stated = re.search(r"(?m)^# Faces: (\d{1,12})$", text[:1000])  # as MeshLab writes
     if stated and triangles < int(stated[1]):
         raise ValueError(f"it is cut short: it has {triangles} of the '{stated[0]}' in its header")
@@ -94,7 +94,7 @@ def _parse(source: Source, text: str) -> _Statements:
 
 
 def _points(found: _Statements) -> tuple[Array, Array | None]:
-    """(V, 3) positions, and linear colours with NaN where a vertex has none."""
+    """Return (V, 3) positions, and linear colours with NaN where a vertex has none."""
     values, widths = parse_numbers(" ".join(found.points)), np.array(found.point_widths, int)
     at = (np.cumsum(widths) - widths)[:, None] + np.arange(3)
     if not (painted := widths >= 6).any():
@@ -105,7 +105,7 @@ def _points(found: _Statements) -> tuple[Array, Array | None]:
 
 
 def _indices(text: str, count_before: Array) -> Array:
-    """Count from 0. A negative index counts back from the last entry before its face."""
+    """Parse indices and make them zero-based. A negative one counts back from its face's line."""
     indices = parse_numbers(text, int)
     if len(indices) != len(count_before) or (indices < -count_before).any():
         raise ValueError("a face names a vertex that does not exist")
@@ -113,7 +113,7 @@ def _indices(text: str, count_before: Array) -> Array:
 
 
 def _materials(source: Source, found: _Statements, used: Array) -> dict[int, MtlMaterial]:
-    """The materials that can be seen, by their numbers."""
+    """Return the materials that can be seen, by their numbers."""
     library, all_names = source.companions.materials, list(found.materials)
     names = {number: all_names[number] for number in used.tolist()}
     if names == {0: ""} and len(library) == 1:
@@ -134,7 +134,7 @@ def _materials(source: Source, found: _Statements, used: Array) -> dict[int, Mtl
 def _piece(
     source: Source, material: MtlMaterial, corners: Array, uv: Array, colors: Array | None
 ) -> MeshPiece:
-    """As in most viewers, a texture replaces vertex colours, and they replace Kd."""
+    """Make a coloured piece. As in most viewers, textures beat vertex colours, which beat Kd."""
     piece = MeshPiece(corners, np.arange(len(corners)).reshape(-1, 3), tint=material.color)
     color_map, opacity_map = material.map, material.opacity_map
     placing = color_map or opacity_map

@@ -1,10 +1,9 @@
-"""Join the pieces of a file, each with its own material, into one mesh with one image."""
+"""Pieces of a mesh with one material each: triangulating, placing and joining them."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import manifold3d
 import numpy as np
 from PIL import Image
 
@@ -24,6 +23,8 @@ CLAMP: tuple[Wrap, Wrap] = ("clamp", "clamp")
 
 @dataclass(frozen=True)
 class MeshPiece:
+    """The triangles of a file that share one material."""
+
     vertices: Array  # float64 (V, 3), in the file's unit
     faces: Array  # int (F, 3)
     colors: Array | None = None  # (V, 3), linear
@@ -48,7 +49,7 @@ def place(path: Path, copies: list[tuple[list[MeshPiece], Array]]) -> list[MeshP
 
 
 def join(pieces: list[MeshPiece]) -> MeshPiece:
-    """One piece, with every tint folded into its image or its vertex colours."""
+    """Join pieces into one, with each tint multiplied into the image or the vertex colours."""
     starts = np.cumsum([0, *(len(piece.vertices) for piece in pieces)])
     whole = MeshPiece(
         np.concatenate([piece.vertices for piece in pieces]),
@@ -82,7 +83,7 @@ def _tinted_image(piece: MeshPiece) -> Image.Image:
 
 
 def _atlas(pieces: list[MeshPiece]) -> tuple[Image.Image, Array]:
-    """One image for all pieces, and their (V, 2) coordinates in it."""
+    """Pack all pieces' images into one atlas, and return it with their (V, 2) UVs in it."""
     uvs = [np.full((len(p.vertices), 2), 0.5) if p.uv is None else p.uv for p in pieces]
     groups: dict[tuple[int, bytes], list[int]] = {}
     for number, piece in enumerate(pieces):
@@ -96,7 +97,7 @@ def _atlas(pieces: list[MeshPiece]) -> tuple[Image.Image, Array]:
     sizes = np.array([piece.image.size if piece.image else (4, 4) for piece in sources])
     sizes = np.minimum(sizes * [count for _, count in spans], MAX_TEXTURE_PX)
     sizes = np.ceil(sizes * min(1, MAX_TEXTURE_PX / np.sqrt(sizes.prod(axis=1).sum()))).astype(int)
-    corners, (width, height) = _shelve(sizes + 2 * _GUTTER_PX)
+    corners, (width, height) = _shelf_pack(sizes + 2 * _GUTTER_PX)
     atlas = np.zeros((height, width, 3), np.uint8)
     cells = zip(groups.values(), sources, spans, sizes, corners, strict=True)
     for members, source, (first, count), size, (left, top) in cells:
@@ -110,7 +111,7 @@ def _atlas(pieces: list[MeshPiece]) -> tuple[Image.Image, Array]:
 
 
 def _repeats(uv: Array) -> tuple[Array, Array]:
-    """The first repeat that these coordinates touch and the number of repeats, along u and v."""
+    """Return the first texture tile that these UVs touch and the number of tiles, per axis."""
     first = np.floor(uv.min(axis=0) + 1e-3)
     return first, np.maximum(np.ceil(uv.max(axis=0) - 1e-3) - first, 1)
 
@@ -123,8 +124,8 @@ def _cell(image: Image.Image, count: Array, size: Array) -> Array:
     return np.pad(pixels, ((_GUTTER_PX,) * 2, (_GUTTER_PX,) * 2, (0, 0)), mode="edge")
 
 
-def _shelve(sizes: Array) -> tuple[Array, tuple[int, int]]:
-    """Top-left corners of rectangles laid in rows, tallest first, and the size that holds them."""
+def _shelf_pack(sizes: Array) -> tuple[Array, tuple[int, int]]:
+    """Pack rectangles in rows, tallest first. Return their top-left corners and total size."""
     limit = max(sizes[:, 0].max(), 1.5 * np.sqrt(sizes.prod(axis=1).sum()))
     corners, left, top, bottom = np.zeros_like(sizes), 0, 0, 0
     for number in np.argsort(-sizes[:, 1], kind="stable"):
@@ -135,9 +136,12 @@ def _shelve(sizes: Array) -> tuple[Array, tuple[int, int]]:
     return corners, (int((corners + sizes)[:, 0].max()), int(bottom))
 
 
-# MERGED Cut polygons into triangles. A plain fan would fill the notches of a concave CAD face.
 def triangulate(corners: Array, counts: Array) -> tuple[Array, Array]:
-    """(F, 3) indices into the polygons' consecutive (C, 3) corners, and each face's polygon."""
+    """Cut polygons, concave ones too, into triangles.
+
+    `corners` (C, 3) holds the polygons one after another, and `counts` their lengths. Returns
+    (F, 3) indices into `corners`, and each face's polygon.
+    """
     if (counts < 3).any():
         raise ValueError("a face has fewer than three corners")
     starts = np.cumsum(counts) - counts
@@ -154,14 +158,14 @@ def triangulate(corners: Array, counts: Array) -> tuple[Array, Array]:
     folded = np.einsum("ij,ij->i", facing, normals[polygon_of]) < 0
     for polygon in np.unique(polygon_of[folded]):
         start, count = starts[polygon], counts[polygon]
-        cut = _cut(corners[start : start + count], normals[polygon])
+        cut = _triangulate_concave(corners[start : start + count], normals[polygon])
         if len(cut) == count - 2:
             faces[first_face[polygon] : first_face[polygon] + count - 2] = start + cut
     return faces, polygon_of
 
 
 def strip_triangles(in_strip: Array) -> Array:
-    """(F, 3) indices into a row of triangle strips, where False stands between two strips."""
+    """Return (F, 3) indices into consecutive triangle strips. False separates two strips."""
     place = np.arange(len(in_strip))
     in_own_strip = place - np.maximum.accumulate(np.where(in_strip, -1, place)) - 1
     last = place[in_own_strip >= 2]
@@ -169,7 +173,9 @@ def strip_triangles(in_strip: Array) -> Array:
     return np.column_stack([last - 2 + odd, last - 1 - odd, last])
 
 
-def _cut(points: Array, normal: Array) -> Array:
+def _triangulate_concave(points: Array, normal: Array) -> Array:
+    import manifold3d  # only here, so that loading a cached mesh does not need it
+
     axis = int(np.abs(normal).argmax())
     plane = [(axis + 1) % 3, (axis + 2) % 3][:: 1 if normal[axis] > 0 else -1]
     return np.asarray(manifold3d.triangulate([np.ascontiguousarray(points[:, plane])]), np.int64)

@@ -1,4 +1,4 @@
-"""PLY, text or binary in either byte order."""
+"""Reads PLY, as text or as binary in either byte order."""
 
 import re
 import struct
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simreal_gen.assets.meshes import checks as limits
+from simreal_gen.assets.meshes import checks
 from simreal_gen.assets.meshes.checks import parse_numbers, take, unit_range
 from simreal_gen.assets.meshes.pieces import MeshPiece, strip_triangles, triangulate
 from simreal_gen.assets.meshes.source import Source
@@ -49,7 +49,7 @@ class _Element:
         return None
 
     def indices(self) -> tuple[Array, Array]:
-        """All lists of vertices in a row, and their lengths."""
+        """Return the concatenated lists of vertex indices, and their lengths."""
         for name in self.lengths.keys() & {"vertex_indices", "vertex_index"}:
             return self.values[name].astype(np.int64), self.lengths[name]
         raise ValueError("its faces have no vertex_indices")
@@ -67,12 +67,12 @@ def read_ply(source: Source) -> Iterator[MeshPiece]:
         indices, lengths = strips.indices()
         indices = np.insert(indices, np.cumsum(lengths), -1)
         corners = indices[strip_triangles(indices != -1)]
-        limits.check_triangles(source.path, len(corners))
+        checks.check_triangles(source.path, len(corners))
         counts = np.full(len(corners), 3)
         yield from _pieces(source, points, vertex, _Element(0), corners.ravel(), counts)
     if face.count:
         indices, counts = face.indices()
-        limits.check_triangles(source.path, int((counts - 2).sum()))
+        checks.check_triangles(source.path, int((counts - 2).sum()))
         yield from _pieces(source, points, vertex, face, indices, counts)
 
 
@@ -107,7 +107,7 @@ def _pieces(
 
 
 def _parse(source: Source) -> dict[str, _Element]:
-    """Read all elements, or none of a point cloud."""
+    """Read all elements by name. A point cloud gives none."""
     data, text, lines = source.data, None, None
     end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\r|\n|\Z)", data)
     if end and re.search(rb"[\r\n][ \t]*format\s+binary", data[: end.start()]):
@@ -147,17 +147,16 @@ def _parse_header(source: Source, header: str) -> dict[str, _Element]:
             case ["element", name, count] if count.isdecimal() and name not in elements:
                 element = elements[name] = _Element(int(count))
             case ["property", "list", length, kind, name] if name not in element.types:
-                element.types[name] = _Types(
-                    _dtype(kind), _dtype(kind, order), _dtype(length, order)
-                )
+                stored = _dtype(kind, order), _dtype(length, order)
+                element.types[name] = _Types(_dtype(kind), *stored)
             case ["property", kind, name] if name not in element.types:
                 element.types[name] = _Types(_dtype(kind), _dtype(kind, order), None)
             case ["element" | "property", *_]:
                 raise ValueError(f"its header has the line '{line.strip():.80}'")
     if order is None or not header.lstrip().lower().startswith("ply"):
         raise ValueError("it has no whole PLY header")
-    limits.check_triangles(source.path, elements.get("face", _Element(0)).count)
-    limits.check_vertices(source.path, max((each.count for each in elements.values()), default=0))
+    checks.check_triangles(source.path, elements.get("face", _Element(0)).count)
+    checks.check_vertices(source.path, max((each.count for each in elements.values()), default=0))
     return elements
 
 
@@ -178,13 +177,11 @@ def _row_bounds(element: _Element, body: bytes, at: int) -> Array:
         for length, size in steps:
             if length is None:
                 at += size
-            elif (
-                at + length.size <= len(body)
-                and 0 <= (n := length.unpack_from(body, at)[0]) < 2**31
-            ):
-                at += length.size + size * int(n)
-            else:
+                continue
+            count = length.unpack_from(body, at)[0] if at + length.size <= len(body) else -1
+            if not 0 <= count < 2**31:
                 raise ValueError(_MISMATCH)
+            at += length.size + size * int(count)
         return at
 
     # Most often all rows are as long as the first, which saves walking through them.
@@ -219,8 +216,8 @@ def _read_rows(element: _Element, body: bytes, bounds: Array) -> None:
     starts = _fields(element, body, bounds)[0]
     for (name, (declared, kind, _)), at in zip(element.types.items(), starts, strict=True):
         if (counts := element.lengths.get(name)) is not None:
-            if counts.sum() > 6 * limits.MAX_TRIANGLES:
-                raise ValueError(f"it has over the limit of {limits.MAX_TRIANGLES:,} triangles")
+            if counts.sum() > 6 * checks.MAX_TRIANGLES:
+                raise ValueError(f"it has over the limit of {checks.MAX_TRIANGLES:,} triangles")
             first = at - (np.cumsum(counts) - counts) * kind.itemsize
             at = first.repeat(counts) + np.arange(counts.sum()) * kind.itemsize
         values = _at(body, kind, at)

@@ -1,4 +1,7 @@
-"""A mesh as the cache holds it: plain arrays in its source's own unit."""
+"""Turns vertices and faces into the arrays that are cached, with normals and a diameter.
+
+Normals are always computed from the geometry: files' own are too often missing, flat or NaN.
+"""
 
 from dataclasses import dataclass
 
@@ -12,12 +15,12 @@ from simreal_gen.assets.store import Arrays, content_key
 from simreal_gen.core.arrays import Array
 from simreal_gen.scene.mesh import Mesh, Texture
 
-# MERGED Shading normals from geometry alone. Files' own normals are too often missing, flat or NaN.
 CAD_CREASE_DEG = 28.0  # just under the common 30 degree chamfer
 SCAN_CREASE_DEG = 70.0
 _COPLANAR_COS = np.cos(np.radians(0.05))
 _WELD = 1e-6  # of the mesh's longest side
 _MAX_TILT_COS = 0.5
+_SURFACE_SAMPLES = 20_000
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,41 @@ class Shaded:
     normals: Array  # float32 (V, 3), unit
 
 
+def prepare(
+    vertices: Array,
+    faces: Array,
+    colors: Array | None = None,
+    uv: Array | None = None,
+    crease_deg: float | None = None,
+) -> Arrays:
+    """Return the arrays `vertices`, `faces`, `normals`, `diameter` and any `colors` and `uv`."""
+    shaded = shade(vertices, faces, crease_deg)
+    used = np.asarray(vertices, np.float64)[shaded.source]
+    arrays = {"vertices": used, "faces": shaded.faces, "normals": shaded.normals}
+    arrays["diameter"] = np.array(diameter(used))
+    for name, values in (("colors", colors), ("uv", uv)):
+        if values is not None:
+            arrays[name] = values[shaded.source].astype(np.float32)
+    return arrays
+
+
+def to_mesh(arrays: Arrays, source_key: str, metres_per_unit: float) -> Mesh:
+    """Scale prepared arrays to metres. `source_key` stands for their content."""
+    pixels = arrays.get("texture")
+    return Mesh(
+        key=content_key(source_key, metres_per_unit)[:32],
+        # Whole micrometres, so that the file's unit leaves no trace in the last bits.
+        vertices=np.round(arrays["vertices"] * metres_per_unit, 6).astype(np.float32),
+        faces=arrays["faces"],
+        normals=arrays["normals"],
+        colors=arrays.get("colors"),
+        uv=arrays.get("uv"),
+        texture=None if pixels is None else Texture(content_key(source_key, "map")[:32], pixels),
+    )
+
+
 def shade(vertices: Array, faces: Array, crease_deg: float | None = None) -> Shaded:
-    """Smooth across edges flatter than the crease angle; None picks it for CAD or for a scan."""
+    """Compute normals, smooth across edges below the crease angle. None picks CAD's or a scan's."""
     vertices = np.asarray(vertices, np.float64)
     # Vertices that a UV seam or an STL file holds apart are one point of the surface.
     cell = _WELD * max(np.ptp(vertices, axis=0).max(), 1e-300)
@@ -69,7 +105,7 @@ def shade(vertices: Array, faces: Array, crease_deg: float | None = None) -> Sha
 
 
 def label_rows(rows: Array) -> tuple[Array, Array]:
-    """The index of each distinct row's first occurrence, and each row's place among those."""
+    """Return each distinct row's first index and each row's label, as `np.unique` would."""
     order = np.lexsort(rows.T[::-1])
     ordered = rows[order]
     starts = np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)]
@@ -79,7 +115,7 @@ def label_rows(rows: Array) -> tuple[Array, Array]:
 
 
 def _shared_edges(points: Array) -> tuple[Array, Array]:
-    """For each edge between two faces that are wound alike, the corner of each where it starts."""
+    """Find edges between two consistently wound faces, as their starting corner in each."""
     starts, ends = points.ravel(), np.roll(points, -1, axis=1).ravel()
     edge = np.minimum(starts, ends) * (points.max() + 1) + np.maximum(starts, ends)
     order = np.argsort(edge, kind="stable")
@@ -89,7 +125,7 @@ def _shared_edges(points: Array) -> tuple[Array, Array]:
 
 
 def linked_groups(count: int, left: Array, right: Array) -> Array:
-    """Label `count` items so that linked ones share a label."""
+    """Label the connected components of `count` nodes with edges from `left` to `right`."""
     links = coo_matrix((np.ones(len(left), bool), (left, right)), (count, count))
     return connected_components(links, directed=False)[1]
 
@@ -100,7 +136,7 @@ def _corner_angles(corners: Array, double_area: Array) -> Array:
 
 
 def _corner_normals(facing: Array, weight: Array, left: Array, right: Array) -> Array:
-    """For each corner, the weighted mean of the corners that smooth edges join it to."""
+    """Average each corner's face normal with those that smooth edges connect it to."""
     # Two faces run along their shared edge in opposite directions.
     following = np.roll(np.arange(len(facing)).reshape(-1, 3), -1, axis=1).ravel()
     fan_of = linked_groups(
@@ -114,41 +150,8 @@ def _corner_normals(facing: Array, weight: Array, left: Array, right: Array) -> 
     return normals
 
 
-def prepare(
-    vertices: Array,
-    faces: Array,
-    colors: Array | None = None,
-    uv: Array | None = None,
-    crease_deg: float | None = None,
-) -> Arrays:
-    """`vertices`, `faces`, `normals`, `diameter` and, where given, `colors` and `uv`."""
-    shaded = shade(vertices, faces, crease_deg)
-    used = np.asarray(vertices, np.float64)[shaded.source]
-    arrays = {"vertices": used, "faces": shaded.faces, "normals": shaded.normals}
-    arrays["diameter"] = np.array(diameter(used))
-    for name, values in (("colors", colors), ("uv", uv)):
-        if values is not None:
-            arrays[name] = values[shaded.source].astype(np.float32)
-    return arrays
-
-
-def to_mesh(arrays: Arrays, source_key: str, metres_per_unit: float) -> Mesh:
-    """Scale prepared arrays to metres. `source_key` stands for their content."""
-    pixels = arrays.get("texture")
-    return Mesh(
-        key=content_key(source_key, metres_per_unit)[:32],
-        # Whole micrometres, so that the file's unit leaves no trace in the last bits.
-        vertices=np.round(arrays["vertices"] * metres_per_unit, 6).astype(np.float32),
-        faces=arrays["faces"],
-        normals=arrays["normals"],
-        colors=arrays.get("colors"),
-        uv=arrays.get("uv"),
-        texture=None if pixels is None else Texture(content_key(source_key, "map")[:32], pixels),
-    )
-
-
 def diameter(vertices: Array) -> float:
-    """The largest distance between two vertices."""
+    """Return the largest distance between two vertices."""
     if len(vertices) < 2:
         return 0.0
     points = np.asarray(vertices, np.float64)
@@ -169,7 +172,7 @@ def diameter(vertices: Array) -> float:
 
 
 def _longest_chord(points: Array, known: float) -> float:
-    """Without trying all pairs, which a round scan would need. `known` is some chord's length."""
+    """Find the diameter with a k-d tree, not from all pairs. `known` is a lower bound."""
     squares = np.einsum("ij,ij->i", points, points)
     # With this fourth coordinate, the nearest point to (-p, 0) is the furthest from p.
     tree = KDTree(np.column_stack([points, np.sqrt(2 * (squares.max() - squares))]))
@@ -183,9 +186,8 @@ def _longest_chord(points: Array, known: float) -> float:
     return float(known)
 
 
-# MERGED Whether a mesh is closed, and which way it faces. Neither matters to a run.
 def surface_state(mesh: Mesh) -> str:
-    """`closed`, `inside out` or `open`."""
+    """Describe a mesh as `closed`, `inside out` or `open`. Only `inspect` needs to know."""
     points = label_rows(mesh.vertices)[1][mesh.faces]
     starts, ends = points.ravel(), np.roll(points, 1, axis=1).ravel()
     edges = np.minimum(starts, ends) * (points.max() + 1) + np.maximum(starts, ends)
@@ -193,3 +195,12 @@ def surface_state(mesh: Mesh) -> str:
         return "open"
     a, b, c = np.moveaxis((mesh.vertices - mesh.bounds.mean(axis=0))[mesh.faces], 1, 0)
     return "inside out" if (np.cross(a, b) * c).sum() < 0 else "closed"
+
+
+def sample_surface(triangles: Array) -> Array:
+    """Sample (N, 3) points uniformly on (F, 3, 3) triangles, with a fixed seed."""
+    rng = np.random.default_rng(0)
+    sides = triangles[:, 1:] - triangles[:, :1]
+    areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1) + 1e-30
+    picks = rng.choice(len(triangles), _SURFACE_SAMPLES, p=areas / areas.sum())
+    return np.einsum("nk,nki->ni", rng.dirichlet((1, 1, 1), len(picks)), triangles[picks])

@@ -1,4 +1,4 @@
-"""A mesh file while it is read: its bytes, its textures, and what there is to say of it."""
+"""The state of a mesh file while it is read: its bytes, decoded textures and warnings."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ Origin = str | bytes  # a companion's name, or an image file inside the mesh fil
 
 @dataclass(frozen=True)
 class Opacity:
-    """An image whose alpha channel says where a surface is seen."""
+    """An image whose alpha channel says where a surface is opaque."""
 
     origin: Origin
     cutoff: float = MIN_OPACITY
@@ -38,7 +38,7 @@ class Source:
     _images: dict[object, Image.Image | None] = field(default_factory=dict)
 
     def refusal(self, what: str, fix: str = "as plain triangles") -> SimrealError:
-        """Make the error for a sound file with a feature that is not read."""
+        """Make the error for a valid file that uses an unsupported feature."""
         return SimrealError(f"{self.path}: has {what}, which is not read. Export it again {fix}.")
 
     def image(self, color: Origin | None, opacity: Opacity | None = None) -> Image.Image | None:
@@ -93,9 +93,9 @@ class Source:
 
 
 def hidden_materials(source: Source, opacities: dict[str, float]) -> list[str]:
-    """Note and name the fully transparent materials, in a format where exporters mix that up.
+    """Record and return the names of the fully transparent materials.
 
-    Those that write opacity for transparency leave no material opaque, and then all are seen.
+    Some exporters swap opacity and transparency. If no material is opaque, none is hidden.
     """
     trusted = max(opacities.values(), default=0) >= 1
     names = [name for name, opacity in opacities.items() if trusted and opacity < MIN_OPACITY]

@@ -1,4 +1,4 @@
-"""STL, text or binary."""
+"""Reads STL, as text or binary."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""3MF with its materials and production extensions: all items of the build."""
+"""Reads all build items of a 3MF file, with the materials and production extensions."""
 
 import io
 import zipfile
@@ -12,25 +12,24 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from simreal_gen.assets.meshes.checks import (
-    MAX_FILE_BYTES,
-    MAX_XML_TAGS,
-    check_triangles,
-    descend,
-    parse_numbers,
-    take,
-)
+from simreal_gen.assets.meshes import checks
+from simreal_gen.assets.meshes.checks import MAX_FILE_BYTES, descend, parse_numbers, take
 from simreal_gen.assets.meshes.pieces import MeshPiece, Wrap, place
 from simreal_gen.assets.meshes.source import Source
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
 from simreal_gen.core.storage.text import decode, parse_xml
 
-# MERGED The ZIP archive of a 3MF file, and what slicers note in it.
 _SOLID, _NEGATIVE = ("ModelPart", "normal_part"), ("NegativeVolume", "negative_part")
+_METRES = {"micron": 1e-6, "millimeter": 1e-3, "centimeter": 1e-2, "meter": 1.0}
+_METRES |= {"inch": 0.0254, "foot": 0.3048}
+_READ_EXTENSIONS = ("/core/", "/production/", "/material/", "/trianglesets/")
+_OTHER_SHAPES = ("beamlattice", "booleanshape", "displacementmesh", "levelset", "mirrormesh")
+_AIDS = ("support", "solidsupport", "other")
+_WRAPS: dict[str, Wrap] = {"wrap": "repeat", "mirror": "mirror", "clamp": "clamp", "none": "clamp"}
 
 
-class Package:
+class _Package:
     """The files inside a 3MF file, which are unpacked within the limits of a mesh file."""
 
     def __init__(self, source: Source) -> None:
@@ -39,10 +38,10 @@ class Package:
         except zipfile.BadZipFile:
             raise ValueError("it is cut short, or is no ZIP archive") from None
         self.source, self._bytes, self._tags = source, 0, 0
-        self._members = {member_name(each.filename): each for each in self._archive.infolist()}
+        self._members = {_member_name(each.filename): each for each in self._archive.infolist()}
 
     def read(self, name: str) -> bytes:
-        if (member := self._members.get(member_name(name))) is None:
+        if (member := self._members.get(_member_name(name))) is None:
             raise ValueError(f"it lacks {name}")
         self._bytes += member.file_size
         if self._bytes > MAX_FILE_BYTES:
@@ -58,8 +57,8 @@ class Package:
     def xml(self, name: str) -> Element:
         """Parse a member. Its tags lose their namespaces' prefixes."""
         text = decode(self.read(name))
-        check_triangles(self.source.path, text.count("<triangle "))
-        root = parse_xml(text, f"{self.source.path}: {name}", MAX_XML_TAGS - self._tags)
+        checks.check_triangles(self.source.path, text.count("<triangle "))
+        root = parse_xml(text, f"{self.source.path}: {name}", checks.MAX_XML_TAGS - self._tags)
         self._tags += text.count("<")
         for element in root.iter():
             if ":" in element.tag:
@@ -67,12 +66,12 @@ class Package:
         return root
 
     def root_model(self) -> str:
-        """Name the member that holds the build."""
+        """Return the path of the model file that holds the build."""
         links = self._optional("_rels/.rels")
         models = (
             link.get("Target", "") for link in links if link.get("Type", "").endswith("/3dmodel")
         )
-        return member_name(next(models, "3D/3dmodel.model"))
+        return _member_name(next(models, "3D/3dmodel.model"))
 
     def slicer_aids(self) -> tuple[dict[str, list[slice]], set[tuple[str, str]]]:
         """Find modifiers and support blockers, which slicers store as if they were solid.
@@ -99,26 +98,18 @@ class Package:
         return kind not in (None, *_SOLID)
 
     def _optional(self, name: str) -> list[Element]:
-        return list(self.xml(name)) if member_name(name) in self._members else []
+        return list(self.xml(name)) if _member_name(name) in self._members else []
 
 
-def member_name(name: str) -> str:
-    """One spelling for all that name the same member."""
+def _member_name(name: str) -> str:
+    """Normalise a path in the archive: no escapes, no leading slash, and lower case."""
     return unquote(name).replace("\\", "/").lstrip("/").lower()
-
-
-_METRES = {"micron": 1e-6, "millimeter": 1e-3, "centimeter": 1e-2, "meter": 1.0}
-_METRES |= {"inch": 0.0254, "foot": 0.3048}
-_READ_EXTENSIONS = ("/core/", "/production/", "/material/", "/trianglesets/")
-_OTHER_SHAPES = ("beamlattice", "booleanshape", "displacementmesh", "levelset", "mirrormesh")
-_AIDS = ("support", "solidsupport", "other")
-_WRAPS: dict[str, Wrap] = {"wrap": "repeat", "mirror": "mirror", "clamp": "clamp", "none": "clamp"}
 
 
 class _Model:
     """One of the package's model files."""
 
-    def __init__(self, package: Package, name: str) -> None:
+    def __init__(self, package: _Package, name: str) -> None:
         self.name, self.root = name, package.xml(name)
         self._resources = {each.get("id"): each for each in self.root.iterfind("resources/*")}
         for prefix in self.root.get("requiredextensions", "").split():
@@ -143,7 +134,7 @@ class _Use(NamedTuple):
 
 def read_3mf(source: Source) -> list[MeshPiece]:
     """Read each object where the build places it, in metres, without supports and slicers' aids."""
-    package = Package(source)
+    package = _Package(source)
     model_of = cache(lambda name: _Model(package, name))
     root = model_of(package.root_model())
     aid_ranges, aid_components = package.slicer_aids()
@@ -153,7 +144,7 @@ def read_3mf(source: Source) -> list[MeshPiece]:
         links = whole.object.findall("item") or whole.object.findall("components/component")
         for link in links:
             path = next((value for key, value in link.items() if key.endswith(":path")), None)
-            model = model_of(member_name(path)) if path else whole.model
+            model = model_of(_member_name(path)) if path else whole.model
             member = model.resource(number := link.get("objectid"))
             is_aid = member.get("type") in _AIDS or link.get("printable") in ("0", "false")
             if is_aid or (whole.object.get("id"), number) in aid_components:
@@ -163,10 +154,9 @@ def read_3mf(source: Source) -> list[MeshPiece]:
 
     @cache
     def pieces(model: _Model, member: Element) -> list[MeshPiece]:
-        if shape := next(
-            (tag for tag in _OTHER_SHAPES if member.find(f".//{tag}") is not None), None
-        ):
-            raise source.refusal(f"a <{shape}>")
+        for tag in _OTHER_SHAPES:
+            if member.find(f".//{tag}") is not None:
+                raise source.refusal(f"a <{tag}>")
         triangles = member.findall("mesh/triangles/triangle")
         kept = np.ones(len(triangles), bool)
         for span in aid_ranges.get(member.attrib["id"], []) if model is root else []:
@@ -190,7 +180,7 @@ def _transform(link: Element, metres: float) -> Array:
 
 
 def _table(elements: list[Element], *names: str, dtype: type = float) -> Array:
-    """Parse (elements, names) attributes."""
+    """Parse the named attributes of XML elements into an (elements, names) array."""
     values = parse_numbers(" ".join([each.get(n, "") for each in elements for n in names]), dtype)
     if len(values) != len(elements) * len(names):
         raise ValueError(f"a {elements[0].tag} lacks one of {', '.join(names)}")
@@ -198,9 +188,9 @@ def _table(elements: list[Element], *names: str, dtype: type = float) -> Array:
 
 
 class _Materials:
-    """The colours and textures of triangles. In 3MF, alpha never makes a part hidden."""
+    """The colours and textures of triangles. In 3MF, alpha never hides a part."""
 
-    def __init__(self, source: Source, package: Package) -> None:
+    def __init__(self, source: Source, package: _Package) -> None:
         self._source, self._read = source, cache(package.read)
         self._colors = cache(_colors)
         self._uv = cache(lambda group: _table(list(group), "u", "v"))
@@ -241,7 +231,7 @@ class _Materials:
 
 
 def _colors(group: Element) -> Array:
-    """(N, 3) linear colours, from #RRGGBB or #RRGGBBAA."""
+    """Parse #RRGGBB or #RRGGBBAA into (N, 3) linear colours."""
     codes = (each.get("color") or each.get("displaycolor", "#CCCCCC") for each in group)
     levels = np.frombuffer(bytes.fromhex("".join(code[1:7] for code in codes)), np.uint8)
     return srgb_to_linear(levels.reshape(len(group), 3) / 255)

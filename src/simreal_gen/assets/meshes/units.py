@@ -1,4 +1,4 @@
-"""Units of mesh files: guessing one, asking for one, and refusing sizes that betray a wrong one."""
+"""Units and up axes of mesh files, and the errors for a missing or implausible unit."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ Axis = Literal["x", "y", "z"]
 # For a file's up axis, which of its axes become x, y and z, and their signs.
 _Z_UP = {"x": ([1, 2, 0], [-1, -1, 1]), "y": ([0, 2, 1], [1, -1, 1]), "z": ([0, 1, 2], [1, 1, 1])}
 
-SMALLEST_M, LARGEST_M = 1e-3, 20.0
+_SMALLEST_M, _LARGEST_M = 1e-3, 20.0
 # The diameters that a guess may give. A wrong size spoils a part's labels but only makes odd
 # clutter, so guesses for distractors are bolder: a narrower range leaves fewer rival units.
 PART_RANGE_M = (0.005, 1.0)
@@ -25,17 +25,9 @@ CLUTTER_RANGE_M = (0.02, 0.6)
 
 
 def plausible_units(diameters: Sequence[float], range_m: tuple[float, float]) -> list[str]:
-    """The units under which the median diameter falls in the range."""
+    """Return the units under which the median diameter falls in the range."""
     typical, (low, high) = median(diameters), range_m
     return [unit for unit, metres in METRES_PER_UNIT.items() if low <= typical * metres <= high]
-
-
-def guess_unit(
-    diameters: Sequence[float], range_m: tuple[float, float] = PART_RANGE_M
-) -> str | None:
-    """The only plausible unit, or None if there are several or none."""
-    units = plausible_units(diameters, range_m)
-    return units[0] if len(units) == 1 else None
 
 
 def is_gltf(path: Path) -> bool:
@@ -49,7 +41,7 @@ def to_z_up(vectors: Array, up_axis: Axis) -> Array:
 
 
 def ask_for_unit(path: Path, size: Sequence[float], key: str) -> SimrealError:
-    """The error that shows a file's size under each unit."""
+    """Make the error that asks for a unit, and shows the file's size under each."""
     options = [
         f"  {f'{key}={unit}':<{len(key) + 3}}  {format_sides(size, metres)} mm"
         for unit, metres in METRES_PER_UNIT.items()
@@ -59,11 +51,11 @@ def ask_for_unit(path: Path, size: Sequence[float], key: str) -> SimrealError:
 
 
 def check_size(path: Path, diameter: float, unit: str, key: str | None) -> None:
-    """Refuse what no camera scene holds. `key` is None where the format fixes the unit."""
+    """Refuse a diameter outside 1 mm to 20 m. `key` is None if the format fixes the unit."""
     across_m = diameter * METRES_PER_UNIT[unit]
-    if SMALLEST_M <= across_m <= LARGEST_M:
+    if _SMALLEST_M <= across_m <= _LARGEST_M:
         return
-    limit = "under the limit of 1 mm" if across_m < SMALLEST_M else "over the limit of 20 m"
+    limit = "under the limit of 1 mm" if across_m < _SMALLEST_M else "over the limit of 20 m"
     if key is None:
         own = "glTF is always in metres" if is_gltf(path) else "The file states its own unit"
         fix = f"{own}: export it again at its true size, or give it a `scale` in an objects file."
@@ -78,7 +70,7 @@ def check_size(path: Path, diameter: float, unit: str, key: str | None) -> None:
 
 
 def format_sides(size: Sequence[float], metres_per_unit: float) -> str:
-    """The sides of a box in millimetres."""
+    """Format the sides of a box in millimetres."""
     return " x ".join(format_mm(side * metres_per_unit) for side in size)
 
 

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Parts and fixtures: the names, class ids, units and symmetries of the user's meshes."""

@@ -1,11 +1,11 @@
-"""What a BOP models_info.json beside users' meshes says about them."""
+"""BOP's model format: reading models_info.json, building its symmetries, and exporting models."""
 
 import io
 import json
 import logging
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,9 +13,13 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
+from simreal_gen.assets.meshes.prepare import sample_surface
 from simreal_gen.assets.meshes.units import METRES_PER_UNIT
 from simreal_gen.assets.parts.class_ids import bop_number
+from simreal_gen.assets.parts.entries import MAX_TURNS
 from simreal_gen.assets.parts.part import Part
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes
@@ -27,69 +31,125 @@ from simreal_gen.scene.mesh import Mesh
 
 log = logging.getLogger(__name__)
 
+
 FILE_NAME = "models_info.json"
 _SYMMETRY_KEYS = ("symmetries_discrete", "symmetries_continuous")
+Turn = tuple[Array, int | None]  # a unit axis, and how many times a full turn; None is any angle
+_TRIED_ANGLE_RAD = 1.0  # for a turn of any angle: it is no whole share of a full turn
+# A turn is doubted if this share of the surface lands further from it than this many diameters.
+_ASTRAY_SHARE, _ASTRAY_DISTANCE = 0.05, 0.03
 
 
 @dataclass(frozen=True)
 class BopModelInfo:
-    """One model's entry. BOP states lengths in millimetres."""
+    """One model's entry in models_info.json. BOP states lengths in millimetres."""
 
     diameter: float | None = None
     discrete: list[list[float]] = field(default_factory=list)  # 4 x 4, row by row
     continuous: list[dict[str, list[float]]] = field(default_factory=list)
 
     def unit_of(self, mesh_diameter: float) -> str | None:
-        """The unit under which a mesh of this diameter has the stated one."""
+        """Return the unit under which a mesh of this diameter has the stated one."""
         if self.diameter is None or self.diameter < 1:
             return None
-        fits = (u for u, m in METRES_PER_UNIT.items() if self._is(mesh_diameter * m * 1000))
+        fits = (u for u, m in METRES_PER_UNIT.items() if self._matches(mesh_diameter * m * 1000))
         return next(fits, None)
 
     def is_of_other_mesh(self, mesh_diameter: float, metres_per_unit: float) -> bool:
-        """Whether the stated diameter is the mesh's in no unit."""
+        """Return whether a diameter is stated that fits the mesh in no unit."""
         sizes = (mesh_diameter, mesh_diameter * metres_per_unit * 1000)
-        fits = self.unit_of(mesh_diameter) or any(map(self._is, sizes))
+        fits = self.unit_of(mesh_diameter) or any(map(self._matches, sizes))
         return self.diameter is not None and not fits
 
     def symmetries(self, mesh_diameter: float, metres_per_unit: float) -> dict[str, Any]:
-        """In the part's millimetres, whichever unit the diameter shows the entry to be in."""
+        """Return the symmetries scaled to the part's millimetres, judging by the diameter."""
         scale = 1.0
-        if self._is(mesh_diameter):
+        if self._matches(mesh_diameter):
             scale = metres_per_unit * 1000
         elif unit := self.unit_of(mesh_diameter):
             scale = metres_per_unit / METRES_PER_UNIT[unit]
         matrices = np.array(self.discrete).reshape(-1, 4, 4)
         matrices[:, :3, 3] *= scale
         axes = [{**a, "offset": [scale * x for x in a["offset"]]} for a in self.continuous]
-        found = {
-            "symmetries_discrete": matrices.reshape(-1, 16).tolist(),
-            "symmetries_continuous": axes,
-        }
-        return {kind: listed for kind, listed in found.items() if listed}
+        return _symmetry_fields(matrices.reshape(-1, 16).tolist(), axes)
 
-    def _is(self, diameter: float) -> bool:
+    def _matches(self, diameter: float) -> bool:
         return self.diameter is not None and math.isclose(diameter, self.diameter, rel_tol=0.05)
 
 
 def moved_symmetries(symmetries: dict[str, Any], origin_mm: Array) -> dict[str, Any]:
-    """The same symmetries in a frame whose origin lies at that point."""
+    """Express symmetries in a frame whose origin is moved to `origin_mm`."""
     if not origin_mm.any():
         return symmetries
     matrices = np.array(symmetries.get("symmetries_discrete", [])).reshape(-1, 4, 4)
     matrices[:, :3, 3] += matrices[:, :3, :3] @ origin_mm - origin_mm
     axes = symmetries.get("symmetries_continuous", [])
-    moved = {
-        "symmetries_discrete": matrices.reshape(-1, 16).tolist(),
-        "symmetries_continuous": [a | {"offset": (a["offset"] - origin_mm).tolist()} for a in axes],
-    }
-    return {kind: moved[kind] for kind in symmetries}
+    axes = [axis | {"offset": (axis["offset"] - origin_mm).tolist()} for axis in axes]
+    return _symmetry_fields(matrices.reshape(-1, 16).tolist(), axes)
+
+
+def declared_symmetries(
+    mesh: Mesh, turns: Sequence[Turn], point_mm: Array | None, where: str
+) -> dict[str, Any]:
+    """Convert an objects file's symmetries to BOP's form. All axes pass through `point_mm`."""
+    triangles_mm = mesh.vertices[mesh.faces].astype(np.float64) * 1000
+    if point_mm is None:
+        # Every true symmetry leaves the centre of the surface where it is.
+        sides = triangles_mm[:, 1:] - triangles_mm[:, :1]
+        areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1)
+        point_mm = np.average(triangles_mm.mean(axis=1), axis=0, weights=areas).round(3) + 0.0
+    matrices = []
+    for rotation in _all_products([(a, count) for a, count in turns if count], where)[1:]:
+        matrix = np.eye(4)
+        matrix[:3, :3], matrix[:3, 3] = rotation, point_mm - rotation @ point_mm
+        matrices.append((matrix.round(9) + 0.0).ravel().tolist())
+    axes = [{"axis": a.tolist(), "offset": point_mm.tolist()} for a, count in turns if not count]
+    surface = sample_surface(triangles_mm) - point_mm
+    for number in _doubtful(surface, turns):
+        log.warning(
+            f"{where}: symmetry {number} does not map the mesh onto itself. Check its "
+            "axis and turns, and symmetry_point_mm."
+        )
+    return _symmetry_fields(matrices, axes)
+
+
+def _symmetry_fields(discrete: list, continuous: list) -> dict[str, Any]:
+    fields = zip(_SYMMETRY_KEYS, (discrete, continuous), strict=True)
+    return {key: listed for key, listed in fields if listed}
+
+
+def _rotation(axis: Array, count: int | None) -> Array:
+    angle_rad = 2 * math.pi / count if count else _TRIED_ANGLE_RAD
+    return Rotation.from_rotvec(axis * angle_rad).as_matrix()
+
+
+def _all_products(turns: Sequence[Turn], where: str) -> list[Array]:
+    """Return the group of rotations that the turns generate, with the identity first."""
+    steps, found = [_rotation(*turn) for turn in turns], [np.eye(3)]
+    for rotation in found:
+        for step in steps:
+            product = step @ rotation
+            # Two of the finest turns differ by 0.017, and a typed direction may be 0.001 off.
+            if np.abs(np.array(found) - product).max(axis=(1, 2)).min() > 0.005:
+                found.append(product)
+        if len(found) > 2 * MAX_TURNS:
+            raise SimrealError(
+                f"{where}: no shape but a ball has these symmetries together. Check their axes."
+            )
+    return found
+
+
+def _doubtful(surface: Array, turns: Sequence[Turn]) -> list[int]:
+    """Return the numbers, from 1, of the turns that do not map the surface onto itself."""
+    tree, allowed = KDTree(surface), _ASTRAY_DISTANCE * np.linalg.norm(np.ptp(surface, axis=0))
+    gaps = (tree.query(surface[:2000] @ _rotation(*turn).T)[0] for turn in turns)
+    return [n for n, gap in enumerate(gaps, 1) if np.mean(gap > allowed) > _ASTRAY_SHARE]
 
 
 def read_model_infos(
     files: dict[str, Path], root: Path, *, warn_of_unused: bool
 ) -> dict[str, BopModelInfo]:
-    """Each part's entry, under its name or BOP number, beside its file or else in `root`."""
+    """Read each part's entry, by name or BOP number, from beside its file or from `root`."""
     tables: dict[Path, dict[str, Any]] = {}
     used: dict[Path, set[str]] = {}
     find = cache(lambda folder: follow(folder, FILE_NAME) or folder / FILE_NAME)
@@ -167,7 +227,6 @@ def _axis(entry: Any) -> dict[str, list[float]]:
     return {"axis": line[0].tolist(), "offset": line[1].tolist()}
 
 
-# MERGED Write parts as BOP models: binary PLY in millimetres, and models_info.json.
 def write_models(parts: Iterable[Part], folder: str | Path) -> None:
     """Write obj_NNNNNN.ply for each part, in the frame that poses refer to."""
     folder = Path(folder)
@@ -181,7 +240,7 @@ def write_models(parts: Iterable[Part], folder: str | Path) -> None:
             write_atomically(folder / f"{stem}.png", png.getvalue())
         write_atomically(folder / f"{stem}.ply", _ply(part.mesh, f"{stem}.png"))
         infos[str(part.obj_id)] = _info(part)
-    write_atomically(folder / "models_info.json", json.dumps(infos, indent=2).encode() + b"\n")
+    write_atomically(folder / FILE_NAME, json.dumps(infos, indent=2).encode() + b"\n")
 
 
 def _info(part: Part) -> dict[str, Any]:

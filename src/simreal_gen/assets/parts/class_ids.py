@@ -1,4 +1,4 @@
-"""Class ids for parts, by their names."""
+"""Assigns class ids to parts by their names."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ MAX_ID = 999_999  # models are called obj_NNNNNN
 
 
 def bop_number(name: str) -> int | None:
-    """The number in a name of the form obj_NNNNNN."""
+    """Return the number in a name of the form obj_NNNNNN."""
     match = re.fullmatch(r"(?i)obj_([0-9]{1,6})", name)
     return int(match[1]) if match else None
 
@@ -22,7 +22,7 @@ def bop_number(name: str) -> int | None:
 def assign_ids(
     names: Sequence[str], manifest: str | None, stated: Mapping[str, int] | None = None
 ) -> dict[str, int]:
-    """Ids as stated or from an earlier manifest, else from BOP's names, else in order from 1."""
+    """Assign ids: stated or from an earlier manifest, else by BOP's names, else from 1 up."""
     earlier, stated = earlier_classes(manifest), dict(stated or {})
     for name in sorted(stated.keys() & earlier.keys()):
         if stated[name] != earlier[name]:
@@ -67,7 +67,7 @@ def _check_numbers(numbers: dict[str, int], earlier: dict[str, int]) -> None:
 
 
 def earlier_classes(manifest: str | None) -> dict[str, int]:
-    """The ids of an earlier set, with those that it keeps free for classes of sets before it."""
+    """Read the class ids of an earlier set, including those that it reserves."""
     if manifest is None:
         return {}
     path = locate(manifest).expanduser()

@@ -1,30 +1,22 @@
-"""What a user may state about a part or a fixture, in an objects file or in `fixtures=`."""
+"""The schema of parts and fixtures, as written in an objects file or in `fixtures=`."""
 
-import logging
-import math
 import os
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
 from PIL import ImageColor
 from pydantic import BeforeValidator, Field, field_validator, model_serializer, model_validator
-from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
-from simreal_gen.assets.collision.solids import sample_surface
 from simreal_gen.assets.meshes.units import Unit
 from simreal_gen.assets.parts.class_ids import MAX_ID
 from simreal_gen.assets.parts.part import Paint
-from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import srgb_to_linear
 from simreal_gen.core.config.section import Section
-from simreal_gen.core.errors import SimrealError
-from simreal_gen.scene.mesh import Mesh
 
 MAX_FIXTURES = 200
-MAX_TURNS = 360
+MAX_TURNS = 360  # of one symmetry
 
 Vector = tuple[float, float, float]
 
@@ -40,7 +32,7 @@ def _unit(value: Any) -> Any:
 
 
 def _three_numbers(value: Any) -> Any:
-    """(3,) finite numbers from a list, or None."""
+    """Return a list as (3,) finite numbers, or None if it is not that."""
     try:
         numbers = np.array(value, np.float64)
     except (TypeError, ValueError, OverflowError):
@@ -60,7 +52,7 @@ def _direction(value: Any) -> Vector:
 
 
 def _color(value: Any) -> str:
-    """As `#rrggbb`, in sRGB."""
+    """Normalise an sRGB colour's name, hex code or three numbers to `#rrggbb`."""
     if value is None:
         raise ValueError('it is empty. A # starts a comment, so use quotes, as in "#c03020"')
     numbers = _three_numbers(value)
@@ -98,7 +90,7 @@ _Side = Annotated[float, Field(ge=1e-4, le=20)]
 
 
 class BaseEntry(Section):
-    """Its keys may be in any letter case, and in either spelling."""
+    """A YAML mapping whose keys may be in any letter case, or in an accepted other spelling."""
 
     @model_validator(mode="before")
     @classmethod
@@ -132,7 +124,7 @@ class _ShapeEntry(BaseEntry):
         return name and unicodedata.normalize("NFC", name.strip())
 
     def paint(self, origin: str) -> Paint | None:
-        """`origin` starts the message if the material turns out to be unknown."""
+        """Return the stated material and colour. `origin` starts later error messages."""
         if self.color is None:
             return None if self.material is None else Paint(self.material, None, origin)
         shown = np.array(ImageColor.getrgb(self.color)) / 255
@@ -142,14 +134,14 @@ class _ShapeEntry(BaseEntry):
 
 
 class Symmetry(BaseEntry):
-    """The part looks the same `turns` times in a full turn about the axis; None is always."""
+    """A rotational symmetry of order `turns` about an axis. None means any angle."""
 
     axis: Direction
     turns: Annotated[int | None, BeforeValidator(_turns)]
 
 
 class ObjectEntry(_ShapeEntry):
-    """A class, or with a folder as `file` one for each mesh in it. Axes are the file's own."""
+    """One class, or one per mesh if `file` is a folder. Axes are the file's own."""
 
     file: str = Field(min_length=1)
     id: int | None = Field(None, ge=1, le=MAX_ID)
@@ -193,70 +185,6 @@ class FixtureEntry(_ShapeEntry):
         return {key: value for key, value in dump(self).items() if value is not None}
 
     def absolute(self) -> "FixtureEntry":
-        """With its file found from the working folder, as other keys' files are."""
+        """Return a copy whose path is made absolute from the working folder."""
         path = self.file and os.path.abspath(os.path.expanduser(self.file))
         return self.model_copy(update={"file": path})
-
-
-# MERGED From the turns that an objects file declares to BOP's symmetries.
-log = logging.getLogger(__name__)
-
-Turn = tuple[Array, int | None]  # a unit axis, and how many times a full turn; None is any angle
-
-_TRIED_ANGLE_RAD = 1.0  # for a turn of any angle: it is no whole share of a full turn
-# A turn is doubted if this share of the surface lands further from it than this many diameters.
-_ASTRAY_SHARE, _ASTRAY_DISTANCE = 0.05, 0.03
-
-
-def declared_symmetries(
-    mesh: Mesh, turns: Sequence[Turn], point_mm: Array | None, where: str
-) -> dict[str, Any]:
-    """The entries of models_info.json. All axes pass through one point of the model."""
-    triangles_mm = mesh.vertices[mesh.faces].astype(np.float64) * 1000
-    if point_mm is None:
-        # Every true symmetry leaves the centre of the surface where it is.
-        sides = triangles_mm[:, 1:] - triangles_mm[:, :1]
-        areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1)
-        point_mm = np.average(triangles_mm.mean(axis=1), axis=0, weights=areas).round(3) + 0.0
-    matrices = []
-    for rotation in _all_products([(a, count) for a, count in turns if count], where)[1:]:
-        matrix = np.eye(4)
-        matrix[:3, :3], matrix[:3, 3] = rotation, point_mm - rotation @ point_mm
-        matrices.append((matrix.round(9) + 0.0).ravel().tolist())
-    axes = [{"axis": a.tolist(), "offset": point_mm.tolist()} for a, count in turns if not count]
-    surface = sample_surface(triangles_mm) - point_mm
-    for number in _doubtful(surface, turns):
-        log.warning(
-            f"{where}: symmetry {number} does not map the mesh onto itself. Check its "
-            "axis and turns, and symmetry_point_mm."
-        )
-    found = {"symmetries_discrete": matrices, "symmetries_continuous": axes}
-    return {kind: listed for kind, listed in found.items() if listed}
-
-
-def _rotation(axis: Array, count: int | None) -> Array:
-    angle_rad = 2 * math.pi / count if count else _TRIED_ANGLE_RAD
-    return Rotation.from_rotvec(axis * angle_rad).as_matrix()
-
-
-def _all_products(turns: Sequence[Turn], where: str) -> list[Array]:
-    """Every rotation that the turns give together, as BOP lists them. The identity is first."""
-    steps, found = [_rotation(*turn) for turn in turns], [np.eye(3)]
-    for rotation in found:
-        for step in steps:
-            product = step @ rotation
-            # Two of the finest turns differ by 0.017, and a typed direction may be 0.001 off.
-            if np.abs(np.array(found) - product).max(axis=(1, 2)).min() > 0.005:
-                found.append(product)
-        if len(found) > 2 * MAX_TURNS:
-            raise SimrealError(
-                f"{where}: no shape but a ball has these symmetries together. Check their axes."
-            )
-    return found
-
-
-def _doubtful(surface: Array, turns: Sequence[Turn]) -> list[int]:
-    """The turns, counted from 1, that move too much of a surface around the origin off itself."""
-    tree, allowed = KDTree(surface), _ASTRAY_DISTANCE * np.linalg.norm(np.ptp(surface, axis=0))
-    gaps = (tree.query(surface[:2000] @ _rotation(*turn).T)[0] for turn in turns)
-    return [n for n, gap in enumerate(gaps, 1) if np.mean(gap > allowed) > _ASTRAY_SHARE]

@@ -15,7 +15,7 @@ from simreal_gen.assets.store import content_key
 from simreal_gen.core.arrays import Array
 from simreal_gen.scene.mesh import Mesh
 
-MAX_BODIES = 64  # of one fixture that collide each on its own
+_MAX_BODIES = 64  # of one fixture that get collision shapes of their own
 _CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
 _SIDES = np.array(
     [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
@@ -33,7 +33,7 @@ class Fixture:
     is_box: bool = False
 
     def pieces(self, concave: bool) -> list[Array]:
-        """(N, 3) corners of the convex pieces that it collides as, in the model's frame.
+        """Return the (N, 3) corners of each convex collision piece, in the model's frame.
 
         A frame or a rack is mostly simple bodies, which are exact when taken one by one.
         """
@@ -47,7 +47,7 @@ class Fixture:
         points = label_rows(vertices)[1][faces]
         ends = points.ravel(), np.roll(points, 1, axis=1).ravel()
         body_of = linked_groups(points.max() + 1, *ends)
-        groups = body_of[points[:, 0]] if body_of.max() < MAX_BODIES else np.zeros(len(faces), int)
+        groups = body_of[points[:, 0]] if body_of.max() < _MAX_BODIES else np.zeros(len(faces), int)
         bodies = []
         for group in np.unique(groups):
             used, corners = np.unique(faces[groups == group].ravel(), return_inverse=True)
@@ -85,7 +85,7 @@ class FixtureFile:
 
 
 def boxes_mesh(centres_m: Array, size_m: Array) -> Mesh:
-    """Boxes of one size at (N, 3) centres, as one mesh."""
+    """Make one mesh of equal boxes at (N, 3) centres."""
     vertices = (centres_m[:, None] + _CORNERS * size_m).reshape(-1, 3).astype(np.float32)
     faces = (8 * np.arange(len(centres_m))[:, None, None] + BOX_FACES).reshape(-1, 3)
     return Mesh(content_key("boxes", vertices)[:32], vertices, faces.astype(np.int32))

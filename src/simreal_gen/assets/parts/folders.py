@@ -1,4 +1,4 @@
-"""Find the meshes in a file or folder, and give each part a name."""
+"""Finds the meshes in a file or folder, and gives each part a name."""
 
 import logging
 import os
@@ -22,7 +22,7 @@ _GENERIC_STEMS = ("textured", "textured_simple", "model", "mesh", "scene", "nont
 
 
 def find_meshes(source: str, key: str) -> dict[str, Path]:
-    """Each part's file by its name, in sorted order. `key` is the config key that gave `source`."""
+    """Return each part's file by name, sorted. `key` is the config key that gave `source`."""
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if not source.strip() or not path.exists():
         raise SimrealError(f"{key}={source}: no such file or folder. Check the path.")
@@ -76,7 +76,7 @@ def _preference(file: Path) -> tuple[bool, bool, int, int, str]:
 
 
 def _names(files: list[Path], root: Path) -> list[str]:
-    """The stem, or for a generic stem the folder; the path within `root` where those clash."""
+    """Name files by their stems, by their folders for generic stems, or by paths on a clash."""
 
     def short(file: Path) -> str:
         if file.stem.lower() not in _GENERIC_STEMS:

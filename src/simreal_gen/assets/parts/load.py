@@ -1,4 +1,4 @@
-"""Turn mesh files into parts with names, units and symmetries."""
+"""Turns mesh files into parts with units, sizes and symmetries."""
 
 import logging
 from collections.abc import Iterator
@@ -9,25 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from simreal_gen.assets.meshes import units
 from simreal_gen.assets.meshes.load import MeshFile, open_mesh
 from simreal_gen.assets.meshes.step.syntax import STEP_SUFFIXES
-from simreal_gen.assets.meshes.units import (
-    CLUTTER_RANGE_M,
-    METRES_PER_UNIT,
-    PART_RANGE_M,
-    ask_for_unit,
-    check_size,
-    is_gltf,
-    plausible_units,
-    to_z_up,
-)
-from simreal_gen.assets.parts.bop_models import (
-    FILE_NAME,
-    BopModelInfo,
-    moved_symmetries,
-    read_model_infos,
-)
-from simreal_gen.assets.parts.entries import ObjectEntry, declared_symmetries
+from simreal_gen.assets.meshes.units import METRES_PER_UNIT
+from simreal_gen.assets.parts import bop_models
+from simreal_gen.assets.parts.bop_models import FILE_NAME, BopModelInfo
+from simreal_gen.assets.parts.entries import ObjectEntry
 from simreal_gen.assets.parts.folders import find_meshes
 from simreal_gen.assets.parts.part import Part, Traits
 from simreal_gen.assets.store import content_key
@@ -68,7 +56,7 @@ class PartFile:
 
     @property
     def hash(self) -> str:
-        """A hash of all that changes a sample."""
+        """A hash of everything about the part that affects a sample."""
         placing = self.unit, self.scale, self.origin_mm
         return content_key(self.file.key, *placing, self.symmetries, self.traits)
 
@@ -90,7 +78,7 @@ class PartRequest:
 
 @dataclass
 class Problems:
-    """Collects errors, so that one bad file does not hide the others. A run raises them."""
+    """The errors of files: raised at once, or with `collects` kept so that all can be shown."""
 
     collects: bool = False
     messages: dict[str, str] = field(default_factory=dict)  # by the name of the part
@@ -108,7 +96,7 @@ class Problems:
 
 @dataclass(frozen=True)
 class Role:
-    """What meshes are opened as: the keys that messages name, and how big such things are."""
+    """A use of meshes (objects, distractors or fixtures): its config keys and plausible sizes."""
 
     key: str
     unit_key: str
@@ -116,29 +104,31 @@ class Role:
     likely_unit: str | None = None
 
 
-OBJECTS = Role("objects", "unit", PART_RANGE_M)
+OBJECTS = Role("objects", "unit", units.PART_RANGE_M)
 
 
 def open_distractors(source: str, unit: str | None, objects_unit: str | None) -> list[PartFile]:
-    """Clutter. It often comes from elsewhere, so the objects' unit only settles a tie."""
-    role = Role("distractors", "distractors_unit", CLUTTER_RANGE_M, objects_unit)
-    wanted = find_parts(source, role)
-    return open_parts(wanted, Path(source).expanduser(), role, unit, Problems())
+    """Open clutter meshes. They often come from elsewhere, so `objects_unit` only breaks ties."""
+    role = Role("distractors", "distractors_unit", units.CLUTTER_RANGE_M, objects_unit)
+    return open_parts(find_parts(source, role), Path(source).expanduser(), role, unit, Problems())
 
 
 def find_parts(source: str, role: Role) -> dict[str, PartRequest]:
-    """The meshes of a file or a folder, by name."""
+    """Find the meshes of a file or a folder, by name."""
     return {name: PartRequest(path) for name, path in find_meshes(source, role.key).items()}
 
 
 def open_parts(
     wanted: dict[str, PartRequest], root: Path, role: Role, unit: str | None, problems: Problems
 ) -> list[PartFile]:
-    """`unit` is for files that have none, by format or by entry. `root` is what the user named."""
+    """Open meshes as parts, and settle their units and symmetries.
+
+    `unit` is for files that have none, by format or by entry. `root` is the path the user gave.
+    """
     infos = dict.fromkeys(wanted, BopModelInfo())
     with problems.of("models_info.json"):
         paths = {name: each.path for name, each in wanted.items()}
-        infos = read_model_infos(paths, root, warn_of_unused=role is OBJECTS)
+        infos = bop_models.read_model_infos(paths, root, warn_of_unused=role is OBJECTS)
     if len(wanted) > _MANY_FILES:
         log.info(f"{role.key}: reading {len(wanted)} meshes.")
     files = {}
@@ -156,13 +146,13 @@ def open_parts(
             scaled = {name: _scaled(f, wanted[name].entry.scale) for name, f in unitless.items()}
             implied = _implied_units(unitless, scaled, infos)
             # Where models_info.json implies several units, each mesh that it lists keeps its own.
-            if len(units := set(implied.values())) > 1:
+            if len(distinct := set(implied.values())) > 1:
                 log.info(
-                    f"{role.key}: read in {' and '.join(sorted(units))}, as {FILE_NAME} implies."
+                    f"{role.key}: read in {' and '.join(sorted(distinct))}, as {FILE_NAME} implies."
                 )
                 scaled = {name: file for name, file in scaled.items() if name not in implied}
             if scaled:
-                unit = _infer_unit(scaled, units.pop() if len(units) == 1 else None, role)
+                unit = _infer_unit(scaled, distinct.pop() if len(distinct) == 1 else None, role)
 
     parts = []
     for name, file in files.items():
@@ -183,12 +173,12 @@ def _scaled(file: MeshFile, scale: float) -> MeshFile:
 
 def _sized(name: str, file: MeshFile, unit: str, wanted: PartRequest, role: Role) -> PartFile:
     entry = wanted.entry
-    if entry.unit not in (None, unit) and is_gltf(file.path):
+    if entry.unit not in (None, unit) and units.is_gltf(file.path):
         log.warning(
             f"{wanted.where}: glTF is in metres, so `unit: {entry.unit}` is not used. "
             f"If its numbers are in {entry.unit}, write `scale: {METRES_PER_UNIT[entry.unit]}`."
         )
-    check_size(
+    units.check_size(
         file.path, file.diameter * entry.scale, unit, None if file.own_unit else role.unit_key
     )
     up = entry.up and tuple(_in_model(file, entry.up).tolist())
@@ -214,34 +204,34 @@ def _with_symmetries(part: PartFile, wanted: PartRequest, info: BopModelInfo) ->
             )
         if entry.symmetry_point_mm:
             log.warning(f"{wanted.where}: symmetry_point_mm is not used without `symmetries`.")
-        return replace(part, symmetries=moved_symmetries(found, origin_mm))
+        return replace(part, symmetries=bop_models.moved_symmetries(found, origin_mm))
     turns = [(_in_model(part.file, each.axis), each.turns) for each in entry.symmetries]
     point = entry.symmetry_point_mm
     point_mm = None if point is None else _in_model(part.file, point) - origin_mm
-    found = declared_symmetries(part.load(0).mesh, turns, point_mm, wanted.where)
+    found = bop_models.declared_symmetries(part.load(0).mesh, turns, point_mm, wanted.where)
     return replace(part, symmetries=found)
 
 
 def _in_model(file: MeshFile, vector: tuple[float, float, float]) -> Array:
-    """From the file's own axes, which in glTF are Y up."""
-    return to_z_up(np.array(vector), file.up_axis)
+    """Turn a vector from the file's axes (Y up in glTF) into the model's."""
+    return units.to_z_up(np.array(vector), file.up_axis)
 
 
 def _implied_units(
     files: dict[str, MeshFile], scaled: dict[str, MeshFile], infos: dict[str, BopModelInfo]
 ) -> dict[str, str]:
-    """The unit of each mesh whose diameter is stated, with or without its `scale`."""
-    units = {
+    """Return the unit of each mesh whose diameter is stated, with or without its `scale`."""
+    implied = {
         name: infos[name].unit_of(scaled[name].diameter) or infos[name].unit_of(file.diameter)
         for name, file in files.items()
     }
-    return {name: unit for name, unit in units.items() if unit}
+    return {name: unit for name, unit in implied.items() if unit}
 
 
 def _infer_unit(files: dict[str, MeshFile], implied: str | None, role: Role) -> str:
     by_size = sorted(files.values(), key=lambda file: file.diameter)
     typical = by_size[len(by_size) // 2]
-    plausible = plausible_units([file.diameter for file in by_size], role.range_m)
+    plausible = units.plausible_units([file.diameter for file in by_size], role.range_m)
     if unit := implied:
         reason = "as models_info.json implies"
     elif len(plausible) == 1:
@@ -251,7 +241,7 @@ def _infer_unit(files: dict[str, MeshFile], implied: str | None, role: Role) -> 
     elif unit := _unit_by_step_twin(typical):
         reason = f"as the STEP file beside {typical.path.name} implies"
     else:
-        raise ask_for_unit(typical.path, typical.size, role.unit_key)
+        raise units.ask_for_unit(typical.path, typical.size, role.unit_key)
     low, high = (by_size[end].diameter * METRES_PER_UNIT[unit] * 1000 for end in (0, -1))
     sizes = f"{low:.0f} mm" if len(files) == 1 else f"{low:.0f} to {high:.0f} mm"
     log.info(
@@ -261,7 +251,7 @@ def _infer_unit(files: dict[str, MeshFile], implied: str | None, role: Role) -> 
 
 
 def _unit_by_step_twin(file: MeshFile) -> str | None:
-    """The unit under which a mesh is as large as the STEP file of the same name."""
+    """Return the unit under which a mesh is as large as the STEP file of the same name."""
     twins = (follow(file.path.parent, file.path.stem + suffix) for suffix in STEP_SUFFIXES)
     try:
         twin = next((open_mesh(path) for path in twins if path), None)

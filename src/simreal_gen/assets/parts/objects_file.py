@@ -33,8 +33,12 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.text import read_yaml
 from simreal_gen.core.storage.walk import follow
 
+log = logging.getLogger(__name__)
+
+
 FORMAT_VERSION = 1
 _EXAMPLE = "objects:\n  - file: bolt.stl\n    unit: mm"
+_FIXTURES = Role("fixtures", "unit", (0.02, 5.0))
 
 
 class ObjectsFile(BaseEntry):
@@ -53,7 +57,7 @@ class ObjectsFile(BaseEntry):
     @field_validator("objects", "fixtures", mode="before")
     @classmethod
     def _listed(cls, entries: Any) -> Any:
-        """A list, or a mapping from names. A bare path is an entry too."""
+        """Accept a list of entries, a mapping from names, or a bare path."""
         if isinstance(entries, str):
             entries = [entries]
         if isinstance(entries, Mapping):
@@ -68,12 +72,8 @@ def _spelled_out(entry: Any) -> Any:
     return {"file": entry} if isinstance(entry, str) else entry
 
 
-def is_objects_file(source: str) -> bool:
-    return source.lower().endswith((".yaml", ".yml")) and not os.path.isdir(source)
-
-
 def read_objects_file(path: Path) -> ObjectsFile:
-    """Its content, checked. No mesh is opened."""
+    """Read and validate an objects file, without opening its meshes."""
     # As text, or a part called `no` or `007` would become a boolean or a number.
     content = read_yaml(path, as_text=True)
     if not content or isinstance(content, str):
@@ -100,31 +100,25 @@ def _explain(path: Path, problem: Any) -> str:
     return ": ".join(filter(None, [str(path), ", ".join(place), f"{cause}."]))
 
 
-def find(objects_file: Path, name: str) -> Path | None:
-    """The file or folder that an entry names, from the objects file's own folder."""
+def _find(objects_file: Path, name: str) -> Path | None:
+    """Find the file or folder that an entry names, from the objects file's own folder."""
     typed = os.path.expanduser(name)
     found = follow(Path("/") if typed.startswith("/") else objects_file.parent, typed)
     return found and Path(os.path.normpath(found))
 
 
-def locate(objects_file: Path, name: str, where: str) -> Path:
-    """As `find`, but `where` starts an error if there is none."""
-    if (found := find(objects_file, name)) is None:
+def _locate(objects_file: Path, name: str, where: str) -> Path:
+    """Find an entry's file or folder, or raise an error that starts with `where`."""
+    if (found := _find(objects_file, name)) is None:
         raise SimrealError(
             f"{where}: there is no file or folder {name}. Paths start from {objects_file.parent}."
         )
     return found
 
 
-# MERGED Open the parts and fixtures that an objects file, or the `fixtures` key, lists.
-log = logging.getLogger(__name__)
-
-_FIXTURES = Role("fixtures", "unit", (0.02, 5.0))
-
-
 @dataclass(frozen=True)
 class Listed:
-    """What `objects=` gives."""
+    """The parts, ids and fixtures that `objects=` gives."""
 
     names: list[str]  # sorted, with those of parts that have a problem
     parts: list[PartFile]
@@ -133,9 +127,9 @@ class Listed:
 
 
 def open_listed(source: str, unit: str | None, problems: Problems) -> Listed:
-    """`source` is an objects file, a mesh file or a folder of them."""
+    """Open an objects file, a mesh file or a folder of meshes."""
     path = Path(source).expanduser().absolute()
-    if not is_objects_file(source):
+    if not source.lower().endswith((".yaml", ".yml")) or os.path.isdir(source):
         wanted = find_parts(source, OBJECTS)
         return Listed([*wanted], open_parts(wanted, path, OBJECTS, unit, problems), {}, [])
     content = read_objects_file(path)
@@ -151,13 +145,13 @@ def open_listed(source: str, unit: str | None, problems: Problems) -> Listed:
 
 
 def _wanted(path: Path, content: ObjectsFile, problems: Problems) -> dict[str, PartRequest]:
-    """By name. A file with an entry of its own, or a fixture's, is left out of a folder's."""
+    """Resolve entries to files, by name. A folder's entry skips files that another entry names."""
     single: list[tuple[str, PartRequest]] = []
     in_folders: list[tuple[Path, str, PartRequest]] = []
     for number, entry in enumerate(content.objects, 1):
         where = f"{path}: objects, entry {number}"
         with problems.of(entry.name or entry.file):
-            found = locate(path, entry.file, where)
+            found = _locate(path, entry.file, where)
             if found.is_dir() and (entry.name or entry.id):
                 raise SimrealError(f"{where}: {entry.file} is a folder, so leave out name and id.")
             for name, file in find_meshes(str(found), "file").items():
@@ -165,7 +159,7 @@ def _wanted(path: Path, content: ObjectsFile, problems: Problems) -> dict[str, P
                     in_folders.append((found, name, PartRequest(file, entry, where)))
                 else:
                     single.append((entry.name or name, PartRequest(file, entry, where)))
-    fixtures = (find(path, each.file) for each in content.fixtures if each.file)
+    fixtures = (_find(path, each.file) for each in content.fixtures if each.file)
     taken: dict[str, list[Path]] = {}
     for file in filter(None, (*(each.path for _, each in single), *fixtures)):
         taken.setdefault(file.stem.casefold(), []).append(file)
@@ -188,14 +182,14 @@ def _wanted(path: Path, content: ObjectsFile, problems: Problems) -> dict[str, P
 
 
 def _stands_for(file: Path, namesake: Path, folder: Path) -> bool:
-    """Whether `find_meshes` takes both for one part of `folder`, as STEP/a.step and STL/a.stl."""
+    """Return whether two files are one part to `find_meshes`, as STEP/a.step and STL/a.stl."""
     is_step = [path.suffix.lower() in STEP_SUFFIXES for path in (file, namesake)]
     apart = is_step == [True, False] and file.is_relative_to(folder)
     return apart or file.parent == namesake.parent
 
 
 def _stated_ids(wanted: dict[str, PartRequest]) -> dict[str, int]:
-    """Naming BOP's files does not take their numbers away."""
+    """Return the stated ids. BOP's files keep their numbers even if entries rename them."""
     ids = {name: each.entry.id for name, each in wanted.items() if each.entry.id}
     numbers = {name: bop_number(each.path.stem) for name, each in wanted.items()}
     distinct = len(set(numbers.values())) == len(numbers)
@@ -207,7 +201,7 @@ def _stated_ids(wanted: dict[str, PartRequest]) -> dict[str, int]:
 def open_fixtures(
     entries: Sequence[FixtureEntry], objects_file: Path | None, unit: str | None, problems: Problems
 ) -> list[FixtureFile]:
-    """Those of an objects file, or with None those of the `fixtures` key."""
+    """Open the fixtures of an objects file, or if it is None those of the `fixtures` key."""
     fixtures = []
     for number, entry in enumerate(entries, 1):
         where = f"{f'{objects_file}: ' if objects_file else ''}fixtures, entry {number}"
@@ -215,7 +209,9 @@ def open_fixtures(
         with problems.of(f"fixture {number} ({name})"):
             part = None
             if entry.file:
-                path = locate(objects_file, entry.file, where) if objects_file else Path(entry.file)
+                path = (
+                    _locate(objects_file, entry.file, where) if objects_file else Path(entry.file)
+                )
                 stated = ObjectEntry(file=entry.file, unit=entry.unit, scale=entry.scale)
                 wanted = {name: PartRequest(path, stated, where)}
                 (part,) = open_parts(wanted, path, _FIXTURES, unit, Problems())

@@ -1,4 +1,4 @@
-"""A prepared rigid object."""
+"""A loaded part, and the properties that a user can give it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ from simreal_gen.scene.mesh import Mesh
 
 @dataclass(frozen=True)
 class Paint:
-    """The look that a user states for a class or a fixture."""
+    """The material and colour that a user states for a class or a fixture."""
 
     material: str | None = None  # a name or a `choice(...)` of names, as typed
     color: Rgb | None = None  # linear
@@ -18,7 +18,7 @@ class Paint:
 
 @dataclass(frozen=True)
 class Traits:
-    """What an objects file says of a class, beyond its shape."""
+    """The properties that an objects file gives a class, other than its shape."""
 
     weight: float = 1.0  # how often it appears, relative to the other classes
     mass_kg: float | None = None
@@ -28,7 +28,7 @@ class Traits:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A class to detect, or a distractor. The mesh keeps its file's axes, and a near origin."""
+    """A class to detect, or a distractor. The mesh keeps its file's axes, and a nearby origin."""
 
     name: str
     obj_id: int  # from 1; 0 for distractors

@@ -1,4 +1,4 @@
-"""Finding users' textures and HDRIs, and reading OpenEXR files."""
+"""Finds users' textures and HDRIs, reads OpenEXR, and converts colour spaces to sRGB."""
 
 import io
 import logging
@@ -12,24 +12,19 @@ from PIL import Image, ImageCms
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.storage.images import (
-    IMAGE_SUFFIXES,
-    check_size,
-    decoding,
-    is_deep,
-    opened,
-    read_image,
-    read_pixels,
-)
+from simreal_gen.core.storage import images
+from simreal_gen.core.storage.images import IMAGE_SUFFIXES, decoding
 from simreal_gen.core.storage.walk import walk
 
 log = logging.getLogger(__name__)
 
+
 _PICTURES = {*IMAGE_SUFFIXES, ".exr", ".hdr", ".psd", ".ktx2", ".sbsar"}
+SRGB_PRIMARIES = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06, 0.3127, 0.329)
 
 
 def find_images(key: str, location: str, suffixes: Collection[str]) -> dict[str, Path]:
-    """One file, or those at any depth of a folder, by their names within it and sorted."""
+    """Find the images in a file or folder, at any depth, sorted by their relative paths."""
     root = Path(location).expanduser().absolute()
     if not location or not root.exists():
         raise SimrealError(f"{key}={location}: there is no such file or folder. Check the path.")
@@ -51,12 +46,12 @@ def find_images(key: str, location: str, suffixes: Collection[str]) -> dict[str,
 
 
 def read_exr(path: Path) -> Array:
-    """float32 (H, W, 3), as stored: it may hold NaN, infinite and negative values."""
+    """Read float32 (H, W, 3) as stored: it may hold NaN, infinite and negative values."""
     import OpenEXR
 
     with decoding(path):
         low, high = OpenEXR.File(str(path), header_only=True).header()["dataWindow"]
-        check_size(path, int(high[0]) - int(low[0]) + 1, int(high[1]) - int(low[1]) + 1)
+        images.check_size(path, int(high[0]) - int(low[0]) + 1, int(high[1]) - int(low[1]) + 1)
         image = OpenEXR.File(str(path), separate_channels=True)
         if not image.parts:
             raise ValueError("it is cut short or damaged")
@@ -70,12 +65,8 @@ def read_exr(path: Path) -> Array:
         raise ValueError(f"it has the channels {', '.join(channels)}, not R, G and B")
 
 
-# MERGED Brings users' textures and HDRIs from the colour space that they state into sRGB's.
-SRGB_PRIMARIES = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06, 0.3127, 0.329)
-
-
 def with_srgb_primaries(linear: Array, primaries: Sequence[float]) -> Array:
-    """Convert (..., 3) light, given x and y of its red, green, blue and white. White stays."""
+    """Convert linear (..., 3) RGB from these xy chromaticities to sRGB's. White stays white."""
     try:
         matrix = np.linalg.solve(_xyz_from_rgb(SRGB_PRIMARIES), _xyz_from_rgb(primaries))
     except np.linalg.LinAlgError:  # some programs write zeros for "unknown"
@@ -91,7 +82,7 @@ def _xyz_from_rgb(primaries: Sequence[float]) -> Array:
 
 
 def exr_primaries(path: Path) -> Sequence[float]:
-    """Those that an OpenEXR file states, such as ACES's. Its default is sRGB's."""
+    """Return the chromaticities that an OpenEXR file states, such as ACES's, or else sRGB's."""
     import OpenEXR
 
     with decoding(path):
@@ -100,16 +91,16 @@ def exr_primaries(path: Path) -> Sequence[float]:
 
 
 def read_srgb(path: Path, side: int) -> Array:
-    """A colour map as uint8 (H, W, 3). Floating-point values are linear light."""
+    """Read a colour map as uint8 sRGB (H, W, 3). Floating-point values are taken as linear."""
     if path.suffix.lower() == ".exr":
         linear = np.nan_to_num(read_exr(path)).clip(0, 1)
         return linear_to_bytes(with_srgb_primaries(linear, exr_primaries(path)))
-    with opened(path) as image:
+    with images.opened(path) as image:
         stated, is_rgb = image.info, image.mode in ("RGB", "RGBA", "P")
-        may_be_float = image.format != "PNG" and is_deep(image)
-    if may_be_float and (values := read_pixels(path)).dtype.kind == "f":
+        may_be_float = image.format != "PNG" and images.is_deep(image)
+    if may_be_float and (values := images.read_pixels(path)).dtype.kind == "f":
         return linear_to_bytes(np.nan_to_num(np.atleast_3d(values))) * np.ones(3, np.uint8)
-    pixels = read_image(path, side)
+    pixels = images.read_image(path, side)
     if stated.get("icc_profile") and is_rgb:
         return _from_profile(pixels, stated["icc_profile"])
     # PNG's gamma of 1 / 2.2 stands for sRGB.

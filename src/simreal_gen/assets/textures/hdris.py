@@ -8,18 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from simreal_gen.assets.store import cached_arrays, file_hash
-from simreal_gen.assets.textures.files import (
-    SRGB_PRIMARIES,
-    exr_primaries,
-    find_images,
-    read_exr,
-    with_srgb_primaries,
-)
+from simreal_gen.assets.textures import files
+from simreal_gen.assets.textures.files import SRGB_PRIMARIES, exr_primaries, read_exr
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.images import check_size, decoding
 
-MAX_HEIGHT = 512
+_MAX_HEIGHT = 512
 LUMINANCE = (0.2126, 0.7152, 0.0722)
 _FORMAT = 2
 _XYZ_PRIMARIES = (1, 0, 0, 1, 0, 0, 1 / 3, 1 / 3)
@@ -33,15 +28,12 @@ class HdriFile:
 
 
 def find_hdris(location: str) -> tuple[HdriFile, ...]:
-    found = []
-    for name, path in find_images("hdris", location, (".hdr", ".exr")).items():
-        with decoding(path):
-            found.append(HdriFile(name, path, file_hash(path)))
-    return tuple(found)
+    paths = files.find_images("hdris", location, (".hdr", ".exr"))
+    return tuple(HdriFile(name, path, file_hash(path)) for name, path in paths.items())
 
 
 def load_hdri(file: HdriFile) -> Array:
-    """float32 (H, 2H, 3): the radiance of a `Panorama`."""
+    """Load the float32 (H, 2H, 3) radiance of a `Panorama`, through the cache."""
     key = f"{file.hash}-{_FORMAT}"
     return cached_arrays("hdris", key, lambda: {"radiance": _prepare(file.path)})["radiance"]
 
@@ -74,17 +66,16 @@ def _prepare(path: Path) -> Array:
     # Infinity is a lamp too bright for the file's numbers, so it stays the brightest value.
     brightest = float(radiance.max(where=np.isfinite(radiance), initial=0))
     np.nan_to_num(radiance, copy=False, nan=0, posinf=brightest, neginf=0)
-    if brightest > 0:
-        radiance = np.maximum(radiance, 0, out=radiance) / np.float32(brightest)
-    else:
+    if brightest == 0:
         raise SimrealError(f"{path}: this HDRI is black, so it gives no light. Remove it.")
-    rows = min(height, MAX_HEIGHT)
+    radiance = np.maximum(radiance, 0, out=radiance) / np.float32(brightest)
+    rows = min(height, _MAX_HEIGHT)
     radiance = cv2.resize(radiance, (2 * rows, rows), interpolation=cv2.INTER_AREA)
-    return normalised(with_srgb_primaries(radiance, primaries).clip(min=0))
+    return normalised(files.with_srgb_primaries(radiance, primaries).clip(min=0))
 
 
 def _read_hdr(path: Path) -> tuple[Array, Sequence[float]]:
-    """A Radiance picture's light, and its primaries."""
+    """Read a Radiance .hdr file's linear pixels and its primaries."""
     import cv2
 
     with decoding(path):

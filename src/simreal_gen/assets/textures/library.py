@@ -1,4 +1,4 @@
-"""Surfaces, wear maps and panoramas: the built-in ones and the user's."""
+"""The library of surface textures, wear maps and panoramas, both built-in and the user's."""
 
 import hashlib
 import logging
@@ -63,14 +63,14 @@ def _catalog() -> ModuleType:
 
 
 class TextureLibrary:
-    """Loads looks on first use, and forgets the longest unused beyond `memory_bytes`."""
+    """Loads textures and panoramas on first use, into an LRU cache of `memory_bytes`."""
 
     def __init__(self, index: TextureIndex, memory_bytes: int = MEMORY_BYTES) -> None:
         self.index = index
         self.cache = ByteLru(memory_bytes, _bytes)
 
     def variants(self, family: str) -> int:
-        """How many built-ins a family has. "wear" and "room" are families too."""
+        """Return a built-in family's number of variants. "wear" and "room" are families too."""
         return _catalog().FAMILIES[family][1]
 
     def surface(self, family: str, variant: int) -> Surface:
@@ -85,7 +85,7 @@ class TextureLibrary:
         return Panorama(key, maps["radiance"])
 
     def texture(self, number: int) -> tuple[Surface, float]:
-        """One of the user's textures, and the mean of its metalness map."""
+        """Load one of the user's textures, and the mean of its metalness map."""
         files = self.index.textures[number]
         maps = self.cache.get(files.hash, lambda: load_texture(files))
         return _surface(f"texture-{files.hash}", maps), float(maps["metallic"][0])

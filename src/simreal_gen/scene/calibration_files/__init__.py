@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Readers of camera calibration files from many vendors. `read` is the entry point."""

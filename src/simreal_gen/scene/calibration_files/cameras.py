@@ -1,4 +1,4 @@
-"""Finding the cameras in a calibration file, however it nests them, and choosing one."""
+"""Finds the cameras in a calibration file, however it nests them, and chooses one."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,7 @@ from simreal_gen.scene.calibration_files import names
 from simreal_gen.scene.calibration_files.names import LAYOUTS, plain
 from simreal_gen.scene.calibration_files.vendors import in_plain_fields
 
-MAX_DEPTH = 32
+_MAX_DEPTH = 32
 _MATRIX_KEYS = {"rows", "cols", "dt", "typeid", "sizes", "data"}
 _Path = tuple[str, ...]
 
@@ -77,7 +77,7 @@ class CameraEntry:
 def choose_camera(
     document: Any, path: str, name: str | None, size: tuple[int | None, int | None]
 ) -> CameraEntry:
-    """Pick the camera that `name` means; of several, the colour one, at the images' `size`."""
+    """Pick the camera called `name`. Among several, prefer colour and the images' `size`."""
     try:
         entries = _entries(list(_leaves(document, ())))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -111,7 +111,7 @@ def _optics(entry: CameraEntry) -> str:
 
 
 def _rectified(entry: CameraEntry) -> Iterator[CameraEntry]:
-    """The camera of ROS's `image_rect`: the projection matrix, with no distortion."""
+    """Yield the camera of ROS's `image_rect`, if any: the projection matrix without distortion."""
     if (projection := entry.get(*names.PROJECTION)) and len(projection.numbers or ()) == 12:
         kept = [f for f in entry.fields if f.name in names.REGION or _gives(f, "width", "height")]
         yield CameraEntry(
@@ -129,9 +129,9 @@ def _gives(field: Field, *quantities: str) -> bool:
 
 
 def _leaves(value: Any, path: _Path) -> Iterator[tuple[_Path, Any]]:
-    """Walk down to each scalar, array and matrix."""
-    if len(path) > MAX_DEPTH:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+    """Yield the path and value of each scalar, array and matrix in a document."""
+    if len(path) > _MAX_DEPTH:
+        raise ValueError(f"it is nested more than {_MAX_DEPTH} levels deep")
     if isinstance(value, dict) and not (path and plain(path[-1]) == "roi"):
         value = in_plain_fields(value)
         by_name = {plain(key): item for key, item in value.items()}
@@ -150,7 +150,7 @@ def _leaves(value: Any, path: _Path) -> Iterator[tuple[_Path, Any]]:
 
 
 def _placed(path: _Path, value: Any) -> tuple[_Path, Field] | None:
-    """A field, and the words that tell whose it is. None if it is only about the fit."""
+    """Return the words that name a leaf's camera, and its field. None for the fit's statistics."""
     *sections, words = map(_words, path)
     above = [word for section in sections for word in section]
     if names.STATISTICS & {*above, *words} or names.DERIVED & {*words}:
@@ -171,7 +171,7 @@ def _placed(path: _Path, value: Any) -> tuple[_Path, Field] | None:
 
 
 def _entries(leaves: list[tuple[_Path, Any]]) -> list[CameraEntry]:
-    """Each group of fields with a principal point is a camera. Those above it are shared."""
+    """Group fields into cameras, one per principal point. Enclosing sections are shared."""
     groups: dict[_Path, list[Field]] = defaultdict(list)
     for owner, field in filter(None, (_placed(*leaf) for leaf in leaves)):
         groups[owner].append(field)
@@ -203,11 +203,11 @@ def _entries(leaves: list[tuple[_Path, Any]]) -> list[CameraEntry]:
 
 
 def _upwards(owner: _Path) -> list[_Path]:
-    """The groups that hold this one, nearest first."""
+    """Return the groups that hold this one, nearest first."""
     return [owner[:depth] for depth in reversed(range(len(owner)))]
 
 
 def _is_matrix(field: Field) -> bool:
-    """Whether a field of a vague name holds a camera's matrix, and not a pose."""
+    """Return whether a field of a vague name holds a camera's matrix, and not a pose."""
     numbers = field.numbers or []
     return len(numbers) >= 9 and numbers[0] > 1

@@ -1,4 +1,4 @@
-"""What vendors call a camera's quantities and lens models."""
+"""The names that vendors give to a camera's parameters and lens models."""
 
 import re
 from typing import Literal
@@ -7,7 +7,7 @@ from simreal_gen.scene.camera import LensModel
 
 
 def plain(name: object) -> str:
-    """Drop case and punctuation, which names are compared without."""
+    """Drop case and punctuation from a name, for comparing it."""
     return re.sub(r"[\W_]", "", str(name)).lower()
 
 
@@ -129,12 +129,12 @@ TAGS = {"left", "right", "depth", "ir", *COLOR}
 
 
 def model_named(name: object) -> Model | None:
-    """Look up a lens model. None for one that we lack."""
+    """Look up a lens model by a vendor's name for it. Return None if it is not supported."""
     return _MODEL_OF.get(_ENUM.sub("", plain(name)))
 
 
 def lens_model(name: object) -> LensModel:
-    """Look up the model that renders a lens. Raises ValueError for one that we lack."""
+    """Look up the model that renders a lens. Raises ValueError if it is not supported."""
     if (model := model_named(name)) is None:
         raise ValueError(f"the lens model {name!r:.40} is not supported")
     return "fisheye" if model == "fisheye" else "opencv"

@@ -1,4 +1,7 @@
-"""Reading one camera from a calibration file. What could change a ray is used or refused."""
+"""Reads one camera's intrinsics from a calibration file.
+
+A field that could change the projection is either used or refused, never ignored.
+"""
 
 import logging
 import math
@@ -22,7 +25,7 @@ _FIX_MODEL = "Calibrate with OpenCV's standard, rational or fisheye model."
 
 
 class _Unusable(Exception):
-    """What is wrong with a calibration, to follow the file's name."""
+    """A fault in a calibration. `read_calibration` puts the file's name before the message."""
 
 
 def read_calibration(
@@ -58,7 +61,7 @@ def _stated_model(entry: CameraEntry) -> Model | None:
 
 
 def _model_in(field: Field, entry: CameraEntry) -> Model | None:
-    """The lens model that a field names, if it is that kind of field."""
+    """Return the lens model that a field names, if it is that kind of field."""
     value = re.sub(r"\.0$", "", str(field.value))
     if field.name in names.FISHEYE_FLAGS:
         if plain(value) not in ("0", "1", "false", "true"):
@@ -82,7 +85,7 @@ def _model_in(field: Field, entry: CameraEntry) -> Model | None:
 
 
 def _names_its_terms(field: Field) -> bool:
-    """Whether `distortion` holds a model's name, as RealSense prints it, and not numbers."""
+    """Return whether `distortion` holds a model's name, as RealSense prints it, not numbers."""
     is_text = isinstance(field.value, str) and field.value[0].isalpha() and field.numbers is None
     return field.name == "distortion" and is_text
 
@@ -108,7 +111,10 @@ def _refuse_unread(entry: CameraEntry) -> None:
 
 
 def _looks_like_terms(field: Field, has_terms: bool) -> bool:
-    """Beside a whole vector of terms, other lists are such things as errors, and alpha OpenCV's."""
+    """Return whether an unknown field may hold distortion coefficients.
+
+    Beside a whole vector of them, other lists are such things as errors, and alpha is OpenCV's.
+    """
     numbers = field.numbers or []
     if len(numbers) == 1 and names.OPTICAL_NUMBER.fullmatch(field.name):
         return True
@@ -152,7 +158,7 @@ def _quantities(entry: CameraEntry, model: Model | None) -> dict[str, float]:
 
 
 def _is_matlab(entry: CameraEntry) -> bool:
-    """Whether it is spelt as MATLAB's, which counts pixels from 1 and gives the height first."""
+    """Return whether the fields are MATLAB's, which counts from 1 and gives the height first."""
     fields = {field.path[-1]: field for field in entry.fields}
     if not fields.keys() & {"K", "IntrinsicMatrix", "PrincipalPoint"}:
         return False
@@ -232,7 +238,7 @@ def _pinhole(values: dict[str, float], size: tuple[int, int]) -> Intrinsics:
 
 
 def _check_centre(camera: Intrinsics, entry: CameraEntry) -> str | None:
-    """Refuse a matrix that is for another image size, and describe one that may be."""
+    """Refuse a matrix that is for another image size. Return a warning if it only may be."""
     width, height, x, y = camera.width, camera.height, camera.cx + 0.5, camera.cy + 0.5
     low, high = sorted((x / width - 0.5, y / height - 0.5))
     fix = (
@@ -298,7 +304,7 @@ def _with_distortion(
 
 
 def _modified_error_px(camera: Intrinsics) -> float:
-    """How far RealSense's variant is from OpenCV's: its tangential terms follow the radial ones."""
+    """Estimate how far RealSense's Brown-Conrady variant is from OpenCV's in the corners."""
     k1, k2, p1, p2, k3, *_ = camera.distortion
     errors = []
     for column, row in product((0, camera.width), (0, camera.height)):
@@ -310,7 +316,7 @@ def _modified_error_px(camera: Intrinsics) -> float:
 
 
 def _as_published(entry: CameraEntry, camera: Intrinsics) -> Intrinsics:
-    """ROS calibrates the whole sensor, and may publish a region of it, or binned pixels."""
+    """Apply ROS's region of interest and binning, as ROS calibrates the whole sensor."""
     # Beside cv2.getOptimalNewCameraMatrix's matrix, a roi is of the undistorted image.
     is_optimal = any(re.match("new|optimal", field.name) for field in entry.fields)
     if (region := entry.get("roi")) and not (is_optimal or region.is_unset):
@@ -339,7 +345,7 @@ def _whole(field: Field | None) -> int:
 
 
 def resized(intrinsics: Intrinsics, width: int, height: int) -> Intrinsics:
-    """The same camera with its image scaled. Its edge, which stays put, is at -0.5."""
+    """Scale intrinsics to another image size. The image's edge, at -0.5, stays in place."""
     if (width, height) == (intrinsics.width, intrinsics.height):
         return intrinsics
     across, down = width / intrinsics.width, height / intrinsics.height

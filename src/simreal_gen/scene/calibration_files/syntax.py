@@ -1,4 +1,4 @@
-"""A calibration file's syntax. The content tells it, whatever the file's name."""
+"""Parses calibration files. The format is detected from the content, not from the file's name."""
 
 import configparser
 import io
@@ -22,7 +22,7 @@ from simreal_gen.scene.calibration_files.vendors import (
     read_ros_ini,
 )
 
-MAX_BYTES = 64 * 2**20
+_MAX_BYTES = 64 * 2**20
 _MAX_ARRAY = 1000  # longer ones are a calibration's input, such as corners, and are not unpacked
 _MAT_HEADER_BYTES, _MAT_COMPRESSED = 128, 15
 _YAML_PREAMBLE = re.compile(r"(?:[ \t]*(?:[%#].*|---[ \t]*)?\n)*+")
@@ -35,7 +35,7 @@ def read_document(path: str) -> Any:
     """Parse a calibration file into nested mappings, lists and scalars."""
     if (document := _read_binary(path)) is not None:
         return document
-    text = read_text(path, MAX_BYTES)
+    text = read_text(path, _MAX_BYTES)
     body = _COMMENT.sub("", text).strip()
     if "<opencv_storage" in text or re.search('(!!|")opencv-(nd-)?matrix', text):
         return _read_file_storage(text, path)
@@ -72,7 +72,7 @@ def read_document(path: str) -> Any:
 
 
 def _first_yaml_document(text: str, path: str) -> str:
-    """Drop OpenCV's `%YAML:1.0` and the later messages of a topic. Lines stay put."""
+    """Drop OpenCV's `%YAML:1.0` and a ROS topic's later messages, keeping line numbers."""
     head = text[:MAX_YAML_BYTES]
     start = preamble.end() if (preamble := _YAML_PREAMBLE.match(head)) else 0
     end = _YAML_END.search(head, start)
@@ -132,7 +132,7 @@ def _read_binary(path: str) -> dict[str, Any] | None:
     """Read NumPy's, MATLAB's and COLMAP's binary files. None for any other."""
     file = Path(path)
     try:
-        data = file.read_bytes() if file.is_file() and file.stat().st_size <= MAX_BYTES else b""
+        data = file.read_bytes() if file.is_file() and file.stat().st_size <= _MAX_BYTES else b""
     except OSError:
         return None  # read_text says why
     if re.match(rb"\x80[\x02-\x05]", data):
@@ -154,7 +154,7 @@ def _read_binary(path: str) -> dict[str, Any] | None:
 
 
 def _npz_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
-    """A member that is not unpacked is an error only if its name says that it is needed."""
+    """Unpack an .npz member. A long or pickled one becomes text, which fails only if used."""
     if member.file_size > 8 * _MAX_ARRAY:
         return "a long array"
     data = archive.read(member)
@@ -167,12 +167,12 @@ def _read_mat(data: bytes) -> Any:
     from scipy.io import loadmat
 
     # SciPy parses a variable before it reaches its checksum, and damage can then crash it.
-    at, room = _MAT_HEADER_BYTES, MAX_BYTES
+    at, room = _MAT_HEADER_BYTES, _MAX_BYTES
     while data[at : at + 4] == struct.pack("<I", _MAT_COMPRESSED):
         stream, end = zlib.decompressobj(), at + 8 + struct.unpack_from("<I", data, at + 4)[0]
         at, room = end, room - len(stream.decompress(data[at + 8 : end], room + 1))
         if room < 0 or not stream.eof:
-            raise ValueError(f"it is cut short, or unpacks to over {MAX_BYTES >> 20} MB")
+            raise ValueError(f"it is cut short, or unpacks to over {_MAX_BYTES >> 20} MB")
     return _from_matlab(loadmat(io.BytesIO(data), simplify_cells=True))
 
 

@@ -1,4 +1,4 @@
-"""Calibrations that a table of field names cannot describe, rewritten into plain fields."""
+"""Rewrites calibrations that a table of field names cannot describe into plain fields."""
 
 import re
 import struct
@@ -68,7 +68,7 @@ def _from_colmap(camera: Fields) -> Fields:
 
 
 def _from_kinect(camera: Fields) -> Fields:
-    """Azure Kinect's colour camera, whose values are shares of the sensor's sides."""
+    """Convert Azure Kinect's colour camera, whose values are fractions of the sensor's sides."""
     lens, width, height = camera["Intrinsics"], camera["SensorWidth"], camera["SensorHeight"]
     terms = dict(zip(_KINECT.split(), lens["ModelParameters"], strict=False))
     for name, side in (("cx", width), ("fx", width), ("cy", height), ("fy", height)):
@@ -77,7 +77,7 @@ def _from_kinect(camera: Fields) -> Fields:
 
 
 def _from_oak(camera: Fields) -> Fields:
-    """One camera of a Luxonis device, which numbers its lens models."""
+    """Convert one camera of a Luxonis device, which numbers its lens models."""
     kind = camera.get("cameraType", 0)
     return camera | {"cameraType": {0: "perspective", 1: "fisheye"}.get(kind, kind)}
 
@@ -88,7 +88,7 @@ def _from_corner(terms: dict[str, float]) -> Fields:
 
 
 def _from_zed(sections: Fields) -> Fields:
-    """One camera for each eye and resolution. An eye's DISTO section is the finer fit."""
+    """Convert a ZED file to one camera per eye and resolution. DISTO sections are the finer fit."""
     cameras = {}
     for name, fields in sections.items():
         eye, is_camera, mode = name.partition("_CAM_")

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The STEP reader. `read` is the entry point; only tessellation is left to OpenCASCADE."""

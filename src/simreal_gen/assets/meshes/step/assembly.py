@@ -1,4 +1,4 @@
-"""Walks a STEP file's products and representations, to find each body and where it is placed."""
+"""Finds each body of a STEP file and where it is placed. Transforms are (4, 4), in metres."""
 
 import re
 from collections import defaultdict
@@ -15,57 +15,9 @@ from simreal_gen.assets.meshes.step.styles import Appearance, read_styles
 from simreal_gen.assets.meshes.step.syntax import Entities
 from simreal_gen.core.arrays import Array
 
-# MERGED Units and placements in a STEP file. Transforms are (4, 4), in metres.
 UNSTATED_UNIT_M = 1e-3  # what OpenCASCADE takes numbers without a unit for
 _PREFIXES = {None: 1, ".KILO.": 1e3, ".HECTO.": 100, ".DECA.": 10, ".DECI.": 0.1, ".CENTI.": 0.01}
 _PREFIXES |= {".MILLI.": 1e-3, ".MICRO.": 1e-6, ".NANO.": 1e-9}
-
-
-def stated_units(file: Entities) -> dict[int, float]:
-    """The length unit in metres of each representation context that has one."""
-    return {
-        context: _metres(file, unit)
-        for context in file.of("GLOBAL_UNIT_ASSIGNED_CONTEXT")
-        for unit in file.parts(context)["GLOBAL_UNIT_ASSIGNED_CONTEXT"][-1]
-        if file.is_a(unit, "^LENGTH_UNIT") or ".METRE." in file[unit]
-    }
-
-
-def _metres(file: Entities, unit: int) -> float:
-    parts = file.parts(unit)
-    if "SI_UNIT" in parts and parts["SI_UNIT"][-2] in _PREFIXES:
-        return _PREFIXES[parts["SI_UNIT"][-2]]
-    if "CONVERSION_BASED_UNIT" not in parts:
-        raise ValueError(f"its length unit #{unit} is not defined in metres")
-    value, base = file[parts["CONVERSION_BASED_UNIT"][-1]][:2]
-    return value * _metres(file, base)
-
-
-def placement(file: Entities, item: int, unit_m: float) -> Array:
-    """The transform out of the frame of an axis placement or a transformation operator."""
-    scale, y_hint = 1.0, None
-    if file.is_a(item, "^CARTESIAN_TRANSFORMATION_OPERATOR_3D"):
-        x_hint, y_hint, origin, scale, z_hint = file[item][-5:]
-    elif file.is_a(item, "^AXIS2_PLACEMENT_3D"):
-        origin, z_hint, x_hint = file[item][-3:]
-    else:
-        raise ValueError(f"#{item} places a member, and is no placement in three dimensions")
-    z = _axis(file, z_hint, [(0, 0, 1)], np.eye(3))
-    x = _axis(file, x_hint, [(1, 0, 0), (0, 1, 0)], np.eye(3) - np.outer(z, z))
-    y = np.cross(z, x)
-    if y_hint is not None and y @ file[y_hint][1] < 0:
-        y = -y  # only an operator can mirror
-    transform = np.eye(4)
-    transform[:3, :3] = np.column_stack([x, y, z]) * (scale or 1)
-    transform[:3, 3] = np.array(file[origin][1]) * unit_m
-    return transform
-
-
-def _axis(file: Entities, hint: int | None, defaults: list[tuple], projection: Array) -> Array:
-    """The first of the stated direction and the defaults that the projection leaves."""
-    stated = [] if hint is None else [file[hint][1]]
-    axes = (projection @ direction for direction in [*stated, *defaults])
-    return next(axis / length for axis in axes if (length := np.linalg.norm(axis)) > 1e-9)
 
 
 _DEFINITIONS = ("PRODUCT_DEFINITION", "PRODUCT_DEFINITION_WITH_ASSOCIATED_DOCUMENTS")
@@ -79,7 +31,7 @@ _BODIES = (
 
 @dataclass(frozen=True)
 class Visit:
-    """The way from the root to an entity."""
+    """The pose, style and path that the walk has gathered from the root down to an entity."""
 
     root_from_here: Array = field(default_factory=lambda: np.eye(4))
     appearance: Appearance = field(default_factory=Appearance)
@@ -101,7 +53,7 @@ class Assembly:
 
     def __init__(self, path: Path, file: Entities) -> None:
         self.path, self.file = path, file
-        self.units = stated_units(file)
+        self.units = _stated_units(file)
         self._shapes: dict[int, list[int]] = defaultdict(list)  # of products and occurrences
         for number in file.of("SHAPE_DEFINITION_REPRESENTATION"):
             definition, shape = file[number]
@@ -129,7 +81,7 @@ class Assembly:
         self.styles = read_styles(file, self._aliases())
 
     def _aliases(self) -> dict[int, list[int]]:
-        """The chain of occurrences that an occurrence, or its own representation, stands for."""
+        """Map each occurrence, and its own representations, to its chain of occurrences."""
 
         def chain(use: int) -> list[int]:
             if self.file.is_a(use, "^SPECIFIED_HIGHER_USAGE"):
@@ -140,7 +92,7 @@ class Assembly:
         return {n: self._placed(chain(u)) for u in uses for n in (u, *self._shapes.get(u, ()))}
 
     def _placed(self, uses: list[int]) -> list[int]:
-        """Each occurrence, or the mapped item that places it."""
+        """Replace each occurrence with the mapped item that places it, if there is one."""
         return [next(iter(self._mapped_items(use)), use) for use in uses]
 
     def _mapped_items(self, use: int) -> list[int]:
@@ -151,7 +103,7 @@ class Assembly:
         return [item for item in self.file[shape][1] or [] if item]
 
     def unit_m(self, context: int) -> float:
-        """A context's unit. Without one, that of the file's others."""
+        """Return a context's unit in metres, or the file's common one if it states none."""
         if context in self.units:
             return self.units[context]
         if len({f"{unit:.6e}" for unit in self.units.values()}) > 1:
@@ -179,7 +131,7 @@ class Assembly:
 
     @cached_property
     def _mapped(self) -> set[int]:
-        """The representations that products map. Saved views do so too, and have no members."""
+        """The representations that products place by mapped items, without those of saved views."""
         file = self.file
         owned = [shape for shapes in self._shapes.values() for shape in shapes]
         owned += [other for links in self._links.values() for _, other in links]
@@ -210,7 +162,7 @@ class Assembly:
 
     @cached_property
     def _shapes_of_aspects(self) -> dict[int, list[int]]:
-        """Where early AP203 keeps its bodies. Beside other bodies, these mark datums and areas."""
+        """Each product's shape aspects: bodies in early AP203, but datums if it has others."""
         shapes: dict[int, list[int]] = defaultdict(list)
         for aspect in self.file.of("SHAPE_ASPECT"):
             shapes[self.file[self.file[aspect][2]][2]] += self._shapes.get(aspect, [])
@@ -254,7 +206,7 @@ class Assembly:
                 yield None, where
 
     def _linked(self, shapes: list[int], visit: Visit) -> Iterator[tuple[int, Visit]]:
-        """These representations, and those that relationships make part of the same shape."""
+        """Yield these representations, and those that relationships add to the same shape."""
         pending, seen = [(shape, visit) for shape in reversed(shapes)], set(shapes)
         while pending:
             shape, visit = pending.pop()
@@ -295,13 +247,13 @@ class Assembly:
             yield StepBody(self, item, context), self._enter(visit, item)
 
     def _transform(self, link: int) -> Array:
-        """From a relationship's first representation to its second."""
+        """Return the transform from a relationship's first representation to its second."""
         file = self.file
         _, _, first, second, *operator = file[link]
         if not operator:
             return np.eye(4)
         if not file.is_a(operator[0], "^ITEM_DEFINED_TRANSFORMATION"):
-            return placement(file, operator[0], self.unit_m(file[second][2]))
+            return _placement(file, operator[0], self.unit_m(file[second][2]))
         origin, target = file[operator[0]][2:4]
         ours, theirs = self._items(first), self._items(second)
         if origin in theirs and target in ours and not (origin in ours or target in theirs):
@@ -309,6 +261,53 @@ class Assembly:
         return self._between(origin, file[first][2], target, file[second][2])
 
     def _between(self, origin: int, origin_context: int, target: int, context: int) -> Array:
-        """The transform that brings one placement onto another, each in its own unit."""
-        source = placement(self.file, origin, self.unit_m(origin_context))
-        return placement(self.file, target, self.unit_m(context)) @ np.linalg.inv(source)
+        """Return the transform that brings one placement onto another, each in its own unit."""
+        source = _placement(self.file, origin, self.unit_m(origin_context))
+        return _placement(self.file, target, self.unit_m(context)) @ np.linalg.inv(source)
+
+
+def _stated_units(file: Entities) -> dict[int, float]:
+    """Return the length unit in metres of each representation context that has one."""
+    return {
+        context: _metres(file, unit)
+        for context in file.of("GLOBAL_UNIT_ASSIGNED_CONTEXT")
+        for unit in file.parts(context)["GLOBAL_UNIT_ASSIGNED_CONTEXT"][-1]
+        if file.is_a(unit, "^LENGTH_UNIT") or ".METRE." in file[unit]
+    }
+
+
+def _metres(file: Entities, unit: int) -> float:
+    parts = file.parts(unit)
+    if "SI_UNIT" in parts and parts["SI_UNIT"][-2] in _PREFIXES:
+        return _PREFIXES[parts["SI_UNIT"][-2]]
+    if "CONVERSION_BASED_UNIT" not in parts:
+        raise ValueError(f"its length unit #{unit} is not defined in metres")
+    value, base = file[parts["CONVERSION_BASED_UNIT"][-1]][:2]
+    return value * _metres(file, base)
+
+
+def _placement(file: Entities, item: int, unit_m: float) -> Array:
+    """Return the parent-from-local transform of an axis placement or transformation operator."""
+    scale, y_hint = 1.0, None
+    if file.is_a(item, "^CARTESIAN_TRANSFORMATION_OPERATOR_3D"):
+        x_hint, y_hint, origin, scale, z_hint = file[item][-5:]
+    elif file.is_a(item, "^AXIS2_PLACEMENT_3D"):
+        origin, z_hint, x_hint = file[item][-3:]
+    else:
+        raise ValueError(f"#{item} places a member, and is no placement in three dimensions")
+    z = _axis(file, z_hint, [(0, 0, 1)], np.eye(3))
+    x = _axis(file, x_hint, [(1, 0, 0), (0, 1, 0)], np.eye(3) - np.outer(z, z))
+    y = np.cross(z, x)
+    if y_hint is not None and y @ file[y_hint][1] < 0:
+        y = -y  # only an operator can mirror
+    transform = np.eye(4)
+    transform[:3, :3] = np.column_stack([x, y, z]) * (scale or 1)
+    transform[:3, 3] = np.array(file[origin][1]) * unit_m
+    return transform
+
+
+def _axis(file: Entities, hint: int | None, defaults: list[tuple], projection: Array) -> Array:
+    """Return the stated direction, or else a default, projected and normalised."""
+    stated = [] if hint is None else [file[hint][1]]
+    axes = (projection @ direction for direction in [*stated, *defaults])
+    return next(axis / length for axis in axes if (length := np.linalg.norm(axis)) > 1e-9)

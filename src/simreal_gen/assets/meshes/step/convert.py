@@ -1,12 +1,11 @@
-"""Has OpenCASCADE tessellate the exact bodies of STEP files, and checks that no face is lost.
+"""Turns STEP bodies into triangles, and checks that no face is lost.
 
-It gets each body as a product of its own, without placements and styles, as it would ignore
-most of what hides them. Only colours tell which face a triangle came from, so each group of
-faces is painted with its number.
+Stored meshes are read as they are. Exact bodies go to OpenCASCADE, each as a product of its own
+without placements and styles, as it would ignore most of what hides them. Only colours tell
+which face a triangle came from, so each group of faces is painted with its number.
 """
 
 import itertools
-import json
 import signal
 import subprocess
 import tempfile
@@ -16,30 +15,97 @@ from pathlib import Path
 
 import numpy as np
 
+from simreal_gen.assets.meshes.companions import Companions
+from simreal_gen.assets.meshes.gltf import Gltf
 from simreal_gen.assets.meshes.pieces import MeshPiece, join
+from simreal_gen.assets.meshes.prepare import linked_groups
+from simreal_gen.assets.meshes.source import Source
 from simreal_gen.assets.meshes.step.assembly import UNSTATED_UNIT_M, Assembly, StepBody
-from simreal_gen.assets.meshes.step.faces import Faces
+from simreal_gen.assets.meshes.step.styles import Style
 from simreal_gen.assets.meshes.step.syntax import Entities
 from simreal_gen.assets.programs import failure_reason, run_program
 from simreal_gen.core.color import linear_to_bytes
 from simreal_gen.core.errors import SimrealError
 
 # The converter's processor time, and the memory that it may address.
-BASE_SECONDS, SECONDS_PER_MB = 60, 10
-MAX_MEMORY_BYTES = 8 * 2**30
-# Of a solid's diagonal. A lost face that leaves a narrower gap is a sliver, and covers no pixel.
-MAX_GAP = 1e-3
-_WAITING_FACTOR = 10  # of the clock over processor time, on a busy machine
+BASE_SECONDS, _SECONDS_PER_MB = 60, 10
+_MAX_MEMORY_BYTES = 8 * 2**30
+# A lost face is a harmless sliver if its gap is under this fraction of the solid's diagonal.
+_MAX_GAP = 1e-3
+_WAITING_FACTOR = 10  # the wall-clock timeout, as a multiple of the limit on processor time
 _PROGRAM = Path(__file__).with_name("process.py")
 _LEVELS = 40  # of a linear channel: OpenCASCADE takes colours within 0.01 for the same
-_COMPONENTS = {5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _HEADER = """ISO-10303-21;HEADER;FILE_DESCRIPTION((''),'2;1');
 FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));ENDSEC;DATA;"""
 Meshes = dict[StepBody, list[list[MeshPiece]]]
 
 
+_CONTAINERS = r"BREP|SHELL|_SURFACE_MODEL|FACE_SET|^ORIENTED_FACE|^TESSELLATED_SOLID"
+_FACES = r"FACE(_SURFACE)?$|TRIANGULATED"
+# The styles of the shells round a face, and its own.
+FaceStyles = tuple[tuple[Style, ...], tuple[Style, ...]]
+Faces = dict[FaceStyles, list[int]]
+
+
+def is_tessellated(body: StepBody) -> bool:
+    return body.assembly.file.is_a(body.item, "TESSELLATED|TRIANGULATED")
+
+
+def faces_of(body: StepBody) -> Faces:
+    """Group a body's faces by their styles. A body without faces counts as one face."""
+    file, styles = body.assembly.file, body.assembly.styles
+    faces: Faces = {}
+    pending: list[tuple[int, tuple[Style, ...]]] = [(body.item, ())]
+    seen = set[int]()
+    while pending:
+        number, outer = pending.pop()
+        if number in seen:
+            continue
+        seen.add(number)
+        own = () if number == body.item else styles.get(number, ())
+        if file.is_a(number, _CONTAINERS):
+            inner = file[number][1] if is_tessellated(body) else file.references(number)
+            pending += [(each, outer + own) for each in reversed(inner)]
+        elif number == body.item or file.is_a(number, _FACES):
+            faces.setdefault((outer, own), []).append(number)
+        else:
+            file.require(number)
+    return faces
+
+
+def exact_twins(body: StepBody) -> list[int]:
+    """Return the solid, shell or faces that a mesh says it was made from."""
+    file = body.assembly.file
+    numbers = [body.item, *(face for faces in faces_of(body).values() for face in faces)]
+    links = (link for number in numbers for link in file.references(number))
+    return [n for n in links if not file.is_a(n, "TESSELLATED|TRIANGULATED|^COORDINATES_LIST")]
+
+
+def stored_triangles(file: Entities, face: int, unit_m: float) -> MeshPiece:
+    """Read a face or surface set of AP242, whose indices start at 1."""
+    if not file.is_a(face, "^(COMPLEX_)?TRIANGULATED_(FACE|SURFACE_SET)$"):
+        raise ValueError(f"#{face} is a {file.kinds(face)[0]}, which is not read")
+    if file.is_a(face, "^COMPLEX"):
+        chosen, strips, fans = (each or [] for each in file[face][-3:])
+        triangles = [
+            (strip[n + n % 2], strip[n + 1 - n % 2], strip[n + 2])
+            for strip in strips
+            for n in range(len(strip) - 2)
+        ]
+        triangles += [(fan[0], fan[n], fan[n + 1]) for fan in fans for n in range(1, len(fan) - 1)]
+    else:
+        chosen, triangles = file[face][-2:]
+    points = file[file[face][1]][-1]  # which all faces of a body may share
+    used, corners = np.unique(np.array(triangles, int) - 1, return_inverse=True)
+    if len(used) and (used[0] < 0 or used[-1] >= len(chosen or points)):
+        raise ValueError(f"a triangle of #{face} names a point that does not exist")
+    used = np.array(chosen, int)[used] - 1 if chosen else used
+    vertices = np.array([points[n] for n in used], float).reshape(-1, 3)
+    return MeshPiece(vertices * unit_m, corners.reshape(-1, 3))
+
+
 def tessellate(path: Path, bodies: dict[StepBody, Faces]) -> Meshes:
-    """Each body's triangles in metres: for each of its groups of faces, a piece a face."""
+    """Tessellate exact bodies in metres. Each gets one piece per face, grouped as its faces."""
     meshes = _tessellate(path, bodies, keep_seams=True)
     failed = {body: faces for body, faces in bodies.items() if _lost(body, faces, meshes)}
     meshes |= _tessellate(path, failed, keep_seams=False)
@@ -61,7 +127,7 @@ def _tessellate(path: Path, bodies: dict[StepBody, Faces], keep_seams: bool) -> 
     meshes = {}
     for (assembly, each), glb in zip(files.items(), _convert(path, texts), strict=True):
         found: dict[tuple[str, int], list[MeshPiece]] = defaultdict(list)
-        for name, group, piece in _faces(glb):
+        for name, group, piece in _faces(path, glb):
             found[name, group].append(piece)
         for number, (body, faces) in enumerate(each.items()):
             assumed_m = assembly.units.get(body.context, UNSTATED_UNIT_M)
@@ -82,7 +148,7 @@ def _flat_file(file: Entities, bodies: dict[StepBody, Faces], keep_seams: bool) 
     numbers = itertools.count(max(needed) + 1)
 
     def add(*entities: str) -> str:
-        """Each entity may name the one before it as {}."""
+        """Append entities and return the last one's name. In each, {} names the one before."""
         for entity in entities:
             number = next(numbers)
             code[number] = entity.format(f"#{number - 1}")
@@ -134,7 +200,7 @@ def _flat_file(file: Entities, bodies: dict[StepBody, Faces], keep_seams: bool) 
 
 
 def _without_seam(file: Entities, loop: int) -> Iterator[str]:
-    """The rims that a loop joins by a seam, on which OpenCASCADE loses some countersinks."""
+    """Split an edge loop at its seam, on which OpenCASCADE loses some countersinks."""
     edges = file[loop][1] if file.is_a(loop, "EDGE_LOOP") else []
     uses = Counter(file[edge][3] for edge in edges)
     start = next((n for n, edge in enumerate(edges) if uses[file[edge][3]] > 1), 0)
@@ -144,10 +210,10 @@ def _without_seam(file: Entities, loop: int) -> Iterator[str]:
 
 
 def _convert(path: Path, texts: list[str]) -> list[bytes]:
-    """Each text as binary glTF, from one process."""
+    """Convert STEP texts to binary glTF, in one subprocess with time and memory limits."""
     if not texts:
         return []
-    seconds = round(BASE_SECONDS + SECONDS_PER_MB * sum(map(len, texts)) / 2**20)
+    seconds = round(BASE_SECONDS + _SECONDS_PER_MB * sum(map(len, texts)) / 2**20)
     too_slow = SimrealError(
         f"{path}: OpenCASCADE did not finish it in the limit of {seconds} s. "
         "Export it as STL or GLB."
@@ -158,7 +224,7 @@ def _convert(path: Path, texts: list[str]) -> list[bytes]:
                 _PROGRAM,
                 folder,
                 seconds,
-                MAX_MEMORY_BYTES,
+                _MAX_MEMORY_BYTES,
                 data="\0".join(texts).encode(),
                 timeout_s=_WAITING_FACTOR * seconds,
             )
@@ -177,21 +243,12 @@ def _convert(path: Path, texts: list[str]) -> list[bytes]:
         return [Path(folder, f"{number}.glb").read_bytes() for number in range(len(texts))]
 
 
-def _faces(glb: bytes) -> Iterator[tuple[str, int, MeshPiece]]:
-    """Each face's product, group and triangles. The arrays are packed, and no node is moved."""
+def _faces(path: Path, glb: bytes) -> Iterator[tuple[str, int, MeshPiece]]:
+    """Yield the product name, group number and triangles of each face. No node is moved."""
     if not glb:
         return
-    end = 20 + int.from_bytes(glb[12:16], "little")
-    header = json.loads(glb[20:end])
-
-    def array(index: int) -> np.ndarray:
-        accessor = header["accessors"][index]
-        view = header["bufferViews"][accessor["bufferView"]]
-        start = end + 8 + view.get("byteOffset", 0) + accessor.get("byteOffset", 0)
-        count = accessor["count"] * (3 if accessor["type"] == "VEC3" else 1)
-        values = np.frombuffer(glb, _COMPONENTS[accessor["componentType"]], count, start)
-        return values.reshape(-1, 3).astype(float if accessor["type"] == "VEC3" else int)
-
+    file = Gltf(Source(path, glb, Companions()))
+    header = file.header
     nodes = header.get("nodes", [])
     pending = [(nodes[n]["name"], nodes[n]) for n in header["scenes"][0].get("nodes", [])]
     while pending:
@@ -203,29 +260,27 @@ def _faces(glb: bytes) -> Iterator[tuple[str, int, MeshPiece]]:
             paint = header["materials"][face["material"]] if "material" in face else {}
             color = paint.get("pbrMetallicRoughness", {}).get("baseColorFactor", [0, 0, 0])[:3]
             group = np.rint(np.array(color) * _LEVELS) @ [_LEVELS**2, _LEVELS, 1]
-            piece = MeshPiece(array(face["attributes"]["POSITION"]), array(face["indices"]))
-            yield name, int(group), piece
+            vertices = file.accessor(face["attributes"]["POSITION"]).astype(float)
+            triangles = file.accessor(face["indices"]).reshape(-1, 3).astype(int)
+            yield name, int(group), MeshPiece(vertices, triangles)
 
 
 def _lost(body: StepBody, faces: Faces, meshes: Meshes) -> int:
-    """How many of a body's faces have no triangles, unless all of those are slivers."""
+    """Count a body's faces that got no triangles. Return 0 if all of those are slivers."""
     pieces = [piece for group in meshes[body] for piece in group]
     lost = max(sum(map(len, faces.values())) - len(pieces), 0)
     is_solid = body.assembly.file.is_a(body.item, "BREP")
-    return 0 if lost and pieces and is_solid and _widest_gap(join(pieces)) < MAX_GAP else lost
+    return 0 if lost and pieces and is_solid and _widest_gap(join(pieces)) < _MAX_GAP else lost
 
 
 def _widest_gap(mesh: MeshPiece) -> float:
-    """Twice the area over the length of an open rim, as a share of the diagonal."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    """Estimate the widest hole as twice its area over its perimeter, relative to the diagonal."""
 
     points, welded = np.unique(mesh.vertices, axis=0, return_inverse=True)
     edges = welded.ravel()[mesh.faces][:, [[0, 1], [1, 2], [2, 0]]].reshape(-1, 2)
     _, first, uses = np.unique(np.sort(edges), axis=0, return_index=True, return_counts=True)
     start, stop = edges[first[uses == 1]].T
-    graph = coo_array((np.ones(len(start)), (start, stop)), shape=(len(points),) * 2)
-    rim = connected_components(graph, directed=False)[1][start]
+    rim = linked_groups(len(points), start, stop)[start]
     areas = [np.bincount(rim, along) for along in np.cross(points[start], points[stop]).T]
     lengths = np.bincount(rim, np.linalg.norm(points[stop] - points[start], axis=1))
     widths = np.linalg.norm(areas, axis=0) / np.maximum(lengths, 1e-30)

@@ -1,4 +1,4 @@
-"""The other files in which a STEP assembly keeps its members (CAx-IF external references)."""
+"""Finds the files in which a STEP assembly keeps its members (CAx-IF external references)."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _FILE_NAME = re.compile(r"\.(?=\d*[a-z])\w{2,10}(\.\d+)?$", re.IGNORECASE)
 
 
 def named_files(file: Entities) -> dict[int, str]:
-    """The path that each document gives, unless it is a drawing or a data sheet."""
+    """Map each document entity to its path, except for drawings and data sheets."""
     spellings: dict[int, list[str]] = defaultdict(list)
     for number in file.of("APPLIED_EXTERNAL_IDENTIFICATION_ASSIGNMENT"):
         name, _, source, documents = file[number]
@@ -39,7 +39,7 @@ def is_step(name: str) -> bool:
 
 
 def files_of_owners(file: Entities, names: dict[int, str]) -> dict[int, list[str]]:
-    """The paths that are assigned to each product, definition, version or representation."""
+    """Return the paths that are assigned to each product, definition, version or representation."""
     links: dict[int, list[int]] = defaultdict(list)
     for number in file.of("APPLIED_DOCUMENT_REFERENCE", "CC_DESIGN_SPECIFICATION_REFERENCE"):
         for owner in file[number][2]:
@@ -67,14 +67,17 @@ def files_of_owners(file: Entities, names: dict[int, str]) -> dict[int, list[str
 def locate(folder: Path, name: str) -> Path | None:
     """Find a member under its written path, or else beside the assembly, compressed or not."""
     last = PureWindowsPath(name).name
-    for candidate in (name, unquote(name), last, unquote(last), f"{last}Z"):
-        if (path := follow(folder, candidate)) and path.is_file():
-            return Path(os.path.normpath(path))
-    return None
+    path = first_file(folder, name, unquote(name), last, unquote(last), f"{last}Z")
+    return path and Path(os.path.normpath(path))
+
+
+def first_file(folder: Path, *names: str) -> Path | None:
+    """Return the first of these paths from `folder` that is a file, in any letter case."""
+    return next((path for name in names if (path := follow(folder, name)) and path.is_file()), None)
 
 
 def member_files(path: Path, data: bytes) -> dict[str, Path | None]:
-    """Every STEP file that is named at any depth and exists, by its path from the first."""
+    """Find the member files of an assembly at any depth, keyed by their relative paths."""
     found: dict[str, Path | None] = {}
     pending = [path]
     while pending:

@@ -1,4 +1,4 @@
-"""cascadio as a program: STEP files on standard input, binary glTF into the folder that is named.
+"""A script that runs cascadio: it reads STEP from stdin and writes GLB files to a named folder.
 
 In a process of its own, neither OpenCASCADE's output nor a crash reaches the caller, and its
 time and memory can be limited. The limit on time also ends it if the caller is killed.

@@ -1,23 +1,18 @@
 """Reads a STEP file: its visible bodies, and those of its members' files, placed and coloured."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import numpy as np
 
-from simreal_gen.assets.meshes import checks as limits
+from simreal_gen.assets.meshes import checks
 from simreal_gen.assets.meshes.pieces import MeshPiece, join
+from simreal_gen.assets.meshes.source import Source
+from simreal_gen.assets.meshes.step import convert
 from simreal_gen.assets.meshes.step.assembly import UNSTATED_UNIT_M, Assembly, StepBody, Visit
-from simreal_gen.assets.meshes.step.convert import tessellate
-from simreal_gen.assets.meshes.step.faces import (
-    Faces,
-    exact_twins,
-    faces_of,
-    is_tessellated,
-    stored_triangles,
-)
+from simreal_gen.assets.meshes.step.convert import Faces, faces_of, is_tessellated
 from simreal_gen.assets.meshes.step.members import is_step, locate, read_member
 from simreal_gen.assets.meshes.step.styles import Appearance
 from simreal_gen.assets.meshes.step.syntax import Entities, step_text
@@ -29,7 +24,7 @@ _CAD_DEFAULTS = {(202, 209, 238), (160, 160, 160), (191, 191, 191)}
 
 
 def converter_version(path: Path) -> str:
-    """Another version may give other triangles."""
+    """Return cascadio's version for the cache key, as another may give other triangles."""
     try:
         return version("cascadio")
     except PackageNotFoundError:
@@ -37,13 +32,14 @@ def converter_version(path: Path) -> str:
 
 
 def states_unit(data: bytes) -> bool:
-    """Whether the file's geometry has a unit, as that of every CAD program does."""
+    """Return whether the file's geometry has a unit, as that of every CAD program does."""
     text = step_text(data).upper()
     return "GLOBAL_UNIT_ASSIGNED_CONTEXT" in text and ".METRE." in text
 
 
-def read_step(path: Path, data: bytes, warn: Callable[[str], None]) -> list[MeshPiece]:
+def read_step(source: Source) -> list[MeshPiece]:
     """Read the shapes in metres, or as written if there is no unit. Damage raises ValueError."""
+    path, data, warn = source.path, source.data, source.warnings.append
     placed, faces = _placed_bodies(path, data)
     if not placed:
         raise ValueError("it holds no solid or surface")
@@ -68,7 +64,7 @@ def read_step(path: Path, data: bytes, warn: Callable[[str], None]) -> list[Mesh
         for mesh, group in zip(meshes[body], groups, strict=True)
         if mesh and not group.hidden
     ]
-    limits.check_triangles(path, sum(len(mesh.faces) for mesh, _, _ in parts))
+    checks.check_triangles(path, sum(len(mesh.faces) for mesh, _, _ in parts))
     colors = {tuple(round(255 * value) for value in color) for _, _, color in parts if color}
     scale = 1.0 if states_unit(data) else 1 / UNSTATED_UNIT_M
     return [
@@ -87,7 +83,7 @@ def _placed_bodies(
     root = Assembly(path, Entities(step_text(data)))
     placed = []
     for count, (body, visit) in enumerate(_walk([root], Visit(), {path.resolve(): root})):
-        if visit.depth > limits.MAX_NODE_DEPTH or count > 2 * limits.MAX_NODES:
+        if visit.depth > checks.MAX_NODE_DEPTH or count > 2 * checks.MAX_NODES:
             raise ValueError("its members are nested too deep or placed too often")
         if body:
             placed.append((body, visit))
@@ -101,7 +97,7 @@ def _placed_bodies(
     copies = {
         body
         for body in filter(is_tessellated, faces)
-        if any((body.assembly, twin) in exact for twin in exact_twins(body))
+        if any((body.assembly, twin) in exact for twin in convert.exact_twins(body))
     }
     return [(body, visit) for body, visit in placed if body not in copies], faces
 
@@ -109,7 +105,7 @@ def _placed_bodies(
 def _walk(
     chain: list[Assembly], start: Visit, opened: dict[Path, Assembly]
 ) -> Iterator[tuple[StepBody | None, Visit]]:
-    """Walk the last file of a chain in which each names the next, and its members' files."""
+    """Walk the last file of `chain` and its members' files. Each file in it includes the next."""
     whole = chain[-1]
     for found, visit in whole.walk(start):
         if not isinstance(found, list):
@@ -132,7 +128,7 @@ def _walk(
 
 
 def _member_file(whole: Path, names: list[str]) -> Path:
-    """The first that exists of the files that hold one member."""
+    """Return the first existing STEP file among the names that one member has."""
     readable = list(filter(is_step, names))
     for name in readable:
         if path := locate(whole.parent, name):
@@ -145,7 +141,7 @@ def _member_file(whole: Path, names: list[str]) -> Path:
 
 
 def _appearances(body: StepBody, faces: Faces, visit: Visit) -> list[Appearance]:
-    """How each group of faces looks. A solid has no holes: it is hidden as a whole, or not."""
+    """Return each face group's appearance. A solid is hidden only if all its faces are."""
     groups = [
         visit.appearance.under(outer, visit.path).under(own, visit.path, on_face=True)
         for outer, own in faces
@@ -156,10 +152,14 @@ def _appearances(body: StepBody, faces: Faces, visit: Visit) -> list[Appearance]
 
 
 def _meshes(path: Path, bodies: dict[StepBody, Faces]) -> dict[StepBody, list[MeshPiece | None]]:
-    """The triangles of each group of faces, in metres."""
-    pieces = tessellate(path, {b: faces for b, faces in bodies.items() if not is_tessellated(b)})
+    """Return the triangles of each group of faces, in metres."""
+    pieces = convert.tessellate(
+        path, {b: faces for b, faces in bodies.items() if not is_tessellated(b)}
+    )
     for body in filter(is_tessellated, bodies):
         file, unit_m = body.assembly.file, body.assembly.unit_m(body.context)
         groups = bodies[body].values()
-        pieces[body] = [[stored_triangles(file, face, unit_m) for face in g] for g in groups]
+        pieces[body] = [
+            [convert.stored_triangles(file, face, unit_m) for face in g] for g in groups
+        ]
     return {body: [join(g) if g else None for g in groups] for body, groups in pieces.items()}

@@ -1,4 +1,4 @@
-"""What a STEP file hides and paints: styled items, layers and invisibility (ISO 10303-46)."""
+"""Reads colours and visibility from a STEP file's styled items and layers (ISO 10303-46)."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ _NAMED_COLORS |= {"yellow": (1, 1, 0), "magenta": (1, 0, 1), "cyan": (0, 1, 1), 
 
 @dataclass(frozen=True)
 class Style:
-    """What the file says of one item. It holds where all of `context` leads to the item."""
+    """An item's colour and visibility. It applies on paths that pass all entities in `context`."""
 
     hidden: bool = False
     color: Rgb | None = None  # sRGB
@@ -46,7 +46,7 @@ class Appearance:
 
 
 def read_styles(file: Entities, aliases: dict[int, list[int]]) -> dict[int, tuple[Style, ...]]:
-    """Each item's styles. `aliases` gives the occurrences that a representation stands for."""
+    """Read each item's styles. `aliases` maps representations to their occurrences."""
     views = _saved_views(file)
     shown = {item for each in file.of(_PRESENTATION) for item in file.references(each)}
     of_views = {item for view in views for item in file.references(view)} - shown
@@ -72,13 +72,13 @@ def read_styles(file: Entities, aliases: dict[int, list[int]]) -> dict[int, tupl
 
 
 def _saved_views(file: Entities) -> set[int]:
-    """A view has a camera. What it hides or paints says nothing of the part."""
+    """Find the saved views, which have cameras. Their styles do not apply to the part."""
     models = file.of("DRAUGHTING_MODEL", "PRESENTATION_VIEW")
     return {m for m in models if any(file.is_a(item, "^CAMERA_") for item in file.references(m))}
 
 
 def _invisible(file: Entities, views: set[int]) -> set[int]:
-    """All that an invisibility names, with what its layers and presentations hold."""
+    """Find all entities marked invisible, with the content of such layers and presentations."""
     pending: list[int] = []
     for number in file.of("INVISIBILITY", "CONTEXT_DEPENDENT_INVISIBILITY"):
         items, *context = file[number]
@@ -94,7 +94,7 @@ def _invisible(file: Entities, views: set[int]) -> set[int]:
 
 
 def _surface_style(file: Entities, styles: list[object]) -> tuple[Rgb | None, bool]:
-    """The outer side's colour, and whether it is wholly transparent. A null style says neither."""
+    """Return the outer side's colour, if any, and whether it is wholly transparent."""
     usages = [s for s in styles if isinstance(s, int) and file.is_a(s, "^SURFACE_STYLE_USAGE")]
     outer = [usage for usage in usages if file[usage][0] != ".NEGATIVE."]
     elements = sorted(file.reached(outer or usages))

@@ -1,4 +1,4 @@
-"""The syntax of STEP files (ISO 10303-21). An entity is parsed only when it is asked for."""
+"""Parses the syntax of STEP files (ISO 10303-21), each entity only when it is asked for."""
 
 import gzip
 import io
@@ -85,28 +85,28 @@ class Entities:
             self._of_kind[each].append(number)
 
     def of(self, *kinds: str) -> list[int]:
-        """The entities that have one of these types."""
+        """Return the entities that have one of these types."""
         return sorted({number for kind in kinds for number in self._of_kind.get(kind, ())})
 
     def kinds(self, number: int) -> list[str]:
-        """An entity's types: several if it is complex, none if there is no such entity."""
+        """Return an entity's types: several if it is complex, none if there is no such entity."""
         code = self.code.get(number, "")
         if code.startswith("("):
             return list(self.parts(number))
         return [code.partition("(")[0].strip()] if code else []
 
     def is_a(self, number: int, pattern: str) -> bool:
-        """Whether a regular expression is found in one of an entity's types."""
+        """Return whether a regular expression is found in one of an entity's types."""
         return any(re.search(pattern, kind) for kind in self.kinds(number))
 
     def __getitem__(self, number: int) -> list[Any]:
-        """An entity's attributes, in the order of a simple entity."""
+        """Return an entity's attributes, in the order of a simple entity."""
         parts = self.parts(number)
         order = [k for k in _SUPERTYPES if k in parts] + [k for k in parts if k not in _SUPERTYPES]
         return [value for kind in order for value in parts[kind]]
 
     def parts(self, number: int) -> dict[str, list[Any]]:
-        """An entity's attributes by the type that declares them."""
+        """Return an entity's attributes by the type that declares them."""
         if number not in self._parsed:
             code = self.require(number).strip()
             try:
@@ -145,17 +145,17 @@ class Entities:
         return token if token[0] == '"' or token[0] == token[-1] == "." else float(token)
 
     def require(self, number: int) -> str:
-        """An entity's code. Raises if the file lacks it."""
+        """Return an entity's text. Raises ValueError if the file lacks it."""
         if number not in self.code:
             raise ValueError(f"entity #{number} is missing")
         return self.code[number]
 
     def references(self, number: int) -> list[int]:
-        """The entities that one names."""
+        """Return the entities that this one refers to."""
         return list(map(int, _REFERENCE.findall(self.require(number))))
 
     def reached(self, starts: Iterable[int]) -> set[int]:
-        """These entities, and all that they name at any depth."""
+        """Return these entities and all that they refer to, at any depth."""
         found, pending = set[int](), list(starts)
         while pending:
             if (number := pending.pop()) not in found:

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Procedural textures and room panoramas, so that a run needs no image files."""

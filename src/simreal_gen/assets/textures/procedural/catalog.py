@@ -1,4 +1,4 @@
-"""The built-in looks by family, each made once and then read from the cache."""
+"""The families of built-in textures and rooms, each made once and then read from the cache."""
 
 import hashlib
 import logging
@@ -13,9 +13,7 @@ from numpy.random import Generator
 
 from simreal_gen.assets.store import cached_arrays
 from simreal_gen.assets.textures.hdris import normalised
-from simreal_gen.assets.textures.procedural import prints, rooms
-from simreal_gen.assets.textures.procedural import surfaces as metals
-from simreal_gen.assets.textures.procedural import surfaces as solids
+from simreal_gen.assets.textures.procedural import prints, rooms, surfaces
 from simreal_gen.assets.textures.procedural.fields import Maps
 
 log = logging.getLogger(__name__)
@@ -27,29 +25,29 @@ def _room(rng: Generator) -> Maps:
 
 # How each family is made, and its number of variants.
 FAMILIES: dict[str, tuple[Callable[[Generator], Maps], int]] = {
-    "wood": (solids.wood, 10),
-    "concrete": (solids.concrete, 5),
-    "cardboard": (solids.cardboard, 5),
-    "rubber_mat": (solids.rubber_mat, 6),
-    "fabric": (solids.fabric, 10),
-    "tiles": (solids.tiles, 6),
-    "plastic": (solids.plastic, 4),
-    "brushed": (metals.brushed, 4),
-    "galvanised": (metals.galvanised, 3),
-    "rusty": (metals.rusty, 4),
-    "tread_plate": (metals.tread_plate, 4),
+    "wood": (surfaces.wood, 10),
+    "concrete": (surfaces.concrete, 5),
+    "cardboard": (surfaces.cardboard, 5),
+    "rubber_mat": (surfaces.rubber_mat, 6),
+    "fabric": (surfaces.fabric, 10),
+    "tiles": (surfaces.tiles, 6),
+    "plastic": (surfaces.plastic, 4),
+    "brushed": (surfaces.brushed, 4),
+    "galvanised": (surfaces.galvanised, 3),
+    "rusty": (surfaces.rusty, 4),
+    "tread_plate": (surfaces.tread_plate, 4),
     "packaging": (prints.packaging, 24),
     "collage": (prints.collage, 16),
     "dead_leaves": (prints.dead_leaves, 10),
     "poster": (prints.poster, 32),
-    "wear": (metals.wear, 6),
+    "wear": (surfaces.wear, 6),
     "room": (_room, 16),
 }
 
 
 @cache
-def recipe_hash() -> str:
-    """Changes with the code that makes the built-ins, and with OpenCV, which draws their text."""
+def _source_hash() -> str:
+    """Hash the code that makes the built-ins, and the version of OpenCV, which draws text."""
     folder = Path(__file__).parent
     digest = hashlib.sha256(cv2.__version__.encode())
     for source in [*sorted(folder.glob("[a-z]*.py")), folder.parent / "hdris.py"]:
@@ -58,7 +56,7 @@ def recipe_hash() -> str:
 
 
 def key_of(family: str, variant: int) -> str:
-    return f"{family}-{variant}-{recipe_hash()}"
+    return f"{family}-{variant}-{_source_hash()}"
 
 
 def make(family: str, variant: int) -> Maps:
@@ -67,7 +65,7 @@ def make(family: str, variant: int) -> Maps:
 
 def load(family: str, variant: int) -> Maps:
     key = key_of(family, variant)
-    return cached_arrays("looks", key, lambda: make(family, variant), required=False)
+    return cached_arrays("procedural", key, lambda: make(family, variant), required=False)
 
 
 def fill_cache() -> None:
@@ -80,4 +78,4 @@ def fill_cache() -> None:
                 load(family, variant)
         return {"done": np.ones(1, bool)}
 
-    cached_arrays("looks-made", recipe_hash(), make_all)
+    cached_arrays("procedural-made", _source_hash(), make_all)

@@ -1,4 +1,4 @@
-"""Square fields that tile, and the steps from fields to 8-bit maps."""
+"""Building blocks of tiling textures: noise, blending, pasting, and packing into 8-bit maps."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -15,7 +15,7 @@ Maps = dict[str, Array]  # "color", and perhaps "roughness" and "normal", as in 
 def noise(
     rng: Generator, size: int, cycles: float, slope: float = 1.2, stretch: float = 1.0
 ) -> Array:
-    """float32 (size, size) with mean 0 and deviation 1.
+    """Draw tiling float32 (size, size) noise with mean 0 and standard deviation 1.
 
     The largest features repeat about `cycles` times down the tile and are `stretch` times as
     long across it. The amplitude of finer ones falls with the power `slope`.
@@ -30,14 +30,14 @@ def noise(
 
 
 def grid(size: int) -> tuple[Array, Array]:
-    """float32 (size, size) each: how far across and down the tile a texel lies, from 0 to 1."""
+    """Return each texel's x and y from 0 to 1, as two float32 (size, size) arrays."""
     steps = (np.arange(size, dtype=np.float32) + 0.5) / size
     across, down = np.meshgrid(steps, steps)
     return across, down
 
 
 def step(field: Array, start: float, end: float) -> Array:
-    """A smooth ramp from 0 where the field is `start` to 1 where it is `end`."""
+    """Apply smoothstep: 0 where the field is `start`, and 1 where it is `end`."""
     t = np.clip((field - start) / (end - start), 0, 1)
     return t * t * (3 - 2 * t)
 
@@ -49,13 +49,13 @@ def mix(first: Array, second: Array, amount: Array) -> Array:
 
 
 def hsv(hue: float, saturation: float, value: float) -> Array:
-    """float32 (3,) sRGB from 0 to 1. Hue is in turns."""
+    """Convert HSV, with the hue in turns, to float32 (3,) sRGB from 0 to 1."""
     ramps = np.clip(np.abs((hue * 6 + np.array([0, 4, 2])) % 6 - 3) - 1, 0, 1)
     return (value * (1 - saturation + saturation * ramps)).astype(np.float32)
 
 
 def any_color(rng: Generator) -> Array:
-    """An sRGB colour as things have them: a third white, grey or black, the rest coloured."""
+    """Draw an everyday sRGB colour. About a third are white, grey or black."""
     if rng.random() < 0.35:
         return hsv(rng.random(), rng.uniform(0, 0.1), rng.choice([0.08, 0.2, 0.5, 0.85, 0.95]))
     # Reds, browns, yellows and blues are far more common than greens and purples.
@@ -64,7 +64,7 @@ def any_color(rng: Generator) -> Array:
 
 
 def wrapped(points: Array, size: int) -> Iterator[Array]:
-    """The copies of an outline (N, 2) that touch the tile, as whole pixels."""
+    """Yield the copies of an outline (N, 2) that touch the tile, as whole pixels."""
     low, high = (points.min(axis=0) - 2) // size, (points.max(axis=0) + 2) // size
     for shift in product(*(range(int(a), int(b) + 1) for a, b in zip(low, high, strict=True))):
         yield (np.round(points) - np.array(shift) * size).astype(np.int32)
@@ -82,7 +82,7 @@ def paste(canvas: Array, patch: Array, left: int, top: int, alpha: Array | None 
 
 
 def _spans(start: int, length: int, size: int) -> Iterator[tuple[slice, slice]]:
-    """Matching slices of the tile and the patch, before and after the tile's edge."""
+    """Yield matching slices of the tile and the patch, before and after the tile's edge."""
     start %= size
     before = min(length, size - start)
     yield slice(start, start + before), slice(0, before)
@@ -91,7 +91,7 @@ def _spans(start: int, length: int, size: int) -> Iterator[tuple[slice, slice]]:
 
 
 def scratch_marks(rng: Generator, size: int, count: int) -> Array:
-    """float32 (size, size) from 0 to 1: thin bent strokes, most of them along one direction."""
+    """Draw thin bent strokes, mostly in one direction, as float32 (size, size) from 0 to 1."""
     canvas = np.zeros((size, size), np.uint8)
     usual = rng.uniform(0, np.pi)
     for _ in range(count):
@@ -108,7 +108,7 @@ def to_bytes(field: Array) -> Array:
 
 
 def normal_map(height: Array) -> Array:
-    """uint8 (H, W, 3), OpenGL style, from heights in texels."""
+    """Convert heights in texels to a uint8 (H, W, 3) normal map in OpenGL's convention."""
     along_u = (np.roll(height, -1, 1) - np.roll(height, 1, 1)) / 2
     along_v = (np.roll(height, 1, 0) - np.roll(height, -1, 0)) / 2  # v runs up the image
     scale = 0.5 / np.sqrt(along_u**2 + along_v**2 + 1)
@@ -116,7 +116,7 @@ def normal_map(height: Array) -> Array:
 
 
 def maps(color: Array, roughness: Array | None = None, height: Array | None = None) -> Maps:
-    """Pack fields. A colour of one channel is grey, for a material's own colour to tint."""
+    """Pack float fields into 8-bit maps. One colour channel is grey, for a material to tint."""
     packed = {"color": to_bytes(color if color.ndim == 3 else np.dstack([color] * 3))}
     if roughness is not None:
         packed["roughness"] = to_bytes(roughness)

@@ -46,7 +46,7 @@ def _write(rng: Generator, patch: Array, ink: Ink, line_px: int) -> None:
 
 
 def label(rng: Generator, width: int, height: int) -> Array:
-    """uint8 (height, width, 3): paper with text, and often a barcode."""
+    """Draw a uint8 (height, width, 3) paper label with text, and often a barcode."""
     patch = np.full((height, width, 3), rng.integers(205, 245), np.uint8)
     if rng.random() < 0.2:
         patch[:] = _ink(0.5 + 0.5 * any_color(rng))
@@ -59,7 +59,7 @@ def label(rng: Generator, width: int, height: int) -> Array:
 
 
 def _outline(rng: Generator, radius: float) -> Array:
-    """(N, 2) about the origin: an oval, a box, a bar, a shard or a blob."""
+    """Draw an (N, 2) outline about the origin: an oval, a box, a bar, a shard or a blob."""
     kind = rng.integers(5)
     corners = (20, 4, 4, int(rng.integers(3, 7)), 20)[kind]
     angles = (np.arange(corners) + 0.5) * 2 * np.pi / corners
@@ -74,7 +74,7 @@ def _outline(rng: Generator, radius: float) -> Array:
 
 
 def _panel(rng: Generator, width: int, height: int, palette: list[Array]) -> Array:
-    """uint8 (height, width, 3): one side of a package."""
+    """Draw one side of a package, as uint8 (height, width, 3)."""
     paper, other, accent = (palette[i] for i in rng.permutation(len(palette))[:3])
     fade = np.linspace(0, rng.choice([0, 0, 1]), height)[:, None].repeat(width, 1)
     patch = to_bytes(mix(paper, other, fade))
@@ -90,7 +90,7 @@ def _panel(rng: Generator, width: int, height: int, palette: list[Array]) -> Arr
 
 
 def packaging(rng: Generator) -> Maps:
-    """Panels in a few colours with headlines, small print and labels."""
+    """Draw panels in a few colours with headlines, small print and labels."""
     palette = [any_color(rng) for _ in range(4)] + [np.full(3, 0.92, np.float32)]
     canvas = np.full((_SIZE, _SIZE, 3), _ink(palette[0]), np.uint8)
     for largest in np.geomspace(480, 90, rng.integers(8, 20)):
@@ -102,7 +102,7 @@ def packaging(rng: Generator) -> Maps:
 
 
 def _pattern(rng: Generator, side: int, grain: Array) -> Array:
-    """float32 (side, side, 3): what one piece of a collage is made of."""
+    """Draw the float32 (side, side, 3) fill of one piece of a collage."""
     first, second = any_color(rng), any_color(rng)
     across, down = grid(side)
     kind = rng.integers(8)
@@ -122,7 +122,7 @@ def _pattern(rng: Generator, side: int, grain: Array) -> Array:
 
 
 def collage(rng: Generator) -> Maps:
-    """Shaded and printed shapes that cast shadows on each other, like things on a desk."""
+    """Draw shaded and printed shapes that cast shadows on each other, like things on a desk."""
     grain = noise(rng, _SIZE, 10)
     canvas = any_color(rng) * (1 + 0.05 * grain)[..., None]
     for radius in np.geomspace(rng.uniform(70, 130), 12, rng.integers(30, 80)):
@@ -140,7 +140,7 @@ def collage(rng: Generator) -> Maps:
 
 
 def dead_leaves(rng: Generator) -> Maps:
-    """Shapes of all sizes that hide each other, which gives the statistics of photos."""
+    """Draw overlapping shapes of all sizes, which gives the statistics of natural images."""
     palette = np.array([any_color(rng) for _ in range(rng.integers(3, 14))])
     canvas = np.full((_SIZE, _SIZE, 3), _ink(palette[0]), np.uint8)
     count = int(rng.integers(150, 600))
@@ -153,14 +153,14 @@ def dead_leaves(rng: Generator) -> Maps:
 
 
 def _bold_color(rng: Generator) -> Array:
-    """An sRGB colour as printers have them: black, white or a pure ink."""
+    """Draw an sRGB printing colour: black, white or a pure ink."""
     if rng.random() < 0.5:
         return hsv(rng.random(), rng.uniform(0, 0.12), rng.choice([0.1, 0.22, 0.85, 0.97]))
     return hsv(rng.random(), rng.uniform(0.55, 1), rng.uniform(0.3, 1))
 
 
 def _picture(rng: Generator, side: int, fields: list[Array], palette: list[Array]) -> Array:
-    """uint8 (side, side, 3): a stand-in for a printed photo, with soft and hard edges."""
+    """Draw a uint8 (side, side, 3) imitation of a printed photo, with soft and hard edges."""
     picture = np.broadcast_to(palette[rng.integers(len(palette))], (side, side, 3))
     for index in rng.integers(len(fields), size=3):
         left, top = rng.integers(_SIZE - side + 1, size=2)
@@ -171,7 +171,7 @@ def _picture(rng: Generator, side: int, fields: list[Array], palette: list[Array
 
 
 def poster(rng: Generator) -> Maps:
-    """Pictures, headlines, shapes and strokes, with stronger edges than most parts have."""
+    """Draw pictures, headlines, shapes and strokes, with stronger edges than most parts have."""
     palette = [_bold_color(rng) for _ in range(rng.integers(4, 12))]
     palette += [np.full(3, level, np.float32) for level in (0.12, 0.95)]
     fields = [noise(rng, _SIZE, cycles, 2.8) for cycles in (4, 9, 20)]

@@ -10,7 +10,7 @@ _HEIGHT = 256
 
 
 def room(rng: Generator) -> Array:
-    """float32 (H, 2H, 3): linear radiance in the layout of `Panorama`, in no set unit."""
+    """Render a random room as float32 (H, 2H, 3) linear radiance, laid out as a `Panorama`."""
     rays = _rays()
     low = np.array([-rng.uniform(2, 9), -rng.uniform(2, 9), -1.0], np.float32)
     high = np.array([rng.uniform(2, 9), rng.uniform(2, 9), rng.uniform(1.7, 5)], np.float32)
@@ -32,7 +32,7 @@ def room(rng: Generator) -> Array:
 
 
 def _rays() -> Array:
-    """float32 (3, H x 2H): unit directions, none of them along an axis."""
+    """Return the float32 (3, H x 2H) unit direction of each pixel. None lies along an axis."""
     down = (np.arange(_HEIGHT)[:, None] + 0.5) / _HEIGHT * np.pi
     around = (0.5 - (np.arange(2 * _HEIGHT) + 0.5) / (2 * _HEIGHT)) * 2 * np.pi
     x, y = np.sin(down) * np.cos(around), np.sin(down) * np.sin(around)

@@ -1,4 +1,4 @@
-"""Floors, bench tops, boxes and mouldings."""
+"""Tiling textures of floors, bench tops, boxes, plastics and metals, and maps of wear."""
 
 import numpy as np
 from numpy.random import Generator
@@ -20,7 +20,7 @@ from simreal_gen.assets.textures.procedural.prints import label
 
 
 def wood(rng: Generator) -> Maps:
-    """Growth rings and pores, as one board or as planks."""
+    """Draw wood with growth rings and pores, as one board or as planks."""
     _, down = grid(512)
     rings = down * rng.integers(8, 26) + rng.uniform(0.5, 1.4) * noise(rng, 512, 4, 3.2, 4)
     late_wood = step(rings % 1, 0.2, 0.85) * step(rings % 1, 1.0, 0.85)
@@ -39,7 +39,7 @@ def wood(rng: Generator) -> Maps:
 
 
 def concrete(rng: Generator) -> Maps:
-    """Clouds, grit, pits and stains."""
+    """Draw concrete with clouds, grit, pits and stains."""
     grit, cloud = noise(rng, 512, 80, 0.9), noise(rng, 512, 2.5, 1.25)
     pits = step(noise(rng, 512, 70, 3), 2.5, 3.2)
     stains = step(noise(rng, 512, 3, 1.6), 0.9, 2.2)
@@ -50,7 +50,7 @@ def concrete(rng: Generator) -> Maps:
 
 
 def cardboard(rng: Generator) -> Maps:
-    """Kraft paper over flutes, often with tape and labels."""
+    """Draw kraft paper over flutes, often with tape and labels."""
     across, _ = grid(512)
     flutes = np.sin(2 * np.pi * across * int(rng.integers(40, 70)))
     fibres = noise(rng, 512, 90, 0.8, 2)
@@ -70,7 +70,7 @@ def cardboard(rng: Generator) -> Maps:
 
 
 def rubber_mat(rng: Generator) -> Maps:
-    """Ribs, studs, pyramids or a pebbled skin."""
+    """Draw a mat with ribs, studs, pyramids or a pebbled skin."""
     across, down = grid(256)
     count = int(rng.choice([8, 16, 32]))
     x, y = np.abs(across * count % 1 - 0.5), np.abs(down * count % 1 - 0.5)
@@ -85,7 +85,7 @@ def rubber_mat(rng: Generator) -> Maps:
 
 
 def fabric(rng: Generator) -> Maps:
-    """A creased weave: plain, striped or checked."""
+    """Draw a creased weave: plain, striped or checked."""
     across, down = grid(256)
     weave = np.sin(2 * np.pi * 32 * across) * np.sin(2 * np.pi * 32 * down)
     dyes = np.array([any_color(rng) for _ in range(rng.integers(1, 4))])
@@ -98,7 +98,7 @@ def fabric(rng: Generator) -> Maps:
 
 
 def tiles(rng: Generator) -> Maps:
-    """Square or oblong tiles with grout, of one shade or chequered."""
+    """Draw square or oblong tiles with grout, of one shade or chequered."""
     across, down = grid(512)
     columns = int(rng.choice([2, 4, 8]))
     rows = columns * int(rng.choice([1, 1, 2]))
@@ -116,15 +116,14 @@ def tiles(rng: Generator) -> Maps:
 
 
 def plastic(rng: Generator) -> Maps:
-    """The faint grain and uneven sheen of a moulding, a casting or a coat of paint."""
+    """Draw the faint grain and uneven sheen of a moulding, a casting or a coat of paint."""
     grain, cloud = noise(rng, 256, rng.uniform(30, 90), 2), noise(rng, 256, 3, 1.7)
     color = 0.96 + 0.006 * grain + 0.01 * cloud
     return maps(color, 0.82 + 0.03 * grain + 0.06 * cloud, rng.uniform(0.02, 0.08) * grain)
 
 
-# MERGED Metal surfaces, and the dirt and scratches that any surface may get.
 def brushed(rng: Generator) -> Maps:
-    """Fine parallel tool marks."""
+    """Draw metal with fine parallel tool marks."""
     marks = noise(rng, 256, rng.uniform(15, 60), 0.8, rng.uniform(20, 60))
     cloud = noise(rng, 256, 3, 1.8)
     color = 0.93 + 0.02 * marks + 0.015 * cloud
@@ -132,7 +131,7 @@ def brushed(rng: Generator) -> Maps:
 
 
 def galvanised(rng: Generator) -> Maps:
-    """Zinc crystals, each with its own shade and sheen."""
+    """Draw zinc crystals, each with its own shade and sheen."""
     across, down = grid(256)
     across, down = across + 0.008 * noise(rng, 256, 12), down + 0.008 * noise(rng, 256, 12)
     cells = int(rng.integers(8, 20))
@@ -151,7 +150,7 @@ def galvanised(rng: Generator) -> Maps:
 
 
 def rusty(rng: Generator) -> Maps:
-    """Paint or mill scale, eaten by rust."""
+    """Draw paint or mill scale that is eaten by rust."""
     grain, blotches = noise(rng, 512, 30, 0.9), noise(rng, 512, 3, 1.35, rng.choice([1, 1, 3]))
     start = rng.uniform(-0.6, 0.7)
     rusted = step(blotches, start, start + 0.5)
@@ -161,7 +160,7 @@ def rusty(rng: Generator) -> Maps:
 
 
 def tread_plate(rng: Generator) -> Maps:
-    """Raised bars in groups that alternate in direction."""
+    """Draw a plate with raised bars, in groups that alternate in direction."""
     across, down = grid(256)
     cells, bars = int(rng.choice([4, 6, 8])), int(rng.choice([1, 2, 5]))
     x, y = (across + down) * cells, (across - down) * cells
@@ -175,7 +174,7 @@ def tread_plate(rng: Generator) -> Maps:
 
 
 def wear(rng: Generator) -> Maps:
-    """Dirt in red and scratches in green."""
+    """Draw a wear map, with dirt in the red channel and scratches in the green."""
     smears = step(noise(rng, 256, rng.uniform(2, 6), 1.4, rng.choice([1, 1, 4])), -0.2, 2.2)
     specks = step(noise(rng, 256, 50, 2.5), 2.2, 3.0)
     scratches = scratch_marks(rng, 256, int(rng.integers(40, 160)))
