@@ -161,7 +161,8 @@ data.qpos[0] = np.nan
 _mujoco().mj_step(model, data)
 assert data.warning.number.any() and not {"glfw", "OpenGL"} & set(sys.modules)
 """
-    env = {**os.environ, "PYTHONPATH": str(pytestconfig.rootpath), "MUJOCO_GL": "egl"}
+    path = os.pathsep.join(map(str, (pytestconfig.rootpath, pytestconfig.rootpath / "src")))
+    env = {**os.environ, "PYTHONPATH": path, "MUJOCO_GL": "egl"}
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True
     )
