@@ -57,7 +57,7 @@ SET_FORMATS = {
 
 class ExportConfig(Section):
     format: Literal[*SET_FORMATS, "onnx"] = Field(  # type: ignore[valid-type]
-        description=f"What to write: {', '.join(SET_FORMATS)} for a set; onnx for a detector."
+        description=f"What to write: {', '.join(SET_FORMATS)} (a set) or onnx (a detector)."
     )
     data: str | None = Field(None, description="A folder or URL that `run` wrote.")
     model: str | None = Field(None, description="For onnx: a folder that `train` wrote.")

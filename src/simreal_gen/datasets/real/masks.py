@@ -111,6 +111,16 @@ def from_polygons(polygons: list[list[float]], width: int, height: int) -> Rle:
     return union(coco_mask.frPyObjects(outlines, height, width))
 
 
+def from_segmentation(outline: Any, width: int, height: int) -> Rle:
+    """Return the mask of a COCO segmentation, which is run lengths or a list of polygons."""
+    if not isinstance(outline, dict):
+        return from_polygons(outline, width, height)
+    mask = compress(outline)
+    if mask["size"] != [height, width]:
+        raise ValueError(f"a mask's size {mask['size']} is not its image's [{height}, {width}]")
+    return mask
+
+
 def union(masks: Any) -> Rle:
     return _as_text(coco_mask.merge(masks))
 

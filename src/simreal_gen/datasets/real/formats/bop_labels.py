@@ -18,7 +18,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.images import read_pixels
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import box, flag, number, numbers, whole
-from simreal_gen.datasets.real.items import ImageLabels, Rle, Size, clip_boxes, make_labels
+from simreal_gen.datasets.real.items import ImageLabels, Size, clip_boxes, make_labels
 from simreal_gen.datasets.shards.ground_truth import is_cut
 from simreal_gen.scene.calibration_files.names import lens_model
 from simreal_gen.scene.camera import Intrinsics
@@ -136,10 +136,7 @@ def _annotation(annotation: Entry, size: Size) -> Entry:
     if "area" in annotation:
         found["px_count_visib"] = annotation["area"]
     if outline := annotation.get("segmentation"):
-        is_rle = isinstance(outline, dict)
-        mask: Rle = masks.compress(outline) if is_rle else masks.from_polygons(outline, *size)
-        if tuple(mask["size"][::-1]) != size:
-            raise ValueError(f"a mask is not the size of its image, {size[0]} x {size[1]}")
+        mask = masks.from_segmentation(outline, *size)
         found |= {"mask": mask, "bbox_visib": masks.mask_box(mask)}
     return found
 

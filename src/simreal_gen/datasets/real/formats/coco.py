@@ -306,24 +306,15 @@ def _outline(entry: dict[str, Any]) -> Any:
     return outline if isinstance(outline, dict) else masks.polygons_of(outline)
 
 
-def _mask(outline: Any, width: int, height: int) -> Rle:
-    if not isinstance(outline, dict):
-        return masks.from_polygons(outline, width, height)
-    mask = masks.compress(outline)
-    if mask["size"] != [height, width]:
-        raise ValueError(f"a mask's size {mask['size']} is not its image's [{height}, {width}]")
-    return mask
-
-
 def _load_masks(file: Path, outlines: list[Any], width: int, height: int) -> list[Rle]:
     with reading(file, "polygons or run lengths in each segmentation"):
-        return [_mask(outline, width, height) for outline in outlines]
+        return [masks.from_segmentation(outline, width, height) for outline in outlines]
 
 
 def _box(entry: dict[str, Any], outline: Any, width: int, height: int) -> list[float]:
     """Return an entry's box, or its mask's where a tool left the box out, empty or at zero."""
     if outline and not any(entry.get("bbox") or ()):
-        return masks.mask_box(_mask(outline, width, height))
+        return masks.mask_box(masks.from_segmentation(outline, width, height))
     return dragged_box(stated_box(entry))
 
 
