@@ -541,7 +541,7 @@ def export(**keys: Unpack[_ExportKeys]) -> ExportResult:
     """Write a set or a detector for other tools. No file of the user's is replaced."""
 
 def train(**keys: Unpack[_TrainKeys]) -> TrainResult:
-    """Train a detector, or go on with a training that was stopped."""
+    """Train a detector, or resume a training that was stopped."""
 
 def predict(**keys: Unpack[_PredictKeys]) -> PredictResult:
     """Find parts in images."""

@@ -1,4 +1,4 @@
-"""`predict`: a trained model's detections on photos, with pictures of them."""
+"""The `predict` command, which runs a trained model on images and draws its detections."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+from pycocotools.mask import decode
 from pydantic import Field
 from tqdm import tqdm
 
@@ -17,16 +18,19 @@ from simreal_gen.core.storage import local_folder
 from simreal_gen.core.storage.files import write_atomically
 from simreal_gen.core.storage.outputs import require_replaceable
 from simreal_gen.core.storage.text import read_json
+from simreal_gen.datasets.real.image_set import ImageItem, ImageSet, open_image_set
+from simreal_gen.datasets.shards.codecs import encode_rgb
 from simreal_gen.evaluation.detections import (
     DETECTIONS_NAME,
     RECORD_NAME,
     Detections,
     encode_detections,
+    size_warnings,
 )
+from simreal_gen.reports.overlays import class_color, draw_boxes, draw_masks
 from simreal_gen.training.settings import Device, Thorough
 
 if TYPE_CHECKING:
-    from simreal_gen.datasets.real.image_set import ImageItem, ImageSet
     from simreal_gen.training.inference.predictor import Predictor
 
 _RECORD_VERSION = 1
@@ -78,7 +82,6 @@ class PredictResult:
 def predict(**keys: Any) -> PredictResult:
     """Find parts in images."""
     config = load_config(PredictConfig, keys)
-    from simreal_gen.datasets.real.image_set import open_image_set
     from simreal_gen.training.inference.predictor import Predictor
 
     out = local_folder("out", config.out)
@@ -105,7 +108,7 @@ def _check_out(out: Path, images: Path) -> None:
 
 
 def _earlier_overlays(out: Path) -> list[str] | None:
-    """The names of the pictures of an earlier `predict`, or None if the folder holds none."""
+    """Return the overlays' names of an earlier `predict` in `out`, or None if there was none."""
     try:
         record = read_json(out / RECORD_NAME)
         if record["command"] == "predict":
@@ -116,10 +119,8 @@ def _earlier_overlays(out: Path) -> list[str] | None:
 
 
 def _predict_all(
-    predictor: "Predictor", images: "ImageSet", config: PredictConfig, out: Path
+    predictor: "Predictor", images: ImageSet, config: PredictConfig, out: Path
 ) -> PredictResult:
-    from simreal_gen.evaluation.detections import size_warnings
-
     drawn = {item.key: _overlay_name(item) for item in images.spread(config.overlays)}
     out.mkdir(parents=True, exist_ok=True)
     for name in _earlier_overlays(out) or ():
@@ -143,9 +144,9 @@ def _predict_all(
 
 
 def _write_record(
-    out: Path, images: "ImageSet", drawn: dict[tuple[int, int], str], classes: dict[int, str]
+    out: Path, images: ImageSet, drawn: dict[tuple[int, int], str], classes: dict[int, str]
 ) -> None:
-    """All images and classes, also those without a detection. `eval` reads it."""
+    """Write the list of all images and classes, with or without detections, that `eval` reads."""
     rows = [
         {
             "scene_id": i.scene_id,
@@ -164,17 +165,12 @@ def _write_record(
     write_atomically(out / RECORD_NAME, json.dumps(record, indent=1).encode())
 
 
-def _overlay_name(item: "ImageItem") -> str:
+def _overlay_name(item: ImageItem) -> str:
     stem = re.sub(r"[^\w-]+", "_", PurePosixPath(item.name).stem)[:50]
     return f"{item.scene_id:06d}_{item.image_id:06d}_{stem}.jpg"
 
 
 def _overlay(rgb: Array, found: Detections, classes: dict[int, str]) -> bytes:
-    from pycocotools.mask import decode
-
-    from simreal_gen.datasets.shards.codecs import encode_rgb
-    from simreal_gen.reports.overlays import class_color, draw_boxes, draw_masks
-
     obj_ids = found.obj_ids.tolist()
     colors = [class_color(obj_id) for obj_id in obj_ids]
     labels = [f"{classes[i]} {score:.2f}" for i, score in zip(obj_ids, found.scores, strict=True)]

@@ -1,4 +1,4 @@
-"""`train`: a detector from generated shards."""
+"""The `train` command, which trains a detector on generated shards."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,12 @@ from simreal_gen.training.settings import Training
 
 class TrainConfig(Following, Training):
     data: str = Field(description="A folder or URL that `run` wrote, or is still writing.")
-    out: str = Field(description="The folder for the model. The same command resumes there.")
+    out: str = Field(description="The folder for the model. Run the same command again to resume.")
 
 
 @dataclass(frozen=True)
 class TrainResult:
-    """`info` is the content of `model.json`. Under torchrun only the first rank has it."""
+    """The result of `train`. `info` is the content of `model.json`, or None on ranks above 0."""
 
     out: Path
     info: dict[str, Any] | None
@@ -39,7 +39,7 @@ class TrainResult:
 
 
 def train(**keys: Any) -> TrainResult:
-    """Train a detector, or go on with a training that was stopped."""
+    """Train a detector, or resume a training that was stopped."""
     config = load_config(TrainConfig, keys)
     from simreal_gen.training.fit import fit
     from simreal_gen.training.folder import CURVES_NAME, PLOT_NAME

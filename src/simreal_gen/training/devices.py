@@ -1,4 +1,4 @@
-"""Where training runs: the device, its number format, and this process's place under torchrun."""
+"""Chooses the device and precision of a training, and joins the other ranks under torchrun."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class Runtime:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def any_rank(self, flag: bool) -> bool:
-        """Whether the flag is set on some rank. All ranks must ask."""
+        """Return whether the flag is set on any rank. All ranks must call this."""
         if self.ranks == 1:
             return flag
         votes = torch.tensor([int(flag)], device=self.device)
@@ -36,7 +36,7 @@ class Runtime:
 
     @property
     def default_workers(self) -> int:
-        """On a few cores, a loader process only makes torch's threads wait for each other."""
+        """The number of loader processes. On a few cores they would only stall torch's threads."""
         share = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return min(max(share - 1, 0), 12) if self.device.type == "cuda" else min(share // 6, 4)
 
@@ -46,7 +46,7 @@ class Runtime:
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto`, `cpu`, `cuda` or `cuda:N`. Under torchrun each rank takes its own GPU."""
+    """Parse `auto`, `cpu`, `cuda` or `cuda:N`. Under torchrun each rank takes its own GPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", name):
         raise SimrealError(f"device={name}: expected auto, cpu, cuda or cuda:N.")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
@@ -66,7 +66,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
-    """Half precision only where the hardware has it; emulated, it is slower than float32."""
+    """Return a 16-bit type if the hardware has one, else float32, which beats emulation."""
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
@@ -76,7 +76,7 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 @contextmanager
 def open_runtime(device_name: str, precision: Precision) -> Iterator[Runtime]:
-    """Joins the other ranks if torchrun started this process."""
+    """Set up the device, and join the process group if torchrun started this process."""
     device = choose_device(device_name)
     dtype = fastest_dtype(device) if precision == "auto" else torch.float32
     if device.type == "cuda":

@@ -1,4 +1,4 @@
-"""One training from shards: started or resumed, validated and saved."""
+"""Runs one training on shards: starts or resumes it, validates it and saves the model."""
 
 import logging
 import signal
@@ -28,29 +28,9 @@ from simreal_gen.training.inference.predictor import find_parts
 from simreal_gen.training.loop import Trainer
 from simreal_gen.training.models.detector import Detector
 from simreal_gen.training.models.files import ModelInfo, save_model
-from simreal_gen.training.plan import describe, first_detector, resolve
+from simreal_gen.training.plan import describe, initial_detector, resolve
 from simreal_gen.training.progress import TrainingProgress
 from simreal_gen.training.settings import Training
-
-
-# MERGED AP on the held-out scenes.
-def validate(
-    detector: Detector, info: ModelInfo, held_out: ShardIndex, images: int
-) -> dict[str, Any] | None:
-    """Score whole images as `eval` does. None if no held-out image shows a part."""
-    samples = [held_out.sample(number) for number in held_out.spread(images)]
-    items = [sample_item(sample, labelled=True) for sample in samples]
-    labels = protocol_labels(ImageSet(held_out.folder, "shards", items), info.boxes)
-    found = [find_parts(detector, info, item.load()) for item in items]
-    if all(one.ignore.all() for one in labels):
-        return None
-    scores = box_ap(labels, found)
-    result = {"ap": scores.ap, "ap50": scores.ap50, "images": len(samples)}
-    if info.masks:
-        masks = mask_ap(labels, found, lambda i: (items[i].load_masks or list)())
-        result |= {"mask_ap": masks.ap, "mask_ap50": masks.ap50}
-    return result | {"ap_by_class": {str(i): score.ap for i, score in scores.per_class.items()}}
-
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +44,8 @@ _FINAL_IMAGES = 200
 def fit(
     settings: Training, data: Location, out: Path, follow_timeout_s: float | None = None
 ) -> ModelInfo | None:
-    """Train, or go on training, into `out`. Under torchrun, only the first rank gets the result."""
-    resolve(settings, {})  # Bad keys show before any wait for the data.
+    """Train into `out`, or resume there. Under torchrun, only rank 0 gets the result."""
+    resolve(settings, {})  # Report bad keys before waiting for the data.
     index = open_index(data, "train", settings.holdout_every, follow_timeout_s)
     settings = resolve(settings, index.manifest.class_names)
     real = RealPhotos(settings, index.manifest.class_names) if settings.real_train else None
@@ -89,19 +69,17 @@ def fit(
         if runtime.rank:
             deque(steps, maxlen=0)
             return None
-        log.info(_announcement(settings, info, runtime, trainer.step))
-        if real:
-            log.info(_real_announcement(real, settings))
+        _log_start(settings, info, runtime, trainer.step, real)
         held_out = open_index(data, "validation", settings.holdout_every, follow_timeout_s)
         try:
-            return _lead(steps, trainer, info, folder, held_out, stop)
+            return _run_rank_zero(steps, trainer, info, folder, held_out, stop)
         except (RunEnded, StoreError) as error:
             folder.save(trainer)
-            raise type(error)(f"{error} Training goes on from step {trainer.step}.") from None
+            raise type(error)(f"{error} Training resumes from step {trainer.step}.") from None
         except OSError as error:
             raise SimrealError(
-                f"out={out} cannot be written ({error.strerror or error}). Once that is mended, "
-                "the same command goes on from the last checkpoint."
+                f"out={out} cannot be written ({error.strerror or error}). Fix that, then run "
+                "the same command again to resume from the last checkpoint."
             ) from None
 
 
@@ -110,7 +88,7 @@ def make_trainer(
 ) -> Trainer:
     assert settings.learning_rate
     torch.manual_seed(settings.seed)
-    detector = first_detector(settings, info, resuming)
+    detector = initial_detector(settings, info, resuming)
     muon = settings.optimizer == "muon"
     return Trainer(detector, runtime, settings.steps, settings.learning_rate, settings.seed, muon)
 
@@ -140,17 +118,35 @@ def make_stream(
     )
 
 
+def validate(
+    detector: Detector, info: ModelInfo, held_out: ShardIndex, images: int
+) -> dict[str, Any] | None:
+    """Return the AP on held-out images, scored as in `eval`, or None if none shows a part."""
+    samples = [held_out.sample(number) for number in held_out.spread(images)]
+    items = [sample_item(sample, labelled=True) for sample in samples]
+    labels = protocol_labels(ImageSet(held_out.folder, "shards", items), info.boxes)
+    found = [find_parts(detector, info, item.load()) for item in items]
+    if all(one.ignore.all() for one in labels):
+        return None
+    scores = box_ap(labels, found)
+    result = {"ap": scores.ap, "ap50": scores.ap50, "images": len(samples)}
+    if info.masks:
+        masks = mask_ap(labels, found, lambda i: (items[i].load_masks or list)())
+        result |= {"mask_ap": masks.ap, "mask_ap50": masks.ap50}
+    return result | {"ap_by_class": {str(i): score.ap for i, score in scores.per_class.items()}}
+
+
 def _until_stopped(
     steps: Iterator[dict[str, float]], runtime: Runtime, stop: StopRequest
 ) -> Generator[dict[str, float], None, None]:
-    """After a signal to any rank, all ranks end at the same step."""
+    """Yield the steps until any rank gets a signal, so that all ranks stop at the same step."""
     for losses in steps:
         yield losses
         if runtime.any_rank(stop.is_set()):
             return
 
 
-def _lead(
+def _run_rank_zero(
     steps: Iterator[dict[str, float]],
     trainer: Trainer,
     info: ModelInfo,
@@ -158,7 +154,7 @@ def _lead(
     held_out: ShardIndex,
     stop: StopRequest,
 ) -> ModelInfo:
-    """The first rank's part: besides stepping, it reports, validates and saves."""
+    """Run the steps on rank 0, which also reports progress, validates and saves."""
     total = info.training["steps"]
     crops_per_step = info.training["batch_size"] * info.training["ranks"]
     interval = max(-(-total // _VALIDATIONS), _MIN_STEPS_TO_VALIDATE)
@@ -174,7 +170,7 @@ def _lead(
                 saved_at = time.monotonic()
     folder.save(trainer)
     if trainer.step < total or stop.is_set():
-        message = f"Stopped after step {trainer.step}. The same command goes on from there."
+        message = f"Stopped after step {trainer.step}. Run the same command again to resume."
         # The signal may have gone to another rank alone.
         raise Interrupted(message, stop.signal_number or signal.SIGTERM)
     with stop.at_once():
@@ -185,13 +181,13 @@ def _lead(
     data = info.data | grown if held_out.followed else info.data
     info = info.model_copy(update={"validation": scores, "data": data})
     save_model(folder.path, info, trainer.average)
-    folder.drop_checkpoint()
+    folder.checkpoint.unlink(missing_ok=True)
     return info
 
 
 def _validate(
     trainer: Trainer, info: ModelInfo, folder: TrainingFolder, held_out: ShardIndex, images: int
-) -> dict[str, object] | None:
+) -> dict[str, Any] | None:
     scores = validate(trainer.average, info, held_out.finished(), images)
     if scores:
         folder.curves.validation.append({"step": trainer.step, **scores})
@@ -202,21 +198,22 @@ def _validate(
     return scores
 
 
-def _real_announcement(real: RealPhotos, settings: Training) -> str:
-    text = (
-        f"{settings.real_share:.0%} of the crops come from {len(real)} real photo(s) with "
-        f"{len(real.sizes_px)} parts. The model cannot be scored on these."
-    )
-    return "\nNote: ".join([text, *real.notes])
-
-
-def _announcement(settings: Training, info: ModelInfo, runtime: Runtime, step: int) -> str:
+def _log_start(
+    settings: Training, info: ModelInfo, runtime: Runtime, step: int, real: RealPhotos | None
+) -> None:
     scales = ", ".join(f"{scale:g}" for scale in info.pyramid.scales)
-    text = (
+    log.info(
         f"Training {info.arch} on {info.backbone} ({runtime}): {info.data['training_images']} "
         f"images, {len(info.classes)} classes, {settings.steps} steps of {settings.batch_size} "
         f"crops. The median box is {info.box_size_px['median']:.0f} px; scales: {scales}."
     )
     if info.arch != "compact" and runtime.device.type == "cpu":
-        text += f"\nOn a CPU, {info.arch} is far slower than arch=compact."
-    return f"{text}\nResuming after step {step}." if step else text
+        log.info(f"On a CPU, {info.arch} is far slower than arch=compact.")
+    if step:
+        log.info(f"Resuming after step {step}.")
+    if real:
+        log.info(
+            f"{settings.real_share:.0%} of the crops come from {len(real)} real photo(s) with "
+            f"{len(real.sizes_px)} parts. The model cannot be scored on these."
+            + "".join(f"\nNote: {note}" for note in real.notes)
+        )

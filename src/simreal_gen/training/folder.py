@@ -1,4 +1,4 @@
-"""A training's `out` folder: its checkpoint, its curves, and whose run it holds."""
+"""A training's `out` folder, with its checkpoint, curves and lock."""
 
 import json
 from contextlib import AbstractContextManager
@@ -43,17 +43,17 @@ class Curves:
 
 
 class TrainingFolder:
-    """Refuses a folder that holds another run, or files that training would overwrite."""
+    """Saves and restores checkpoints. It refuses a folder with another training or other files."""
 
     def __init__(self, path: Path, info: ModelInfo) -> None:
         self.path, self._info = path, info
-        self._checkpoint = path / CHECKPOINT_NAME
+        self.checkpoint = path / CHECKPOINT_NAME
         self.finished: ModelInfo | None = None
         self.step, self.curves = 0, Curves()
         if (path / INFO_NAME).exists():
             self.finished = read_info(path)
             self._check_same_run(self.finished)
-        elif self._checkpoint.exists():
+        elif self.checkpoint.exists():
             self._read_header()
         else:
             for name in (WEIGHTS_NAME, CURVES_NAME, PLOT_NAME):
@@ -61,9 +61,9 @@ class TrainingFolder:
 
     def restore(self, trainer: Trainer) -> None:
         try:
-            trainer.restore(load_file(self._checkpoint), self.step)
+            trainer.restore(load_file(self.checkpoint), self.step)
         except (OSError, SafetensorError, RuntimeError) as error:
-            raise self._damaged(error) from None
+            raise self._damage_error(error) from None
 
     def save(self, trainer: Trainer) -> None:
         header = {
@@ -72,39 +72,32 @@ class TrainingFolder:
             "model": self._info.model_dump(mode="json"),
             "curves": asdict(self.curves),
         }
-        write_tensors(self._checkpoint, trainer.tensors(), header)
+        write_tensors(self.checkpoint, trainer.tensors(), header)
         self.curves.write(self.path)
-
-    def drop_checkpoint(self) -> None:
-        self._checkpoint.unlink(missing_ok=True)
 
     def _read_header(self) -> None:
         try:
-            header = _header(self._checkpoint)
-            self._check_same_run(parse_info(header["model"], self._checkpoint))
+            with safe_open(self.checkpoint, "pt") as file:
+                header = json.loads(file.metadata()["simreal_gen"])
+            self._check_same_run(parse_info(header["model"], self.checkpoint))
             self.step, self.curves = int(header["step"]), Curves(**header["curves"])
         except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
-            raise self._damaged(error) from None
+            raise self._damage_error(error) from None
 
-    def _damaged(self, error: Exception) -> SimrealError:
+    def _damage_error(self, error: Exception) -> SimrealError:
         cause = str(error).partition("\n")[0]
         return SimrealError(
-            f"{self._checkpoint} is damaged or not from `simreal-gen train` ({cause}). "
+            f"{self.checkpoint} is damaged or not from `simreal-gen train` ({cause}). "
             "Choose another `out`, or remove that file and the curves to start again."
         )
 
     def _check_same_run(self, stored: ModelInfo) -> None:
-        old, new = _deciding_keys(stored), _deciding_keys(self._info)
-        fix = "Choose another out=. With init=, a finished model trains on from there."
+        old, new = _resume_keys(stored), _resume_keys(self._info)
+        fix = "Choose another out=. To fine-tune a finished model, name it in init=."
         require_same_keys(self.path, "a training", {key: old.get(key) for key in new}, new, fix)
 
 
-def _header(checkpoint: Path) -> Any:
-    with safe_open(checkpoint, "pt") as file:
-        return json.loads(file.metadata()["simreal_gen"])
-
-
-def _deciding_keys(info: ModelInfo) -> dict[str, Any]:
+def _resume_keys(info: ModelInfo) -> dict[str, Any]:
     data = f"{info.data.get('images')} images, hash {str(info.data.get('sha256'))[:12]}"
     if followed := info.data.get("followed"):
         data = f"follow=true, recipe {followed[:12]}"
@@ -112,5 +105,5 @@ def _deciding_keys(info: ModelInfo) -> dict[str, Any]:
 
 
 def claim(path: Path) -> AbstractContextManager[Lease]:
-    """Keep a second training out of the folder."""
+    """Lock the folder against a second training."""
     return hold(path, ".train.lock", "training")

@@ -1,4 +1,4 @@
-"""The optimisation: steps over any iterable of batches, with an average of the weights."""
+"""The training loop, with its learning-rate schedule and moving average (EMA) of the weights."""
 
 import copy
 import math
@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.loading.workers import to_tensors
-from simreal_gen.training.cpu_kernels.frozen import shorten_frozen_layers
+from simreal_gen.training.cpu_kernels.frozen import fuse_frozen_layers
 from simreal_gen.training.cpu_kernels.strided import use_strided_gradients
 from simreal_gen.training.cpu_kernels.winograd import use_winograd
 from simreal_gen.training.devices import Runtime
@@ -21,7 +21,7 @@ _MAX_GRADIENT_NORM = 10.0
 
 
 def lr_schedule(step: int, steps: int) -> float:
-    """One cycle: a linear warm-up, then a cosine down to a fiftieth."""
+    """Return the learning-rate factor: a linear warm-up to 1, then cosine decay to 0.02."""
     warm_up = min(math.ceil(0.08 * steps), 500)
     if step < warm_up:
         return (step + 1) / warm_up
@@ -29,7 +29,7 @@ def lr_schedule(step: int, steps: int) -> float:
 
 
 class Trainer:
-    """Holds all that a checkpoint must. `average` is the model to score and to keep."""
+    """Trains a detector. `average` is its EMA, the model to score and to save."""
 
     def __init__(
         self,
@@ -42,13 +42,13 @@ class Trainer:
     ) -> None:
         self.detector = detector.to(runtime.device).train()
         if muon:
-            detector.backbone.keep_statistics()
+            detector.backbone.freeze_batchnorm()
         self.average = copy.deepcopy(detector).eval()
         if runtime.device.type == "cpu":
             use_winograd(detector, runtime.dtype)
             use_strided_gradients(detector)
-            shorten_frozen_layers(detector.backbone)
-        self._means, self._averaged = _floats(self.average), _floats(detector)
+            fuse_frozen_layers(detector.backbone)
+        self._ema, self._weights = _float_tensors(self.average), _float_tensors(detector)
         self.step = 0
         self._runtime, self._steps, self._seed = runtime, steps, seed
         self._trained = {n: p for n, p in detector.named_parameters() if p.requires_grad}
@@ -66,17 +66,19 @@ class Trainer:
     ) -> Iterator[dict[str, float]]:
         """Take one step for each batch, and yield its losses.
 
-        The rate rises and falls again over the steps of `cycle`, by default all.
+        The learning-rate schedule spans the steps of `cycle`, by default all steps.
         """
         cycle = cycle or range(self._steps)
         network: nn.Module = self.detector
         if self._runtime.ranks > 1:
-            # Each rank keeps its own BatchNorm statistics, and the first rank's are saved.
+            # Each rank keeps its own BatchNorm statistics, and rank 0's are saved.
             network = DistributedDataParallel(network, broadcast_buffers=False)
         for batch in batches:
-            share = lr_schedule(self.step - cycle.start, len(cycle))
+            lr_factor = lr_schedule(self.step - cycle.start, len(cycle))
             try:
-                losses = self._descend(network, to_tensors(batch, self._runtime.device), share)
+                losses = self._train_step(
+                    network, to_tensors(batch, self._runtime.device), lr_factor
+                )
             except torch.cuda.OutOfMemoryError:
                 raise SimrealError(
                     f"{self._runtime.device} ran out of memory at step {self.step + 1}. Free it "
@@ -86,7 +88,7 @@ class Trainer:
             self._update_average()
             yield losses
 
-    def _descend(self, network: nn.Module, batch: Batch, share: float) -> dict[str, float]:
+    def _train_step(self, network: nn.Module, batch: Batch, lr_factor: float) -> dict[str, float]:
         # torchvision samples anchors from the global state; seeded by step, a resume repeats it.
         torch.manual_seed(hash((self._seed, self.step, self._runtime.rank)) % 2**32)
         with self._runtime.autocast():
@@ -105,17 +107,18 @@ class Trainer:
         # Clipping spreads one optimizer's overflow to the gradients of all, so all must skip.
         for optimizer in self._optimizers if norm.isfinite() else ():
             for group in optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * share
+                group["lr"] = group["peak_lr"] * lr_factor
             self._scaler.step(optimizer)
         self._scaler.update()
         return {name.removeprefix("loss_"): loss.item() for name, loss in losses.items()}
 
     @torch.no_grad()
     def _update_average(self) -> None:
-        """It spans about the last tenth of the steps so far, whatever the length of the run."""
-        torch._foreach_lerp_(self._means, self._averaged, 9 / (8 + self.step))
+        """Update the EMA, which spans about the last tenth of the steps so far."""
+        torch._foreach_lerp_(self._ema, self._weights, 9 / (8 + self.step))
 
     def tensors(self) -> dict[str, Tensor]:
+        """Return the weights, their EMA and the optimizers' state, for a checkpoint."""
         state = {f"weights/{name}": value for name, value in self.detector.state_dict().items()}
         state |= {f"average/{name}": value for name, value in self.average.state_dict().items()}
         for name, parameter in self._trained.items():
@@ -125,19 +128,19 @@ class Trainer:
 
     def restore(self, tensors: Mapping[str, Tensor], step: int) -> None:
         self.step = step
-        self.detector.load_state_dict(_under("weights/", tensors))
-        self.average.load_state_dict(_under("average/", tensors))
+        self.detector.load_state_dict(_with_prefix("weights/", tensors))
+        self.average.load_state_dict(_with_prefix("average/", tensors))
         for name, parameter in self._trained.items():
-            for key, value in _under(f"optimizer/{name}/", tensors).items():
+            for key, value in _with_prefix(f"optimizer/{name}/", tensors).items():
                 # The fused optimizer needs its moments laid out in memory as their parameter is.
                 like = parameter.new_empty(()) if key == "step" else torch.empty_like(parameter)
                 self._optimizer_of[parameter].state[parameter][key] = like.copy_(value)
 
 
-def _floats(detector: Detector) -> list[Tensor]:
-    """They share the detector's memory, which steps and `load_state_dict` change in place."""
+def _float_tensors(detector: Detector) -> list[Tensor]:
+    """Return views of the float weights and buffers, which training changes in place."""
     return [tensor for tensor in detector.state_dict().values() if tensor.is_floating_point()]
 
 
-def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}

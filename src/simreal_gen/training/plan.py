@@ -1,4 +1,4 @@
-"""From keys and data to a description of the model to train, and its first weights."""
+"""Prepares a training: resolves its keys, describes the model and loads its initial weights."""
 
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -29,7 +29,7 @@ from simreal_gen.training.settings import REAL_SHARE, Training, recipe_for
 
 _SURVEYED_IMAGES = 400
 _SURVEYED_SHARDS = 16
-_FINE_TUNING_SLOWER = 5  # at the full rate, a short training undoes more than it wins back
+_FINE_TUNING_DIVISOR = 5  # at the full rate, a short fine-tuning loses more than it gains
 _FREE_KEYS = {"device", "precision", "workers"}  # they may change when a run is resumed
 _REAL_KEYS = {"real_train", "real_count", "real_share", "class_map"}
 
@@ -44,7 +44,7 @@ def resolve(settings: Training, classes: Mapping[int, str]) -> Training:
         new_head = (settings.masks and not start.masks) or (settings.refine and not start.refine)
         if not new_head and classes == start.class_names:
             usual = recipe_for(start.arch).learning_rate
-            chosen["learning_rate"] = round(usual / _FINE_TUNING_SLOWER, 9)
+            chosen["learning_rate"] = round(usual / _FINE_TUNING_DIVISOR, 9)
     chosen |= {
         key: value
         for key in settings.model_fields_set
@@ -67,7 +67,7 @@ def resolve(settings: Training, classes: Mapping[int, str]) -> Training:
 def describe(
     settings: Training, index: ShardIndex, ranks: int, real: RealPhotos | None = None
 ) -> ModelInfo:
-    """`model.json` before validation, for resolved settings."""
+    """Return the content of `model.json`, without validation scores, for resolved settings."""
     assert settings.backbone and settings.crop_size
     manifest = index.manifest
     if len(index) < ranks:
@@ -81,14 +81,13 @@ def describe(
     keys = settings.model_dump(
         include=set(Training.model_fields) - _FREE_KEYS - _REAL_KEYS - {"backbone"}
     )
-    tuned_on = tuple(dict.fromkeys((*inherited_photos(settings), *manifest.tuned_on)))
+    tuned_on = *inherited_photos(settings), *manifest.tuned_on, *(real.photos if real else ())
     if settings.init:
         keys["init"] = sha256_of(Path(settings.init) / WEIGHTS_NAME)
     if real:
         assert settings.real_share
         keys |= {"real_train": real.sha256, "real_share": settings.real_share}
-        tuned_on = tuple(dict.fromkeys((*tuned_on, *real.photos)))
-        sizes_px = _mixed(sizes_px, real.sizes_px, settings.real_share)
+        sizes_px = _mix_sizes(sizes_px, real.sizes_px, settings.real_share)
     quantiles = np.quantile(sizes_px, (0.05, 0.5, 0.95)).tolist()
     return ModelInfo(
         generator_version=version("simreal-gen"),
@@ -110,23 +109,24 @@ def describe(
             **({"followed": index.followed} if index.followed else {}),
         },
         training=keys | {"ranks": ranks},
-        tuned_on=tuned_on,
+        tuned_on=tuple(dict.fromkeys(tuned_on)),
     )
 
 
 def inherited_photos(settings: Training) -> tuple[TunedPhoto, ...]:
+    """Return the photos that the model in `init` was tuned on."""
     return read_info(Path(settings.init)).tuned_on if settings.init else ()
 
 
-def _mixed(synthetic: Array, real: Array, share: float, count: int = 1000) -> Array:
-    """Box sizes as the stream shows them, so that the model's scales suit the photos too."""
+def _mix_sizes(synthetic: Array, real: Array, share: float, count: int = 1000) -> Array:
+    """Mix synthetic and real box sizes as the stream does, so that the scales suit both."""
     real_count = round(share * count)
     counts = ((synthetic, count - real_count), (real, real_count))
     return np.concatenate([np.quantile(sizes, np.linspace(0, 1, n)) for sizes, n in counts])
 
 
 def _survey(settings: Training, index: ShardIndex) -> tuple[Array, dict[str, Any]]:
-    """The longer sides of the boxes, and the median camera, in a sample of the images."""
+    """Return the boxes' longer sides and the median camera, from a sample of the images."""
     head = index.head(_SURVEYED_SHARDS * max(index.manifest.shard_size, _SURVEYED_IMAGES))
     picks = np.random.default_rng(0).permutation(head)[:_SURVEYED_IMAGES]
     sizes, cameras = [], []
@@ -145,8 +145,8 @@ def _survey(settings: Training, index: ShardIndex) -> tuple[Array, dict[str, Any
     return np.array(sizes), {"width": round(width), "height": round(height), "cam_K": matrix}
 
 
-def first_detector(settings: Training, info: ModelInfo, resuming: bool) -> Detector:
-    """On a pretrained backbone or from `init`. A checkpoint needs neither."""
+def initial_detector(settings: Training, info: ModelInfo, resuming: bool) -> Detector:
+    """Build the detector, on a pretrained backbone or from `init` unless a checkpoint follows."""
     assert settings.backbone
     if resuming or settings.init:
         backbone = Backbone(info.backbone)
@@ -154,12 +154,12 @@ def first_detector(settings: Training, info: ModelInfo, resuming: bool) -> Detec
         backbone = load_backbone(settings.backbone, info.backbone)
     detector = build_detector(info.arch, backbone, len(info.classes), info.masks, info.refine)
     if settings.init and not resuming:
-        _inherit(detector, info, Path(settings.init))
+        _load_init_weights(detector, info, Path(settings.init))
     return detector
 
 
-def _inherit(detector: Detector, info: ModelInfo, folder: Path) -> None:
-    """Take every layer that fits, and from the class layers what each name has learnt."""
+def _load_init_weights(detector: Detector, info: ModelInfo, folder: Path) -> None:
+    """Copy every tensor that fits from the model in `folder`, matching class rows by name."""
     start = read_info(folder)
     for key in ("arch", "backbone"):
         if getattr(start, key) != getattr(info, key):
@@ -171,17 +171,8 @@ def _inherit(detector: Detector, info: ModelInfo, folder: Path) -> None:
     given = load_detector(folder, start).state_dict()
     fitting = {k: v for k, v in given.items() if k in own and own[k].shape == v.shape}
     detector.load_state_dict(own | fitting)
-    pairs = _namesakes(info, start)
+    now, before = ([entry.name for entry in model.classes] for model in (info, start))
+    shared = [name for name in now if now.count(name) == before.count(name) == 1]
     for key in detector.class_tensors:
         if key in own and key in given:
-            own[key][list(pairs)] = given[key][list(pairs.values())]
-
-
-def _namesakes(info: ModelInfo, start: ModelInfo) -> dict[int, int]:
-    """Each class's place in `start`, if its name stands once in both models."""
-    now, before = ([entry.name for entry in model.classes] for model in (info, start))
-    return {
-        place: before.index(name)
-        for place, name in enumerate(now)
-        if now.count(name) == before.count(name) == 1
-    }
+            own[key][list(map(now.index, shared))] = given[key][list(map(before.index, shared))]

@@ -1,4 +1,4 @@
-"""Shows how training goes."""
+"""Reports the progress of a training."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ _LOG_EVERY_S = 30
 
 
 class TrainingProgress:
-    """Feeds the curves, and a bar in a terminal or plain lines in a log."""
+    """Records the loss curves, and shows a progress bar in a terminal or plain lines in a log."""
 
     def __init__(self, curves: Curves, start: int, steps: int, crops_per_step: int) -> None:
         self._curves, self._start, self._steps, self._crops = curves, start, steps, crops_per_step

@@ -1,4 +1,4 @@
-"""The keys of training. Importing them does not import torch."""
+"""The config keys of training. Importing them does not import torch."""
 
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -19,6 +19,8 @@ Thorough = Annotated[
 
 
 class Recipe(NamedTuple):
+    """The default keys of an architecture."""
+
     backbone: str
     crop_size: int
     learning_rate: float
@@ -58,7 +60,7 @@ class Training(Section):
         None,
         gt=0,
         le=1,
-        description=f"The share of crops from `real_train`; 1 for those alone. By default "
+        description=f"The fraction of crops from `real_train`; 1 for photos only. By default "
         f"{REAL_SHARE}.",
     )
     class_map: dict[str, str] = Field(
@@ -95,19 +97,19 @@ class Training(Section):
         None,
         ge=0.01,
         le=4,
-        description="The factor by which the model resizes images. By default from box sizes.",
+        description="The model's resize factor. By default it is chosen from the box sizes.",
     )
     learning_rate: float | None = Field(
         None,
         gt=0,
         le=1,
-        description="The heads' peak rate with AdamW; the backbone gets a fifth, and Muon's "
-        "rates are in proportion. By default 3e-3 for `compact`, else 4e-4; a fifth of that "
-        "if `init` has the same classes and heads.",
+        description="The heads' peak learning rate with AdamW; the backbone gets a fifth, and "
+        "Muon's rates are in proportion. By default 3e-3 for `compact`, else 4e-4; a fifth of "
+        "that if `init` has the same classes and heads.",
     )
     optimizer: Literal["muon", "adamw"] | None = Field(
         None,
-        description="The optimizer: muon learns faster, and keeps the backbone's BatchNorm "
+        description="The optimizer: muon learns faster, and freezes the backbone's BatchNorm "
         "statistics. By default muon for `compact`, else adamw.",
     )
     augment: bool = Field(True, description="Vary scale, colour, sharpness, noise and occlusion.")
@@ -132,7 +134,7 @@ class Training(Section):
     )
 
     @model_validator(mode="after")
-    def _no_idle_keys(self) -> Self:
+    def _needs_real_train(self) -> Self:
         if not self.real_train and (self.real_share or self.class_map):
             raise ValueError("real_share and class_map have no effect without real_train=PATH")
         if not self.real_train and self.real_count:
@@ -141,14 +143,14 @@ class Training(Section):
 
     @field_validator("crop_size")
     @classmethod
-    def _whole_cells(cls, value: int | None) -> int | None:
+    def _multiple_of_32(cls, value: int | None) -> int | None:
         if value and value % 32:
             raise ValueError("expected a multiple of 32")
         return value
 
     @field_validator("holdout_every")
     @classmethod
-    def _leaves_some(cls, value: int) -> int:
+    def _not_one(cls, value: int) -> int:
         if value == 1:
             raise ValueError("that would leave nothing to train on; use 2 or more, or 0 for none")
         return value

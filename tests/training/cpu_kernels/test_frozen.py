@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from simreal_gen.training.cpu_kernels import winograd_bfloat16
-from simreal_gen.training.cpu_kernels.frozen import shorten_frozen_layers
+from simreal_gen.training.cpu_kernels.frozen import fuse_frozen_layers
 from simreal_gen.training.cpu_kernels.stem import run_stem
 from simreal_gen.training.cpu_kernels.stem_float32 import run_float32_stem
 from simreal_gen.training.models.backbone import Backbone
@@ -21,7 +21,7 @@ def on_any_cpu(monkeypatch):
 
 def plain_and_short(name):
     plain = Backbone(name)
-    plain.keep_statistics()
+    plain.freeze_batchnorm()
     for norm in plain.modules():
         if isinstance(norm, nn.BatchNorm2d):
             for values in (norm.weight, norm.running_var):
@@ -29,7 +29,7 @@ def plain_and_short(name):
             for values in (norm.bias, norm.running_mean):
                 nn.init.normal_(values, std=0.3)
     short = copy.deepcopy(plain)
-    shorten_frozen_layers(short)
+    fuse_frozen_layers(short)
     return plain, short
 
 

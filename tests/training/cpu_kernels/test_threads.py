@@ -26,7 +26,7 @@ def test_shares_run_at_once_with_their_own_memory_and_return_in_order():
         together.wait()
         return int(own[0]), stop
 
-    assert threads.in_shares(share, 10) == [(0, 3), (3, 6), (6, 10)]
+    assert threads.parallel_for(share, 10) == [(0, 3), (3, 6), (6, 10)]
 
 
 @pytest.mark.parametrize("kind", [MemoryError, KeyboardInterrupt])
@@ -36,4 +36,4 @@ def test_an_error_in_a_share_reaches_the_caller(kind):
             raise kind
 
     with pytest.raises(kind):
-        threads.in_shares(share, 10)
+        threads.parallel_for(share, 10)

@@ -5,7 +5,7 @@ import pytest
 from simreal_gen.datasets.loading.index import ShardIndex
 from simreal_gen.datasets.loading.targets import tight_boxes
 from simreal_gen.training.data import crops
-from simreal_gen.training.data.crops import Cropper, Example, recolor_regions, vary_look
+from simreal_gen.training.data.crops import Cropper, Example, augment_photometric, recolor_regions
 from simreal_gen.training.data.scales import Pyramid, choose_pyramid
 from simreal_gen.training.data.stream import BatchStream, ShardExamples
 from tests.training.shapes import COLOURS
@@ -31,7 +31,7 @@ def centroid(weights):
 
 @pytest.mark.parametrize("scale", [0.7, 1.0, 1.6])
 def test_boxes_follow_pixels_to_a_tenth_of_a_pixel(scale, monkeypatch):
-    monkeypatch.setattr(crops, "vary_look", lambda rgb, rng: rgb)
+    monkeypatch.setattr(crops, "augment_photometric", lambda rgb, rng: rgb)
     monkeypatch.setattr(crops, "recolor_regions", lambda *args: None)
     monkeypatch.setattr(crops, "_occlude", lambda *args: None)
     example, checked = one_plate((90, 70, 111, 88), size=(300, 300)), 0
@@ -46,16 +46,16 @@ def test_boxes_follow_pixels_to_a_tenth_of_a_pixel(scale, monkeypatch):
 
 
 def test_labels_stay_together_in_any_training_crop(shapes, monkeypatch):
-    monkeypatch.setattr(crops, "vary_look", lambda rgb, rng: rgb)
+    monkeypatch.setattr(crops, "augment_photometric", lambda rgb, rng: rgb)
     monkeypatch.setattr(crops, "recolor_regions", lambda *args: None)
     examples = ShardExamples(ShardIndex(shapes, "all"), "amodal", 0)
     for position in range(60):
         crop = cropper()(examples(position), np.random.default_rng(position))
-        assert len(crop.boxes) == len(crop.labels) == len(crop.wanted) == crop.ids.max()
+        assert len(crop.boxes) == len(crop.labels) == len(crop.valid) == crop.ids.max()
         shown = tight_boxes(crop.ids, len(crop.boxes))
         assert (shown[:, :2] >= crop.boxes[:, :2] - 1).all()
         assert (shown[:, 2:] <= crop.boxes[:, 2:] + 1).all()
-        for index in np.flatnonzero(crop.wanted):
+        for index in np.flatnonzero(crop.valid):
             colour = np.median(crop.rgb[crop.ids == index + 1], axis=0)
             assert colour == pytest.approx(list(COLOURS.values())[crop.labels[index]], abs=30)
 
@@ -72,13 +72,15 @@ def test_a_hidden_side_keeps_its_box_and_a_side_outside_the_image_is_cut():
 
 def test_a_barely_visible_part_is_listed_but_not_wanted():
     example = one_plate((10, 20, 70, 60), visible=(10, 20, 14, 60), size=(80, 80))
-    assert cropper(augment=False)(example, np.random.default_rng(0)).wanted.tolist() == [False]
+    assert cropper(augment=False)(example, np.random.default_rng(0)).valid.tolist() == [False]
 
 
 def test_the_look_changes_but_edges_stay_and_red_stays_red():
     rgb = np.full((64, 64, 3), 60, np.uint8)
     rgb[20:44, 20:44] = 220, 90, 90
-    looks = np.array([vary_look(rgb, np.random.default_rng(seed)) for seed in range(300)], float)
+    looks = np.array(
+        [augment_photometric(rgb, np.random.default_rng(seed)) for seed in range(300)], float
+    )
     mean = looks.mean(axis=(0, 3))
     assert centroid((mean - mean[:8].mean())[14:50, 14:50]) == pytest.approx((18, 18), abs=0.1)
     colours = looks[:, 28:36, 28:36].mean(axis=(1, 2))

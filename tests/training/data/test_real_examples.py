@@ -46,15 +46,15 @@ def test_each_layout_gives_the_drawn_boxes_and_classes(write, tmp_path):
     assert np.allclose(
         example.boxes, np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), 0, 0.01
     )
-    assert (example.labels + 1).tolist() == SHOTS[2].ids and not example.outlined
+    assert (example.labels + 1).tolist() == SHOTS[2].ids and not example.has_masks
     assert example.pixel_counts == pytest.approx(boxes[:, 2:].prod(axis=1) * np.pi / 4, rel=0.05)
 
 
 def test_masks_are_used_where_they_exist_and_never_learnt_from_boxes(tmp_path):
-    outlined = photos(write_bop(tmp_path / "masks", SHOTS, masks=True))[0]
-    assert all(((outlined.ids == k + 1) == SHOTS[0].mask(k)).all() for k in range(4))
+    has_masks = photos(write_bop(tmp_path / "masks", SHOTS, masks=True))[0]
+    assert all(((has_masks.ids == k + 1) == SHOTS[0].mask(k)).all() for k in range(4))
     boxed = photos(write_bop(tmp_path / "boxes", SHOTS))[0]
-    for example, weight in ((outlined, 1), (boxed, 0)):
+    for example, weight in ((has_masks, 1), (boxed, 0)):
         batch = collate_compact([WHOLE(example, np.random.default_rng(0))], 3, masks=True)
         assert batch["mask_weight"] == weight and len(batch["cells"])
 
@@ -81,7 +81,7 @@ def test_crowds_and_classes_that_the_photos_lack_are_not_learnt_as_background(tm
     real = photos(tmp_path, {1: "Bolt", 2: "nut", 9: "clip"})
     assert "washer: learnt as background" in real.notes[-2] and "clip" in real.notes[-1]
     crop = WHOLE(real[0], np.random.default_rng(0))
-    assert crop.wanted.tolist() == [False] + [True] * (len(crop.wanted) - 1)
+    assert crop.valid.tolist() == [False] + [True] * (len(crop.valid) - 1)
     cells = collate_compact([crop], 3, masks=False)["class_weights"].reshape(24, 24, 3)
     x, y, width, height = SHOTS[0].boxes[0]
     assert not cells[y // 8 : (y + height) // 8, x // 8 : (x + width) // 8, 0].any()

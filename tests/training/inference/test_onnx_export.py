@@ -12,7 +12,6 @@ import simreal_gen
 from simreal_gen import SimrealError
 from simreal_gen.training.data.crops import resize
 from simreal_gen.training.inference import onnx_export, predictor
-from simreal_gen.training.inference import onnx_export as traceable
 from simreal_gen.training.inference.predictor import Predictor, paste_mask
 from tests.training.shapes import with_info
 
@@ -32,7 +31,7 @@ def exported(overfitted, tmp_path_factory):
 def resampled(rgb, size, scale=None):
     pixels = torch.tensor(rgb).float()
     for axis, count in enumerate(torch.tensor(size[::-1]).double()):
-        pixels = traceable._resampled(pixels, axis, count, scale or size[0] / rgb.shape[1])
+        pixels = onnx_export._resampled(pixels, axis, count, scale or size[0] / rgb.shape[1])
     return pixels.numpy()
 
 
@@ -106,14 +105,14 @@ def test_what_cannot_be_exported_is_explained(exported, overfitted, tmp_path, mo
     other = with_info(overfitted, tmp_path / "other", arch="fcos")
     with pytest.raises(SimrealError, match="Only arch=compact"):
         simreal_gen.export(model=other, format="onnx", out=tmp_path)
-    trace = onnx_export._traced
+    trace = onnx_export._trace
 
     def trace_and_drift(network, masks):
         graph = trace(network, masks)
         network.detector.logits.bias.data -= 3
         return graph
 
-    monkeypatch.setattr(onnx_export, "_traced", trace_and_drift)
+    monkeypatch.setattr(onnx_export, "_trace", trace_and_drift)
     with pytest.raises(SimrealError, match="its scores are not torch's"):
         simreal_gen.export(model=overfitted, format="onnx", out=tmp_path)
     assert not (tmp_path / "model.onnx").exists()

@@ -10,8 +10,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.pipelines.eval import eval as evaluate
 from simreal_gen.pipelines.predict import predict
 from simreal_gen.training.inference.predictor import Predictor
-from simreal_gen.training.models import compact
-from simreal_gen.training.models import layers as tiles
+from simreal_gen.training.models import compact, layers
 from tests.training.shapes import with_info
 
 pytestmark = pytest.mark.slow
@@ -25,7 +24,7 @@ def test_predicting_opens_no_socket(overfitted, rgb, monkeypatch):
 def test_tiling_neither_cuts_nor_repeats_parts(overfitted, rgb, monkeypatch):
     predictor, mosaic = Predictor(overfitted, "cpu", min_score=0.3), np.tile(rgb, (2, 5, 1))
     whole = predictor(mosaic)
-    monkeypatch.setattr(compact, "run_tiled", partial(tiles.run_tiled, tile_px=640))
+    monkeypatch.setattr(compact, "run_tiled", partial(layers.run_tiled, tile_px=640))
     tiled = predictor(mosaic)
     assert len(tiled) == len(whole) >= 10
     assert np.abs(tiled.boxes[:, None] - whole.boxes).max(axis=2).min(axis=1).max() < 0.5

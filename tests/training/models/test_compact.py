@@ -16,17 +16,17 @@ from simreal_gen.training.models.compact_loss import (
     assign_cells,
     collate_compact,
     dense_losses,
-    overlaps,
+    iou_and_giou,
 )
 from simreal_gen.training.models.layers import run_tiled
-from simreal_gen.training.models.nms import suppress
+from simreal_gen.training.models.nms import nms_with_voting
 
 
-def crop_of(ids, boxes=(), wanted=True, cut=False):
+def crop_of(ids, boxes=(), valid=True, cut=False):
     count = len(boxes)
     boxes, rgb = np.float32(boxes).reshape(-1, 4), np.zeros((*ids.shape, 3), np.uint8)
-    cut, wanted = np.resize(cut, (count, 4)), np.full(count, wanted)
-    return Crop(rgb, ids, boxes, cut, np.zeros(count, np.int64), wanted, 0)
+    cut, valid = np.resize(cut, (count, 4)), np.full(count, valid)
+    return Crop(rgb, ids, boxes, cut, np.zeros(count, np.int64), valid, 0)
 
 
 @pytest.mark.parametrize("shape", ["ring", "rod"])
@@ -57,7 +57,7 @@ def test_a_cell_can_name_a_box_that_misses_its_centre():
 def test_a_barely_visible_part_is_not_taught_as_background_of_its_class():
     ids = np.zeros((32, 32), np.uint16)
     ids[8:16, 8:12] = 1
-    batch = collate_compact([crop_of(ids, [(8, 8, 30, 30)], wanted=False)], 2, masks=False)
+    batch = collate_compact([crop_of(ids, [(8, 8, 30, 30)], valid=False)], 2, masks=False)
     assert len(batch["cells"]) == 0
     assert np.argwhere(batch["class_weights"] == 0).tolist() == [[5, 0]]
 
@@ -78,7 +78,7 @@ def test_giou_agrees_with_torchvision():
     corners = torch.rand(2, 50, 2, 2, generator=torch.Generator().manual_seed(0)) * 100
     first, second = corners.sort(dim=2).values.flatten(2)
     expected = generalized_box_iou(first, second).diagonal()
-    assert torch.allclose(overlaps(first, second)[1], expected, atol=1e-5)
+    assert torch.allclose(iou_and_giou(first, second)[1], expected, atol=1e-5)
 
 
 def test_a_batch_without_parts_reaches_every_weight():
@@ -92,14 +92,14 @@ def test_a_batch_without_parts_reaches_every_weight():
 def test_suppression_is_by_class_and_averages_what_it_removes():
     boxes = torch.tensor([[0.0, 0, 40, 40], [2, 0, 42, 40], [0, 0, 44, 40], [90, 90, 99, 99]])
     scores, labels = torch.tensor([0.9, 0.8, 0.7, 0.6]), torch.tensor([0, 0, 1, 0])
-    kept, refined = suppress(boxes, scores, labels, 10)
+    kept, refined = nms_with_voting(boxes, scores, labels, 10)
     assert kept.tolist() == [0, 2, 3]
     assert 0.5 < refined[0, 0] < 1 and torch.allclose(refined[1:], boxes[2:])
 
 
 def test_suppression_keeps_the_box_of_a_very_faint_score():
     boxes = torch.tensor([[10.0, 20, 50, 60]])
-    _, refined = suppress(boxes, torch.tensor([1e-25]), torch.tensor([0]), 10)
+    _, refined = nms_with_voting(boxes, torch.tensor([1e-25]), torch.tensor([0]), 10)
     assert torch.allclose(refined, boxes)
 
 

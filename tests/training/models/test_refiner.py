@@ -5,7 +5,7 @@ from torchvision.ops import roi_align
 
 from simreal_gen.datasets.loading.workers import to_tensors
 from simreal_gen.training.data.crops import Crop
-from simreal_gen.training.models import layers as chunks
+from simreal_gen.training.models import layers
 from simreal_gen.training.models.backbone import Backbone
 from simreal_gen.training.models.compact import Compact, decode_boxes
 from simreal_gen.training.models.compact_loss import collate_compact
@@ -18,14 +18,14 @@ from simreal_gen.training.models.refiner import (
 )
 
 
-def crop_with(box=None, label=0, wanted=True, unlabelled=()):
+def crop_with(box=None, label=0, valid=True, unlabelled=()):
     ids, boxes = np.zeros((64, 64), np.uint16), np.array([box] if box else [], np.float32)
     if box:
         ids[box[1] : box[3], box[0] : box[2]] = 1
     count = len(boxes)
     labels, cut = np.full(count, label), np.zeros((count, 4), bool)
-    rgb, wanted = np.zeros((64, 64, 3), np.uint8), np.full(count, wanted)
-    return Crop(rgb, ids, boxes.reshape(-1, 4), cut, labels, wanted, 0, unlabelled=unlabelled)
+    rgb, valid = np.zeros((64, 64, 3), np.uint8), np.full(count, valid)
+    return Crop(rgb, ids, boxes.reshape(-1, 4), cut, labels, valid, 0, unlabelled=unlabelled)
 
 
 def test_samples_agree_with_torchvision():
@@ -51,7 +51,7 @@ def test_a_proposal_is_matched_in_its_own_crop_and_class_only():
 
 
 def test_parts_that_are_ignored_or_unlabelled_are_no_mistakes():
-    crops = [crop_with((16, 16, 48, 48), wanted=False), crop_with(unlabelled=(1,))]
+    crops = [crop_with((16, 16, 48, 48), valid=False), crop_with(unlabelled=(1,))]
     batch = to_tensors(collate_compact(crops, 2, masks=False))
     logits = torch.full((2, 2, 8, 8), -9.0)
     logits[0, 0, 4, 4] = logits[1, 1, 4, 4] = 5
@@ -86,7 +86,7 @@ def test_many_boxes_go_through_the_heads_a_few_at_a_time(monkeypatch):
     at_once, counts = detector.detect(image, 0.05, 30), []
     for head in (detector.refiner, detector.mask_head):
         head.tower.register_forward_pre_hook(lambda _, inputs: counts.append(len(inputs[0])))
-    monkeypatch.setattr(chunks, "ROWS", 7)
+    monkeypatch.setattr(layers, "_CHUNK_ROWS", 7)
     torch.testing.assert_close(detector.detect(image, 0.05, 30), at_once, atol=1e-3, rtol=0)
     assert len(at_once.boxes) == 30 and max(counts) == 7
 

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Kernels that make training on a CPU faster. The saved model is the plain network."""

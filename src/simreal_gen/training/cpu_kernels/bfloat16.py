@@ -1,4 +1,4 @@
-"""bfloat16 for kernels, which see it as int16, or in pairs as int32. Nothing checks bounds."""
+"""bfloat16 operations for kernels, on int16 or on pairs as int32. Nothing checks bounds."""
 
 from typing import Any
 
@@ -26,10 +26,15 @@ from simreal_gen.core.kernels.simd.types import (
 
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
 _SHIFT, _UPPER, _HALF_STEP = 16, -(1 << 16), 1 << 15
+# `multiply` is the inner loop of matrix products: 8 x 32 float32 sums, which stay in registers.
+# Both factors are int32: two bfloat16 that are neighbours along the axis that is summed over. The
+# right one is a panel, (pairs, 32).
+ROWS = 8
+PANEL = 2 * LANES
 
 
 def has_dot_products(context: Any) -> bool:
-    """Whether a Numba target context compiles for a CPU with AVX-512 BF16."""
+    """Return whether a Numba target context compiles for a CPU with AVX-512 BF16."""
     return "+avx512bf16" in context.codegen().magic_tuple()[2]
 
 
@@ -40,7 +45,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @intrinsic
 def load_halves(_: Any, array: Any, index: Any) -> Any:
-    """Floats from the 32 bytes that start at `array[index]`."""
+    """Load 16 bfloat16 from `array[index]` as Floats."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         halves = builder.load(_address(context, builder, signature, values), align=2)
@@ -52,7 +57,7 @@ def load_halves(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store_halves(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """The inverse of `load_halves`. It rounds to the nearest."""
+    """Store Floats as 16 bfloat16, rounded to the nearest."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         wide = builder.bitcast(values[2], VECTORS[INTS])
@@ -66,7 +71,7 @@ def store_halves(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for `array[index]` in the second-level cache. It is harmless beyond the array's end."""
+    """Prefetch `array[index]` into the L2 cache. It is harmless beyond the array's end."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, values), voidptr_t)
@@ -79,7 +84,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @inline
 def paired(first: Any, second: Any) -> Any:
-    """Two Floats, rounded, in the lower and upper halves of Ints."""
+    """Round two Floats to bfloat16, and pack them into the lower and upper halves of Ints."""
     lower = (reinterpret(first) + _HALF_STEP) >> _SHIFT
     return lower | ((reinterpret(second) + _HALF_STEP) & _UPPER)
 
@@ -109,14 +114,6 @@ def add_products(_: Any, sums: Any, left: Any, right: Any) -> Any:
     return FLOATS(FLOATS, INTS, INTS), lower
 
 
-# MERGED The inner loop of matrix products in bfloat16: 8 x 32 float32 sums, which stay in registers.
-#
-# Both factors are int32: two bfloat16 that are neighbours along the axis that is summed over. The
-# right one is a panel, (pairs, 32).
-ROWS = 8
-PANEL = 2 * LANES
-
-
 @inline
 def _add_row(sums: Any, left: Array, at: int, right: Any) -> Any:
     pair = ints(left[np.uint64(at)])
@@ -127,7 +124,7 @@ def _add_row(sums: Any, left: Array, at: int, right: Any) -> Any:
 def multiply(
     left: Array, at: int, down: int, along: int, panel: Array, pairs: int, ahead: int
 ) -> Any:
-    """Eight rows, which start at `at` and lie `down` apart with pairs `along` apart, by a panel.
+    """Multiply a panel by eight rows that start at `at`, `down` apart with pairs `along` apart.
 
     Meanwhile a quarter of a panel's length is fetched into the cache, from `panel[ahead]` on.
     """

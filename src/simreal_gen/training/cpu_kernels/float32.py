@@ -12,7 +12,7 @@ _FLOATS = VECTORS[FLOATS]
 
 
 def _row_groups(context: Any) -> tuple[range, ...]:
-    """A row takes two of AVX2's 16 registers, and eight registers of sums keep a core busy."""
+    """Group the rows: each takes two of AVX2's 16 registers, and eight keep a core busy."""
     if "+avx512f" in context.codegen().magic_tuple()[2]:
         return range(8), range(8, LANES)
     return range(6), range(6, 11), range(11, LANES)

@@ -1,4 +1,4 @@
-"""Shorter ways through a ResNet's frozen layers, for training on a CPU.
+"""Fuses a ResNet's frozen layers, for faster training on a CPU.
 
 Modules change their class and keep their parameters, so the state dict stays as it is. Nothing is
 kept from call to call, and a layer that is no longer frozen takes its usual way.
@@ -18,8 +18,8 @@ from simreal_gen.training.cpu_kernels.stem_float32 import run_float32_stem
 from simreal_gen.training.models.backbone import Backbone
 
 
-def shorten_frozen_layers(backbone: Backbone) -> None:
-    """It leaves alone whatever is not exactly as in timm's plain ResNets."""
+def fuse_frozen_layers(backbone: Backbone) -> None:
+    """Fold BatchNorm into the frozen blocks and fuse the stem, if they are a plain ResNet's."""
     for block in backbone.modules():
         if type(block) is BasicBlock and _is_plain(block):
             block.__class__ = _FoldingBlock
@@ -33,7 +33,7 @@ def _is_frozen(convolution: Any, norm: Any) -> bool:
 
 
 def _folded(convolution: Any, norm: Any) -> tuple[Tensor, Tensor]:
-    """The weight and bias of one convolution that does the work of both layers."""
+    """Return the weight and bias of the convolution with the BatchNorm folded in."""
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
     return convolution.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
 
@@ -86,7 +86,7 @@ def _stem_for(images: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor] | No
 
 
 class _OnePassStem(FeatureListNet):
-    """It gives an empty tensor for the map at stride 2, which `Backbone` does not use."""
+    """A ResNet with a fused stem. Its stride-2 map is empty, as `Backbone` does not use it."""
 
     def forward(self, x: Tensor) -> list[Tensor]:  # type: ignore[override]
         run = _stem_for(x)

@@ -20,7 +20,7 @@ from simreal_gen.training.cpu_kernels.bfloat16 import (
     put_products,
     store_halves,
 )
-from simreal_gen.training.cpu_kernels.threads import in_shares, scratch
+from simreal_gen.training.cpu_kernels.threads import parallel_for, scratch
 
 SIDE = 7
 FILTERS = 64
@@ -30,7 +30,7 @@ _WINDOW = _PAIRS + LANES  # with room for a whole vector at the end
 
 
 def run_stem(images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """(B, 3, H, W) to (B, 64, H / 4, W / 4). H is a multiple of 4, and W of 16."""
+    """Run the stem: (B, 3, H, W) to (B, 64, H / 4, W / 4). H is a multiple of 4, and W of 16."""
     count, _, height, width = images.shape
     # On the right there is room to read a whole vector from the last window.
     padded = functional.pad(images.permute(0, 2, 3, 1).bfloat16(), (0, 0, 3, 7, 3, 3))
@@ -40,13 +40,13 @@ def run_stem(images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     result = padded.new_empty(count, height // 4, width // 4, FILTERS)
     halves = result.view(torch.int16).flatten(2).numpy()
 
-    def share(start: int, stop: int) -> None:
+    def task(start: int, stop: int) -> None:
         windows = scratch("left", width // 2 * _WINDOW, np.int32)
         rows = scratch("tiles", 3 * width // 2 * FILTERS, np.float32).reshape(3, -1)
         for image in range(start, stop):
             _stem(halves[image], pairs[image], panels, bias.numpy(), windows, rows)
 
-    in_shares(share, count)
+    parallel_for(task, count)
     return result.permute(0, 3, 1, 2)
 
 
@@ -66,7 +66,7 @@ def _convolve_row(row: Array, image: Array, y: int, panels: Array, windows: Arra
 def _stem(
     result: Array, image: Array, panels: Array, bias: Array, windows: Array, rows: Array
 ) -> None:
-    """Each of `rows` is (panels, width, PANEL)."""
+    """Run the stem on one image. Each of `rows` is (panels, width, PANEL)."""
     width = rows.shape[1] // FILTERS
     for y in range(len(result)):
         for own in range(2 * y, 2 * y + 2):

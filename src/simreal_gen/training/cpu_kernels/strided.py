@@ -1,6 +1,10 @@
 """A faster backward pass for strided float32 convolutions on CPUs with AVX2.
 
 oneDNN's forward pass is near the processor's peak there, and stays. Its backward pass is not.
+
+All arrays are flat. Images are (count, height, width, channels), and weights
+(outputs, taps, inputs). Channels come in multiples of 16. `sources` is (pixels, taps): the input
+pixel under each tap of each output pixel, or -1 in the padding. Both kernels add to their result.
 """
 
 from functools import reduce
@@ -16,24 +20,20 @@ from simreal_gen.core.kernels.jit import lane_kernel
 from simreal_gen.core.kernels.simd.memory import load, store
 from simreal_gen.core.kernels.simd.types import LANES, floats
 from simreal_gen.training.cpu_kernels.float32 import multiply
-from simreal_gen.training.cpu_kernels.threads import flat, in_shares, scratch
+from simreal_gen.training.cpu_kernels.threads import flat, parallel_for, scratch
 
-# MERGED Kernels for the gradients of a float32 convolution with a square window of any side and stride.
-#
-# All arrays are flat. Images are (count, height, width, channels), and weights
-# (outputs, taps, inputs). Channels come in multiples of 16. `sources` is (pixels, taps): the input
-# pixel under each tap of each output pixel, or -1 in the padding. Both kernels add to their result.
 BLOCK = 256  # output pixels
-Memory = tuple[Array, Array, Array]  # a block of slopes, one panel, and 16 x 16 sums
+Memory = tuple[Array, Array, Array]  # a block of gradients, one panel, and 16 x 16 sums
+_MAX_THREADS = 4  # each takes whole images, and has its own weight gradient
 
 
 @lane_kernel
 def input_gradient(
-    result: Array, weights: Array, slopes: Array, sources: Array, memory: Memory
+    result: Array, weights: Array, grad_output: Array, sources: Array, memory: Memory
 ) -> None:
     packed, panel, sums = memory
     pixels, taps = sources.shape
-    outputs = len(slopes) // pixels
+    outputs = len(grad_output) // pixels
     inputs = len(weights) // (outputs * taps)
     down = outputs + LANES  # keeps the rows from falling on the same cache sets
     for first in range(0, pixels, BLOCK):
@@ -41,7 +41,7 @@ def input_gradient(
         for row in range(-(-count // LANES) * LANES):
             for c in range(0, outputs, LANES):
                 at = (first + min(row, count - 1)) * outputs + c
-                store(packed, row * down + c, load(slopes, at))
+                store(packed, row * down + c, load(grad_output, at))
         for tap in range(taps):
             for c in range(0, inputs, LANES):
                 for output in range(outputs):
@@ -57,18 +57,18 @@ def input_gradient(
 
 @lane_kernel
 def weight_gradient(
-    result: Array, images: Array, slopes: Array, sources: Array, memory: Memory
+    result: Array, images: Array, grad_output: Array, sources: Array, memory: Memory
 ) -> None:
     packed, panel, sums = memory
     pixels, taps = sources.shape
-    outputs = len(slopes) // pixels
+    outputs = len(grad_output) // pixels
     inputs = len(result) // (outputs * taps)
     for first in range(0, pixels, BLOCK):
         count = min(BLOCK, pixels - first)
         for row in range(count):
             for c in range(0, outputs, LANES):
                 at = c * (count + 1) + row * LANES
-                store(packed, at, load(slopes, (first + row) * outputs + c))
+                store(packed, at, load(grad_output, (first + row) * outputs + c))
         for tap in range(taps):
             for c in range(0, inputs, LANES):
                 for row in range(count):
@@ -83,19 +83,16 @@ def weight_gradient(
                         store(result, at, load(result, at) + load(sums, row * LANES))
 
 
-_MAX_THREADS = 4  # each has whole images, and a gradient of the weights of its own
-
-
 def use_strided_gradients(network: nn.Module) -> None:
-    """Switch the layers that gain from it. Their parameters stay the same."""
+    """Give strided convolutions the faster backward pass. Their parameters stay the same."""
     if torch.backends.cpu.get_cpu_capability() != "AVX2" or torch.get_num_threads() > _MAX_THREADS:
         return
     for layer in network.modules():
-        if type(layer) is nn.Conv2d and _suits(layer):
+        if type(layer) is nn.Conv2d and _is_supported(layer):
             layer.__class__ = _StridedConv2d
 
 
-def _suits(layer: nn.Conv2d) -> bool:
+def _is_supported(layer: nn.Conv2d) -> bool:
     pairs = layer.kernel_size, layer.stride, layer.padding
     square = all(len(pair) == 2 and pair[0] == pair[1] for pair in pairs)
     plain = (layer.dilation, layer.groups, layer.padding_mode) == ((1, 1), 1, "zeros")
@@ -118,27 +115,27 @@ class _Convolution(torch.autograd.Function):
         return functional.conv2d(images, weight, None, stride, padding)
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
-        images, weight, slopes = (
-            each.permute(0, 2, 3, 1).contiguous() for each in (*context.saved_tensors, slopes)
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        images, weight, grad_output = (
+            each.permute(0, 2, 3, 1).contiguous() for each in (*context.saved_tensors, grad_output)
         )
         grad_input = torch.zeros_like(images) if context.needs_input_grad[0] else None
 
-        def share(start: int, stop: int) -> Tensor:
+        def task(start: int, stop: int) -> Tensor:
             sources = _sources(stop - start, *images.shape[1:3], *context.window)
             memory = (
                 scratch("left", (BLOCK + 1) * (len(weight) + LANES), np.float32),
                 scratch("right", max(BLOCK, len(weight)) * LANES, np.float32),
                 scratch("tiles", LANES * LANES, np.float32),
             )
-            rest = flat(slopes[start:stop]), sources, memory
+            rest = flat(grad_output[start:stop]), sources, memory
             if grad_input is not None:
                 input_gradient(flat(grad_input[start:stop]), flat(weight), *rest)
-            of_weight = torch.zeros_like(weight)
-            weight_gradient(flat(of_weight), flat(images[start:stop]), *rest)
-            return of_weight
+            grad_weight = torch.zeros_like(weight)
+            weight_gradient(flat(grad_weight), flat(images[start:stop]), *rest)
+            return grad_weight
 
-        both = grad_input, reduce(Tensor.add_, in_shares(share, len(images)))
+        both = grad_input, reduce(Tensor.add_, parallel_for(task, len(images)))
         return *(each if each is None else each.permute(0, 3, 1, 2) for each in both), None, None
 
 

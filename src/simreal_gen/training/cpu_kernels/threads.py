@@ -21,11 +21,11 @@ _Body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _kept: dict[tuple[int, str], Array] = {}
 
 
-def in_shares(share: Callable[[int, int], _Result], count: int) -> list[_Result]:
-    """Call `share(start, stop)` on even parts of `range(count)`. The results are in order."""
+def parallel_for(task: Callable[[int, int], _Result], count: int) -> list[_Result]:
+    """Call `task(start, stop)` on even parts of `range(count)`, and return the results in order."""
     threads = min(torch.get_num_threads(), count)
     if threads == 1:
-        return [share(0, count)]
+        return [task(0, count)]
     waiting = deque(range(threads))
     results: dict[int, _Result] = {}
     errors: list[BaseException] = []
@@ -33,7 +33,7 @@ def in_shares(share: Callable[[int, int], _Result], count: int) -> list[_Result]
     def work(_: object = None) -> None:
         try:
             while (part := _take(waiting)) is not None:
-                results[part] = share(count * part // threads, count * (part + 1) // threads)
+                results[part] = task(count * part // threads, count * (part + 1) // threads)
         except BaseException as error:  # It cannot pass through C.
             errors.append(error)
 
@@ -47,7 +47,7 @@ def in_shares(share: Callable[[int, int], _Result], count: int) -> list[_Result]
 
 
 def scratch(use: str, count: int, dtype: Any) -> Array:
-    """This thread's memory for one use. Allocating it for each layer would scatter the heap."""
+    """Return this thread's reusable buffer for `use`. Allocating per layer fragments memory."""
     size, key = count * np.dtype(dtype).itemsize, (threading.get_ident(), use)
     if len(_kept.get(key, ())) < size:
         _kept[key] = aligned_empty((size,), np.uint8)
@@ -55,7 +55,7 @@ def scratch(use: str, count: int, dtype: Any) -> Array:
 
 
 def flat(tensor: torch.Tensor, dtype: torch.dtype = torch.float32) -> Array:
-    """A contiguous tensor's memory, as a kernel takes it."""
+    """Return a contiguous tensor's memory as a flat array, for a kernel."""
     return tensor.detach().view(-1).view(dtype).numpy()
 
 
@@ -68,7 +68,7 @@ def _take(waiting: deque[int]) -> int | None:
 
 @cache
 def _openmp_parallel() -> Any:
-    """What starts a parallel region in torch's own OpenMP, if it has one.
+    """Return the function that starts a parallel region in torch's OpenMP, or None.
 
     Its threads spin for milliseconds after each operator, so other threads would find no core.
     """
@@ -83,5 +83,5 @@ def _openmp_parallel() -> Any:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, since threads do not survive a fork."""
+    """Return this process's thread pool. Each needs its own, as threads do not survive a fork."""
     return ThreadPoolExecutor(thread_name_prefix="kernels")

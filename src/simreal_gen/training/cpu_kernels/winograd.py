@@ -1,4 +1,4 @@
-"""Chooses the 3 x 3 convolutions that train on a CPU with a quarter of the multiplications.
+"""Switches 3 x 3 convolutions to Winograd's algorithm, for faster training on a CPU.
 
 This is F(4 x 4, 3 x 3) of Lavin and Gray (CVPR 2016), which torch has on GPUs only. A tile's
 output is A' [(G w G') * (B' x B)] A, and the sum over channels is 36 matrix products.
@@ -18,7 +18,7 @@ _MAX_THREADS = {torch.float32: 4, torch.bfloat16: 2}
 
 
 def use_winograd(network: nn.Module, dtype: torch.dtype = torch.float32) -> None:
-    """Switch the layers that gain from it when run in `dtype`. Their parameters stay the same."""
+    """Switch the layers that Winograd speeds up in `dtype`. Their parameters stay the same."""
     if torch.get_num_threads() > _MAX_THREADS[dtype]:
         return
     for layer in network.modules():

@@ -2,6 +2,13 @@
 
 The transformed tiles and filters are rounded to bfloat16, which leaves about 1 % of unbiased noise
 in the output and in the gradients. A plain bfloat16 convolution leaves 0.3 %.
+
+The kernels work on blocks of tiles that fit the cache.
+All arrays are flat. Images are int16 (count, height, width, channels), and weights
+(outputs, 3, 3, inputs). Channels come in multiples of `PANEL`. Sums are float32.
+
+A factor of the 36 matrix products is int32: two bfloat16 that are neighbours along the summed
+axis. As panels it is (columns / PANEL, 36, pairs, PANEL), with a gap after each plane.
 """
 
 from functools import cache, reduce
@@ -27,7 +34,7 @@ from simreal_gen.training.cpu_kernels.bfloat16 import (
     store_halves,
     unpaired,
 )
-from simreal_gen.training.cpu_kernels.threads import flat, in_shares, scratch
+from simreal_gen.training.cpu_kernels.threads import flat, parallel_for, scratch
 from simreal_gen.training.cpu_kernels.winograd_points import (
     GAP,
     PLANES,
@@ -45,14 +52,11 @@ from simreal_gen.training.cpu_kernels.winograd_points import (
     to_output,
 )
 
+_BLOCK = 32  # tiles
+_GRADIENT_BLOCK = 64
+_MIN_SIDE = 3  # a smaller map is mostly padding to its tile
 
-# MERGED Kernels of Winograd's convolution in bfloat16, which work on blocks of tiles that fit the cache.
-#
-# All arrays are flat. Images are int16 (count, height, width, channels), and weights
-# (outputs, 3, 3, inputs). Channels come in multiples of `PANEL`. Sums are float32.
-#
-# A factor of the 36 matrix products is int32: two bfloat16 that are neighbours along the axis that is
-# summed over. As panels it is (columns / PANEL, 36, pairs, PANEL), with a gap after each plane.
+
 @inline
 def _multiply(sums: Array, left: Array, strides: Any, right: Array, rows: int, pairs: int) -> None:
     """Fill the tiles (rows, 2) of `sums` from `left` and one panel.
@@ -92,7 +96,7 @@ def _put_pairs(panels: Array, pairs: int, pair: int, column: int, tiles: Array) 
 
 @lane_kernel
 def pack_filters(panels: Array, weights: Array, inputs: int, outputs: int, work: Array) -> None:
-    """The panels with which `convolve` gives the output. `weights` are seen as int32."""
+    """Pack the filters as panels for the forward `convolve`. `weights` are seen as int32."""
     pairs = inputs // 2
     for c in range(0, outputs, LANES):
         starts = (lane_index() + c) * (9 * pairs)
@@ -108,7 +112,7 @@ def pack_filters(panels: Array, weights: Array, inputs: int, outputs: int, work:
 
 @lane_kernel
 def pack_adjoint(panels: Array, weights: Array, inputs: int, outputs: int, work: Array) -> None:
-    """The panels with which `convolve` turns the output's gradient into the input's."""
+    """Pack the filters as panels with which `convolve` computes the input's gradient."""
     for c in range(0, inputs, LANES):
         for pair in range(outputs // 2):
             for half in range(2):
@@ -186,7 +190,7 @@ _pack_inputs, _pack_outputs = _tile_packer(from_input, 1), _tile_packer(from_out
 def correlate(
     result: Array,
     images: Array,
-    slopes: Array,
+    grad_output: Array,
     sizes: Sizes,
     tiles: tuple[int, int, int],
     panels: tuple[Array, Array],
@@ -194,14 +198,14 @@ def correlate(
 ) -> None:
     """Write the weights' float32 gradient over the tiles in `range(*tiles)`, whose step is a block.
 
-    `panels` take a block of `images` and of `slopes`, and `work` holds 2 x `PANEL` tiles.
+    `panels` take a block of `images` and of `grad_output`, and `work` holds 2 x `PANEL` tiles.
     """
     (height, width, inputs, outputs), (start, stop, block) = sizes, tiles
     right, left = panels
     for first in range(start, stop, block):
         count = min(block, stop - first)
         _pack_inputs(right, images, (height, width, inputs), first, count, work)
-        _pack_outputs(left, slopes, (height, width, outputs), first, count, work)
+        _pack_outputs(left, grad_output, (height, width, outputs), first, count, work)
         pairs = (count + 1) // 2
         stride = pairs * PANEL + GAP
         for output in range(0, outputs, PANEL):
@@ -219,14 +223,9 @@ def correlate(
                         store(result, at + tap * inputs, value)
 
 
-_BLOCK = 32  # tiles
-_GRADIENT_BLOCK = 64
-_MIN_SIDE = 3  # a smaller map is mostly padding to its tile
-
-
 @cache
 def is_fast() -> bool:
-    """The kernels run anywhere, but gain only with AVX-512 BF16, and not against AMX."""
+    """Return whether these kernels beat torch's, which needs AVX-512 BF16 and no AMX."""
     context = cpu_target.target_context
     return has_dot_products(context) and "+amx-bf16" not in context.codegen().magic_tuple()[2]
 
@@ -244,22 +243,22 @@ def _convolve(images: Tensor, filters: Array, bias: Tensor) -> Tensor:
     arrays = flat(result, torch.int16), flat(images, torch.int16), filters, flat(bias)
     sizes = *images.shape[1:], len(bias)
 
-    def share(start: int, stop: int) -> None:
+    def task(start: int, stop: int) -> None:
         # The last block's spare rows are multiplied too, and then ignored.
         spread = scratch("left", _BLOCK * (PLANES * images.shape[3] // 2 + GAP), np.int32)
         convolve(*arrays, sizes, (start, stop, _BLOCK), spread, _work(2 * _BLOCK))
 
-    in_shares(share, tile_count(*images.shape[:3]))
+    parallel_for(task, tile_count(*images.shape[:3]))
     return result
 
 
-def _correlate(images: Tensor, slopes: Tensor) -> Tensor:
-    inputs, outputs = images.shape[3], slopes.shape[3]
+def _correlate(images: Tensor, grad_output: Tensor) -> Tensor:
+    inputs, outputs = images.shape[3], grad_output.shape[3]
     sizes = *images.shape[1:], outputs
 
-    def share(start: int, stop: int) -> Tensor:
+    def task(start: int, stop: int) -> Tensor:
         result = torch.empty(outputs, 3, 3, inputs, dtype=torch.float32)
-        arrays = flat(result), flat(images, torch.int16), flat(slopes, torch.int16)
+        arrays = flat(result), flat(images, torch.int16), flat(grad_output, torch.int16)
         panels = (
             _panels("right", _GRADIENT_BLOCK // 2, inputs),
             _panels("left", _GRADIENT_BLOCK // 2, outputs),
@@ -267,11 +266,11 @@ def _correlate(images: Tensor, slopes: Tensor) -> Tensor:
         correlate(*arrays, sizes, (start, stop, _GRADIENT_BLOCK), panels, _work(2 * PANEL))
         return result
 
-    return reduce(Tensor.add_, in_shares(share, tile_count(*images.shape[:3])))
+    return reduce(Tensor.add_, parallel_for(task, tile_count(*images.shape[:3])))
 
 
 class _Convolution(torch.autograd.Function):
-    """All tensors have their channels last, in shape too. Weight and bias are float32."""
+    """The autograd function, with channels as the last axis and float32 weight and bias."""
 
     @staticmethod
     def forward(context: Any, images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -283,24 +282,24 @@ class _Convolution(torch.autograd.Function):
         return _convolve(images, filters, bias)
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         images, weight = context.saved_tensors
-        slopes = slopes.contiguous()
+        grad_output = grad_output.contiguous()
         outputs, _, _, inputs = weight.shape
-        of_images = of_weight = of_bias = None
+        grad_input = grad_weight = grad_bias = None
         if context.needs_input_grad[0]:
             filters = _panels("right", outputs // 2, inputs)
             pack_adjoint(filters, flat(weight, torch.int16), inputs, outputs, _work(2))
-            of_images = _convolve(slopes, filters, torch.zeros(inputs, dtype=torch.float32))
+            grad_input = _convolve(grad_output, filters, torch.zeros(inputs, dtype=torch.float32))
         if context.needs_input_grad[1]:
-            of_weight = _correlate(images, slopes)
+            grad_weight = _correlate(images, grad_output)
         if context.needs_input_grad[2]:
-            of_bias = slopes.sum((0, 1, 2)).float()
-        return of_images, of_weight, of_bias
+            grad_bias = grad_output.sum((0, 1, 2)).float()
+        return grad_input, grad_weight, grad_bias
 
 
 class Bfloat16Conv2d(nn.Conv2d):
-    """Outside autocast it is a plain convolution, and so it is for what torch would refuse."""
+    """A Winograd convolution, which falls back to torch's outside autocast and for odd input."""
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         usual = input.ndim == 4 and len(input) > 0 and input.shape[1] == self.in_channels

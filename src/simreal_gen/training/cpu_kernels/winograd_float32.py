@@ -1,4 +1,10 @@
-"""Winograd's convolution for training in float32. It is a plain one's to within rounding."""
+"""Winograd's convolution for training in float32. It equals a plain one to within rounding.
+
+The kernels work on blocks of tiles that fit the cache.
+All arrays are flat. Images are (count, height, width, channels), and weights
+(outputs, 3, 3, inputs). Channels come in multiples of 16. A panel holds 16 channels of one factor
+of the 36 matrix products: (36, depth, 16), with a gap after each plane.
+"""
 
 from functools import reduce
 from typing import Any
@@ -12,7 +18,7 @@ from simreal_gen.core.kernels.jit import inline, lane_kernel
 from simreal_gen.core.kernels.simd.memory import gather, load, store
 from simreal_gen.core.kernels.simd.types import LANES, floats, lane_index
 from simreal_gen.training.cpu_kernels.float32 import multiply
-from simreal_gen.training.cpu_kernels.threads import flat, in_shares, scratch
+from simreal_gen.training.cpu_kernels.threads import flat, parallel_for, scratch
 from simreal_gen.training.cpu_kernels.winograd_points import (
     GAP,
     PLANES,
@@ -29,12 +35,11 @@ from simreal_gen.training.cpu_kernels.winograd_points import (
     to_output,
 )
 
+_BLOCK = 32  # tiles
+_LONE_BLOCK = 128  # up to here all tiles go at once, so that the filters need not be kept
+_GRADIENT_BLOCK = 64
 
-# MERGED Kernels of Winograd's convolution in float32, which work on blocks of tiles that fit the cache.
-#
-# All arrays are flat. Images are (count, height, width, channels), and weights
-# (outputs, 3, 3, inputs). Channels come in multiples of 16. A panel holds 16 channels of one factor
-# of the 36 matrix products: (36, depth, 16), with a gap after each plane.
+
 @inline
 def _read(tile: Array, images: Array, shape: Any, place: Any, c: int, margin: int) -> None:
     """Copy a tile's 4 x 4 pixels and a margin, with zeros for what lies outside the image."""
@@ -141,27 +146,27 @@ _pack_inputs, _pack_outputs = _tile_packer(from_input, 1), _tile_packer(from_out
 def correlate(
     result: Array,
     images: Array,
-    slopes: Array,
+    grad_output: Array,
     sizes: Sizes,
     tiles: tuple[int, int, int],
     memory: tuple[Array, Array, Array],
 ) -> None:
     """Write the weights' gradient over the tiles in `range(*tiles)`, whose step is a block.
 
-    `memory` takes the panels of a block of `slopes`, those of `images`, and 16 tiles.
+    `memory` takes the panels of a block of `grad_output`, those of `images`, and 16 tiles.
     """
     (height, width, inputs, outputs), (start, stop, block) = sizes, tiles
-    of_slopes, of_images, work = memory
+    left_panels, right_panels, work = memory
     for first in range(start, stop, block):
         count = min(block, stop - first)
-        _pack_inputs(of_images, images, (height, width, inputs), first, count, work)
-        _pack_outputs(of_slopes, slopes, (height, width, outputs), first, count, work)
+        _pack_inputs(right_panels, images, (height, width, inputs), first, count, work)
+        _pack_outputs(left_panels, grad_output, (height, width, outputs), first, count, work)
         stride = count * LANES + GAP
         for output in range(0, outputs, LANES):
             for c in range(0, inputs, LANES):
                 for plane in range(PLANES):
-                    left = of_slopes[(output // LANES * PLANES + plane) * stride :]
-                    right = of_images[(c // LANES * PLANES + plane) * stride :]
+                    left = left_panels[(output // LANES * PLANES + plane) * stride :]
+                    right = right_panels[(c // LANES * PLANES + plane) * stride :]
                     multiply(work[plane * LANES :], TILE, left, 1, LANES, right, count)
                 for row in range(LANES):
                     to_filter(work, row * TILE)
@@ -171,11 +176,6 @@ def correlate(
                         if first > start:
                             value += load(result, at + tap * inputs)
                         store(result, at + tap * inputs, value)
-
-
-_BLOCK = 32  # tiles
-_LONE_BLOCK = 128  # up to here all tiles go at once, so that the filters need not be kept
-_GRADIENT_BLOCK = 64
 
 
 def _panels(use: str, depth: int, channels: int) -> Array:
@@ -192,33 +192,33 @@ def _convolve(images: Tensor, weight: Tensor, bias: Tensor, adjoint: bool) -> Te
     arrays = flat(result), flat(images), flat(weight), flat(bias)
     sizes = height, width, inputs, len(bias)
 
-    def share(start: int, stop: int) -> None:
+    def task(start: int, stop: int) -> None:
         lone = stop - start <= _LONE_BLOCK
         block = -(-(stop - start) // LANES) * LANES if lone else _BLOCK
         spread = scratch("left", PLANES * (block * (inputs + GAP) + GAP), np.float32)
         memory = spread, _panels("right", inputs, LANES if lone else len(bias)), _work(block)
         convolve(*arrays, adjoint, sizes, (start, stop, block), memory)
 
-    in_shares(share, tile_count(count, height, width))
+    parallel_for(task, tile_count(count, height, width))
     return result
 
 
-def _correlate(images: Tensor, slopes: Tensor) -> Tensor:
+def _correlate(images: Tensor, grad_output: Tensor) -> Tensor:
     count, height, width, inputs = images.shape
-    outputs, block = slopes.shape[3], _GRADIENT_BLOCK
+    outputs, block = grad_output.shape[3], _GRADIENT_BLOCK
 
-    def share(start: int, stop: int) -> Tensor:
+    def task(start: int, stop: int) -> Tensor:
         result = images.new_empty(outputs, 3, 3, inputs)
-        arrays = flat(result), flat(images), flat(slopes)
+        arrays = flat(result), flat(images), flat(grad_output)
         memory = _panels("left", block, outputs), _panels("right", block, inputs), _work(LANES)
         correlate(*arrays, (height, width, inputs, outputs), (start, stop, block), memory)
         return result
 
-    return reduce(Tensor.add_, in_shares(share, tile_count(count, height, width)))
+    return reduce(Tensor.add_, parallel_for(task, tile_count(count, height, width)))
 
 
 class _Convolution(torch.autograd.Function):
-    """All tensors have their channels last, in shape too."""
+    """The autograd function of the convolution. All tensors have channels as their last axis."""
 
     @staticmethod
     def forward(context: Any, images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -227,21 +227,23 @@ class _Convolution(torch.autograd.Function):
         return _convolve(images, weight, bias.contiguous(), adjoint=False)
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         images, weight = context.saved_tensors
-        slopes = slopes.contiguous()
-        of_images = of_weight = of_bias = None
+        grad_output = grad_output.contiguous()
+        grad_input = grad_weight = grad_bias = None
         if context.needs_input_grad[0]:
-            of_images = _convolve(slopes, weight, weight.new_zeros(weight.shape[3]), adjoint=True)
+            grad_input = _convolve(
+                grad_output, weight, weight.new_zeros(weight.shape[3]), adjoint=True
+            )
         if context.needs_input_grad[1]:
-            of_weight = _correlate(images, slopes)
+            grad_weight = _correlate(images, grad_output)
         if context.needs_input_grad[2]:
-            of_bias = slopes.sum((0, 1, 2))
-        return of_images, of_weight, of_bias
+            grad_bias = grad_output.sum((0, 1, 2))
+        return grad_input, grad_weight, grad_bias
 
 
 class Float32Conv2d(nn.Conv2d):
-    """In another precision it is a plain convolution, and so it is for what torch would refuse."""
+    """A Winograd convolution, which falls back to torch's for other precisions and odd input."""
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         usual = input.ndim == 4 and input.numel() > 0 and input.shape[1] == self.in_channels

@@ -31,7 +31,7 @@ def tile_count(count: int, height: int, width: int) -> int:
 
 @inline
 def tile_place(tile: int, height: int, width: int) -> Any:
-    """The number of a tile's first output pixel, and that pixel's row and column."""
+    """Return the index of a tile's first output pixel, and that pixel's row and column."""
     across, down = -(-width // STEP), -(-height // STEP)
     y, x = tile // across % down * STEP, tile % across * STEP
     return (tile // (across * down) * height + y) * width + x, y, x

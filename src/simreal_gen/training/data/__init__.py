@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The training data: generated images and real photos, cut into batches of augmented crops."""

@@ -1,4 +1,4 @@
-"""Labelled photos as training examples, and their share of the stream."""
+"""Turns labelled photos into training examples, and mixes them with generated ones."""
 
 import hashlib
 import math
@@ -20,13 +20,13 @@ from simreal_gen.evaluation.protocol import protocol_labels, require_shared_clas
 from simreal_gen.training.data.crops import Example
 from simreal_gen.training.settings import Training
 
-MAX_PHOTOS = 10_000  # each leaves 0.2 kB in model.json
-_HELD_BYTES = 256 * 2**20
-_CORE = 0.5
+_MAX_PHOTOS = 10_000  # each leaves 0.2 kB in model.json
+_CACHE_BYTES = 256 * 2**20
+_CORE = 0.5  # the relative radius of the middle of an ellipse
 
 
 def chosen_photos(settings: Training) -> ImageSet:
-    """The set in `real_train`, or `real_count` of its photos."""
+    """Return the set in `real_train`, or `real_count` of its photos."""
     assert settings.real_train
     images = open_image_set(settings.real_train, labels=True, purpose="learn")
     if not (count := settings.real_count):
@@ -39,17 +39,17 @@ def chosen_photos(settings: Training) -> ImageSet:
 
 
 class RealPhotos:
-    """The set in `real_train`, in the model's classes. Opening it reads and checks every photo."""
+    """The photos of `real_train` as examples in the model's classes, all checked on opening."""
 
     def __init__(
         self, settings: Training, classes: dict[int, str], images: ImageSet | None = None
     ) -> None:
-        """`images` stands in for what `chosen_photos` gives."""
+        """Open `images`, by default `chosen_photos(settings)`."""
         self._images = images = images or chosen_photos(settings)
-        if len(images) > MAX_PHOTOS:
+        if len(images) > _MAX_PHOTOS:
             raise SimrealError(
                 f"real_train={images.path} has {len(images):,} photos, and the most is "
-                f"{MAX_PHOTOS:,}. Name a part of them."
+                f"{_MAX_PHOTOS:,}. Take fewer with real_count=N."
             )
         match = match_classes(classes, images.classes, images.ids_are_indices, settings.class_map)
         require_shared_classes(match, images)
@@ -59,11 +59,16 @@ class RealPhotos:
                 "class_map gives several of the model's classes one real class, so a labelled "
                 "part has no class to be learnt as. Pair them one to one."
             )
-        if settings.masks and not images.has_masks:
-            _check_masks_can_be_learnt(settings)
+        is_rcnn = settings.arch == "mask_rcnn"
+        if settings.masks and not images.has_masks and (is_rcnn or settings.real_share == 1):
+            cause = "arch=mask_rcnn" if is_rcnn else "masks=true at real_share=1"
+            raise SimrealError(
+                f"real_train={settings.real_train} has no masks, which {cause} needs. Use "
+                "arch=compact with masks=false, or with real_share under 1."
+            )
         self._places, self._truth = places, protocol_labels(images, settings.boxes)
         self._unlabelled = tuple(sorted(set(range(len(classes))) - set(places.values())))
-        self._held: ByteLru[Example] = ByteLru(_HELD_BYTES)
+        self._cache: ByteLru[Example] = ByteLru(_CACHE_BYTES)
 
         digest, photos, sizes = hashlib.sha256(repr(self._unlabelled).encode()), [], []
         for index in range(len(images)):
@@ -92,7 +97,7 @@ class RealPhotos:
         return len(self._images)
 
     def __getitem__(self, index: int) -> Example:
-        return self._held.get(str(index), lambda: self._example(index))
+        return self._cache.get(str(index), lambda: self._example(index))
 
     def _example(self, index: int) -> Example:
         item, truth = self._images[index], self._truth[index]
@@ -122,17 +127,8 @@ class RealPhotos:
             boxes,
             np.array([self._places[i] for i in truth.obj_ids.tolist()], np.int64),
             np.where(truth.ignore, 0.0, 1.0 if truth.visib_fract is None else truth.visib_fract),
-            outlined=item.load_masks is not None,
+            has_masks=item.load_masks is not None,
             unlabelled=self._unlabelled,
-        )
-
-
-def _check_masks_can_be_learnt(settings: Training) -> None:
-    if settings.arch == "mask_rcnn" or settings.real_share == 1:
-        cause = "arch=mask_rcnn" if settings.arch == "mask_rcnn" else "masks=true at real_share=1"
-        raise SimrealError(
-            f"real_train={settings.real_train} has no masks, which {cause} needs. Use "
-            "arch=compact with masks=false, or with real_share under 1."
         )
 
 
@@ -141,7 +137,7 @@ def _corners(boxes: Array) -> Array:
 
 
 def ids_from_boxes(boxes: Array, ignore: Array, height: int, width: int) -> Array:
-    """uint16 (H, W): where parts probably show, given only their corners (N, 4).
+    """Guess a uint16 (H, W) instance map from (N, 4) box corners.
 
     A part takes the ellipse in its box, since a box's corners seldom show it. Smaller parts lie
     in front, and every part's middle in front of all rims. An ignored one takes its whole box.
@@ -161,7 +157,7 @@ def ids_from_boxes(boxes: Array, ignore: Array, height: int, width: int) -> Arra
 
 @dataclass(frozen=True)
 class MixedExamples:
-    """Photos at evenly spaced positions of a rank's stream, each once before any comes again."""
+    """Mixes photos evenly into a rank's examples, using each once before any comes again."""
 
     synthetic: Callable[[int], Example]
     real: RealPhotos

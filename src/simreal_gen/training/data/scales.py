@@ -1,4 +1,4 @@
-"""The scales at which a detector looks at images, so that parts of any size suit it."""
+"""The image pyramid: the scales at which a detector runs, so that it finds parts of any size."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from simreal_gen.core.arrays import Array
 
 # All sizes are a box's longer side. Under three cells, a box is hard to place.
-SMALLEST_PX = 24
+_SMALLEST_PX = 24
 _MEDIAN_PX = 48
 _MAX_ENLARGEMENT = 4.0
 
@@ -28,22 +28,22 @@ class Pyramid:
             raise ValueError("expected scales from 0 to 4, with the working scale among them")
 
     def scale_for(self, size_px: float) -> float:
-        """The scale at which a box of this size is learnt."""
+        """Return the scale at which a box of this size is learnt."""
         scale = self.working
         while size_px * scale > self.largest_px and scale > self.scales[-1]:
             scale /= 2
-        while size_px * scale < SMALLEST_PX and scale < self.scales[0]:
+        while size_px * scale < _SMALLEST_PX and scale < self.scales[0]:
             scale *= 2
         return scale
 
     def size_range(self, scale: float) -> tuple[float, float]:
-        """The box sizes, in the image's own pixels, to believe at a scale.
+        """Return the range of box sizes, in the original's pixels, that a scale serves.
 
         Neighbours overlap, so that a box near a border is not dropped by both.
         """
 
         def border(finer: float) -> float:
-            return (SMALLEST_PX * 2 if finer > self.working else self.largest_px) / finer
+            return (_SMALLEST_PX * 2 if finer > self.working else self.largest_px) / finer
 
         low = 0.0 if scale == self.scales[0] else border(scale * 2) / 1.2
         high = math.inf if scale == self.scales[-1] else border(scale) * 1.2
@@ -51,14 +51,14 @@ class Pyramid:
 
 
 def choose_pyramid(sizes_px: Array, crop_px: int, working: float | None = None) -> Pyramid:
-    """Fit a pyramid to a sample of box sizes. Images keep their size where that suits."""
+    """Fit a pyramid to a sample of box sizes. The working scale is 1 if the median box allows."""
     largest_px = 0.75 * crop_px
     small, median, large = np.quantile(sizes_px, (0.1, 0.5, 0.99))
     if working is None:
         wanted_px = min(max(median, _MEDIAN_PX), crop_px / 2)
         working = round(min(float(wanted_px / median), _MAX_ENLARGEMENT), 4)
     scales = [working]
-    while small * scales[0] < SMALLEST_PX * 0.75 and scales[0] * 2 <= _MAX_ENLARGEMENT:
+    while small * scales[0] < _SMALLEST_PX * 0.75 and scales[0] * 2 <= _MAX_ENLARGEMENT:
         scales.insert(0, scales[0] * 2)
     while large * scales[-1] > largest_px:
         scales.append(scales[-1] / 2)

@@ -11,7 +11,7 @@ from simreal_gen.datasets.loading.workers import map_in_workers
 from simreal_gen.training.data.crops import Crop, Cropper, Example
 from simreal_gen.training.models.detector import Batch
 
-CROPS_PER_IMAGE = 4  # decoding an image costs more than cutting a crop from it
+_CROPS_PER_IMAGE = 4  # decoding an image costs more than cutting a crop from it
 _GROUPS_MIXED = 8
 
 
@@ -38,10 +38,10 @@ class ShardExamples:
 
 @dataclass(frozen=True)
 class BatchStream:
-    """A group of `batch_size` images is decoded once and gives several batches of crops.
+    """Makes batches of crops, cutting several batches from each group of decoded images.
 
-    Those wait in a buffer with other groups' batches, so that a batch never holds two crops of
-    one decoded image, and an image comes back only some steps later.
+    The batches of several groups are interleaved, so that a batch never holds two crops of one
+    decoded image, and an image comes back only some steps later.
     """
 
     examples: Callable[[int], Example]
@@ -51,8 +51,8 @@ class BatchStream:
     seed: tuple[int, ...]
 
     def batches(self, start: int, stop: int, workers: int = 0) -> Iterator[Batch]:
-        """The batches of the steps from `start` to before `stop`."""
-        block = _GROUPS_MIXED * CROPS_PER_IMAGE
+        """Yield the batches of the steps in `range(start, stop)`."""
+        block = _GROUPS_MIXED * _CROPS_PER_IMAGE
         first = start // block
         numbers = range(first * _GROUPS_MIXED, -(-stop // block) * _GROUPS_MIXED)
         groups = map_in_workers(self._group, numbers, workers, ahead=_GROUPS_MIXED)
@@ -68,5 +68,5 @@ class BatchStream:
         crops = []
         for position in range(number * self.batch_size, (number + 1) * self.batch_size):
             example, rng = self.examples(position), np.random.default_rng([*self.seed, position])
-            crops.append([self.cropper(example, rng) for _ in range(CROPS_PER_IMAGE)])
+            crops.append([self.cropper(example, rng) for _ in range(_CROPS_PER_IMAGE)])
         return [self.collate(batch) for batch in zip(*crops, strict=True)]

@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""Running trained networks: prediction, ONNX export and DINOv2 features."""

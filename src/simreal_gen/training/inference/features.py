@@ -35,7 +35,7 @@ _RENAMES = (
 
 
 class FeatureExtractor:
-    """`source` is a repository on the Hugging Face hub, or its `model.safetensors` on disk."""
+    """Computes DINOv2 features. `source` is a Hugging Face repository or its weights on disk."""
 
     def __init__(self, source: str, device: str | torch.device = "cpu") -> None:
         self.device = torch.device(device)
@@ -56,7 +56,7 @@ class FeatureExtractor:
 
     @torch.inference_mode()
     def __call__(self, images: Sequence[Array]) -> Array:
-        """float32 (N, dimensions) for uint8 RGB images of one size, in multiples of 14 px."""
+        """Return float32 (N, D) for uint8 RGB images of one size, with sides in multiples of 14."""
         mean, std = (torch.tensor(v, device=self.device)[:, None, None] for v in (_MEAN, _STD))
         self._fit_positions(*images[0].shape[:2])
         vectors = []
@@ -66,7 +66,7 @@ class FeatureExtractor:
         return torch.cat(vectors).numpy()
 
     def _fit_positions(self, height: int, width: int) -> None:
-        """timm would resample with anti-aliasing. DINOv2 was trained without, and it shows."""
+        """Resample the position embeddings without timm's anti-aliasing, as DINOv2 was trained."""
         grid = [height // _PATCH, width // _PATCH]
         positions = resample_abs_pos_embed(self.positions, grid, antialias=False)
         self.model.pos_embed = torch.nn.Parameter(positions, requires_grad=False)
@@ -91,7 +91,7 @@ def _weights_file(source: str) -> Path:
 
 
 def _timm_names(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """timm keeps query, key and value in one matrix. Its own files pass through unchanged."""
+    """Convert Meta's weights to timm's names and fused QKV. timm's own pass through unchanged."""
     renamed = {}
     for name, tensor in weights.items():
         if name.endswith("mask_token") or ".key." in name or ".value." in name:

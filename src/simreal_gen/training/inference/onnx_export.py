@@ -1,4 +1,4 @@
-"""A compact detector as one ONNX graph, from an image of any size to its detections."""
+"""Exports a compact detector as one ONNX graph, from an image of any size to its detections."""
 
 import io
 import json
@@ -20,94 +20,35 @@ from simreal_gen.training.inference.predictor import find_parts
 from simreal_gen.training.models.compact import Compact
 from simreal_gen.training.models.detector import Found
 from simreal_gen.training.models.files import ModelInfo, load_detector, read_info
-from simreal_gen.training.models.nms import best_of_each, inside, of_sizes
+from simreal_gen.training.models.nms import class_nms, clip_to_image, filter_by_size
 
-
-# MERGED `find_parts` for the compact detector in tensors alone, so that tracing keeps sizes variable.
-class Traceable(nn.Module):
-    """uint8 (H, W, 3) RGB in. Boxes, scores, class ids and, if the model has them, masks out."""
-
-    min_score: Tensor
-
-    def __init__(self, detector: Compact, info: ModelInfo, min_score: float, limit: int) -> None:
-        super().__init__()
-        self.detector, self.pyramid, self.limit = detector, info.pyramid, limit
-        self.class_ids = list(info.class_names)
-        self.register_buffer("min_score", torch.tensor(min_score))
-
-    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        found = Found.join([self._at_scale(image, scale) for scale in self.pyramid.scales])
-        found = found.take(best_of_each(found.boxes, found.scores, found.labels, self.limit))
-        outputs = found.boxes, found.scores, torch.tensor(self.class_ids)[found.labels]
-        return outputs if found.masks is None else (*outputs, found.masks)
-
-    def _at_scale(self, image: Tensor, scale: float) -> Found:
-        size = _shape(image)[:2]
-        scaled = (size.double() * torch.tensor(scale, dtype=torch.float64)).round().clamp(min=1)
-        pixels = image.float()
-        for axis in (0, 1) if scale != 1 else ():
-            pixels = _resampled(pixels, axis, scaled[axis], scale)
-        found = self._detect((pixels + 0.5).floor())
-        back = (size / scaled).float()[[1, 0, 1, 0]]
-        found = inside(found._replace(boxes=found.boxes * back), size.float()[[1, 0]])
-        return of_sizes(found, *self.pyramid.size_range(scale))
-
-    def _detect(self, pixels: Tensor) -> Found:
-        """As `Compact.detect`, without tiles."""
-        size, grey = _shape(pixels)[:2], torch.tensor(PAD_RGB, dtype=torch.float32)
-        below, right = (31 - (size + 31) % 32).unbind()
-        padded = functional.pad(pixels - grey, [0, 0, 0, right, 0, below]) + grey  # type: ignore[list-item]
-        maps = self.detector.maps(padded[None])
-        return self.detector.pick(maps, size.float()[[1, 0]], self.min_score, self.limit)
-
-
-def _shape(tensor: Tensor) -> Tensor:
-    return torch._shape_as_tensor(tensor)
-
-
-def _resampled(pixels: Tensor, axis: int, count: Tensor, scale: float) -> Tensor:
-    """Along one axis, as OpenCV does it: means over areas to shrink, and linear to enlarge."""
-    length = _shape(pixels)[axis]
-    step = length / count
-    starts = torch.arange(count.long()).double() * step  # type: ignore[call-overload]
-    # Linear interpolation is the mean over one pixel's width around the new centre.
-    starts, width = (starts, step) if scale < 1 else (starts + (step - 1) / 2, 1)
-    result = torch.zeros(1)
-    # Rounding the size of a tiny image lengthens the step by up to a half.
-    for offset in range(math.ceil(1.5 / scale) + 1 if scale < 1 else 2):
-        taps = starts.floor() + offset
-        share = ((taps + 1).minimum(starts + width) - taps.maximum(starts)).clamp(min=0) / width
-        rows = pixels.index_select(axis, taps.clamp(min=0).long().minimum(length - 1))
-        result = result + rows * share.float().reshape((-1, 1, 1)[: 3 - axis])
-    return result
-
-
-FORMAT_VERSION = 1
-OPSET = 17
+_FORMAT_VERSION = 1
+_OPSET = 17
 _DESCRIPTION = (
     "image: uint8 (height, width, 3), RGB. boxes: x0, y0, x1, y1 in its pixels, best first. "
-    "class_ids: keys of the metadata's `classes`. masks, if there: chances on a grid over each box."
+    "class_ids: keys of the metadata's `classes`. masks, if any: probabilities on a grid over each "
+    "box."
 )
 
 
 def onnx_bytes(folder: Path, min_score: float, limit: int) -> bytes:
-    """Checked under onnxruntime, at another size than it was traced at."""
+    """Export the model in `folder`, and check it under onnxruntime at another image size."""
     info = read_info(folder)
     if info.arch != "compact":
         raise SimrealError(f"{folder} is a {info.arch} model. Only arch=compact exports to ONNX.")
     detector = load_detector(folder, info).eval()
     assert isinstance(detector, Compact)
     try:
-        model = _traced(Traceable(detector, info, min_score, limit).eval(), info.masks)
-        agrees = _agrees(model, detector, info, limit)
+        model = _trace(_Traceable(detector, info, min_score, limit).eval(), info.masks)
+        agrees = _matches_torch(model, detector, info, limit)
     except Exception as error:  # each library has its own kinds
-        raise _unfit(folder, info, str(error).strip().partition("\n")[0][:200]) from None
+        raise _export_error(folder, info, str(error).strip().partition("\n")[0][:200]) from None
     if not agrees:
-        raise _unfit(folder, info, "its scores are not torch's")
+        raise _export_error(folder, info, "its scores are not torch's")
     model.producer_name, model.producer_version = "simreal-gen", version("simreal-gen")
     model.doc_string = _DESCRIPTION
     facts = {
-        "format_version": FORMAT_VERSION,
+        "format_version": _FORMAT_VERSION,
         "classes": info.class_names,
         "boxes": info.boxes,
         "camera": info.camera,
@@ -118,15 +59,15 @@ def onnx_bytes(folder: Path, min_score: float, limit: int) -> bytes:
     return model.SerializeToString()
 
 
-def _unfit(folder: Path, info: ModelInfo, cause: str) -> SimrealError:
+def _export_error(folder: Path, info: ModelInfo, cause: str) -> SimrealError:
     return SimrealError(
         f"{folder} does not work as ONNX with the backbone {info.backbone} ({cause}). Train with "
         "a plain convolutional backbone, such as the default."
     )
 
 
-def _traced(network: Traceable, masks: bool) -> onnx.ModelProto:
-    """The tracing exporter, as `torch.export` cannot follow the branches of torchvision's NMS."""
+def _trace(network: nn.Module, masks: bool) -> onnx.ModelProto:
+    """Export by tracing, as `torch.export` cannot follow the branches of torchvision's NMS."""
     file, names = io.BytesIO(), ["boxes", "scores", "class_ids", *(["masks"] if masks else [])]
     axes = {"image": {0: "height", 1: "width"}} | {name: {0: "count"} for name in names}
     with warnings.catch_warnings(), torch.no_grad():
@@ -138,18 +79,18 @@ def _traced(network: Traceable, masks: bool) -> onnx.ModelProto:
             input_names=["image"],
             output_names=names,
             dynamic_axes=axes,
-            opset_version=OPSET,
+            opset_version=_OPSET,
             dynamo=False,
         )
     return onnx.load_from_string(file.getvalue())
 
 
-def _agrees(model: onnx.ModelProto, detector: Compact, info: ModelInfo, limit: int) -> bool:
-    """With no least score, so that there is something to compare in any picture."""
+def _matches_torch(model: onnx.ModelProto, detector: Compact, info: ModelInfo, limit: int) -> bool:
+    """Return whether the graph gives torch's top scores on a test image, at a `min_score` of 0."""
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
-    (least,) = (tensor for tensor in probe.graph.initializer if tensor.name == "min_score")
-    least.CopyFrom(onnx.numpy_helper.from_array(np.zeros((), np.float32), least.name))
+    (threshold,) = (tensor for tensor in probe.graph.initializer if tensor.name == "min_score")
+    threshold.CopyFrom(onnx.numpy_helper.from_array(np.zeros((), np.float32), threshold.name))
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(
@@ -163,3 +104,57 @@ def _agrees(model: onnx.ModelProto, detector: Compact, info: ModelInfo, limit: i
     is_close = np.isclose(theirs[:, None], ours, rtol=0.05)
     paired = min(is_close.any(axis=0).sum(), is_close.any(axis=1).sum())
     return bool(2 * paired >= max(len(theirs), len(ours)))
+
+
+class _Traceable(nn.Module):
+    """`find_parts` in tensor operations only, so that tracing keeps the image size variable."""
+
+    min_score: Tensor
+
+    def __init__(self, detector: Compact, info: ModelInfo, min_score: float, limit: int) -> None:
+        super().__init__()
+        self.detector, self.pyramid, self.limit = detector, info.pyramid, limit
+        self.class_ids = list(info.class_names)
+        self.register_buffer("min_score", torch.tensor(min_score))
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        found = Found.join([self._at_scale(image, scale) for scale in self.pyramid.scales])
+        found = class_nms(found, self.limit)
+        outputs = found.boxes, found.scores, torch.tensor(self.class_ids)[found.labels]
+        return outputs if found.masks is None else (*outputs, found.masks)
+
+    def _at_scale(self, image: Tensor, scale: float) -> Found:
+        size = torch._shape_as_tensor(image)[:2]
+        scaled = (size.double() * torch.tensor(scale, dtype=torch.float64)).round().clamp(min=1)
+        pixels = image.float()
+        for axis in (0, 1) if scale != 1 else ():
+            pixels = _resampled(pixels, axis, scaled[axis], scale)
+        found = self._detect((pixels + 0.5).floor())
+        back = (size / scaled).float()[[1, 0, 1, 0]]
+        found = clip_to_image(found._replace(boxes=found.boxes * back), size.float()[[1, 0]])
+        return filter_by_size(found, *self.pyramid.size_range(scale))
+
+    def _detect(self, pixels: Tensor) -> Found:
+        """Detect as `Compact.detect` does, but without tiles."""
+        size, gray = torch._shape_as_tensor(pixels)[:2], torch.tensor(PAD_RGB, dtype=torch.float32)
+        below, right = (31 - (size + 31) % 32).unbind()
+        padded = functional.pad(pixels - gray, [0, 0, 0, right, 0, below]) + gray  # type: ignore[list-item]
+        maps = self.detector.maps(padded[None])
+        return self.detector.postprocess(maps, size.float()[[1, 0]], self.min_score, self.limit)
+
+
+def _resampled(pixels: Tensor, axis: int, count: Tensor, scale: float) -> Tensor:
+    """Resize along one axis as OpenCV does: area means to shrink, linear to enlarge."""
+    length = torch._shape_as_tensor(pixels)[axis]
+    step = length / count
+    starts = torch.arange(count.long()).double() * step  # type: ignore[call-overload]
+    # Linear interpolation is the mean over one pixel's width around the new centre.
+    starts, width = (starts, step) if scale < 1 else (starts + (step - 1) / 2, 1)
+    result = torch.zeros(1)
+    # Rounding the size of a tiny image lengthens the step by up to a half.
+    for offset in range(math.ceil(1.5 / scale) + 1 if scale < 1 else 2):
+        taps = starts.floor() + offset
+        share = ((taps + 1).minimum(starts + width) - taps.maximum(starts)).clamp(min=0) / width
+        rows = pixels.index_select(axis, taps.clamp(min=0).long().minimum(length - 1))
+        result = result + rows * share.float().reshape((-1, 1, 1)[: 3 - axis])
+    return result

@@ -1,4 +1,4 @@
-"""A trained detector, applied to whole images of any size."""
+"""Runs a trained detector on whole images of any size."""
 
 import os
 import time
@@ -18,7 +18,13 @@ from simreal_gen.training.data.crops import resize
 from simreal_gen.training.devices import choose_device
 from simreal_gen.training.models.detector import Detector, Found
 from simreal_gen.training.models.files import ModelInfo, load_detector, read_info
-from simreal_gen.training.models.nms import best_of_each, consensus, inside, of_sizes, where
+from simreal_gen.training.models.nms import (
+    class_nms,
+    clip_to_image,
+    filter_by_size,
+    fuse_passes,
+    indices_of,
+)
 
 MIN_SCORE = 0.02
 MAX_DETECTIONS = 300
@@ -59,10 +65,10 @@ def find_parts(
     limit: int = MAX_DETECTIONS,
     thorough: bool = False,
 ) -> Detections:
-    """Look at each of the model's scales, in float32. Boxes are clipped to the image."""
+    """Detect parts at all the model's scales, in float32. Boxes are clipped to the image."""
     start = time.perf_counter()
     height, width = rgb.shape[:2]
-    found = (_look_thoroughly if thorough else _look)(detector, info, rgb, min_score, limit)
+    found = (_detect_with_tta if thorough else _detect)(detector, info, rgb, min_score, limit)
     boxes = found.boxes.cpu().double().numpy().clip(0, (width, height) * 2)
     masks = None
     if found.masks is not None:
@@ -77,39 +83,43 @@ def find_parts(
     )
 
 
-def _look_thoroughly(
+def _detect_with_tta(
     detector: Detector, info: ModelInfo, rgb: Array, min_score: float, limit: int
 ) -> Found:
-    # A detection that one look ranks low still has its vote.
-    least, most = min(min_score, MIN_SCORE), max(limit, MAX_DETECTIONS)
-    found = consensus([_look(detector, info, rgb, least, most, zoom) for zoom in _THOROUGH_ZOOMS])
-    return found.take(where(found.scores >= min_score)[:limit])
+    """Detect at three zooms (test-time augmentation), and fuse the results."""
+    # Loose limits, so that a detection that one pass ranks low still gets its vote.
+    floor, most = min(min_score, MIN_SCORE), max(limit, MAX_DETECTIONS)
+    found = fuse_passes(
+        [_detect(detector, info, rgb, floor, most, zoom) for zoom in _THOROUGH_ZOOMS]
+    )
+    return found.take(indices_of(found.scores >= min_score)[:limit])
 
 
-def _look(
+def _detect(
     detector: Detector, info: ModelInfo, rgb: Array, min_score: float, limit: int, zoom: float = 1
 ) -> Found:
-    """Each of the model's scales gives the detections of the sizes that it serves."""
+    """Detect at each of the model's scales, keeping the box sizes that the scale serves."""
     levels = [
-        of_sizes(_at_scale(detector, rgb, s * zoom, min_score, limit), *info.pyramid.size_range(s))
+        filter_by_size(
+            _at_scale(detector, rgb, s * zoom, min_score, limit), *info.pyramid.size_range(s)
+        )
         for s in info.pyramid.scales
     ]
-    found = Found.join(levels)
-    return found.take(best_of_each(found.boxes, found.scores, found.labels, limit))
+    return class_nms(Found.join(levels), limit)
 
 
 def _at_scale(detector: Detector, rgb: Array, scale: float, min_score: float, limit: int) -> Found:
-    """In the image's own pixels."""
+    """Detect in the resized image, and return boxes in the original's pixels."""
     height, width = rgb.shape[:2]
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     image = torch.from_numpy(resize(np.ascontiguousarray(rgb), size))
     found = detector.detect(image.to(detector.backbone.mean.device), min_score, limit)
     back = found.boxes.new_tensor([width / size[0], height / size[1]] * 2)
-    return inside(found._replace(boxes=found.boxes * back), back.new_tensor([width, height]))
+    return clip_to_image(found._replace(boxes=found.boxes * back), back.new_tensor([width, height]))
 
 
 def paste_mask(grid: Array, box: Array, width: int, height: int) -> Rle:
-    """The pixels of the image where a grid of chances, stretched over its box, exceeds a half."""
+    """Stretch a grid of probabilities over its box, and return the image's mask as RLE."""
     (x0, y0), (x1, y1) = np.floor(box[:2] + 0.5).astype(int), np.floor(box[2:] + 0.5).astype(int)
     mask = np.zeros((height, width), bool, order="F")
     if x1 > x0 and y1 > y0:
@@ -117,8 +127,8 @@ def paste_mask(grid: Array, box: Array, width: int, height: int) -> Rle:
         first = (np.array([x0, y0]) + 0.5 - box[:2]) * step - 0.5
         grid_from_pixel = np.array([[step[0], 0, first[0]], [0, step[1], first[1]]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        chances = cv2.warpAffine(
+        probs = cv2.warpAffine(
             grid, grid_from_pixel, (x1 - x0, y1 - y0), flags=flags, borderMode=cv2.BORDER_REPLICATE
         )
-        mask[y0:y1, x0:x1] = chances > 0.5
+        mask[y0:y1, x0:x1] = probs > 0.5
     return from_pixels(mask)

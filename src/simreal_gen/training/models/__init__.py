@@ -1,1 +1,1 @@
-"""MERGED: say what this package holds."""
+"""The detectors' networks, losses and NMS, and the files of a trained model."""

@@ -1,4 +1,4 @@
-"""Pretrained timm backbones, from the model hub or a local file. Never a silent random start."""
+"""Loads pretrained timm backbones from the hub or a file. Missing weights are an error."""
 
 import difflib
 import json
@@ -17,7 +17,7 @@ STRIDES = (4, 8, 16, 32)
 
 
 class Backbone(nn.Module):
-    """RGB from 0 to 1 in, feature maps at `STRIDES` out.
+    """A timm network that turns RGB from 0 to 1 into feature maps at `STRIDES`.
 
     All that feeds the stride-4 map is frozen, with its BatchNorm statistics: early filters that
     were learnt on photos carry over to photos better than ones tuned on renders.
@@ -29,34 +29,34 @@ class Backbone(nn.Module):
     def __init__(self, name: str, pretrained: bool = False) -> None:
         super().__init__()
         self.name = name
-        self._keeps_statistics = False
+        self._batchnorm_frozen = False
         self.body = _create(name, pretrained)
         info = self.body.feature_info
         reductions = list(info.reduction())
         if not set(STRIDES) <= set(reductions):
-            raise _no_pyramid(name)
-        self._picks = [reductions.index(stride) for stride in STRIDES]
-        self.channels: list[int] = [info.channels()[pick] for pick in self._picks]
+            raise _no_pyramid_error(name)
+        self._levels = [reductions.index(stride) for stride in STRIDES]
+        self.channels: list[int] = [info.channels()[level] for level in self._levels]
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(self.body.pretrained_cfg[key]).view(1, 3, 1, 1))
         self._freeze_first_stage()
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.body((images - self.mean) / self.std)
-        return [maps[pick] for pick in self._picks]
+        return [maps[level] for level in self._levels]
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
         for module in self.modules():
             own = list(module.parameters(recurse=False))
             frozen = bool(own) and not own[0].requires_grad
-            if hasattr(module, "running_mean") and (frozen or self._keeps_statistics):
+            if hasattr(module, "running_mean") and (frozen or self._batchnorm_frozen):
                 module.eval()
         return self
 
-    def keep_statistics(self) -> None:
-        """From now on every BatchNorm holds to the statistics that it has, those of photos."""
-        self._keeps_statistics = True
+    def freeze_batchnorm(self) -> None:
+        """Stop updating the statistics of every BatchNorm, so that they stay those of photos."""
+        self._batchnorm_frozen = True
         self.train(self.training)
 
     def _freeze_first_stage(self) -> None:
@@ -66,9 +66,9 @@ class Backbone(nn.Module):
             try:
                 first = self(torch.zeros(1, 3, 64, 64))[0]
             except (AssertionError, RuntimeError) as error:
-                raise _no_pyramid(self.name) from error
+                raise _no_pyramid_error(self.name) from error
             if first.shape[1:] != (self.channels[0], 16, 16):
-                raise _no_pyramid(self.name)
+                raise _no_pyramid_error(self.name)
             parameters = list(self.parameters())
             gradients = torch.autograd.grad(first.sum(), parameters, allow_unused=True)
         for parameter, gradient in zip(parameters, gradients, strict=True):
@@ -77,7 +77,7 @@ class Backbone(nn.Module):
 
 
 def backbone_name(source: str, default_name: str) -> str:
-    """The timm model meant by `source`. A file tells by its name or the config.json beside it."""
+    """Return the timm name of `source`; for a file, from its name or the config.json beside it."""
     path = _local_file(source)
     if path is None:
         return source
@@ -90,7 +90,7 @@ def backbone_name(source: str, default_name: str) -> str:
 
 
 def load_backbone(source: str, name: str) -> Backbone:
-    """The model `name` with pretrained weights, from the hub unless `source` is a local path."""
+    """Load the model `name` with pretrained weights, from the hub unless `source` is a path."""
     path = _local_file(source)
     if path is None:
         return Backbone(name, pretrained=True)
@@ -132,7 +132,7 @@ def _create(name: str, pretrained: bool) -> Any:
         ) from None
 
 
-def _no_pyramid(name: str) -> SimrealError:
+def _no_pyramid_error(name: str) -> SimrealError:
     return SimrealError(
         f"backbone: {name} does not give feature maps at strides 4, 8, 16 and 32 for any image "
         "size. Use a convolutional network, such as resnet18.a1_in1k or convnext_tiny."

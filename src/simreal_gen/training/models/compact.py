@@ -1,4 +1,7 @@
-"""The compact detector: one map at stride 8, a second look at each box, and optional masks."""
+"""The compact detector: a dense head at stride 8, a box refinement stage and optional masks.
+
+The feature pyramid is merged into one map, since that is cheap on a CPU.
+"""
 
 import math
 from functools import partial
@@ -21,26 +24,26 @@ from simreal_gen.training.models.detector import Batch, Detector, Found, to_inpu
 from simreal_gen.training.models.layers import (
     block,
     by_cell,
-    doubled,
     in_chunks,
     in_float32,
     lateral,
     output,
     run_tiled,
+    upsample,
 )
-from simreal_gen.training.models.nms import best_of_each, inside, suppress, where
+from simreal_gen.training.models.nms import class_nms, clip_to_image, indices_of, nms_with_voting
 from simreal_gen.training.models.refiner import Refiner, propose, refiner_losses
 
 _WIDTH = 96
 _MASK_WIDTH = 32
-_PRIOR = 0.01  # the first score of every cell; at 0.5 the background would swamp the first steps
+_PRIOR = 0.01  # the initial score of every cell; at 0.5 the background would swamp the first steps
 _CANDIDATES = 20_000
 _MAX_LOG_DISTANCE = 7.0
-_WORTH_A_LOOK, _LEAST_LOOKS = 0.05, 100
+_REFINE_MIN_SCORE, _REFINE_MIN_BOXES = 0.05, 100
 
 
 class MaskHead(nn.Module):
-    """Tells which pixels in a box show the instance that the box fits."""
+    """Predicts the visible mask of the instance in each box."""
 
     def __init__(self, fine_channels: int) -> None:
         super().__init__()
@@ -53,25 +56,25 @@ class MaskHead(nn.Module):
         self.logits = nn.Conv2d(_MASK_WIDTH, 1, 1)
 
     def features(self, fine: Tensor, merged: Tensor, log_distances: Tensor) -> Tensor:
-        """At stride 4: learnt features, then the pixels from each cell's centre to its box."""
-        learnt = functional.relu(self.fine(fine) + doubled(self.coarse(merged))).float()
+        """Return a stride-4 map: learnt features, then each cell's box distances in pixels."""
+        learnt = functional.relu(self.fine(fine) + upsample(self.coarse(merged))).float()
         reach_px = (log_distances.detach().clamp(max=_MAX_LOG_DISTANCE).exp() - 0.5) * STRIDE
-        return torch.cat([learnt, doubled(reach_px)], dim=1)
+        return torch.cat([learnt, upsample(reach_px)], dim=1)
 
     def forward(self, features: Tensor, regions: Tensor) -> Tensor:
-        """Logits (N, M, M) for regions (N, 5): the index in the batch, then the box."""
+        """Return logits (N, M, M) for regions (N, 5): the index in the batch, then the box."""
         patches = roi_align(features, regions, MASK_PX, 1 / STRIDES[0], 1, aligned=True)
         ramp = (torch.arange(MASK_PX, device=patches.device) + 0.5) / MASK_PX
         y, x = torch.meshgrid(ramp, ramp, indexing="ij")
         sides = (regions[:, 3:] - regions[:, 1:3]).clamp(min=1).repeat(1, 2)[..., None, None]
-        # Like parts in a heap look the same, but each one's cells predict its own box.
+        # Identical parts in a heap look the same, but each one's cells predict its own box.
         mismatch = patches[:, -4:] / sides - torch.stack([x, y, 1 - x, 1 - y])
         patches = torch.cat([patches[:, :-4], (8 * mismatch).abs().clamp(max=3)], dim=1)
         return in_float32(self.logits, self.tower(patches))[:, 0]
 
 
 class Compact(Detector):
-    """Each cell gives a score per class, and its distances to the four sides of a box."""
+    """An anchor-free detector: each cell predicts class scores and the four sides of a box."""
 
     class_tensors = ("logits.weight", "logits.bias", "refiner.classes.weight")
 
@@ -95,11 +98,11 @@ class Compact(Detector):
         self.collate = partial(collate_compact, class_count=class_count, masks=masks)
 
     def maps(self, images: Tensor) -> list[Tensor]:
-        """For uint8 (B, H, W, 3): class logits, log distances, then the features of each head."""
+        """Return class logits, log distances and each head's features, for uint8 (B, H, W, 3)."""
         fine, at8, at16, at32 = self.backbone(to_input(images))
         merged = self.mergers[2](self.laterals[2](at32))
-        merged = self.mergers[1](self.laterals[1](at16) + doubled(merged))
-        merged = self.mergers[0](self.laterals[0](at8) + doubled(merged) + self.detail(fine))
+        merged = self.mergers[1](self.laterals[1](at16) + upsample(merged))
+        merged = self.mergers[0](self.laterals[0](at8) + upsample(merged) + self.detail(fine))
         merged = self.shared(merged)
         maps = [
             in_float32(self.logits, self.class_tower(merged)),
@@ -127,51 +130,50 @@ class Compact(Detector):
         height, width = image.shape[:2]
         maps = run_tiled(self.maps, _padded(image))
         size = torch.tensor([width, height], dtype=torch.float32, device=image.device)
-        return self.pick(maps, size, size.new_tensor(min_score), limit)
+        return self.postprocess(maps, size, size.new_tensor(min_score), limit)
 
-    def pick(self, maps: list[Tensor], size: Tensor, min_score: Tensor, limit: int) -> Found:
-        """The detections in one image's maps. In tensors alone, so that it can be traced."""
+    def postprocess(self, maps: list[Tensor], size: Tensor, min_score: Tensor, limit: int) -> Found:
+        """Turn one image's maps into detections, using only operations that can be traced."""
         logits, distances, *features = maps
         scores = by_cell(logits).flatten().sigmoid()
-        # The second look may raise a score, so it also gets some that would not be kept.
-        least = min_score.clamp(max=_WORTH_A_LOOK) if self.refiner else min_score
-        count = (scores >= least).long().sum().clamp(max=_CANDIDATES)
+        # The refiner may raise a score, so it also gets candidates below `min_score`.
+        floor = min_score.clamp(max=_REFINE_MIN_SCORE) if self.refiner else min_score
+        count = (scores >= floor).long().sum().clamp(max=_CANDIDATES)
         scores, index = scores.topk(count)  # type: ignore[arg-type]
         cells, labels = index // self.logits.out_channels, index % self.logits.out_channels
-        found = inside(Found(decode_boxes(distances)[cells], scores, labels, None), size)
-        most = max(limit, _LEAST_LOOKS) if self.refiner else limit
-        kept, boxes = suppress(found.boxes, found.scores, found.labels, most)
+        found = clip_to_image(Found(decode_boxes(distances)[cells], scores, labels, None), size)
+        most = max(limit, _REFINE_MIN_BOXES) if self.refiner else limit
+        kept, boxes = nms_with_voting(found.boxes, found.scores, found.labels, most)
         found = Found(boxes, found.scores[kept], found.labels[kept], None)
         if self.refiner:
-            found = inside(_refined(self.refiner, features[0], found), size)
-            found = found.take(where(found.scores >= min_score))
-            found = found.take(best_of_each(found.boxes, found.scores, found.labels, limit))
+            found = clip_to_image(_refine(self.refiner, features[0], found), size)
+            found = class_nms(found.take(indices_of(found.scores >= min_score)), limit)
         if self.mask_head:
-            regions = functional.pad(_with_a_spare(found.boxes), (1, 0))
+            regions = functional.pad(_with_dummy_row(found.boxes), (1, 0))
             masks = in_chunks(partial(self.mask_head, features[-1]), regions)
             found = found._replace(masks=masks.sigmoid()[:-1])
         return found
 
 
-def _refined(refiner: Refiner, features: Tensor, found: Found) -> Found:
-    """A score becomes the geometric mean of both stages', whose mistakes differ."""
+def _refine(refiner: Refiner, features: Tensor, found: Found) -> Found:
+    """Refine the boxes. A score becomes the geometric mean of both stages' scores."""
 
-    def look(boxes: Tensor, labels: Tensor) -> Tensor:
+    def run(boxes: Tensor, labels: Tensor) -> Tensor:
         new = refiner(features, torch.zeros_like(labels), boxes, labels)
         return torch.cat([new.boxes, new.logits[:, None]], dim=1)
 
-    rows = in_chunks(look, _with_a_spare(found.boxes), _with_a_spare(found.labels))[:-1]
+    rows = in_chunks(run, _with_dummy_row(found.boxes), _with_dummy_row(found.labels))[:-1]
     scores = (found.scores * rows[:, 4].contiguous().sigmoid()).sqrt()
     return Found(rows[:, :4], scores, found.labels, None)
 
 
-def _with_a_spare(rows: Tensor) -> Tensor:
-    """ONNX runtimes fail on an empty batch."""
+def _with_dummy_row(rows: Tensor) -> Tensor:
+    """Append a row of zeros, since ONNX runtimes fail on an empty batch."""
     return torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])])
 
 
 def decode_boxes(log_distances: Tensor) -> Tensor:
-    """(B, 4, h, w) to (B * h * w, 4) boxes.
+    """Convert log distances (B, 4, h, w) to boxes (B * h * w, 4).
 
     Each distance runs from the cell's opposite side, so it is positive for any box that touches
     the cell, even one too small to hold the cell's centre.

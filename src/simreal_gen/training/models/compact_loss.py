@@ -1,7 +1,6 @@
 """The compact detector's targets and losses."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,69 +11,8 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.training.data.crops import Crop
 from simreal_gen.training.models.detector import Batch
 
-# MERGED Which cells of the compact detector answer for which instance.
-#
-# Cells are chosen on an instance's visible pixels, not in its box: in a heap, and for a ring or
-# a long thin part, the middle of the box shows something else.
 STRIDE = 8
 _MIN_CENTRALITY = 0.1
-
-
-class Assignment(NamedTuple):
-    """Cells are in row-major order."""
-
-    owner: Array  # int64 (cells,): the instance that a cell answers for, or -1
-    centrality: Array  # float32 (cells,): 1 at its owner's best cell, falling outwards
-    touched: Array  # bool (N, cells): where each instance shows
-
-
-def assign_cells(ids: Array, wanted: Array) -> Assignment:
-    """`ids` (H, W) holds 1 + the visible instance. Only `wanted` (N,) instances get cells."""
-    coverage = _coverage(ids, len(wanted))
-    owner = np.full(coverage.shape[1], -1, np.int64)
-    centrality = np.zeros(coverage.shape[1], np.float32)
-    chosen = np.flatnonzero(wanted & coverage.any(axis=1))
-    if len(chosen):
-        claims = _claims(coverage[chosen], ids.shape[1] // STRIDE)
-        best = claims.max(axis=0)
-        positive = best >= _MIN_CENTRALITY
-        owner[positive] = chosen[claims.argmax(axis=0)[positive]]
-        centrality[positive] = best[positive]
-        # Smallest first, each instance reserves its best free cell, so that none goes without.
-        for row in np.argsort(coverage[chosen].sum(axis=1), kind="stable"):
-            cell = claims[row].argmax()
-            if claims[row, cell] > 0:
-                owner[cell], centrality[cell] = chosen[row], 1.0
-                claims[:, cell] = 0
-    return Assignment(owner, centrality, coverage > 0)
-
-
-def _coverage(ids: Array, count: int) -> Array:
-    """float64 (N, cells): the share of each cell that each instance fills."""
-    height, width = ids.shape
-    columns = width // STRIDE
-    cells = height // STRIDE * columns
-    y, x = np.divmod(np.flatnonzero(ids > 0), width)
-    bins = (ids[y, x].astype(np.int64) - 1) * cells + y // STRIDE * columns + x // STRIDE
-    return np.bincount(bins, minlength=count * cells).reshape(count, cells) / STRIDE**2
-
-
-def _claims(coverage: Array, columns: int) -> Array:
-    """Coverage times the Gaussian with the visible pixels' moments, scaled to a peak of 1."""
-    y, x = np.divmod(np.arange(coverage.shape[1]), columns)
-    share = coverage / coverage.sum(axis=1, keepdims=True)
-
-    def mean(values: Array) -> Array:
-        return (share * values).sum(axis=1, keepdims=True)
-
-    dx, dy = x - mean(x), y - mean(y)
-    # The added quarter keeps the Gaussian of a part within one row of cells from collapsing.
-    xx, yy, xy = mean(dx * dx) + 0.25, mean(dy * dy) + 0.25, mean(dx * dy)
-    distance2 = (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) / (xx * yy - xy * xy)
-    claims = coverage * np.exp(-0.5 * np.minimum(distance2, 50))
-    return claims / claims.max(axis=1, keepdims=True)
-
-
 MASK_PX = 32
 _MASKS_PER_CROP = 4
 _BOX_WEIGHT = 2.5
@@ -92,14 +30,14 @@ def collate_compact(crops: Sequence[Crop], class_count: int, masks: bool) -> Bat
 
 
 def _cell_targets(crop: Crop, class_count: int) -> dict[str, Array]:
-    owner, centrality, touched = assign_cells(crop.ids, crop.wanted)
+    owner, centrality, touched = assign_cells(crop.ids, crop.valid)
     cells = np.flatnonzero(owner >= 0)
     owner, centrality = owner[cells], centrality[cells]
     # AP counts instances, so a large part must not outweigh a small one by its area.
     mass = np.bincount(owner, centrality)[owner].astype(np.float32)
     class_weights = np.ones((touched.shape[1], class_count), np.float32)
     class_weights[:, list(crop.unlabelled)] = 0
-    for index in np.flatnonzero(~crop.wanted):
+    for index in np.flatnonzero(~crop.valid):
         class_weights[touched[index], crop.labels[index]] = 0
     class_weights[cells, crop.labels[owner]] = np.sqrt(_TYPICAL_CELLS / mass).clip(0.4, 3)
     return {
@@ -113,12 +51,64 @@ def _cell_targets(crop: Crop, class_count: int) -> dict[str, Array]:
     }
 
 
+def assign_cells(ids: Array, valid: Array) -> tuple[Array, Array, Array]:
+    """Assign cells to the `valid` (N,) instances of `ids` (H, W), which holds 1 + the instance.
+
+    Cells are chosen on an instance's visible pixels: in a heap, and for a ring or a rod, the middle
+    of its box shows something else. Returns, for cells in row-major order, each one's owner or -1,
+    its centrality (1 at the owner's best cell), and bool (N, cells) for where each instance shows.
+    """
+    coverage = _coverage(ids, len(valid))
+    owner = np.full(coverage.shape[1], -1, np.int64)
+    centrality = np.zeros(coverage.shape[1], np.float32)
+    chosen = np.flatnonzero(valid & coverage.any(axis=1))
+    if len(chosen):
+        affinity = _affinities(coverage[chosen], ids.shape[1] // STRIDE)
+        best = affinity.max(axis=0)
+        positive = best >= _MIN_CENTRALITY
+        owner[positive] = chosen[affinity.argmax(axis=0)[positive]]
+        centrality[positive] = best[positive]
+        # Smallest first, each instance reserves its best free cell, so that none goes without.
+        for row in np.argsort(coverage[chosen].sum(axis=1), kind="stable"):
+            cell = affinity[row].argmax()
+            if affinity[row, cell] > 0:
+                owner[cell], centrality[cell] = chosen[row], 1.0
+                affinity[:, cell] = 0
+    return owner, centrality, coverage > 0
+
+
+def _coverage(ids: Array, count: int) -> Array:
+    """Return float64 (N, cells): the fraction of each cell that each instance fills."""
+    height, width = ids.shape
+    columns = width // STRIDE
+    cells = height // STRIDE * columns
+    y, x = np.divmod(np.flatnonzero(ids > 0), width)
+    bins = (ids[y, x].astype(np.int64) - 1) * cells + y // STRIDE * columns + x // STRIDE
+    return np.bincount(bins, minlength=count * cells).reshape(count, cells) / STRIDE**2
+
+
+def _affinities(coverage: Array, columns: int) -> Array:
+    """Return the coverage times a Gaussian fitted to the visible pixels, scaled to a peak of 1."""
+    y, x = np.divmod(np.arange(coverage.shape[1]), columns)
+    share = coverage / coverage.sum(axis=1, keepdims=True)
+
+    def mean(values: Array) -> Array:
+        return (share * values).sum(axis=1, keepdims=True)
+
+    dx, dy = x - mean(x), y - mean(y)
+    # The added quarter keeps the Gaussian of a part within one row of cells from collapsing.
+    xx, yy, xy = mean(dx * dx) + 0.25, mean(dy * dy) + 0.25, mean(dx * dy)
+    distance2 = (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) / (xx * yy - xy * xy)
+    affinity = coverage * np.exp(-0.5 * np.minimum(distance2, 50))
+    return affinity / affinity.max(axis=1, keepdims=True)
+
+
 def _mask_targets(crops: Sequence[Crop]) -> dict[str, Array]:
-    """A fixed number of regions, so that every rank and step runs the same kernels."""
+    """Sample a fixed number of mask regions, so that every rank and step runs the same kernels."""
     regions = []
     for index, crop in enumerate(crops):
         rng = np.random.default_rng(crop.seed)
-        for instance in rng.permutation(np.flatnonzero(crop.wanted & crop.outlined)):
+        for instance in rng.permutation(np.flatnonzero(crop.valid & crop.has_masks)):
             box = crop.boxes[instance]
             # Predicted boxes are a little off, so the head must not rely on exact ones.
             box = box + rng.normal(0, 0.04, 4) * np.tile(box[2:] - box[:2], 2)
@@ -136,7 +126,7 @@ def _mask_targets(crops: Sequence[Crop]) -> dict[str, Array]:
 
 
 def _sample_mask(ids: Array, value: int, box: Sequence[float]) -> Array:
-    """The share of each cell of a grid over the box that shows the instance."""
+    """Return the instance's coverage of each cell of a grid over the box."""
     steps = (np.arange(2 * MASK_PX) + 0.5) / (2 * MASK_PX)
     x = (box[0] + steps * (box[2] - box[0])).astype(int).clip(0, ids.shape[1] - 1)
     y = (box[1] + steps * (box[3] - box[1])).astype(int).clip(0, ids.shape[0] - 1)
@@ -144,13 +134,13 @@ def _sample_mask(ids: Array, value: int, box: Sequence[float]) -> Array:
 
 
 def dense_losses(logits: Tensor, boxes: Tensor, batch: Batch) -> dict[str, Tensor]:
-    """Quality focal loss on logits (cells, classes), and GIoU loss on boxes (cells, 4).
+    """Return the quality focal loss of logits (cells, classes) and GIoU loss of boxes (cells, 4).
 
     A cell's score learns the IoU of its own box, faded towards the instance's rim, so ranking
     by score puts the tightest box first.
     """
     cells, labels, truth = batch["cells"], batch["labels"], batch["boxes"]
-    iou, giou = overlaps(forgive_cut_sides(boxes[cells], truth, batch["cut"]), truth)
+    iou, giou = iou_and_giou(clip_cut_sides(boxes[cells], truth, batch["cut"]), truth)
     box_weights, class_weights = batch["box_weights"], batch["class_weights"]
     box_loss = ((1 - giou) * box_weights).sum() / box_weights.sum().clamp(min=1)
 
@@ -163,14 +153,14 @@ def dense_losses(logits: Tensor, boxes: Tensor, batch: Batch) -> dict[str, Tenso
     return {"class": class_loss * 2, "box": box_loss * _BOX_WEIGHT}
 
 
-def forgive_cut_sides(boxes: Tensor, truth: Tensor, cut: Tensor) -> Tensor:
-    """Where a part runs out of the picture, any side beyond the border is right."""
+def clip_cut_sides(boxes: Tensor, truth: Tensor, cut: Tensor) -> Tensor:
+    """Clip boxes to the truth on sides that the border cuts, so that overshooting costs nothing."""
     clipped = torch.cat([boxes.maximum(truth)[:, :2], boxes.minimum(truth)[:, 2:]], dim=1)
     return torch.where(cut, clipped, boxes)
 
 
-def overlaps(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-    """IoU and generalized IoU, pair by pair."""
+def iou_and_giou(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the IoU and the generalized IoU of each pair of boxes."""
 
     def area(low: Tensor, high: Tensor) -> Tensor:
         return (high - low).clamp(min=0).prod(dim=1)
@@ -183,8 +173,8 @@ def overlaps(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def mask_loss(logits: Tensor, batch: Batch) -> Tensor:
-    """Cross-entropy, plus Dice so that a thin part is not drowned by the rest of its box."""
-    truth, chance = batch["masks"], logits.sigmoid()
-    dice = 1 - (2 * (chance * truth).sum((1, 2)) + 1) / ((chance + truth).sum((1, 2)) + 1)
+    """Return cross-entropy plus Dice loss, which keeps a thin part from drowning in its box."""
+    truth, probs = batch["masks"], logits.sigmoid()
+    dice = 1 - (2 * (probs * truth).sum((1, 2)) + 1) / ((probs + truth).sum((1, 2)) + 1)
     entropy = functional.binary_cross_entropy_with_logits(logits, truth)
     return (entropy + dice.mean()) * batch["mask_weight"]

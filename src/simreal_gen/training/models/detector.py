@@ -1,4 +1,4 @@
-"""What the training loop and the predictor ask of every architecture."""
+"""The interface that every architecture offers to the training loop and the predictor."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ class Found(NamedTuple):
     boxes: Tensor  # float32 (N, 4): x0, y0, x1, y1
     scores: Tensor  # float32 (N,)
     labels: Tensor  # int64 (N,): class indices from 0
-    masks: Tensor | None  # float32 (N, M, M): the chance of being visible, on a grid over the box
+    masks: Tensor | None  # float32 (N, M, M): mask probabilities on a grid over the box
 
     @staticmethod
     def join(parts: Sequence["Found"]) -> "Found":
@@ -32,7 +32,7 @@ class Found(NamedTuple):
 
 
 class Detector(nn.Module):
-    """Calling a detector with a batch gives its named losses."""
+    """The base class of detectors. Calling one with a batch returns its losses by name."""
 
     backbone: Backbone
     # Runs in loader workers, so it holds no reference to the network.
@@ -45,5 +45,5 @@ class Detector(nn.Module):
 
 
 def to_input(images: Tensor) -> Tensor:
-    """uint8 (B, H, W, 3) to float32 (B, 3, H, W) from 0 to 1, channels last in memory."""
+    """Convert uint8 (B, H, W, 3) to float32 (B, 3, H, W) from 0 to 1, channels last in memory."""
     return images.permute(0, 3, 1, 2).float().div_(255)

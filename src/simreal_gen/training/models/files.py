@@ -24,26 +24,13 @@ from simreal_gen.training.models.detector import Detector
 from simreal_gen.training.models.torchvision_models import TorchvisionDetector
 from simreal_gen.training.settings import Arch
 
-
-# MERGED The detectors on offer.
-def build_detector(
-    arch: Arch, backbone: Backbone, class_count: int, masks: bool, refine: bool = False
-) -> Detector:
-    detector: Detector
-    if arch == "compact":
-        detector = Compact(backbone, class_count, masks, refine)
-    else:
-        detector = TorchvisionDetector(arch, backbone, class_count)
-    return detector.to(memory_format=torch.channels_last)
-
-
 FORMAT_VERSION = 1
 INFO_NAME = "model.json"
 WEIGHTS_NAME = "model.safetensors"
 
 
 class ModelInfo(BaseModel):
-    """`docs/training.md` describes the fields."""
+    """The content of `model.json`. `docs/training.md` describes the fields."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -83,8 +70,19 @@ def parse_info(content: Any, path: Path) -> ModelInfo:
     return parse_record(ModelInfo, content, path, FORMAT_VERSION, kind=kind, remedy="train again")
 
 
+def build_detector(
+    arch: Arch, backbone: Backbone, class_count: int, masks: bool, refine: bool = False
+) -> Detector:
+    detector: Detector
+    if arch == "compact":
+        detector = Compact(backbone, class_count, masks, refine)
+    else:
+        detector = TorchvisionDetector(arch, backbone, class_count)
+    return detector.to(memory_format=torch.channels_last)
+
+
 def load_detector(folder: Path, info: ModelInfo) -> Detector:
-    """Needs no network: the backbone's weights are in the file too."""
+    """Load a trained detector. The backbone's weights are in the file, so nothing is downloaded."""
     path = folder / WEIGHTS_NAME
     backbone = Backbone(info.backbone)
     detector = build_detector(info.arch, backbone, len(info.classes), info.masks, info.refine)
@@ -102,12 +100,12 @@ def load_detector(folder: Path, info: ModelInfo) -> Detector:
 
 
 def save_model(folder: Path, info: ModelInfo, detector: Detector) -> None:
-    """`model.json` comes last, so that it marks a whole model."""
+    """Write the weights and then `model.json`, whose presence marks a complete model."""
     write_tensors(folder / WEIGHTS_NAME, detector.state_dict(), {"format_version": FORMAT_VERSION})
     write_atomically(folder / INFO_NAME, (info.model_dump_json(indent=1) + "\n").encode())
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
-    """One safetensors file with JSON in its header, so that the two cannot get out of step."""
+    """Write one safetensors file with JSON in its header, so that the two always match."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     write_atomically(path, save(plain, {"simreal_gen": json.dumps(header)}))

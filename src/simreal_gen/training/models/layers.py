@@ -1,10 +1,12 @@
-"""The building blocks of the compact detector's heads."""
+"""The compact detector's layers, and helpers that run them in bounded memory."""
 
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+_CHUNK_ROWS = 512
 
 
 def block(inputs: int, outputs: int, dilation: int = 1, stride: int = 1) -> nn.Sequential:
@@ -26,34 +28,29 @@ def output(inputs: int, outputs: int, bias: float) -> nn.Conv2d:
     return layer
 
 
-def doubled(features: Tensor) -> Tensor:
+def upsample(features: Tensor) -> Tensor:
     return functional.interpolate(features, scale_factor=2, mode="bilinear")
 
 
 def in_float32(layer: nn.Conv2d, features: Tensor) -> Tensor:
-    """A 1 x 1 layer. bfloat16 has 8 bits: too few to rank scores or to place a large box's side."""
+    """Apply a 1 x 1 layer in float32. bfloat16 is too coarse for scores and large boxes."""
     with torch.autocast(features.device.type, enabled=False):
         rows = features.permute(0, 2, 3, 1).float()
         return functional.linear(rows, layer.weight.flatten(1), layer.bias).permute(0, 3, 1, 2)
 
 
 def by_cell(maps: Tensor) -> Tensor:
-    """(B, C, h, w) to (B * h * w, C)."""
+    """Reshape (B, C, h, w) to (B * h * w, C)."""
     return maps.permute(0, 2, 3, 1).reshape(-1, maps.shape[1])
-
-
-# MERGED Run a convolutional network over an image of any size in bounded memory.
-TILE_PX = 1536
-MARGIN_PX = 256
 
 
 def run_tiled(
     network: Callable[[Tensor], list[Tensor]],
     image: Tensor,
-    tile_px: int = TILE_PX,
-    margin_px: int = MARGIN_PX,
+    tile_px: int = 1536,
+    margin_px: int = 256,
 ) -> list[Tensor]:
-    """The network's (1, C, h, w) maps for an (H, W, 3) image whose sides are multiples of 32.
+    """Return the network's (1, C, h, w) maps of an (H, W, 3) image with sides in multiples of 32.
 
     Maps are stitched, not detections: each cell comes from the one tile that has `margin_px` of
     context around it. So a part on a seam is neither cut in two nor found twice.
@@ -66,16 +63,15 @@ def run_tiled(
                 stride = (rows.stop - rows.start) // part.shape[2]
                 if index == len(whole):
                     whole.append(part.new_empty(*part.shape[:2], height // stride, width // stride))
-                inner = _cells(core_rows, rows.start, stride)
-                core = part[..., inner, _cells(core_columns, columns.start, stride)]
-                whole[index][..., _cells(core_rows, 0, stride), _cells(core_columns, 0, stride)] = (
-                    core
-                )
+                y, x = _cells(core_rows, 0, stride), _cells(core_columns, 0, stride)
+                tile_y = _cells(core_rows, rows.start, stride)
+                tile_x = _cells(core_columns, columns.start, stride)
+                whole[index][..., y, x] = part[..., tile_y, tile_x]
     return whole
 
 
 def _spans(length: int, tile_px: int, margin_px: int) -> Iterator[tuple[slice, slice]]:
-    """Each tile along one axis, with the part of it that is used."""
+    """Yield each tile's span along one axis, and the part of it that is used."""
     done = 0
     while done < length:
         start = max(done - margin_px, 0)
@@ -89,13 +85,9 @@ def _cells(pixels: slice, origin: int, stride: int) -> slice:
     return slice((pixels.start - origin) // stride, (pixels.stop - origin) // stride)
 
 
-# MERGED Work on each of any number of boxes in bounded memory.
-ROWS = 512
-
-
 def in_chunks(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:
-    """`function(*rows)`, for one whose output's row i depends on the inputs' row i alone."""
+    """Return `function(*rows)`, computed in chunks. The function must treat each row separately."""
     if torch.jit.is_tracing():  # A trace would fix the number of chunks.
         return function(*rows)
-    chunks = zip(*(each.split(ROWS) for each in rows), strict=True)
+    chunks = zip(*(each.split(_CHUNK_ROWS) for each in rows), strict=True)
     return torch.cat([function(*chunk) for chunk in chunks])

@@ -1,4 +1,4 @@
-"""From many overlapping candidates to one box an instance."""
+"""Post-processing of detections: NMS, box voting, filters and the fusion of several passes."""
 
 from collections.abc import Sequence
 
@@ -10,82 +10,83 @@ from simreal_gen.training.models.detector import Found
 from simreal_gen.training.models.layers import in_chunks
 
 # Amodal boxes of neighbours in a heap overlap a lot, so this is above the usual 0.5.
-SAME_INSTANCE_IOU = 0.6
+_NMS_IOU = 0.6
 
 
-def best_of_each(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> Tensor:
-    """Class-wise NMS: the indices of the boxes to keep, best first."""
-    return batched_nms(boxes, scores, labels, SAME_INSTANCE_IOU)[:limit]
+def class_nms(found: Found, limit: int) -> Found:
+    """Apply class-wise NMS, and return up to `limit` detections, best first."""
+    return found.take(batched_nms(found.boxes, found.scores, found.labels, _NMS_IOU)[:limit])
 
 
-def vote_weights(scores: Tensor) -> Tensor:
-    """Squared scores. A faint one would round to zero, and make a mean of boxes NaN."""
+def _vote_weights(scores: Tensor) -> Tensor:
+    """Square the scores, with a floor: weights of zero would make a mean of boxes NaN."""
     return scores.square().clamp(min=1e-30)
 
 
-def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    """The indices of `best_of_each`, and their refined boxes.
+def nms_with_voting(
+    boxes: Tensor, scores: Tensor, labels: Tensor, limit: int
+) -> tuple[Tensor, Tensor]:
+    """Apply class-wise NMS with box voting, and return the kept indices and their new boxes.
 
-    A kept box becomes the mean of those it beat, weighted by score and overlap, which averages
-    out the errors of single cells.
+    A kept box becomes the mean of those it suppressed, weighted by score and overlap, which
+    averages out the errors of single cells.
     """
-    strengths = vote_weights(scores)
+    strengths = _vote_weights(scores)
 
     def vote(winners: Tensor) -> Tensor:
         overlap = box_iou(boxes[winners], boxes)
-        voters = (overlap > SAME_INSTANCE_IOU) & (labels[winners, None] == labels)
+        voters = (overlap > _NMS_IOU) & (labels[winners, None] == labels)
         weights = voters * strengths * torch.exp(-(1 - overlap).square() / 0.05)
         return weights @ boxes / weights.sum(dim=1, keepdim=True)
 
-    kept = best_of_each(boxes, scores, labels, limit)
+    kept = batched_nms(boxes, scores, labels, _NMS_IOU)[:limit]
     return kept, in_chunks(vote, kept)
 
 
-def inside(found: Found, size: Tensor) -> Found:
-    """Clipped to a (width, height), without the boxes that are then under a pixel wide or high."""
+def clip_to_image(found: Found, size: Tensor) -> Found:
+    """Clip boxes to a (width, height), and drop those that are then under a pixel wide or high."""
     boxes = found.boxes.clamp(min=0).minimum(torch.cat([size, size]))
     whole = (boxes[:, 2] - boxes[:, 0] >= 1) & (boxes[:, 3] - boxes[:, 1] >= 1)
-    return found._replace(boxes=boxes).take(where(whole))
+    return found._replace(boxes=boxes).take(indices_of(whole))
 
 
-def of_sizes(found: Found, low: float, high: float) -> Found:
-    """Those whose longer side lies in a range."""
+def filter_by_size(found: Found, low: float, high: float) -> Found:
+    """Keep the detections whose longer side lies between `low` and `high`."""
     boxes = found.boxes
     longer = torch.maximum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
-    return found.take(where((longer >= low) & (longer <= high)))
+    return found.take(indices_of((longer >= low) & (longer <= high)))
 
 
-def where(chosen: Tensor) -> Tensor:
-    """Indices, since indexing by a mask does not trace well."""
+def indices_of(chosen: Tensor) -> Tensor:
+    """Return the indices of a mask's true entries, since indexing by a mask does not trace well."""
     return chosen.nonzero()[:, 0]
 
 
-# MERGED One set of detections from several looks at an image, whose mistakes differ.
-def consensus(looks: Sequence[Found]) -> Found:
-    """Each instance once, best first, with the mask of the look that was surest of it.
+def fuse_passes(passes: Sequence[Found]) -> Found:
+    """Fuse the detections of several passes over one image, and return them best first.
 
-    Its score is the mean over the looks, of which one that missed it gives 0. Its box is the mean
-    of theirs, weighted by squared scores.
+    An instance's score is the mean over the passes, with 0 for a pass that missed it. Its box is
+    the mean of theirs, weighted by squared scores, and its mask is that of the best detection.
     """
-    found = Found.join(looks)
+    found = Found.join(passes)
     if not len(found.scores):
         return found
-    counts = [len(look.scores) for look in looks if len(look.scores)]
-    leaders, votes = _instances(found.boxes.cpu(), found.scores.cpu(), found.labels.cpu(), counts)
+    counts = [len(one.scores) for one in passes if len(one.scores)]
+    leaders, votes = _group_votes(found.boxes.cpu(), found.scores.cpu(), found.labels.cpu(), counts)
     votes = votes.to(found.scores.device)
     scores = found.scores[votes] * (votes >= 0)
-    weights = (vote_weights(scores) * (votes >= 0))[..., None]
+    weights = (_vote_weights(scores) * (votes >= 0))[..., None]
     boxes = (found.boxes[votes] * weights).sum(dim=1) / weights.sum(dim=1)
-    found = found.take(leaders)._replace(boxes=boxes, scores=scores.sum(dim=1) / len(looks))
+    found = found.take(leaders)._replace(boxes=boxes, scores=scores.sum(dim=1) / len(passes))
     return found.take(found.scores.argsort(descending=True, stable=True))
 
 
-def _instances(
+def _group_votes(
     boxes: Tensor, scores: Tensor, labels: Tensor, counts: list[int]
 ) -> tuple[Tensor, Tensor]:
-    """Each instance's best detection (N,), and its detection in each look (N, looks), or -1.
+    """Return each instance's best detection (N,), and that of each pass (N, passes) or -1.
 
-    The best free detection takes the nearest free one of each look, and no more: NMS would let a
+    The best free detection takes the nearest free one of each pass, and no more: NMS would let a
     box that lies between two parts in a heap remove both.
     """
     free = torch.ones(len(scores), dtype=torch.bool)
@@ -96,7 +97,7 @@ def _instances(
             continue
         overlap = box_iou(boxes[leader, None], boxes)[0] * (free & (labels == labels[leader]))
         nearest = starts + torch.stack([own.argmax() for own in overlap.split(counts)])
-        same = overlap[nearest] > SAME_INSTANCE_IOU
+        same = overlap[nearest] > _NMS_IOU
         free[nearest[same]] = False
         leaders.append(leader)
         votes.append(nearest.where(same, -1))

@@ -1,4 +1,4 @@
-"""The compact detector's second look at each box: it moves the sides, and judges the result.
+"""The compact detector's second stage, which refines and rescores boxes, and its losses.
 
 A cell places a box from one spot inside the part. This head sees the whole part and its
 surroundings at one size, whatever the part's own.
@@ -12,19 +12,23 @@ from torch.nn import functional
 from torchvision.ops import box_iou
 
 from simreal_gen.training.models.backbone import STRIDES
-from simreal_gen.training.models.compact_loss import forgive_cut_sides, overlaps
+from simreal_gen.training.models.compact_loss import clip_cut_sides, iou_and_giou
 from simreal_gen.training.models.detector import Batch
-from simreal_gen.training.models.layers import block, by_cell, doubled, in_float32, lateral, output
+from simreal_gen.training.models.layers import block, by_cell, in_float32, lateral, output, upsample
 
 _GRID = 16
 _WIDTH = 64
 _CONTEXT = 0.3  # of a box's size, on each side
 _STEP = 0.1  # the share of a box's size by which an output of 1 moves a side
+_POSITIVES, _NEGATIVES = 10, 2  # for each crop
+_JITTER = 0.07  # of a box's size
+_MATCH_IOU = 0.35
+_MIN_SPREAD = 0.004
 
 
 class Refined(NamedTuple):
     boxes: Tensor  # (N, 4)
-    log_spreads: Tensor  # (N, 4): each side's expected error, as a share of the box's size
+    log_spreads: Tensor  # (N, 4): log of each side's expected error, relative to the box's size
     logits: Tensor  # (N,): how well the new box fits a part of the class
 
 
@@ -46,11 +50,11 @@ class Refiner(nn.Module):
         self.outputs = output(256, 9, 0.0)
 
     def features(self, fine: Tensor, merged: Tensor) -> Tensor:
-        """At stride 4."""
-        return self.fine(fine) + doubled(self.coarse(merged))
+        """Return the stride-4 map that `forward` samples."""
+        return self.fine(fine) + upsample(self.coarse(merged))
 
     def forward(self, features: Tensor, images: Tensor, boxes: Tensor, labels: Tensor) -> Refined:
-        """`images` (N,) holds each box's index in the batch."""
+        """Refine `boxes` (N, 4). `images` (N,) holds each box's index in the batch."""
         sizes = (boxes[:, 2:] - boxes[:, :2]).clamp(min=4)
         regions = boxes + torch.cat([-sizes, sizes], dim=1) * _CONTEXT
         known = self.classes(labels) + self.sizes((sizes / 64).log())
@@ -62,9 +66,9 @@ class Refiner(nn.Module):
 
 
 def sample_grids(maps: Tensor, images: Tensor, regions: Tensor, count: int) -> Tensor:
-    """float32 (N, C, count, count): bilinear samples of (B, C, h, w), at the middles of a grid.
+    """Sample (B, C, h, w) bilinearly on a grid over each region: float32 (N, C, count, count).
 
-    As `roi_align` with one sample a bin, which on a CPU is several times slower.
+    It equals `roi_align` with one sample a bin, which is several times slower on a CPU.
     """
     channels, height, width = maps.shape[1:]
     columns, across = _taps(regions[:, 0], regions[:, 2], count, width)
@@ -73,7 +77,7 @@ def sample_grids(maps: Tensor, images: Tensor, regions: Tensor, count: int) -> T
     places = (rows[:, :, None, :, None] + columns[:, None, :, None, :]).reshape(-1, 4)
     shares = (down[:, :, None, :, None] * across[:, None, :, None, :]).reshape(-1, 4)
     cells = maps.permute(0, 2, 3, 1).reshape(-1, channels).float()
-    if torch.jit.is_tracing():  # ONNX would make a loop of the bags.
+    if torch.jit.is_tracing():  # ONNX would export `embedding_bag` as a loop.
         samples = (cells[places] * shares[:, :, None]).sum(dim=1)
     else:
         samples = functional.embedding_bag(places, cells, per_sample_weights=shares, mode="sum")
@@ -81,7 +85,7 @@ def sample_grids(maps: Tensor, images: Tensor, regions: Tensor, count: int) -> T
 
 
 def _taps(low: Tensor, high: Tensor, count: int, cells: int) -> tuple[Tensor, Tensor]:
-    """(N, count, 2): the cells on both sides of each sample along one axis, and their shares."""
+    """Return the two cells around each sample on one axis, and their weights: (N, count, 2)."""
     steps = (torch.arange(count, device=low.device) + 0.5) / count
     last = torch.zeros_like(steps) + (cells - 1)
     places = (low[:, None] + steps * (high - low)[:, None] - 0.5).nan_to_num()
@@ -89,13 +93,6 @@ def _taps(low: Tensor, high: Tensor, count: int, cells: int) -> tuple[Tensor, Te
     before = places.floor()
     both = torch.stack([before, (before + 1).minimum(last)], dim=-1).long()
     return both, torch.stack([1 - (places - before), places - before], dim=-1)
-
-
-# MERGED The boxes that the refiner practises on, and its losses.
-_ON_PARTS, _MISTAKES = 10, 2  # for each crop
-_JITTER = 0.07  # of a box's size
-_SAME_PART_IOU = 0.35
-_LEAST_SPREAD = 0.004
 
 
 class Proposals(NamedTuple):
@@ -109,15 +106,15 @@ class Proposals(NamedTuple):
 
 @torch.no_grad()
 def propose(logits: Tensor, boxes: Tensor, batch: Batch) -> Proposals:
-    """From the first stage's logits (B, classes, h, w) and boxes (B * h * w, 4).
+    """Sample training proposals from logits (B, classes, h, w) and boxes (B * h * w, 4).
 
-    Most are the boxes of cells on parts. The others are its most confident mistakes.
+    Most are the jittered boxes of cells on parts. The others are hard negatives.
     """
     crops, classes, height, width = logits.shape
-    mistakes = _mistakes(logits, batch, _MISTAKES * crops)
-    cells, labels = mistakes // classes, mistakes % classes
+    negatives = _hard_negatives(logits, batch, _NEGATIVES * crops)
+    cells, labels = negatives // classes, negatives % classes
     if len(batch["cells"]):
-        picks = torch.multinomial(batch["box_weights"], _ON_PARTS * crops, replacement=True)
+        picks = torch.multinomial(batch["box_weights"], _POSITIVES * crops, replacement=True)
         cells = torch.cat([batch["cells"][picks], cells])
         labels = torch.cat([batch["labels"][picks], labels])
     boxes, images = boxes[cells], cells // (height * width)
@@ -127,14 +124,14 @@ def propose(logits: Tensor, boxes: Tensor, batch: Batch) -> Proposals:
     iou = box_iou(boxes.clamp(0, batch["images"].shape[1]), batch["boxes"])
     iou *= images[:, None] == batch["cells"] // (height * width)
     iou *= labels[:, None] == batch["labels"]
-    # One more, which nothing overlaps, for a batch without parts.
+    # Pad with a box that nothing overlaps, in case the batch has no parts.
     best, which = functional.pad(iou, (0, 1)).max(dim=1)
     truth, cut = (functional.pad(batch[key], (0, 0, 0, 1))[which] for key in ("boxes", "cut"))
-    return Proposals(images, boxes, labels, truth, cut, best > _SAME_PART_IOU)
+    return Proposals(images, boxes, labels, truth, cut, best > _MATCH_IOU)
 
 
-def _mistakes(logits: Tensor, batch: Batch, count: int) -> Tensor:
-    """Flat indices into (cells, classes): the highest peaks that no part answers for."""
+def _hard_negatives(logits: Tensor, batch: Batch, count: int) -> Tensor:
+    """Return the highest score peaks that lie on no part, as flat indices into (cells, classes)."""
     peaks = logits >= functional.max_pool2d(logits, 3, 1, 1)
     scores = by_cell(logits.sigmoid() * peaks) * (batch["class_weights"] > 0)
     scores[batch["cells"], batch["labels"]] = 0
@@ -142,14 +139,14 @@ def _mistakes(logits: Tensor, batch: Batch, count: int) -> Tensor:
 
 
 def refiner_losses(refined: Refined, proposals: Proposals) -> dict[str, Tensor]:
-    """GIoU, and a Laplace likelihood, which spends less effort on sides that cannot be seen."""
+    """Return the box and score losses. Beside GIoU, a Laplace likelihood discounts hidden sides."""
     truth, cut, matched = proposals.truth, proposals.cut, proposals.matched
-    boxes = forgive_cut_sides(refined.boxes, truth, cut)
-    iou, giou = overlaps(boxes, truth)
+    boxes = clip_cut_sides(refined.boxes, truth, cut)
+    iou, giou = iou_and_giou(boxes, truth)
     errors = (boxes - truth).abs() / (truth[:, 2:] - truth[:, :2]).clamp(min=8).repeat(1, 2)
-    spreads = refined.log_spreads.clamp(max=2).exp() + _LEAST_SPREAD
-    surprise = ((errors / spreads + (spreads / _LEAST_SPREAD).log()) * ~cut).mean(dim=1)
-    box_loss = ((1.5 * (1 - giou) + 0.15 * surprise) * matched).sum() / matched.sum().clamp(min=1)
+    spreads = refined.log_spreads.clamp(max=2).exp() + _MIN_SPREAD
+    nll = ((errors / spreads + (spreads / _MIN_SPREAD).log()) * ~cut).mean(dim=1)
+    box_loss = ((1.5 * (1 - giou) + 0.15 * nll) * matched).sum() / matched.sum().clamp(min=1)
     # About the share of AP's thresholds, 0.5 to 0.95, that the new box passes.
     quality = (1.6 * iou.detach() * matched - 0.6).clamp(0, 1)
     score_loss = functional.binary_cross_entropy_with_logits(refined.logits, quality)

@@ -35,7 +35,7 @@ class _Pyramid(nn.Module):
 
 
 class _PadOnly(GeneralizedRCNNTransform):
-    """Images arrive at their working scale, and the backbone normalises them."""
+    """A transform that only pads: images arrive resized, and the backbone normalises them."""
 
     def __init__(self) -> None:
         super().__init__(1, 1, [0.0] * 3, [1.0] * 3)
@@ -104,9 +104,9 @@ def _to_float32(module: nn.Module, inputs: Any, output: Any) -> Any:
 def _collate(crops: Sequence[Crop], first_label: int, masks: bool) -> Batch:
     targets = [
         {
-            "boxes": crop.boxes[crop.wanted],
-            "labels": crop.labels[crop.wanted] + first_label,
-            "ids": 1 + np.flatnonzero(crop.wanted),
+            "boxes": crop.boxes[crop.valid],
+            "labels": crop.labels[crop.valid] + first_label,
+            "ids": 1 + np.flatnonzero(crop.valid),
         }
         for crop in crops
     ]

@@ -13,11 +13,11 @@ def test_singular_vectors_stay_and_singular_values_become_alike(shape):
     assert (inner - inner.diag().diag()).abs().max() < 1e-3
 
 
-@pytest.mark.parametrize("slope", [1e-4, 1e3])
-def test_a_step_goes_downhill_by_a_share_of_the_norm_and_keeps_the_norm(slope):
+@pytest.mark.parametrize("magnitude", [1e-4, 1e3])
+def test_a_step_goes_downhill_by_a_share_of_the_norm_and_keeps_the_norm(magnitude):
     torch.manual_seed(0)
     weight = torch.randn(16, 8, 3, 3).contiguous(memory_format=torch.channels_last)
-    before, weight.grad = weight.clone(), slope * torch.randn_like(weight)
+    before, weight.grad = weight.clone(), magnitude * torch.randn_like(weight)
     Muon([{"params": [weight], "lr": 0.03}]).step()
     assert weight.norm().item() == pytest.approx(before.norm().item())
     assert ((weight - before).norm() / before.norm()).item() == pytest.approx(0.03, rel=0.02)
