@@ -22,20 +22,20 @@ def fast_and_plain(inputs, outputs, bias=True):
     return fast, plain
 
 
-def results(network, images, slopes):
+def results(network, images, grad_output):
     images = images.clone().requires_grad_()
     output = network(images)
-    output.backward(slopes)
+    output.backward(grad_output)
     return output, images.grad, *(parameter.grad for parameter in network.parameters())
 
 
 def assert_same_results(fast, plain, size):
-    images, slopes = (
+    images, grad_output = (
         torch.randn(5, fast.in_channels, *size),
         torch.randn(5, len(fast.weight), *size),
     )
-    expected = results(plain.double(), images.double(), slopes.double())
-    for found, wanted in zip(results(fast, images, slopes), expected, strict=True):
+    expected = results(plain.double(), images.double(), grad_output.double())
+    for found, wanted in zip(results(fast, images, grad_output), expected, strict=True):
         assert (found - wanted).abs().max() < 3e-5 * wanted.abs().max()
 
 

@@ -24,11 +24,11 @@ def switched(layer):
     return layer
 
 
-def results(layer, images, slopes, autocast=True):
+def results(layer, images, grad_output, autocast=True):
     images = images.clone().requires_grad_()
     with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
         output = layer(images)
-    gradients = torch.autograd.grad(output, [images, *layer.parameters()], slopes)
+    gradients = torch.autograd.grad(output, [images, *layer.parameters()], grad_output)
     return output.float(), *gradients
 
 
@@ -39,9 +39,9 @@ def test_output_and_gradients_are_near_those_of_float32(count, size, threads, mo
     layer = switched(exact)
     assert type(layer) is not nn.Conv2d
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    images, slopes = torch.randn(count, 64, *size).relu(), torch.randn(count, 96, *size)
-    expected = results(exact, images, slopes, autocast=False)
-    for found, wanted in zip(results(layer, images, slopes), expected, strict=True):
+    images, grad_output = torch.randn(count, 64, *size).relu(), torch.randn(count, 96, *size)
+    expected = results(exact, images, grad_output, autocast=False)
+    for found, wanted in zip(results(layer, images, grad_output), expected, strict=True):
         assert (found - wanted).norm() < 0.015 * wanted.norm()
         assert (found - wanted).abs().max() < 0.06 * wanted.abs().max()
         # Rounding towards zero would shrink it by 1 %.
@@ -50,11 +50,11 @@ def test_output_and_gradients_are_near_those_of_float32(count, size, threads, mo
 
 def test_nothing_is_left_over_from_an_earlier_call():
     layer = switched(nn.Conv2d(32, 64, 3, padding=1))
-    images, slopes = torch.randn(3, 32, 9, 9), torch.randn(3, 64, 9, 9)
-    first = results(layer, images, slopes)
+    images, grad_output = torch.randn(3, 32, 9, 9), torch.randn(3, 64, 9, 9)
+    first = results(layer, images, grad_output)
     poisoned = results(layer, torch.full((9, 32, 12, 12), torch.nan), torch.ones(9, 64, 12, 12))
     assert poisoned[0].isnan().all() and poisoned[2].isnan().all()
-    assert all(map(torch.equal, first, results(layer, images, slopes)))
+    assert all(map(torch.equal, first, results(layer, images, grad_output)))
 
 
 @pytest.mark.parametrize(
