@@ -167,7 +167,9 @@ def test_a_fine_tuning_is_gentle_unless_it_has_something_new_to_learn(tiny, tmp_
 
     assert rate("same") == 6e-4
     assert rate("classes", data=others) == rate("masks", masks=True) == 3e-3
-    assert rate("stated", learning_rate=3e-3) == rate("stated") == 3e-3  # It keeps its own.
+    assert rate("stated", learning_rate=3e-3) == 3e-3
+    with pytest.raises(SimrealError, match=r"learning_rate: 0\.003 there, 0\.0006 now"):
+        rate("stated")
 
 
 @pytest.mark.parametrize("added", [{}, {1: "ring"}])

@@ -101,7 +101,8 @@ def _resume_keys(info: ModelInfo) -> dict[str, Any]:
     data = f"{info.data.get('images')} images, hash {str(info.data.get('sha256'))[:12]}"
     if followed := info.data.get("followed"):
         data = f"follow=true, recipe {followed[:12]}"
-    return info.training | {"backbone": info.backbone, "data": data}
+    # `real_train` is stored only when set, but leaving it out must count as a change.
+    return {"real_train": None} | info.training | {"backbone": info.backbone, "data": data}
 
 
 def claim(path: Path) -> AbstractContextManager[Lease]:
