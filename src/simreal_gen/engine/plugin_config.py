@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from importlib.metadata import EntryPoint
 from pathlib import Path, PurePath
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from pydantic import Field, create_model
 
@@ -135,9 +135,7 @@ def _choice(entry: EntryPoint, plugin: Plugin) -> PluginChoice:
     keys, values, files = plugin.model_dump(mode="json"), {}, {}
     for key, _ in walk_keys(type(plugin)):
         *sections, last = names = key.split(".")
-        path: Any = plugin
-        for name in names:
-            path = getattr(path, name, None)
+        path = reduce(lambda outer, name: getattr(outer, name, None), names, cast(Any, plugin))
         holder = reduce(lambda tree, name: tree.get(name) or {}, sections, keys)
         if isinstance(path, PurePath):
             holder[last] = os.path.abspath(path)

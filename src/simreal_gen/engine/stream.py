@@ -25,7 +25,7 @@ from simreal_gen.datasets.loading.targets import TargetKeys, read_item
 from simreal_gen.datasets.shards.reader import HeldSample, unpack_samples
 from simreal_gen.engine.backgrounds import prepare_run_assets
 from simreal_gen.engine.config import load_run_config
-from simreal_gen.engine.output.plan import MAX_JOB_VIEWS, Job
+from simreal_gen.engine.output.plan import Job, split_into_jobs
 from simreal_gen.engine.workers.launch import check_backend, started_workers, view_timeout_s
 from simreal_gen.engine.workers.progress import Progress
 from simreal_gen.engine.workers.schedule import Call, JobCalls, Outcome, Pool
@@ -237,12 +237,9 @@ def _with_rank(keys: dict[str, Any]) -> StreamConfig:
 
 def _jobs(config: StreamConfig, views: int) -> Iterator[Job]:
     """Yield this rank's jobs. Scenes are assigned to the ranks round-robin."""
-    first, stop = config.start, config.start + (config.n or ENDLESS)
-    while first < stop:
-        turn, view = divmod(first, views)
-        count = min(views - view, stop - first, MAX_JOB_VIEWS, config.ahead or MAX_JOB_VIEWS)
-        yield Job(0, first, turn * config.world_size + config.rank, range(view, view + count))
-        first += count
+    samples = range(config.start, config.start + (config.n or ENDLESS))
+    for job in split_into_jobs(samples, views, config.ahead or views):
+        yield job._replace(scene=job.scene * config.world_size + config.rank)
 
 
 def _close(stack: ExitStack, feeder: threading.Thread, owner_pid: int) -> None:

@@ -17,7 +17,7 @@ from simreal_gen.datasets.shards.format import CONFIG_NAME, parse_key, sample_ke
 from simreal_gen.datasets.shards.manifest import Manifest, read_manifest
 from simreal_gen.datasets.shards.reader import ShardError, read_shard, unpack_samples
 from simreal_gen.engine.backgrounds import prepare_run_assets
-from simreal_gen.engine.config import RunConfig, load_run_config
+from simreal_gen.engine.config import load_run_config
 from simreal_gen.engine.output.folder import require_same_recipe
 from simreal_gen.engine.samples import SampleMaker
 from simreal_gen.engine.workers.warm_up import compile_kernels
@@ -73,7 +73,11 @@ def sample(**keys: Any) -> SampleResult:
     refuse_ray_working_dir(out)
     data = None if own.data is None else locate(own.data)
     manifest = None if data is None else read_manifest(data)
-    config, (scene, view) = _run_config(data, keys), parse_key(own.key)
+    if data is None and not keys:
+        raise SimrealError("data= is missing. Name a set, or give the keys of `run`.")
+    stored = {} if data is None else {"config": str(data / CONFIG_NAME)}
+    config = load_run_config(stored | keys | {"n": 1})
+    scene, view = parse_key(own.key)
     if view >= config.views:
         raise SimrealError(f"key={own.key}: a scene has the views 0 to {config.views - 1}.")
     assets = prepare_run_assets(config)
@@ -88,13 +92,6 @@ def sample(**keys: Any) -> SampleResult:
         _write({out / f"{own.key}.{name}": content for name, content in members.items()})
     differing = _compare(data, manifest, own.key, members) if data and manifest else None
     return SampleResult(own.key, members, differing, out)
-
-
-def _run_config(data: Location | None, keys: dict[str, Any]) -> RunConfig:
-    if data is None and not keys:
-        raise SimrealError("data= is missing. Name a set, or give the keys of `run`.")
-    stored = {} if data is None else {"config": str(data / CONFIG_NAME)}
-    return load_run_config(stored | keys | {"n": 1})
 
 
 def _write(files: dict[Any, bytes]) -> None:

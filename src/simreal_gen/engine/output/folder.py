@@ -61,16 +61,16 @@ def require_same_config(config: RunConfig, earlier: Manifest) -> None:
     _require_version(earlier, version("simreal-gen"))
     here = {key: value for key, value in deciding_keys(config).items() if key in earlier.config}
     there = {key: earlier.config[key] for key in here}
-    require_same_keys(config.folder, "a set", there, here, _usual_fix(config.folder))
+    require_same_keys(config.folder, "a set", there, here, _resume_hint(config.folder))
 
 
 def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest, fix: str = "") -> None:
     """Refuse to resume a set that was made with another version, other keys or other assets."""
     _require_version(earlier, wanted.generator_version)
-    require_same_keys(path, "a set", earlier.recipe, wanted.recipe, fix or _usual_fix(path))
+    require_same_keys(path, "a set", earlier.recipe, wanted.recipe, fix or _resume_hint(path))
 
 
-def _usual_fix(path: Location) -> str:
+def _resume_hint(path: Location) -> str:
     return f"Choose another out=, or continue that set with {resume_keys(path)}"
 
 
@@ -215,11 +215,8 @@ class RunFolder:
         if self._bad_models:
             with writing(self.path):
                 own = self.lease.draft(MODELS_NAME)
-                staged = (
-                    Path(tempfile.mkdtemp(prefix="simreal-gen-"))
-                    if isinstance(own, StorePath)
-                    else own
-                )
+                is_remote = isinstance(own, StorePath)
+                staged = Path(tempfile.mkdtemp(prefix="simreal-gen-") if is_remote else str(own))
             self._staged_models = staged
             with writing(staged.parent):
                 write_models(staged)
@@ -245,9 +242,8 @@ class RunFolder:
             for name in (f.name for f in files if f.suffix == ".json" and present.get(f.name)):
                 keep_edited(self.path / name, (models / name).read_bytes())  # may be a user's edit
             # The hashes come first, so that the next run notices any file that is not copied.
-            self._models = dict(
-                sorted((self._models | {f.name: sha256_of(f) for f in files}).items())
-            )
+            hashes = self._models | {file.name: sha256_of(file) for file in files}
+            self._models = dict(sorted(hashes.items()))
         self._save()
         with ThreadPoolExecutor(_MODEL_THREADS) as threads:
             # Each in a copy of this context, which holds the lease.

@@ -53,14 +53,16 @@ class Plan:
 
     def jobs(self, workers: int) -> Iterator[Job]:
         """Yield the missing jobs in order. Scenes are split if there are fewer than workers."""
-        max_views = min(max(self.missing // workers, 1), MAX_JOB_VIEWS)
+        max_views = max(self.missing // workers, 1)
         for shard in range(self.shard_count):
-            if shard in self.finished:
-                continue
-            samples = self.samples(shard)
-            first = samples.start
-            while first < samples.stop:
-                scene, view = divmod(first, self.views)
-                count = min(self.views - view, samples.stop - first, max_views)
-                yield Job(shard, first, scene, range(view, view + count))
-                first += count
+            if shard not in self.finished:
+                yield from split_into_jobs(self.samples(shard), self.views, max_views, shard)
+
+
+def split_into_jobs(samples: range, views: int, max_views: int, shard: int = 0) -> Iterator[Job]:
+    first = samples.start
+    while first < samples.stop:
+        scene, view = divmod(first, views)
+        count = min(views - view, samples.stop - first, max_views, MAX_JOB_VIEWS)
+        yield Job(shard, first, scene, range(view, view + count))
+        first += count

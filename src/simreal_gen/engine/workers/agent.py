@@ -26,8 +26,6 @@ _SENDERS = threading.Semaphore(4)
 
 
 class Provisioned(NamedTuple):
-    """The result of `Agent.provision`."""
-
     info: NodeInfo
     shares_out: bool
     sent_bytes: int
@@ -89,7 +87,10 @@ class Agent:
                 for batch in shipment.batches(missing):
                     _get(self.send("store", batch))
                     sent_bytes += sum(len(chunk.data) for chunk in batch)
-        return Provisioned(info, bool(shared and mark and _holds(shared / mark, mark)), sent_bytes)
+        shares_out = False
+        with suppress(OSError):
+            shares_out = bool(shared and mark and (shared / mark).read_text() == mark)
+        return Provisioned(info, shares_out, sent_bytes)
 
     def read(self, temp: TempShard, size_bytes: int) -> Iterator[bytes]:
         ahead: deque[Any] = deque()
@@ -120,9 +121,3 @@ def _get(reference: Any) -> Any:
     except RayTaskError as error:
         cause = error.cause
         raise SimrealError(str(cause) if isinstance(cause, SimrealError) else repr(cause)) from None
-
-
-def _holds(path: Path, text: str) -> bool:
-    with suppress(OSError):
-        return path.read_text() == text
-    return False

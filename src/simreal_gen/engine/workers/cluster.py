@@ -22,11 +22,11 @@ from simreal_gen.engine.output.staging import Remote, Staging
 from simreal_gen.engine.workers.agent import ANSWER_TIMEOUT_S, Agent, Provisioned
 from simreal_gen.engine.workers.config import GpuNeed, RayConfig
 from simreal_gen.engine.workers.local import autoscaler_offers, joined_ray, worker_environment
-from simreal_gen.engine.workers.memory import default_workers, worker_memory_bytes
 from simreal_gen.engine.workers.node import environment_fingerprint
 from simreal_gen.engine.workers.pool import CLOSE_TIMEOUT_S, RayPool, Slot
 from simreal_gen.engine.workers.schedule import MAX_TRIES, Call, Outcome
 from simreal_gen.engine.workers.shipping import Shipment
+from simreal_gen.engine.workers.worker import default_workers, worker_memory_bytes
 
 log = logging.getLogger(__name__)
 

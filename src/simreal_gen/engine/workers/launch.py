@@ -13,7 +13,6 @@ from simreal_gen.engine.config import RunConfig
 from simreal_gen.engine.output.plan import MAX_JOB_VIEWS
 from simreal_gen.engine.output.staging import Staging
 from simreal_gen.engine.workers.config import GpuNeed
-from simreal_gen.engine.workers.memory import default_workers, image_pixels
 from simreal_gen.engine.workers.schedule import Pool, max_jobs_in_flight
 from simreal_gen.engine.workers.warm_up import compile_kernels
 from simreal_gen.generators.rays.embree import require_embree
@@ -51,7 +50,7 @@ def started_workers(
 
     `slow_step` is entered around the slow preparations, so that the caller can interrupt them.
     """
-    from simreal_gen.engine.workers.worker import Worker
+    from simreal_gen.engine.workers.worker import Worker, default_workers, image_pixels
 
     backend = chosen_backend(config).plugin
     gpus = GpuNeed.of(backend, config.ray.gpus)
@@ -72,7 +71,8 @@ def started_workers(
             log.warning("this Ray job uses only this machine. Add ray.address=auto for all nodes.")
         count = config.workers or default_workers(config, usable_cores(), usable_memory_bytes())
         count = min(count, images)
-        pool = stack.enter_context(open_pool(Worker, count, _store_bytes(config, count), gpus))
+        store_bytes = _store_bytes(count, config.views, image_pixels(config))
+        pool = stack.enter_context(open_pool(Worker, count, store_bytes, gpus))
         with slow_step():
             drawer.prepare()
             if backend.always_installed:
@@ -81,8 +81,8 @@ def started_workers(
         yield pool
 
 
-def _store_bytes(config: RunConfig, workers: int) -> int:
+def _store_bytes(workers: int, views: int, pixels: int) -> int:
     """Size Ray's object store for the jobs in flight. Its default is 30 % of the memory."""
-    sample_bytes = SAMPLE_BYTES * max(1, image_pixels(config) / (640 * 480))
-    needed = max_jobs_in_flight(workers) * min(config.views, MAX_JOB_VIEWS) * sample_bytes
+    sample_bytes = SAMPLE_BYTES * max(1, pixels / (640 * 480))
+    needed = max_jobs_in_flight(workers) * min(views, MAX_JOB_VIEWS) * sample_bytes
     return int(max(SMALLEST_STORE_BYTES, min(needed, usable_memory_bytes() / 10)))

@@ -40,8 +40,6 @@ class Chunk(NamedTuple):
 
 
 class NodeInfo(NamedTuple):
-    """A node's folders, resources and environment fingerprint."""
-
     cache: Path
     scratch: Path
     cores: int

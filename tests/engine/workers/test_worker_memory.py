@@ -3,7 +3,7 @@ import json
 import pytest
 
 from simreal_gen.engine.config import load_run_config
-from simreal_gen.engine.workers.memory import default_workers
+from simreal_gen.engine.workers.worker import default_workers
 
 GB = 10**9
 
