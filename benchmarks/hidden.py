@@ -52,7 +52,7 @@ class Keys(Section):
     arms: tuple[Literal[ARMS], ...] = Field(("fixed", *METHODS), description="Those to run now.")
     out: str | None = Field(None, description="By default out/hidden-<gap>-<reality>.")
     gap: Literal["near", "far"] = Field("near", description="From the start to the reality.")
-    reality: int = Field(1, ge=1, le=32, description="Which of the hidden realities.")
+    reality: int = Field(1, ge=1, le=32, description="Which of the simulated domains.")
     seeds: int = Field(1, ge=1, description="Trainings of each arm.")
     images: Count = Field(SHORT_IMAGES, ge=2, description="That each arm generates.")
     steps: Count = Field(SHORT_STEPS, ge=2, description="Of each training.")
