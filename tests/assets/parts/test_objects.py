@@ -27,10 +27,10 @@ def write_boxes(folder, *names):
     return folder
 
 
-def test_dots_in_names_stay_out_of_ids_and_litter_is_ignored(tmp_path):
+def test_dots_in_names_stay_out_of_ids_and_os_junk_is_ignored(tmp_path):
     write_boxes(tmp_path, "m6.v2.stl", "m6.v1.STL", "e\u0301crou 1.ply", ".git/old.stl")
-    for litter in ("._m6.v2.stl", ".DS_Store", "Thumbs.db", "notes.txt"):
-        (tmp_path / litter).write_bytes(b"\0\5")
+    for os_junk in ("._m6.v2.stl", ".DS_Store", "Thumbs.db", "notes.txt"):
+        (tmp_path / os_junk).write_bytes(b"\0\5")
     assert prepare(objects=tmp_path, unit="mm").classes == {1: "m6.v1", 2: "m6.v2", 3: "\xe9crou 1"}
 
 

@@ -161,7 +161,7 @@ def test_no_photo_vanishes_for_its_format(tmp_path):
         textures(tmp_path)
 
 
-def test_photos_among_litter_and_stray_maps(tmp_path):
+def test_photos_among_os_junk_and_stray_maps(tmp_path):
     for name in (
         "IMG 1.JPG",
         "sheet_metal.jpg",

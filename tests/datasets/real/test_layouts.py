@@ -49,8 +49,8 @@ def assert_holds_the_shots(images):
 def test_each_layout_is_recognised_and_gives_the_same_labels(tmp_path, layout, entry):
     root = WRITERS[layout](tmp_path / "Fotos März [1]")
     for folder in [root, *(path for path in root.rglob("*") if path.is_dir())]:
-        for litter in (".DS_Store", "._000001.png", "._annotations.json"):
-            (folder / litter).write_bytes(b"\0\5\26\7")
+        for os_junk in (".DS_Store", "._000001.png", "._annotations.json"):
+            (folder / os_junk).write_bytes(b"\0\5\26\7")
     images = open_image_set(root / entry, labels=True)
     assert (images.layout, images.has_masks) == (layout, layout != "yolo")
     assert len(images.classes) == 3 and (layout == "bop" or "nut" in images.classes.values())

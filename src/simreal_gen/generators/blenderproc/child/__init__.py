@@ -1,1 +1,0 @@
-"""MERGED: say what this package holds."""
