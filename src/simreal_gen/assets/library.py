@@ -125,7 +125,7 @@ def prepare_assets(config: AssetConfig) -> AssetIndex:
 
 
 def warn_of_twins(parts: Sequence[PartFile]) -> None:
-    """Warn of parts that get two classes, as from a backup folder or BOP's models_eval."""
+    """Warn if one part is listed twice, as from a backup folder, and so gets two classes."""
     first_names: dict[object, str] = {}
     twins = []
     for part in parts:

@@ -36,7 +36,10 @@ _IN_THE_PHOTO = {
 
 @dataclass(frozen=True, eq=False)
 class Backdrop:
-    """What of an image is a photo, and so must not pass through the sensor a second time."""
+    """The background photo of an image, and a mask of the rendered parts in front of it.
+
+    The photo has passed through a real sensor, so only the parts go through the sensor model.
+    """
 
     rgb: Array  # uint8 (H, W, 3): the photo with the parts' shadows
     rendered: Array  # float32 (H, W): 1 on the parts, falling to 0 just outside them
@@ -98,7 +101,7 @@ class BackgroundPhoto:
         return replace(frame, radiance=light), Backdrop(shadowed, rendered)
 
     def _gain(self, empty: Frame) -> Array:
-        """float32 (3,): makes the empty render as bright as the photo, and of its colour."""
+        """Return the float32 (3,) RGB gains that match the empty render's mean to the photo's."""
         shown = empty.labels.ids[::4, ::4] > 0
         if not shown.any():
             return np.ones(3, np.float32)

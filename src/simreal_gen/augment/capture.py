@@ -83,7 +83,7 @@ def warm_up() -> None:
 
 @contextmanager
 def _one_opencv_thread() -> Iterator[None]:
-    """Each core has a worker of its own. The caller's setting comes back afterwards."""
+    """Limit OpenCV to one thread within the block, as each core has a worker of its own."""
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:

@@ -68,7 +68,10 @@ def augment_image(image: Array, config: Augment, draw: Draw) -> Array:
 
 
 def _draw_steps(config: Augment, draw: Draw) -> dict[str, dict[str, Any]]:
-    """Arguments by transform. Each range is a single value, so the record says what was done."""
+    """Draw the albumentations transforms to apply, and return their arguments by name.
+
+    Each range is a single value, so the record says what was done.
+    """
     steps: dict[str, dict[str, Any]] = {}
     if (sigma := draw.value(config, "blur_px")) >= _MIN_BLUR_PX:
         steps["GaussianBlur"] = {"sigma_limit": (sigma, sigma), "blur_limit": 0}

@@ -42,7 +42,10 @@ _ALBEDOS = 0.003, 0.9
 
 
 def ambiguous_range(name: str, fit: float | None = None) -> dict[str, Distribution]:
-    """Return a range around `fit` for a key of `_AMBIGUOUS`, which includes its default."""
+    """Return a range around `fit` that is wide enough to include the key's default.
+
+    It is for the keys of `_AMBIGUOUS`, whose fit the scene's own colours may have biased.
+    """
     usual, (margin, low, high) = getattr(NOMINAL, name).nominal, _AMBIGUOUS[name]
     fit = usual if fit is None else min(max(fit, low), high)
     margin = max(margin, abs(fit - usual))

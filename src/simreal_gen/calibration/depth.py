@@ -55,7 +55,10 @@ def _roughness(inverse_depth: Array) -> float:
 
 
 def _jumps(inverse_depth: Array) -> Array:
-    """Return the rise and the gap (N, 2) of each step along a row between two smooth surfaces."""
+    """Find depth edges along rows. Return (N, 2): the change in 1 / z, and the hole's width.
+
+    Only edges between two smooth surfaces count.
+    """
     y, x = np.nonzero(inverse_depth)
     values = inverse_depth[y, x]
     rises, gaps, same_row = np.diff(values), np.diff(x) - 1, np.diff(y) == 0

@@ -195,7 +195,7 @@ def curve_area(hits: Array, false: Array, positives: float) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _Ranking:
-    """One class's detections, up to its last hit: later ones cannot change AP."""
+    """One class's detections by falling score, cut after the last hit, where AP is settled."""
 
     images: Array  # int (D,)
     hits: Array  # bool (T, D)

@@ -81,7 +81,10 @@ class FrameMaker:
 
 
 def _image_circle(hits: Hits) -> Array:
-    """bool (H, W): the pixels that have a ray. The others hold the axis in its place."""
+    """Return a bool (H, W) mask of the pixels for which the lens has a ray.
+
+    The others store the optical axis as their ray.
+    """
     lens = hits.camera.intrinsics
     rows, columns = np.ogrid[: lens.height, : lens.width]
     on_axis = (np.abs(rows - lens.cy) < 1) & (np.abs(columns - lens.cx) < 1)

@@ -292,7 +292,7 @@ class GapStudy:
 
 
 def _headline(interface: Interface, performance: dict[str, Any] | None) -> dict[str, str]:
-    """Return the headline with the real score, and the verdict or else the faults."""
+    """Return the report's headline (the real AP) and summary (the verdict, or faults to fix)."""
     real = performance and performance["real"]
     headline = "No real score."
     if real:

@@ -130,7 +130,7 @@ def _draw_lamp(
     direction = np.array(
         [level * math.cos(azimuth), level * math.sin(azimuth), math.sin(elevation)]
     )
-    # A camera library along its +Z and a lamp shines along its -Z.
+    # A camera looks along its +Z and a lamp shines along its -Z.
     pose = look_at(distance_m * direction, np.zeros(3)) * (1, -1, -1, 1)
     mired = 1e6 / temperature_k + draw.value(config, "lamp_shift_mired")
     color = light_color(min(max(1e6 / max(mired, 1), _KELVIN[0]), _KELVIN[1]))

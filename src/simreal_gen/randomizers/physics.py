@@ -324,5 +324,5 @@ def _run_until_rest(simulation: Simulation, opening: Array) -> tuple[Array, Arra
 
 
 def _fall_times(simulation: Simulation) -> float:
-    """Return the simulated time in fall times, less the time that the check for rest takes."""
+    """Return the time taken to settle, in units of a typical part's fall by its own size."""
     return (simulation.elapsed_s - REST_S) / simulation.fall_time_s

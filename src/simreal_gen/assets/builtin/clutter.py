@@ -59,7 +59,7 @@ def _assemble(solids: clutter_families.Regions) -> clutter_families.RegionMesh:
 
 
 def _paint(regions: Array, rng: Generator) -> Array:
-    """Colour each vertex by its region. The first region has one of three colours to itself."""
+    """Colour vertices by region: region 0 gets one colour, and the rest share two others."""
     inks = np.r_[0, rng.integers(1, 3, regions.max())]
     return srgb_to_linear(_palette(rng, 3))[inks[regions]]
 

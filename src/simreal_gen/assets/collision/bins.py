@@ -127,7 +127,10 @@ def _measure(triangles_m: Array, path: str) -> dict[str, Array]:
 
 
 def _find_floor(heights: Array) -> tuple[float, list[Array]]:
-    """Find the commonest level that would hold water, and its outlines (floor on the left)."""
+    """Find the height and the outlines of the bin's floor in a height map.
+
+    The floor is the commonest level that would hold water. It lies to the left of each outline.
+    """
     solid = heights[heights > _NOTHING]
     levels, counts = np.unique(np.rint(solid / _LEVEL_CELLS), return_counts=True)
     for level in levels[np.argsort(-counts, kind="stable")[:8]]:

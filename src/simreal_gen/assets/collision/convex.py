@@ -33,7 +33,7 @@ def convex_hull(points: Array) -> ConvexHull:
 
 
 def simplify(corners: Array, error: float, limit: int) -> Array:
-    """Keep up to `limit` of a hull's corners, or fewer if none is then `error` outside."""
+    """Reduce a hull to at most `limit` corners, or fewer if the rest lie within `error` of it."""
     count = _FIRST_VERTICES
     while count < len(corners):
         # Q9 adds the furthest point next, and TA stops after that many beyond the first four.

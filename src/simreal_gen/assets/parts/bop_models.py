@@ -140,7 +140,7 @@ def _all_products(turns: Sequence[Turn], where: str) -> list[Array]:
 
 
 def _doubtful(surface: Array, turns: Sequence[Turn]) -> list[int]:
-    """Return the numbers, from 1, of the turns that do not map the surface onto itself."""
+    """Return the numbers, from 1, of the declared rotations that are not true symmetries."""
     tree, allowed = KDTree(surface), _ASTRAY_DISTANCE * np.linalg.norm(np.ptp(surface, axis=0))
     gaps = (tree.query(surface[:2000] @ _rotation(*turn).T)[0] for turn in turns)
     return [n for n, gap in enumerate(gaps, 1) if np.mean(gap > allowed) > _ASTRAY_SHARE]

@@ -78,7 +78,7 @@ class PartRequest:
 
 @dataclass
 class Problems:
-    """The errors of files: raised at once, or with `collects` kept so that all can be shown."""
+    """Raises a mesh file's error at once or, if `collects` is set, keeps it to show later."""
 
     collects: bool = False
     messages: dict[str, str] = field(default_factory=dict)  # by the name of the part

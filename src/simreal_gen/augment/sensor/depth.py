@@ -76,7 +76,7 @@ class DepthSensor(Section):
 
 
 class _Matcher(NamedTuple):
-    """One image's draws, all float32."""
+    """The depth camera's parameters as drawn for one image, all float32."""
 
     disparity_at_1m_px: float32
     noise_px: float32
@@ -127,7 +127,10 @@ def _draw_baseline_m(config: DepthSensor, draw: Draw, distance_m: float) -> floa
 
 
 def _shine(frame: Frame) -> Array:
-    """By id: 1 for a mirror, 0 for a matt surface. Under a plastic's gloss lies a matt base."""
+    """Return how mirror-like each instance is, by id: 1 for a mirror, 0 for a matt surface.
+
+    Plastic counts for little, as a matt base lies under its gloss.
+    """
     shine = [
         max(1 - material.roughness, 0) ** 2 * max(material.metallic, 0.2 * material.specular)
         for material in frame.labels.materials
@@ -193,7 +196,7 @@ def _find_dropout(
 
 @kernel
 def _cast_shadows(disparity: Array, from_right: bool, dropout: Array) -> None:
-    """Walk each row away from the projector. What steps back in its view is hidden from it."""
+    """Set `dropout` to 1 in the projector's shadows, by walking each row away from it."""
     height, width = dropout.shape
     start, step = (width - 1, -1) if from_right else (0, 1)
     for y in range(height):
@@ -210,7 +213,7 @@ def _cast_shadows(disparity: Array, from_right: bool, dropout: Array) -> None:
 
 @inline
 def _normal_cdf(z: float32) -> float32:
-    """Within 0.002, and strictly between 0 and 1 for the values that occur."""
+    """Approximate the normal CDF within 0.002, never giving 0 or 1 for the values that occur."""
     bent = z * (float32(0.798) + z * z * (float32(0.118) + float32(0.02) * z * z))
     return float32(0.5) + float32(0.49999) * bent / np.sqrt(float32(1) + bent * bent)
 

@@ -259,7 +259,7 @@ def _draw_noise(sensor: SensorConfig, draw: Draw, pattern_seed: int) -> Noise:
 
 
 def _draw_white_balance(sensor: SensorConfig, draw: Draw, cast: float) -> Rgb:
-    """Gains on top of those that make daylight white."""
+    """Draw RGB white-balance gains, relative to those that make daylight white."""
     warmth = math.log(2) * draw.value(sensor, "warmth_error_ev")
     warmth -= draw.value(sensor, "white_balance") * cast
     magenta = 2 ** -draw.value(sensor, "tint_error_ev")

@@ -184,7 +184,10 @@ def defocus(
 def _fit_tents(
     depth_m: Array, focus_m: float, defocus_px: float, blur_px: float, tents: Array
 ) -> None:
-    """A tent of half-width n has variance (n^2 - 1) / 6; a mix of two neighbours has any other."""
+    """Fill `tents` with each pixel's triangular blur kernel, as wide as its defocus needs.
+
+    A tent of half-width n has variance (n^2 - 1) / 6; a mix of two neighbours has any other.
+    """
     one = float32(1)
     for y in range(depth_m.shape[0]):
         for x in range(depth_m.shape[1]):
@@ -232,7 +235,10 @@ def _copy(source: Array, out: Array) -> None:
 def _blur(
     light: Array, tents: Array, reaches: Array, row: Array, weights: Array, out: Array
 ) -> None:
-    """Down into `row`, then across into `out`. `row` and `weights` have margins of zeros."""
+    """Blur `light` by each pixel's own kernel: vertically into `row`, then across into `out`.
+
+    `row` and `weights` have margins of zeros.
+    """
     _, height, width = light.shape
     start, end = _MARGIN, _MARGIN + width
     first, second = weights[0, start:], weights[1, start:]

@@ -34,7 +34,10 @@ _SHOWN_DIFFERENCES = 12
 
 
 class Mark(NamedTuple):
-    """How to add the mark of one kind of output, and find it in the first `read_bytes` bytes."""
+    """A signature, such as a checksum, that shows a file to be ours and so safe to replace.
+
+    `add` puts it into a file's content, and `is_in` looks for it in the first `read_bytes` bytes.
+    """
 
     is_in: Callable[[bytes], bool]
     add: Callable[[bytes], bytes] = bytes  # By default, the content brings its mark along.

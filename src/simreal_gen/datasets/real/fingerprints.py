@@ -33,12 +33,12 @@ _CHECKSUM_WEIGHTS = _RANDOM[:_SUMS]
 
 
 def fingerprint(rgb: Array) -> str:
-    """Sketch a uint8 (H, W, 3) image, as text. Compare sketches with `FingerprintSet`, not ==."""
+    """Return a uint8 (H, W, 3) image's fingerprint. Compare with `FingerprintSet`, not ==."""
     return _sketch(_sums(_cells(rgb)))
 
 
 def as_sketch(stored: str) -> str:
-    """Validate a stored fingerprint. Convert one of version 0.1, which holds the cells."""
+    """Validate a stored fingerprint, and convert version 0.1's grey thumbnail to today's form."""
     if _FORM.fullmatch(stored):
         return stored
     cells = np.frombuffer(base64.b64decode(stored, validate=True), np.uint8)

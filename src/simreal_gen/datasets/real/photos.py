@@ -102,7 +102,7 @@ def is_deep_file(path: Path) -> bool:
 
 
 def _levels(values: Array) -> tuple[float, bool]:
-    """Return the level that white must reach, and whether values are left-aligned in 16 bits."""
+    """Return an image's top level, without outliers, and whether it is left-aligned in 16 bits."""
     if values.dtype.kind == "f":
         finite = values[np.isfinite(values)]
         # Filters and white balance overshoot a little.
@@ -159,7 +159,7 @@ def classify_images(files: Sequence[Path], root: Path) -> dict[Kind, list[Path]]
 
 
 def _frame(file: Path) -> str:
-    """Return what a photo's name shares with its mask's: the first number, or else the stem."""
+    """Return the key that pairs a photo with its mask: the name's first number, or its stem."""
     number = _NUMBER.search(file.stem)
     return number[0].lstrip("0") if number else file.stem.lower()
 

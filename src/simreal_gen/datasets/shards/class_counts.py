@@ -9,7 +9,7 @@ from simreal_gen.datasets.shards.reader import Sample
 
 
 class CountedShard(ShardEntry):
-    """A finished shard on its way from a worker. The manifest keeps only the sum of all."""
+    """A shard's entry with its instances by class. The manifest keeps only the counts' sum."""
 
     counts: ClassCounts
 

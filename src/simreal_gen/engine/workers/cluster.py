@@ -200,7 +200,7 @@ class ClusterPool(RayPool):
         )
 
     def _check_node(self, node: str, member: _Member) -> list[Outcome]:
-        """Advance a node's provisioning or heartbeat. Return the faults that a ping releases."""
+        """Advance a node's provisioning or ping. Once it answers, return the failures held back."""
         if member.provisioning:
             if member.provisioning.done():
                 self._activate(node, member, member.provisioning.result())

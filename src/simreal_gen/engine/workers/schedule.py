@@ -92,7 +92,7 @@ class _OpenShard:
     redrawn_scenes: int = 0
 
     def ready(self) -> list[Outcome]:
-        """Return the finished jobs that come next in the shard, once they are worth a write."""
+        """Return the shard's next finished jobs, once they fill a batch or complete the shard."""
         ready, end = [], self.next_sample
         while not self.writing and end in self.made:
             ready.append(self.made[end])

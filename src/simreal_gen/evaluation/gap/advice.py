@@ -100,7 +100,7 @@ def gather_advice(
 
 
 def _fails_for_realism(performance: Mapping[str, Any]) -> bool:
-    """Return whether the failures may come from the gap, and not just from a weak model."""
+    """Return whether the failures may come from the sim-to-real gap, not just a weak model."""
     gap = performance["gap"]
     return performance["verdict"] != "poor_on_both" and (gap is None or gap["significant"])
 

@@ -237,7 +237,7 @@ def covered_share(boxes: Array) -> Array:
 
 
 def _diverse(cases: list[Case], count: int) -> list[Case]:
-    """Return the first `count` cases, taking two at a time of each pair of classes."""
+    """Pick `count` varied cases: two of each pair of true and detected class, round by round."""
     seen: Counter[tuple[int | None, int | None]] = Counter()
     turns = []
     for case in cases:

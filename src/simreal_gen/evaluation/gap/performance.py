@@ -70,7 +70,7 @@ def compare_performance(
 def _gap_bounds(
     gap: dict[str, Any], synthetic_draws: Array, held_out: ImageSet, sizes: SampleSizes
 ) -> list[float] | None:
-    """Widen the gap's interval to the noise of as few generated scenes as there are real ones.
+    """Return the AP gap's interval, widened for the small number of real scenes.
 
     A bootstrap of few photos, or of photos of one scene, shows too little of that noise.
     """

@@ -47,7 +47,7 @@ class SampleSizes:
 
     @classmethod
     def of(cls, real: ImageSet, synthetic: ImageSet, views: int) -> "SampleSizes":
-        """Count scenes. Photos do not name theirs, so every `views` photos count as one."""
+        """Count both sets' images and scenes. Every `views` photos count as one scene."""
         known = real.layout == "shards"
         scenes = _scenes(real) if known else math.ceil(len(real) / views)
         return cls(len(real), 1 if known else views, scenes, _scenes(synthetic))

@@ -92,7 +92,7 @@ def _centroid(weights: Array, near: Array) -> Array:
 
 
 def furnace_error(render: Render, material: Material) -> float:
-    """Under even light, a ball that absorbs only by its colour shows that colour."""
+    """Return how far a ball under even light is from its own colour (a furnace test)."""
     ball = Instance(props.ball(), ORIGIN, material)
     frame = render(Scene((ball,), (camera_at((0.0, -1.6, 1.2)),), Environment(gain=_GAIN)))
     measured = props.mean_color(frame, props.inside(frame.labels.ids > 0))
@@ -101,14 +101,17 @@ def furnace_error(render: Render, material: Material) -> float:
 
 
 def bounce_error(render: Render) -> float:
-    """Under even light, a white bin vanishes, though half of what leaves its floor has bounced."""
+    """Return how far a white bin under even light is from white, which tests bounce light."""
     tote = Instance(props.open_box(), ORIGIN, matte(), scale=(0.6, 0.4, 0.2))
     frame = render(Scene((tote,), (camera_at((0.0, 0.0, 0.9)),)))
     return props.worst(props.mean_color(frame, props.inside(frame.labels.ids > 0)), 1.0)
 
 
 def inverse_square_error(render: Render) -> float:
-    """A white floor under a lamp at two heights. The camera looks through the lamp."""
+    """Return the relative error of a floor's brightness under a lamp at two heights.
+
+    The camera looks through the lamp.
+    """
     size_m, errors = (0.2, 0.1), []
     floor = Instance(props.square(), ORIGIN, matte())
     for height_m in (0.5, 1.0):
@@ -129,7 +132,7 @@ def shadow_error(render: Render) -> float:
 
 
 def mirror_error(render: Render) -> float:
-    """A lamp shows at its own radiance in a mirror, and not at all to the camera."""
+    """Return the error of a lamp's radiance: full in a mirror, and 0 when seen directly."""
     mirror = Material(color=(1.0, 1.0, 1.0), roughness=0.05, metallic=1.0)
     lamp = props.lamp_at((0.0, 2.0, 0.3), (0.6, 0.3), _LAMP)
     floor = Instance(props.square(), ORIGIN, mirror, scale=(1.0, 3.0, 1.0))
@@ -139,7 +142,7 @@ def mirror_error(render: Render) -> float:
 
 
 def backdrop_error(render: Render) -> float:
-    """Looking into a turned panorama whose colour tells the direction."""
+    """Return the colour error of a rotated panorama, seen directly in known directions."""
     errors = []
     for eye in ((-1.0, -0.2, -0.3), (0.3, 1.0, 0.6)):
         camera = camera_at(eye)
@@ -152,7 +155,10 @@ def backdrop_error(render: Render) -> float:
 
 
 def sky_light_error(render: Render) -> float:
-    """That panorama lights a white cube: a face takes its colour at 2/3 of the face's normal."""
+    """Return the colour error of a white cube that is lit by a rotated `props.compass`.
+
+    That panorama is linear in direction, so a face should show its value at 2/3 of the normal.
+    """
     cube = Instance(props.cube(), ORIGIN, matte())
     frame = render(Scene((cube,), (camera_at((1.6, 1.5, 1.4)),), _turned_compass()))
     measured = [props.color_at(frame, tuple(normal / 2), 5) for normal in np.eye(3)]
@@ -184,7 +190,7 @@ def vertex_color_error(render: Render) -> float:
 
 
 def surface_error(render: Render) -> float:
-    """A surface tiles in metres of the scaled model, from its offset."""
+    """Return the colour error of a tiled texture, which tests its scale in metres and offset."""
     surface = Surface("check surface", _quartered("colors", _QUARTERS))
     material = replace(matte(_TINT), surface=surface, tile_m=1.0, uv_offset=(0.5, 0.0))
     seen = _quarters_seen(render, Instance(props.square(), ORIGIN, material, scale=(3, 2, 1)))
@@ -209,7 +215,10 @@ def wear_error(render: Render) -> float:
 
 
 def normal_map_error(render: Render) -> float:
-    """A mirror with a normal map shows the sky where red leans it to +u and green to +v."""
+    """Return the error of the sky's reflection in a mirror with a normal map.
+
+    Red should lean the normal to +u, and green to +v.
+    """
     leans = np.array([[(190, 128, 238), (128, 190, 238)], [(66, 128, 238), (128, 66, 238)]])
     white = _quartered("white", np.full((2, 2, 3), 255))
     surface = Surface("check bumps", white, normal=_quartered("leans", leans))

@@ -19,7 +19,10 @@ REPLY_FILE = "reply.npz"
 
 
 class Channel:
-    """Open it before the renderer starts, as renderers redirect stdout and prompt on stdin."""
+    """The child's pipes for the parent's requests and its own replies.
+
+    Open it before the renderer starts, as renderers redirect stdout and prompt on stdin.
+    """
 
     def __init__(self) -> None:
         self.folder = Path(__file__).parent

@@ -219,7 +219,10 @@ def _smear(radiance: Array, depth_m: Array, streaks: Array, instants: int, out: 
 
 @inline
 def _move(depth_m: Array, streaks: Array, share: float, nearest: Array, shifts: Array) -> None:
-    """Where each pixel lands after a share of its streak. The nearest leaves its shift there."""
+    """Shift each pixel by a share of its streak, and record the shift where it lands.
+
+    Where several land on one pixel, the nearest to the camera wins.
+    """
     height, width = depth_m.shape
     for y in range(height):
         for x in range(width):

@@ -99,7 +99,7 @@ def _write_shape(instance: Instance, layer: str, path: Path) -> None:
 
 
 def _corner_normals(arrays: dict[str, Array]) -> Array:
-    """Flat normals are written out too, as renderers smooth a mesh that has none."""
+    """Return each triangle corner's normal: flat if the mesh has none, or renderers smooth it."""
     if "normals" in arrays:
         return arrays["normals"][arrays["faces"].ravel()].astype(np.float32)
     corners = arrays["vertices"][arrays["faces"]].astype(np.float64)

@@ -45,7 +45,10 @@ class _Lighting:
 
 
 class _Buffers:
-    """Kept from view to view. Each view writes all that it reads but the empty margins."""
+    """Working arrays that are reused from view to view.
+
+    They need no clearing: each view writes all that it reads, but for the empty margins.
+    """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape = shape

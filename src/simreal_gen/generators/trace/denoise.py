@@ -173,7 +173,10 @@ def _filter(
 
 @inline
 def _resolve_lobe(own: Array, other: Array, borrowed: float, y: int, x: int) -> tuple[Vec3, Vec3]:
-    """Openness and bounce light. Where a lobe cast few rays, the other's stand in."""
+    """Return the visible share of the sky and the mean bounce light for one lobe.
+
+    The other lobe's rays are mixed in with the weight `borrowed`, in case this one cast few.
+    """
     seen = simd.load3(own, SKY_SEEN, y, x) + simd.load3(other, SKY_SEEN, y, x) * borrowed
     aimed = simd.load3(own, SKY_ALL, y, x) + simd.load3(other, SKY_ALL, y, x) * borrowed
     bounced = simd.load3(own, BOUNCED, y, x) + simd.load3(other, BOUNCED, y, x) * borrowed

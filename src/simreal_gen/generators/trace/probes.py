@@ -107,7 +107,7 @@ def _put3(planes: Array, plane: int, y: int, x: int, value: Vec3, add: bool) -> 
 def _read_probe(
     camera: KernelCamera, planes: HitPlanes, surfaces: Array, y: int, x: int, guides: Array
 ) -> _Probe:
-    """The pixels behind a block of probes. Also writes their guides."""
+    """Read a block of probes' surfaces from the G-buffer, and write the denoiser's guides."""
     row, column = simd.block_pixels(y, x)
     size, lanes = planes.ids.size, simd.everywhere()
     at: Ints = 2 * (row * planes.ids.shape[1] + column)

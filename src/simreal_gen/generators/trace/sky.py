@@ -75,7 +75,7 @@ def _resize(image: Array, width: int) -> Array:
 
 
 def _directions(width: int, column: Array, row: Array) -> Array:
-    """float32 (3, ...) at positions in a map, with texel centres at halves."""
+    """Convert positions in a panorama to float32 (3, ...) directions. Texel centres are at .5."""
     polar, azimuth = 2 * np.pi * row / width, 2 * np.pi * (0.5 - column / width)
     ring = np.sin(polar)
     return np.array([ring * np.cos(azimuth), ring * np.sin(azimuth), np.cos(polar)], np.float32)
@@ -118,7 +118,10 @@ def _blur(plain: Array, alpha: float) -> Array:
 
 @lane_kernel
 def _convolve(source: Array, alpha: float, out: Array) -> None:
-    """`source` has planes of direction (3), radiance (3) and solid angle."""
+    """Convolve a panorama with the GGX lobe of `alpha`, into `out`.
+
+    `source` has planes of direction (3), radiance (3) and solid angle.
+    """
     height, width = out.shape[:2]
     for row in range(height):
         for column in range(width):

@@ -102,7 +102,7 @@ class AblationSetting:
     series: str | None = None
 
     def arm(self, config: AblateConfig, repeat: int) -> Arm:
-        """Return this setting's training for one seed. Settings share its scenes and weights."""
+        """Return this setting's training for one repeat. All settings use that repeat's seeds."""
         suffix = f"-seed{config.seed + repeat}"
         return Arm(
             self.name + suffix,

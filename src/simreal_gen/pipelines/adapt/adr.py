@@ -157,7 +157,10 @@ class Adr(Method):
         return probes
 
     def _drawn_edges(self, one: Round, edges: Sequence[Edge], sample: Sample) -> list[str]:
-        """Return the edges that a sample was drawn at. A camera moved aside has left its edge."""
+        """Return the names of the range edges whose values a sample really has.
+
+        A camera that was moved aside from its drawn value no longer counts as at that edge.
+        """
         params, for_scene = sample.json("params"), self._set_for_scene(one, sample.scene_id)
         names = []
         for edge in edges:

@@ -44,7 +44,7 @@ class ProbedRound(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """The share of its score that the model loses at an edge, relative to the range's inside."""
+    """The relative drop in the model's score at a range's edge, against the range's inside."""
 
     mean: float
     error: float
@@ -127,7 +127,7 @@ def edge_step(cost: Cost, tolerance: float) -> float:
 
 
 def part_quality(labels: ImageLabels, found: Detections) -> Array:
-    """Return each part's best score of the right class times its box's fit, from 0 to 1.
+    """Score how well each part is detected, from 0 to 1: the best confidence times box fit.
 
     It needs far fewer images than AP to be reliable.
     """

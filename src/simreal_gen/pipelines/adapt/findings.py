@@ -83,7 +83,7 @@ def findings(
 
 
 def _scores(scores: Mapping[str, Mapping[str, Evaluation]]) -> dict[str, Row]:
-    """Return each model's scores. `gain` is the adapted model's AP minus its own, paired."""
+    """Return each model's scores. `gain` is how much AP the adapted model has over that model."""
     means = {
         name: [Measure.mean([Measure.of(one, [n]) for n, one in enumerate(targets.values())])]
         for name, targets in scores.items()

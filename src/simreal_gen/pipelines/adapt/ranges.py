@@ -124,7 +124,10 @@ class Range:
 
     @property
     def unit(self) -> float:
-        """Half the stated or the default width, whichever is more; on the log scale if used."""
+        """The unit of normalized offsets: half the larger of the stated and the default width.
+
+        A log range measures it on the log scale.
+        """
         known = [each for each in (self.stated, self.usual) if isinstance(each, Uniform | Normal)]
         pairs = [_unbounded_ends(each, 1.0) for each in known]
         widths = [self._warp(b) - self._warp(a) for a, b in pairs if a > 0 or not self.is_log]

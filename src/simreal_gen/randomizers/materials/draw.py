@@ -219,7 +219,7 @@ class MaterialDrawer:
         return red * brightness, green * brightness, blue * brightness
 
     def _own_color(self, mesh: Mesh, material: Material) -> Rgb:
-        """Return the mean colour that the material's colour multiplies: the mesh's, or white."""
+        """Return the mesh's mean colour if the material tints it, and else white."""
         if not material.mesh_color:
             return 1.0, 1.0, 1.0
         if mesh.key not in self._mean_colors:

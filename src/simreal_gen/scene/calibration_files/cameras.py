@@ -150,7 +150,10 @@ def _leaves(value: Any, path: _Path) -> Iterator[tuple[_Path, Any]]:
 
 
 def _placed(path: _Path, value: Any) -> tuple[_Path, Field] | None:
-    """Return the words that name a leaf's camera, and its field. None for the fit's statistics."""
+    """Split a value's path into the words that name its camera, and a `Field`.
+
+    Return None for a value to ignore, such as a statistic of the fit.
+    """
     *sections, words = map(_words, path)
     above = [word for section in sections for word in section]
     if names.STATISTICS & {*above, *words} or names.DERIVED & {*words}:

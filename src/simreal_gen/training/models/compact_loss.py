@@ -88,7 +88,10 @@ def _coverage(ids: Array, count: int) -> Array:
 
 
 def _affinities(coverage: Array, columns: int) -> Array:
-    """Return the coverage times a Gaussian fitted to the visible pixels, scaled to a peak of 1."""
+    """Rate each cell for each instance: its coverage times a Gaussian fitted to the instance.
+
+    The Gaussian follows the visible pixels, and each instance's best cell gets 1.
+    """
     y, x = np.divmod(np.arange(coverage.shape[1]), columns)
     share = coverage / coverage.sum(axis=1, keepdims=True)
 

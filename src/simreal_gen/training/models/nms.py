@@ -84,8 +84,9 @@ def fuse_passes(passes: Sequence[Found]) -> Found:
 def _group_votes(
     boxes: Tensor, scores: Tensor, labels: Tensor, counts: list[int]
 ) -> tuple[Tensor, Tensor]:
-    """Return each instance's best detection (N,), and that of each pass (N, passes) or -1.
+    """Group several passes' detections by instance, and return their indices.
 
+    They are each group's best detection (N,), and its member from each pass (N, passes) or -1.
     The best free detection takes the nearest free one of each pass, and no more: NMS would let a
     box that lies between two parts in a heap remove both.
     """

@@ -162,7 +162,10 @@ class Assembly:
 
     @cached_property
     def _shapes_of_aspects(self) -> dict[int, list[int]]:
-        """Each product's shape aspects: bodies in early AP203, but datums if it has others."""
+        """The representations of each product's SHAPE_ASPECTs, for products with no other geometry.
+
+        Early AP203 files keep bodies there. In a product with other geometry they are datums.
+        """
         shapes: dict[int, list[int]] = defaultdict(list)
         for aspect in self.file.of("SHAPE_ASPECT"):
             shapes[self.file[self.file[aspect][2]][2]] += self._shapes.get(aspect, [])

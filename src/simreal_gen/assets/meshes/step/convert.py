@@ -74,7 +74,7 @@ def faces_of(body: StepBody) -> Faces:
 
 
 def exact_twins(body: StepBody) -> list[int]:
-    """Return the solid, shell or faces that a mesh says it was made from."""
+    """Return the exact (B-rep) solid, shell or faces that a tessellated body links to."""
     file = body.assembly.file
     numbers = [body.item, *(face for faces in faces_of(body).values() for face in faces)]
     links = (link for number in numbers for link in file.references(number))

@@ -35,7 +35,7 @@ class Appearance:
     def under(
         self, styles: Iterable[Style], path: frozenset[int], on_face: bool = False
     ) -> "Appearance":
-        """Apply the styles of the next item down."""
+        """Return this appearance with a child item's colour and visibility styles applied."""
         result = self
         for style in (style for style in styles if style.context <= path):
             if style.hidden:

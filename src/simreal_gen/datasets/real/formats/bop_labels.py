@@ -92,7 +92,7 @@ def _is_ours(info: Entry) -> bool:
 
 
 def _whole_boxes(info: Entry, is_short: bool) -> Entry:
-    """Return the entry with the pixel added that bop_toolkit leaves out of its boxes."""
+    """Return the entry with its boxes 1 px wider and taller, if bop_toolkit left them short."""
     missing = np.multiply((0, 0, 1, 1), is_short and not _is_ours(info))
     keys = [key for key in ("bbox_obj", "bbox_visib") if key in info]
     return info | {key: (numbers(info[key], 4) + missing).tolist() for key in keys}

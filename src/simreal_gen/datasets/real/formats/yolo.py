@@ -219,7 +219,10 @@ def _pairs(files: list[Path]) -> Pairs:
 
 
 def _is_blank_or_apart(image: Path, label: Path | None) -> bool:
-    """Return whether a text file is blank or in another folder, and so is no caption or pose."""
+    """Return whether a text file is blank or outside its image's folder.
+
+    Such a file is taken for a label, and not for a caption or a pose.
+    """
     return label is not None and (label.parent != image.parent or not head_of(label, 99).strip())
 
 
@@ -251,7 +254,7 @@ def read_yolo(path: Path, split: YoloSplit, labels: bool | None) -> ImageSet:
 
 
 def _find_metadata(path: Path, pairs: Pairs) -> YoloMetadata:
-    """Read the given YAML file, or what lies in the root, by its files or two folders up."""
+    """Read the class names and keypoints from the given YAML file, or from a file near the set."""
     root, beside = _root(path), next((image, label) for image, label in pairs if label)
     top = Path(os.path.commonpath(beside))
     folders = [root, top, root / "labels", *(file.parent for file in beside), *root.parents[:2]]

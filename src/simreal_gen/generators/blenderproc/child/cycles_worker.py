@@ -163,7 +163,7 @@ def _build_mesh(name: str, arrays: dict[str, Any]) -> None:
 
 
 def _with_winding(normals: Any, mesh: Any) -> Any:
-    """Cycles shades black where a normal opposes the winding, as on an inside-out mesh."""
+    """Flip the normals that oppose the triangles' winding, which Cycles would shade black."""
     wound = np.empty(normals.size, np.float32)
     mesh.vertex_normals.foreach_get("vector", wound)
     opposed = (normals * wound.reshape(-1, 3)).sum(axis=1, keepdims=True) < 0

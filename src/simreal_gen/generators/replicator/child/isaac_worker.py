@@ -100,7 +100,7 @@ class IsaacWorker:
         raise RuntimeError(f"Replicator gave no image of {size} in {WARM_UP_STEPS} steps")
 
     def _copy_camera(self, path: str) -> None:
-        """The render product stays bound to one camera, which takes each view's values."""
+        """Copy a view's lens and pose to the one camera that the render product is bound to."""
         from pxr import UsdGeom
 
         source = UsdGeom.Camera(self._stage.GetPrimAtPath(path))
@@ -126,7 +126,10 @@ class IsaacWorker:
         self._size = size
 
     def _ids(self, segments: dict[str, Any], shape: tuple[int, int]) -> Any:
-        """Replicator numbers prims anew in each frame. Those of an earlier scene count as none."""
+        """Convert Replicator's segmentation, numbered anew in each frame, to our instance ids.
+
+        Prims of an earlier scene become 0.
+        """
         ours = {}
         for theirs, path in segments["info"]["idToLabels"].items():
             if match := re.fullmatch(rf"{self._root}/instance_(\d+)", str(path)):
@@ -135,7 +138,7 @@ class IsaacWorker:
         return np.array([ours.get(int(n), 0) for n in seen], np.int32)[places].reshape(shape)
 
     def _new_name(self, stem: str) -> str:
-        """A name that is used again can pick up stale state."""
+        """Return a name not used before, as a reused one can pick up stale state."""
         self._names_used += 1
         return f"{stem}_{self._names_used}"
 
