@@ -1,5 +1,6 @@
 import io
 import logging
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -64,3 +65,16 @@ def test_a_closed_pipe_ends_nothing(monkeypatch):
     with captured(NoteCollector(found := Inspection("parts")), shown=True):
         talk()
     assert found.warnings == ["odd"]
+
+
+def test_a_capture_outlives_a_dict_config_of_the_logger():
+    script = """
+import logging.config
+from simreal_gen.core.log import captured
+quiet = {"simreal_gen": {"level": "ERROR"}}
+logging.config.dictConfig({"version": 1, "loggers": quiet})
+with captured(logging.StreamHandler(), shown=False):
+    logging.getLogger("simreal_gen.assets.anything").warning("odd")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stderr == "odd\n"

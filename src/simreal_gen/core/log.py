@@ -29,6 +29,7 @@ def plain_text(record: logging.LogRecord) -> str:
 @contextmanager
 def captured(handler: logging.Handler, *, shown: bool) -> Iterator[None]:
     """Hand this thread's records of every level to `handler`, in place of any outer one."""
+    _route()  # `logging.config` resets the children of each logger that it configures.
     token = _capture.set((handler, shown))
     try:
         yield
@@ -60,8 +61,17 @@ class _Router(logging.Handler):
         return True
 
 
-for _module in pkgutil.iter_modules([str(Path(__file__).parents[1])]):
-    _logger = _PUBLIC.getChild(_module.name)
-    _logger.setLevel(logging.DEBUG)
-    _logger.addHandler(_Router())
-    _logger.propagate = False
+def _route() -> None:
+    """Send the records of each subpackage to the router."""
+    for logger in _SUBPACKAGES:
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(_ROUTER)
+        logger.propagate = False
+
+
+_ROUTER = _Router()
+_SUBPACKAGES = [
+    _PUBLIC.getChild(module.name)
+    for module in pkgutil.iter_modules([str(Path(__file__).parents[1])])
+]
+_route()
