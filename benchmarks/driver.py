@@ -167,7 +167,7 @@ def resume(images: int, out: str) -> dict[str, float]:
     from simreal_gen.engine.workers import worker as run_worker
 
     figures, start_pool = {}, ray_pool.RayPool.start
-    pause_s = CORES * ray_pool._PAUSE_A_CALL_S
+    pause_s = CORES * ray_pool._PAUSE_PER_CALL_S
 
     def start_with_more_slots(pool: Any, *arguments: Any) -> None:
         for slots in pool._slots.values():
@@ -175,7 +175,7 @@ def resume(images: int, out: str) -> dict[str, float]:
                 slots.add(twin := ray_pool.Slot(slot.actor, slot.node))
                 pool._send(twin, pool._place)
                 pool._count += 1
-        ray_pool._PAUSE_A_CALL_S = pause_s / pool.size
+        ray_pool._PAUSE_PER_CALL_S = pause_s / pool.size
         start_pool(pool, *arguments)
 
     def time_a_poll() -> None:
