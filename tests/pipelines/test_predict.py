@@ -18,7 +18,7 @@ def test_the_split_taken_and_photos_of_another_size_are_pointed_out(tmp_path):
     assert len(found.notes) == 1 and "Took the split" in str(found)
 
     plates.save_image(real / "images/val/photo0.png", shots[0].rgb.repeat(2, 0).repeat(2, 1))
-    warning = "1 of 2 images have a size such as 384 x 256, but the model learnt 192 x 128"
+    warning = "1 of 2 images have a size such as 384 x 256, but the model was trained on 192 x 128"
     assert warning in str(simreal_gen.predict(model=model, images=real, out=found.out))
     assert warning in str(simreal_gen.eval(model=model, real=real, out=tmp_path / "eval"))
 

@@ -26,7 +26,8 @@ class StudyTraining(Training):
     )
 
     @model_validator(mode="after")
-    def _no_idle_keys(self) -> Self:
+    def _needs_real_train(self) -> Self:
+        """Replace the check of this name in `Training`, as the study has these two keys."""
         for key in ("real_train", "class_map"):
             if getattr(self, key):
                 raise ValueError(f"write {key}=, not train.{key}=")
