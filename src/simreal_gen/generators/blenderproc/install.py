@@ -8,10 +8,8 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.storage.cache import cache_root
+from simreal_gen.core.storage.cache import cache_lock, cache_root
 from simreal_gen.generators.external.process import child_environment
 
 log = logging.getLogger(__name__)
@@ -68,7 +66,7 @@ def install(base_python: str | None) -> bool:
     folder = environment_path()
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
+        with cache_lock(Path(f"{folder}.lock")):
             if is_installed():
                 return False
             _build(find_python_311(base_python), folder)
