@@ -139,13 +139,14 @@ def classify_images(files: Sequence[Path], root: Path) -> dict[Kind, list[Path]]
 
     kinds: dict[str, Kind] = {}
     for pattern, members in series.items():
-        twins = {other for file in members for other in owners[_frame(file)]} - {pattern}
+        has_twin = any(len(owners[_frame(file)]) > 1 for file in members)
+        may_be_masks = len(series) > 1 and (has_twin or _MASK.search(pattern))
         if len(_DERIVED.findall(pattern)) > usual:
             is_depth = "depth" in pattern and _is_deep_grey(members[0])
             kinds[pattern] = "depth images" if is_depth else "derived images"
-        elif len(series) > 1 and (twins or _MASK.search(pattern)) and _are_masks(members, pattern):
+        elif may_be_masks and _are_masks(members, pattern):
             kinds[pattern] = "masks"
-        elif twins and _is_deep_grey(members[0]) and _has_holes(members[0]):
+        elif has_twin and _is_deep_grey(members[0]) and _has_holes(members[0]):
             kinds[pattern] = "depth images"
         else:
             kinds[pattern] = "photos"
