@@ -91,7 +91,10 @@ def _model_depth(
     if config.is_apart or (scene and any(map(has_clear, scene.instances))):
         assert scene, "a depth camera of its own needs the frame's scene"
         infrared, clear_holes = InfraredScene(scene, device), draw.value(config, "clear_holes")
-        seen = infrared.look(own, clear_holes, None if config.is_apart else seen)
+        if config.is_apart:
+            seen = infrared.look(own, clear_holes)
+        else:  # A window hides what one ray for 2 x 2 pixels leaves out.
+            seen = infrared.look_through(own, clear_holes, seen, min(matcher.window_px, 2))
         finishes = infrared.stage.finishes
     else:
         finishes = device.upload(finish_table(labels.materials, scene))

@@ -8,15 +8,15 @@ import numpy as np
 
 from simreal_gen.augment.depth.matching import Surfaces
 from simreal_gen.augment.depth.reflectance import finish_table
-from simreal_gen.augment.sensor.planes import columns_at, read, read3, write, write3
+from simreal_gen.augment.sensor.planes import empty_like
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.kernels import simd
 from simreal_gen.core.kernels.device import Device
 from simreal_gen.core.kernels.jit import device_kernel, inline
-from simreal_gen.core.kernels.simd import LANES, Floats, Ints, Mask, Vec3, dot, where
+from simreal_gen.core.kernels.simd import BLOCK, Floats, Ints, Mask, Vec3, dot, where
 from simreal_gen.generators.pieces import has_clear, split_clear
 from simreal_gen.generators.rays.geometry import Geometry
-from simreal_gen.generators.rays.hits import KernelCamera, kernel_camera_of
+from simreal_gen.generators.rays.hits import KernelCamera, in_image, kernel_camera_of
 from simreal_gen.generators.rays.queries import (
     COHERENT,
     SCATTERED,
@@ -48,13 +48,12 @@ class Stage(NamedTuple):
 class RayPath(NamedTuple):
     """Where 16 rays end, in the world's frame."""
 
-    ids: Ints  # 0 for a ray that meets nothing opaque, or is reflected inside a solid
+    ids: Ints  # 0 for a ray that meets nothing opaque, or whose pattern is lost on the way
     point: Vec3
     normal: Vec3
     length_m: Floats  # as parallax shows it: a solid looks shallower by its index of refraction
     passed: Floats  # the share of light
-    turn: Floats  # the square of the angle by which it is turned, in radians
-    scatter: Floats  # the same of the angle over which rough surfaces spread it
+    scatter: Floats  # the square of the angle over which rough surfaces spread it, in radians
 
 
 class InfraredScene:
@@ -73,19 +72,31 @@ class InfraredScene:
         self.stage = Stage(geometry.tracer, geometry.normal_matrices, *tables)
         self._has_clear = np.array([False, *map(has_clear, scene.instances)], np.int32)
 
-    def look(self, camera: Camera, clear_holes: float, first: Surfaces | None = None) -> Surfaces:
-        """Return the surfaces that a camera takes readings of. Clear parts that hide all get id 0.
-
-        With `first`, its first hits, rays are cast only where those are of clear parts.
-        """
+    def look(self, camera: Camera, clear_holes: float) -> Surfaces:
+        """Return the surfaces that a camera reads. Clear parts that hide all get id 0."""
         device, shape = self.geometry.device, (camera.intrinsics.height, camera.intrinsics.width)
         planes = (shape, np.int32), (shape, np.float32), ((3, *shape), np.float32)
-        out = Surfaces(*(device.empty(*plane) for plane in planes))
-        recast = self._has_clear if first else np.ones(1, np.int32)
-        first = first or Surfaces(*(device.zeros(*plane) for plane in planes))
-        arguments = kernel_camera_of(camera), float(clear_holes), device.upload(recast)
-        device.launch(_look, self.stage, *arguments, first, out)
+        out = Surfaces(*(device.zeros(*plane) for plane in planes))
+        self._recast(camera, clear_holes, np.ones(1, np.int32), 1, out)
         return out
+
+    def look_through(
+        self, camera: Camera, clear_holes: float, first: Surfaces, spacing: int
+    ) -> Surfaces:
+        """Do the same, given the first hits: a ray for each `spacing` squared that are clear."""
+        device = self.geometry.device
+        out = Surfaces(*map(empty_like, first))
+        for source, target in zip(first, out, strict=True):
+            device.copy(source, target)
+        self._recast(camera, clear_holes, self._has_clear, spacing, out)
+        return out
+
+    def _recast(
+        self, camera: Camera, clear_holes: float, by_id: Array, spacing: int, seen: Surfaces
+    ) -> None:
+        device = self.geometry.device
+        arguments = kernel_camera_of(camera), float(clear_holes), device.upload(by_id), spacing
+        device.launch(_look, self.stage, *arguments, seen)
 
 
 def _glass_row(material: Material) -> tuple[float, ...]:
@@ -113,15 +124,15 @@ def _refract(direction: Vec3, normal: Vec3, ratio: Floats) -> tuple[Vec3, Floats
 
 
 @inline
-def follow(stage: Stage, origin: Vec3, direction: Vec3, going: Mask, least: float) -> RayPath:
-    """Follow unit rays to the first opaque surface, or until less than `least` passes."""
+def follow(stage: Stage, origin: Vec3, direction: Vec3, going: Mask, clear_holes: float) -> RayPath:
+    """Follow unit rays to the first opaque surface, or until clear parts spoil the pattern."""
     zero, first_direction = simd.floats(0.0), direction
     ids, end_normal, length_m, passed, scatter = simd.ints(0), direction, zero, zero + 1.0, zero
     index, absorption = zero + 1.0, zero  # of the medium that the ray is in
     for surface in range(_MAX_SURFACES):
         if not simd.any_lane(going):
             break
-        order = SCATTERED if surface else COHERENT
+        order = SCATTERED if surface > 1 else COHERENT
         hit = intersect(stage.tracer, origin, direction, 0.0, math.inf, going, order)
         going = going & (hit.instance >= 0)
         way, row = where(going, hit.distance, 0.0), hit.instance * _GLASS_WORDS
@@ -140,45 +151,63 @@ def follow(stage: Stage, origin: Vec3, direction: Vec3, going: Mask, least: floa
         )
         going = going & passes
         passed *= where(going, clarity * where(is_thin, fresnel * fresnel, fresnel), 1.0)
-        going = going & (passed >= least)
         scatter += simd.gather(stage.glass, row + 4, going)
         origin = where(going, origin - normal * (_OFFSET * max(length_m, 1.0)), origin)
         crosses = going & ~is_thin
         direction, index = where(crosses, bent, direction), where(crosses, beyond, index)
         absorption = where(crosses, where(is_inside, 0.0, inner), absorption)
-    change = direction - first_direction
-    return RayPath(ids, origin, end_normal, length_m, passed, dot(change, change), scatter)
+        # Inside a solid a ray may yet turn back. The pattern passes twice: there and back.
+        change = where(index > 1.0, 0.0, direction - first_direction)
+        going = going & ((dot(change, change) + scatter) * clear_holes**2 <= _TURN_RAD**2)
+        going = going & (passed * passed >= clear_holes)
+    return RayPath(ids, origin, end_normal, length_m, passed, scatter)
 
 
 @inline
 def follow_pixels(
-    stage: Stage, camera: KernelCamera, y: int, x: int, wanted: Mask, least: float
+    stage: Stage,
+    camera: KernelCamera,
+    row: Floats,
+    column: Floats,
+    wanted: Mask,
+    clear_holes: float,
 ) -> tuple[RayPath, Floats]:
-    """Follow the rays of 16 pixels of a row. Return their paths, and the z that each seems at."""
-    ray, exists = pixel_to_ray(camera.lens, columns_at(x), simd.floats(y))
+    """Follow the rays of 16 pixels. Return their paths, and the z that each seems at."""
+    ray, exists = pixel_to_ray(camera.lens, column, row)
     ray, pose = simd.normalize(ray), camera.world_from_camera
-    going = wanted & exists & (columns_at(x) < camera.width)
-    path = follow(stage, simd.translation(pose), simd.rotate(pose, ray), going, least)
+    going = wanted & exists & (column < camera.width)
+    path = follow(stage, simd.translation(pose), simd.rotate(pose, ray), going, clear_holes)
     return path, path.length_m * ray.z
+
+
+@inline
+def _to_recast(
+    camera: KernelCamera, by_id: Array, ids: Array, row: Ints, column: Ints
+) -> tuple[Ints, Mask]:
+    at, inside = row * camera.width + column, in_image(camera, row, column)
+    return at, simd.gather(by_id, simd.gather(ids, at, inside), inside) != 0
 
 
 @device_kernel
 def _look(
-    stage: Stage,
-    camera: KernelCamera,
-    clear_holes: float,
-    recast: Array,
-    first: Surfaces,
-    out: Surfaces,
+    stage: Stage, camera: KernelCamera, clear_holes: float, by_id: Array, step: int, seen: Surfaces
 ) -> None:
-    for y, x in simd.grid(camera.height, camera.width, 1, LANES):
-        ids = read(first.ids[y], x)
-        wanted = simd.gather(recast, ids, simd.everywhere()) != 0
-        # The pattern passes twice: on its way in, and on its way back.
-        path, z = follow_pixels(stage, camera, y, x, wanted, math.sqrt(clear_holes))
-        faint = path.passed * path.passed < clear_holes
-        scrambled = (path.turn + path.scatter) * (clear_holes * clear_holes) > _TURN_RAD * _TURN_RAD
+    """Replace the pixels whose ids are marked. A square of `step` of them shares one ray."""
+    size, middle = camera.height * camera.width, 0.5 * (step - 1)
+    for y, x in simd.grid(camera.height, camera.width, BLOCK * step, BLOCK * step):
+        row, column = simd.block_pixels(0, 0)
+        row, column, wanted = row * step + y, column * step + x, ~simd.everywhere()
+        for each in range(step * step):
+            wanted |= _to_recast(camera, by_id, seen.ids, row + each // step, column + each % step)[
+                1
+            ]
+        if not simd.any_lane(wanted):
+            continue
+        path, z = follow_pixels(stage, camera, row + middle, column + middle, wanted, clear_holes)
         normal = simd.rotate(camera.camera_from_world, path.normal)
-        write(out.ids[y], x, where(wanted, where(faint | scrambled, 0, path.ids), ids))
-        write(out.depth_m[y], x, where(wanted, z, read(first.depth_m[y], x)))
-        write3(out.normals, y, x, where(wanted, normal, read3(first.normals, y, x)))
+        for each in range(step * step):
+            at, mask = _to_recast(camera, by_id, seen.ids, row + each // step, column + each % step)
+            simd.scatter(seen.ids, at, path.ids, mask)
+            simd.scatter(seen.depth_m, at, z, mask)
+            for axis, value in enumerate((normal.x, normal.y, normal.z)):
+                simd.scatter(seen.normals, at + axis * size, value, mask)

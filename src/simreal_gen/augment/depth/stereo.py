@@ -11,7 +11,7 @@ import numpy as np
 
 from simreal_gen.augment.depth.rays import InfraredScene, Stage, follow_pixels
 from simreal_gen.augment.depth.reflectance import backscatter
-from simreal_gen.augment.sensor.planes import write
+from simreal_gen.augment.sensor.planes import columns_at, write
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.kernels import simd
 from simreal_gen.core.kernels.device import Device
@@ -115,7 +115,7 @@ def _render(
 ) -> None:
     """Write a view's light to `views[0, index]`, and its true z to `views[1, index]`."""
     for y, x in simd.grid(eye.height, eye.width, 1, LANES):
-        path, z = follow_pixels(stage, eye, y, x, simd.everywhere(), 0.0)
+        path, z = follow_pixels(stage, eye, simd.floats(y), columns_at(x), simd.everywhere(), 0.0)
         lamp, is_hit = simd.translation(projector.world_from_camera), path.ids != 0
         way = path.point - lamp
         to_lamp = simd.normalize(-way)
