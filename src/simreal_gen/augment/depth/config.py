@@ -77,7 +77,7 @@ class DepthSensor(Section):
         Choice([1 / 32, 1 / 16, 1 / 8]), "Disparity is rounded to this; 0 for none.", low=0, high=4
     )
     flying_pixels: Distribution = ranged(
-        Uniform(0.0, 0.15, nominal=0.05),
+        LogUniform(0.005, 0.15, nominal=0.03),
         "Share of the window that reads between the two surfaces at a jump in depth.",
         low=0,
         high=1,
