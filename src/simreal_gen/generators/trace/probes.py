@@ -43,6 +43,7 @@ from simreal_gen.generators.trace.surface import (
     SurfaceSample,
     unpack_surface,
 )
+from simreal_gen.generators.trace.tables import METAL
 
 MARGIN = 16  # empty probes around the planes, so that filters need no bounds checks
 
@@ -53,7 +54,6 @@ POSITION, FACE_NORMAL, SHADING_NORMAL, SPACING, DIFFUSE_WIDTH, GLOSSY_WIDTH = 0,
 SKY_SEEN, SKY_ALL, BOUNCED, NEARNESS, WEIGHT = 0, 1, 2, 5, 6
 GLOSSY_WEIGHT = 7
 
-METAL = 0.5
 _MATT = 0.55  # rougher coats reflect so diffusely that the diffuse rays will do
 # Steps of the R2 sequence, which spreads points evenly over any stretch (Roberts 2018).
 _STEP_U, _STEP_V = 0.7548776662, 0.5698402910
@@ -63,7 +63,7 @@ _LATTICE = (0.8301, 0.5623, 0.4461, 0.1711)
 _CHESSBOARD_LATTICE = (0.6859, 0.1505, 0.3127, 0.1492)
 _SPARSE_LATTICE = tuple(step / 2 for step in _LATTICE)  # for every other row and column
 
-_MAX_RADIANCE = 1e12
+MAX_RADIANCE = 1e12
 
 
 class Probes(NamedTuple):
@@ -267,9 +267,9 @@ def _cast_lobes(
     slant = 1.0 - dot(probe.surface.normal, probe.outgoing)
     trust = where(plan.glossy, min(0.071 + 0.24 * slant, 1.0), 0.0)
     aimed = simd.mix(aimed * scale, brightness(plan.sky), trust)
-    _put(out.lobes, SKY_SEEN, y, x, simd.clamp(seen * scale, 0.0, _MAX_RADIANCE))
-    _put(out.lobes, SKY_ALL, y, x, simd.clamp(aimed, 0.0, _MAX_RADIANCE))
-    _put3(out.lobes, BOUNCED, y, x, simd.clamp(bounced * scale, -_MAX_RADIANCE, _MAX_RADIANCE))
+    _put(out.lobes, SKY_SEEN, y, x, simd.clamp(seen * scale, 0.0, MAX_RADIANCE))
+    _put(out.lobes, SKY_ALL, y, x, simd.clamp(aimed, 0.0, MAX_RADIANCE))
+    _put3(out.lobes, BOUNCED, y, x, simd.clamp(bounced * scale, -MAX_RADIANCE, MAX_RADIANCE))
     _put(out.lobes, NEARNESS, y, x, simd.clamp(nearness * scale, 0.0, 1.0))
     _put(out.lobes, WEIGHT, y, x, where(plan.diffuse, weights, 0.0))
     _put(out.lobes, GLOSSY_WEIGHT, y, x, where(plan.glossy, weights, 0.0))

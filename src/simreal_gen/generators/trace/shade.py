@@ -16,7 +16,7 @@ from simreal_gen.generators.trace.light_cache import World
 from simreal_gen.generators.trace.probes import (
     FACE_NORMAL,
     MARGIN,
-    METAL,
+    MAX_RADIANCE,
     POSITION,
     SHADING_NORMAL,
     probe_spacing,
@@ -29,8 +29,7 @@ from simreal_gen.generators.trace.surface import (
     SurfaceSample,
     unpack_surface,
 )
-
-_MAX_RADIANCE = 1e12
+from simreal_gen.generators.trace.tables import METAL
 
 
 class Shader(NamedTuple):
@@ -229,7 +228,7 @@ def radiance_along(
         light = _reflected(shader, blend, surface, position, -direction, found)
     if simd.any_lane(~found):
         light = where(found, light, background(shader.world.sky, direction, ~found))
-    return simd.clamp(light, 0.0, _MAX_RADIANCE)
+    return simd.clamp(light, 0.0, MAX_RADIANCE)
 
 
 @inline

@@ -15,6 +15,8 @@ from simreal_gen.scene.material import SCRATCH_COLOR
 from simreal_gen.scene.mesh import Mesh
 from simreal_gen.scene.scene import Instance
 
+METAL = 0.5  # from this `metallic` on, a surface gets the rays of a metal
+
 # A triangle's record is one cache line of 16 words, with a value for each corner from:
 NORMALS = 0  # packed, as 0.5 + n / 2
 COLORS = 3  # packed square roots
@@ -140,7 +142,7 @@ class InstanceTable:
         # Averaged over all angles, a coat reflects more than head-on, above all a smooth one.
         coat = (0.17 - 0.11 * min(roughness, 1)) * material.specular * (1 - material.metallic)
         self.reflectance[index] = color + (1 - color) * coat
-        if material.metallic >= 0.5:
+        if material.metallic >= METAL:
             self.metal_roughness[index] = min(max(roughness, 0.01), 1)
 
 
