@@ -47,13 +47,15 @@ def test_without_a_volume_glass_is_thin_and_has_the_defaults(tmp_path):
 
 @pytest.mark.parametrize(
     ("mode", "alpha", "expected"),
-    [("BLEND", 0.25, [0.75]), ("BLEND", 0.99, []), ("MASK", 0.6, []), ("OPAQUE", 0.25, [])],
+    [("BLEND", 0.25, [0.9]), ("BLEND", 0.99, []), ("MASK", 0.6, []), ("OPAQUE", 0.25, [])],
 )
 def test_only_blended_alpha_is_clear(tmp_path, mode, alpha, expected):
     pbr = {"baseColorFactor": [1, 0, 0, alpha]}
     mesh = squares(tmp_path, {"alphaMode": mode, "pbrMetallicRoughness": pbr})
     assert [each.transmission for each in mesh.clear] == expected
-    assert all(each.color == (1, 0.75, 0.75) for each in mesh.clear)  # as the blend on white
+    for each in mesh.clear:
+        assert each.color == (1, 0.75, 0.75)  # as the blend on white
+        assert sum(each.color) * (1 - each.transmission) == pytest.approx(alpha)  # and on black
 
 
 @pytest.mark.parametrize("by", ["transmission", "alpha"])

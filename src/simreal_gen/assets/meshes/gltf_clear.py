@@ -47,10 +47,14 @@ def split_by_clarity(
     color = tint * srgb_to_linear(texels[..., :3]).mean(axis=1)
     if piece.colors is not None:
         color = color * piece.colors[piece.faces].mean(axis=1)
-    # Alpha does not tint what is behind. This colour looks as the blend does on white.
-    color = 1 - alpha[:, None] * (1 - color)
+    # One colour serves the clear share and the matt one. This one looks as the blend does on
+    # white, and with less of it matt, as bright as the blend on black.
+    on_white = 1 - alpha[:, None] * (1 - color)
+    transmission = 1 - (1 - transmission) * (color.sum(axis=1) + 1e-6) / (
+        on_white.sum(axis=1) + 1e-6
+    )
     roughness = pbr.get("roughnessFactor", 1) * channel(pbr, "metallicRoughnessTexture", 1)
-    means = np.column_stack([color, np.clip(roughness, 0, 1), transmission])[is_clear].mean(axis=0)
+    means = np.column_stack([on_white, np.clip(roughness, 0, 1), transmission])[is_clear].mean(0)
     numbers = np.array([[*means, *_volume(extensions)]], float)
     if not np.isfinite(numbers).all():
         raise ValueError("a clear material has a value that is not a number")
