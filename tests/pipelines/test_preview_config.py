@@ -125,6 +125,14 @@ def test_a_change_repeats_only_the_stages_that_depend_on_it(keys, calls, tmp_pat
     assert repeats({}) == {"arrange", "render"}
 
 
+def test_a_camera_that_sees_no_part_gets_a_warning(keys, tmp_path, caplog):
+    keys |= {"n": 1, "out": tmp_path / "page.html"}
+    simreal_gen.preview(**keys)
+    assert "no part is" not in caplog.text
+    simreal_gen.preview(**keys, camera={"mount": {"position_m": [0, 0, 1], "target_m": [3, 0, 0]}})
+    assert "no part is 10% visible" in caplog.text
+
+
 def test_a_failed_attempt_is_not_simulated_again(keys, calls, monkeypatch):
     arrange = Arranger.arrange
 

@@ -13,6 +13,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.phrases import listing
 from simreal_gen.core.storage import Location
 from simreal_gen.datasets.real.image_set import ImageSet, open_image_set
+from simreal_gen.datasets.shards.class_counts import count_instances, warn_if_hidden
 from simreal_gen.datasets.shards.reader import Sample, unpack_samples
 from simreal_gen.engine.backgrounds import prepare_run_assets
 from simreal_gen.engine.config import RunConfig, load_run_config, recipe_keys, with_changes
@@ -40,6 +41,7 @@ def write_side_by_side(
     assets = prepare_run_assets(config)
     with announced_compiling():
         samples = _make_samples(config, assets, n or _SCENES)
+        warn_if_hidden(count_instances(samples))
         suggestions, shown = [], []
         if photos:
             firsts = [sample for sample in samples if not config.shots.at(sample.view).frame]
@@ -94,7 +96,9 @@ def _summary(suggestions: Sequence[Suggestion]) -> str:
             lines.append(f"# {measured} {row.remark}".rstrip())
             lines += (f"{key}: {value}" for key, value in row.values.items())
     if lines:
-        lines.insert(0, "To come nearer to the photos, put these lines into your config:")
+        lines.insert(
+            0, "To come nearer to the photos, put these in your config, in place of the same keys:"
+        )
     elif suggestions:
         lines.append("Nothing that was measured differs clearly from the photos.")
     return "".join(f"{line}\n" for line in lines)

@@ -1,11 +1,14 @@
 """Counts instances by class as shards are finished, so that no large set is read again."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 
 from simreal_gen.datasets.real.items import MIN_VISIBLE
 from simreal_gen.datasets.shards.manifest import ClassCounts, ShardEntry
 from simreal_gen.datasets.shards.reader import Sample
+
+log = logging.getLogger(__name__)
 
 
 class CountedShard(ShardEntry):
@@ -18,16 +21,28 @@ class CountedShard(ShardEntry):
         return ShardEntry(**self.model_dump(exclude={"counts"}))
 
 
-def count_shard(entry: ShardEntry, samples: Iterable[Sample]) -> CountedShard:
+def count_instances(samples: Iterable[Sample]) -> ClassCounts:
     instances: Counter[int] = Counter()
     visible: Counter[int] = Counter()
     for sample in samples:
         for pose, info in zip(sample.json("gt"), sample.json("gt_info"), strict=True):
             instances[pose["obj_id"]] += 1
             visible[pose["obj_id"]] += info["visib_fract"] >= MIN_VISIBLE
-    span = entry.index, entry.index + 1
-    counts = ClassCounts(shards=(span,), instances=dict(instances), visible=dict(visible))
-    return CountedShard(**dict(entry), counts=counts)
+    return ClassCounts(instances=dict(instances), visible=dict(visible))
+
+
+def count_shard(entry: ShardEntry, samples: Iterable[Sample]) -> CountedShard:
+    spans = {"shards": ((entry.index, entry.index + 1),)}
+    return CountedShard(**dict(entry), counts=count_instances(samples).model_copy(update=spans))
+
+
+def warn_if_hidden(counts: ClassCounts) -> None:
+    """Warn if the first images of a config show no part."""
+    if not any(counts.visible.values()):
+        log.warning(
+            f"no part is {MIN_VISIBLE:.0%} visible in the first images. Check that the camera "
+            "faces the parts, and sees over the bin's wall."
+        )
 
 
 def covers(counts: ClassCounts, index: int) -> bool:

@@ -23,7 +23,7 @@ from simreal_gen.core.storage.outputs import (
     require_same_keys,
     write_keeping_edits,
 )
-from simreal_gen.datasets.shards.class_counts import CountedShard, with_shard
+from simreal_gen.datasets.shards.class_counts import CountedShard, warn_if_hidden, with_shard
 from simreal_gen.datasets.shards.format import (
     CONFIG_NAME,
     LOG_NAME,
@@ -263,6 +263,8 @@ class RunFolder:
             with writing(path):
                 self.lease.publish(self.lease.holder.draft(shard.name), path)
         if isinstance(shard, CountedShard):
+            if not self._shards:
+                warn_if_hidden(shard.counts)
             if shard.count == self._header.shard_size:
                 self._counts = with_shard(self._counts, shard)
             shard = shard.entry
