@@ -188,6 +188,10 @@ def test_a_rig_comes_back_from_its_stored_config_and_its_card(tmp_path):
         ({"outputs": "rgb,disparity", "cameras": STEREO, "camera.k1": 0.1}, "rectified"),
         ({"outputs": "rgb,disparity", "cameras": STEREO, "cameras.right.width": 64}, "rectified"),
         ({"cameras.a.mount.axes": "ros"}, "cameras.a.mount.axes needs a pose"),
+        (
+            {"camera.mount.world_from_camera": "a.txt", "cameras.a.mount.position_m": [0, 0, 1]},
+            "main: {}",
+        ),
         ({"outputs": "rgb,flow"}, "flow needs a sequence"),
         ({"camera.path.sway": 0.1}, "path needs a sequence"),
         ({"frames": 1000, "views": 11}, "may have 10,000 images"),

@@ -87,6 +87,8 @@ def test_lamps_typed_as_text_are_stored_with_the_set(tmp_path):
         ({"lamps": [BAR | {"target_m": BAR["position_m"]}]}, "same point"),
         ({"lamps": [BAR | {"along": BAR["position_m"]}]}, "across its beam"),
         ({"lamps": [BAR | {"colour": "red"}]}, "colour.*kind, on_camera"),
+        ({"lamps": [BAR, RING | {"size_m": [150, 30]}]}, "size_m of entry 2: .*20, in metres"),
+        ({"lamps": [RING | {"size_m": 0.15}]}, "size_m of entry 1: expected a list"),
         ({"lamps": [{"on_camera": True}]}, "needs a kind"),
         ({"lamps": [RING | {"color": "pink"}]}, "white, red"),
         ({"lamps": [RING | {"size_m": [0.1, 0.08]}]}, "outer diameter"),

@@ -49,6 +49,9 @@ TEXTS = {
     "printed.txt": str(M),
     "rows.txt": "\n".join(joined(*row) for row in M[:3]),
     "german.csv": "\r\n".join(joined(*row, by=";").replace(".", ",") for row in M),
+    "pandas.csv": "0,1,2,3\n" + "\n".join(joined(*row, by=",") for row in M),
+    "result.txt": "Hand-eye result:\n" + "\n".join(joined(*row) for row in M),
+    "matlab.m": "T = [" + ";\n".join(joined(*row) for row in M) + "];",
     "bare.json": json.dumps(M.tolist()),
     "named.json": json.dumps({"rms": 0.3, "T_base_cam": M.ravel().tolist()}),
     "both.json": json.dumps(
@@ -88,6 +91,7 @@ WRITERS = {
     "numpy.csv": lambda path: np.savetxt(path, M, delimiter=","),
     "pose.npy": lambda path: np.save(path, M.astype(np.float32)),
     "pose.npz": lambda path: np.savez(path, R_cam2gripper=R, t_cam2gripper=T[:, None]),
+    "views.npz": lambda path: np.savez(path, rvecs=[RVEC[:, None]], tvecs=[T[:, None]]),
     "pnp.yml": lambda path: storage(path, camera_matrix=np.eye(3) * 9, rvec=RVEC, tvec=T),
     "stereo.xml": lambda path: storage(path, R=R, T=T, R1=np.eye(3), Q=np.diag([1.0, 1, 0, 9])),
     "old_zivid.yaml": lambda path: storage(path, PoseState=MM),
@@ -167,6 +171,7 @@ def test_one_of_several_poses_is_chosen_by_name(tmp_path):
     ("content", "message"),
     [
         (yaml.safe_dump({"eye_on_hand": True, "transformation": FLAT}).encode(), "flange"),
+        (json.dumps({"eye_on_hand": True, "transformation": FLAT}).encode(), "flange"),
         (json.dumps({"camera_from_world": M.tolist()}).encode(), r"as camera\.mount\.camera_from"),
         (TEXTS["moveit.launch"].encode() * 2, "several transforms"),
         (pickle.dumps(M), "pickle"),

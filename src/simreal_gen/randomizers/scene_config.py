@@ -75,7 +75,13 @@ class SceneConfig(PluginHost):
     @model_validator(mode="after")
     def _cameras_fit(self) -> Self:
         rig = self.rig
-        self.camera.mount.require_pose(any(each.mount.has_pose for each in rig.values()), "camera")
+        has_pose = any(each.mount.has_pose for each in rig.values())
+        if self.camera.mount.has_pose and not has_pose:
+            raise ValueError(
+                "no camera is at camera.mount's pose, as `cameras` lists all that take images. "
+                "To keep that one, add `main: {}` to them"
+            )
+        self.camera.mount.require_pose(has_pose, "camera")
         for name, own in self.cameras.items():
             own.mount.require_pose(rig[name].mount.has_pose, section_of_camera(name))
         for name, camera in rig.items():

@@ -89,6 +89,7 @@ def test_a_doubtful_pose_gets_a_warning():
         ({"world_from_camera": BIN_FROM_CAMERA, "position_m": [0, 0, 1]}, "keep one"),
         ({"world_from_camera": BIN_FROM_CAMERA, "roll_deg": 3}, "drop roll_deg"),
         ({"position_m": [0, 0, 1], "bin_position_m": [1, 0, 0]}, "needs a pose"),
+        ({"world_from_camera": BIN_FROM_CAMERA, "bin_position_m": [600, 100, 0]}, "in metres"),
     ],
 )
 def test_no_key_of_a_mount_is_ignored(mount, message):

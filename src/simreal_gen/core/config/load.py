@@ -249,6 +249,14 @@ def _explain(error: ValidationError, settings: Settings) -> str:
         key = max(within, key=len, default=place)
         cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
         cause = cause.replace("Input should be", "expected")
+        if problem["type"] == "tuple_type":
+            cause = "expected a list, as in [a, b]"
+        if problem["type"] == "less_than_equal" and "_m." in f"{place}.":
+            cause += ", in metres"
+        # In a list of sections, such as lamps, the key alone does not say where.
+        inner = problem["loc"][key.count(".") + 1 :]
+        if len(inner) > 1 and isinstance(inner[0], int) and isinstance(inner[1], str):
+            cause = f"{inner[1]} of entry {inner[0] + 1}: {cause}"
         if key in settings:
             value, layer, _ = settings[key]
             shown = value[:80] if isinstance(value, str) else reprlib.repr(value)

@@ -34,6 +34,7 @@ _OVERHEAD_DEG, _OBLIQUE_DEG = 15, 30
 # In between, the roll is blended. No blend is continuous all round (the hairy ball theorem), so
 # its seam lies at this roll, away from the axes and diagonals where mounts usually are.
 _SEAM_DEG = 152
+_MAX_BIN_M = 50  # from the origin of a pose's world; more is likely in millimetres
 
 
 class Mount(Section):
@@ -114,6 +115,8 @@ class Mount(Section):
     def _can_look(self) -> "Mount":
         if len(places := self._changed(PLACE_KEYS)) > 1:
             raise ValueError(f"{' and '.join(places)} each place the camera; keep one")
+        if max(map(abs, self.bin_position_m)) > _MAX_BIN_M:
+            raise ValueError(f"bin_position_m must be in metres, and within {_MAX_BIN_M} of them")
         if self.position_m is None:
             if (idle := self._changed(_AIM_KEYS)) and places:
                 raise ValueError(f"{places[0]} aims the camera; drop {idle[0]}")
@@ -159,6 +162,8 @@ def check_pose(mount: Mount, lens: Intrinsics, section: str = "camera.mount") ->
     # Seen from overhead, a pose and its inverse both look down, and may both see the bin.
     better = min(offset / 2, offset - 0.1, 1)
     fixes = [fix for fix, other in readings.items() if _off_centre(other, lens) < better]
+    if offset > 1 and np.linalg.norm(stated[:3, 3]) < 0.01:
+        fixes = [f"Its translation is under 1 cm: check {section}.pose_unit."]
     if offset > 1 or (offset > 0.6 and not any(mount.bin_position_m)):
         fixes.append(
             f"If it is in a robot's base frame, set {section}.bin_position_m to where the middle "

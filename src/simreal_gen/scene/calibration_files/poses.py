@@ -22,10 +22,10 @@ from simreal_gen.scene.units import METRES_PER_UNIT, Unit
 
 # Rounding to three digits moves the products of a rotation's columns by up to 0.002.
 _ROUNDING = 0.004
-_TRANSLATION = {"t", "tvec", "trans", "translation", "pos", "position", "xyz"}
-_VECTOR = {"rvec", "rotvec", "rodrigues", "vec", "vector"}
+_TRANSLATION = {"t", "tvec", "tvecs", "trans", "translation", "pos", "position", "xyz"}
+_VECTOR = {"rvec", "rvecs", "rotvec", "rodrigues", "vec", "vector"}
 _ROTATION = {"r", "rot", "rmat", "rotation", "orientation", "q", "quat", "quaternion", "euler"}
-_ROTATION |= {"rvec", "rotvec", "rodrigues", "xyzw", "wxyz", "rpy"}
+_ROTATION |= {"rvec", "rvecs", "rotvec", "rodrigues", "xyzw", "wxyz", "rpy"}
 _FORM = {*_TRANSLATION, *_ROTATION, *_VECTOR, *METRES_PER_UNIT, "matrix", "mat", "deg", "rad"}
 # Numbers that a file names one by one, and what they are together.
 _COMPONENTS = {
@@ -159,7 +159,7 @@ def _rotation(field: Field) -> Array:
 
 def _read(path: str, name: str | None, key: str) -> _Entry:
     text = head_of(Path(path))
-    if re.search(r"EYE-IN-HAND|eye_on_hand: *[Tt]rue|calibration_type: *eye_in_hand", text):
+    if re.search(r"EYE-IN-HAND|eye_on_hand\W+[Tt]rue|calibration_type\W+eye_in_hand", text):
         raise ValueError(
             "this is an eye-in-hand calibration, which is relative to the flange. Give "
             "base_from_flange, where the robot takes its images, times this pose"

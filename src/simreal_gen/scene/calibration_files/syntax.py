@@ -31,9 +31,11 @@ _YAML_END = re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE)
 _NUMERIC = r'\d\s.,;"eE+()\[\]-'
 _COMMENT = re.compile(r"^[ \t]*([#%]|//|;(?=.*[A-DF-Za-df-z])).*", re.MULTILINE)
 _HEADER_AND_ROW = r'[,;\t]?("?\w{1,99}"? *[,;\t] *){5}[\w ",;\t]{0,999}\n(?=.*\d).{,999}[\s,;]*$'
-# Excel's `sep=` line, empty rows, and titles: rows of one cell, with a word and no decimals.
+# Excel's `sep=` line, pandas' column numbers, empty rows, and titles: rows of one cell, with a
+# word and no decimals.
 _ABOVE_TABLE = re.compile(
-    r'(?:(?:sep=.|(?!.*\d\.\d)(?=.*[^\W\d]{2})[^\n,;\t:=\[{]*+)?[,;\t "]*+\n){,9}+'
+    r"(?:(?:sep=.|0,1,2(?:,3)?|(?!.*\d\.\d)(?=.*[^\W\d]{2})[^\n,;\t:=\[{]*+(?::(?=\n-?\d))?)?"
+    r'[,;\t "]*+\n){,9}+'
 )
 
 
@@ -60,7 +62,7 @@ def read_document(path: str) -> Any:
         (r"\[ *\d+x\d+ +p\[", read_realsense_printout),
         (r"\d+ +[A-Z_]+ +\d+ +\d+ ", read_colmap_text),
         (r"\[image\]\s+(width|height)\s+\d", read_ros_ini),
-        (r"\w+ *= *\[.*\];", read_matlab_script),
+        (r"\w+ *= *\[[^\]]*\];", read_matlab_script),
     ):
         if re.match(pattern, body):
             return reader(body)
