@@ -28,10 +28,11 @@ from simreal_gen.generators.trace.light_cache import Bounce
 
 _OFFSET = 3e-6  # as in `offset_origin`, but small enough for the gap under a part
 _MIN_ALPHA = 0.0016
-_GGX_CORE = 0.9  # of its facets: the long tail would only make speckle
-# After a first surface and this many more, as through a bottle, the paths of a probe's pixels part.
-_SHARP_SURFACES = 3
-_PARTING = 0.002  # the spread that this adds, for each pixel of the probe and each such surface
+_GGX_CORE = 0.75  # of its facets: the long tail would only make speckle
+# After a first surface and this many more, the paths of a probe's pixels part.
+_SHARP_SURFACES = 6
+_PARTING = 0.0034  # the spread that this adds, for each pixel of the probe and each such surface
+_CUT_SPREAD = 0.2  # of a path that is not followed to its end, and so may head anywhere
 
 
 class Ray(NamedTuple):
@@ -143,7 +144,7 @@ def split(
     bent = where(met.thin, direction, (direction + facet * cosine) / ratio - facet * onward)
     # As in `surface.py`, normals vary within a pixel. A refracted ray turns less with them.
     turn = curvature * pixels.size_m
-    spread = alpha * alpha + min(0.3 * turn * turn, 0.02) + _MIN_ALPHA**2
+    spread = alpha * alpha + min(0.05 * turn * turn, 0.02) + _MIN_ALPHA**2
     leverage = where(met.thin, 0.0, 0.5 * (1.0 - 1.0 / ratio))
     size_m = abs(ray.origin.x) + abs(ray.origin.y) + abs(ray.origin.z) + hit.distance
     offset_m, passing = _OFFSET * size_m, met.tint * (1.0 - reflectance)
@@ -166,7 +167,7 @@ def follow(
     """Follow rays through at most so many clear surfaces. After those they pass all others."""
     end = Bounce(simd.ints(-1), ray.origin, ray.direction, simd.floats(0.0))
     left, matt, blur_m = simd.grey(0.0), simd.grey(0.0), simd.floats(0.0)
-    strongest, alive = weighted(ray, left), mask
+    strongest, alive, is_cut = weighted(ray, left), mask, ~simd.everywhere()
     for step in range(surfaces + 1):
         tracer = optics.tracer if step < surfaces else optics.opaque_tracer
         hit = intersect(tracer, ray.origin, ray.direction, 0.0, math.inf, alive, SCATTERED)
@@ -200,6 +201,8 @@ def follow(
         ray = _choose(alive, _choose(mirrors, reflected, refracted), ray)
         strongest = _choose(alive & (_strength(weaker) > _strength(strongest)), weaker, strongest)
         left += where(alive, weaker.weight, 0.0)
-    alpha = simd.sqrt(min(ray.spread, 1.0))
+        if step + 1 == surfaces:
+            is_cut = alive
+    alpha = simd.sqrt(min(ray.spread + where(is_cut, _CUT_SPREAD, 0.0), 1.0))
     radiance = light_along(backdrop, ray.origin, ray.direction, alpha, end, pixels.shift, mask)
     return Path(radiance, ray.weight, matt, strongest, left, blur_m)

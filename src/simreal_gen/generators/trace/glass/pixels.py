@@ -5,6 +5,7 @@ so a grid of probes follows those first. Where their paths spread, as in a heap 
 a pixel averages the probes around it. Where they stay sharp, it follows its own.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from simreal_gen.core.kernels.jit import device_kernel, inline
 from simreal_gen.core.kernels.simd import BLOCK, LANES, Floats, Ints, Mask, Vec3, dot, gather, where
 from simreal_gen.generators.rays.hits import HitPlanes, in_image
 from simreal_gen.generators.rays.intersection import Hit
+from simreal_gen.generators.rays.queries import SCATTERED, occluded
 from simreal_gen.generators.trace.glass.backdrop import OpaqueView, shutter_shift
 from simreal_gen.generators.trace.glass.optics import Boundary, Optics, boundary_of, is_clear
 from simreal_gen.generators.trace.glass.paths import (
@@ -35,18 +37,20 @@ from simreal_gen.generators.trace.glass.probes import (
     seen_at,
     store_block3,
 )
+from simreal_gen.generators.trace.light_cache import mean_light
+from simreal_gen.generators.trace.probes import MAX_RADIANCE
 
 # Planes of the probes. The id is that of `HitPlanes`, or 0 where no clear part shows.
-_LIGHT, _NORMAL, _BLUR_PX, _ID, _PLANES = 0, 3, 6, 7, 8
+_LIGHT, _NORMAL, _BLUR_PX, _ID, _TRUST, _PLANES = 0, 3, 6, 7, 8, 9
 _COVERED = 3  # the canvas's plane after red, green and blue
-_MAX_RADIANCE = 1e12
 _SPACING = 3  # pixels between probes, with one sample
-_MAIN_SURFACES, _SIDE_SURFACES = 11, 1  # that a path and its branch follow, after their first
+_MAIN_SURFACES, _SIDE_SURFACES = 12, 3  # that a path and its branch follow, after their first
 # These and the weights of probes are fitted: judge a change with `benchmarks/glass.py`.
 # They are in spacings: below the first blur a pixel follows its own path, the second is the least
 # radius of an average, the third the largest, and a probe's blur counts up to the last.
-_SHARP, _NEAR, _FAR, _MAX_BLUR = 1.0, 2, 6, 10
-_OVERLAP = 0.15  # the pixel filter's weight of each neighbour along an axis
+_SHARP, _NEAR, _FAR, _MAX_BLUR = 1.0, 3, 6, 12
+_GLARE = 0.075  # a probe counts half where it finds the mean light divided by this
+_OVERLAP = 0.18  # the pixel filter's weight of each neighbour along an axis
 
 
 class Front(NamedTuple):
@@ -126,7 +130,7 @@ def _through(
     others = (main.left - left.weight) * 0.5
     light = main.radiance * (main.weight + others) + main.matt + side.matt
     light += where(branches, side.radiance * (side.weight + side.left + others), 0.0)
-    return where(mask, simd.clamp(light, 0.0, _MAX_RADIANCE), 0.0), main.blur_m / pixels.size_m
+    return where(mask, simd.clamp(light, 0.0, MAX_RADIANCE), 0.0), main.blur_m / pixels.size_m
 
 
 @device_kernel
@@ -143,6 +147,9 @@ def _cast_probes(
             found, blur_px = _through(backdrop, optics, first, noise, first.mask)
             light += found
         store_block3(probes, _LIGHT, y, x, light / turns)
+        # The rare probe that finds a lamp would be a blotch, so bright ones count for less.
+        glare = light.y * _GLARE / (turns * turns * mean_light(backdrop.cache) + 1e-20)
+        simd.store_block(probes, (_TRUST, y, x), 1.0 / (1.0 + glare))
         store_block3(probes, _NORMAL, y, x, first.met.face_normal)
         simd.store_block(probes, (_BLUR_PX, y, x), min(blur_px, _MAX_BLUR * spacing))
         simd.store_block(probes, (_ID, y, x), where(first.mask, first.hit.instance + 1.0, 0.0))
@@ -159,12 +166,24 @@ def _average(
         for across in probes_within(reach * spacing, x, spacing, probes.shape[2]):
             if probes[_ID, down, across]:
                 bend = 1.0 - dot(read_probe(probes, _NORMAL, down, across), first.met.face_normal)
-                alike = where(own == probes[_ID, down, across], max(1.0 - bend * 3.0, 0.3), 0.05)
+                alike = where(own == probes[_ID, down, across], max(1.0 - bend * 6.5, 0.2), 0.12)
+                alike *= probes[_TRUST, down, across]
                 weight = alike * bell(y, x, down, across, spacing, radius_px)
                 light += read_probe(probes, _LIGHT, down, across) * weight
                 blur_px += probes[_BLUR_PX, down, across] * weight
                 weights += weight
     return light / weights, blur_px / weights
+
+
+@inline
+def _glint(backdrop: OpaqueView, optics: Optics, ray: Ray, pixels: Pixels, mask: Mask) -> Vec3:
+    """Return what first surfaces mirror. Other clear parts only keep bright lights from it."""
+    path = follow(backdrop, optics, ray, pixels, simd.ints(0), 0, mask)
+    limit = mean_light(backdrop.cache)
+    bright = mask & (path.radiance.y > limit)
+    clear = optics.clear_tracer
+    bright &= occluded(clear, ray.origin, ray.direction, 0.0, math.inf, bright, SCATTERED)
+    return path.radiance * path.weight * where(bright, limit / path.radiance.y, 1.0)
 
 
 @device_kernel
@@ -179,7 +198,7 @@ def _shade(
         first, smooth = _first_surface(backdrop, optics, front, spacing, row, column), simd.ints(0)
         near_px = simd.floats(_NEAR * spacing)
         blur_px = _average(probes, spacing, y, x, first, _NEAR, near_px)[1]
-        radius_px = simd.clamp(blur_px, near_px, _FAR * spacing)
+        radius_px = simd.clamp(3.0 * blur_px, near_px, _FAR * spacing)
         light = _average(probes, spacing, y, x, first, _FAR, radius_px)[0]
         sharpness = simd.clamp(2.0 - blur_px * 2.0 / (_SHARP * spacing), 0.0, 1.0)
         sharp = first.mask & (sharpness > 0.0)
@@ -188,10 +207,10 @@ def _shade(
             light = simd.mix(light, own, sharpness)
         ray, hit, met, pixels, mask = first
         reflected, refracted = split(optics, ray, hit, met, pixels, smooth, mask)
-        glint = follow(backdrop, optics, reflected, pixels, smooth, 0, mask)
-        light = light * refracted.weight + glint.radiance * glint.weight + matt_share(met, pixels)
+        light = light * refracted.weight + matt_share(met, pixels)
+        light += _glint(backdrop, optics, reflected, pixels, mask)
         store_block3(
-            canvas, 0, y + 1, x + 1, where(first.mask, simd.clamp(light, 0.0, _MAX_RADIANCE), 0.0)
+            canvas, 0, y + 1, x + 1, where(first.mask, simd.clamp(light, 0.0, MAX_RADIANCE), 0.0)
         )
         simd.store_block(canvas, (_COVERED, y + 1, x + 1), simd.floats(first.mask))
 

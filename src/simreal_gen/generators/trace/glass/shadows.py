@@ -1,6 +1,7 @@
 """The shadows of clear parts: the share of a surface's light that is lost on the way through them.
 
-They are faint, so one probe for each block of 4 x 4 pixels finds them.
+They are faint, so one probe for each block of 4 x 4 pixels finds those of lamps. Those in the
+light of the sky and the room are noisier and softer: their probes are sparser, and blurred first.
 """
 
 import math
@@ -34,8 +35,8 @@ from simreal_gen.generators.trace.sky import sample_diffuse
 
 # Planes of the probes: where each lies, all light that comes its way, and what is lost of it.
 _POSITION, _NORMAL, _LIGHT, _LOST, _PLANES = 0, 3, 6, 9, 12
-_SPACING = 4  # pixels
-_RADIUS_PX, _REACH_PX = 14, 11  # of the filter, whose last pixels weigh next to nothing
+_SPACING, _RADIUS = 4, 9  # of the lamps' probes and their filter, in pixels
+_AMBIENT_SPACING, _AMBIENT_RADIUS = 2, 14  # in the lamps' probes
 # A probe's two random numbers grow by these with its column, its row and each new sample.
 _U_STEPS, _V_STEPS = (0.2996, 0.601, 0.7548777), (0.7505, 0.7009, 0.5698403)
 
@@ -49,7 +50,9 @@ def shadowed(
     """
     device, camera, planes = hits.device, hits.kernel_camera, hits.planes
     probes = device.empty((_PLANES, *grid_shape(planes, _SPACING)), np.float32)
-    device.launch(_cast, world, cache, optics, camera, planes, samples, probes)
+    ambient = device.empty((_PLANES, *grid_shape(planes, _SPACING * _AMBIENT_SPACING)), np.float32)
+    device.launch(_cast_ambient, world, cache, optics, camera, planes, 2 * samples, ambient)
+    device.launch(_cast_lamps, world, optics, camera, planes, samples, ambient, probes)
     out = device.empty((3, *planes.ids.shape), np.float32)
     device.launch(
         _darken, camera, planes, probes, image is None, out if image is None else image, out
@@ -88,8 +91,21 @@ def _from_anywhere(
     return where(mask, light * weight, 0.0), direction, far
 
 
+@inline
+def _place(
+    camera: KernelCamera, planes: HitPlanes, spacing: int, y: int, x: int, probes: Array
+) -> tuple[Vec3, Vec3, Floats]:
+    """Store where a block of probes lie. Return their rays' origins, their normals and depths."""
+    down, across = probed_pixels(y, x, spacing)
+    at, inside = down * planes.ids.shape[1] + across, in_image(camera, down, across)
+    position, normal, depth = seen_at(camera, planes, at, inside)
+    store_block3(probes, _POSITION, y, x, position)
+    store_block3(probes, _NORMAL, y, x, normal)
+    return offset_origin(position, normal, depth), normal, depth
+
+
 @device_kernel
-def _cast(
+def _cast_ambient(
     world: World,
     cache: LightCache,
     optics: Optics,
@@ -100,46 +116,75 @@ def _cast(
 ) -> None:
     for y, x in simd.grid(probes.shape[1], probes.shape[2], BLOCK, BLOCK):
         row, column = simd.block_pixels(y, x)
-        down, across = probed_pixels(y, x, _SPACING)
-        at, inside = down * planes.ids.shape[1] + across, in_image(camera, down, across)
-        position, normal, depth = seen_at(camera, planes, at, inside)
-        origin, found = offset_origin(position, normal, depth), depth > 0.0
+        origin, normal, depth = _place(camera, planes, _SPACING * _AMBIENT_SPACING, y, x, probes)
         whole = lost = simd.grey(0.0)
         for turn in range(world.seed % 64, world.seed % 64 + samples):
             u, v = _lattice(row, column, turn, _U_STEPS), _lattice(row, column, turn, _V_STEPS)
-            for index in range(len(world.lamps) + 1):
-                if index < len(world.lamps):
-                    ray = _from_lamp(world, world.lamps[index], origin, normal, u, v, found)
-                else:
-                    ray = _from_anywhere(world, cache, origin, normal, u, v, found)
-                light, direction, far = ray
-                whole += light
-                passed = transmittance(optics, origin, direction, far, dot(light, light) > 0.0)
-                lost += light * (1.0 - passed)
-        store_block3(probes, _POSITION, y, x, position)
-        store_block3(probes, _NORMAL, y, x, normal)
+            light, direction, far = _from_anywhere(world, cache, origin, normal, u, v, depth > 0.0)
+            passed = transmittance(optics, origin, direction, far, dot(light, light) > 0.0)
+            # The surface that the light comes from lies in their shadow too.
+            passed *= where(far < math.inf, simd.mix(1.0, passed, 0.35), 1.0)
+            whole += light
+            lost += light * (1.0 - passed)
         store_block3(probes, _LIGHT, y, x, whole / samples)
         store_block3(probes, _LOST, y, x, lost / samples)
 
 
+@device_kernel
+def _cast_lamps(
+    world: World,
+    optics: Optics,
+    camera: KernelCamera,
+    planes: HitPlanes,
+    samples: int,
+    ambient: Array,
+    probes: Array,
+) -> None:
+    for y, x in simd.grid(probes.shape[1], probes.shape[2], BLOCK, BLOCK):
+        row, column = simd.block_pixels(y, x)
+        origin, normal, depth = _place(camera, planes, _SPACING, y, x, probes)
+        pixel_m = depth * _AMBIENT_SPACING / camera.lens.fx
+        whole, lost = _average(
+            ambient, _AMBIENT_SPACING, _AMBIENT_RADIUS, y, x, origin, normal, pixel_m
+        )
+        for turn in range(world.seed % 64, world.seed % 64 + samples):
+            u, v = _lattice(row, column, turn, _U_STEPS), _lattice(row, column, turn, _V_STEPS)
+            for index in range(len(world.lamps)):
+                lamp = world.lamps[index]
+                light, direction, far = _from_lamp(world, lamp, origin, normal, u, v, depth > 0.0)
+                passed = transmittance(optics, origin, direction, far, dot(light, light) > 0.0)
+                whole += light / samples
+                lost += light * (1.0 - passed) / samples
+        store_block3(probes, _LIGHT, y, x, whole)
+        store_block3(probes, _LOST, y, x, lost)
+
+
 @inline
 def _average(
-    probes: Array, y: int, x: int, position: Vec3, normal: Vec3, pixel_m: Floats
+    probes: Array,
+    spacing: int,
+    radius: int,
+    y: int,
+    x: int,
+    position: Vec3,
+    normal: Vec3,
+    pixel_m: Floats,
 ) -> tuple[Vec3, Vec3]:
-    """Average the probes on a block's surfaces: the light, and the share of it that is lost."""
+    """Average the probes on a block's surfaces: the light, and what is lost of it."""
     light = lost = simd.grey(0.0)
     weights, steepness = simd.floats(1e-20), 0.25 / max(pixel_m, 1e-12)
-    for down in probes_within(_REACH_PX, y, _SPACING, probes.shape[1]):
-        for across in probes_within(_REACH_PX, x, _SPACING, probes.shape[2]):
+    reach = radius * 4 // 5  # the rest of the bell weighs next to nothing
+    for down in probes_within(reach, y, spacing, probes.shape[1]):
+        for across in probes_within(reach, x, spacing, probes.shape[2]):
             off_plane = abs(dot(read_probe(probes, _POSITION, down, across) - position, normal))
             aligned = max(dot(read_probe(probes, _NORMAL, down, across), normal), 0.0)
             # A sliver that no probe lies on takes those around it.
             alike = max(1.0 - off_plane * steepness, 0.0) * aligned * aligned + 1e-3
-            weight = alike * bell(y, x, down, across, _SPACING, simd.floats(_RADIUS_PX))
+            weight = alike * bell(y, x, down, across, spacing, simd.floats(radius))
             light += read_probe(probes, _LIGHT, down, across) * weight
             lost += read_probe(probes, _LOST, down, across) * weight
             weights += weight
-    return light / weights, lost / (light + 1e-30)
+    return light / weights, lost / weights
 
 
 @device_kernel
@@ -151,7 +196,9 @@ def _darken(
         row, column = simd.block_pixels(y, x)
         inside = in_image(camera, row, column)
         position, normal, depth = seen_at(camera, planes, row * width + column, inside)
-        light, lost = _average(probes, y, x, position, normal, depth / camera.lens.fx)
+        pixel_m = depth / camera.lens.fx
+        light, lost = _average(probes, _SPACING, _RADIUS, y, x, position, normal, pixel_m)
+        passed = 1.0 - lost / (light + 1e-30)
         if not white:
             light = simd.gather3(image, row * camera.width + column, image[0].size, inside)
-        store_block3(out, 0, y, x, where(depth > 0.0, light * (1.0 - lost), light))
+        store_block3(out, 0, y, x, where(depth > 0.0, light * passed, light))
