@@ -9,8 +9,14 @@ from simreal_gen.core.kernels.simd import Floats, Ints, Mask, Vec3, dot, gather,
 from simreal_gen.generators.rays.hits import HitPlanes, KernelCamera
 from simreal_gen.generators.trace.glass.probes import rays_at
 from simreal_gen.generators.trace.lamps import basis_around, lamp_response
-from simreal_gen.generators.trace.light_cache import Bounce, LightCache, World, bounced_light
-from simreal_gen.generators.trace.sky import glossy_sky
+from simreal_gen.generators.trace.light_cache import (
+    Bounce,
+    LightCache,
+    World,
+    bounced_light,
+    mean_light,
+)
+from simreal_gen.generators.trace.sky import diffuse_sky, glossy_sky
 from simreal_gen.scene.lens import point_to_pixel
 
 # A pixel shows a point if it shows the same object, with a normal and a depth this close.
@@ -73,9 +79,17 @@ def _surface_light(backdrop: OpaqueView, end: Bounce, shift: Vec3) -> Vec3:
         simd.fraction(y),
     )
     if simd.any_lane(found & ~shown):
-        hidden = Bounce(where(shown, -1, end.instance), end.position, end.normal, end.distance)
+        # A short last step comes from a clear part, not from the side of a crevice.
+        hidden = Bounce(where(shown, -1, end.instance), end.position, end.normal, simd.floats(1e6))
         light += bounced_light(backdrop.world, backdrop.cache, hidden)
     return light
+
+
+@inline
+def usual_light(backdrop: OpaqueView, direction: Vec3, mask: Mask) -> Floats:
+    """Return how bright the light from about a direction is, if it is not that of a highlight."""
+    sky = diffuse_sky(backdrop.world.sky, direction, mask).y
+    return max(max(sky, mean_light(backdrop.cache)), 1e-20)
 
 
 @inline

@@ -18,7 +18,7 @@ from simreal_gen.core.kernels.simd import BLOCK, LANES, Floats, Ints, Mask, Vec3
 from simreal_gen.generators.rays.hits import HitPlanes, in_image
 from simreal_gen.generators.rays.intersection import Hit
 from simreal_gen.generators.rays.queries import SCATTERED, occluded
-from simreal_gen.generators.trace.glass.backdrop import OpaqueView, shutter_shift
+from simreal_gen.generators.trace.glass.backdrop import OpaqueView, shutter_shift, usual_light
 from simreal_gen.generators.trace.glass.optics import Boundary, Optics, boundary_of, is_clear
 from simreal_gen.generators.trace.glass.paths import (
     Pixels,
@@ -37,7 +37,6 @@ from simreal_gen.generators.trace.glass.probes import (
     seen_at,
     store_block3,
 )
-from simreal_gen.generators.trace.light_cache import mean_light
 from simreal_gen.generators.trace.probes import MAX_RADIANCE
 
 # Planes of the probes. The id is that of `HitPlanes`, or 0 where no clear part shows.
@@ -48,8 +47,8 @@ _MAIN_SURFACES, _SIDE_SURFACES = 12, 3  # that a path and its branch follow, aft
 # These and the weights of probes are fitted: judge a change with `benchmarks/glass.py`.
 # They are in spacings: below the first blur a pixel follows its own path, the second is the least
 # radius of an average, the third the largest, and a probe's blur counts up to the last.
-_SHARP, _NEAR, _FAR, _MAX_BLUR = 1.0, 3, 6, 12
-_GLARE = 0.075  # a probe counts half where it finds the mean light divided by this
+_SHARP, _NEAR, _FAR, _MAX_BLUR = 1.0, 3, 7, 12
+_GLARE = 0.08  # a probe counts half where it finds the usual light divided by this
 _OVERLAP = 0.18  # the pixel filter's weight of each neighbour along an axis
 
 
@@ -148,8 +147,8 @@ def _cast_probes(
             light += found
         store_block3(probes, _LIGHT, y, x, light / turns)
         # The rare probe that finds a lamp would be a blotch, so bright ones count for less.
-        glare = light.y * _GLARE / (turns * turns * mean_light(backdrop.cache) + 1e-20)
-        simd.store_block(probes, (_TRUST, y, x), 1.0 / (1.0 + glare))
+        usual = usual_light(backdrop, first.met.face_normal, first.mask) * (turns * turns)
+        simd.store_block(probes, (_TRUST, y, x), 1.0 / min(1.0 + _GLARE * light.y / usual, 1e3))
         store_block3(probes, _NORMAL, y, x, first.met.face_normal)
         simd.store_block(probes, (_BLUR_PX, y, x), min(blur_px, _MAX_BLUR * spacing))
         simd.store_block(probes, (_ID, y, x), where(first.mask, first.hit.instance + 1.0, 0.0))
@@ -179,7 +178,7 @@ def _average(
 def _glint(backdrop: OpaqueView, optics: Optics, ray: Ray, pixels: Pixels, mask: Mask) -> Vec3:
     """Return what first surfaces mirror. Other clear parts only keep bright lights from it."""
     path = follow(backdrop, optics, ray, pixels, simd.ints(0), 0, mask)
-    limit = mean_light(backdrop.cache)
+    limit = usual_light(backdrop, ray.direction, mask)
     bright = mask & (path.radiance.y > limit)
     clear = optics.clear_tracer
     bright &= occluded(clear, ray.origin, ray.direction, 0.0, math.inf, bright, SCATTERED)
