@@ -1,8 +1,8 @@
 """Numba decorators with the project's settings, and the disk cache of compiled kernels."""
 
-import ast
 import hashlib
 import pickle
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -21,6 +21,8 @@ from simreal_gen.core.storage.cache import cache_root, replacing
 
 _PACKAGE = Path(__file__).parents[2]
 _VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
+# Parsing every file would slow each start. A match in a string only adds a file to the hash.
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:from (\.*)([\w.]*) )?import (\([^)]*|.*)")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Fast maths, except for the flags that assume there is no NaN or infinity.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
@@ -85,23 +87,20 @@ def fingerprint(source: Path) -> str:
 def _scan(source: Path) -> tuple[bytes, list[Path]]:
     """Return a source file's hash, and the package's files that it imports."""
     content = source.read_bytes()
-    modules = (m for m in _imports(ast.parse(content), source) if m.is_relative_to(_PACKAGE))
+    imported = _imports(content.decode(errors="replace"), source)
+    modules = (m for m in imported if m.is_relative_to(_PACKAGE))
     files = (file for m in modules for file in (m.with_suffix(".py"), m / "__init__.py"))
     return hashlib.sha256(content).digest(), list(filter(Path.is_file, files))
 
 
-def _imports(node: ast.AST, source: Path) -> Iterator[Path]:
+def _imports(code: str, source: Path) -> Iterator[Path]:
     """Yield the path, without a suffix, that each imported name would have as a module of ours."""
-    if isinstance(node, ast.Import):
-        yield from (_PACKAGE.parent.joinpath(*alias.name.split(".")) for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        start = source.parents[node.level - 1] if node.level else _PACKAGE.parent
-        yield (origin := start.joinpath(*(node.module or "").split(".")))
+    for dots, module, names in _IMPORT.findall(code):
+        start = source.parents[len(dots) - 1] if dots else _PACKAGE.parent
+        yield (origin := start.joinpath(*module.split(".")))
         if origin.is_dir():
-            yield from (origin / alias.name for alias in node.names)
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.expr):
-            yield from _imports(child, source)
+            for name in re.findall(r"\w[\w.]*", names):
+                yield origin.joinpath(*name.split("."))
 
 
 def inline(function: Callable[..., Any]) -> Any:
