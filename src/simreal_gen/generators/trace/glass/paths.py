@@ -27,11 +27,11 @@ from simreal_gen.generators.trace.lamps import basis_around, from_local, to_loca
 from simreal_gen.generators.trace.light_cache import Bounce
 
 _OFFSET = 3e-6  # as in `offset_origin`, but small enough for the gap under a part
-_MIN_ALPHA = 0.0016
-_GGX_CORE = 0.75  # of its facets: the long tail would only make speckle
+_MIN_ALPHA = 0.001
+_GGX_CORE = 0.7  # of its facets: the long tail would only make speckle
 # After a first surface and this many more, the paths of a probe's pixels part.
 _SHARP_SURFACES = 6
-_PARTING = 0.0034  # the spread that this adds, for each pixel of the probe and each such surface
+_PARTING = 0.0012  # the spread that this adds, for each pixel of the probe and each such surface
 _CUT_SPREAD = 0.2  # of a path that is not followed to its end, and so may head anywhere
 
 
@@ -144,7 +144,7 @@ def split(
     bent = where(met.thin, direction, (direction + facet * cosine) / ratio - facet * onward)
     # As in `surface.py`, normals vary within a pixel. A refracted ray turns less with them.
     turn = curvature * pixels.size_m
-    spread = alpha * alpha + min(0.05 * turn * turn, 0.02) + _MIN_ALPHA**2
+    spread = alpha * alpha + min(0.01 * turn * turn, 0.02) + _MIN_ALPHA**2
     leverage = where(met.thin, 0.0, 0.5 * (1.0 - 1.0 / ratio))
     size_m = abs(ray.origin.x) + abs(ray.origin.y) + abs(ray.origin.z) + hit.distance
     offset_m, passing = _OFFSET * size_m, met.tint * (1.0 - reflectance)

@@ -45,11 +45,11 @@ _COVERED = 3  # the canvas's plane after red, green and blue
 _SPACING = 3  # pixels between probes, with one sample
 _MAIN_SURFACES, _SIDE_SURFACES = 12, 3  # that a path and its branch follow, after their first
 # These and the weights of probes are fitted: judge a change with `benchmarks/glass.py`.
-# They are in spacings: below the first blur a pixel follows its own path, the second is the least
-# radius of an average, the third the largest, and a probe's blur counts up to the last.
-_SHARP, _NEAR, _FAR, _MAX_BLUR = 1.0, 3, 7, 12
+# They are in spacings: below the first blur a pixel follows its own path, the second is the
+# radius of an average, and a probe's blur counts up to the last.
+_SHARP, _RADIUS, _MAX_BLUR = 1.0, 7, 12
 _GLARE = 0.08  # a probe counts half where it finds the usual light divided by this
-_OVERLAP = 0.18  # the pixel filter's weight of each neighbour along an axis
+_OVERLAP = 0.22  # the pixel filter's weight of each neighbour along an axis
 
 
 class Front(NamedTuple):
@@ -126,9 +126,9 @@ def _through(
     branches = mask & (dot(left.weight, left.weight) > 0.0)
     side = follow(backdrop, optics, left, pixels, noise * 3, _SIDE_SURFACES, branches)
     # The rays that neither path took are shared between the two.
-    others = (main.left - left.weight) * 0.5
-    light = main.radiance * (main.weight + others) + main.matt + side.matt
-    light += where(branches, side.radiance * (side.weight + side.left + others), 0.0)
+    others = main.left - left.weight
+    light = main.radiance * (main.weight + 0.25 * others) + main.matt + side.matt
+    light += where(branches, side.radiance * (side.weight + side.left + 0.75 * others), 0.0)
     return where(mask, simd.clamp(light, 0.0, MAX_RADIANCE), 0.0), main.blur_m / pixels.size_m
 
 
@@ -155,17 +155,15 @@ def _cast_probes(
 
 
 @inline
-def _average(
-    probes: Array, spacing: int, y: int, x: int, first: _Surface, reach: int, radius_px: Floats
-) -> tuple[Vec3, Floats]:
+def _average(probes: Array, spacing: int, y: int, x: int, first: _Surface) -> tuple[Vec3, Floats]:
     """Average the light and blur of the probes around a block, most of all those of its faces."""
     light, blur_px, weights = simd.grey(0.0), simd.floats(0.0), simd.floats(1e-20)
-    own = first.hit.instance + 1.0
-    for down in probes_within(reach * spacing, y, spacing, probes.shape[1]):
-        for across in probes_within(reach * spacing, x, spacing, probes.shape[2]):
+    own, radius_px = first.hit.instance + 1.0, simd.floats(_RADIUS * spacing)
+    for down in probes_within(_RADIUS * spacing, y, spacing, probes.shape[1]):
+        for across in probes_within(_RADIUS * spacing, x, spacing, probes.shape[2]):
             if probes[_ID, down, across]:
                 bend = 1.0 - dot(read_probe(probes, _NORMAL, down, across), first.met.face_normal)
-                alike = where(own == probes[_ID, down, across], max(1.0 - bend * 6.5, 0.2), 0.12)
+                alike = where(own == probes[_ID, down, across], max(1.0 - bend * 15.0, 0.15), 0.07)
                 alike *= probes[_TRUST, down, across]
                 weight = alike * bell(y, x, down, across, spacing, radius_px)
                 light += read_probe(probes, _LIGHT, down, across) * weight
@@ -195,10 +193,7 @@ def _shade(
             continue
         row, column = simd.block_pixels(y, x)
         first, smooth = _first_surface(backdrop, optics, front, spacing, row, column), simd.ints(0)
-        near_px = simd.floats(_NEAR * spacing)
-        blur_px = _average(probes, spacing, y, x, first, _NEAR, near_px)[1]
-        radius_px = simd.clamp(3.0 * blur_px, near_px, _FAR * spacing)
-        light = _average(probes, spacing, y, x, first, _FAR, radius_px)[0]
+        light, blur_px = _average(probes, spacing, y, x, first)
         sharpness = simd.clamp(2.0 - blur_px * 2.0 / (_SHARP * spacing), 0.0, 1.0)
         sharp = first.mask & (sharpness > 0.0)
         if simd.any_lane(sharp):

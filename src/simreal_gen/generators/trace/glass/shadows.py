@@ -35,7 +35,7 @@ from simreal_gen.generators.trace.sky import sample_diffuse
 
 # Planes of the probes: where each lies, all light that comes its way, and what is lost of it.
 _POSITION, _NORMAL, _LIGHT, _LOST, _PLANES = 0, 3, 6, 9, 12
-_SPACING, _RADIUS = 4, 9  # of the lamps' probes and their filter, in pixels
+_SPACING, _RADIUS = 4, 8  # of the lamps' probes and their filter, in pixels
 _AMBIENT_SPACING, _AMBIENT_RADIUS = 2, 14  # in the lamps' probes
 # A probe's two random numbers grow by these with its column, its row and each new sample.
 _U_STEPS, _V_STEPS = (0.2996, 0.601, 0.7548777), (0.7505, 0.7009, 0.5698403)
@@ -123,7 +123,7 @@ def _cast_ambient(
             light, direction, far = _from_anywhere(world, cache, origin, normal, u, v, depth > 0.0)
             passed = transmittance(optics, origin, direction, far, dot(light, light) > 0.0)
             # The surface that the light comes from lies in their shadow too.
-            passed *= where(far < math.inf, simd.mix(1.0, passed, 0.35), 1.0)
+            passed *= where(far < math.inf, simd.mix(1.0, passed, 0.6), 1.0)
             whole += light
             lost += light * (1.0 - passed)
         store_block3(probes, _LIGHT, y, x, whole / samples)
