@@ -53,7 +53,7 @@ def mspd(
     return float(least if least < limit else np.inf)
 
 
-def distance_table(
+def distance_bounds(
     estimates: Array,
     truths: Array,
     points: Array,
@@ -61,7 +61,7 @@ def distance_table(
     project: Callable[[Array], Array],
     limit: float,
 ) -> Array:
-    """Return `mspd` for all pairs of poses, of which those that are far apart cost little."""
+    """Return a lower bound of `mspd` for all pairs of poses, from a few points."""
     some = points[evenly_spaced(len(points), 4)]
     orbits = project(transformed(some, truths[:, None] @ symmetries))
     estimated = project(transformed(some, estimates))[:, None]
@@ -69,10 +69,9 @@ def distance_table(
     low, high = np.fmin.reduce(orbits, axis=1), np.fmax.reduce(orbits, axis=1)
     is_near = ((estimated > low - limit) & (estimated < high + limit)).all(axis=(2, 3))
     table = np.full(is_near.shape, np.inf)
-    for row, column in np.argwhere(is_near):
-        table[row, column] = mspd(
-            estimates[row], truths[column], points, symmetries, project, limit
-        )
+    for row, columns in enumerate(is_near):
+        gaps = np.fmin(np.linalg.norm(orbits[columns] - estimated[row], axis=3), np.inf)
+        table[row, columns] = gaps.max(axis=2).min(axis=1)
     return table
 
 

@@ -1,7 +1,7 @@
 """Scores a set's poses by BOP's 6D localization task: recalls at ten thresholds of three errors."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -189,30 +189,40 @@ def _matched(
     views: dict[str, Any] = {"mssd": np.asarray, "mspd": partial(project, item.intrinsics)}
     found = {}
     for name, thresholds in limits.items():
-        shape = model.points, model.symmetries
-        table = errors.distance_table(estimates, truths, *shape, views[name], thresholds[-1])
-        found[name] = _match(table, thresholds)
+        shared = model.points, model.symmetries, views[name], thresholds[-1]
+
+        def error(row: int, column: int, shared: Any = shared) -> float:
+            return errors.mspd(estimates[row], truths[column], *shared)
+
+        found[name] = _match(errors.distance_bounds(estimates, truths, *shared), thresholds, error)
     thresholds = _TENTH * model.diameter
     add, add_s = errors.mean_distance_tables(estimates, truths, model.tree, thresholds[0])
     found |= {"add": _match(add, thresholds), "add_s": _match(add_s, thresholds)}
     return found | {"add_or_add_s": found["add_s" if len(model.symmetries) > 1 else "add"]}
 
 
-def _match(table: Array, thresholds: Array) -> float:
+def _match(
+    table: Array, thresholds: Array, error: Callable[[int, int], float] | None = None
+) -> float:
     """Return how many parts are matched, averaged over the thresholds and any further axis.
 
     `table` (estimates, parts, ...) has errors. The estimates, best first, each take the free part
-    with the least error under the threshold.
+    with the least error under the threshold. With `error`, the table has lower bounds, and that
+    function is asked only for the pairs that would be taken.
     """
-    if not table.size:
-        return 0.0
-    if len(table) == 1:
-        return float((table[0].min(axis=0)[..., None] < thresholds).mean())
     is_free = np.ones((*table.shape[1:], len(thresholds)), bool)
-    for row in table:
-        open_errors = np.where(is_free & (row[..., None] < thresholds), row[..., None], np.inf)
-        taken = np.equal.outer(np.arange(len(row)), open_errors.argmin(axis=0))
-        is_free &= ~(taken & np.isfinite(open_errors))
+    for number, row in enumerate(table):
+        near = np.unique(np.nonzero(row < thresholds[-1])[0])
+        values, free, known = row[near], is_free[near], set[int]()
+        while len(near):
+            is_open = free & (values[..., None] < thresholds)
+            best = np.where(is_open, values[..., None], np.inf).argmin(axis=0)
+            if not error or not (bounds := set(best[is_open.any(axis=0)].tolist()) - known):
+                is_free[near] &= ~(np.equal.outer(np.arange(len(near)), best) & is_open)
+                break
+            for index in bounds:
+                values[index] = error(number, near[index])
+            known |= bounds
     return float((~is_free).sum(axis=0).mean())
 
 
@@ -236,12 +246,12 @@ def _vsd_table(
         return table
     assert item.intrinsics is not None
     true_patches = [model.render(pose, item.intrinsics) for pose in truths]
+    corners = np.array([patch.corners for patch in true_patches])
     for row in np.flatnonzero(np.isfinite(estimates).all(axis=(1, 2))):
         patch = model.render(estimates[row], item.intrinsics)
-        for column, true in enumerate(true_patches):
-            starts, ends = np.stack([patch.corners, true.corners], axis=1)
-            if (starts.max(axis=0) < ends.min(axis=0)).all():
-                both = np.array([starts.min(axis=0), ends.max(axis=0)])
-                pair, seen = (patch.within(both), true.within(both)), measured[window(both)]
-                table[row, column] = errors.vsd(*pair, seen, delta_mm, model.diameter)
+        low, high = np.minimum(corners, patch.corners), np.maximum(corners, patch.corners)
+        for column in np.flatnonzero((high[:, 0] < low[:, 1]).all(axis=1)):
+            both = np.array([low[column, 0], high[column, 1]])
+            pair = patch.within(both), true_patches[column].within(both)
+            table[row, column] = errors.vsd(*pair, measured[window(both)], delta_mm, model.diameter)
     return table
