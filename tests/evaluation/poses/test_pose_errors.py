@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from simreal_gen.assets.symmetries.transforms import symmetry_transforms
 from simreal_gen.evaluation.poses.errors import add, add_s, mspd, mssd, transformed, vsd
+from simreal_gen.evaluation.poses.recall import _match
 
 NONE = symmetry_transforms({})
 ANGLES = np.linspace(0, 2 * np.pi, 3600, endpoint=False)
@@ -68,3 +69,17 @@ def test_vsd_counts_visible_pixels_that_disagree():
     wrong = [5, 5, 4, 4, 4, 4, 3, 3, 3, 3]
     assert vsd(estimate, truth, measured, 15, 100) == pytest.approx(np.divide(wrong, 6))
     assert (vsd(0 * truth, 0 * truth, measured, 15, 100) == 1).all()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_matching_from_lower_bounds_finds_what_the_errors_do(seed):
+    rng, thresholds, asked = np.random.default_rng(seed), np.linspace(0.05, 0.5, 10), []
+    table = rng.random((12, 9))
+
+    def error(row, column):
+        asked.append((row, column))
+        return table[row, column]
+
+    bounds = table * rng.uniform(0.3, 1, table.shape)
+    assert _match(bounds, thresholds, error) == _match(table, thresholds)
+    assert len(set(asked)) == len(asked) < (bounds < 0.5).sum()
