@@ -140,6 +140,20 @@ def test_the_camera_of_another_image_size_gives_no_pick_but_a_cropped_one_does(f
     assert np.isfinite(cropped.place(cad).picks.point_mm).all()
 
 
+def test_the_camera_of_a_wider_image_gives_no_pick_without_a_pose(cad, caplog):
+    scene = heap(posed(STEP, (0, 0, 430), TILTED))
+    scene.frame = replace(scene.frame, camera=replace(CAMERA, cx=211.5))
+    assert np.isnan(scene.place(cad, [(0, SHAFT, 0.9)]).picks.point_mm).all()
+    assert "an image of 424 x" in caplog.text
+
+
+def test_a_weak_detection_gets_a_pick_only_with_a_pose(cad):
+    scene = heap(posed(STEP, (0, 0, 430), TILTED))
+    for score, least, is_picked in ((0.2, 0.3, True), (0.2, 1, False), (0.5, 1, True)):
+        picks = scene.place(cad, [(0, STEP, score)], min_pose_score=least).picks
+        assert np.isfinite(picks.point_mm).all() == is_picked
+
+
 def test_the_fit_settles_the_class_and_a_part_gets_one_pose_and_one_pick(cad):
     scene = heap(posed(LONGER_STEP, (0, 0, 430), TILTED))
     poses, scores, picks = scene.place(cad, [(0, STEP, 0.6), (0, LONGER_STEP, 0.3)])

@@ -23,6 +23,7 @@ _SAME_MASK = 0.6  # the share of a mask that another's must hold, for it to be o
 _MOST_CLASSES = 4  # of those that the detector offers for one part
 _LIKELY = 0.2  # of the best class's score: a class from there up is tried even if that one fits
 _UNLISTED_SCORE = 0.01  # of a class that the detector does not offer
+_SURELY_A_PART = 0.3  # under this score, a detection that no pose fits is often the bin itself
 _NEGLIGIBLE = 0.04  # of the winner's score: a twin below that cannot cost it its confidence
 
 
@@ -53,10 +54,11 @@ def place_parts(
     sizes: list[float] = []
     rows = np.flatnonzero(found.scores[:count] >= options.min_fit_score).tolist()
     parts = list(_parts(cad, frame, found, rows, options.min_pose_score, sizes))
-    if sizes and not any(part.fit for part in parts) and (fault := _fault(frame.camera, sizes)):
+    is_doubtful = sizes and all(part.confidence < CONFIDENT for part in parts)
+    if is_doubtful and (fault := _fault(frame.camera, sizes)):
         log.warning(
-            f"{fault}, and no pose fits, so there are no picks. Check that the depth is in mm, and "
-            "that K is for this size of image."
+            f"{fault}, and no pose fits well, so there are no picks. Check that the depth is in "
+            "mm, and that K is for this size of image."
         )
         return placed
     nearest = min((part.seen.distance_mm for part in parts), default=0)
@@ -64,6 +66,8 @@ def place_parts(
         if fit:
             poses[index] = seen.camera_from_patch @ fit.pose @ fit.shape.centred_from_model
             confidences[index] = confidence
+        elif found.scores[index] < _SURELY_A_PART:
+            continue
         if suction := find_suction(frame, seen, fit, confidence, options.cup_diameter_mm):
             height = falling((seen.distance_mm - nearest) / seen.diameter_mm, 4, 1)
             trust = found.scores[index] * (0.02 + 0.98 * confidences[index] ** 3)
@@ -107,7 +111,9 @@ def _fault(camera: Intrinsics, sizes: list[float]) -> str | None:
     width, height = 2 * camera.cx + 1, 2 * camera.cy + 1
     low, high = sorted((width / camera.width, height / camera.height))
     # Cropping moves the principal point too, but seldom by as much in x as in y.
-    if (high < 0.85 or low > 1.15) and high < 1.4 * low:
+    is_scaled = (high < 0.85 or low > 1.15) and high < 1.4 * low
+    is_wider = abs(height / camera.height - 1) < 0.05 and abs(width / height - 16 / 9) < 0.1
+    if is_scaled or (is_wider and high > 1.15):
         return f"K has its centre where an image of {width:.0f} x {height:.0f} pixels would"
     return None
 

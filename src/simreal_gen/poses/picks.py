@@ -22,7 +22,8 @@ def _ring(count: int, radius: float) -> Array:
     return radius * np.column_stack([np.cos(angles), np.sin(angles)])
 
 
-_DISC = np.vstack([_ring(1, 0), _ring(7, 0.55), _ring(16, 1)])
+# No hole that is a quarter of the cup wide falls between these.
+_DISC = np.vstack([_ring(1, 0), *(_ring(6 * ring, ring / 4) for ring in (1, 2, 3, 4))])
 _BODY = np.vstack([_ring(1, 0), _ring(6, 1)])
 
 
@@ -56,7 +57,7 @@ def find_suction(
         normals, heights, on_part = _lay_disc(seen, surface, points, normals, reach)
     unevenness = np.sqrt((heights**2 * on_part).sum(axis=1) / on_part.sum(axis=1))
     lip = np.hypot(_LIP * cup_mm, 0 if fit else seen.noise_mm)
-    flatness = falling(unevenness, lip, 2) * on_part.mean(axis=1) ** 10
+    flatness = falling(unevenness, lip, 2) * on_part.mean(axis=1) ** 20
 
     middle = fit.pose[:3, 3] + fit.pose[:3, :3] @ fit.shape.centroid if fit else points.mean(axis=0)
     lever = np.linalg.norm(np.cross(points - middle, normals), axis=1) / seen.diameter_mm
@@ -124,7 +125,7 @@ def _lay_disc(
 def _clearance(
     frame: RgbdFrame, points: Array, normals: Array, cup_mm: float, tolerance: float
 ) -> Array:
-    """Return how free the cup's way along each normal is. What the camera cannot see is not."""
+    """Return how free the cup's way along each normal is. What lies behind a reading is not."""
     places = _around(points, normals, cup_mm / 2 * _BODY)[0]
     places = places[:, None] + (cup_mm * _APPROACH)[:, None, None] * normals[:, None, None]
     height, width = frame.depth_mm.shape

@@ -66,6 +66,8 @@ def _depth(given: Any, shape: tuple[int, ...]) -> Array:
             f"depth_mm has the shape {depth.shape}, but the frame has {shape}. Register the depth "
             "to the colour camera."
         )
+    if depth.itemsize == 1:
+        raise SimrealError("depth_mm has 8 bits, as a picture of depth has. Give the millimetres.")
     depth = depth.reshape(shape).astype(np.float32)
     depth[~(np.isfinite(depth) & (depth > 0))] = 0
     if 2 * np.count_nonzero(depth > _NEAREST_MM) < np.count_nonzero(depth):
