@@ -142,6 +142,12 @@ def test_plain_photos_need_a_camera_and_a_model_needs_its_cad(
     save_json(keys["images"] / "camera.json", CAMERA_FILE | {"depth_scale": 0.1})
     assert simreal_gen.predict(model=folder, **keys).poses == 1  # The named file's scale holds.
 
+    write_photos(keys["images"], scene, "0008.png", "0008_depth.png", scale=1000)  # in metres
+    result = simreal_gen.predict(model=folder, **keys)
+    assert (result.detections, result.poses) == (2, 1) and "0008.png gets no poses" in caplog.text
+    for file in keys["images"].glob("0008*"):
+        file.unlink()
+
     bare = shutil.copytree(folder, tmp_path / "bare", ignore=shutil.ignore_patterns("models"))
     result = simreal_gen.predict(model=bare, **keys)
     assert (result.detections, result.poses) == (1, None) and "Copy models/" in caplog.text
@@ -159,6 +165,7 @@ def test_plain_photos_need_a_camera_and_a_model_needs_its_cad(
         ("images/a.jpg", "depth/a.png", None, 1),
         ("a.png", "depth/a.png", 0.1, 0.1),
         ("rgb_01.png", "depth_01.png", 0.001, 1),
+        ("image_1_rgb.png", "image_1_depth.png", None, 1),
         ("a_Color.png", "a_Depth.png", None, 1),
     ],
 )

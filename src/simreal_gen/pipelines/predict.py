@@ -216,7 +216,13 @@ def _predict_all(
     found, confident, picks = {}, 0, list[dict[str, Any]]()
     for item in tqdm(images, unit="image", disable=None):
         rgb = item.load()
-        prediction, time_s = predictor.timed(rgb, *item.depth_arguments())
+        try:
+            prediction, time_s = predictor.timed(rgb, *item.depth_arguments())
+        except SimrealError as error:
+            if not item.load_depth:
+                raise
+            log.warning(f"{item.name} gets no poses or picks. {error}")
+            prediction, time_s = predictor.timed(rgb)
         found[item.key] = detections = prediction.detections(time_s)
         shown = detections.select(detections.scores >= config.overlay_score)
         confident += len(shown)

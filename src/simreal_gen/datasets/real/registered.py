@@ -58,8 +58,9 @@ def _depth_files(images: ImageSet) -> dict[Path, Path]:
 
 def _depth_file(photo: Path, by_stem: Callable[[Path], dict[str, Path]]) -> Path | None:
     stem, folder = photo.stem.lower(), photo.parent
-    stems = stem, _COLOR.sub("depth", stem), f"{stem}_depth"
-    for place in (folder.parent / "depth", folder / "depth", folder):
+    renamed = [f"{stem[: word.start()]}depth{stem[word.end() :]}" for word in _COLOR.finditer(stem)]
+    stems = stem, _COLOR.sub("depth", stem), *renamed, f"{stem}_depth"
+    for place in (folder, folder / "depth", folder.parent / "depth"):  # the nearest first
         for name in stems if place is not folder else (s for s in stems if s != stem):
             if (file := by_stem(place).get(name)) and file != photo:
                 return file

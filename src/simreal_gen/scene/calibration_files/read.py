@@ -213,8 +213,8 @@ def _image_size(values: dict[str, float], size: tuple[int | None, int | None]) -
     width, height = size if stated == (None, None) else stated
     if width is None or height is None:
         raise _Unusable(
-            "it gives no image size. Set camera.calibration_size=[WIDTH,HEIGHT] to the size "
-            "that it was calibrated at."
+            "it gives no image size. Write the width and height that it was calibrated at into "
+            "it, or for generating set camera.calibration_size=[WIDTH,HEIGHT]."
         )
     if min(width, height) < 1 or width % 1 or height % 1:
         raise _Unusable(f"{width:g} x {height:g} is no image size. Give whole pixels.")
@@ -242,8 +242,8 @@ def _check_centre(camera: Intrinsics, entry: CameraEntry) -> str | None:
     width, height, x, y = camera.width, camera.height, camera.cx + 0.5, camera.cy + 0.5
     low, high = sorted((x / width - 0.5, y / height - 0.5))
     fix = (
-        "Set camera.calibration_size=[WIDTH,HEIGHT] to the size that it was calibrated at: "
-        f"[{width},{height}] if it is right as it is."
+        "Write the width and height that it was calibrated at into it, or for generating set "
+        f"camera.calibration_size=[WIDTH,HEIGHT]: [{width},{height}] if it is right as it is."
     )
     if max(-low, high) <= _ODD_OFFSET:
         if abs(math.log(camera.fx / camera.fy)) < _ODD_OFFSET:
