@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
 
+from simreal_gen.assets.store import Arrays, cached_arrays, content_key
 from simreal_gen.calibration.findings import Finding, Plot, around, rounded, span_text
 from simreal_gen.calibration.forward import (
     NOMINAL,
@@ -18,6 +20,7 @@ from simreal_gen.calibration.forward import (
 )
 from simreal_gen.core.arrays import Array, evenly_spaced
 from simreal_gen.core.config.distributions import Constant, Distribution, Normal, Uniform
+from simreal_gen.core.kernels.jit import fingerprint
 from simreal_gen.scene.frame import Frame
 
 _REACH_PX = 6
@@ -122,7 +125,13 @@ def profile_table(jpeg_quality: int, color: str) -> tuple[Array, Array, Array]:
         image = shoot(_chart(), jpeg_quality, blur_px=blur_px, sharpening=amount, color=color)
         return np.nan_to_num(edge_profiles(image)[0])
 
-    return tabulate(measure, _BLURS_PX, _AMOUNTS)
+    def make() -> Arrays:
+        blurs, amounts, table = tabulate(measure, _BLURS_PX, _AMOUNTS)
+        return {"blurs": blurs, "amounts": amounts, "table": table}
+
+    key = content_key(fingerprint(Path(__file__)), cv2.__version__, jpeg_quality, color)
+    arrays = cached_arrays("edge-profiles", key, make, required=False)
+    return arrays["blurs"], arrays["amounts"], arrays["table"]
 
 
 def fit_blur(

@@ -10,7 +10,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-from scipy.interpolate import make_interp_spline
 
 from simreal_gen.augment.sensor.isp import tone_table
 from simreal_gen.augment.sensor.metering import Metered
@@ -76,6 +75,8 @@ def tabulate(
 
     Returns both fine axes and the table (first, second, the measure's length).
     """
+    from scipy.interpolate import make_interp_spline  # slow to import, and seldom needed
+
     table = np.array([[measure(float(a), float(b)) for b in second] for a in first])
     fine = []
     for axis, values in enumerate((first, second)):

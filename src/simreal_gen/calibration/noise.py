@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from scipy.optimize import lsq_linear
 
 from simreal_gen.augment.stage import UNCOMPRESSED
 from simreal_gen.calibration.findings import Finding, Plot, around, around_by_factor, rounded
@@ -265,6 +264,8 @@ def _solve(
     model: Callable[[_Values], Array], measured: Array, sigmas: Array, start: _Values
 ) -> tuple[float, _Values, Array]:
     """Fit by Gauss-Newton with bounds and priors. Return the cost, the values and their model."""
+    from scipy.optimize import lsq_linear  # slow to import, and `preview` needs none
+
     steps, low, high, spreads = np.array([_UNKNOWNS[name] for name in start]).T
     first = values = np.array(list(start.values()), float)
 
