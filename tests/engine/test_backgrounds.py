@@ -24,6 +24,7 @@ from simreal_gen.engine.workers.shipping import Shipment
 from simreal_gen.pipelines.run import describe_set
 from simreal_gen.randomizers.compose import SceneDrawer
 from simreal_gen.scene.frame import Frame, Labels
+from simreal_gen.scene.material import Material
 from tests.datasets.real.test_video import write_video
 from tests.evaluation.plates import save_image
 from tests.messages import collected
@@ -61,6 +62,17 @@ def parts_mask(members):
     return np.any([decode_rle(m) for m in json.loads(members["mask_visib.json"]).values()], axis=0)
 
 
+@pytest.mark.parametrize(("material", "shows"), [("glass", True), ("grey_plastic", False)])
+def test_the_photo_shows_only_through_clear_parts(keys, material, shows):
+    (members,) = make(keys | {"materials.parts": material, "sensor.enabled": False})
+    inner = cv2.erode(parts_mask(members).astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
+    image, photo = (
+        cv2.Laplacian(each[..., 1], cv2.CV_32F)[inner]
+        for each in (decode_rgb(members["rgb.png"]), PHOTO)
+    )
+    assert (image @ photo / (photo @ photo) > 0.2) == shows
+
+
 def test_the_photo_changes_by_the_renders_ratio_and_parts_follow_its_exposure():
     ids = np.ones((96, 128), np.int32)
     bare = np.full((3, 96, 128), 7.0, np.float32)
@@ -69,7 +81,7 @@ def test_the_photo_changes_by_the_renders_ratio_and_parts_follow_its_exposure():
     full[:, :, 100:] *= 1.01  # the renderer's noise
     ids[40:60, 50:70], full[:, 40:60, 50:70] = 2, 14.0  # a part twice as bright as the ground
     part = type("Part", (), {"instance": 1})
-    frame = Frame(None, full, Labels(ids, None, None, (None, None), (part,)))
+    frame = Frame(None, full, Labels(ids, None, None, (Material(), Material()), (part,)))
     empty = Frame(None, bare, Labels(np.ones_like(ids), None, None, (None,), ()))
     composed, backdrop = BackgroundPhoto(PHOTO).compose(
         frame, empty, np.ones(3), lambda image: image

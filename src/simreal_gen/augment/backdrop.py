@@ -23,6 +23,7 @@ from simreal_gen.scene.scene import Scene
 
 _LINEAR = srgb_to_linear(np.arange(256) / 255).astype(np.float32)
 _EDGE_PX = 0.6  # about the renderers' pixel filter
+_UNBENT = 0.5  # the share of a clear part that shows the photo; the rest stands for what it bends
 _NOISE = 0.02  # two renders differ by this share where nothing has changed
 # The photo has these already. On the parts alone they would leave a halo to find them by.
 _IN_THE_PHOTO = {
@@ -83,9 +84,10 @@ class BackgroundPhoto:
         Both frames are sharp. `expose` adds motion blur to the parts and shadows, not to the photo.
         """
         labels, photo = frame.labels, self._light
-        is_part = np.zeros(len(labels.materials) + 1, np.float32)
-        is_part[[part.instance + 1 for part in labels.parts]] = 1
-        mask = is_part[labels.ids]
+        covers = np.zeros(len(labels.materials) + 1, np.float32)
+        for part in labels.parts:
+            covers[part.instance + 1] = 1 - _UNBENT * labels.materials[part.instance].transmission
+        mask = covers[labels.ids]
         gain = self._gain(empty)[:, None, None]
         full, bare = frame.radiance * gain, empty.radiance * gain
 
@@ -97,7 +99,7 @@ class BackgroundPhoto:
         added = cover * full * tint.astype(np.float32)[:, None, None]
         added += (1 - cover) * bare * np.maximum(change, 0)
         light = photo * np.maximum(1 - expose(taken), 0) + expose(added)
-        rendered = cv2.GaussianBlur(cv2.dilate(mask, np.ones((3, 3), np.uint8)), (3, 3), 0)
+        rendered = cv2.GaussianBlur(cv2.dilate(np.ceil(mask), np.ones((3, 3), np.uint8)), (3, 3), 0)
         rendered = np.minimum(expose(np.stack([rendered] * 3))[0], 1)
         shadowed = np.ascontiguousarray(linear_to_bytes(light).transpose(1, 2, 0))
         return replace(frame, radiance=light), Backdrop(shadowed, rendered)
