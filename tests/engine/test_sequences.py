@@ -6,6 +6,8 @@ import pytest
 
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.shards.codecs import quantize_disparity, quantize_flow, restore_flow
+from simreal_gen.engine.backgrounds import prepare_run_assets
+from simreal_gen.engine.samples import SampleMaker
 from tests.engine import linked
 from tests.engine.linked import CLEAN, STEREO, config_of, instance_map, made, world_poses
 
@@ -90,6 +92,18 @@ def test_a_fixed_camera_gets_new_light_and_a_pile_that_is_picked_empty():
     for factor in ("lighting", "materials"):
         assert len({str(each[factor]) for each in params}) == 5
     assert params[2]["between_views"] == {"picked": 4}
+
+
+def test_separators_go_with_the_layers_that_are_picked():
+    keys = BIN | MOUNT | {"layout.packing": "layers", "layout.separators": True, "views": 2}
+    keys |= {"layout.count": "null", "layout.layers": 2, "between_views.picked": 1}
+    config = linked.load_run_config(linked.SMALL | keys)
+    maker = SampleMaker(config, prepare_run_assets(config))
+    scene, streams, _ = maker.draw(0)
+    drawer = maker._drawer
+    names = [placed.name for placed in drawer._drawn.arrangement.objects]
+    first, last = (m.instance_ids for m, _ in drawer.moments(scene, streams, [0, 1]))
+    assert "separator" in {names[i] for i in first} - {names[i] for i in last}
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from simreal_gen.randomizers.arrangement import Arrangement
 from simreal_gen.randomizers.camera.rig import RigDrawer
 from simreal_gen.randomizers.lamps import CameraLight, carried
 from simreal_gen.randomizers.layout.arrange import Arranger
+from simreal_gen.randomizers.layout.layers import SEPARATOR
 from simreal_gen.randomizers.lighting import LightingDrawer
 from simreal_gen.randomizers.materials.draw import MaterialDrawer
 from simreal_gen.randomizers.picking import picking_order
@@ -183,14 +184,14 @@ class SceneDrawer:
 
 
 def _picks(scene: Scene, arrangement: Arrangement) -> list[list[int]]:
-    """Return the instances that go with each pick. Only parts and the clutter among them may."""
-    clutter = {placed.mesh.key for placed in arrangement.objects if placed.role == "clutter"}
+    """Return the instances that go with each pick. Only parts and what lies among them may."""
+    among = {p.mesh.key for p in arrangement.objects if p.role == "clutter" or p.name == SEPARATOR}
     reach_m = np.abs(arrangement.workspace[:, :2]).max(axis=0) + 2 * arrangement.part_size_m
     loose = [
         index
         for index, each in enumerate(scene.instances)
         if each.obj_id
-        or (each.mesh.key in clutter and (abs(each.world_from_model[:2, 3]) < reach_m).all())
+        or (each.mesh.key in among and (abs(each.world_from_model[:2, 3]) < reach_m).all())
     ]
     picks = picking_order([scene.instances[index] for index in loose], arrangement.part_size_m)
     return [[loose[index] for index in pick] for pick in picks]

@@ -23,6 +23,7 @@ from simreal_gen.randomizers.physics import Body
 
 _USUAL_LAYERS = 3  # at most, in a bin that is made to fit
 _ASKEW_RAD = math.radians(3)
+SEPARATOR = "separator"
 _SHEET = Paint("cardboard")
 
 
@@ -162,4 +163,4 @@ def _sheet(centres_m: Array, size_m: Array, height_m: float) -> Placed:
     mesh = boxes_mesh(np.column_stack([centres_m, np.zeros(len(centres_m))]), size_m)
     pose = np.eye(4)
     pose[2, 3] = height_m + size_m[2] / 2
-    return Placed("fixture", "separator", mesh, pose, paint=_SHEET)
+    return Placed("fixture", SEPARATOR, mesh, pose, paint=_SHEET)
