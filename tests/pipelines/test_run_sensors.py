@@ -11,8 +11,8 @@ import simreal_gen
 from simreal_gen.datasets.real.photos import Photo
 from simreal_gen.datasets.shards.manifest import read_manifest
 from simreal_gen.datasets.shards.reader import read_samples
+from simreal_gen.engine.cameras import check_depth_cameras
 from simreal_gen.engine.config import load_run_config
-from simreal_gen.engine.depth_cameras import check_depth_cameras
 from tests.pipelines import runs
 
 

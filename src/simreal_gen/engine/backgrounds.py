@@ -13,12 +13,9 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.real.fingerprints import fingerprint
 from simreal_gen.datasets.shards.manifest import TunedPhoto
+from simreal_gen.engine.cameras import camera_hashes, check_cameras
 from simreal_gen.engine.config import RunConfig
-from simreal_gen.engine.depth_cameras import check_depth_cameras
-from simreal_gen.randomizers.camera.intrinsics import IntrinsicsDrawer, calibrated_camera
-from simreal_gen.randomizers.camera.mount import check_pose
-from simreal_gen.randomizers.camera.rig import RigDrawer
-from simreal_gen.randomizers.camera.rig_config import section_of_camera
+from simreal_gen.randomizers.camera.intrinsics import IntrinsicsDrawer
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +27,13 @@ _GREY_LEVELS = 3  # between a grey video's channels, after its codec
 
 def prepare_run_assets(config: RunConfig) -> AssetIndex:
     """Prepare the assets, and cache the background photos at the size of the images."""
-    _check_cameras(config)
-    check_depth_cameras(config)
-    if config.backgrounds is None:
-        return prepare_assets(config)
+    check_cameras(config)
+    assets = prepare_assets(config) if config.backgrounds is None else _with_backgrounds(config)
+    return replace(assets, hashes=assets.hashes | camera_hashes(config))
+
+
+def _with_backgrounds(config: RunConfig) -> AssetIndex:
+    assert config.backgrounds
     import cv2
 
     from simreal_gen.datasets.real.image_set import open_image_set
@@ -62,22 +62,6 @@ def prepare_run_assets(config: RunConfig) -> AssetIndex:
     assets = prepare_assets(config)
     hashes = assets.hashes | {_KIND: content_key(frames)}
     return replace(assets, backgrounds=tuple(frames), hashes=hashes)
-
-
-def _check_cameras(config: RunConfig) -> None:
-    for name, camera in config.rig.items():
-        if camera.calibration is not None:
-            calibrated_camera(camera)  # for its warnings, which workers do not repeat
-        # A shelf's origin is on its lowest board with parts, which a camera need not see.
-        if camera.mount.is_fixed and config.layout.kind != "shelf":
-            lens = IntrinsicsDrawer(camera).nominal
-            check_pose(camera.mount, lens, f"{section_of_camera(name)}.mount")
-    if "disparity" in config.outputs and not RigDrawer(config).stereo_partners:
-        raise SimrealError(
-            "outputs: disparity needs a rectified pair: two cameras with one lens and no "
-            "distortion, as in cameras={left: {}, right: {relative_to: left, baseline_m: 0.06}}. "
-            "For other pairs, clean_depth and the poses give the correspondences."
-        )
 
 
 def load_background(key: str) -> Array:

@@ -26,7 +26,6 @@ from simreal_gen.engine.config import (
     load_run_config,
     paths_to_redact,
 )
-from simreal_gen.engine.depth_cameras import depth_camera_hashes
 from simreal_gen.engine.output.card import write_set_card
 from simreal_gen.engine.output.folder import (
     RunFolder,
@@ -137,7 +136,6 @@ def describe_set(config: RunConfig, assets: AssetIndex, drawer: SceneDrawer) -> 
     """Return the manifest of a new set, which lists no shards yet."""
     photos = read_frame_list(config.tuned_on)
     hashes = {"tuned_on": sha256_of(Path(config.tuned_on))} if config.tuned_on else {}
-    hashes |= depth_camera_hashes(config)
     return Manifest(
         generator_version=version("simreal-gen"),
         n=config.n,

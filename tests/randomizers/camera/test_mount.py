@@ -9,6 +9,7 @@ from simreal_gen.core.errors import SimrealError
 from simreal_gen.engine.backgrounds import prepare_run_assets
 from simreal_gen.engine.config import config_yaml, load_run_config
 from simreal_gen.engine.workers.shipping import Shipment
+from simreal_gen.engine.workers.worker import Worker
 from simreal_gen.randomizers.camera.intrinsics import IntrinsicsDrawer
 from simreal_gen.randomizers.camera.mount import check_pose, mount_pose
 from simreal_gen.randomizers.camera.views import CameraDrawer
@@ -95,6 +96,15 @@ def test_a_doubtful_pose_gets_a_warning():
 def test_no_key_of_a_mount_is_ignored(mount, message):
     with pytest.raises(SimrealError, match=message):
         config_of(**mount)
+
+
+def test_a_worker_refuses_a_pose_that_was_edited_after_the_run_began(tmp_path):
+    np.savetxt(path := tmp_path / "pose.txt", BIN_FROM_CAMERA)
+    config = config_of(world_from_camera=str(path))
+    assets = prepare_run_assets(config)
+    np.savetxt(path, rigid([np.pi, 0, 0], [0, 0, 0.7]))
+    with pytest.raises(SimrealError, match=r"camera\.mount\.world_from_camera has changed"):
+        Worker().start(config, assets, None)
 
 
 def test_a_scene_files_pose_is_found_beside_it_and_sent_to_other_nodes(tmp_path):

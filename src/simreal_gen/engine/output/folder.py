@@ -67,6 +67,8 @@ def require_same_config(config: RunConfig, earlier: Manifest) -> None:
 def require_same_recipe(path: Location, earlier: Manifest, wanted: Manifest, fix: str = "") -> None:
     """Refuse to resume a set that was made with another version, other keys or other assets."""
     _require_version(earlier, wanted.generator_version)
+    if not fix and earlier.config == wanted.config and earlier.assets != wanted.assets:
+        fix = "Restore the files that have changed, or choose another out="
     require_same_keys(path, "a set", earlier.recipe, wanted.recipe, fix or _resume_hint(path))
 
 

@@ -10,14 +10,15 @@ import cv2
 
 from simreal_gen.assets.library import AssetIndex
 from simreal_gen.augment.capture import warm_up
+from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import keep_freed_memory
 from simreal_gen.core.storage.files import partial_path, writing
 from simreal_gen.datasets.shards.class_counts import count_shard
 from simreal_gen.datasets.shards.manifest import ShardEntry
 from simreal_gen.datasets.shards.reader import ShardError, read_shard
 from simreal_gen.datasets.shards.writer import seal_shard, write_records
+from simreal_gen.engine.cameras import camera_hashes, depth_camera_hashes, depth_cameras
 from simreal_gen.engine.config import RunConfig
-from simreal_gen.engine.depth_cameras import depth_cameras
 from simreal_gen.engine.output.staging import TempShard, Upload
 from simreal_gen.engine.samples import JobReport, SampleMaker
 from simreal_gen.engine.workers.warm_up import prepare_node
@@ -47,14 +48,24 @@ class Worker:
         if run_token:
             prepare_node(config, assets, run_token)
         self.staging = staging
-        self.maker = SampleMaker(config, assets)
+        self.maker, self._config, self._hashes = SampleMaker(config, assets), config, assets.hashes
+        self._require_unchanged(camera_hashes(config))
         warm_up(self.maker.device)
 
     def make(
         self, scene: int, views: Sequence[int], changes: Mapping[str, Any] | None = None
     ) -> tuple[JobReport, bytes]:
         self.maker.vary(changes or {})
-        return self.maker.make(scene, views)
+        made = self.maker.make(scene, views)
+        self._require_unchanged(depth_camera_hashes(self._config))  # Each view reads those files.
+        return made
+
+    def _require_unchanged(self, hashes: Mapping[str, str]) -> None:
+        if changed := [key for key, digest in hashes.items() if self._hashes[key] != digest]:
+            raise SimrealError(
+                f"The file of {changed[0]} has changed since the run began. Restore it and run "
+                "the same command again, or choose another out=."
+            )
 
     def write(
         self, temp: TempShard, offset: int, count: int, upload: Upload | None, *records: bytes
