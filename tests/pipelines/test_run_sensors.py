@@ -11,7 +11,7 @@ import simreal_gen
 from simreal_gen.datasets.real.photos import Photo
 from simreal_gen.datasets.shards.manifest import read_manifest
 from simreal_gen.datasets.shards.reader import read_samples
-from simreal_gen.engine.cameras import check_depth_cameras
+from simreal_gen.engine.cameras import check_cameras
 from simreal_gen.engine.config import load_run_config
 from tests.pipelines import runs
 
@@ -89,4 +89,4 @@ def test_bop_keeps_all_bits_and_coco_can_be_read_by_pillow(data, tmp_path):
 )
 def test_bad_keys_are_refused_before_a_run(keys, message):
     with pytest.raises(simreal_gen.SimrealError, match=message):
-        check_depth_cameras(load_run_config({"scene": "bin_pick", "n": 1} | keys))
+        check_cameras(load_run_config({"scene": "bin_pick", "n": 1} | keys))

@@ -18,9 +18,13 @@ from simreal_gen.scene.camera import Intrinsics
 def depth_cameras(config: RunConfig) -> Iterator[tuple[str, DepthSensor, Intrinsics]]:
     """Yield each depth camera's section, its keys and its nominal lens."""
     for name, sensor in config.sensors.items():
-        section = f"cameras.{name}.sensor.depth" if name else "sensor.depth"
+        section = _depth_section(name)
         color = IntrinsicsDrawer(config.rig[name]).nominal
         yield section, sensor.depth, depth_lens(sensor.depth, color, section)
+
+
+def _depth_section(camera: str) -> str:
+    return f"cameras.{camera}.sensor.depth" if camera else "sensor.depth"
 
 
 def check_cameras(config: RunConfig) -> None:
@@ -62,8 +66,8 @@ def camera_hashes(config: RunConfig) -> dict[str, str]:
 def depth_camera_hashes(config: RunConfig) -> dict[str, str]:
     """Return the hashes of the depth cameras' files alone."""
     return {
-        f"{section}.{key}": file_hash(Path(path).expanduser())
-        for section, depth, _ in depth_cameras(config)
+        f"{_depth_section(name)}.{key}": file_hash(Path(path).expanduser())
+        for name, sensor in config.sensors.items()
         for key in ("calibration", "color_from_depth")
-        if isinstance(path := getattr(depth, key), str)
+        if isinstance(path := getattr(sensor.depth, key), str)
     }

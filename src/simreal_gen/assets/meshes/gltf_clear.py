@@ -50,9 +50,8 @@ def split_by_clarity(
     # One colour serves the clear share and the matt one. This one looks as the blend does on
     # white, and with less of it matt, as bright as the blend on black.
     on_white = 1 - alpha[:, None] * (1 - color)
-    transmission = 1 - (1 - transmission) * (color.sum(axis=1) + 1e-6) / (
-        on_white.sum(axis=1) + 1e-6
-    )
+    dimming = (color.sum(axis=1) + 1e-6) / (on_white.sum(axis=1) + 1e-6)
+    transmission = 1 - (1 - transmission) * dimming
     roughness = pbr.get("roughnessFactor", 1) * channel(pbr, "metallicRoughnessTexture", 1)
     means = np.column_stack([on_white, np.clip(roughness, 0, 1), transmission])[is_clear].mean(0)
     numbers = np.array([[*means, *_volume(extensions)]], float)

@@ -198,9 +198,8 @@ def _look(
         row, column = simd.block_pixels(0, 0)
         row, column, wanted = row * step + y, column * step + x, ~simd.everywhere()
         for each in range(step * step):
-            wanted |= _to_recast(camera, by_id, seen.ids, row + each // step, column + each % step)[
-                1
-            ]
+            _, mask = _to_recast(camera, by_id, seen.ids, row + each // step, column + each % step)
+            wanted |= mask
         if not simd.any_lane(wanted):
             continue
         path, z = follow_pixels(stage, camera, row + middle, column + middle, wanted, clear_holes)
