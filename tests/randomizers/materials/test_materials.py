@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 from pydantic import ValidationError
 
-from simreal_gen.assets.parts.part import Paint
 from simreal_gen.assets.textures.library import TextureIndex, TextureLibrary
 from simreal_gen.assets.textures.sets import find_textures
 from simreal_gen.core.config.draw import Draw
@@ -51,15 +50,6 @@ def test_at_strength_0_own_colours_are_exact_and_scenes_are_alike():
     assert all(record == drawn[0][1] for _, record in drawn)
     for material in drawn[0][0]["part"]:
         assert (material.color, material.dirt, material.scratches) == ((1, 1, 1), 0, 0)
-
-
-def test_a_stated_colour_tints_the_material_of_all_parts():
-    plain, red = heap(), Paint(color=(0.6, 0.1, 0.1))
-    painted = replace(plain, objects=tuple(replace(each, paint=red) for each in plain.objects))
-    assert not any(m.transmission or m.metallic for m in parts(painted, 3))
-    assert all(
-        m.transmission and m.color[0] > 2 * m.color[1] for m in parts(painted, 3, parts="glass")
-    )
 
 
 def test_gloss_keys_scale_non_metals_only():

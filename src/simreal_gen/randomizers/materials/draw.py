@@ -157,9 +157,10 @@ class MaterialDrawer:
 
     def _draw_name(self, placed: Placed, key: str | None, kind: str, draw: Draw) -> str:
         choices = self._by_class.get(placed.obj_id)
-        stated = getattr(self._config, key) if key else None
-        if choices is None:
-            choices = stated if placed.paint is None else material_of(placed.paint, stated)
+        if choices is None and placed.paint is not None:
+            choices = material_of(placed.paint)
+        if choices is None and key is not None:
+            choices = getattr(self._config, key)
         if choices is None and key in ("ground", "clutter"):
             if kind != "plain" and placed.name in _FLATS and draw.value(self._config, "posters"):
                 return draw.note("material", POSTER)

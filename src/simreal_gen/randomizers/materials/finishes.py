@@ -105,10 +105,10 @@ def usual_spelling(text: str) -> str:
     return text
 
 
-def material_of(paint: Paint, stated: Distribution | None = None) -> Distribution:
-    """Return the materials that a paint names. With only a colour: those stated, or plastic."""
+def material_of(paint: Paint) -> Distribution:
+    """Return the materials that a paint names, or plastic if it has only a colour."""
     if paint.material is None:
-        return stated or Constant("colored_plastic")
+        return Constant("colored_plastic")
     try:
         return _parsed(paint.material)
     except ValueError as error:
