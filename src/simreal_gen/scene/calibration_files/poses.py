@@ -23,9 +23,10 @@ from simreal_gen.scene.units import METRES_PER_UNIT, Unit
 # Rounding to three digits moves the products of a rotation's columns by up to 0.002.
 _ROUNDING = 0.004
 _TRANSLATION = {"t", "tvec", "tvecs", "trans", "translation", "pos", "position", "xyz"}
-_VECTOR = {"rvec", "rvecs", "rotvec", "rodrigues", "vec", "vector"}
+_RODRIGUES = {"rvec", "rvecs", "rotvec", "rodrigues"}
+_VECTOR = {*_RODRIGUES, "vec", "vector"}
 _ROTATION = {"r", "rot", "rmat", "rotation", "orientation", "q", "quat", "quaternion", "euler"}
-_ROTATION |= {"rvec", "rvecs", "rotvec", "rodrigues", "xyzw", "wxyz", "rpy"}
+_ROTATION |= {*_RODRIGUES, "xyzw", "wxyz", "rpy"}
 _FORM = {*_TRANSLATION, *_ROTATION, *_VECTOR, *METRES_PER_UNIT, "matrix", "mat", "deg", "rad"}
 # Numbers that a file names one by one, and what they are together.
 _COMPONENTS = {

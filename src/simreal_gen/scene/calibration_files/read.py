@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 
 # The principal point's offset from the middle, as a share of the side. Lenses are within 0.05.
 _ODD_OFFSET, _STALE_OFFSET = 0.1, 0.15
+_STATE_SIZE = (
+    "Write the width and height that it was calibrated at into it, or for generating set "
+    "camera.calibration_size=[WIDTH,HEIGHT]"
+)
 _MAX_MODEL_ERROR_PX = 0.25
 _FIX_MODEL = "Calibrate with OpenCV's standard, rational or fisheye model."
 
@@ -212,10 +216,7 @@ def _image_size(values: dict[str, float], size: tuple[int | None, int | None]) -
     stated = values.get("width"), values.get("height")
     width, height = size if stated == (None, None) else stated
     if width is None or height is None:
-        raise _Unusable(
-            "it gives no image size. Write the width and height that it was calibrated at into "
-            "it, or for generating set camera.calibration_size=[WIDTH,HEIGHT]."
-        )
+        raise _Unusable(f"it gives no image size. {_STATE_SIZE}.")
     if min(width, height) < 1 or width % 1 or height % 1:
         raise _Unusable(f"{width:g} x {height:g} is no image size. Give whole pixels.")
     return int(width), int(height)
@@ -241,10 +242,7 @@ def _check_centre(camera: Intrinsics, entry: CameraEntry) -> str | None:
     """Refuse a matrix that is for another image size. Return a warning if it only may be."""
     width, height, x, y = camera.width, camera.height, camera.cx + 0.5, camera.cy + 0.5
     low, high = sorted((x / width - 0.5, y / height - 0.5))
-    fix = (
-        "Write the width and height that it was calibrated at into it, or for generating set "
-        f"camera.calibration_size=[WIDTH,HEIGHT]: [{width},{height}] if it is right as it is."
-    )
+    fix = f"{_STATE_SIZE}: [{width},{height}] if it is right as it is."
     if max(-low, high) <= _ODD_OFFSET:
         if abs(math.log(camera.fx / camera.fy)) < _ODD_OFFSET:
             return None
