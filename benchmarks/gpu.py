@@ -78,6 +78,11 @@ class Figure(NamedTuple):
         return self.name, f"{self.value:.4g}", target, "met" if self.met else "MISSED"
 
 
+def workload_keys(given):
+    keys = {"scene": "bin_pick", "n": 1, "layout.count": "uniform(20, 30)", "unit": "mm"}
+    return keys | {"objects": given.get("objects") or str(real_data("tless"))} | given
+
+
 def config_on(device, options, **keys):
     return load_run_config(options.keys | {"render.device": device} | keys)
 
@@ -376,8 +381,7 @@ def parse_options():
     given = parse_keys(options.keys)
     of_train = [key for key in given if key.startswith("train.")]
     options.train = {key.removeprefix("train."): given.pop(key) for key in of_train}
-    keys = {"scene": "bin_pick", "n": 1, "layout.count": "uniform(20, 30)", "unit": "mm"}
-    options.keys = keys | {"objects": given.get("objects") or str(real_data("tless"))} | given
+    options.keys = workload_keys(given)
     return options
 
 
