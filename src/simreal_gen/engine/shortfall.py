@@ -47,9 +47,9 @@ class Shortfall:
             causes = {"found no room": total.left_out, "fell out or kept moving": total.escaped}
             found.append(
                 f"only {total.asked - missing:,} of {total.asked:,} parts were placed: "
-                f"{' and '.join(f'{n:,} {cause}' for cause, n in causes.items() if n)}. Lower "
-                "layout.count, or make room with layout.bin_size_m, layout.bin, layout.layers or "
-                "fixtures."
+                f"{' and '.join(f'{n:,} {cause}' for cause, n in causes.items() if n)}. Ask for "
+                "fewer with layout.count, or make room with layout.bin_size_m, layout.bin, "
+                "layout.layers or fixtures."
             )
         tiny = [
             name
