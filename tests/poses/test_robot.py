@@ -180,3 +180,23 @@ def test_photos_are_paired_with_their_depth(photo, depth, stated, scale, tmp_pat
     save_json(tmp_path / "camera.json", CAMERA_FILE | {"height": 320})
     images = open_image_set(tmp_path, labels=False)
     assert not images[0].depth_arguments() and "is for 320 x 320" in images.notes[-1]
+
+
+def test_depth_that_matches_two_photos_goes_to_neither(tmp_path):
+    for photo in ("left/1.png", "right/1.png", "left/2.png"):
+        write_photos(tmp_path, heap(), photo, f"depth/{photo[-5:]}")
+    save_json(tmp_path / "camera.json", CAMERA_FILE)
+    images = open_image_set(tmp_path, labels=False)
+    assert [item.name for item in images if item.load_depth] == ["left/2.png"]
+    assert "may be that of" in images.notes[-2] and "1 of 3 photos" in images.notes[-1]
+    assert all(item.load_depth for item in open_image_set(tmp_path / "left", labels=False))
+
+
+def test_a_frame_far_from_the_trained_size_gets_one_warning(folder, caplog):
+    model = simreal_gen.load_model(folder)
+    size = np.array([model.info["camera"][side] for side in ("height", "width")])
+    model(np.zeros(size, np.uint8))
+    assert not caplog.text
+    for _ in range(2):
+        model(np.zeros(2 * size, np.uint8))
+    assert caplog.text.count("but the model was trained on") == 1

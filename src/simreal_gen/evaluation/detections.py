@@ -180,23 +180,22 @@ def detect_all(
     ]
 
 
-def size_warnings(detector: ImageDetector, images: ImageSet) -> list[str]:
-    """Warn if the images are much larger or smaller than those the model was trained on."""
-    width, height = (detector.info["camera"][side] for side in ("width", "height"))
-    others = [
-        item
-        for item in images
-        if not 1 / _SIZE_RATIO < max(item.width, item.height) / max(width, height) < _SIZE_RATIO
-    ]
-    if not others:
-        return []
-    sizes_px = detector.info["box_size_px"]
-    return [
-        f"{len(others)} of {len(images)} images have a size such as {others[0].width} x "
-        f"{others[0].height}, but the model was trained on {width} x {height}, with parts of "
-        f"{sizes_px['p5']:.0f} to {sizes_px['p95']:.0f} px. If yours are far from that, resize "
+def size_advice(info: Mapping[str, Any], width: int, height: int) -> str | None:
+    """Return what to do if an image is much larger or smaller than those a model was trained on."""
+    trained, sizes_px = (info["camera"]["width"], info["camera"]["height"]), info["box_size_px"]
+    if 1 / _SIZE_RATIO < max(width, height) / max(trained) < _SIZE_RATIO:
+        return None
+    return (
+        f"{width} x {height}, but the model was trained on {trained[0]} x {trained[1]}, with parts "
+        f"of {sizes_px['p5']:.0f} to {sizes_px['p95']:.0f} px. If yours are far from that, resize "
         "the photos, or generate at their size with camera.width and camera.height."
-    ]
+    )
+
+
+def size_warnings(detector: ImageDetector, images: ImageSet) -> list[str]:
+    """Warn of the images that `size_advice` has advice for."""
+    advice = [text for i in images if (text := size_advice(detector.info, i.width, i.height))]
+    return [f"{len(advice)} of {len(images)} images have a size such as {a}" for a in advice[:1]]
 
 
 def tuned_fingerprints(info: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """Pairs photos with their depth images and their camera, where the layout itself does not."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -68,6 +69,15 @@ def _depth_file(photo: Path, by_stem: Callable[[Path], dict[str, Path]]) -> Path
 
 
 def _paired(images: ImageSet, files: dict[Path, Path], calibration: Path) -> ImageSet:
+    # A depth image is registered to one camera's photo, and the names do not say to which.
+    claims, notes = Counter(files.values()), list(images.notes)
+    if shared := next((file for file, count in claims.items() if count > 1), None):
+        first, second, *_ = (photo for photo, file in files.items() if file == shared)
+        notes.append(
+            f"Depth that matches the names of several photos is not used: {shared} may be that of "
+            f"{first} or {second}. Give only the folder of the photos that it is registered to."
+        )
+    files = {photo: file for photo, file in files.items() if claims[file] == 1}
     camera_of, scale_mm, items = cache(partial(_camera, calibration)), _scale_mm(calibration), []
     for item in images:
         file = files.get(item.load.path) if isinstance(item.load, Photo) else None
@@ -75,8 +85,10 @@ def _paired(images: ImageSet, files: dict[Path, Path], calibration: Path) -> Ima
         items.append(replace(item, intrinsics=camera_of(item.width, item.height), load_depth=depth))
     used = set(files.values())
     loose = [file for file in images.depth_files if file.absolute() not in used]
-    note = f"{len(files)} of {len(images)} photos have depth. Their camera is {calibration}."
-    notes = [*images.notes, note] if files else images.notes
+    if files:
+        notes.append(
+            f"{len(files)} of {len(images)} photos have depth. Their camera is {calibration}."
+        )
     return replace(images, items=items, depth_files=loose, notes=notes)
 
 

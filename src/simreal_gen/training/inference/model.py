@@ -17,7 +17,7 @@ from simreal_gen.core.config.load import load_config
 from simreal_gen.core.config.section import Count
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.machine import keep_freed_memory
-from simreal_gen.evaluation.detections import Detections
+from simreal_gen.evaluation.detections import Detections, size_advice
 from simreal_gen.poses.cad import Cad
 from simreal_gen.poses.finder import Sightings, place_parts
 from simreal_gen.poses.patches import RgbdFrame
@@ -51,6 +51,8 @@ class _Options(PlacingOptions):
 class Model:
     """A trained model. Call it with a frame."""
 
+    warns_of_size = True  # until it has
+
     def __init__(self, folder: Path, options: _Options) -> None:
         self.folder, self._options = folder, options
         self._info, chosen = read_info(folder), choose_device(options.device)
@@ -77,6 +79,10 @@ class Model:
         3 x 3 matrix, and `distortion` has OpenCV's coefficients. With those come poses and picks.
         """
         frame, options = read_frame(rgb, depth_mm, K), self._options
+        height, width = frame.rgb.shape[:2]
+        if self.warns_of_size and (advice := size_advice(self.info, width, height)):
+            log.warning(f"The frame is {advice}")
+            self.warns_of_size = False
         with self._lock:
             if frame.depth_mm is None:
                 return self._detect(frame, options.min_score, options.max_detections)
@@ -118,6 +124,7 @@ class Predictor:
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.model = load_model(*arguments, **options)
+        self.model.warns_of_size = False  # The commands do, for all their images at once.
         self.classes, self.info = self.model.classes, self.model.info
 
     def __call__(self, rgb: Array, *depth_mm_and_camera: Any) -> Detections:
