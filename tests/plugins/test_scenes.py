@@ -5,6 +5,7 @@ from itertools import combinations
 import cv2
 import numpy as np
 import pytest
+import trimesh
 
 from simreal_gen.core.config.distributions import Uniform
 from simreal_gen.core.errors import SimrealError
@@ -131,6 +132,35 @@ def test_a_rack_has_real_sizes_and_its_stock_touches_nothing():
         assert np.abs(low[:, 2:] - params["shelf"]["tops_m"]).min(axis=1).max() < 1e-6
     bare, parts, _ = next(scenes("shelf", **{"clutter.enabled": False}))
     assert len(bare.instances) == len(parts) + 3  # floor, rack and wall
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"scene": "conveyor"},
+        {"scene": "shelf"},
+        {"scene": "bin_pick"},
+        {"scene": "bin_pick", "layout.packing": "layers", "layout.separators": True},
+        {"scene": "tabletop", "layout.pose": "dropped"},
+        {"scene": "tabletop", "clutter.enabled": True, "clutter.sheets": 6},
+    ],
+)
+def test_nothing_shows_through_a_floor_without_thickness(keys, tmp_path):
+    box = trimesh.creation.box((80, 50, 8))
+    box.submesh([box.face_normals[:, 2] < 0.5], append=True).export(tmp_path / "tray.stl")
+    keys = keys | {"objects": str(tmp_path), "unit": "mm", "layout.count": 1}
+    maker, checked = maker_of(config_of(keys)), 0
+    for index in range(6):
+        instances = maker.draw(index)[0].instances
+        for low, high in (bounds(each) for each in instances if each.obj_id):
+            for other in (each for each in instances if not each.obj_id):
+                if np.prod(bounds(other) - (low + high) / 2, axis=0)[:2].max() > 0:
+                    continue  # It is not under the part's middle.
+                z_m = (other.mesh.vertices @ other.world_from_mesh[2, :3])[other.mesh.faces]
+                z_m = z_m[np.ptp(z_m, axis=1) < 1e-7, 0] + other.world_from_model[2, 3]
+                assert not ((z_m > low[2] - 1e-5) & (z_m < low[2] + 2e-4)).any()
+            checked += 1
+    assert checked > 3
 
 
 @pytest.mark.parametrize("name", ["conveyor", "shelf"])

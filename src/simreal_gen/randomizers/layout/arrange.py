@@ -35,6 +35,7 @@ from simreal_gen.randomizers.layout.config import (
 from simreal_gen.randomizers.layout.ground import board, draw_ground, draw_sheets
 from simreal_gen.randomizers.layout.heap import Heap
 from simreal_gen.randomizers.layout.heightmap import Block, place_fixtures
+from simreal_gen.randomizers.layout.hover import hover_m
 from simreal_gen.randomizers.layout.layers import pack
 from simreal_gen.randomizers.layout.pile import Pile
 from simreal_gen.randomizers.layout.table import place_on_table
@@ -285,6 +286,7 @@ def _placed(what: Part | ClutterObject, body: Body) -> Placed:
     if isinstance(what, ClutterObject):
         return what.placed(body.rotation, body.position_m)
     pose, paint = body.world_from_model, what.traits.paint
+    pose[2, 3] += hover_m(what.mesh)
     return Placed("part", what.name, what.mesh, pose, what.obj_id, paint=paint)
 
 

@@ -15,6 +15,7 @@ from simreal_gen.core.arrays import Array
 from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.config.section import Factor
 from simreal_gen.randomizers.arrangement import Arrangement, Placed
+from simreal_gen.randomizers.layout.hover import hover_m
 from simreal_gen.scene.mesh import Mesh
 from simreal_gen.scene.scene import Scene
 
@@ -145,7 +146,8 @@ def line_up(items: Sequence[Item], width_m: float, gap_m: float, places: Array) 
             if other.bounds[1, 1] > near_m and other.bounds[0, 1] < near_m + item.size_m[1]
         )
         start_m = max(ends_m, default=0.0) + 2 * gap * gap_m
-        lined[index] = item.moved((start_m, near_m, 0) - item.bounds[0])
+        height_m = hover_m(item.placed.mesh) if item.placed.role == "part" else 0
+        lined[index] = item.moved((start_m, near_m, height_m) - item.bounds[0])
     middle_m = bounds_of(list(lined.values()), 0).mean(axis=0)[0]
     return [lined[index].moved((-middle_m, 0, 0)) for index in range(len(items))]
 
