@@ -3,6 +3,7 @@ import os
 import pytest
 
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage.outputs import CARD_MARK
 from simreal_gen.core.storage.walk import MAX_DEPTH, walk
 
 
@@ -21,13 +22,15 @@ def test_files_come_once_in_natural_order_without_os_junk(tmp_path):
     assert walk(tmp_path).files == [tmp_path / name for name in ("gone.png", "z/9.png", "z/10.png")]
 
 
-def test_a_generated_set_is_skipped_and_named(tmp_path):
-    touch(tmp_path, "a.stl", "a.iges", "out/models/obj_000001.ply")
+def test_our_sets_exports_and_models_are_skipped_and_named(tmp_path):
+    touch(tmp_path, "a.stl", "a.iges", *(f"{out}/models/1.ply" for out in ("bop", "net", "out")))
+    (tmp_path / "bop" / "README.md").write_bytes(CARD_MARK.add(b"# A set\n"))
+    (tmp_path / "net" / "model.json").write_text('{"format_version": 1, "generator_version": ""}')
     (tmp_path / "out" / "manifest.json").write_text('{"generator_version": "0.1.0"}')
     found = walk(tmp_path)
     assert [file.name for file in found.files] == ["a.iges", "a.stl"]
     assert found.skipped(found.files[:1], "not read") == [
-        "Skipped out: written by run.",
+        "Skipped bop, net, out: written by simreal-gen.",
         "Skipped a.iges: not read.",
     ]
 
