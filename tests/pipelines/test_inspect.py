@@ -156,7 +156,7 @@ def test_symmetries_the_frame_and_twins_in_size_are_shown(tmp_path):
     result = simreal_gen.inspect(objects="cad", unit="mm")
     assert "any turn about z through (5, 0, 0) mm" in str(result)
     (warning,) = result.warnings
-    assert re.search(r"only in size: small .*, large .*depth or a fixed camera.*15 %", warning)
+    assert re.search(r"only in size: small .*, large .*depth or a fixed camera.*13 %", warning)
     assert "(-5, 0, -15) mm from the box" in page_of(tmp_path)
     mesh = load_mesh(tmp_path / "cad/small.stl", "mm")
     picture = thumbnail(mesh, symmetries=[])[:, :SIDE_PX]

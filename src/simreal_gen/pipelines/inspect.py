@@ -284,7 +284,7 @@ def _size_warnings(parts: list[PartFile]) -> Iterator[str]:
         yield (
             f"these differ only in size: {names}. In a photo, a small one nearby looks like a "
             "large one further off. Only depth or a fixed camera distance tells them apart: "
-            f"keep their distance within +-{100 * step / 2:.0f} %, in the cell and in the "
+            f"keep their distance within +-{100 * step / (2 + step):.0f} %, in the cell and in the "
             "camera's keys."
         )
 

@@ -44,6 +44,8 @@ SHAPES = {
         0,
         1,
     ),
+    "thin plate": (cube((300, 200, 1)), 0, 4),
+    "shim": (cylinder(0.1, 30, 30, 64) - cylinder(0.1, 20, 20, 48), 1, 2),
     "shaft with a cross hole": (cylinder(100, 8, 8, 48) - CROSS_HOLE, 0, 2),
     "mug": (MUG, 0, 1),
 }
@@ -76,6 +78,11 @@ def test_a_shape_has_its_group_in_any_frame(name):
     for turn in symmetry_transforms(fields, steps=5):
         moved = trimesh.transform_points(hull.vertices, turn)
         assert (moved @ hull.face_normals.T - offsets).max() < (0.7 if spins else 0.1)
+
+
+def test_a_pocket_in_a_thin_plate_leaves_no_exact_symmetry():
+    part = part_of(*triangles(cube((300, 200, 3)) - cube((90, 60, 1)).translate((9, 9, 2))))
+    assert find.find_symmetries(part.mesh, part.diameter_m).is_approximate
 
 
 def test_colour_and_texture_break_a_symmetry_unless_they_are_painted_over():
@@ -178,6 +185,8 @@ def test_one_shape_in_two_sizes_is_a_family_in_any_frame(tmp_path):
         "large_nut": nut.scale((1.25,) * 3).rotate((20, 50, 17)).translate((9, 9, 9)),
         "ring": cylinder(12, 13.6, 13.6, 48) - cylinder(12, 7.5, 7.5, 32),
         "crank": crank,
+        "rod": cylinder(300, 3, 3, 24),
+        "bar": cube((6, 4, 400)),
         "small_crank": crank.scale((0.5,) * 3).rotate((170, 0, 80)),
         "left_crank": crank.mirror((1, 0, 0)).scale((2,) * 3),
     }

@@ -13,8 +13,8 @@ from simreal_gen.assets.store import Arrays, cached_arrays, content_key
 from simreal_gen.assets.symmetries.search import (
     EXACT,
     NEAR,
-    NEARLY_EXACT,
     Group,
+    exact_tolerance,
     find_group,
     has_exact_mirror,
 )
@@ -25,7 +25,7 @@ from simreal_gen.scene.mesh import Mesh
 log = logging.getLogger(__name__)
 
 # Raise this whenever a mesh would get other symmetries, so that old cache entries are not used.
-_SEARCH_VERSION = 3
+_SEARCH_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,9 @@ def find_symmetries(mesh: Mesh, diameter_m: float) -> Symmetries:
     and what is found so is marked as near.
     """
     surface = ProbedMesh(mesh, diameter_m)
-    if (group := find_group(surface, EXACT)) or has_exact_mirror(surface):
+    if (group := find_group(surface, exact_tolerance(surface))) or has_exact_mirror(surface):
         return Symmetries(_in_model(group, surface, diameter_m), "exact")
-    group = find_group(surface, NEARLY_EXACT) or find_group(surface, NEAR)
+    group = find_group(surface, EXACT._replace(strays=None)) or find_group(surface, NEAR)
     return Symmetries(_in_model(group, surface, diameter_m), "near")
 
 

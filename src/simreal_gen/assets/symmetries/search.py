@@ -16,9 +16,9 @@ from simreal_gen.assets.symmetries.transforms import about_point, turns_about
 from simreal_gen.core.arrays import Array
 
 EXACT = Tolerance(gap=0.004, share=0.005, strays=2)
-NEARLY_EXACT = EXACT._replace(strays=None)
 NEAR = Tolerance(gap=0.015, share=0.2)
 MAX_ORDER = 120
+_THIN_SHARE, _LEAST_GAP = 0.2, EXACT.gap / 4
 _FEWEST_FACETS, _FACET_GAP = 12, 0.009  # of a circle; their middles lie 3.5 % further in
 _MIRRORED = Tolerance(gap=0.0005, share=0.002)  # closer than a scan ever is
 _ANY_ANGLES_RAD = np.linspace(0.05, 2 * np.pi - 0.05, 211)
@@ -56,6 +56,12 @@ class Group:
         return len(self.spins), len(self.rotations)
 
 
+def exact_tolerance(surface: ProbedMesh) -> Tolerance:
+    """Return `EXACT`, narrowed for a plate so thin that a pocket in it would lie within the gap."""
+    thickness = 2 * np.sqrt(abs(surface.variances[0]))
+    return EXACT._replace(gap=float(np.clip(_THIN_SHARE * thickness, _LEAST_GAP, EXACT.gap)))
+
+
 def find_group(surface: ProbedMesh, tolerance: Tolerance) -> Group | None:
     """Return the largest group that holds within the tolerance, or None if no rotation does."""
     groups = [_group_about(surface, line, tolerance) for line in _candidates(surface, tolerance)]
@@ -85,7 +91,7 @@ def _is_isotropic(surface: ProbedMesh) -> bool:
 def _candidates(surface: ProbedMesh, tolerance: Tolerance) -> Iterator[Line]:
     """Yield the distinct refined lines that may be axes."""
     probes, directions = surface.probes, list(surface.axes.T)
-    if tolerance != EXACT:
+    if not tolerance.strays:
         # A detail on one side tilts the principal axes, but hardly those of the normals.
         directions += list(np.linalg.eigh(probes.normals.T @ probes.normals)[1].T)
     if _is_isotropic(surface):
@@ -142,7 +148,7 @@ def _refined(surface: ProbedMesh, probes: SurfaceProbes, line: Line, angle_rad: 
 def _group_about(surface: ProbedMesh, line: Line, tolerance: Tolerance) -> Group | None:
     probes, order = surface.probes, 1
     if _is_round(surface, line):
-        probes = _without_thread(surface, line) if tolerance == EXACT else probes
+        probes = _without_thread(surface, line) if tolerance.strays else probes
         order = _order(surface, probes, line, tolerance)
     elif surface.fits(probes, line.turns([np.pi]), tolerance):
         order = 2

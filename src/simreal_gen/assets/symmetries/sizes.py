@@ -13,7 +13,7 @@ from simreal_gen.assets.symmetries.transforms import about_point, turns_about
 from simreal_gen.core.arrays import Array
 
 _SAME_SHAPE = Tolerance(gap=0.015, share=0.05)
-_SAME_SPREAD = 0.012  # in diameters, along each principal axis
+_SAME_SPREAD = 0.012  # in diameters, along each principal axis; less across a slender part
 SAME_SIZE = 1.03
 
 
@@ -35,11 +35,12 @@ def size_families(parts: Iterable[PartFile]) -> list[list[PartFile]]:
     for name, part in by_name.items():
         variances = np.linalg.eigvalsh(surface_moments(part.load(0).mesh)[1])
         spread = np.sqrt(np.abs(variances)) / part.diameter_m
+        allowed = np.minimum(_SAME_SPREAD, 0.1 * spread + 1e-4)
         for family in families:
             first = family.members[0]
             if (
                 first.traits.paint == part.traits.paint
-                and np.abs(family.spread - spread).max() < _SAME_SPREAD
+                and (np.abs(family.spread - spread) < allowed).all()
                 and _is_same_shape(surface(name), surface(first.name))
             ):
                 family.members.append(part)
