@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 
 from simreal_gen.assets.builtin.catalog import builtin_parts, builtin_shapes
 from simreal_gen.assets.parts.class_ids import assign_ids, bop_number, earlier_classes
-from simreal_gen.assets.parts.entries import MAX_FIXTURES, FixtureEntry
+from simreal_gen.assets.parts.entries import MAX_FIXTURES, FixtureEntry, SpelledUnit
 from simreal_gen.assets.parts.fixtures import Fixture, FixtureFile
 from simreal_gen.assets.parts.load import PartFile, Problems, open_distractors
 from simreal_gen.assets.parts.objects_file import open_fixtures, open_listed
@@ -22,7 +22,6 @@ from simreal_gen.assets.textures.library import TextureIndex, TextureLibrary, pr
 from simreal_gen.core.config.section import Section
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.core.storage.cache import ByteLru
-from simreal_gen.scene.units import Unit
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ class AssetConfig(Section):
         description="The parts to label: a STEP, STL, PLY, OBJ, glTF, 3MF or COLLADA file, a "
         "folder of them, or an objects file in YAML. Default: built-in industrial parts.",
     )
-    unit: Unit | None = Field(
+    unit: SpelledUnit = Field(
         None,
         description="The unit of `objects`: mm, cm, m or in. STEP, glTF, 3MF and COLLADA have "
         "their own. Default: guessed if only one unit is plausible.",
@@ -48,7 +47,7 @@ class AssetConfig(Section):
     distractors: str | None = Field(
         None, description="Meshes to use as unlabelled clutter: a file or a folder."
     )
-    distractors_unit: Unit | None = Field(
+    distractors_unit: SpelledUnit = Field(
         None, description="The unit of `distractors`. Default: guessed from their sizes."
     )
     fixtures: tuple[FixtureEntry, ...] | None = Field(

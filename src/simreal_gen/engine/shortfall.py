@@ -60,7 +60,7 @@ class Shortfall:
             self._warned.update(tiny)
             found.append(
                 f"most parts of {listing(sorted(tiny), 5)} are under {SMALLEST_PX} pixels "
-                "across, too small to learn. Raise camera.width, or go nearer with "
+                "long, too small to learn. Raise camera.width, or go nearer with "
                 "camera.close_up, camera.part_span, camera.distance_m or camera.mount.position_m."
             )
         return found

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import trimesh
 
 from simreal_gen.assets.meshes import checks as limits
 from simreal_gen.assets.meshes import load as meshes
@@ -22,6 +23,16 @@ def test_a_part_under_a_millimetre_is_refused_with_its_size(tmp_path):
     path = write_box(tmp_path / "nut.stl", (0.02, 0.03, 0.06))
     with pytest.raises(SimrealError, match=r"nut.stl: .* 0.07 mm across.*unit=m gives 70 mm"):
         load_mesh(path, "mm")
+
+
+def test_a_stray_speck_gets_a_warning_but_a_thin_antenna_does_not(tmp_path):
+    box = trimesh.creation.box
+    for name, size, x in (("speck", (0.01,) * 3, 200), ("antenna", (200, 0.5, 0.5), 110)):
+        (box((40, 20, 10)) + box(size).apply_translation((x, 0, 0))).export(
+            tmp_path / f"{name}.stl"
+        )
+    assert "a speck" in open_mesh(tmp_path / "speck.stl").warnings[0]
+    assert not open_mesh(tmp_path / "antenna.stl").warnings
 
 
 def test_a_part_of_many_metres_is_refused_with_its_size(tmp_path):

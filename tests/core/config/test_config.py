@@ -95,6 +95,7 @@ def test_a_mistake_names_its_key(keys, message):
     [
         ("camera: {width: -1}", "camera.width=-1"),
         ("unti: mm", "Did you mean unit"),
+        ("camera: {blur_px: uniform(1, 2)}", "put a distribution in quotes"),
         ("n=3", "key: value"),
         ("format_version: 3", "Upgrade"),
         ("format_version: 0", "No release wrote"),

@@ -13,7 +13,7 @@ from simreal_gen.assets.meshes.baking import cut_holes, make_repeating
 from simreal_gen.assets.meshes.checks import FIX_TOO_LARGE, MAX_FILE_BYTES, check_triangles
 from simreal_gen.assets.meshes.companions import Companions, find_companions
 from simreal_gen.assets.meshes.pieces import MeshPiece, join
-from simreal_gen.assets.meshes.prepare import label_rows, prepare, to_mesh
+from simreal_gen.assets.meshes.prepare import label_rows, prepare, sample_surface, to_mesh
 from simreal_gen.assets.meshes.source import Source
 from simreal_gen.assets.meshes.step.read import (
     converter_version,
@@ -53,6 +53,7 @@ FORMAT_NAMES = "STEP, STL, PLY, OBJ, GLB, glTF, 3MF or COLLADA"
 _READ_IN_METRES = (".glb", ".gltf", ".dae", ".3mf")
 # In diameters. Further from its origin, a part's 32-bit coordinates spoil its shape and shading.
 _FAR_ORIGIN = 1000
+_LEAST_SOLID_SPAN = 0.7  # of the diameter: the diagonal of the box around nearly all the surface
 # The 8-bit colours of a mesh that nobody has painted: the greys of Blender, trimesh, Fusion and
 # Inventor, and the defaults of SolidWorks and OpenSCAD.
 _PLACEHOLDERS = [[grey] * 3 for grey in (102, 160, 163, 191, 204, 209, 231)]
@@ -200,6 +201,12 @@ def _prepare(path: Path, data: bytes, companions: Companions) -> Arrays:
         arrays["texture"] = np.asarray(whole.image)
     if whole.clear is not None:
         arrays["clear"] = whole.clear
+    solid = sample_surface(arrays["vertices"][arrays["faces"]])
+    if np.linalg.norm(np.ptp(solid, axis=0)) < _LEAST_SOLID_SPAN * arrays["diameter"]:
+        source.warnings.append(
+            "a speck with hardly any surface lies far from the rest, and sets the part's size. "
+            "Delete it, and export the part again"
+        )
     warnings = np.array(list(dict.fromkeys(source.warnings)), str)
     return {**arrays, "warnings": warnings, "up_axis": np.array(source.up_axis)}
 

@@ -25,7 +25,8 @@ def find_meshes(source: str, key: str) -> dict[str, Path]:
     """Return each part's file by name, sorted. `key` is the config key that gave `source`."""
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if not source.strip() or not path.exists():
-        raise SimrealError(f"{key}={source}: no such file or folder. Check the path.")
+        fix = "Name the folder, without a pattern" if "*" in source else "Check the path"
+        raise SimrealError(f"{key}={source}: no such file or folder. {fix}.")
     found = walk(path, MAX_ENTRIES)
     root, files = found.root, found.files
     for note in found.skipped():

@@ -182,6 +182,11 @@ def _entry_leaves(
 def _unknown(model: type[BaseModel], key: str) -> str:
     if key in REMOVED_KEYS:
         return f"{key} is no longer a key. {REMOVED_KEYS[key]}"
+    if key.endswith(")") and "(" not in key:
+        return (
+            f"unknown key {key[:100]!r}. Between {{ and }}, a comma ends the value, so put a "
+            'distribution in quotes there: {count: "uniform(5, 10)"}.'
+        )
     near = nearest_keys(model, key)
     table, *names = key.split(".", 2)
     field = model.model_fields.get(table)
