@@ -167,7 +167,7 @@ class HostKernel:
     def __init__(self, ptx, name, signature, optimized):
         if report := ptxas(ptx):
             used, limit = re.search(r"Used (\d+) reg", report), re.search(rb"maxnreg (\d+)", ptx)
-            assert int(used[1]) <= int(limit[1])
+            assert int(used[1]) <= (int(limit[1]) if limit else 160)
         _warps()
         self.name, self.parameter_bits, self._signature = name, parameter_bits(ptx), signature
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())

@@ -31,8 +31,8 @@ def open_gpu(
 ) -> "Gpu":
     """Open a GPU, with a stream and memory of its own. Errors name the key of that limit.
 
-    Rays mostly wait for memory, which more threads hide. So a thread gets `max_registers`, which is
-    enough for the BVH's loop, and the largest kernels spill a little around that loop.
+    Rays mostly wait for memory, which more threads hide. So a thread that casts rays gets
+    `max_registers`, which is enough for the BVH's loop. The largest kernels spill around that loop.
     """
     from simreal_gen.core.kernels.cuda.gpu import Gpu  # imports Numba
 

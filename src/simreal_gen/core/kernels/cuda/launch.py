@@ -75,6 +75,9 @@ def cached_ptx(kernel: Any, signature: tuple[Any, ...], max_registers: int) -> b
 
         ptx = compiler.assemble(compiler.optimized(kernel, signature))
         kernel._cache.write(signature, target, ptx)
+    # Only kernels that cast rays have a stack. In others, ptxas would fill up to the limit.
+    if b"__local_depot" not in ptx:
+        return ptx
     return ptx.replace(b")\n{", b")\n.maxnreg %d\n{" % max_registers, 1)
 
 
