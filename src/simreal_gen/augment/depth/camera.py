@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from simreal_gen.scene.frame import Frame
 # People pick a camera to suit the distance: from close-range modules to wide bin-picking scanners.
 _BASELINE_PER_DISTANCE = LogUniform(0.04, 0.15, nominal=0.08)
 _BASELINE_LIMITS_M = (0.005, 0.3)
+_infrared_scene = lru_cache(1)(InfraredScene)  # which a scene's views share
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +92,7 @@ def _model_depth(
     seen = Surfaces(packed(labels.ids, np.int32), packed(labels.depth_m), packed(labels.normals))
     if config.is_apart or (scene and any(map(has_clear, scene.instances))):
         assert scene, "a depth camera of its own needs the frame's scene"
-        infrared, clear_holes = InfraredScene(scene, device), draw.value(config, "clear_holes")
+        infrared, clear_holes = _infrared_scene(scene, device), draw.value(config, "clear_holes")
         if config.is_apart:
             seen = infrared.look(own, clear_holes)
         else:  # A window hides what one ray for 2 x 2 pixels leaves out.
@@ -104,7 +106,7 @@ def _model_depth(
 
 def _start_stereo(frame: Frame, own: Camera, pose: Array, pair: StereoPair) -> Callable[[], Depths]:
     assert frame.scene, "a stereo camera needs the frame's scene"
-    matched = start_stereo(InfraredScene(frame.scene, device_of(frame.labels.depth_m)), own, pair)
+    matched = start_stereo(_infrared_scene(frame.scene, device_of(frame.labels.depth_m)), own, pair)
 
     def finish() -> Depths:
         raw = RawDepth(own.intrinsics, pose, *matched(), pair.twin_x_m)

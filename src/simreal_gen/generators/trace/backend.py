@@ -1,5 +1,7 @@
 """The `trace` back end, which runs this package's passes in order."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from simreal_gen.core.arrays import Array
@@ -23,6 +25,7 @@ from simreal_gen.generators.trace.sky import make_sky
 from simreal_gen.generators.trace.surface import SURFACE_PLANES, evaluate_surfaces
 from simreal_gen.generators.trace.tables import InstanceTable
 from simreal_gen.scene.frame import Labels
+from simreal_gen.scene.light import AreaLight
 from simreal_gen.scene.scene import Scene
 
 
@@ -76,7 +79,8 @@ class TraceBackend(BuiltinBackend):
     _clear: ClearLayer | None = None
 
     def warm_up(self, scene: Scene) -> None:
-        self._shade(0, cast_view(Geometry(scene, self.config.open_device()), scene.cameras[0]))
+        lit = replace(scene, lamps=(AreaLight(np.eye(4), (1, 1), (1, 1, 1)),))
+        self._shade(0, cast_view(Geometry(lit, self.config.open_device()), scene.cameras[0]))
 
     def load(self, scene: Scene, draw: Draw) -> None:
         # The first view's hits bring the geometry that lighting needs.
