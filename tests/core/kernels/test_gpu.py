@@ -209,6 +209,17 @@ def test_memory_is_used_again_and_bounded(monkeypatch):
     np.testing.assert_array_equal(gpu.download(held), 3)
 
 
+def test_what_a_cache_keeps_in_an_arena_stays_under_a_low_limit():
+    with fake_driver():
+        gpu = open_gpu(memory_bytes=2**24)
+    gpu.first_arena_words = 2**16
+    arena, kept = Arena(gpu), gpu.cache(400 * 2**20)
+    for number in range(200):
+        span = kept.get(str(number), lambda n=number: arena.store(np.full(2**16, n, np.int32)))
+    np.testing.assert_array_equal(arena.read(span), 199)
+    assert len(kept.entries) > 8
+
+
 def test_an_arena_keeps_what_is_held_and_reuses_the_rest(device, monkeypatch):
     monkeypatch.setattr(device, "first_arena_words", 256)
     arena, rng, held = Arena(device), np.random.default_rng(0), {}

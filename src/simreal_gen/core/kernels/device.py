@@ -10,6 +10,7 @@ import numpy as np
 
 from simreal_gen.core.arrays import Array
 from simreal_gen.core.kernels.simd import LANES, aligned_empty
+from simreal_gen.core.storage.cache import ByteLru
 
 
 class Device:
@@ -22,6 +23,11 @@ class Device:
     name = "cpu"
     is_gpu = False
     first_arena_words = 2**27  # so that it seldom grows: pages take no memory until they are used
+    cache_share = 1.0  # of the usual room for the meshes and textures of earlier scenes
+
+    def cache(self, usual_bytes: int) -> ByteLru[Any]:
+        """Return a new cache for things that take this device's memory."""
+        return ByteLru(int(self.cache_share * usual_bytes))
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """Allocate an array, uninitialised."""
@@ -127,7 +133,9 @@ class Arena:
                 self._gaps[index : index + 1] = [(start + size, end)] * (end - start > size)
                 return start
         old = self.words
-        self.words = self.device.empty((len(old) + max(len(old), size),), np.int32)
+        self.words = self.device.empty(
+            (len(old) + max(len(old) // (2 * LANES) * LANES, size),), np.int32
+        )
         self.device.copy(old, self.words[: len(old)])
         self._add_gap(len(old), len(self.words))
         return self._take(size)

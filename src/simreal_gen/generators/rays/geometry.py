@@ -64,7 +64,7 @@ class _BvhBuilder:
 
 @cache
 def _builder_and_cache(device: Device, own_bvh: bool) -> tuple[Any, ByteLru[Any]]:
-    return _BvhBuilder(device) if own_bvh else embree, ByteLru(_CACHE_BYTES)
+    return _BvhBuilder(device) if own_bvh else embree, device.cache(_CACHE_BYTES)
 
 
 class Geometry:

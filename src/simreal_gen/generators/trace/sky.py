@@ -62,7 +62,7 @@ class _Prepared:
 
 @cache
 def _prepared_on(device: Device) -> ByteLru[_Prepared]:
-    return ByteLru(80 * 2**20)
+    return device.cache(80 * 2**20)
 
 
 def make_sky(environment: Environment, device: Device) -> Sky:

@@ -67,7 +67,7 @@ class _Store:
     def __init__(self, device: Device) -> None:
         self.arena = Arena(device)
         self.mip_maps = MipMaps(self.arena)
-        self.records: ByteLru[_Records] = ByteLru(100 * 2**20)
+        self.records: ByteLru[_Records] = device.cache(100 * 2**20)
 
 
 _store_on = cache(_Store)

@@ -42,7 +42,7 @@ class MipMaps:
 
     def __init__(self, arena: Arena) -> None:
         self._arena = arena
-        self._kept: ByteLru[MipMap] = ByteLru(200 * 2**20)
+        self._kept: ByteLru[MipMap] = arena.device.cache(200 * 2**20)
 
     def color_map(self, color: Texture, roughness: Texture | None = None) -> MipMap:
         """Build or fetch the mip map of a colour texture, with roughness as its fourth channel.

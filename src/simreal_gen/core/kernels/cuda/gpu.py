@@ -24,6 +24,7 @@ from simreal_gen.core.kernels.device import Device
 _BLOCKS_PER_MULTIPROCESSOR = 16
 _SMALL_BYTES = 2**16  # the driver takes a copy up to this size from any memory, without waiting
 _KEPT_ARGUMENTS = 256
+_ROOMY_BYTES = 2**31  # under a lower limit, caches shrink with it
 _STREAM_NON_BLOCKING = 1
 _EVENT_SLEEPS, _EVENT_UNTIMED = 1, 2
 
@@ -47,6 +48,7 @@ class Gpu(Device):
             raise GpuError(f"the {self.name} is too old: it takes a T4, an RTX 2060 or later.")
         self.launches = self.waits = 0
         self._limit_bytes, self._memory_key = memory_bytes, memory_key
+        self.cache_share = min(memory_bytes / _ROOMY_BYTES, 1)
         self._max_registers = max_registers
         self._api = driver.api()
         handle = driver.call(self._api, "cuDeviceGet", index)
