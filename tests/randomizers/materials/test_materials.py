@@ -168,6 +168,13 @@ def test_clear_materials_are_drawn_only_when_asked_for():
     assert green.transmission == 1 and green.color == pytest.approx((0.2, 0.9, 0.3))
 
 
+@pytest.mark.parametrize("name", ["wood", "cardboard", "rusty_metal"])
+def test_a_stated_colour_is_the_mean_of_a_textured_material(name):
+    (material, *_) = parts(heap(), 1, 0, parts=name, colors={1: [0.3, 0.4, 0.5]})
+    shown = material.color * (material.surface.color.pixels / 255) ** 2.2
+    assert shown.mean(axis=(0, 1)) == pytest.approx((0.3, 0.4, 0.5), rel=0.1)
+
+
 def test_a_mesh_that_is_clear_all_over_gets_its_own_material():
     arrangement = heap(parts=1, color=(0.6, 0.1, 0.1))
     (part,) = (placed for placed in arrangement.objects if placed.role == "part")

@@ -93,7 +93,8 @@ class MaterialDrawer:
                     materials[index] = self._like_part(models, own)
                 else:
                     size_m = min(1.3 * _size_m(placed), view_m) if role == "clutter" else view_m
-                    materials[index] = self._look(placed.mesh, name, float(size_m), own, draw)
+                    material = self._look(placed.mesh, name, float(size_m), own, draw)
+                    materials[index] = self._painted(material, placed, own)
                 records.append(own.record)
             if records:
                 draw.note(role, as_columns(records) if role == "clutter" else brief(records[0]))
@@ -184,11 +185,12 @@ class MaterialDrawer:
                 for index, channel in enumerate(channels)
             )
             mean = draw.note("color", self._jitter(stated, draw, 0.4))
-            own = self._own_color(placed.mesh, material)
+            own = map(mul, self._own_color(placed.mesh, material), _map_color(material.surface))
             return replace(material, color=_rgb(map(truediv, mean, own)))
         if not (placed.paint and placed.paint.color) or placed.obj_id in self._by_class:
             return material
-        color = draw.note("color", self._jitter(placed.paint.color, draw, 0.4))
+        mean = draw.note("color", self._jitter(placed.paint.color, draw, 0.4))
+        color = _rgb(map(truediv, mean, _map_color(material.surface)))
         return replace(material, color=color, mesh_color=False)
 
     def _look(self, mesh: Mesh, name: str, size_m: float, draw: Draw, scene: Draw) -> Material:
@@ -332,6 +334,15 @@ def _mean_color(mesh: Mesh) -> Rgb:
         columns = (mesh.uv[:, 0] % 1 * (pixels.shape[1] - 1)).astype(int)
         color = color * (pixels[rows, columns] / 255) ** 2.2
     return _rgb(np.maximum(color.mean(axis=0), 1e-3).tolist())
+
+
+def _map_color(surface: Surface | None) -> Rgb:
+    """Return the mean linear colour of a material's map, which its colour multiplies."""
+    if surface is None:
+        return 1.0, 1.0, 1.0
+    texels = surface.color.pixels.reshape(-1, 3)
+    texels = (texels[:: len(texels) // 1000 | 1] / 255) ** 2.2  # An odd step meets every column.
+    return _rgb(np.maximum(texels.mean(axis=0), 1e-3).tolist())
 
 
 def _rgb(channels: Iterable[float]) -> Rgb:
