@@ -127,7 +127,13 @@ def method(base, name, body):
 
 SCALED = "replace(given, instances=[replace(i, scale=(2, 2, 2)) for i in given.instances])"
 UNKNOWN = "replace(given, instances=[*given.instances, replace(given.instances[1], obj_id=999)])"
+MIRRORED = "[replace(c, world_from_camera=np.diag([1, 1, -1, 1])) for c in given.cameras]"
+ROLES = "replace(given, objects=[replace(each, role='tool') for each in given.objects])"
 BROKEN = {
+    "pose is not rigid": method(
+        "Randomizer", "change_scene", f"return replace(given, cameras={MIRRORED})"
+    ),
+    "role 'tool'": method("Randomizer", "change_arrangement", f"return {ROLES}"),
     r"cannot be loaded.*No module named 'nothing'.*odd\.py, line 5": "import nothing",
     "cannot be loaded.*SyntaxError": "def (",
     "cannot be loaded.*no attribute 'Odd'": "",

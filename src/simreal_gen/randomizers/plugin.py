@@ -1,11 +1,14 @@
 """The base class of randomizer plugins, and checks of what they return."""
 
+from typing import get_args
+
 import numpy as np
 from pydantic import Field
 
+from simreal_gen.core.arrays import Array
 from simreal_gen.core.config.draw import Draw
 from simreal_gen.core.config.plugins import Loaded, Plugin
-from simreal_gen.randomizers.arrangement import Arrangement, Placed
+from simreal_gen.randomizers.arrangement import Arrangement, Placed, Role
 from simreal_gen.randomizers.scene_config import SceneConfig
 from simreal_gen.scene.light import MAX_LAMPS
 from simreal_gen.scene.scene import Instance, Scene
@@ -45,6 +48,8 @@ def changed_scene(randomizer: Loaded[Randomizer], scene: Scene, draw: Draw) -> S
     changed = randomizer.call("change_scene", scene, draw)
     if not isinstance(changed, Scene) or len(changed.cameras) != len(scene.cameras):
         raise randomizer.fault("change_scene", "must return a Scene with as many cameras")
+    if not all(_is_rigid(camera.world_from_camera) for camera in changed.cameras):
+        raise randomizer.fault("change_scene", "returned a camera whose pose is not rigid")
     if len(changed.lamps) > MAX_LAMPS:
         raise randomizer.fault("change_scene", f"returned more than {MAX_LAMPS} lamps")
     for each in changed.instances:
@@ -54,12 +59,21 @@ def changed_scene(randomizer: Loaded[Randomizer], scene: Scene, draw: Draw) -> S
     return changed
 
 
+def _is_rigid(matrix: Array) -> bool:
+    pose = np.asarray(matrix)
+    if pose.shape != (4, 4) or not np.isfinite(pose).all():
+        return False
+    turn = pose[:3, :3]
+    return bool(np.abs(turn.T @ turn - np.eye(3)).max() <= 1e-4 and np.linalg.det(turn) > 0)
+
+
 def _find_defect(placed: Placed | Instance) -> str | None:
     """Describe a defect that would make the labels wrong or crash the ray tracer, if any."""
-    pose, mesh = np.asarray(placed.world_from_model), placed.mesh
-    whole = pose.shape == (4, 4) and np.isfinite(pose).all()
-    if not whole or np.abs(pose[:3, :3].T @ pose[:3, :3] - np.eye(3)).max() > 1e-4:
+    mesh = placed.mesh
+    if not _is_rigid(placed.world_from_model):
         return "a pose that is not a rigid 4 x 4 matrix"
+    if isinstance(placed, Placed) and placed.role not in get_args(Role):
+        return f"the role {placed.role!r}, which is none of {', '.join(get_args(Role))}"
     if not np.isfinite([*placed.scale, *placed.velocity_m_s]).all() or not all(placed.scale):
         return "a scale of 0, or a scale or velocity that is not finite"
     if placed.obj_id and tuple(placed.scale) != (1, 1, 1):
