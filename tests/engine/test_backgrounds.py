@@ -230,6 +230,11 @@ def test_what_cannot_line_up_is_refused(keys, change, message):
         prepare_run_assets(load_run_config(keys | change))
 
 
+def test_packed_layers_get_no_separators_which_would_be_invisible(keys):
+    keys = keys | MOUNT | {"scene": "bin_pick", "layout.klt": 3147, "layout.packing": "layers"}
+    assert set(load_run_config(keys).layout.separators.stated()) == {False}
+
+
 def test_the_photos_count_as_learnt_and_come_from_no_test_split(keys, tmp_path):
     save_image(tmp_path / "train" / "a.png", PHOTO)
     save_image(tmp_path / "test" / "a.png", PHOTO // 2)

@@ -51,6 +51,8 @@ def add_implied_keys(settings: Settings) -> None:
     if (backgrounds := settings.peek("backgrounds")) is not None:
         keys = {"clutter.enabled": False} | _image_size(settings, Path(backgrounds))
         keys |= _FIXED_CAMERA if has_mount else {}
+        if (packing := settings.peek("layout.packing")) and "layers" in packing.stated():
+            keys["layout.separators"] = False  # They would be invisible, as clutter would.
         _drop_suggested(settings, *keys)
         for key, value in keys.items():
             if key not in settings or settings[key].value is None:
