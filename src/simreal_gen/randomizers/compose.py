@@ -16,6 +16,7 @@ from simreal_gen.core.errors import SceneError, SimrealError
 from simreal_gen.core.machine import Stopwatch
 from simreal_gen.randomizers.arrangement import Arrangement
 from simreal_gen.randomizers.camera.rig import RigDrawer
+from simreal_gen.randomizers.enclosure import Enclosure
 from simreal_gen.randomizers.lamps import CameraLight, carried
 from simreal_gen.randomizers.layout.arrange import Arranger
 from simreal_gen.randomizers.layout.layers import SEPARATOR
@@ -70,7 +71,8 @@ class SceneDrawer:
         self._relights = is_fixed if between.relight is None else between.relight
         picks = is_fixed and config.layout.kind == "bin" and config.layout.count is None
         self._picked = _USUAL_PICKED * picks if between.picked is None else between.picked
-        self._lighting = LightingDrawer(config.lighting, library.textures)
+        walls = Enclosure(library.fixtures) if library.fixtures else None
+        self._lighting = LightingDrawer(config.lighting, library.textures, walls)
         self._materials = MaterialDrawer(config.materials, library.index.classes, library.textures)
         library = library.reweighted(config.class_weights)
         self._arranger = arranger(config.layout, config.physics, config.clutter, library)

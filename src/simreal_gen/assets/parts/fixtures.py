@@ -32,14 +32,14 @@ class Fixture:
     paint: Paint | None
     is_box: bool = False
 
-    def pieces(self, concave: bool) -> list[Array]:
+    def pieces(self) -> list[Array]:
         """Return the (N, 3) corners of each convex collision piece, in the model's frame.
 
         A frame or a rack is mostly simple bodies, which are exact when taken one by one.
         """
         if self.is_box:
             return [self.mesh.vertices.astype(np.float64)]
-        solids = [load_solid(body, concave) for body in self._bodies()]
+        solids = [load_solid(body, concave=True) for body in self._bodies()]
         return [piece + solid.centre_m for solid in solids for piece in solid.pieces]
 
     def _bodies(self) -> list[Part]:

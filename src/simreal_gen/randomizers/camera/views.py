@@ -41,10 +41,10 @@ class Obstacles:
         self.centres = np.einsum("nij,nj->ni", self.axes, bounds.mean(axis=1)) + poses[:, :3, 3]
         self.half_sizes = np.abs(bounds[:, 1] - bounds[:, 0]) / 2
 
-    def clearance_m(self, point: Array) -> float:
+    def clearance_m(self, point: Array, without_role: str = "") -> float:
         """Return a point's distance to the nearest box: 0 inside one, or under the ground."""
         local = np.einsum("nij,ni->nj", self.axes, point - self.centres)
-        outside = np.maximum(np.abs(local) - self.half_sizes, 0)
+        outside = np.maximum(np.abs(local) - self.half_sizes, 0)[self.roles != without_role]
         nearest = np.sqrt((outside**2).sum(axis=1).min(initial=np.inf))
         return float(nearest) if point[2] > 0 else 0.0
 
@@ -227,13 +227,16 @@ def _rotation(vector_rad: Array) -> Array:
 
 def _jittered(fixed: Array, mount: Mount, section: str, obstacles: Obstacles, draw: Draw) -> Array:
     pose, position = fixed.copy(), fixed[:3, 3]
-    room_m = min(obstacles.clearance_m(position), position[2])
-    if room_m < 0.05 * np.linalg.norm(position - mount.target_m):
+    placed = f"{section}.{mount.place_key} puts the camera at {position.round(3).tolist()}, inside"
+    # A fixture may be as near as the camera's own bracket.
+    free_m = min(obstacles.clearance_m(position, without_role="fixture"), position[2])
+    if free_m < 0.05 * np.linalg.norm(position - mount.target_m):
         raise SceneError(
-            f"{section}.{mount.place_key} puts the camera at {position.round(3).tolist()}, "
-            "inside or right against the bin, a part or clutter. Raise it; z is in metres above "
+            f"{placed} or right against the bin, a part or clutter. Raise it; z is in metres above "
             "the ground."
         )
+    if not (room_m := min(obstacles.clearance_m(position), free_m)):
+        raise SceneError(f"{placed} a fixture's box. Move one of them; lengths are in metres.")
     shift = np.array(per_axis(draw, mount, "jitter_m", 3))
     if (length_m := np.linalg.norm(shift)) > room_m / 2:
         shift = draw.note("jitter_m", shift * room_m / 2 / length_m)

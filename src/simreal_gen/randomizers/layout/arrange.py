@@ -44,6 +44,7 @@ from simreal_gen.randomizers.physics import Body, Physics, draw_body
 
 log = logging.getLogger(__name__)
 
+_GROUND_BELOW_M = 1e-4
 _BOARD_SHARE = 0.15
 _SOLID_CACHE_SIZE = 2048
 
@@ -105,7 +106,7 @@ class Arranger:
 
     @cached_property
     def _fixtures(self) -> tuple[list[Placed], list[Block]]:
-        return place_fixtures(self._library.fixtures, self._physics.concave)
+        return place_fixtures(self._library.fixtures)
 
     @property
     def _blocks(self) -> list[Block]:
@@ -128,6 +129,8 @@ class Arranger:
         half_m = 1.5 * far_reach_m(workspace, size_m) * 3 ** layout.quantile("ground")
         half_m = max([half_m, *(1.5 * np.abs(b.bounds[:, :2]).max() for b in self._blocks)])
         ground = draw_ground(layout.note("ground_half_m", half_m), layout)
+        if self._blocks or self._bin:  # A table top or a bin's floor may lie at z = 0 too.
+            ground.world_from_model[2, 3] = -_GROUND_BELOW_M
         return Arrangement((ground, *objects, *self._fixtures[0]), workspace, size_m, sparse)
 
     def _in_bin(self, job: _Job) -> tuple[list[Placed], Array]:

@@ -195,11 +195,11 @@ class Block:
         return np.unique(convex_hull(self.corners).equations.round(9), axis=0)
 
 
-def place_fixtures(fixtures: Sequence[Fixture], concave: bool) -> tuple[list[Placed], list[Block]]:
+def place_fixtures(fixtures: Sequence[Fixture]) -> tuple[list[Placed], list[Block]]:
     """Return the fixtures as objects of a scene, and their convex pieces from the lowest up."""
     placed, blocks = [], []
     for fixture in fixtures:
-        pose, pieces = fixture.world_from_model, fixture.pieces(concave)
+        pose, pieces = fixture.world_from_model, fixture.pieces()
         boxes = np.array([[piece.min(axis=0), piece.max(axis=0)] for piece in pieces])
         placed.append(
             Placed("fixture", fixture.name, fixture.mesh, pose, paint=fixture.paint, boxes=boxes)

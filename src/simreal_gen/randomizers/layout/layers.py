@@ -64,7 +64,8 @@ def pack(
         along, cell_m, yaw_rad = across, cell_m[::-1], math.pi / 2
     if not len(along):
         size = " x ".join(f"{1000 * side:.0f}" for side in cell_m)
-        raise SceneError(f"the bin has no free {size} mm for a packed part. Use a larger one")
+        fix = ", or keep fixtures off its floor" if blocks else ""
+        raise SceneError(f"the bin has no free {size} mm for a packed part. Use a larger one{fix}")
 
     count, bodies, sheets = min(len(parts), most * len(along)), [], []
     floors_m = np.full(len(along), container.floor_z_m)
