@@ -16,6 +16,7 @@ from simreal_gen.core.storage.text import read_json
 from simreal_gen.core.storage.walk import folded
 from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import reading, whole
+from simreal_gen.datasets.real.finder import shared_tail
 from simreal_gen.datasets.real.formats.coco import class_names
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.datasets.real.photos import Photo
@@ -270,7 +271,7 @@ def _pair_by_name(names: Collection[str], images: ImageSet, source: object) -> d
         for index in by_stem.get(_unpadded(_stem(given)), ()):
             path = paths[index]
             if _stem(path) == _stem(given) or given.name == _unpadded(_stem(path)):
-                depth = _shared_folders(given, path)
+                depth = shared_tail(given.parts[:-1], path.parts[:-1])
                 fits[name][index] = depth, path.name == given.name
                 deepest[path.parent] = max(deepest[path.parent], depth)
     claims: dict[int, dict[str, tuple[int, bool]]] = defaultdict(dict)
@@ -294,9 +295,3 @@ def _pair_by_name(names: Collection[str], images: ImageSet, source: object) -> d
             )
         pairs[name] = index
     return pairs
-
-
-def _shared_folders(first: PurePosixPath, second: PurePosixPath) -> int:
-    """Count the parent folders that two paths share, from the innermost outwards."""
-    pairs = list(zip(first.parts[-2::-1], second.parts[-2::-1], strict=False))
-    return next((depth for depth, (a, b) in enumerate(pairs) if a != b), len(pairs))

@@ -14,6 +14,7 @@ from simreal_gen.core.storage.images import IMAGE_SUFFIXES, image_size, is_image
 from simreal_gen.core.storage.walk import folded, walk_files
 from simreal_gen.datasets.real.fields import whole
 from simreal_gen.datasets.real.items import Size
+from simreal_gen.datasets.real.namesakes import Namesakes, best
 from simreal_gen.datasets.real.splits import OTHER, are_other_splits, folder_rank, split_rank
 
 _Index = tuple[Callable[[str], str], dict[str, list[Path]]]  # a spelling, and the files by it
@@ -63,6 +64,10 @@ class ImageFinder:
         return images
 
     @cached_property
+    def _namesakes(self) -> Namesakes:
+        return Namesakes(self._images, self.root)
+
+    @cached_property
     def _folder_names(self) -> set[str]:
         return {folded(image.parent.name) for image in self._images}
 
@@ -108,7 +113,7 @@ class ImageFinder:
         own = split_rank(f"{label_file.parent.name}/{label_file.name}")
         if len(matches) > 1 and own != OTHER:
             matches = [match for match in matches if ranks[match] == own] or matches
-        if len(matches) == 1:
+        if len(matches := best(matches, self._namesakes.is_photo)) == 1:
             return matches[0]
         if matches:
             problem = f"both {matches[0]} and {matches[1]} match it. Write its folder too"
@@ -117,6 +122,12 @@ class ImageFinder:
         else:
             problem = f"no image below {self.root} has that name. Check it, or convert it to PNG"
         raise SimrealError(f"{label_file} lists the image {written!r:.300}, but {problem}.")
+
+
+def shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
+    """Count the names that two paths share, from the innermost outwards."""
+    pairs = list(zip(reversed(first), reversed(second), strict=False))
+    return next((depth for depth, (a, b) in enumerate(pairs) if folded(a) != folded(b)), len(pairs))
 
 
 def labelled_size(source: Path, width: Any, height: Any) -> tuple[Size, bool]:

@@ -164,6 +164,11 @@ def classify_images(files: Sequence[Path], root: Path) -> dict[Kind, list[Path]]
     return found
 
 
+def photos_among(images: Sequence[Path], root: Path) -> list[Path]:
+    """Return the images that are photos, not masks or depth images saved with them."""
+    return classify_images(images, root).get("photos", []) if images else []
+
+
 def _frame(file: Path) -> str:
     """Return the key that pairs a photo with its mask: the name's first number, or its stem."""
     number = _NUMBER.search(file.stem)

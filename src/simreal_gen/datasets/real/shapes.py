@@ -27,7 +27,7 @@ from simreal_gen.datasets.real.items import (
     clip_boxes,
     make_labels,
 )
-from simreal_gen.datasets.real.photos import Photo, classify_images, number_images
+from simreal_gen.datasets.real.photos import Photo, number_images, photos_among
 
 
 class Shape(NamedTuple):
@@ -143,11 +143,6 @@ def named_set(
     if labels or (labels is None and shapes):
         items = with_labels(items, [drawing.shapes for drawing in drawings], ids, notes)
     return ImageSet(path, layout, items, classes, notes=notes)
-
-
-def photos_among(images: Sequence[Path], root: Path) -> list[Path]:
-    """Return the images that are photos, not masks or depth images saved with them."""
-    return classify_images(images, root).get("photos", []) if images else []
 
 
 def _image_ids(path: Path, root: Path, sources: list[Path]) -> list[int]:

@@ -10,8 +10,10 @@ from simreal_gen.core.phrases import listing
 from simreal_gen.core.storage.images import IMAGE_SUFFIXES, image_size, is_image
 from simreal_gen.core.storage.text import read_text
 from simreal_gen.core.storage.walk import children, folded, follow, walk_files
-from simreal_gen.datasets.real.finder import ImageFinder, before_upload
-from simreal_gen.datasets.real.shapes import Drawing, photos_among
+from simreal_gen.datasets.real.finder import ImageFinder, before_upload, shared_tail
+from simreal_gen.datasets.real.namesakes import IMAGE_FOLDERS, Namesakes, best, require_one_folder
+from simreal_gen.datasets.real.photos import photos_among
+from simreal_gen.datasets.real.shapes import Drawing
 from simreal_gen.datasets.real.splits import (
     OTHER,
     TEST,
@@ -26,7 +28,7 @@ from simreal_gen.datasets.real.splits import (
 )
 
 _LABEL_FOLDERS = ("annotations", "labels")
-_OWN_FOLDERS = (*_LABEL_FOLDERS, "jpegimages", "images")
+_OWN_FOLDERS = (*_LABEL_FOLDERS, *IMAGE_FOLDERS)
 
 
 def _is_list(path: Path) -> bool:
@@ -68,7 +70,9 @@ class Sidecars:
         self._path, self._all = Path(os.path.abspath(path)), files
         self._finder = ImageFinder(self.root, [])
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        for image in filter(is_image, walk_files(self.root)):
+        images = list(filter(is_image, walk_files(self.root)))
+        self._namesakes = Namesakes(images, self.root)
+        for image in images:
             if not {"SegmentationClass", "SegmentationObject"} & set(image.parts):
                 self._by_stem[folded(image.stem)].append(image)
         self.files = first_split(files, self._rank, purpose, lambda file: file.parent)
@@ -126,25 +130,40 @@ class Sidecars:
                 break
         return stem
 
-    def own_image(self, file: Path, written: str) -> Path | None:
-        """Find the image named like the label file. The name `written` in it may be stale."""
-        stated = Path(os.path.abspath(file.parent / written.replace("\\", "/")))
+    def own_images(self, file: Path, written: str, folder: str = "") -> list[Path]:
+        """Find the images named like the label file that fit it best.
 
-        def nearness(image: Path) -> tuple[bool, int, bool, bool]:
-            shared = len(Path(os.path.commonpath([image, file])).parts)
-            same_name = folded(image.name) == folded(stated.name)
-            return image == stated, shared, image.parent.name == file.parent.name, same_name
-
+        The name `written` in it and the `folder` that it states may be stale, so its own place
+        counts first.
+        """
         rank = self._rank(file)
         stems = folded(file.stem), folded(Path(file.stem).stem) if is_image(Path(file.stem)) else ""
         images = (image for stem in stems for image in self._by_stem.get(stem, ()))
         fitting = [image for image in images if not are_other_splits(rank, self._rank(image))]
-        return max(fitting, key=nearness, default=None)
+        if len(fitting) < 2:
+            return fitting
+        stated = Path(os.path.abspath(file.parent / written.replace("\\", "/")))
+        if stated in fitting:
+            return [stated]
+        own = file.parts[:-1]
+        told = PurePosixPath(folder or written.replace("\\", "/").rpartition("/")[0]).parts
+        nearness = (
+            lambda image: shared_tail(image.parts[::-1], own[::-1]),  # from the root
+            lambda image: len(set(own).intersection(image.parts)),
+            lambda image: shared_tail(image.parts[:-1], told),
+            lambda image: shared_tail(image.parts[:-1], own),
+        )
+        nearest = best(fitting, *nearness)
+        named = [image for image in fitting if folded(image.name) == folded(stated.name)]
+        if named and set(named).isdisjoint(nearest):  # as with masks among the label files
+            nearest = best(fitting, lambda i: i in named or self._namesakes.is_photo(i), *nearness)
+        return self._namesakes.likeliest(nearest, stated.name)
 
-    def image(self, file: Path, written: str) -> Path:
+    def image(self, file: Path, written: str, folder: str = "") -> Path:
         """Find the image named like the label file, or else the one that it names."""
-        if found := self.own_image(file, written):
-            return found
+        if found := self.own_images(file, written, folder):
+            require_one_folder(file, found)
+            return found[0]
         self._finder.folders = [file.parent]
         return self._finder.find(written or file.stem, file, self._rank(file))
 

@@ -91,10 +91,10 @@ def _image(file: Path, content: dict[str, Any], sidecars: Sidecars) -> Drawing:
     """Find the image file, or use the embedded copy if the file is gone or was resized."""
     written = str(content.get("imagePath") or "")
     stated = (max(whole(content.get(key) or 0), 0) for key in ("imageWidth", "imageHeight"))
-    source = sidecars.own_image(file, written)
     if not content["imageData"]:
-        source = source or sidecars.image(file, written)
-        return Drawing(source, *labelled_size(source, *stated), [], origin=file)
+        found = sidecars.image(file, written)
+        return Drawing(found, *labelled_size(found, *stated), [], origin=file)
+    source = next(iter(sidecars.own_images(file, written)), None)
     name = f"{file}, imageData"
     size = image_size(_embedded(file), name=name)
     if source and source.parent == file.parent and image_size(source) == size:

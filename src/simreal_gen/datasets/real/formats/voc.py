@@ -55,7 +55,8 @@ def _objects(tree: Element) -> list[Element]:
 
 
 def _drawing(file: Path, tree: Element, sidecars: Sidecars) -> Drawing:
-    source = sidecars.image(file, text_of(tree, "filename"))
+    folder = text_of(tree, "path").replace("\\", "/").rpartition("/")[0] or text_of(tree, "folder")
+    source = sidecars.image(file, text_of(tree, "filename"), folder)
     with reading(file, "a size with width and height"):
         stated = text_of(tree, "size/width"), text_of(tree, "size/height")
         size, upright = labelled_size(source, *stated)

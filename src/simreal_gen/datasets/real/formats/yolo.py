@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -28,8 +28,9 @@ from simreal_gen.datasets.real.formats.yolo_labels import (
     read_rows,
 )
 from simreal_gen.datasets.real.items import ImageItem, ImageSet
-from simreal_gen.datasets.real.photos import number_images, photo_item
-from simreal_gen.datasets.real.shapes import Shape, photos_among, polygon, with_labels
+from simreal_gen.datasets.real.namesakes import Namesakes, require_one_folder
+from simreal_gen.datasets.real.photos import number_images, photo_item, photos_among
+from simreal_gen.datasets.real.shapes import Shape, polygon, with_labels
 from simreal_gen.datasets.real.splits import (
     Purpose,
     first_split,
@@ -228,14 +229,18 @@ def _is_blank_or_apart(image: Path, label: Path | None) -> bool:
 
 def read_yolo(path: Path, split: YoloSplit, labels: bool | None) -> ImageSet:
     root, notes = _root(path), list(split.notes)
-    files = dict(split.pairs)
+    pairs = _settle_claims(root, split.pairs, labels, notes)
+    files = dict(pairs)
     ids = dict(zip(files, number_images(list(files)), strict=True))
-    metadata = _find_metadata(path, split.pairs)
+    metadata = _find_metadata(path, pairs)
     if labels is False:
-        items = [photo_item(image, root, ids[image]) for image in files]
+        if not split.is_stated:
+            is_photo = Namesakes(list(files), root).is_photo
+            pairs = _keep(root, pairs, lambda image: bool(files[image]) or is_photo(image), notes)
+        items = [photo_item(image, root, ids[image]) for image, _ in pairs]
         return ImageSet(path, "yolo", items, metadata.names(()), notes=notes)
-    notes += _orphan_notes(split.pairs)
-    images = list(files) if split.is_stated else _labelled_photos(root, split.pairs, notes)
+    notes += _orphan_notes(pairs)
+    images = list(files) if split.is_stated else _labelled_photos(root, pairs, notes)
     if unlabelled := sum(files[image] is None for image in images):
         notes.append(f"{unlabelled} images have no label file and count as showing no parts.")
     rows = [row for file in dict.fromkeys(files.values()) if file for row in read_rows(file)]
@@ -251,6 +256,34 @@ def read_yolo(path: Path, split: YoloSplit, labels: bool | None) -> ImageSet:
     ]
     items = with_labels(items, drawn, {str(obj_id): obj_id for obj_id in classes}, notes)
     return ImageSet(path, "yolo", items, classes, notes=notes)
+
+
+def _settle_claims(root: Path, pairs: Pairs, labels: bool | None, notes: list[str]) -> Pairs:
+    """Give a label file that several images claim to its photo, and drop depth and masks."""
+    claims: dict[Path, list[Path]] = defaultdict(list)
+    for image, label in pairs:
+        if label:
+            claims[label].append(image)
+    namesakes, losers = Namesakes([image for image, _ in pairs], root), set[Path]()
+    for label, rivals in claims.items():
+        if rivals[1:]:
+            owners = namesakes.likeliest(rivals)
+            losers.update(image for image in rivals if image not in owners)
+            if labels is not False:
+                require_one_folder(label, owners)
+    if not losers:
+        return pairs
+    lost = {(image.parent, image.suffix) for image in losers}
+    sure = {image for image, label in pairs if label and (image.parent, image.suffix) not in lost}
+    pairs = _keep(root, pairs, lambda image: image in sure or namesakes.is_photo(image), notes)
+    return [(image, None if image in losers else label) for image, label in pairs]
+
+
+def _keep(root: Path, pairs: Pairs, is_photo: Callable[[Path], bool], notes: list[str]) -> Pairs:
+    if left := [image for image, _ in pairs if not is_photo(image)]:
+        names = listing((os.path.relpath(image, root) for image in left), 3)
+        notes.append(f"Skipped {names}: masks or depth images, not photos.")
+    return [(image, label) for image, label in pairs if is_photo(image)]
 
 
 def _find_metadata(path: Path, pairs: Pairs) -> YoloMetadata:
