@@ -23,9 +23,14 @@ class ColorPredictor(plates.ColorDetector):
         return Prediction(corners, found.scores, found.obj_ids, rgb.shape[:2], None), 0.0
 
 
-def predict(images, out, names=NAMES):
+def color_predictor(names=NAMES):
     detector = ColorPredictor(names)
     detector.info |= {"camera": {"width": WIDTH, "height": HEIGHT}}
+    return detector
+
+
+def predict(images, out, names=NAMES):
+    detector = color_predictor(names)
     config = PredictConfig(model="", images=str(images), out=str(out), overlays=0)
     out.mkdir(exist_ok=True)
     _predict_all(detector, open_image_set(images, labels=False), config, out)

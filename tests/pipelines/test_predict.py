@@ -10,6 +10,7 @@ from simreal_gen.datasets.real.masks import from_pixels, to_pixels
 from simreal_gen.evaluation.detections import Detections
 from tests.datasets.real.test_video import write_video
 from tests.evaluation import plates
+from tests.evaluation.test_detection_files import color_predictor
 from tests.training.shapes import write_backbone
 
 
@@ -66,3 +67,28 @@ def test_prelabels_are_read_back_by_us_and_by_pycocotools(kind, tmp_path, monkey
         assert (to_pixels(ours[0].load_masks()[0]) == pieces).all()
     with pytest.raises(simreal_gen.SimrealError, match="prelabels exists"):
         simreal_gen.predict(**keys, out=result.out)
+
+
+def test_a_run_that_fails_changes_nothing(tmp_path, monkeypatch):
+    model = Mock(return_value=color_predictor())
+    monkeypatch.setattr("simreal_gen.training.inference.model.Predictor", model)
+    photos, out = tmp_path / "photos", tmp_path / "found"
+    first, second = (
+        plates.save_image(photos / f"{k}.jpg", shot.rgb)
+        for k, shot in enumerate(plates.shoot(2, 0))
+    )
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in out.rglob("*")}
+
+    for _ in range(2):  # into a new folder, then over results
+        before = contents()
+        (photos / "2.jpg").write_bytes(first.read_bytes()[:1000])
+        with pytest.raises(simreal_gen.SimrealError, match=r"2\.jpg"):
+            simreal_gen.predict(model="m", images=photos, out=out)
+        assert contents() == before
+        (photos / "2.jpg").unlink()
+        result = simreal_gen.predict(model="m", images=photos, out=out)
+        assert (result.out / "detections.json").is_file()
+        assert len(list(out.glob("overlays/*"))) == result.images
+        second.unlink(missing_ok=True)

@@ -182,9 +182,10 @@ def detect_all(
 
 def size_advice(info: Mapping[str, Any], width: int, height: int) -> str | None:
     """Return what to do if an image is much larger or smaller than those a model was trained on."""
-    trained, sizes_px = (info["camera"]["width"], info["camera"]["height"]), info["box_size_px"]
+    trained = info["camera"]["width"], info["camera"]["height"]
     if 1 / _SIZE_RATIO < max(width, height) / max(trained) < _SIZE_RATIO:
         return None
+    sizes_px = info["box_size_px"]
     return (
         f"{width} x {height}, but the model was trained on {trained[0]} x {trained[1]}, with parts "
         f"of {sizes_px['p5']:.0f} to {sizes_px['p95']:.0f} px. If yours are far from that, resize "

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import shutil
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -134,18 +135,26 @@ def predict(**keys: Any) -> PredictResult:
     images = _with_depth(images, config, predictor, out)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        if not config.prelabels:
-            return _predict_all(predictor, images, config, out)
-        with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
-            draft = Path(scratch, _PRELABELS_NAME)
-            writer = PrelabelWriter(draft, predictor.classes, config.prelabels == "masks")
-            result = _predict_all(predictor, images, config, out, writer)
-            writer.finish()
-            draft.rename(out / _PRELABELS_NAME)
-        note = f"The model-labelled COCO set to correct is {out / _PRELABELS_NAME}."
-        return replace(result, notes=(*result.notes, note))
+        with tempfile.TemporaryDirectory(prefix=".", dir=out) as draft:
+            result = _predict_all(predictor, images, config, Path(draft))
+            _publish(Path(draft), out)
     except OSError as error:
         raise SimrealError(f"out={out} cannot be written ({error.strerror}).") from None
+    note = f"The model-labelled COCO set to correct is {out / _PRELABELS_NAME}."
+    return replace(result, out=out, notes=(*result.notes, *[note] * bool(config.prelabels)))
+
+
+def _publish(draft: Path, out: Path) -> None:
+    """Replace the earlier results. The record goes first, so that it claims whatever follows."""
+    for path in [*(_earlier_files(out) or ()), out / DETECTIONS_NAME]:
+        path.unlink(missing_ok=True)
+    (draft / RECORD_NAME).replace(out / RECORD_NAME)
+    for path in list(draft.glob(f"{_OVERLAYS_NAME}/*")):
+        (out / _OVERLAYS_NAME).mkdir(exist_ok=True)
+        shutil.move(path, out / _OVERLAYS_NAME / path.name)
+    for name in (POSES_NAME, PICKS_NAME, DETECTIONS_NAME, _PRELABELS_NAME):
+        if (draft / name).exists():
+            (draft / name).replace(out / name)
 
 
 def _check_out(out: Path, images: Path) -> None:
@@ -202,16 +211,12 @@ def _earlier_files(out: Path) -> list[Path] | None:
 
 
 def _predict_all(
-    predictor: "Predictor",
-    images: ImageSet,
-    config: PredictConfig,
-    out: Path,
-    prelabels: PrelabelWriter | None = None,
+    predictor: "Predictor", images: ImageSet, config: PredictConfig, out: Path
 ) -> PredictResult:
+    """Write all results into the empty folder `out`."""
     drawn = {item.key: f"{_stem(item)}.jpg" for item in images.spread(config.overlays)}
-    for path in _earlier_files(out) or ():
-        path.unlink(missing_ok=True)
-    (out / DETECTIONS_NAME).unlink(missing_ok=True)
+    masks = config.prelabels == "masks"
+    prelabels = config.prelabels and PrelabelWriter(out / _PRELABELS_NAME, predictor.classes, masks)
     _write_record(out, images, drawn, predictor.classes)
     found, confident, picks = {}, 0, list[dict[str, Any]]()
     for item in tqdm(images, unit="image", disable=None):
@@ -239,6 +244,8 @@ def _predict_all(
             if item.key in drawn:
                 picture = _pose_overlay(rgb, item, prediction, predictor, config.cup_diameter_mm)
                 (out / _OVERLAYS_NAME / _posed(drawn[item.key])).write_bytes(picture)
+    if prelabels:
+        prelabels.finish()
     poses = {key: PoseEstimates.of(one) for key, one in found.items() if one.poses is not None}
     if poses:
         write_atomically(out / POSES_NAME, encode_poses(poses))
