@@ -16,18 +16,26 @@ NUMBERED = {1: "obj_000001", 5: "obj_000005"}
         (NAMED, {7: "Hex Nut.STL", 1: "e\u0301crou", 5: "M25"}, False, {1: 7, 2: 1}, False),
         (NAMED, {0: "hex_nut", 1: "hex_nut"}, False, {1: 1}, False),
         (NAMED, NUMBERED, False, {1: 1, 5: 5}, False),
-        (NUMBERED, {1: "ape", 5: "can"}, False, {1: 1, 5: 5}, False),
+        (NUMBERED, {1: "ape", 5: "can"}, False, {1: 1, 5: 5}, True),
         (NUMBERED, {1: "5", 2: "1"}, False, {1: 2, 5: 1}, False),
         (NUMBERED, {0: "obj_5", 1: "obj_1"}, True, {1: 1, 5: 0}, False),
         (NUMBERED, {0: "0", 1: "1"}, True, {1: 0, 5: 1}, True),
         (NUMBERED, {0: "ape", 1: "can"}, True, {1: 0, 5: 1}, True),
-        (NUMBERED, {0: "ape", 1: "can", 2: "cat"}, True, {}, True),
+        (NUMBERED, {0: "ape", 1: "can", 2: "cat"}, True, {}, False),
         (NAMED, {1: "Mutter", 9: "Bolzen"}, False, {1: 1}, True),
     ],
 )
 def test_classes_match_by_name_then_number_then_id(own, real, from_zero, ids, is_guess):
     match = match_classes(own, real, from_zero)
     assert (match.ids, match.is_guess) == (ids, is_guess)
+
+
+def test_only_the_pairs_that_ids_decided_are_pointed_out():
+    real = {1: "ape", 5: "can"}
+    assert match_classes(NUMBERED, real, given={"1": "ape"}).guess_notes() == [
+        "Not all class names agree, so ids decided: obj_000005 = can."
+    ]
+    assert not match_classes(NUMBERED, real, given={"1": "ape", "5": "can"}).guess_notes()
 
 
 def test_given_pairs_come_first_and_may_merge_classes():

@@ -28,7 +28,11 @@ class ClassMatch:
     own: Names  # the detector's or the generated set's
     real: Names
     ids: dict[int, int]  # real id by own id
-    is_guess: bool = False  # names differ or are missing, so ids or their order decided
+    guessed: tuple[int, ...] = ()  # own ids that were paired by id or order, not by their names
+
+    @property
+    def is_guess(self) -> bool:
+        return bool(self.guessed)
 
     @property
     def only_own(self) -> list[int]:
@@ -44,8 +48,11 @@ class ClassMatch:
         pairs = ", ".join(f"{own}: {real}" for own, real in sorted(self.ids.items()))
         return f"class_map='{{{pairs}}}'"
 
-    def describe(self) -> str:
-        return listing(f"{self.own[own]} = {self.real[real]}" for own, real in self.ids.items())
+    def guess_notes(self) -> list[str]:
+        """Return a sentence on the guessed pairs, if there are any."""
+        pairs = listing(f"{self.own[own]} = {self.real[self.ids[own]]}" for own in self.guessed)
+        which = "No" if len(self.guessed) == len(self.ids) else "Not all"
+        return [f"{which} class names agree, so ids decided: {pairs}."] if self.guessed else []
 
 
 def match_classes(
@@ -58,16 +65,20 @@ def match_classes(
     """
     ids = given_pairs(own, real, given or {})
     nameless = from_zero and all(name == str(obj_id) for obj_id, name in real.items())
+    guessed: tuple[int, ...] = ()
     if not nameless:
         _pair_names(ids, own, real)
+        named = set(ids)
         _pair_numbers(ids, own, real, from_zero)
+        guessed = tuple(i for i in ids if i not in named and name_number(real[ids[i]]) is None)
     if ids:
-        return ClassMatch(own, real, ids)
+        return ClassMatch(own, real, ids, guessed)
     if from_zero:
         in_order = {obj_id: place for place, obj_id in enumerate(sorted(own)) if place in real}
-        fits = nameless or len(own) == len(real)
-        return ClassMatch(own, real, in_order if fits else {}, is_guess=True)
-    return ClassMatch(own, real, {i: i for i in own if i in real}, is_guess=True)
+        ids = in_order if nameless or len(own) == len(real) else {}
+    else:
+        ids = {i: i for i in own if i in real}
+    return ClassMatch(own, real, ids, tuple(ids))
 
 
 def given_pairs(own: Names, real: Names, given: Mapping[str, str]) -> dict[int, int]:
@@ -81,7 +92,8 @@ def _normalized(name: str) -> str:
     return re.sub(r"[\s_-]+", "", re.sub(r"\.(stl|obj|ply|glb|gltf|step|stp)$", "", name))
 
 
-def _number(name: str) -> int | None:
+def name_number(name: str) -> int | None:
+    """Return the number of a name that is nothing else, such as `obj_000005`."""
     match = _NUMBERED.fullmatch(_normalized(name))
     return int(match[1]) if match else None
 
@@ -98,9 +110,9 @@ def _pair_names(ids: dict[int, int], own: Names, real: Names) -> None:
 
 def _pair_numbers(ids: dict[int, int], own: Names, real: Names, from_zero: bool) -> None:
     """Add pairs by number to `ids`: `obj_000005` matches `5`, and any class whose id is 5."""
-    real_numbers = {real_id: _number(name) for real_id, name in real.items()}
+    real_numbers = {real_id: name_number(name) for real_id, name in real.items()}
     for own_id in [own_id for own_id in own if own_id not in ids]:
-        first = _number(own[own_id])
+        first = name_number(own[own_id])
         for real_id, second in real_numbers.items():
             if second is None and (first is None or from_zero):
                 continue

@@ -158,9 +158,7 @@ def _named(ids: Collection[int], names: Mapping[int, str]) -> str:
 def class_warnings(
     classes: ClassMatch, labels: Sequence[ImageLabels], every_class: bool = False
 ) -> list[str]:
-    warnings = []
-    if classes.is_guess and classes.ids:
-        warnings.append(f"No class names agree, so ids decided: {classes.describe()}.")
+    warnings = classes.guess_notes()
     if unknown := [i for i in labelled_classes(labels) if i in classes.only_real]:
         names = _named(unknown, classes.real)
         fate = "score 0" if every_class else "are not scored"

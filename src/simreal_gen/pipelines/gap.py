@@ -27,7 +27,7 @@ from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.datasets.shards.format import HOLDOUT_EVERY, MODELS_NAME, is_validation
 from simreal_gen.datasets.shards.manifest import read_manifest
 from simreal_gen.datasets.shards.reader import read_listed
-from simreal_gen.evaluation.classes import ClassMatch, match_classes
+from simreal_gen.evaluation.classes import ClassMatch, match_classes, name_number
 from simreal_gen.evaluation.detections import (
     Detections,
     ImageDetector,
@@ -312,12 +312,13 @@ class GapStudy:
 
     def _in_set_ids(self, detector: ImageDetector) -> _InSetIds:
         classes = match_classes(detector.classes, self.synthetic.classes)
-        if not classes.ids or classes.is_guess:
+        if not classes.ids or any(name_number(classes.own[i]) is None for i in classes.guessed):
             raise SimrealError(
                 f"The model's classes ({listing(detector.classes.values())}) are not those of "
                 f"{self.config.data} ({listing(self.synthetic.classes.values())}). "
                 "Give the set that it was trained on, or leave model= out."
             )
+        self.notes += classes.guess_notes()
         left = [classes.own[i] for i in classes.only_own]
         left += [classes.real[i] for i in classes.only_real]
         if left:

@@ -296,7 +296,7 @@ def _own_classes(
     """
     own = scene.assets.classes
     match = match_classes(own, classes, images.ids_are_indices, config.class_map)
-    return {} if match.is_guess else {real: (i, own[i]) for i, real in match.ids.items()}
+    return {real: (i, own[i]) for i, real in match.ids.items() if i not in match.guessed}
 
 
 def _possible_parts(

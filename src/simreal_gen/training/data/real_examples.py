@@ -84,9 +84,7 @@ class RealPhotos:
             )
         self.sha256, self.photos, self.sizes_px = digest.hexdigest(), tuple(photos), np.array(sizes)
 
-        self.notes = list(images.notes)
-        if match.is_guess:
-            self.notes.append(f"No class names agree, so ids decided: {match.describe()}.")
+        self.notes = [*images.notes, *match.guess_notes()]
         used = {i for truth in self._truth for i in truth.obj_ids.tolist()}
         if names := [match.real[i] for i in match.only_real if i in used]:
             self.notes.append(f"Only the photos have {listing(names)}: learnt as background.")
