@@ -13,6 +13,7 @@ from simreal_gen.datasets.real.formats.shards import read_shards
 from simreal_gen.datasets.real.image_set import open_image_set
 from simreal_gen.datasets.real.items import clip_boxes
 from simreal_gen.datasets.real.masks import compress, from_pixels
+from tests.datasets.real.tool_exports import write_cvat
 from tests.evaluation import plates
 from tests.evaluation.plates import edit_json, save_image, save_json
 
@@ -334,3 +335,10 @@ def test_any_value_in_a_coco_field_is_read_or_explained(coco_folder, table, plac
     else:
         assert all(np.isfinite(one.boxes).all() for one in images.labels)
         assert all(mask["size"] == [plates.HEIGHT, plates.WIDTH] for mask in masks)
+
+
+@pytest.mark.parametrize("write", [plates.write_coco, write_cvat])
+def test_listed_images_without_labels_are_counted(tmp_path, write):
+    write(tmp_path, [*SHOTS, plates.Shot(SHOTS[0].rgb, [], [], [])])
+    (note,) = open_image_set(tmp_path, labels=True).notes
+    assert "1 images have no labels" in note and not open_image_set(tmp_path, labels=False).notes

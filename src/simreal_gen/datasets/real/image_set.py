@@ -52,7 +52,18 @@ def open_image_set(
     images = _read(locate(path).expanduser(), labels, max_frames, purpose)
     if purpose == "learn" and images.layout in _UNSPLIT_LAYOUTS and os.path.isdir(str(images.path)):
         images = photos_to_learn(images)
-    return with_depth(replace(images, items=with_one_bit_depth(images.items)), calibration)
+    notes = [*images.notes, *_label_notes(images)]
+    images = replace(images, items=with_one_bit_depth(images.items), notes=notes)
+    return with_depth(images, calibration)
+
+
+def _label_notes(images: ImageSet) -> list[str]:
+    """Return notes on what may make a labelling tool's labels wrong for their photos."""
+    notes = []
+    # These tools list an image whether or not anybody has looked at it.
+    if images.layout in ("coco", "cvat") and (empty := sum(not one for one in images.labels)):
+        notes.append(f"{empty} images have no labels and count as showing no parts.")
+    return notes
 
 
 def _read(
