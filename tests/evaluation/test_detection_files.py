@@ -163,3 +163,18 @@ def test_many_crowds_are_pointed_out(tmp_path, score):
     real = renumbered_coco(tmp_path / "real", int)
     edit_json(real, lambda content: [row.update(iscrowd=1) for row in content["annotations"][:3]])
     assert "3 of 12 labels are marked as crowds" in score(rows(), real).metrics["warnings"][0]
+
+
+def test_photos_that_a_coco_file_does_not_list_are_predicted_or_counted(tmp_path, score):
+    file = renumbered_coco(real := tmp_path / "real")
+    for name in ("images/new.png", "later/photo0.png"):
+        plates.save_image(real / name, SHOTS[1].rgb)
+    images = open_image_set(real, labels=False)
+    assert [(i.image_id, i.name) for i in images][2:] == [(2, "photo0.png"), (3, "new.png")]
+    assert "Left out 1 photos" in images.notes[1] and "later/photo0.png" in images.notes[1]
+    assert score(predict(real, tmp_path / "found"), real).ap == pytest.approx(1)
+
+    assert len(open_image_set(file, labels=False)) == 3
+    file.rename(real / "train.json")
+    images = open_image_set(real, labels=False, purpose="learn")
+    assert len(images) == 3 and "Left out 2 photos" in images.notes[0]

@@ -42,6 +42,7 @@ from simreal_gen.datasets.real.items import (
 from simreal_gen.datasets.real.photos import Photo
 from simreal_gen.datasets.real.shapes import envelope, label_notes, rotated_box
 from simreal_gen.datasets.real.splits import Purpose, label_file
+from simreal_gen.datasets.real.unlisted import with_unlisted_photos
 
 _EXPECTED = "COCO's images, annotations and categories"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_", "labels_")
@@ -211,6 +212,7 @@ def read_coco(
     path: Path, file: Path, notes: list[str], labels: bool | None, purpose: Purpose
 ) -> ImageSet:
     file = file.absolute()
+    takes_all = labels is False and path.is_dir() and not notes  # which tell of other splits' files
     content = read_json(file)
     with reading(file, _EXPECTED):
         if not isinstance(content, dict):
@@ -252,7 +254,8 @@ def read_coco(
     used = {int(i) for item in items if item.labels is not None for i in item.labels.obj_ids}
     with reading(file, _EXPECTED):
         classes = _with_unlisted(classes, used, notes, purpose)
-    return ImageSet(path, "coco", items, classes, notes=notes)
+    result = ImageSet(path, "coco", items, classes, notes=notes)
+    return with_unlisted_photos(result, file, sources) if takes_all else result
 
 
 def class_names(content: dict[str, Any]) -> dict[int, str]:
