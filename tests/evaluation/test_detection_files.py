@@ -3,10 +3,14 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import simreal_gen
 from simreal_gen import SimrealError
 from simreal_gen.datasets.real.image_set import open_image_set
+from simreal_gen.datasets.real.masks import from_pixels, to_pixels
+from simreal_gen.evaluation.detections import Detections
+from simreal_gen.evaluation.turning import as_labelled
 from simreal_gen.pipelines.predict import PredictConfig, _predict_all
 from simreal_gen.training.inference.prediction import Prediction
 from tests.datasets.real import tool_exports as tools
@@ -178,3 +182,32 @@ def test_photos_that_a_coco_file_does_not_list_are_predicted_or_counted(tmp_path
     file.rename(real / "train.json")
     images = open_image_set(real, labels=False, purpose="learn")
     assert len(images) == 3 and "Left out 2 photos" in images.notes[0]
+
+
+def turned_coco(root, orientation):
+    """The labels are drawn on the stored pixels."""
+    plates.write_coco(root, SHOTS)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    for index, shot in enumerate(SHOTS):
+        plates.save_image(root / f"images/photo{index}.png", shot.rgb, exif=exif)
+    return root
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_predictions_on_upright_photos_fit_labels_on_stored_pixels(tmp_path, score, orientation):
+    real = turned_coco(tmp_path / "real", orientation)
+    for images in (real, real / "images"):
+        assert_perfect(score(predict(images, tmp_path / "found"), real))
+
+    mask = Image.fromarray(SHOTS[0].mask(0))
+    mask.getexif()[0x0112] = orientation
+    upright = from_pixels(np.asarray(ImageOps.exif_transpose(mask)))
+    found = Detections(np.ones((1, 4)), np.ones(1), np.ones(1, int), [upright])
+    (stored,) = as_labelled(found, (HEIGHT, WIDTH), open_image_set(real, True)[0]).masks
+    assert np.array_equal(to_pixels(stored), SHOTS[0].mask(0))
+
+
+def test_photos_that_exif_turns_under_their_labels_are_counted(tmp_path, score):
+    (note,) = score(rows(), turned_coco(tmp_path / "real", 3)).metrics["notes"]
+    assert "3 of 3 photos are turned by their EXIF" in note

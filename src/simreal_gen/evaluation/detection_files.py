@@ -18,7 +18,7 @@ from simreal_gen.datasets.real import masks
 from simreal_gen.datasets.real.fields import reading, whole
 from simreal_gen.datasets.real.finder import shared_tail
 from simreal_gen.datasets.real.formats.coco import class_names
-from simreal_gen.datasets.real.items import ImageSet
+from simreal_gen.datasets.real.items import ImageSet, Size
 from simreal_gen.datasets.real.photos import Photo
 from simreal_gen.evaluation.ap import box_ious
 from simreal_gen.evaluation.detections import (
@@ -31,6 +31,7 @@ from simreal_gen.evaluation.detections import (
     image_key,
     image_keys,
 )
+from simreal_gen.evaluation.turning import as_labelled
 
 CLEAR_LEAD = 1.5  # the factor by which one reading of a file must fit the labels better
 Stems = Literal["no", "perhaps", "yes"]
@@ -63,7 +64,7 @@ def read_detection_file(path: Path, images: ImageSet) -> DetectionFile:
     refs: Sequence[Any] = names
     pairs: Mapping[Any, int]
     warnings = []
-    if has_file_names and not _should_pair_by_id(entries, listed or names, images, path):
+    if has_file_names and not _should_pair_by_id(entries, [*listed] or names, images, path):
         pairs = _pair_by_name(dict.fromkeys([*listed, *names]), images, path)
         if not has_scenes and all(
             _is_stem(i, name) for i, name in set(zip(ids, names, strict=True))
@@ -85,9 +86,10 @@ def read_detection_file(path: Path, images: ImageSet) -> DetectionFile:
         if not has_scenes:
             pairs, stems = _ids_or_stems(group_detections(entries, path, refs), pairs, images, path)
     warnings += _unpaired_warnings(refs, pairs, images, path)
-    return DetectionFile(
-        _per_image(entries, refs, pairs, images, path), classes, stems, has_file_names, warnings
-    )
+    found = _per_image(entries, refs, pairs, images, path)
+    for ref, index in pairs.items():
+        found[index] = as_labelled(found[index], listed.get(str(ref)), images[index])
+    return DetectionFile(found, classes, stems, has_file_names, warnings)
 
 
 def class_readings(
@@ -117,8 +119,8 @@ def class_readings(
     return possible or dict([next(iter(readings.items()))])
 
 
-def _unpack(content: Any, path: Path) -> tuple[Entries, list[str], dict[int, str]]:
-    """Return the detections, the names of all predicted images, and the detector's classes.
+def _unpack(content: Any, path: Path) -> tuple[Entries, dict[str, Size | None], dict[int, str]]:
+    """Return the detections, all predicted images' sizes by name, and the detector's classes.
 
     A whole COCO file has these tables itself, and `predict` writes them beside its detections.
     """
@@ -127,7 +129,7 @@ def _unpack(content: Any, path: Path) -> tuple[Entries, list[str], dict[int, str
         entries = [
             e | {"file_name": names.get(str(e["image_id"]), "?")} for e in content["annotations"]
         ]
-        return entries, list(names.values()), class_names(content)
+        return entries, dict.fromkeys(names.values()), class_names(content)
     if not isinstance(content, list) or not all(isinstance(entry, dict) for entry in content):
         raise ValueError("the file does not hold a list of detections")
     with suppress(SimrealError, KeyError, TypeError, ValueError):  # there is no record of these
@@ -135,8 +137,13 @@ def _unpack(content: Any, path: Path) -> tuple[Entries, list[str], dict[int, str
         if path.name == DETECTIONS_NAME and record["command"] == "predict":
             files = {image_key(row): str(row["name"]) for row in record["images"]}
             entries = [{"file_name": files[image_key(entry)]} | entry for entry in content]
-            return entries, list(files.values()), class_names({"categories": record["classes"]})
-    return content, [], {}
+            sizes = {str(row["name"]): _size(row) for row in record["images"]}
+            return entries, sizes, class_names({"categories": record["classes"]})
+    return content, {}, {}
+
+
+def _size(row: dict[str, Any]) -> Size | None:
+    return (whole(row["width"]), whole(row["height"])) if "width" in row else None
 
 
 def _should_pair_by_id(entries: Entries, names: list[str], images: ImageSet, path: Path) -> bool:

@@ -266,6 +266,8 @@ def _write_record(
             "scene_id": i.scene_id,
             "image_id": i.image_id,
             "name": i.name,
+            "width": i.width,
+            "height": i.height,
             "overlay": drawn.get(i.key),
         }
         for i in images

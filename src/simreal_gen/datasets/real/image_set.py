@@ -19,6 +19,7 @@ from simreal_gen.datasets.real.formats.video import is_camera, is_video, read_ca
 from simreal_gen.datasets.real.formats.voc import find_voc_files, read_voc
 from simreal_gen.datasets.real.formats.yolo import find_yolo_split, read_yolo
 from simreal_gen.datasets.real.items import ImageItem, ImageLabels, ImageSet, make_labels
+from simreal_gen.datasets.real.orientation import rotation_notes
 from simreal_gen.datasets.real.photos import read_photos, with_one_bit_depth
 from simreal_gen.datasets.real.registered import with_depth
 from simreal_gen.datasets.real.splits import Purpose, label_file, photos_to_learn
@@ -59,7 +60,8 @@ def open_image_set(
 
 def _label_notes(images: ImageSet) -> list[str]:
     """Return notes on what may make a labelling tool's labels wrong for their photos."""
-    notes = []
+    is_drawn = images.is_labelled and not images.has_amodal_boxes
+    notes = rotation_notes(images) if is_drawn else []
     # These tools list an image whether or not anybody has looked at it.
     if images.layout in ("coco", "cvat") and (empty := sum(not one for one in images.labels)):
         notes.append(f"{empty} images have no labels and count as showing no parts.")

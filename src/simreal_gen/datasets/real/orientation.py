@@ -1,0 +1,29 @@
+"""EXIF rotation, which some labelling tools follow and others do not."""
+
+from PIL import ExifTags, Image
+
+from simreal_gen.core.arrays import evenly_spaced
+from simreal_gen.core.storage.images import opened
+from simreal_gen.datasets.real.items import ImageSet
+from simreal_gen.datasets.real.photos import Photo
+
+_CHECKED = 200  # photos
+
+
+def orientation(photo: Photo) -> int:
+    """Return a file's EXIF orientation: 1 for none, 2 to 4 for flips, 5 to 8 for quarter turns."""
+    with opened(photo.path) as image:
+        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    return int(value) if value in range(1, 9) else 1
+
+
+def rotation_notes(images: ImageSet) -> list[str]:
+    """Return a note on the photos that are loaded turned, as their labels may not be."""
+    loads = [images[index].load for index in evenly_spaced(len(images), _CHECKED)]
+    turned = sum(isinstance(one, Photo) and one.upright and orientation(one) > 1 for one in loads)
+    sample = " sampled" * (len(loads) < len(images))
+    note = (
+        f"{turned} of {len(loads)}{sample} photos are turned by their EXIF orientation. If the "
+        "labelling tool showed them unturned, remove that tag."
+    )
+    return [note] if turned else []
