@@ -101,3 +101,12 @@ def test_masks_among_the_label_files_are_not_the_photos(tmp_path):
         text = tools.voc_text(shot, f"photo{index}.jpg")
         tools.save_text(tmp_path / f"annotations/xmls/photo{index}.xml", text)
     assert folders(tmp_path) == ["images"] * 2
+
+
+@pytest.mark.parametrize("layout", WRITERS)
+def test_a_labelled_set_without_a_camera_keeps_its_depth_frames(tmp_path, layout):
+    write(layout, tmp_path, "images")
+    save_twins(tmp_path / "depth")
+    assert open_image_set(tmp_path, None).depth_files == sorted(tmp_path.glob("depth/*"))
+    tools.save_photos(tmp_path / "depth", OTHERS)  # as a viewer colours it
+    assert not open_image_set(tmp_path, None).depth_files

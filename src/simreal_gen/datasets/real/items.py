@@ -114,7 +114,7 @@ class ImageSet:
     classes: dict[int, str] = field(default_factory=dict)
     models: Location | None = None  # the set's own `obj_NNNNNN.ply`, in mm
     notes: Sequence[str] = ()  # what the reader chose or left out
-    depth_files: Sequence[Path] = ()  # in mm, found beside plain images but not paired with them
+    depth_files: Sequence[Path] = ()  # in mm, found beside the photos but not paired with them
 
     def __len__(self) -> int:
         return len(self.items)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -32,7 +33,17 @@ def with_depth(images: ImageSet, calibration: Path | None) -> ImageSet:
                 return _paired(images, files, camera)
             except SimrealError as error:
                 return replace(images, notes=[*images.notes, f"The depth is not used. {error}"])
+        if images.layout not in ("images", "bop"):  # Those readers look for depth themselves.
+            return replace(images, depth_files=_in_mm(list(dict.fromkeys(files.values()))))
     return images
+
+
+def _in_mm(files: list[Path]) -> list[Path]:
+    """Return the depth images, or none if they are a viewer's coloured pictures of depth."""
+    with suppress(SimrealError):
+        load_depth_m(files[0])
+        return files
+    return []
 
 
 def lacks_camera(images: ImageSet) -> bool:
