@@ -15,7 +15,7 @@ from simreal_gen.core.config.distributions import parse_distribution
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.datasets.loading.index import ShardIndex
 from simreal_gen.evaluation.detections import Detections
-from simreal_gen.pipelines.gap import GapConfig, GapStudy, write_report
+from simreal_gen.pipelines.gap import GapConfig, GapResult, GapStudy, write_report
 from simreal_gen.pipelines.results import GapReport
 from tests.evaluation import plates
 from tests.evaluation.plates import ColorDetector, PoseDetector, shoot
@@ -236,6 +236,7 @@ def test_one_photo_and_one_scene_give_a_report(report, tmp_path, write, detector
 def test_a_limit_on_photos_is_stated(report, tmp_path, shots):
     result = report(plates.write_bop(tmp_path / "real", shots), real_images=5)
     assert result["performance"]["real"]["images"] == 5 and "5 of 12 photos" in result["notes"][0]
+    assert "Note: Used 5 of 12 photos" in str(GapResult(tmp_path, result))
 
 
 def test_training_images_do_not_pass_for_held_out_once_moved(report, data, tmp_path, shots):

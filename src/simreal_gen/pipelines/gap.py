@@ -430,6 +430,7 @@ class GapResult:
 
     def __str__(self) -> str:
         lines = [self.report["headline"], self.report["summary"]]
+        lines += [f"Note: {note}" for note in self.report["notes"]]
         for check in self.report["interface"].values():
             if check["status"] in ("fault", "warning"):
                 lines.append(f"{check['status'].title()}: {check['finding']}")
