@@ -340,3 +340,11 @@ def test_a_fit_to_a_belt_has_no_streaks_and_no_pieces_of_photos(fitted, tmp_path
     result = calibrate(real=real, scene="conveyor", renders=2, out=tmp_path / "belt.yaml")
     assert "sensor.blur_px" in result.keys and "sensor.motion_blur_px" not in result.keys
     assert not (tmp_path / "belt.textures").exists()
+
+
+def test_only_an_earlier_calls_measurements_count_as_reused(tmp_path):
+    for reused in (0, 1):
+        cache = MeasurementCache(tmp_path / "cell.yaml", None)
+        for _ in range(2):
+            cache.get_or_measure("frame", lambda: {"level": np.ones(1)})
+        assert cache.reused == reused

@@ -60,12 +60,14 @@ class MeasurementCache:
         self._end = time.monotonic() + (budget_s or math.inf)
         self.made = self.reused = 0
         self.ran_out = False
+        self._seen: set[Path] = set()  # Equal frames share an entry.
 
     def get_or_measure(self, key: str, make: Callable[[], Arrays]) -> Arrays:
         """Return the cached entry, or else `make()`. Any budget allows one new entry."""
         path = self.folder / f"{key[:40]}.npz"
         if (arrays := read_arrays(path)) is not None:
-            self.reused += 1
+            self.reused += path not in self._seen
+            self._seen.add(path)
             return arrays
         if self.made and time.monotonic() >= self._end:
             self.ran_out = True
@@ -74,6 +76,7 @@ class MeasurementCache:
         np.savez(packed, allow_pickle=False, **arrays)
         self.write(path.name, packed.getvalue())
         self.made += 1
+        self._seen.add(path)
         return arrays
 
     def write(self, name: str, content: bytes) -> Path:
