@@ -3,10 +3,14 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import simreal_gen
 from simreal_gen import SimrealError
 from simreal_gen.datasets.real.image_set import open_image_set
+from simreal_gen.datasets.real.masks import from_pixels, to_pixels
+from simreal_gen.evaluation.detections import Detections
+from simreal_gen.evaluation.turning import as_labelled
 from simreal_gen.pipelines.predict import PredictConfig, _predict_all
 from simreal_gen.training.inference.prediction import Prediction
 from tests.datasets.real import tool_exports as tools
@@ -23,9 +27,14 @@ class ColorPredictor(plates.ColorDetector):
         return Prediction(corners, found.scores, found.obj_ids, rgb.shape[:2], None), 0.0
 
 
-def predict(images, out, names=NAMES):
+def color_predictor(names=NAMES):
     detector = ColorPredictor(names)
     detector.info |= {"camera": {"width": WIDTH, "height": HEIGHT}}
+    return detector
+
+
+def predict(images, out, names=NAMES):
+    detector = color_predictor(names)
     config = PredictConfig(model="", images=str(images), out=str(out), overlays=0)
     out.mkdir(exist_ok=True)
     _predict_all(detector, open_image_set(images, labels=False), config, out)
@@ -158,3 +167,47 @@ def test_many_crowds_are_pointed_out(tmp_path, score):
     real = renumbered_coco(tmp_path / "real", int)
     edit_json(real, lambda content: [row.update(iscrowd=1) for row in content["annotations"][:3]])
     assert "3 of 12 labels are marked as crowds" in score(rows(), real).metrics["warnings"][0]
+
+
+def test_photos_that_a_coco_file_does_not_list_are_predicted_or_counted(tmp_path, score):
+    file = renumbered_coco(real := tmp_path / "real")
+    for name in ("images/new.png", "later/photo0.png"):
+        plates.save_image(real / name, SHOTS[1].rgb)
+    images = open_image_set(real, labels=False)
+    assert [(i.image_id, i.name) for i in images][2:] == [(2, "photo0.png"), (3, "new.png")]
+    assert "Left out 1 photos" in images.notes[1] and "later/photo0.png" in images.notes[1]
+    assert score(predict(real, tmp_path / "found"), real).ap == pytest.approx(1)
+
+    assert len(open_image_set(file, labels=False)) == 3
+    file.rename(real / "train.json")
+    images = open_image_set(real, labels=False, purpose="learn")
+    assert len(images) == 3 and "Left out 2 photos" in images.notes[0]
+
+
+def turned_coco(root, orientation):
+    """The labels are drawn on the stored pixels."""
+    plates.write_coco(root, SHOTS)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    for index, shot in enumerate(SHOTS):
+        plates.save_image(root / f"images/photo{index}.png", shot.rgb, exif=exif)
+    return root
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_predictions_on_upright_photos_fit_labels_on_stored_pixels(tmp_path, score, orientation):
+    real = turned_coco(tmp_path / "real", orientation)
+    for images in (real, real / "images"):
+        assert_perfect(score(predict(images, tmp_path / "found"), real))
+
+    mask = Image.fromarray(SHOTS[0].mask(0))
+    mask.getexif()[0x0112] = orientation
+    upright = from_pixels(np.asarray(ImageOps.exif_transpose(mask)))
+    found = Detections(np.ones((1, 4)), np.ones(1), np.ones(1, int), [upright])
+    (stored,) = as_labelled(found, (HEIGHT, WIDTH), open_image_set(real, True)[0]).masks
+    assert np.array_equal(to_pixels(stored), SHOTS[0].mask(0))
+
+
+def test_photos_that_exif_turns_under_their_labels_are_counted(tmp_path, score):
+    (note,) = score(rows(), turned_coco(tmp_path / "real", 3)).metrics["notes"]
+    assert "3 of 3 photos are turned by their EXIF" in note
