@@ -32,7 +32,7 @@ class Placed:
 class Arrangement:
     """All objects of a scene, with their poses.
 
-    The ground's top is z = 0, and the bin or the group of parts is centred on x = y = 0.
+    Things stand on z = 0, and the bin or the group of parts is centred on x = y = 0.
     """
 
     # Ground, bin and parts come before clutter, so that clutter does not shift their draws.

@@ -71,8 +71,9 @@ class SceneDrawer:
         self._relights = is_fixed if between.relight is None else between.relight
         picks = is_fixed and config.layout.kind == "bin" and config.layout.count is None
         self._picked = _USUAL_PICKED * picks if between.picked is None else between.picked
-        walls = Enclosure(library.fixtures) if library.fixtures else None
-        self._lighting = LightingDrawer(config.lighting, library.textures, walls)
+        # The user's own lamps stay where they are.
+        self._walls = Enclosure(() if config.lighting.lamps else library.fixtures)
+        self._lighting = LightingDrawer(config.lighting, library.textures)
         self._materials = MaterialDrawer(config.materials, library.index.classes, library.textures)
         library = library.reweighted(config.class_weights)
         self._arranger = arranger(config.layout, config.physics, config.clutter, library)
@@ -162,7 +163,8 @@ class SceneDrawer:
         """Draw light and materials for the arrangement. The scene has no cameras yet."""
         arrangement, camera = self._drawn.arrangement, self._drawn.cameras[0]
         light = stream("lighting", self._config.lighting)
-        environment, lamps = self._lighting.draw(arrangement, light, camera.world_from_camera)
+        pose, is_closed = camera.world_from_camera, self._walls.is_closed(arrangement.workspace)
+        environment, lamps = self._lighting.draw(arrangement, light, pose, is_closed)
         materials = self._materials.draw(arrangement, stream("materials", self._config.materials))
         instances = tuple(
             Instance(
@@ -177,6 +179,9 @@ class SceneDrawer:
         scene = replace(scene, cameras=self._drawn.cameras)
         if self._rows and not self._config.lighting.lamps:  # The user's lamps stay where they are.
             scene = self._rows.change_scene(scene, draws[self._config.layout.kind])
+        if self._walls.is_closed(workspace := self._drawn.arrangement.workspace):
+            lamps = tuple(self._walls.moved_inside(lamp, workspace) for lamp in scene.lamps)
+            scene = replace(scene, lamps=lamps)
         for plugin in self._plugins:
             scene = changed_scene(plugin, scene, draws[plugin.name])
         if self._plugins and (unknown := {i.obj_id for i in scene.instances} - self._obj_ids):

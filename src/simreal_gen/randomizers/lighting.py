@@ -1,8 +1,6 @@
 """The lighting factor: environment light, and random or given lamps that cast shadows."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +12,6 @@ from simreal_gen.core.config.draw import Draw, brief, pick, spread, weighted
 from simreal_gen.core.config.section import Factor, ranged
 from simreal_gen.core.errors import SimrealError
 from simreal_gen.randomizers.arrangement import Arrangement
-from simreal_gen.randomizers.enclosure import Enclosure
 from simreal_gen.randomizers.lamps import Lamp, as_rgb, build, dome, form_factor, ring_sides
 from simreal_gen.scene.camera import look_at
 from simreal_gen.scene.light import MAX_LAMPS, AreaLight, Environment, Panorama
@@ -107,9 +104,7 @@ class Lighting(Factor):
 class LightingDrawer:
     """Draws an environment and lamps that light any arrangement to a known brightness."""
 
-    def __init__(
-        self, config: Lighting, library: "TextureLibrary", walls: Enclosure | None = None
-    ) -> None:
+    def __init__(self, config: Lighting, library: "TextureLibrary") -> None:
         hdris = len(library.index.hdris)
         if config.environment is None:
             # A single HDRI must not crowd out the built-in rooms.
@@ -118,31 +113,35 @@ class LightingDrawer:
         elif "hdri" in config.environment.stated() and not hdris:
             raise SimrealError("lighting.environment=hdri means your own. Give hdris=FOLDER.")
         self._config = config
-        self._library, self._walls = library, walls
+        self._library = library
 
     def draw(
-        self, arrangement: Arrangement, draw: Draw, world_from_camera: Array
+        self,
+        arrangement: Arrangement,
+        draw: Draw,
+        world_from_camera: Array,
+        is_closed: bool = False,
     ) -> tuple[Environment, tuple[AreaLight, ...]]:
-        """Draw the environment and the lamps. Those on the camera are placed for this pose."""
+        """Draw the environment and the lamps. Those on the camera are placed for this pose.
+
+        In a cell that `is_closed`, lamps give all the light.
+        """
         config = self._config
         temperature_k = draw.value(config, "temperature_k")
         if config.lamps:
             return self._given(temperature_k, world_from_camera, draw)
         lux = draw.value(config, "lux")
         level = _LEVEL if lux is None else lux / _LUX_PER_UNIT
-        count, reach_m = draw.value(config, "lamp_count"), None
+        count = draw.value(config, "lamp_count")
         share = draw.value(config, "lamp_share") if count else 0.0
-        if self._walls and self._walls.is_closed(arrangement.workspace):
+        if is_closed:
             count, share = draw.note("lamp_count", max(count, 1)), draw.note("lamp_share", 1.0)
-            reach_m = partial(self._walls.reach_m, arrangement.workspace)
         lamp_draws = [draw.item("lamps") for _ in range(count)]
         weights = [3 ** spread(lamp, "weight") for lamp in lamp_draws]
         radius_m = float(np.linalg.norm(np.abs(arrangement.workspace).max(axis=0)))
         radius_m = max(radius_m, 2 * arrangement.part_size_m)
         lamps = tuple(
-            _draw_lamp(
-                config, temperature_k, level, share * weight / sum(weights), radius_m, reach_m, lamp
-            )
+            _draw_lamp(config, temperature_k, level, share * weight / sum(weights), radius_m, lamp)
             for weight, lamp in zip(weights, lamp_draws, strict=True)
         )
         environment = self._room(light_color(temperature_k) * level * (1 - share), draw)
@@ -186,29 +185,18 @@ class LightingDrawer:
 
 
 def _draw_lamp(
-    config: Lighting,
-    temperature_k: float,
-    level: float,
-    share: float,
-    radius_m: float,
-    reach_m: Callable[[Array], float] | None,
-    draw: Draw,
+    config: Lighting, temperature_k: float, level: float, share: float, radius_m: float, draw: Draw
 ) -> AreaLight:
-    """Draw a lamp aimed at the middle of the workspace, where it gives `share` of `level`.
-
-    In a closed cell, `reach_m` gives the distance of the walls in a direction.
-    """
+    """Draw a lamp aimed at the middle of the workspace, where it gives `share` of `level`."""
     elevation = math.radians(draw.value(config, "lamp_elevation_deg"))
     azimuth = math.radians(draw.note("azimuth_deg", 45 + 180 * spread(draw, "azimuth_deg")))
-    flat = math.cos(elevation)
-    direction = np.array([flat * math.cos(azimuth), flat * math.sin(azimuth), math.sin(elevation)])
-    distance_m = radius_m * max(4 * 1.7 ** spread(draw, "distance"), 1.8)
-    distance_m = min(distance_m, 0.8 * reach_m(direction)) if reach_m else distance_m
-    draw.note("distance_m", distance_m)
+    distance_m = draw.note("distance_m", radius_m * max(4 * 1.7 ** spread(draw, "distance"), 1.8))
     width_m = 2 * distance_m * math.tan(math.radians(draw.value(config, "lamp_size_deg")) / 2)
     # From a square panel to a tube. No part of a low lamp may dip under the ground.
     aspect = draw.note("aspect", 8 ** -min(abs(spread(draw, "aspect")), 1.5))
     size_m = width_m, min(width_m * aspect, 1.5 * distance_m * math.tan(elevation))
+    flat = math.cos(elevation)
+    direction = np.array([flat * math.cos(azimuth), flat * math.sin(azimuth), math.sin(elevation)])
     # A camera looks along its +Z and a lamp shines along its -Z.
     pose = look_at(distance_m * direction, np.zeros(3)) * (1, -1, -1, 1)
     color = _lamp_color(config, temperature_k, draw)

@@ -25,11 +25,11 @@ class Walk:
 
     root: Path
     files: list[Path]  # in natural order
-    outputs: list[Path]  # our sets, exports and models: not entered, as they hold only copies
+    sets: list[Path]  # written by `run`, and not entered: their `models/` are no further assets
 
     def skipped(self, files: Iterable[Path] = (), why: str = "") -> list[str]:
-        """Return notes on the outputs that were not entered, and on `files` skipped for `why`."""
-        groups = ((self.outputs, "written by simreal-gen"), (list(files), why))
+        """Return notes on the sets that were not entered, and on `files` skipped for `why`."""
+        groups = ((self.sets, "written by run"), (list(files), why))
         return [f"Skipped {self.names(paths)}: {cause}." for paths, cause in groups if paths]
 
     def names(self, paths: Iterable[Path]) -> str:
@@ -41,7 +41,7 @@ def walk(root: Path, max_entries: int = MAX_ENTRIES) -> Walk:
     """List every file below a folder. A linked folder is entered once. A file lists itself."""
     if not root.is_dir():
         return Walk(root.parent, [root] if root.exists() else [], [])
-    files, outputs, seen = list[Path](), list[Path](), {os.path.realpath(root)}
+    files, sets, seen = list[Path](), list[Path](), {os.path.realpath(root)}
     pending = deque([(root, 0)])
     while pending:
         folder, depth = pending.popleft()
@@ -60,11 +60,11 @@ def walk(root: Path, max_entries: int = MAX_ENTRIES) -> Walk:
                 files.append(path)  # a broken link, which its reader will name
             elif os.path.isdir(path) and (target := os.path.realpath(path)) not in seen:
                 seen.add(target)
-                if _is_output(path):
-                    outputs.append(path)
+                if is_generated_set(path):
+                    sets.append(path)
                 else:
                     pending.append((path, depth + 1))
-    return Walk(root, sorted(files, key=natural_order), outputs)
+    return Walk(root, sorted(files, key=natural_order), sets)
 
 
 def walk_files(root: Path) -> list[Path]:
@@ -95,24 +95,11 @@ def is_os_junk(name: str) -> bool:
 
 def is_generated_set(folder: Path) -> bool:
     """Return whether `run` wrote this folder."""
-    return b'"generator_version"' in _start_of(folder / "manifest.json")
-
-
-def _is_output(folder: Path) -> bool:
-    """Return whether `run`, `train` or `export` wrote this folder."""
-    return (
-        is_generated_set(folder)
-        or b'"generator_version"' in _start_of(folder / "model.json")
-        or b"<!-- simreal-gen card" in _start_of(folder / "README.md", 2**20)
-    )
-
-
-def _start_of(file: Path, size: int = 256) -> bytes:
     try:
-        with open(file, "rb") as opened:
-            return opened.read(size)
+        with open(folder / "manifest.json", "rb") as file:
+            return b'"generator_version"' in file.read(256)
     except OSError:
-        return b""
+        return False
 
 
 def natural_order(path: Path) -> tuple[list[int | str], str]:
