@@ -3,7 +3,7 @@ import os
 import pytest
 
 from simreal_gen.core.errors import SimrealError
-from simreal_gen.core.storage.outputs import CARD_MARK
+from simreal_gen.core.storage.outputs import CARD_MARK, is_export_or_model
 from simreal_gen.core.storage.walk import MAX_DEPTH, walk
 
 
@@ -27,7 +27,8 @@ def test_our_sets_exports_and_models_are_skipped_and_named(tmp_path):
     (tmp_path / "bop" / "README.md").write_bytes(CARD_MARK.add(b"# A set\n"))
     (tmp_path / "net" / "model.json").write_text('{"format_version": 1, "generator_version": ""}')
     (tmp_path / "out" / "manifest.json").write_text('{"generator_version": "0.1.0"}')
-    found = walk(tmp_path)
+    assert walk(tmp_path).outputs == [tmp_path / "out"]
+    found = walk(tmp_path, is_output=is_export_or_model)
     assert [file.name for file in found.files] == ["a.iges", "a.stl"]
     assert found.skipped(found.files[:1], "not read") == [
         "Skipped bop, net, out: written by simreal-gen.",

@@ -9,6 +9,7 @@ from pathlib import Path
 from simreal_gen.assets.meshes.load import FORMAT_NAMES, SECOND_CHOICES, SUFFIXES
 from simreal_gen.assets.meshes.step.syntax import STEP_SUFFIXES
 from simreal_gen.core.errors import SimrealError
+from simreal_gen.core.storage.outputs import is_export_or_model
 from simreal_gen.core.storage.walk import walk
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def find_meshes(source: str, key: str) -> dict[str, Path]:
     if not source.strip() or not path.exists():
         fix = "Name the folder, without a pattern" if "*" in source else "Check the path"
         raise SimrealError(f"{key}={source}: no such file or folder. {fix}.")
-    found = walk(path, MAX_ENTRIES)
+    found = walk(path, MAX_ENTRIES, is_export_or_model)
     root, files = found.root, found.files
     for note in found.skipped():
         log.info(f"{key}: {note}")

@@ -11,6 +11,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,6 +79,16 @@ def _names_generator(data: bytes) -> bool:
 CARD_MARK = Mark(lambda data: data == _add_card_line(data.rpartition(b"<!--")[0]), _add_card_line)
 PAGE_MARK = Mark(lambda data: not data or _PAGE_TAG in data, read_bytes=512)
 RESULT_MARK = Mark(_names_generator)
+
+
+def is_export_or_model(folder: Path) -> bool:
+    """Return whether `export` or `train` wrote a folder, which then holds copies of the CAD."""
+    marks = {"README.md": _CARD_LINE.partition(",")[0], "model.json": '"generator_version"'}
+    for name, mark in marks.items():
+        with suppress(OSError):
+            if mark.encode() in read_range(folder / name, 0, 2**20):
+                return True
+    return False
 
 
 def _exists(path: Location) -> bool:

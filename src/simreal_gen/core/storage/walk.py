@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,11 +25,11 @@ class Walk:
 
     root: Path
     files: list[Path]  # in natural order
-    sets: list[Path]  # written by `run`, and not entered: their `models/` are no further assets
+    outputs: list[Path]  # of ours, and not entered: their `models/` are no further assets
 
     def skipped(self, files: Iterable[Path] = (), why: str = "") -> list[str]:
-        """Return notes on the sets that were not entered, and on `files` skipped for `why`."""
-        groups = ((self.sets, "written by run"), (list(files), why))
+        """Return notes on the outputs that were not entered, and on `files` skipped for `why`."""
+        groups = ((self.outputs, "written by simreal-gen"), (list(files), why))
         return [f"Skipped {self.names(paths)}: {cause}." for paths, cause in groups if paths]
 
     def names(self, paths: Iterable[Path]) -> str:
@@ -37,11 +37,16 @@ class Walk:
         return listing((path.relative_to(self.root).as_posix() for path in paths), 3)
 
 
-def walk(root: Path, max_entries: int = MAX_ENTRIES) -> Walk:
-    """List every file below a folder. A linked folder is entered once. A file lists itself."""
+def walk(
+    root: Path, max_entries: int = MAX_ENTRIES, is_output: Callable[[Path], bool] | None = None
+) -> Walk:
+    """List every file below a folder. A linked folder is entered once. A file lists itself.
+
+    Generated sets are left out, and any other folder that `is_output`.
+    """
     if not root.is_dir():
         return Walk(root.parent, [root] if root.exists() else [], [])
-    files, sets, seen = list[Path](), list[Path](), {os.path.realpath(root)}
+    files, outputs, seen = list[Path](), list[Path](), {os.path.realpath(root)}
     pending = deque([(root, 0)])
     while pending:
         folder, depth = pending.popleft()
@@ -60,11 +65,11 @@ def walk(root: Path, max_entries: int = MAX_ENTRIES) -> Walk:
                 files.append(path)  # a broken link, which its reader will name
             elif os.path.isdir(path) and (target := os.path.realpath(path)) not in seen:
                 seen.add(target)
-                if is_generated_set(path):
-                    sets.append(path)
+                if is_generated_set(path) or (is_output and is_output(path)):
+                    outputs.append(path)
                 else:
                     pending.append((path, depth + 1))
-    return Walk(root, sorted(files, key=natural_order), sets)
+    return Walk(root, sorted(files, key=natural_order), outputs)
 
 
 def walk_files(root: Path) -> list[Path]:
