@@ -312,7 +312,9 @@ class GapStudy:
 
     def _in_set_ids(self, detector: ImageDetector) -> _InSetIds:
         classes = match_classes(detector.classes, self.synthetic.classes)
-        if not classes.ids or any(name_number(classes.own[i]) is None for i in classes.guessed):
+        if not classes.ids or any(
+            name_number(classes.own[i]) != classes.ids[i] for i in classes.guessed
+        ):
             raise SimrealError(
                 f"The model's classes ({listing(detector.classes.values())}) are not those of "
                 f"{self.config.data} ({listing(self.synthetic.classes.values())}). "

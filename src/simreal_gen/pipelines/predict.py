@@ -47,6 +47,7 @@ log = logging.getLogger(__name__)
 
 _RECORD_VERSION = 1
 _NAMED = 3
+_DRAFT_PREFIX = ".predict-draft-"
 _OVERLAYS_NAME, _PRELABELS_NAME = "overlays", "prelabels"
 
 
@@ -135,7 +136,9 @@ def predict(**keys: Any) -> PredictResult:
     images = _with_depth(images, config, predictor, out)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=out) as draft:
+        for killed in out.glob(f"{_DRAFT_PREFIX}*"):
+            shutil.rmtree(killed)
+        with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=out) as draft:
             result = _predict_all(predictor, images, config, Path(draft))
             _publish(Path(draft), out)
     except OSError as error:

@@ -110,3 +110,22 @@ def test_a_labelled_set_without_a_camera_keeps_its_depth_frames(tmp_path, layout
     assert open_image_set(tmp_path, None).depth_files == sorted(tmp_path.glob("depth/*"))
     tools.save_photos(tmp_path / "depth", OTHERS)  # as a viewer colours it
     assert not open_image_set(tmp_path, None).depth_files
+
+
+def test_a_stated_split_outside_its_yaml_does_not_score_a_photos_copy_as_empty(tmp_path):
+    write("yolo", tmp_path / "set", "images")
+    tools.save_photos(tmp_path / "set/vis", OTHERS)
+    save_twins(tmp_path / "set/depth")
+    (file := tmp_path / "cfg/data.yaml").parent.mkdir()
+    file.write_text(f"path: {tmp_path}\nval: set\nnames: [a, b, c]\n")
+    assert [item.load.path.parent.name for item in open_image_set(file, True)] == ["images"] * 2
+
+
+def test_photos_that_coco_omits_are_not_learnt_from_and_need_not_be_readable(tmp_path):
+    write("coco", tmp_path, "images")
+    save_image(tmp_path / "images/more.png", OTHERS[0].rgb)
+    counts = [len(open_image_set(tmp_path, False, purpose=each)) for each in ("score", "learn")]
+    assert counts == [3, 2]
+    (tmp_path / "rejects").mkdir()
+    (tmp_path / "rejects/a.png").touch()
+    assert "Took only the photos" in open_image_set(tmp_path, False).notes[-1]

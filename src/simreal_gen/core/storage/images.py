@@ -106,10 +106,16 @@ def opened(source: Source, name: object = None) -> Iterator[ImageFile]:
         yield image
 
 
+def exif_orientation(image: ImageFile) -> int:
+    """Return an image's orientation: 1 for none, 2 to 4 for flips, 5 to 8 for quarter turns."""
+    value = Image.Image.getexif(image).get(_EXIF_ORIENTATION, 1)
+    return int(value) if value in range(1, 9) else 1
+
+
 def image_size(source: Source, upright: bool = True, name: object = None) -> tuple[int, int]:
     """Read width and height from the file's header, after EXIF rotation if `upright`."""
     with opened(source, name) as image:
-        turned = upright and Image.Image.getexif(image).get(_EXIF_ORIENTATION) in _QUARTER_TURNS
+        turned = upright and exif_orientation(image) in _QUARTER_TURNS
         # Pillow reports a TIFF's size as already turned.
         return image.size[::-1] if turned and image.format != "TIFF" else image.size
 

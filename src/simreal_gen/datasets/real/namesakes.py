@@ -1,5 +1,6 @@
 """Decides which of several images with one name a label is for."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +31,9 @@ class Namesakes:
 
     @cached_property
     def _photos(self) -> set[Path]:
-        return set(photos_among(self._images, self._root))
+        # A data.yaml may lie outside its set.
+        top = os.path.commonpath([self._root, *{image.parent for image in self._images}])
+        return set(photos_among(self._images, Path(top)))
 
     def is_photo(self, image: Path) -> bool:
         return image in self._photos

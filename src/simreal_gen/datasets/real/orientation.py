@@ -1,9 +1,7 @@
 """EXIF rotation, which some labelling tools follow and others do not."""
 
-from PIL import ExifTags, Image
-
 from simreal_gen.core.arrays import evenly_spaced
-from simreal_gen.core.storage.images import opened
+from simreal_gen.core.storage.images import exif_orientation, opened
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.datasets.real.photos import Photo
 
@@ -11,10 +9,9 @@ _CHECKED = 200  # photos
 
 
 def orientation(photo: Photo) -> int:
-    """Return a file's EXIF orientation: 1 for none, 2 to 4 for flips, 5 to 8 for quarter turns."""
+    """Return a file's `exif_orientation`."""
     with opened(photo.path) as image:
-        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    return int(value) if value in range(1, 9) else 1
+        return exif_orientation(image)
 
 
 def rotation_notes(images: ImageSet) -> list[str]:

@@ -255,7 +255,7 @@ def read_coco(
     with reading(file, _EXPECTED):
         classes = _with_unlisted(classes, used, notes, purpose)
     result = ImageSet(path, "coco", items, classes, notes=notes)
-    return with_unlisted_photos(result, file, sources) if takes_all else result
+    return with_unlisted_photos(result, file, sources, purpose) if takes_all else result
 
 
 def class_names(content: dict[str, Any]) -> dict[int, str]:

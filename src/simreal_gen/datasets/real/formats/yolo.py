@@ -276,6 +276,10 @@ def _settle_claims(root: Path, pairs: Pairs, labels: bool | None, notes: list[st
     lost = {(image.parent, image.suffix) for image in losers}
     sure = {image for image, label in pairs if label and (image.parent, image.suffix) not in lost}
     pairs = _keep(root, pairs, lambda image: image in sure or namesakes.is_photo(image), notes)
+    if labels is not False and (left := [image for image, _ in pairs if image in losers]):
+        names = listing((os.path.relpath(image, root) for image in left), 3)
+        notes.append(f"Skipped {names}: the label file of that name is another photo's.")
+        return [(image, label) for image, label in pairs if image not in losers]
     return [(image, None if image in losers else label) for image, label in pairs]
 
 
