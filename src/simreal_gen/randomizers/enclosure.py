@@ -66,4 +66,4 @@ class Enclosure:
 def _is_clear(fixture: Fixture) -> bool:
     if fixture.paint is None:
         return bool(fixture.mesh.clear)
-    return all(FINISHES[name].ior for name in material_of(fixture.paint).stated())
+    return all(FINISHES[str(name)].ior for name in material_of(fixture.paint).stated())

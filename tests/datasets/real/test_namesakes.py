@@ -127,5 +127,5 @@ def test_photos_that_coco_omits_are_not_learnt_from_and_need_not_be_readable(tmp
     counts = [len(open_image_set(tmp_path, False, purpose=each)) for each in ("score", "learn")]
     assert counts == [3, 2]
     (tmp_path / "rejects").mkdir()
-    (tmp_path / "rejects/a.png").touch()
+    (tmp_path / "rejects/photo0.bmp").touch()
     assert "Took only the photos" in open_image_set(tmp_path, False).notes[-1]
