@@ -53,6 +53,16 @@ def test_true_poses_score_in_full(real):
     assert "Pose AR 100.0, VSD 100.0" in str(result) and not stored["warnings"]
 
 
+def test_labelled_poses_in_metres_are_refused(real):
+    (file,) = real.rglob("scene_gt.json")
+    labels = json.loads(file.read_text())
+    for row in (row for rows in labels.values() for row in rows):
+        row["cam_t_m2c"] = [mm / 1000 for mm in row["cam_t_m2c"]]
+    file.write_text(json.dumps(labels))
+    with pytest.raises(SimrealError, match="cam_t_m2c must be in millimetres"):
+        score(real, estimates())
+
+
 def test_a_known_shift_passes_just_the_thresholds_above_it(real):
     poses = score(real, estimates(shifted((1, 0, 0), 0.22))).metrics["poses"]
     assert (poses["mssd"], poses["add"]) == pytest.approx((0.6, 0))

@@ -27,6 +27,8 @@ from simreal_gen.evaluation.poses.models import (
     window,
 )
 
+_CHECKED_IMAGES = 50
+_ABSURD = 7  # times the size that a box should have
 _THRESHOLDS = np.arange(0.05, 0.51, 0.05)  # of MSSD in diameters, and of VSD
 _THRESHOLDS_PX, _WIDTH_PX = np.arange(5, 51, 5), 640  # of MSPD, in an image of this width
 _TENTH = np.array([0.1])  # of ADD and ADD-S, in diameters
@@ -96,6 +98,7 @@ def score_poses(
     if not obj_ids:
         raise SimrealError(f"{images.path} labels no visible part, so there is nothing to score.")
     models, notes = _open_models(images, obj_ids, other_models)
+    _require_one_unit(images, models)
     if not (with_vsd := can_fit_poses(images)):
         notes.append(
             "VSD needs depth of each image's size, so there is no VSD and no average recall."
@@ -114,6 +117,25 @@ def score_poses(
     indices, classes, counts = np.transpose(rows)
     arrays = {name: np.array(values) for name, values in found.items()}
     return PoseScores(images, indices, classes, counts, arrays, notes)
+
+
+def _require_one_unit(images: ImageSet, models: Mapping[int, PartModel]) -> None:
+    """Refuse labelled poses that would show the models at an absurd size for their boxes."""
+    centres = {i: (m.points.min(axis=0) + m.points.max(axis=0)) / 2 for i, m in models.items()}
+    ratios = []
+    for item in images.spread(_CHECKED_IMAGES):
+        truth, camera = item.labels, item.intrinsics
+        assert truth is not None and truth.camera_from_model is not None and camera
+        rows = zip(truth.obj_ids.tolist(), truth.boxes, truth.camera_from_model, strict=True)
+        for obj_id, box, pose in rows:
+            if obj_id in models and box[2:].min() > 0:
+                distance = np.linalg.norm(pose[:3, :3] @ centres[obj_id] + pose[:3, 3])
+                ratios.append(np.hypot(*box[2:]) * distance / camera.fx / models[obj_id].diameter)
+    if ratios and not 1 / _ABSURD < (ratio := float(np.median(ratios))) < _ABSURD:
+        raise SimrealError(
+            f"The boxes of {images.path} are {ratio:.2g} times as large as its models are at the "
+            "labelled poses. Both the models and cam_t_m2c must be in millimetres."
+        )
 
 
 def _open_models(
