@@ -192,8 +192,17 @@ def test_a_noisier_camera_leads_to_the_noise_key(report, tmp_path):
 def test_grey_photos_lead_to_the_mono_sensor(report, tmp_path, shots):
     for shot in shots:
         shot.rgb = shot.rgb[..., 1]
-    advice = report(write_photos(tmp_path / "real", shots), None)["advice"][0]
-    assert advice["values"] == {"sensor.color": "mono"}
+    result = report(write_photos(tmp_path / "real", shots), None)
+    assert result["advice"][0]["values"] == {"sensor.color": "mono"}
+    assert "sensor.saturation" not in advised(result)
+
+
+def test_dark_photos_lead_to_the_exposure_and_not_to_the_tone_curve(report, tmp_path):
+    shots = shoot(12, 2)
+    for shot in shots:
+        shot.rgb = shot.rgb // 4
+    keys = advised(report(write_photos(tmp_path / "real", shots), None))
+    assert "sensor.exposure_error_ev" in keys and "sensor.contrast" not in keys
 
 
 def test_unrelated_classes_give_no_score_rather_than_zero(report, tmp_path, shots):

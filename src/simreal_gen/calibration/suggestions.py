@@ -91,6 +91,7 @@ class Suggester:
         generated = [sample_item(sample, labelled=True) for sample in own]
         self._sizes = size, (generated[0].width, generated[0].height)
         self._keys = _keys_of_camera(keys, self.camera)
+        self._knows_lens = photos[0].intrinsics is not None
         self._classes, self._amodal = classes, photos.has_amodal_boxes
         typical = {key: self._middle(key) for key in (*OF_SENSOR, *OF_SCENE, *_READ_WITH)}
         alike = replace(photos, items=[i for i in photos if (i.width, i.height) == size])
@@ -154,6 +155,9 @@ class Suggester:
             yield Suggestion("Sensor", wanted, now.nominal, {"sensor.color": wanted})
 
     def _sensor(self) -> Iterator[Suggestion]:
+        if not self._keys.get("sensor.enabled", True):
+            remark = "With sensor.enabled=false, brightness, colour and noise are not compared."
+            yield Suggestion("Sensor", "real", "none", remark=remark)
         for key, reading in self._readings().items():
             if estimate := self._estimate(key, reading):
                 values = {}
@@ -253,7 +257,8 @@ class Suggester:
                     new = replace(new, low=ends[0], high=ends[1])
                 return {_DISTANCE: str(new)}
             return {_DISTANCE: str(_mapped(_DISTANCE, now, factor, 0))}
-        if fovs := [image.values[_FOV] for image in self._ours if _FOV in image.values]:
+        fovs = [image.values[_FOV] for image in self._ours if _FOV in image.values]
+        if fovs and not self._knows_lens:
             half = math.atan(factor * math.tan(math.radians(np.median(fovs)) / 2))
             return {_FOV: str(rounded(np.clip(2 * math.degrees(half), *_bounds(_FOV))))}
         if (position := self._keys.get(_POSITION)) and "camera.relative_to" not in self._keys:

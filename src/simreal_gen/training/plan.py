@@ -90,7 +90,10 @@ def describe(
             "Let `simreal-gen run` finish more shards."
         )
     if settings.masks and "masks" not in manifest.outputs:
-        raise SimrealError(f"{index.folder} has no masks. Generate it with outputs=[rgb,masks].")
+        other = ", or set masks=false" if settings.arch == "compact" else ""
+        raise SimrealError(
+            f"{index.folder} has no masks. Generate it with outputs=[rgb,masks]{other}."
+        )
     masks = settings.masks
     if masks is None:
         masks = settings.arch == "compact" and "masks" in manifest.outputs

@@ -30,6 +30,12 @@ _RANGES = {
     "visibility": ("occlusion", "Pack the parts closer.", "Spread the parts out."),
     "parts": ("parts", "Include scenes with fewer parts.", "Include scenes with more parts."),
 }
+# A key gets no advice if another one does that moves its measure too: dark photos look flat.
+_CAUSES = {
+    "sensor.contrast": "sensor.exposure_error_ev",
+    "sensor.saturation": "sensor.color",
+    "sensor.warmth_error_ev": "sensor.color",
+}
 # For each failure type, and each kind of feature distance: its topic, its title, and what to do.
 _FAILURES = {
     "missed": (
@@ -89,7 +95,9 @@ def gather_advice(
         findings += _from_performance(performance) if performance else ()
         if failures and performance and _fails_for_realism(performance):
             findings += _from_failures(failures, _width(performance["real"]) / 2)
-        findings += _from_ranges(distribution)
+        ranges = list(_from_ranges(distribution))
+        advised = {advice.keys[0] for _, advice in (*findings, *ranges)}
+        findings += (each for each in ranges if _CAUSES.get(each[1].keys[0]) not in advised)
         findings += _from_features(distribution)
     # One item for each set of keys, but all items about the photos themselves.
     items: dict[object, dict[str, Any]] = {}
@@ -120,7 +128,8 @@ def _from_performance(performance: Mapping[str, Any]) -> Iterator[_Finding]:
     if real and synthetic and _width(synthetic) > 0.1:
         count = synthetic["images"]
         measured = f"{count} held-out images leave the synthetic AP uncertain by over 10 points."
-        yield measured, advise("more_images", "Generate more images, which also holds more out.")
+        fix = "Generate more images, which also holds more out, or raise a low synthetic_images."
+        yield measured, advise("more_images", fix)
 
 
 def _is_weak(scores: Mapping[str, Any]) -> bool:

@@ -21,7 +21,7 @@ KEYS: dict[str, tuple[str, ...]] = {
     "warmth": ("run", "sensor.warmth_error_ev"),
     "noise": ("run", "sensor.shot_noise"),
     "blur": ("run", "sensor.blur_px", "sensor.sharpening"),
-    "occlusion": ("run", "layout.coverage", "clutter.count"),
+    "occlusion": ("run", "layout.coverage", "layout.count", "clutter.count"),
     "parts": ("run", "layout.count"),
     "background": ("run", "distractors", "clutter.count", "textures"),
     "appearance": ("run", "materials.strength", "lighting.strength", "hdris"),

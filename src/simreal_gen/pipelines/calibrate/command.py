@@ -202,7 +202,18 @@ def calibrate(**keys: Any) -> CalibrateResult:
         finding, textures = cut_textures(found.boxed, _possible_parts(scene, own_classes, classes))
         *usual, last = match.fit.findings  # "All else"
         match = replace(match, fit=replace(match.fit, findings=[*usual, finding, last]))
-    frames = replace(frames, images=replace(frames.images, notes=_notes(frames, match, cache)))
+    notes = _notes(frames, match, cache)
+    if board and found.cell_stats:
+        notes.append(
+            f"The board was not found in {len(found.cell_stats)} frame(s), which count as frames "
+            "of the cell and set exposure and colour. Remove any that do show it."
+        )
+    if scene and scene.config.sensor.exposure is not None:
+        notes.append(
+            "sensor.exposure is kept as it was, and decides the brightness of `run`. The images "
+            "here are auto-exposed instead. `preview real=` gives a value for that key."
+        )
+    frames = replace(frames, images=replace(frames.images, notes=notes))
 
     fit = match.fit
     undetermined = {each.topic: each.text for each in fit.findings if not each.is_fitted}
