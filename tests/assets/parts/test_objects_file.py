@@ -15,7 +15,7 @@ from simreal_gen.assets.library import AssetConfig, AssetLibrary, prepare_assets
 from simreal_gen.assets.parts.bop_models import write_models
 from simreal_gen.assets.parts.entries import FixtureEntry, ObjectEntry
 from simreal_gen.assets.parts.objects_file import read_objects_file
-from simreal_gen.core.color import linear_to_bytes
+from simreal_gen.core.color import linear_to_bytes, srgb_to_linear
 from simreal_gen.core.config.draw import Streams
 from simreal_gen.core.config.load import load_config
 from simreal_gen.core.errors import SimrealError
@@ -123,7 +123,8 @@ fixtures: [{box_m: [1, 1, 1], position_m: [2, 0, 0], material: black plastic}]
     assert not notes  # one shape in two colours is two classes
     scene, params = draw(index, materials={"parts": "brass"})
     looks = {each.obj_id: each.material for each in scene.instances}
-    assert linear_to_bytes(np.array(looks[1].color)).tolist() == [0xC0, 0x30, 0x20]
+    shown = looks[1].color * srgb_to_linear(looks[1].surface.color.pixels / 255).mean(axis=(0, 1))
+    assert linear_to_bytes(shown).tolist() == pytest.approx([0xC0, 0x30, 0x20], abs=1)
     assert (looks[1].metallic, looks[2].metallic) == (0, 1)
     assert params["materials"]["fixtures"]["material"] == ["black_plastic"]
     scene, _ = draw(index, materials={"classes": {"a": "black_plastic"}})
