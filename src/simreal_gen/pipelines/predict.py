@@ -143,8 +143,10 @@ def predict(**keys: Any) -> PredictResult:
             _publish(Path(draft), out)
     except OSError as error:
         raise SimrealError(f"out={out} cannot be written ({error.strerror}).") from None
-    note = f"The model-labelled COCO set to correct is {out / _PRELABELS_NAME}."
-    return replace(result, out=out, notes=(*result.notes, *[note] * bool(config.prelabels)))
+    notes = result.notes
+    if config.prelabels:
+        notes += (f"The model-labelled COCO set to correct is {out / _PRELABELS_NAME}.",)
+    return replace(result, out=out, notes=notes)
 
 
 def _publish(draft: Path, out: Path) -> None:

@@ -50,6 +50,7 @@ class _Drawn:
 
     arrangement: Arrangement
     cameras: tuple[Camera, ...]
+    is_enclosed: bool  # by fixtures that shut the room's light out
     hook_draws: dict[str, Draw]  # of the layout and the plugins, before their `change_scene`
     picks: list[list[int]] | None = None
     takes: dict[int, tuple[Scene, list[int]]] = field(default_factory=dict)  # only the latest
@@ -108,7 +109,9 @@ class SceneDrawer:
                 draw = draws[plugin.name] = streams.draw(plugin.name, plugin.plugin)
                 arrangement = changed_arrangement(plugin, arrangement, draw)
             cameras = self.rig.draw(arrangement, streams, views)
-            self._drawn = _Drawn(arrangement, cameras, deepcopy(draws) if self._relights else {})
+            is_enclosed = self._walls.is_closed(arrangement.workspace)
+            hook_draws = deepcopy(draws) if self._relights else {}
+            self._drawn = _Drawn(arrangement, cameras, is_enclosed, hook_draws)
             return self._finished(self._dressed(streams.draw), draws)
 
     def moments(
@@ -163,8 +166,9 @@ class SceneDrawer:
         """Draw light and materials for the arrangement. The scene has no cameras yet."""
         arrangement, camera = self._drawn.arrangement, self._drawn.cameras[0]
         light = stream("lighting", self._config.lighting)
-        pose, is_closed = camera.world_from_camera, self._walls.is_closed(arrangement.workspace)
-        environment, lamps = self._lighting.draw(arrangement, light, pose, is_closed)
+        environment, lamps = self._lighting.draw(
+            arrangement, light, camera.world_from_camera, self._drawn.is_enclosed
+        )
         materials = self._materials.draw(arrangement, stream("materials", self._config.materials))
         instances = tuple(
             Instance(
@@ -179,7 +183,8 @@ class SceneDrawer:
         scene = replace(scene, cameras=self._drawn.cameras)
         if self._rows and not self._config.lighting.lamps:  # The user's lamps stay where they are.
             scene = self._rows.change_scene(scene, draws[self._config.layout.kind])
-        if self._walls.is_closed(workspace := self._drawn.arrangement.workspace):
+        if self._drawn.is_enclosed:
+            workspace = self._drawn.arrangement.workspace
             lamps = tuple(self._walls.moved_inside(lamp, workspace) for lamp in scene.lamps)
             scene = replace(scene, lamps=lamps)
         for plugin in self._plugins:

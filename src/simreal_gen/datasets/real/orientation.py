@@ -1,6 +1,5 @@
 """EXIF rotation, which some labelling tools follow and others do not."""
 
-from simreal_gen.core.arrays import evenly_spaced
 from simreal_gen.core.storage.images import exif_orientation, opened
 from simreal_gen.datasets.real.items import ImageSet
 from simreal_gen.datasets.real.photos import Photo
@@ -16,7 +15,7 @@ def orientation(photo: Photo) -> int:
 
 def rotation_notes(images: ImageSet) -> list[str]:
     """Return a note on the photos that are loaded turned, as their labels may not be."""
-    loads = [images[index].load for index in evenly_spaced(len(images), _CHECKED)]
+    loads = [item.load for item in images.spread(_CHECKED)]
     turned = sum(isinstance(one, Photo) and one.upright and orientation(one) > 1 for one in loads)
     sample = " sampled" * (len(loads) < len(images))
     note = (

@@ -202,17 +202,7 @@ def calibrate(**keys: Any) -> CalibrateResult:
         finding, textures = cut_textures(found.boxed, _possible_parts(scene, own_classes, classes))
         *usual, last = match.fit.findings  # "All else"
         match = replace(match, fit=replace(match.fit, findings=[*usual, finding, last]))
-    notes = _notes(frames, match, cache)
-    if board and found.cell_stats:
-        notes.append(
-            f"The board was not found in {len(found.cell_stats)} frame(s), which count as frames "
-            "of the cell and set exposure and colour. Remove any that do show it."
-        )
-    if scene and scene.config.sensor.exposure is not None:
-        notes.append(
-            "sensor.exposure is kept as it was, and decides the brightness of `run`. The images "
-            "here are auto-exposed instead. `preview real=` gives a value for that key."
-        )
+    notes = _notes(frames, match, cache, len(found.cell_stats) if board else 0, scene)
     frames = replace(frames, images=replace(frames.images, notes=notes))
 
     fit = match.fit
@@ -339,7 +329,9 @@ def _settings(fit: Fit, frames: Frames, scene: UserScene | None, lens: Path) -> 
     return settings | fitted
 
 
-def _notes(frames: Frames, match: Match, cache: MeasurementCache) -> list[str]:
+def _notes(
+    frames: Frames, match: Match, cache: MeasurementCache, boardless: int, scene: UserScene | None
+) -> list[str]:
     notes = list(frames.images.notes)
     if cache.reused:
         notes.append(f"Reused {cache.reused} cached measurement(s) from an earlier call.")
@@ -348,6 +340,16 @@ def _notes(frames: Frames, match: Match, cache: MeasurementCache) -> list[str]:
         notes.append(
             f"budget_s ended after {len(frames.images)} frame(s){rounds}, so this fit is "
             "unfinished. Run the same command again to resume."
+        )
+    if boardless:
+        notes.append(
+            f"The board was not found in {boardless} frame(s), which count as frames "
+            "of the cell and set exposure and colour. Remove any that do show it."
+        )
+    if scene and scene.config.sensor.exposure is not None:
+        notes.append(
+            "sensor.exposure is kept as it was, and decides the brightness of `run`. The images "
+            "here are auto-exposed instead. `preview real=` gives a value for that key."
         )
     return notes
 
